@@ -1,0 +1,53 @@
+"""Checks on arguments that several verbs share."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def positive(name: str, value: Any) -> float:
+    """Return `value` as a float, or raise unless it is one positive, finite number."""
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"{name} must be a plain number, not a traced value: mark it static in jit")
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number, not {value!r}") from None
+    if not 0 < number < np.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return number
+
+
+def real_array(name: str, value: Any) -> Any:
+    """Return `value` unrounded: as a float64 NumPy array, or a JAX array if it is traced."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jax.numpy.asarray(value) * 1.0
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be a rectangular array of numbers") from None
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, not {value!r}")
+    return array.astype(np.float64)
+
+
+def finite_array(name: str, value: Any) -> Any:
+    """Like `real_array`, and raise on NaN or infinity."""
+    array = real_array(name, value)
+    if isinstance(array, np.ndarray) and not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {array}")
+    return array
+
+
+def as_key(key: Any) -> jax.Array:
+    """A typed random key from the user's: typed, raw, an integer seed, or None for a fixed one."""
+    if key is None or isinstance(key, int | np.integer):
+        return jax.random.key(0 if key is None else int(key))
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a JAX random key or an integer, not {key!r}")
+    if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key) if key.ndim else jax.random.key(key)
+    if key.ndim:
+        raise ValueError(f"key must be one random key, not an array of shape {key.shape}")
+    return key

@@ -1,0 +1,60 @@
+"""The floating-point type of a call, chosen without touching any global setting."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether the call runs inside the caller's `jit`, `vmap` or `grad`."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees)):
+        return True
+    # Under `jit`, even an operation on constants is staged.
+    return isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
+
+
+@contextmanager
+def working_precision(dtype: DTypeLike | None, *inputs: Any) -> Iterator[np.dtype]:
+    """Enter the precision of a verb called on `inputs`, and yield its floating-point type.
+
+    Eager calls use float64 (float32 on a TPU) and traced calls the caller's type, unless `dtype`
+    says otherwise. Matrix products never drop to TF32. The context is per thread.
+    """
+    traced = is_traced(inputs)
+    if dtype is None:
+        wide = jnp.result_type(float) == np.float64 if traced else jax.default_backend() != "tpu"
+        dtype = np.float64 if wide else np.float32
+    chosen = np.dtype(dtype)
+    if chosen not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {chosen}")
+    x64 = jnp.result_type(float) == np.float64 if traced else chosen == np.float64
+    if chosen == np.float64 and not x64:
+        raise ValueError(
+            "dtype=float64 inside jit, vmap or grad needs x64: "
+            'call jax.config.update("jax_enable_x64", True) first'
+        )
+    with jax.enable_x64(bool(x64)), jax.default_matmul_precision("highest"):
+        yield chosen
+
+
+def cast(tree: Any, dtype: np.dtype) -> Any:
+    """Convert the floating-point arrays of `tree` to `dtype`, leaving other leaves alone."""
+
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf.astype(dtype)
+        return leaf
+
+    return jax.tree.map(convert, tree)
+
+
+def two_sum(total: jax.Array, lost: jax.Array, term: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """One step of Kahan's compensated sum: the new total, and what rounding took from it."""
+    term = term + lost
+    new = total + term
+    return new, term - (new - total)

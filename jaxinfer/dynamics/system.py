@@ -1,0 +1,206 @@
+"""Dynamical systems: a rule written for one state, its parameters and its initial state."""
+
+import copy
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+
+Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
+
+
+def _module_arrays(field: Field) -> dict[str, Any]:
+    """The floating-point arrays inside `field`, by dotted path."""
+    leaves = jax.tree.leaves_with_path(field)
+    return {_dotted(path): leaf for path, leaf in leaves if eqx.is_inexact_array(leaf)}
+
+
+def _dotted(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+class _Static(eqx.Module):
+    """Holds a plain function out of a pytree's leaves, so that a system passes through `jit`."""
+
+    function: Callable[..., Any] = eqx.field(static=True)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+
+def _without_function_leaves(field: Field) -> Field:
+    return jax.tree.map(lambda leaf: _Static(leaf) if callable(leaf) else leaf, field)
+
+
+class System(eqx.Module):
+    """What flows and maps share. Build a `Flow` or a `Map`."""
+
+    field: Field
+    x0: Any
+    params: dict[str, Any]
+    noise: Any
+    names: tuple[str, ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        field: Field,
+        x0: Any,
+        params: Mapping[str, Any] | None = None,
+        *,
+        noise: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        if not callable(field):
+            raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
+        if not isinstance(params, Mapping | None):
+            raise TypeError(f"params must be a dict of names and values, not {params!r}")
+        self.field = _without_function_leaves(field)
+        self.x0 = finite_array("x0", x0)
+        if self.x0.ndim != 1 or self.x0.size == 0:
+            raise ValueError(f"x0 must be a 1-D array of variables, not of shape {self.x0.shape}")
+        self.params = {n: finite_array(f"parameter {n!r}", v) for n, v in (params or {}).items()}
+        own = _module_arrays(self.field)
+        if "x0" in self.params or "x0" in own:
+            raise ValueError("'x0' is reserved for the initial state: rename that parameter")
+        if shared := sorted(own.keys() & self.params.keys()):
+            raise ValueError(f"{shared} name both entries of params and arrays of the field")
+        if callable(noise):
+            self.noise = _without_function_leaves(noise)
+        else:
+            self.noise = None if noise is None else finite_array("noise", noise)
+        size = self.x0.size
+        self.names = tuple(f"x{i + 1}" for i in range(size)) if names is None else tuple(names)
+        if len(set(self.names)) != size or len(self.names) != size:
+            raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
+        self._check_shapes()
+
+    def _check_shapes(self) -> None:
+        size = self.x0.size
+        with working_precision(None, self) as dtype:
+            system = cast(self, dtype)
+            t, x = np.zeros((), self.time_dtype(dtype)), system.x0
+            try:
+                value = jax.eval_shape(system.rule, t, x)
+                sigma = None if self.noise is None else jax.eval_shape(system.sigma, t, x)
+            except KeyError as error:
+                raise ValueError(
+                    f"the system reads the parameter {error}, but params has {list(self.params)}"
+                ) from error
+        if value.shape != (size,):
+            raise ValueError(f"the field returns shape {value.shape}, but x0 has shape ({size},)")
+        if sigma is not None and (sigma.ndim != 2 or sigma.shape[0] != size):
+            raise ValueError(
+                f"noise must be a matrix with {size} rows (variables × noise sources), "
+                f"not of shape {sigma.shape}"
+            )
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Every parameter by name: `params`, and the arrays of a field that is a module."""
+        return {**self.params, **_module_arrays(self.field)}
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """Raise unless each of `names` is a parameter or `"x0"`."""
+        known = [*self.parameters, "x0"]
+        for name in names:
+            if name not in known:
+                close = difflib.get_close_matches(str(name).lower(), known, n=1)
+                hint = f" Did you mean {close[0]!r}?" if close else ""
+                raise ValueError(f"unknown parameter {name!r}: the system has {known}.{hint}")
+
+    def replace(self, /, **values: Any) -> Self:
+        """A new system with these parameters, or this `x0`. Shapes must stay as they are."""
+        self.check_names(values)
+        old = {**self.parameters, "x0": self.x0}
+        new = {name: finite_array(f"parameter {name!r}", v) for name, v in values.items()}
+        for name, value in new.items():
+            if value.shape != np.shape(old[name]):
+                raise ValueError(f"{name!r} has shape {np.shape(old[name])}, not {value.shape}")
+        return self.with_values(new)
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """`replace` without checks or conversion, for compiled code."""
+        system = copy.copy(self)
+        field = jax.tree.map_with_path(lambda at, leaf: values.get(_dotted(at), leaf), self.field)
+        params = {name: values.get(name, value) for name, value in self.params.items()}
+        vars(system).update(field=field, params=params, x0=values.get("x0", self.x0))
+        return system
+
+    def time_dtype(self, dtype: np.dtype) -> np.dtype:
+        """The type of the field's first argument when states are of `dtype`."""
+        return dtype
+
+    def rule(self, t: Any, x: jax.Array) -> jax.Array:
+        """The field at one state, in the state's type. For compiled code; see `__call__`."""
+        value = jnp.asarray(self.field(t, x, jax.tree.map(jnp.asarray, self.params)))
+        if jnp.iscomplexobj(value):
+            raise TypeError("the field returns complex numbers: split them into two real variables")
+        return value.astype(x.dtype)
+
+    def sigma(self, t: Any, x: jax.Array) -> jax.Array:
+        """The noise matrix σ at one state (variables × noise sources). For compiled code."""
+        params = jax.tree.map(jnp.asarray, self.params)
+        value = self.noise(t, x, params) if callable(self.noise) else self.noise
+        return jnp.asarray(value).astype(x.dtype)
+
+    def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
+        """The divergence at one state. For compiled code; see `divergence`."""
+        raise NotImplementedError
+
+    def __call__(self, t: Any, x: Any) -> Any:
+        """The field at time `t`, for one state or an array of states (... × variables)."""
+        return self._evaluate(type(self).rule, "(d)->(d)", t, x)
+
+    def divergence(self, x: Any, t: Any = 0) -> Any:
+        """The rate at which volumes grow at `x`: tr J for a flow, ln|det J| for a map.
+
+        `x` is one state or an array of states (... × variables).
+        """
+        return self._evaluate(type(self).volume_rate, "(d)->()", t, x)
+
+    def _evaluate(self, method: Callable[..., jax.Array], signature: str, t: Any, x: Any) -> Any:
+        x = real_array("x", x)
+        if x.shape[-1:] != self.x0.shape:
+            raise ValueError(f"a state has {self.x0.size} variables, but x has shape {x.shape}")
+        with working_precision(None, self, t, x) as dtype:
+            system, t = cast(self, dtype), jnp.asarray(t, self.time_dtype(dtype))
+            at = jnp.vectorize(lambda t, x: method(system, t, x), signature=f"(),{signature}")
+            value = at(jnp.broadcast_to(t, x.shape[:-1]), jnp.asarray(x, dtype))
+            return value if is_traced(value) else np.asarray(value)[()]
+
+
+class Flow(System):
+    """A system in continuous time: dx/dt = f(t, x, p), or the Itô equation dx = f dt + σ dW.
+
+    Args:
+        field: f(t, x, p) for one state. A function, or a module with arrays of its own.
+        x0: The state at t = 0.
+        params: Parameter values by name, passed to the field as `p`. Values may be arrays.
+        noise: σ, a matrix (variables × noise sources) or a function (t, x, p) that returns one.
+            The diffusion matrix is D = σσᵀ.
+        names: Labels of the variables.
+    """
+
+    def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
+        return jnp.trace(jax.jacfwd(self.rule, argnums=1)(t, x))
+
+
+class Map(System):
+    """A system in discrete time: x[n + 1] = step(n, x[n], p), where `n` is an integer.
+
+    The arguments are those of `Flow`. With `noise`, σ times a standard normal vector is added at
+    each step.
+    """
+
+    def time_dtype(self, dtype: np.dtype) -> np.dtype:
+        return np.dtype(np.int64 if dtype == np.float64 else np.int32)
+
+    def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
+        return jnp.linalg.slogdet(jax.jacfwd(self.rule, argnums=1)(t, x))[1]

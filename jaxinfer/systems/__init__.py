@@ -1,0 +1,27 @@
+"""The catalogue. Each entry takes parameter values, `x0=` and `noise=` by keyword."""
+
+from jaxinfer.systems.classic import (
+    duffing,
+    henon,
+    hyperchaotic_rossler,
+    logistic,
+    lorenz,
+    lorenz96,
+    rossler,
+    van_der_pol,
+)
+from jaxinfer.systems.designed import circuit, hes1, qi
+
+__all__ = [
+    "circuit",
+    "duffing",
+    "henon",
+    "hes1",
+    "hyperchaotic_rossler",
+    "logistic",
+    "lorenz",
+    "lorenz96",
+    "qi",
+    "rossler",
+    "van_der_pol",
+]
