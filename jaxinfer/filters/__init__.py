@@ -1,0 +1,15 @@
+"""The unscented transform and square-root filters, as pure functions in their inputs' type."""
+
+from jaxinfer.filters.kalman import Innovation, predict, unscented_filter, update
+from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented, triangular
+
+__all__ = [
+    "Gaussian",
+    "Innovation",
+    "Linearised",
+    "Unscented",
+    "predict",
+    "triangular",
+    "unscented_filter",
+    "update",
+]

@@ -1,0 +1,88 @@
+"""The square-root unscented Kalman filter, for additive noise.
+
+`predict` and `update` take a `Linearised` function and not the function itself. So a caller may
+evaluate the sigma points of many filters as one batch, or linearise in another way.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented, product, triangular
+
+
+class Innovation(NamedTuple):
+    """A measurement's surprise: its whitened residual, and its log-density before it was seen."""
+
+    whitened: Array
+    log_likelihood: Array
+
+
+def predict(moved: Linearised, noise: Array) -> Gaussian:
+    """The belief after a transition. `noise` is a factor of the process noise."""
+    return Gaussian(moved.mean, triangular(moved.slope, moved.bend, noise))
+
+
+def update(
+    belief: Gaussian, expected: Linearised, measured: Array, noise: Array
+) -> tuple[Gaussian, Innovation]:
+    """Condition `belief` on a measurement. `noise` is a factor of the measurement noise.
+
+    `expected` is the measurement function, linearised about `belief`. Entries of `measured` that
+    are NaN count as not measured.
+    """
+    m = measured.size
+    seen = ~jnp.isnan(measured)
+    top = jnp.concatenate([expected.slope, expected.bend, noise], axis=1)
+    # An entry that was not measured becomes a unit variable that is related to nothing.
+    top = jnp.concatenate([jnp.where(seen[:, None], top, 0), jnp.diag(~seen).astype(top.dtype)], 1)
+    bottom = jnp.pad(belief.factor, ((0, 0), (0, top.shape[1] - belief.factor.shape[1])))
+    joint = triangular(jnp.concatenate([top, bottom]))
+    spread, gain, factor = joint[:m, :m], joint[m:, :m], joint[m:, m:]
+    whitened = solve_triangular(spread, jnp.where(seen, measured - expected.mean, 0), lower=True)
+    terms = (whitened**2 + math.log(2 * math.pi)) / 2 + jnp.log(jnp.diagonal(spread))
+    innovation = Innovation(whitened, -jnp.where(seen, terms, 0).sum())
+    return Gaussian(belief.mean + product(gain, whitened), factor), innovation
+
+
+def unscented_filter(
+    prior: Gaussian,
+    measurements: Array,
+    transition: Callable[[Array], Array],
+    observe: Callable[[Array], Array],
+    process_noise: Array,
+    measurement_noise: Array,
+    scheme: Unscented = Unscented(),  # noqa: B008 (frozen)
+) -> tuple[Gaussian, Innovation]:
+    """Filter x[k] = transition(x[k − 1]) + noise, seen as y[k] = observe(x[k]) + noise.
+
+    Args:
+        prior: The belief one step before the first measurement.
+        measurements: Steps × measured variables, with NaN for what is missing.
+        transition, observe: Functions of one state.
+        process_noise, measurement_noise: Factors of the two covariances. Nothing is added to
+            them. Derivatives need filtered covariances of full rank.
+        scheme: The sigma points.
+
+    Returns:
+        The belief after each measurement, and each measurement's innovation. The data's
+        log-likelihood is the sum of the innovations'.
+    """
+
+    def step(belief: Gaussian, measured: Array) -> tuple[Gaussian, tuple[Gaussian, Innovation]]:
+        belief = predict(scheme.transform(transition, belief), process_noise)
+        expected = scheme.transform(observe, belief)
+        if expected.mean.shape != measured.shape:
+            raise ValueError(
+                f"observe returns shape {expected.mean.shape}, but one measurement has shape "
+                f"{measured.shape}"
+            )
+        belief, innovation = update(belief, expected, measured, measurement_noise)
+        return belief, (belief, innovation)
+
+    return jax.lax.scan(step, prior, measurements)[1]
