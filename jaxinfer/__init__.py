@@ -1,6 +1,33 @@
 """Run dynamical systems backwards: from recordings to equations, from behaviour to parameters."""
 
-from jaxinfer import systems
-from jaxinfer.dynamics import Flow, Map
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Flow", "Map", "systems"]
+# Names are imported on first use, so that `jaxinfer --help` does not wait for JAX. A public name
+# stands twice: here for type checkers, and in `_HOMES` with the subpackage that holds it.
+if TYPE_CHECKING:
+    from jaxinfer import filters as filters
+    from jaxinfer import systems as systems
+    from jaxinfer.dynamics import Flow as Flow
+    from jaxinfer.dynamics import Map as Map
+
+_HOMES = {
+    "Flow": "dynamics",
+    "Map": "dynamics",
+    "filters": "filters",
+    "systems": "systems",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxinfer' has no attribute {name!r}")
+    home = import_module(f"jaxinfer.{_HOMES[name]}")
+    globals()[name] = home if name == _HOMES[name] else getattr(home, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

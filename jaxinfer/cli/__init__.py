@@ -1,0 +1,35 @@
+"""The command line. Commands import JAX inside their bodies, so that `--help` is instant."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+app = typer.Typer(
+    help="Lyapunov spectra, attractor design and inference of stochastic dynamics.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. A mistake gives one line, not a traceback."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # λ and ± on a terminal that lacks them
+    try:
+        return app(list(arguments) or ["--help"], prog_name="jaxinfer", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except (ValueError, TypeError, OSError, ImportError) as error:
+        if os.environ.get("JAXINFER_TRACEBACK"):
+            raise
+        return _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> int:
+    print("error:", *message.split(), file=sys.stderr)
+    return status
