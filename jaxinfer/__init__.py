@@ -8,13 +8,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxinfer import filters as filters
     from jaxinfer import systems as systems
+    from jaxinfer.dynamics import DivergenceError as DivergenceError
     from jaxinfer.dynamics import Flow as Flow
     from jaxinfer.dynamics import Map as Map
+    from jaxinfer.dynamics import Trajectory as Trajectory
+    from jaxinfer.dynamics import simulate as simulate
 
 _HOMES = {
+    "DivergenceError": "dynamics",
     "Flow": "dynamics",
     "Map": "dynamics",
+    "Trajectory": "dynamics",
     "filters": "filters",
+    "simulate": "dynamics",
     "systems": "systems",
 }
 

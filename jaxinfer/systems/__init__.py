@@ -11,10 +11,12 @@ from jaxinfer.systems.classic import (
     van_der_pol,
 )
 from jaxinfer.systems.designed import circuit, hes1, qi
+from jaxinfer.systems.oscillators import five_oscillators
 
 __all__ = [
     "circuit",
     "duffing",
+    "five_oscillators",
     "henon",
     "hes1",
     "hyperchaotic_rossler",
