@@ -7,19 +7,25 @@ from typing import TYPE_CHECKING, Any
 # stands twice: here for type checkers, and in `_HOMES` with the subpackage that holds it.
 if TYPE_CHECKING:
     from jaxinfer import filters as filters
+    from jaxinfer import lyapunov as lyapunov
     from jaxinfer import systems as systems
     from jaxinfer.dynamics import DivergenceError as DivergenceError
     from jaxinfer.dynamics import Flow as Flow
     from jaxinfer.dynamics import Map as Map
     from jaxinfer.dynamics import Trajectory as Trajectory
     from jaxinfer.dynamics import simulate as simulate
+    from jaxinfer.lyapunov import Spectrum as Spectrum
+    from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
 
 _HOMES = {
     "DivergenceError": "dynamics",
     "Flow": "dynamics",
     "Map": "dynamics",
+    "Spectrum": "lyapunov",
     "Trajectory": "dynamics",
     "filters": "filters",
+    "lyapunov": "lyapunov",
+    "lyapunov_spectrum": "lyapunov",
     "simulate": "dynamics",
     "systems": "systems",
 }

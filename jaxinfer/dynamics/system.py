@@ -3,7 +3,7 @@
 import copy
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -188,6 +188,9 @@ class Flow(System):
         names: Labels of the variables.
     """
 
+    if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.
+        __init__ = System.__init__
+
     def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
         return jnp.trace(jax.jacfwd(self.rule, argnums=1)(t, x))
 
@@ -198,6 +201,9 @@ class Map(System):
     The arguments are those of `Flow`. With `noise`, σ times a standard normal vector is added at
     each step.
     """
+
+    if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.
+        __init__ = System.__init__
 
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         return np.dtype(np.int64 if dtype == np.float64 else np.int32)

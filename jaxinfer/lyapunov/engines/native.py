@@ -1,0 +1,92 @@
+"""The fused kernel on the CPU, compiled by the host's C++ compiler."""
+
+import ctypes
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.lyapunov.engines.fused import KernelError, pack, unpack
+from jaxinfer.lyapunov.engines.scalars import Unsupported
+from jaxinfer.lyapunov.engines.source import kernel_source
+from jaxinfer.lyapunov.engines.threads import cores, in_threads
+from jaxinfer.lyapunov.model import Inputs
+from jaxinfer.lyapunov.program import GROUP, Lane, Program
+
+# No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
+# built-in sine it does not merge a sine and a cosine into one call that has no vector version.
+_FLAGS = [
+    *("-O2", "-shared", "-fPIC", "-fwrapv", "-fopenmp-simd", "-ffp-contract=fast"),
+    *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
+]
+_TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}
+_OPERATIONS_PER_CALL = 3e8  # Per slot: about a tenth of a second, after which an interrupt is seen.
+
+
+def _compiler() -> list[str]:
+    command = shlex.split(os.environ.get("CXX") or "c++")
+    if os.name != "posix" or shutil.which(command[0]) is None:
+        raise Unsupported("no C++ compiler was found")
+    return command
+
+
+@functools.lru_cache(maxsize=128)
+def _build(text: str) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
+        source.write_text(text)
+        flags = [*_FLAGS, *_TUNING.get(platform.machine(), [])]
+        command = [*_compiler(), *flags, str(source), "-o", str(library), "-lm"]
+        try:
+            subprocess.run(command, check=True, capture_output=True, text=True)
+            run = ctypes.CDLL(str(library)).run
+        except (OSError, subprocess.CalledProcessError) as error:
+            reason = getattr(error, "stderr", None) or error
+            raise KernelError(f"{command[0]} could not build it: {str(reason)[:500]}") from error
+    run.argtypes = [*[ctypes.c_void_p] * 5, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
+    run.restype = None
+    return run
+
+
+class Native:
+    """Each core steps one vector of lanes at a time."""
+
+    name = "native"
+
+    def require(self) -> None:
+        _compiler()
+
+    def width(self, program: Program) -> int:
+        return cores() * 64 // program.model.dtype.itemsize
+
+    def run(
+        self, program: Program, inputs: Inputs, given: Lane, blocks: int, keep: Sequence[str]
+    ) -> tuple[Lane, Any]:
+        source = kernel_source(program)
+        kernel = _build(source.text)
+        state, shared = pack(program, source, inputs, given, np)
+        lanes = state.shape[1]
+        table = np.empty((blocks, source.record, lanes), state.dtype)
+        progress = np.full(lanes, -1, np.int32)
+        pointers = [array.ctypes.data for array in (state, shared, table, progress)]
+        quota = int(_OPERATIONS_PER_CALL / (GROUP * (source.operations + 100)))
+        vector = self.width(program) // cores()
+        share = vector * -(-lanes // (4 * self.width(program)))
+
+        def work(first: int, stop: threading.Event) -> None:
+            unfinished, end = ctypes.c_int(1), min(first + share, lanes)
+            while unfinished.value and not stop.is_set():
+                unfinished.value = 0
+                kernel(*pointers, ctypes.byref(unfinished), lanes, first, end, blocks, quota)
+
+        in_threads(work, range(0, lanes, share))
+        return unpack(program, source, state, keep), table

@@ -1,0 +1,70 @@
+"""What a call asks for, and how its members are handed to an engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.lyapunov.averaging import Averaging
+from jaxinfer.lyapunov.engines import Engine
+from jaxinfer.lyapunov.members import Members, namespace, scramble, uniform
+from jaxinfer.lyapunov.model import Inputs, Model
+from jaxinfer.lyapunov.program import Lane, Program
+
+ORBIT = ("y", "t", "h", "size")  # What a member carries from one run to the next.
+
+
+@dataclass(frozen=True)
+class Job:
+    """The settings that all members of a call share."""
+
+    program: Averaging
+    engine: Engine
+    shared: tuple[Any, ...]
+    time: float | None
+    steps: float | None
+    rounds: int
+    members: int  # In the whole call, so that no member's result depends on its chunk.
+
+    @property
+    def model(self) -> Model:
+        return self.program.model
+
+    @property
+    def resolution(self) -> float:
+        """The relative change below which a state counts as unchanged."""
+        return 1e-9 if self.model.dtype == np.float64 else 1e-5
+
+    def run(
+        self, program: Program, members: Members, given: Lane, blocks: int, keep: Sequence[str] = ()
+    ) -> tuple[Lane, Any]:
+        """Run `given`, which has a whole number of lanes for each member."""
+        xp, dtype = namespace(members["t"]), self.model.dtype
+        lanes = given["t"].shape[-1] // len(members["t"])
+        own = {name: xp.repeat(value, lanes, axis=-1) for name, value in members["own"].items()}
+        given = given | {"cap": xp.where(xp.repeat(members["active"], lanes), given["cap"], 0)}
+        given = {name: value.astype(dtype, copy=False) for name, value in given.items()}
+        return self.engine.run(program, Inputs(self.shared, own), given, blocks, keep)
+
+    def lanes(self, members: Members, count: int, kick: float, **settings: Any) -> tuple[Lane, Any]:
+        """`count` lanes for each member, and a random number in [0, 1) for each lane.
+
+        Each lane's state is shrunk by a random share of up to `kick`. That keeps zeros and signs.
+        """
+        xp = namespace(members["t"])
+        given = {name: members[name] for name in (*ORBIT, "tolerance")} | settings
+        if count > 1:
+            given = {name: xp.repeat(value, count, axis=-1) for name, value in given.items()}
+        seeds = scramble(members["seed"][:, None], np.arange(count)[None]).reshape(-1)
+        draws = uniform(seeds, 2 + (self.model.size if kick else 0), self.model.dtype)
+        if kick:
+            y = given["y"]
+            given["y"] = xp.concatenate([y[:1] * (1 - kick * draws[None, 2:]), y[1:]])
+        if not self.model.forced:  # An early clock has more digits to spare.
+            given["t"] = xp.zeros_like(given["t"])
+        return given | {"dither": draws[0]}, draws[1]
+
+
+def next_seed(members: Members) -> Any:
+    return scramble(members["seed"], np.array([-2]))

@@ -1,0 +1,73 @@
+"""The first runs of each member: they pass its transient and find its time scale.
+
+They are measured in steps, which the error control sizes, so the unit of time does not matter.
+"""
+
+from typing import Any
+
+from jaxinfer.lyapunov.averaging import Blocks
+from jaxinfer.lyapunov.codes import Status
+from jaxinfer.lyapunov.job import ORBIT, Job, next_seed
+from jaxinfer.lyapunov.members import Members, namespace, repeat
+
+TURNS = 4  # In a member's `unit` of time.
+STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
+_FIRST_STEPS = 512
+_KICK = 1e-6  # Gives each key and each member an orbit of its own.
+
+
+def time_scale(job: Job, time: Any, turns: Any, growth: Any, reach: Any) -> tuple[Any, Any, Any]:
+    """From a run of this length: whether it shows the time scale, the unit, and the frequency.
+
+    The unit is a few turns of the orbit, or a few decay times if it has come to rest.
+    """
+    xp = namespace(time)
+    if job.model.discrete:
+        return time > 0, xp.full_like(time, 64), xp.ones_like(time)
+    resting = (growth * time < -5) & (reach < 1e-2) & (not job.model.forced)
+    turning = (turns >= TURNS) & ~resting
+    unit = xp.where(resting, -5 / growth, xp.where(turning, TURNS * time / turns, time))
+    return resting | turning, unit, xp.where(turning, 6.28 * turns / time, 1 / unit)
+
+
+def pilot(job: Job, members: Members) -> Members:
+    """Run ever longer until the orbit shows its time scale, fails, or proves stiff."""
+    xp = namespace(members["t"])
+    explicit = job.program.solver is None
+    most = min(STIFF_STEPS if explicit else STIFF_STEPS // 16, job.steps or STIFF_STEPS)
+
+    def stage(members: Members) -> Members:
+        cap, endless = members["effort"], xp.full_like(members["t"], xp.inf)
+        given, _ = job.lanes(members, 1, 0, first=endless, span=endless, cap=cap)
+        orbit, table = job.run(job.program, members, given, 2, ORBIT)
+        blocks = Blocks.of(table)
+        time, speed, reach = blocks.time[1], blocks.speed[1], blocks.reach[1]
+        turns, growth = blocks.swing[1] / (4 * speed), blocks.logs[1, 0] / time
+        found, unit, frequency = time_scale(job, time, turns, growth, reach)
+        # No time scale will show on a line of equilibria, or in a drift at constant speed.
+        steady = (reach < job.resolution) | (xp.abs(speed - blocks.speed[0]) < 1e-7 * speed)
+        last = 4 * cap > most
+        found = found | (last & steady)
+        failed = xp.isnan(orbit["h"])
+        stiff = ~found & (cap >= STIFF_STEPS)
+        status = xp.where(stiff, Status.code("stiff"), Status.code("ok"))
+        return (
+            members
+            | orbit
+            | {
+                "seed": next_seed(members),
+                "status": xp.where(failed, Status.code("diverged"), status),
+                "pending": ~(found | last | failed),
+                "effort": 4 * cap,
+                "scaled": found,
+                "unit": unit,
+                "frequency": frequency,
+                "rate": blocks.steps[1] / time,
+                "growth": xp.where(growth * time > 2, growth, 0),
+                "fastest": xp.maximum(members["fastest"], blocks.speed.max(0)),
+            }
+        )
+
+    given, _ = job.lanes(members, 1, _KICK)
+    start = {"y": given["y"], "effort": xp.full_like(members["t"], _FIRST_STEPS)}
+    return repeat(members | start, lambda members: members["pending"], stage)

@@ -1,0 +1,195 @@
+"""The verb `lyapunov_spectrum`: its arguments, their checks, and the choice of an engine."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import as_key, positive, real_array
+from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.solvers import is_implicit
+from jaxinfer.lyapunov import engines
+from jaxinfer.lyapunov.averaging import Averaging
+from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.lyapunov.driver import MOST_IMPLICIT_ENTRIES, spectra, start
+from jaxinfer.lyapunov.engines.fused import KernelError
+from jaxinfer.lyapunov.job import Job
+from jaxinfer.lyapunov.members import Members, scramble
+from jaxinfer.lyapunov.model import Model
+from jaxinfer.lyapunov.result import Spectrum
+
+MOST_TANGENT_ENTRIES = 1 << 24
+_TOLERANCE = 1e-4
+_ROUNDS = 6
+
+
+def lyapunov_spectrum(
+    system: System,
+    *,
+    time: float | None = None,
+    steps: float | None = None,
+    k: int | None = None,
+    over: Mapping[str, Any] | None = None,
+    solver: Any = None,
+    tolerance: float | None = None,
+    rounds: int | None = None,
+    engine: str | None = None,
+    dtype: DTypeLike | None = None,
+    key: Any = None,
+) -> Spectrum:
+    """The Lyapunov exponents of the attractor that `system.x0` leads to.
+
+    Tangent vectors are integrated beside the state under error control and kept orthonormal
+    (Benettin et al. 1980; Shimada and Nagashima 1979). The step, the transient and the length of
+    the run follow from the system's own time scales.
+
+    Args:
+        system: A `Flow` or a `Map`.
+        time: How long to average for, after the transient; iterations, for a map. It is raised
+            to some 16 turns of the orbit. By default the run grows until the standard errors are
+            0.4% of the exponents, or a few million steps are spent.
+        steps: The same length, counted in integration steps, whatever the unit of time.
+        k: How many of the leading exponents to compute. By default, all.
+        over: Values of parameters and of `"x0"`, with a common leading axis of members.
+        solver: A diffrax solver to use in place of the built-in explicit one. By default, stiff
+            members switch to an implicit one.
+        tolerance: The relative error allowed in one step, of state and tangents. Default 1e-4.
+        rounds: How many runs an unsettled or imprecise member gets at most. Default 6.
+        engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
+        dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
+        key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
+    """
+    if not isinstance(system, System):
+        raise TypeError(f"system must be a Flow or a Map, not {system!r}")
+    if time is not None and steps is not None:
+        raise ValueError("time and steps both set the length of the run: give one of them")
+    time = None if time is None else positive("time", time)
+    steps = None if steps is None else positive("steps", steps)
+    size = system.x0.size
+    k = size if k is None else _count("k", k, size)
+    rounds = _ROUNDS if rounds is None else _count("rounds", rounds, 20)
+    if engine is not None and engine not in engines.ENGINES:
+        raise ValueError(f"unknown engine {engine!r}: use one of {list(engines.ENGINES)}")
+    values, count = _ensemble(system, over)
+    with working_precision(dtype, system, values, key) as dtype:
+        key = as_key(key)
+        traced = is_traced(system, values, key)
+        if traced and engine not in (None, "portable"):
+            raise ValueError(f"the {engine} engine cannot run inside jit, vmap or grad")
+        xp = jnp if traced else np
+        system, values = cast((system, values), dtype)
+        if traced:
+            system, values = _without_derivatives((system, values))
+        model, shared = Model.of(system, set(values) - {"x0"}, dtype)
+        program = Averaging(model, k, solver)
+        _check_problem(program, system)
+
+        def per_member(name: str, value: Any) -> Any:
+            whole = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
+            return xp.moveaxis(whole, 0, -1)
+
+        words = xp.asarray(jax.random.key_data(key))[:, None]
+        starts = {
+            "x0": per_member("x0", system.x0),
+            "own": {name: per_member(name, system.parameters[name]) for name, _ in model.own},
+            "seed": scramble(words[0], *words[1:], np.arange(count)),
+            "tolerance": xp.full(count, _tolerance(tolerance, dtype), dtype),
+        }
+        job = Job(program, engines.PORTABLE, shared, time, steps, rounds, count)
+        if not traced:
+            chosen = engines.choose(engine, program, functools.partial(_trial, job, starts))
+            job = dataclasses.replace(job, engine=chosen)
+        try:
+            results = spectra(job, starts)
+        except KernelError as error:
+            engines.reject(job.engine, program, error)
+            job = dataclasses.replace(job, engine=engines.PORTABLE)
+            results = spectra(job, starts)
+        fields = {
+            name: xp.moveaxis(a, -1, 0) if over else a[..., 0][()] for name, a in results.items()
+        }
+    regime, status = (fields.pop(name).astype(np.int8) for name in ("regime", "status"))
+    return Spectrum(**fields, regime=Regime(regime), status=Status(status), engine=job.engine.name)
+
+
+def _count(name: str, value: Any, most: int) -> int:
+    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        raise ValueError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
+    return int(value)
+
+
+def _tolerance(tolerance: float | None, dtype: np.dtype) -> float:
+    tolerance = _TOLERANCE if tolerance is None else positive("tolerance", tolerance)
+    least = 1e-13 if dtype == np.float64 else 1e-7
+    if not least <= tolerance <= 0.1:
+        raise ValueError(f"in {dtype}, tolerance must lie between {least} and 0.1, not {tolerance}")
+    return tolerance
+
+
+def _ensemble(system: System, over: Mapping[str, Any] | None) -> tuple[dict[str, Any], int]:
+    if not isinstance(over, Mapping | None):
+        raise TypeError(f"over must be a dict such as {{'rho': values}}, not {over!r}")
+    system.check_names(over or ())
+    values = {name: real_array(f"over[{name!r}]", value) for name, value in (over or {}).items()}
+    for name, value in values.items():
+        shape = np.shape({**system.parameters, "x0": system.x0}[name])
+        if value.ndim == 0 or value.shape[1:] != shape or not len(value):
+            wanted = ", ".join(["members", *map(str, shape)])
+            raise ValueError(f"over[{name!r}] must have shape ({wanted}), not {value.shape}")
+    lengths = {name: len(value) for name, value in values.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the entries of over must be equally long, not {lengths}")
+    return values, max(lengths.values(), default=1)
+
+
+def _check_problem(program: Averaging, system: System) -> None:
+    if system.noise is not None:
+        raise NotImplementedError("noise")
+    if program.solver is not None and program.model.discrete:
+        raise ValueError("a map is iterated, not integrated: leave out solver")
+    implicit = program.solver is not None and is_implicit(program.solver)
+    most = MOST_IMPLICIT_ENTRIES if implicit else MOST_TANGENT_ENTRIES
+    if (entries := (program.k + 1) * program.model.size) > most:
+        raise ValueError(
+            f"the state and {program.k} tangents hold {entries} numbers, and the limit"
+            f"{' for an implicit solver' * implicit} is {most}: ask for fewer exponents with k"
+        )
+
+
+def _trial(job: Job, starts: Members, engine: engines.Engine) -> np.ndarray:
+    """A few steps of 16 members, spread over the ensemble: their final state and sums."""
+    columns = np.linspace(0, job.members - 1, 16).astype(int)
+    members = start(job.program, jax.tree.map(lambda a: a[..., columns], starts))
+    members["seed"] = np.arange(16, dtype=np.uint32)
+    ones = np.ones(16)
+    settings = {"first": np.inf * ones, "span": np.inf * ones, "tolerance": 1e-3 * ones}
+    cap = ones * (1 if job.model.discrete else 24)
+    given, _ = job.lanes(members, 1, 1e-2, cap=cap, **settings)
+    run = dataclasses.replace(job, engine=engine).run
+    ends, table = run(job.program, members, given, 1, ["y"])
+    return np.concatenate([ends["y"].reshape(-1, 16), table[0, : job.program.k + 2]])
+
+
+@jax.custom_jvp
+def _refuse_derivatives(array: jax.Array) -> jax.Array:
+    return array
+
+
+@_refuse_derivatives.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "lyapunov_spectrum has no derivatives, because autodiff through a chaotic orbit gives "
+        "wrong ones: compare spectra at nearby parameters with over="
+    )
+
+
+def _without_derivatives(tree: Any) -> Any:
+    return jax.tree.map(
+        lambda a: _refuse_derivatives(a) if is_traced(a) and isinstance(a, jax.Array) else a, tree
+    )

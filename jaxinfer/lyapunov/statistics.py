@@ -1,0 +1,98 @@
+"""From the blocks of a run to exponents, their errors, and signs that the orbit is unsettled.
+
+A block's sums include a bounded term from each of its ends, which would blur the exponents of a
+regular orbit and inflate every error bar. So the average runs over windows that rise smoothly
+through one block and fall through the next. Together they weigh all but the run's ends equally.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics.precision import is_traced
+from jaxinfer.lyapunov.averaging import Blocks
+from jaxinfer.lyapunov.members import Members, namespace
+
+_SQUARE = 26 / 35  # The integral of a window's square, in blocks.
+WATCHED = 4  # Leading exponents tested for change. Testing all would raise false alarms.
+
+
+def summarise(table: Any, lanes: int) -> Members:
+    """Statistics of each member from a table of records, whose first block was a warm-up.
+
+    Each member has `lanes` neighbouring columns. A table on an accelerator is reduced there.
+    """
+    if namespace(table) is np or is_traced(table):
+        return _summarise(table, lanes)
+    members = table.shape[-1] // lanes
+    padding = lanes * ((1 << (members - 1).bit_length()) - members)  # Few sizes get compiled.
+    padded = jnp.pad(table, [(0, 0), (0, 0), (0, padding)]) if padding else table
+    return {name: np.asarray(a)[..., :members] for name, a in _on_device(padded, lanes).items()}
+
+
+def _summarise(table: Any, lanes: int) -> Members:
+    xp = namespace(table)
+    blocks = Blocks.of(table[1:].reshape(len(table) - 1, table.shape[1], -1, lanes))
+    count = len(blocks.time)
+    # windows × exponents × members × lanes
+    logs = blocks.ramp_logs[:-1] + (blocks.logs - blocks.ramp_logs)[1:]
+    times = (blocks.ramp_time[:-1] + (blocks.time - blocks.ramp_time)[1:])[:, None]
+    weight = times.sum((0, 3))
+    exponents = logs.sum((0, 3)) / weight
+    residuals = logs - exponents[None, ..., None] * times
+    rates = logs / times
+    half = (count - 1) // 2
+    drifts = rates[-half:].mean(0) - rates[:half].mean(0)
+    steps2 = (xp.diff(rates, axis=0) ** 2).mean((0, 3))
+    if lanes == 1:
+        # Neighbouring windows overlap, which the two factors with _SQUARE allow for.
+        windows, freedom = count - 1, count - 3
+        variance = (residuals**2).sum((0, 3)) * (windows - 1 + _SQUARE) / (_SQUARE * windows - 1)
+        drift_error = xp.sqrt(steps2 * 2 / (3 * _SQUARE - 1) / half)
+        apart = xp.zeros_like(exponents)
+    else:
+        freedom = lanes - 1
+        variance = (residuals.sum(0) ** 2).sum(-1) * lanes / freedom
+        drift_error = drifts.std(-1) / freedom**0.5
+        # Lanes that differ far more than their own windows do are not on one attractor.
+        spread = rates.mean(0).std(-1)
+        apart = xp.where(spread**2 > 4 * steps2, spread, 0)
+    cells = xp.moveaxis(rates[:, :WATCHED], 0, -1).reshape(*exponents[:WATCHED].shape, -1)
+    typical = _middle(cells)
+    deviations = xp.abs(cells - typical[..., None])
+    leader = xp.argmin(rates[-1, 0], axis=-1)
+    time, steps = blocks.time.sum((0, 2)), blocks.steps.sum((0, 2))
+    speeds = blocks.speed.max(-1)
+    turns = blocks.swing.sum(0) / (4 * blocks.speed.max(0))
+    return {
+        "exponents": exponents,
+        # Widened so that ±1.96 of it is Student's 95% interval.
+        "scatter": xp.sqrt(variance) / weight * (1 + 1.3 / freedom),
+        "drift": xp.where(xp.abs(drifts.mean(-1)) > 5 * drift_error, xp.abs(drifts.mean(-1)), 0),
+        "apart": apart,
+        "typical": typical,
+        "outlier": xp.where(deviations.max(-1) > 10 * _middle(deviations), deviations.max(-1), 0),
+        "leader": leader,
+        "latest": xp.take_along_axis(rates[-1], leader[None, :, None], axis=-1)[..., 0],
+        "range": rates.max((0, 3)) - rates.min((0, 3)),
+        "truncation": xp.sqrt(steps[None] * blocks.error2.sum((0, 3))) / time[None],
+        "mismatch": xp.abs(blocks.logs.sum((0, 1, 3)) - blocks.volume.sum((0, 2))) / time,
+        "time": time,
+        "steps": steps,
+        "longest": blocks.steps.max((0, 2)),
+        "turns": xp.where(turns > 0, turns, 0).mean(-1),
+        "early_speed": speeds[: count // 2].max(0),
+        "late_speed": speeds[count // 2 :].max(0),
+        "last_speed": speeds[-1],
+        "reach": blocks.reach[-1].max(-1),
+    }
+
+
+def _middle(values: Any) -> Any:
+    return namespace(values).sort(values, axis=-1)[..., values.shape[-1] // 2]
+
+
+_on_device = functools.partial(jax.jit, static_argnums=1)(_summarise)

@@ -1,0 +1,108 @@
+"""The regime, period and dimension of each member, from its exponents and its orbit."""
+
+import functools
+from typing import Any
+
+from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.lyapunov.job import Job
+from jaxinfer.lyapunov.members import Members, namespace, update
+from jaxinfer.lyapunov.returns import Return
+
+SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
+LONGEST_CYCLE = 4096  # Of a map.
+_SETTLING_STEPS = 1 << 18
+_DECAYS = 30.0  # Decay times for which an orbit settles before its period is sought.
+
+
+def conclude(job: Job, members: Members) -> Members:
+    """The fields of a `Spectrum`, with members along the last axis."""
+    xp, model = namespace(members["t"]), job.model
+    order = xp.argsort(-members["exponents"], axis=0)
+    exponents, stderr = (xp.take_along_axis(members[n], order, 0) for n in ("exponents", "stderr"))
+    ok = members["status"] == Status.code("ok")
+    known = ok | (members["status"] == Status.code("unsettled"))
+    autonomous = not (model.discrete or model.forced)
+
+    signs = xp.where(abs(exponents) > SIGNIFICANT * stderr, xp.sign(exponents), 0)
+    fixed = members["resting"] | (autonomous & (signs[0] < 0) & members["slowing"])
+    if autonomous:
+        # A moving orbit has one zero exponent, along itself. If the spectrum reaches past it, it
+        # is the one least distinct from zero.
+        nearest = xp.argmin(abs(exponents) / stderr, axis=0)
+        reaches = ~fixed & ((signs[-1] <= 0) | (job.program.k == model.size))
+        along = (xp.arange(job.program.k)[:, None] == nearest[None]) & reaches[None]
+        signs = xp.where(along, 0, signs)
+    positive, zeros = (signs > 0).sum(0), (signs == 0).sum(0)
+    regular = ok & ~fixed & (positive == 0)
+    sharp = (xp.where(signs == 0, stderr, 0) < 0.005 * members["frequency"][None]).all(0)
+
+    decay = xp.where(signs < 0, -exponents, xp.inf).min(0)
+    settle = xp.maximum(_DECAYS / decay, 4 * members["unit"])
+    longest = xp.maximum(_SETTLING_STEPS / members["rate"], 4 * members["unit"])
+    search = 16 * members["unit"]
+    if model.discrete:  # Without contraction, a long search would find a chance return.
+        search = xp.where(zeros == 0, LONGEST_CYCLE, 64)
+    wanted = {"first": xp.minimum(settle, longest), "span": search, "period": xp.zeros_like(settle)}
+    period = update(members | wanted, regular, functools.partial(_find_period, job))["period"]
+    closed = period > 0
+    if model.discrete:
+        fixed = fixed | (period == 1)
+        # An orbit that still alternates about a cycle would show twice its period.
+        periodic = closed & (settle <= longest + members["time"])
+        torus = ~closed & sharp & ((zeros > 0) | model.forced)
+    elif model.forced:
+        periodic, torus = closed, ~closed & sharp
+    else:
+        periodic = closed | (sharp & (zeros == 1) & (signs[-1] < 0))
+        torus = ~closed & sharp & (zeros > 1)
+
+    regime = xp.full_like(members["status"], Regime.code("undecided"))
+    for name, holds in [
+        ("quasiperiodic", regular & torus),
+        ("periodic", regular & periodic),
+        ("chaotic", positive == 1),
+        ("hyperchaotic", positive > 1),
+        ("fixed point", fixed),
+    ]:
+        regime = xp.where(ok & holds, Regime.code(name), regime)
+    cycle = regime == Regime.code("periodic")
+    dimension, error = kaplan_yorke(xp.where(signs == 0, 0, exponents), stderr, model.size)
+    exact = ok & (fixed | cycle)
+    dimension = xp.where(exact, (cycle & autonomous).astype(dimension.dtype), dimension)
+    return {
+        "exponents": xp.where(known[None], exponents, xp.nan),
+        "stderr": xp.where(known[None], stderr, xp.nan),
+        "dimension": xp.where(ok, dimension, xp.nan),
+        "dimension_stderr": xp.where(exact, 0, xp.where(ok, error, xp.nan)),
+        "period": xp.where(cycle & closed, period, xp.nan),
+        "time": xp.where(known, members["time"], xp.nan),
+        "state": xp.where(known[None], members["y"][0], xp.nan),
+        "regime": regime,
+        "status": members["status"],
+    }
+
+
+def _find_period(job: Job, members: Members) -> Members:
+    given = {name: members[name] for name in ("t", "h", "size", "first", "span")}
+    cap = 4096 + 64 * members["rate"] * (members["first"] + members["span"])
+    program = Return(job.model, job.program.solver)
+    _, table = job.run(program, members, given | {"x": members["y"][0], "cap": cap}, 2)
+    return members | {"period": namespace(cap).asarray(table)[1, 0]}
+
+
+def kaplan_yorke(exponents: Any, stderr: Any, size: int) -> tuple[Any, Any]:
+    """The Kaplan-Yorke dimension and its error, from leading exponents along the first axis.
+
+    It is NaN if a partial spectrum ends before its sum turns negative.
+    """
+    xp, k = namespace(exponents), len(exponents)
+    inside = xp.cumsum(exponents, axis=0) >= 0
+    count = inside.sum(0)
+    following = xp.minimum(count, k - 1)[None]
+    last, last_error = (xp.take_along_axis(a, following, 0)[0] for a in (exponents, stderr))
+    fraction = xp.where(inside, exponents, 0).sum(0) / abs(last)
+    variance = xp.where(inside & (exponents != 0), stderr**2, 0).sum(0)
+    error = xp.sqrt(variance + (fraction * last_error) ** 2) / abs(last)
+    whole = xp.full_like(fraction, 1 if k == size else xp.nan)
+    dimension = xp.where(count < k, count.astype(fraction.dtype) + fraction, size * whole)
+    return dimension, xp.where(count < k, error, 0 * whole)
