@@ -94,6 +94,13 @@ def _errors(job: Job, members: Members, found: Members, length: Any) -> tuple[An
             numerical, xp.where(_collapsed(job, found), 0, found["mismatch"])[None] * share
         )
     statistical = xp.hypot(found["scatter"], found["drift"])
+    if not (job.model.discrete or job.model.forced):
+        # A chaotic flow has a zero exponent. Where no true orbit shadows the computed one, even
+        # small step errors shift it, and its offset shows by how much.
+        exponents, error = found["exponents"], xp.hypot(statistical, numerical)
+        chaotic = (exponents[0] * length > 4) & (exponents.min(0) < 0)
+        offset = xp.where(chaotic & (size > 3 * error).all(0), size.min(0), 0)
+        numerical = xp.maximum(numerical, offset[None])
     # Shear alone stretches a tangent by a few factors of e, however regular the orbit.
     slight = size * length[None] < 4
     sheared = slight & (slight[0] & (found["exponents"][0] > 0))[None]
@@ -126,7 +133,7 @@ def _judge(job: Job, lanes: int, members: Members, found: Members, warm: Any) ->
     fastest = xp.maximum(members["fastest"], found["early_speed"])
     resting = (found["reach"] < job.resolution) | (found["last_speed"] < job.resolution * fastest)
     resting = resting & (not job.model.discrete)  # A cycle may be as long as a group of steps.
-    growing = (found["late_speed"] > 3 * found["early_speed"]) & ~resting
+    growing = (found["late_speed"] > 2 * found["early_speed"]) & ~resting
     fading = (found["late_speed"] < found["early_speed"] / 2) & ~resting
     odd = (0.25 if lanes == 1 else 0.75) * xp.maximum(abs(found["typical"]), slowest[None])
     changing = xp.maximum(found["drift"], found["apart"]) > 2 * enough
@@ -142,7 +149,7 @@ def _judge(job: Job, lanes: int, members: Members, found: Members, warm: Any) ->
     inaccurate = inaccurate & (job.program.k == job.model.size)
 
     last = members["round"] + 1 >= job.rounds
-    failed = found["failed"] | (growing & (last | (found["cut"] & members["growing"])))
+    failed = found["failed"] | (growing & members["growing"] & (last | found["cut"]))
     stiff = found["cut"] & ~growing & ~resting & (job.program.solver is None)
     stiff = stiff & (found["steps"] / lanes > STIFF_STEPS * xp.maximum(found["turns"] / TURNS, 1))
     status = xp.full_like(members["status"], Status.code("ok"))
