@@ -10,12 +10,17 @@ import numpy as np
 from jax.typing import DTypeLike
 
 
+@jax.jit
+def _nothing() -> jax.Array:
+    return jnp.zeros((), bool)
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether the call runs inside the caller's `jit`, `vmap` or `grad`."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees)):
         return True
     # Under `jit`, even an operation on constants is staged.
-    return isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
+    return isinstance(_nothing(), jax.core.Tracer)
 
 
 @contextmanager

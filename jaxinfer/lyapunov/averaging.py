@@ -75,6 +75,11 @@ class Averaging:
         }
 
     @property
+    def measures_volume(self) -> bool:
+        """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
+        return self.k == self.model.size or self.model.size <= 64
+
+    @property
     def _compensated(self) -> bool:
         return self.model.dtype == np.float32
 
@@ -121,7 +126,7 @@ class Averaging:
         # With finitely many states, an orbit falls into a spurious cycle or onto an unstable
         # point. Disturbing the last bit keeps it typical. Shrinking keeps it inside [0, 1].
         dither = _next_dither(lane)
-        x = step.y[:1] - step.y[:1] * (1.5 * float(jnp.finfo(n.dtype).eps) * dither)
+        x = step.y[:1] - step.y[:1] * (float(jnp.finfo(n.dtype).eps) * (0.5 + dither))
         return lane | {
             "y": jnp.concatenate([x, step.y[1:]]),
             "dither": dither,
@@ -167,6 +172,9 @@ class Averaging:
         if self._deferred:
             frame, gain = tangent.orthonormalise(y[1:])
             y = jnp.concatenate([y[:1], frame])
+        if self.k < self.model.size and self.measures_volume and not self.model.discrete:
+            divergence = self.model.system(inputs).volume_rate(lane["t"] + elapsed, y[0])
+            lane = lane | {"volume": divergence * elapsed}
         growth = jnp.concatenate([elapsed[None], gain if self._logarithmic else -jnp.log(gain)])
         phase = (lane["ahead"] + lane["sums"][0] + elapsed / 2) / lane["length"]
         phase = jnp.where(phase < 1, phase, 1)

@@ -15,7 +15,7 @@ from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.engines import PORTABLE
 from jaxinfer.lyapunov.engines.threads import in_threads
 from jaxinfer.lyapunov.job import Job
-from jaxinfer.lyapunov.members import Members, namespace
+from jaxinfer.lyapunov.members import Members, namespace, repeat
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.rounds import average
 from jaxinfer.lyapunov.tangent import generic_frame
@@ -27,17 +27,21 @@ _CHUNK_ENTRIES = 1 << 21  # Of the states and tangents in a chunk, which bounds 
 
 
 def start(program: Averaging, starts: Members) -> Members:
-    """Members before their pilot, from each one's `x0`, `own` parameters, `seed`, `tolerance`."""
+    """Members before their pilot.
+
+    `starts` holds each one's `x0`, `own` parameters, random `seed` and `tolerance`, and whether
+    the driver `may_refine` that.
+    """
     x0, dtype = starts["x0"], program.model.dtype
     xp, (size, count) = namespace(x0), x0.shape
     frame = generic_frame(program.k, size).astype(dtype)[..., None]
     numbers = ["t", "effort", "unit", "frequency", "rate", "growth", "fastest", "warm", "horizon"]
-    flags = ["scaled", "growing", "resting", "slowing"]
+    flags = ["scaled", "growing", "resting", "slowing", "delicate", "pending"]
     return {
+        "active": xp.ones(count, bool),
         **starts,
-        **dict.fromkeys([*numbers, "time"], xp.zeros(count, dtype)),
+        **dict.fromkeys([*numbers, "time", "length"], xp.zeros(count, dtype)),
         **dict.fromkeys(flags, xp.zeros(count, bool)),
-        **dict.fromkeys(["active", "pending"], xp.ones(count, bool)),
         **dict.fromkeys(["status", "round"], xp.zeros(count, np.int32)),
         **dict.fromkeys(["exponents", "stderr"], xp.zeros((program.k, count), dtype)),
         "y": xp.concatenate([x0[None], xp.broadcast_to(frame, (program.k, size, count))]),
@@ -47,8 +51,18 @@ def start(program: Averaging, starts: Members) -> Members:
 
 
 def _course(job: Job, starts: Members) -> Members:
+    fine = 1e-8 if job.model.dtype == np.float64 else 1e-6
+
+    def attempt(members: Members) -> Members:
+        """Run from `x0`. A member found too `delicate` for the default tolerance runs again."""
+        members = average(job, pilot(job, start(job.program, members)))
+        xp, again = namespace(members["t"]), members["delicate"]
+        tolerance = xp.where(again, fine, members["tolerance"])
+        return members | {"tolerance": tolerance, "may_refine": xp.zeros_like(again)}
+
+    members = start(job.program, starts)
     with np.errstate(all="ignore"):  # Failed members carry NaNs along.
-        return conclude(job, average(job, pilot(job, start(job.program, starts))))
+        return conclude(job, repeat(members | {"delicate": members["active"]}, "delicate", attempt))
 
 
 def spectra(job: Job, starts: Members) -> Members:
@@ -61,8 +75,6 @@ def spectra(job: Job, starts: Members) -> Members:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def chunk(first: int, stop: threading.Event) -> Any:
-        if stop.is_set():
-            return None
         with working_precision(job.model.dtype), jax.default_device(device):
             return _course(job, jax.tree.map(lambda a: a[..., first : first + size], starts))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.lyapunov.averaging import Averaging
 from jaxinfer.lyapunov.engines import Engine
-from jaxinfer.lyapunov.members import Members, namespace, scramble, uniform
+from jaxinfer.lyapunov.members import Members, namespace, uniform
 from jaxinfer.lyapunov.model import Inputs, Model
 from jaxinfer.lyapunov.program import Lane, Program
 
@@ -56,8 +56,8 @@ class Job:
         given = {name: members[name] for name in (*ORBIT, "tolerance")} | settings
         if count > 1:
             given = {name: xp.repeat(value, count, axis=-1) for name, value in given.items()}
-        seeds = scramble(members["seed"][:, None], np.arange(count)[None]).reshape(-1)
-        draws = uniform(seeds, 2 + (self.model.size if kick else 0), self.model.dtype)
+        rows = 2 + (self.model.size if kick else 0)
+        draws = uniform(members["seed"], rows, count, self.model.dtype)
         if kick:
             y = given["y"]
             given["y"] = xp.concatenate([y[:1] * (1 - kick * draws[None, 2:]), y[1:]])
@@ -67,4 +67,4 @@ class Job:
 
 
 def next_seed(members: Members) -> Any:
-    return scramble(members["seed"], np.array([-2]))
+    return members["seed"] + np.uint32(1)

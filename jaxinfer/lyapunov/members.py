@@ -13,6 +13,10 @@ import numpy as np
 
 Members = dict[str, Any]
 
+# The constants of MurmurHash3's finaliser, and an increment that visits every 32-bit integer.
+_MIXING = [(np.uint32(16), np.uint32(0x85EBCA6B)), (np.uint32(13), np.uint32(0xC2B2AE35))]
+_GOLDEN = np.uint32(0x9E3779B9)
+
 
 def namespace(array: Any) -> Any:
     """NumPy or `jax.numpy`, whichever `array` belongs to."""
@@ -22,7 +26,7 @@ def namespace(array: Any) -> Any:
 def update(members: Members, chosen: Any, change: Callable[[Members], Members]) -> Members:
     """Apply `change` to the `chosen` members. It sees which they are in the entry `active`."""
     if namespace(chosen) is jnp:
-        new = change(members | {"active": chosen})
+        new = change(members | {"active": chosen}) | {"active": members["active"]}
         return jax.tree.map(lambda a, b: _choose(chosen, a, b), new, members)
     columns = np.flatnonzero(chosen)
     if len(columns) in (0, len(chosen)):
@@ -40,31 +44,29 @@ def _choose(chosen: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
     return jnp.where(jnp.broadcast_to(chosen, old.shape), new.astype(old.dtype), old)
 
 
-def repeat(
-    members: Members, pending: Callable[[Members], Any], change: Callable[[Members], Members]
-) -> Members:
-    """Apply `change` to the members that are `pending`, until none is."""
+def repeat(members: Members, flag: str, change: Callable[[Members], Members]) -> Members:
+    """Apply `change` to the members whose entry `flag` is set, until it has cleared all of them."""
 
     def once(members: Members) -> Members:
-        return update(members, pending(members), change)
+        return update(members, members[flag], change)
 
-    if namespace(members["active"]) is jnp:
-        return jax.lax.while_loop(lambda members: pending(members).any(), once, members)
-    while pending(members).any():
+    if namespace(members[flag]) is jnp:
+        return jax.lax.while_loop(lambda members: members[flag].any(), once, members)
+    while members[flag].any():
         members = once(members)
     return members
 
 
-def scramble(seed: Any, *counters: Any) -> Any:
-    """Random 32-bit integers that depend only on `seed` and the `counters`, which broadcast."""
-    for counter in counters:
-        seed = seed + np.uint32(0x9E3779B9) * (counter + 1).astype(np.uint32)
-        for shift, factor in [(16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)]:
-            seed = (seed ^ (seed >> np.uint32(shift))) * np.uint32(factor)
-    return seed
+def scramble(seed: Any, counter: Any) -> Any:
+    """Random 32-bit integers that depend only on `seed` and `counter`, which broadcast."""
+    bits = seed + _GOLDEN * counter.astype(np.uint32)
+    for shift, factor in _MIXING:
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits ^ (bits >> _MIXING[0][0])
 
 
-def uniform(seed: Any, count: int, dtype: np.dtype) -> Any:
-    """`count` rows of numbers in [0, 1), a column for each seed."""
-    bits = scramble(seed[None], np.arange(count)[:, None])
+def uniform(seeds: Any, rows: int, lanes: int, dtype: np.dtype) -> Any:
+    """Numbers in [0, 1): `rows` of them for each of the `lanes` that belong to each seed."""
+    counters = np.arange(1, 1 + rows * lanes).reshape(rows, 1, lanes)
+    bits = scramble(seeds[None, :, None], counters).reshape(rows, -1)
     return (bits >> np.uint32(8)).astype(dtype) / 2**24

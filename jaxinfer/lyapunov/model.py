@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from jaxinfer.dynamics import Map, System
 _FEW_PARAMETERS = 16
 
 
-class Inputs(eqx.Module):
+class Inputs(NamedTuple):
     """A system's arrays: those common to all lanes, and parameters with a value for each lane."""
 
     shared: tuple[Any, ...]
@@ -63,10 +63,14 @@ class Model:
         system = self.system(inputs)
         return lambda t, x: system.rule(t.astype(system.time_dtype(self.dtype)), x)
 
-    @property
+    @functools.cached_property
     def forced(self) -> bool:
         """Whether the rule depends on time."""
         return _reads_time(self)
+
+    @property
+    def autonomous_flow(self) -> bool:
+        return not (self.discrete or self.forced)
 
 
 @functools.lru_cache(maxsize=256)

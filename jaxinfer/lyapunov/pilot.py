@@ -49,6 +49,9 @@ def pilot(job: Job, members: Members) -> Members:
         last = 4 * cap > most
         found = found | (last & steady)
         failed = xp.isnan(orbit["h"])
+        # Nothing pulls a conservative orbit back, so the steps' errors would add up.
+        conservative = xp.abs(blocks.volume[1]) < 0.03 * frequency * time
+        conservative &= (turns >= TURNS) & job.program.measures_volume & ~failed
         stiff = ~found & (cap >= STIFF_STEPS)
         status = xp.where(stiff, Status.code("stiff"), Status.code("ok"))
         return (
@@ -58,6 +61,7 @@ def pilot(job: Job, members: Members) -> Members:
                 "seed": next_seed(members),
                 "status": xp.where(failed, Status.code("diverged"), status),
                 "pending": ~(found | last | failed),
+                "delicate": conservative & members["may_refine"],
                 "effort": 4 * cap,
                 "scaled": found,
                 "unit": unit,
@@ -70,4 +74,4 @@ def pilot(job: Job, members: Members) -> Members:
 
     given, _ = job.lanes(members, 1, _KICK)
     start = {"y": given["y"], "effort": xp.full_like(members["t"], _FIRST_STEPS)}
-    return repeat(members | start, lambda members: members["pending"], stage)
+    return repeat(members | start | {"pending": members["active"]}, "pending", stage)

@@ -59,7 +59,8 @@ def lyapunov_spectrum(
         over: Values of parameters and of `"x0"`, with a common leading axis of members.
         solver: A diffrax solver to use in place of the built-in explicit one. By default, stiff
             members switch to an implicit one.
-        tolerance: The relative error allowed in one step, of state and tangents. Default 1e-4.
+        tolerance: The relative error allowed in one step, of state and tangents. By default
+            1e-4, and 1e-8 for a system with little or no dissipation.
         rounds: How many runs an unsettled or imprecise member gets at most. Default 6.
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
         dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
@@ -77,9 +78,8 @@ def lyapunov_spectrum(
     if engine is not None and engine not in engines.ENGINES:
         raise ValueError(f"unknown engine {engine!r}: use one of {list(engines.ENGINES)}")
     values, count = _ensemble(system, over)
+    traced = is_traced(system, values, key)
     with working_precision(dtype, system, values, key) as dtype:
-        key = as_key(key)
-        traced = is_traced(system, values, key)
         if traced and engine not in (None, "portable"):
             raise ValueError(f"the {engine} engine cannot run inside jit, vmap or grad")
         xp = jnp if traced else np
@@ -94,12 +94,13 @@ def lyapunov_spectrum(
             whole = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
             return xp.moveaxis(whole, 0, -1)
 
-        words = xp.asarray(jax.random.key_data(key))[:, None]
+        words = _key_words(key, xp)[:, None]
         starts = {
             "x0": per_member("x0", system.x0),
             "own": {name: per_member(name, system.parameters[name]) for name, _ in model.own},
-            "seed": scramble(words[0], *words[1:], np.arange(count)),
+            "seed": scramble(functools.reduce(scramble, words), np.arange(count)),
             "tolerance": xp.full(count, _tolerance(tolerance, dtype), dtype),
+            "may_refine": xp.full(count, tolerance is None and not model.discrete),
         }
         job = Job(program, engines.PORTABLE, shared, time, steps, rounds, count)
         if not traced:
@@ -116,6 +117,12 @@ def lyapunov_spectrum(
         }
     regime, status = (fields.pop(name).astype(np.int8) for name in ("regime", "status"))
     return Spectrum(**fields, regime=Regime(regime), status=Status(status), engine=job.engine.name)
+
+
+def _key_words(key: Any, xp: Any) -> Any:
+    if key is None or isinstance(key, int | np.integer):  # The words of JAX's key, but sooner.
+        return xp.asarray(np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32))
+    return xp.asarray(jax.random.key_data(as_key(key)))
 
 
 def _count(name: str, value: Any, most: int) -> int:

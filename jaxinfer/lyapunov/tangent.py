@@ -3,6 +3,7 @@
 `y` holds the state in row 0 and one tangent vector in each further row.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Arra
     return jnp.stack(rows), jnp.stack(inverses)
 
 
+@functools.lru_cache(maxsize=16)
 def generic_frame(k: int, size: int) -> np.ndarray:
     """Orthonormal rows in no special position: axes could lie in an invariant subspace."""
     return np.linalg.qr(np.random.default_rng(0).normal(size=(k, size)).T)[0].T

@@ -21,7 +21,7 @@ def conclude(job: Job, members: Members) -> Members:
     exponents, stderr = (xp.take_along_axis(members[n], order, 0) for n in ("exponents", "stderr"))
     ok = members["status"] == Status.code("ok")
     known = ok | (members["status"] == Status.code("unsettled"))
-    autonomous = not (model.discrete or model.forced)
+    autonomous = model.autonomous_flow
 
     signs = xp.where(abs(exponents) > SIGNIFICANT * stderr, xp.sign(exponents), 0)
     fixed = members["resting"] | (autonomous & (signs[0] < 0) & members["slowing"])
@@ -34,7 +34,9 @@ def conclude(job: Job, members: Members) -> Members:
         signs = xp.where(along, 0, signs)
     positive, zeros = (signs > 0).sum(0), (signs == 0).sum(0)
     regular = ok & ~fixed & (positive == 0)
-    sharp = (xp.where(signs == 0, stderr, 0) < 0.005 * members["frequency"][None]).all(0)
+    blur = xp.where(signs == 0, stderr, 0).max(0) / members["frequency"]
+    shrinking = xp.where(signs == 0, exponents, 0).sum(0) * members["length"] < -0.5
+    sharp = (blur < 0.001) & ~shrinking  # Otherwise weak chaos or slow decay passes for a torus.
 
     decay = xp.where(signs < 0, -exponents, xp.inf).min(0)
     settle = xp.maximum(_DECAYS / decay, 4 * members["unit"])
@@ -53,7 +55,7 @@ def conclude(job: Job, members: Members) -> Members:
     elif model.forced:
         periodic, torus = closed, ~closed & sharp
     else:
-        periodic = closed | (sharp & (zeros == 1) & (signs[-1] < 0))
+        periodic = closed | ((blur < 0.01) & (zeros == 1) & (signs[-1] < 0))
         torus = ~closed & sharp & (zeros > 1)
 
     regime = xp.full_like(members["status"], Regime.code("undecided"))

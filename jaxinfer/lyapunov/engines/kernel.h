@@ -18,6 +18,9 @@ typedef REAL real;
 // Rows that no step touches wait in shared memory, if they fit, and leave the registers free.
 #define COLD_IS_SHARED (COLD_ROWS * THREADS * 8 <= 48 * 1024)
 #else
+#if __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")  // Fewer spills of vector registers.
+#endif
 #define KERNEL extern "C"
 #define INLINE static inline __attribute__((always_inline))
 #define WIDTH (64 / (int)sizeof(real))

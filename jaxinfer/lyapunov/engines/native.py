@@ -33,7 +33,12 @@ _OPERATIONS_PER_CALL = 3e8  # Per slot: about a tenth of a second, after which a
 
 
 def _compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CXX") or "c++")
+    return _located(os.environ.get("CXX") or "c++")
+
+
+@functools.cache
+def _located(name: str) -> list[str]:
+    command = shlex.split(name)
     if os.name != "posix" or shutil.which(command[0]) is None:
         raise Unsupported("no C++ compiler was found")
     return command

@@ -1,0 +1,151 @@
+"""What a round of averaging shows: the error bars, and whether its numbers can stand."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.lyapunov.codes import Status
+from jaxinfer.lyapunov.job import Job
+from jaxinfer.lyapunov.members import Members, namespace
+from jaxinfer.lyapunov.pilot import STIFF_STEPS, TURNS, time_scale
+from jaxinfer.lyapunov.statistics import WATCHED
+from jaxinfer.lyapunov.verdict import SIGNIFICANT
+
+PRECISION = 0.005  # The relative standard error that a run of no given length aims for.
+FOLDS = 11.0  # By how many factors of e chaos must part split lanes before they are independent.
+
+
+def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Members, Members]:
+    """The members' new entries after a round that `found` this, and hints for planning the next."""
+    xp, exponents = namespace(found["time"]), found["exponents"]
+    size, length, growth = abs(exponents), found["time"] / lanes, exponents[0]
+    scaled, unit, frequency = time_scale(job, length, found["turns"], growth, found["reach"])
+    scale = {
+        "scaled": scaled | members["scaled"],
+        "unit": xp.where(scaled, unit, members["unit"]),
+        "frequency": xp.where(scaled, frequency, members["frequency"]),
+    }
+    statistical, numerical = _statistical(found, length), _numerical(job, members, found)
+    if job.model.autonomous_flow:
+        numerical = xp.maximum(numerical, _offset(found, length, statistical + numerical)[None])
+    error = xp.hypot(statistical, numerical)
+    clear = size > SIGNIFICANT * error
+    chaotic = clear[0] & (growth > 0)
+    # Lanes that had not yet parted count as fewer.
+    together = xp.where(chaotic, xp.clip((FOLDS / growth - found["warm"]) / length, 0, 1), 0)
+    statistical = statistical * xp.sqrt(1 + (lanes - 1) * together**2)[None]
+    slowest = xp.minimum(xp.where(clear, size, xp.inf).min(0), scale["frequency"])
+    # An exponent that may be zero is measured against the slowest rate: finely, if it may decide
+    # the regime.
+    enough = PRECISION * xp.where(clear, size, xp.where(chaotic, slowest, slowest / 10)[None])
+    enough = xp.maximum(enough, numerical)
+
+    motion = _motion(job, members, found, growth * length)
+    unsettled = _changing(lanes, found, numerical, slowest) | motion["growing"] | found["cut"]
+    if job.model.forced and not job.model.discrete:  # Let a dying response reach its rest.
+        unsettled |= (found["late_speed"] < found["early_speed"] / 2) & ~motion["resting"]
+    inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), scale["frequency"])
+    last = members["round"] + 1 >= job.rounds
+    runaway = motion["growing"] & members["growing"] & (last | found["cut"])
+    stiff = found["steps"] / lanes > STIFF_STEPS * xp.maximum(found["turns"] / TURNS, 1)
+    stiff &= found["cut"] & ~motion["growing"] & ~motion["resting"]
+    status = xp.full_like(members["status"], Status.code("ok"))
+    for name, holds in [
+        ("unsettled", unsettled | ~scale["scaled"]),
+        ("inaccurate", inaccurate),
+        ("stiff", stiff & (job.program.solver is None and job.steps is None)),
+        ("diverged", found["failed"] | runaway),
+    ]:
+        status = xp.where(holds, Status.code(name), status)
+
+    neutral = (size + SIGNIFICANT * error < 0.01 * scale["frequency"][None]).sum(0)
+    neutral = (neutral > int(job.model.autonomous_flow)) & (found["turns"] >= TURNS)
+    entries = {
+        "status": status,
+        "delicate": (neutral | inaccurate) & members["may_refine"],
+        "growth": xp.where(chaotic, growth, 0),
+        # An unsettled member reports one stretch of one lane, never a mean over two behaviours.
+        "exponents": xp.where(unsettled[None], found["latest"], exponents),
+        "stderr": xp.hypot(xp.where(unsettled[None], found["range"], statistical), numerical),
+        "time": found["time"],
+        "length": length,
+    }
+    hints = {
+        "unsettled": unsettled,
+        # Chaos may be a long transient, and a second zero exponent a slow decay.
+        "doubtful": chaotic | ((~clear).sum(0) > int(job.model.autonomous_flow)),
+        "together": (together > 0.1) & (lanes > 1),
+        "shortfall": ((statistical / enough) ** 2).max(0),  # The factor of time that is missing.
+    }
+    return scale | motion | entries, hints
+
+
+def _statistical(found: Members, length: Any) -> Any:
+    """The errors that a longer run would shrink."""
+    xp, size = namespace(length), abs(found["exponents"])
+    error = xp.hypot(found["scatter"], found["drift"])
+    # Shear alone stretches a tangent by a few factors of e, however regular the orbit.
+    slight = size * length[None] < 4
+    sheared = slight & (slight[0] & (found["exponents"][0] > 0))[None]
+    return xp.where(sheared, xp.maximum(error, size / 2), error)
+
+
+def _numerical(job: Job, members: Members, found: Members) -> Any:
+    """The errors of the steps, which add up to no less than the sum's miss of the divergence."""
+    xp, size = namespace(found["time"]), abs(found["exponents"])
+    eps = float(np.finfo(job.model.dtype).eps)
+    if job.model.discrete:
+        # Disturbing the last bit can move an exponent by the square root of that bit.
+        error = xp.full_like(size, eps**0.5)
+    else:
+        # A step is of higher order than its error estimate, so a quarter of that is enough.
+        rounding = eps * found["steps"] / found["time"]
+        error = (found["truncation"] + members["tolerance"][None] * size) / 4 + rounding[None]
+    return error * xp.maximum(_mismatch(job, found) / error.sum(0), 1)[None]
+
+
+def _mismatch(job: Job, found: Members) -> Any:
+    """How far the sum of a full spectrum is from the mean divergence."""
+    xp, exponents = namespace(found["time"]), found["exponents"]
+    if job.program.k < job.model.size:
+        return xp.zeros_like(found["time"])
+    # A map can flatten volumes beyond what rounding lets its tangents measure.
+    depth = exponents.min(0) - xp.maximum(exponents.max(0), 0)
+    flat = (depth < 0.7 * float(np.log(np.finfo(job.model.dtype).eps))) & job.model.discrete
+    return xp.where(flat, 0, found["mismatch"])
+
+
+def _offset(found: Members, length: Any, error: Any) -> Any:
+    """How far a chaotic flow's zero exponent is from zero, if its error does not explain it.
+
+    Where no true orbit shadows the computed one, even small step errors shift the exponents.
+    """
+    xp, exponents = namespace(length), found["exponents"]
+    chaotic = (exponents[0] * length > 4) & (exponents.min(0) < 0)
+    return xp.where(chaotic & (abs(exponents) > 3 * error).all(0), abs(exponents).min(0), 0)
+
+
+def _motion(job: Job, members: Members, found: Members, folds: Any) -> Members:
+    """How the orbit's speed develops while the first tangent grows by `folds` factors of e."""
+    xp, early, late = namespace(folds), found["early_speed"], found["late_speed"]
+    fastest = xp.maximum(members["fastest"], early)
+    resting = (found["reach"] < job.resolution) | (found["last_speed"] < job.resolution * fastest)
+    return {
+        "fastest": fastest,
+        # A map's cycle looks like rest if its length divides a group of steps.
+        "resting": resting & (not job.model.discrete),
+        "growing": (late > 2 * early) & ~resting,
+        "slowing": (folds < -0.5) & ((late < early * xp.exp(folds / 8)) | (found["reach"] < 1e-2)),
+    }
+
+
+def _changing(lanes: int, found: Members, numerical: Any, slowest: Any) -> Any:
+    """Whether the exponents drift, differ between lanes, or jump in some window."""
+    xp = namespace(slowest)
+    enough = xp.maximum(PRECISION * xp.maximum(abs(found["exponents"]), slowest[None]), numerical)
+    drifting = (xp.maximum(found["drift"], found["apart"]) > 2 * enough)[:WATCHED]
+    jump, noise = found["largest_deviation"], found["median_deviation"]
+    share = jump / xp.maximum(abs(found["median"]), slowest[None])
+    # The many short windows of split lanes have long tails, so only a large jump counts there.
+    large = (jump > 10 * noise) & (share > (0.25 if lanes == 1 else 0.75))
+    return (drifting | large | ((jump > 40 * noise) & (share > 0.1))).any(0)
