@@ -1,0 +1,9 @@
+"""The suite leaves x64 off, as most users do, and makes implicit promotions raise."""
+
+import os
+
+# Set through the environment, so that they hold in every thread.
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["JAX_NUMPY_DTYPE_PROMOTION"] = "strict"
+# Test workers share one GPU, if there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
