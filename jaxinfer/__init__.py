@@ -16,18 +16,24 @@ if TYPE_CHECKING:
     from jaxinfer.dynamics import simulate as simulate
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
+    from jaxinfer.tuning import Design as Design
+    from jaxinfer.tuning import design as design
+    from jaxinfer.tuning import targets as targets
 
 _HOMES = {
+    "Design": "tuning",
     "DivergenceError": "dynamics",
     "Flow": "dynamics",
     "Map": "dynamics",
     "Spectrum": "lyapunov",
     "Trajectory": "dynamics",
+    "design": "tuning",
     "filters": "filters",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
     "simulate": "dynamics",
     "systems": "systems",
+    "targets": "tuning",
 }
 
 __all__ = sorted(_HOMES)
