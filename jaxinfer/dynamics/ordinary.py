@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxinfer.dynamics.system import System
 
-FIRST_TRY, MAX_STEPS = 2**17, 2**24  # steps in one call of the solver
+FIRST_TRY, MAX_STEPS = 2**15, 2**22  # steps in one call of the solver
 
 
 def _tolerance(dtype: np.dtype) -> float:
@@ -54,7 +54,7 @@ def solve(
             "solver must be a diffrax solver with an error estimate, such as diffrax.Dopri8() or "
             f"diffrax.HalfSolver(diffrax.Euler()), not {solver!r}"
         )
-    times = dt * jnp.minimum(jnp.arange(1, size + 1), count).astype(x.dtype)
+    times = dt * jnp.minimum(jnp.arange(1, size + 1, dtype=np.int32), count).astype(x.dtype)
     rtol, eps = _tolerance(x.dtype), jnp.finfo(x.dtype).eps
     sizes = _sizes(system, start + times - 0.618 * dt, x, dt)
     atol = 1e-3 * rtol * jax.lax.stop_gradient(sizes)
@@ -91,17 +91,21 @@ class Automatic:
     """Solves one chunk after another, and turns implicit once stability alone limits the step."""
 
     def __init__(self) -> None:
-        self.solver, self.max_steps = explicit_solver(), FIRST_TRY
+        self.solver = explicit_solver()
 
     def __call__(self, system: System, start: Array, *chunk: Any) -> Array:
         import diffrax
+        import optimistix
 
-        arguments = (system, start, *chunk, self.solver, self.max_steps)
-        samples, exhausted, (t, x) = solve(*arguments)
-        if not exhausted or self.max_steps == MAX_STEPS:
+        samples, exhausted, (t, x) = solve(system, start, *chunk, self.solver, FIRST_TRY)
+        if not exhausted:
             return samples
         jacobian = np.nan_to_num(jax.jacfwd(system.rule, argnums=1)(start + t, x))
-        if -np.linalg.eigvals(jacobian).real.min() * t / FIRST_TRY > 0.3:
-            self.solver = diffrax.Kvaerno5()
-        self.max_steps = MAX_STEPS
-        return self(system, start, *chunk)
+        rates = np.linalg.eigvals(jacobian.astype(float)).real * float(t)
+        if rates.max() * np.finfo(x.dtype).eps > 1e-3:  # a blow-up, faster than the clock can tick
+            return samples
+        if -rates.min() / FIRST_TRY > 0.3:
+            # diffrax's own root finder gives up so often that it takes many times the steps.
+            chord = diffrax.with_stepsize_controller_tols(optimistix.Chord)()
+            self.solver = diffrax.Kvaerno5(root_finder=chord)
+        return solve(system, start, *chunk, self.solver)[0]

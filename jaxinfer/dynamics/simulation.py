@@ -14,7 +14,6 @@ from jaxinfer.dynamics.checks import as_key, positive
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.system import Map, System
 
-CHUNK = 8192  # samples per compiled call, so that a new length does not recompile
 MAX_VALUES = 10**9  # samples × variables
 
 
@@ -51,7 +50,7 @@ def simulate(
 
     Args:
         system: A `Flow` or a `Map`.
-        time: The length of the run. By default about 100 of a flow's slowest time scales (1,000
+        time: The length of the run. By default about 200 of a flow's slowest time scales (1,000
             with noise), or 1,000 samples of a map.
         dt: The sampling interval, which is not the integration step. By default about a tenth of
             a flow's fastest time scale, within 1,000 to 100,000 samples, or each step of a map.
@@ -85,9 +84,8 @@ def simulate(
             time, dt = _defaults(system, time, dt, key, solver)
         count = _count(time, dt, system.x0.size)
         if traced:
-            samples = _advance(system, 0, jnp.asarray(system.x0), dt, count, key, count, solver)
             t = jnp.arange(count + 1, dtype=system.time_dtype(chosen)) * dt
-            return Trajectory(t, jnp.concatenate([system.x0[None], samples]), system.names)
+            return Trajectory(t, _scan(system, dt, count, key, solver), system.names)
         x = _follow(system, dt, count, key, solver)
     trajectory = Trajectory(np.arange(len(x)) * dt, x, system.names)
     if len(x) <= count:
@@ -120,39 +118,58 @@ def _defaults(
             break
         slow, fast = scales.rates(system, np.arange(t.size, dtype=x.dtype) * step, x)
     if time is None:
-        time = max(scales.rounded((100 if system.noise is None else 1000) / slow), 100 * (dt or 0))
+        time = max(scales.rounded((300 if system.noise is None else 2000) / slow), 100 * (dt or 0))
     return time, dt or scales.rounded(np.clip(0.1 / fast, time / 4e4, time / 1e3))
+
+
+def _rows(system: System, dt: float) -> int:
+    """Samples per compiled chunk. It is fixed, so that a new length does not recompile."""
+    if isinstance(system, Map):
+        return -(-8192 // int(dt))
+    return 512 if system.noise is None else 8192  # diffrax's clock must stay fine in float32
 
 
 def _follow(system: System, dt: float, count: int, key: Array, solver: Any) -> np.ndarray:
     """`x0` and up to `count` more samples, chunk by chunk. It stops before the first bad one."""
-    x = np.empty((count + 1, system.x0.size), system.x0.dtype)
+    x, rows = np.empty((count + 1, system.x0.size), system.x0.dtype), _rows(system, dt)
     x[0] = system.x0
     if solver is None and system.noise is None and not isinstance(system, Map):
         solver = ordinary.Automatic()
-    rows = -(-CHUNK // int(dt)) if isinstance(system, Map) else CHUNK
     for done in range(0, count, rows):
-        size, chunk_key = min(rows, count - done), jax.random.fold_in(key, done)
-        samples = _advance(system, done * dt, x[done], dt, size, chunk_key, rows, solver)
+        size = min(rows, count - done)
+        samples = _advance(system, np.int32(done), x[done], dt, np.int32(size), key, rows, solver)
         x[done + 1 : done + 1 + size] = new = np.asarray(samples)[:size]
         if not np.isfinite(new).all():
             return x[: done + 1 + np.argmin(np.isfinite(new).all(axis=1))]
     return x
 
 
+def _scan(system: System, dt: float, count: int, key: Array, solver: Any) -> Array:
+    """`_follow` for traced calls: every sample, and NaN after a failure."""
+    x0, rows = jnp.asarray(system.x0), min(_rows(system, dt), count)
+
+    def chunk(x: Array, done: Array) -> tuple[Array, Array]:
+        samples = _advance(system, done, x, dt, jnp.minimum(rows, count - done), key, rows, solver)
+        return samples[-1], samples
+
+    chunks = jax.lax.scan(chunk, x0, jnp.arange(0, count, rows, dtype=np.int32))[1]
+    return jnp.concatenate([x0[None], chunks.reshape(-1, x0.size)[:count]])
+
+
 def _advance(
-    system: System, start: float, x: Any, dt: float, count: int, key: Array, size: int, solver: Any
+    system: System, done: Any, x: Any, dt: float, count: Any, key: Array, rows: int, solver: Any
 ) -> Array:
-    """`count` samples after the state `x` at time `start`, in an array of `size` rows."""
-    clock = system.time_dtype(x.dtype)
-    chunk: Any = (np.asarray(start, clock), x, np.asarray(dt, clock), np.asarray(count, np.int32))
+    """`count` samples after sample number `done`, whose state is `x`, in `rows` rows."""
+    interval = np.asarray(dt, system.time_dtype(x.dtype))
+    start = done.astype(interval.dtype) * interval
     if isinstance(system, Map):
-        return discrete.advance(system, chunk[0], x, int(dt), key, size)
+        return discrete.advance(system, start, x, int(dt), jax.random.fold_in(key, done), rows)
+    chunk: Any = (system, start, x, interval, count)
     if system.noise is not None:
-        return stochastic.advance(system, *chunk, key, size)
+        return stochastic.advance(*chunk, key=jax.random.fold_in(key, done), size=rows)
     if isinstance(solver, ordinary.Automatic):
-        return solver(system, *chunk, size)
-    return ordinary.solve(system, *chunk, size, solver or ordinary.explicit_solver())[0]
+        return solver(*chunk, rows)
+    return ordinary.solve(*chunk, size=rows, solver=solver or ordinary.explicit_solver())[0]
 
 
 def _divergence(trajectory: Trajectory) -> DivergenceError:

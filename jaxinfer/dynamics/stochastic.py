@@ -171,7 +171,7 @@ def advance(
         return _Run(*state, jnp.maximum(wanted, least), run.blocks + 1, samples)
 
     def going(run: _Run) -> Array:
-        affordable = run.blocks * (BLOCK / MAX_SUBSTEPS) < run.done + 100
+        affordable = run.blocks // (MAX_SUBSTEPS // BLOCK) < run.done + 100
         return (run.done < count) & (run.substeps * eps < 1) & affordable
 
     zero, one = jnp.zeros((), np.int32), jnp.ones((), x.dtype)
