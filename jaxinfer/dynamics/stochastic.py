@@ -153,7 +153,7 @@ def advance(
         unstable = rates * h > UNSTABLE
         stops = jnp.append(rates[:-1] * h[:-1] > STOP, True)
         last = jnp.argmax(stops)
-        kept = last + 1 - unstable[last]
+        kept = jnp.where(unstable[last], last, last + 1)
 
         few = jnp.arange(32) * kept // 32
         other = _other_rate(frozen, t[few], seen[few], h[-1], draws[:32, 0, 0])
