@@ -133,6 +133,12 @@ class System(eqx.Module):
         vars(system).update(field=field, params=params, x0=values.get("x0", self.x0))
         return system
 
+    def without_noise(self) -> Self:
+        """The deterministic part of this system."""
+        system = copy.copy(self)
+        vars(system).update(noise=None)
+        return system
+
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         """The type of the field's first argument when states are of `dtype`."""
         return dtype

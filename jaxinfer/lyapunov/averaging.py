@@ -10,7 +10,7 @@ import numpy as np
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.dynamics.solvers import is_implicit
 from jaxinfer.dynamics.stepping import step_factor
-from jaxinfer.lyapunov import tangent
+from jaxinfer.lyapunov import noise, tangent
 from jaxinfer.lyapunov.model import Inputs, Model
 from jaxinfer.lyapunov.program import GROUP, Lane, error_scale
 
@@ -53,7 +53,8 @@ class Averaging:
 
     It is given the state and tangents `y`, the time `t`, the step `h`, the variables' `size`, a
     random `dither`, the `tolerance`, the length of block 0 (`first`) and of the others (`span`),
-    and `cap`, the most steps in a block. A lane that fails ends with a NaN for `h`.
+    `cap`, the most steps in a block, and with noise a random `stream`. A lane that fails ends with
+    a NaN for `h`.
     """
 
     model: Model
@@ -72,12 +73,13 @@ class Averaging:
             **dict.fromkeys(states, (d,)),
             **dict.fromkeys(["gain", "error2"], (k,)),
             **dict.fromkeys(sums, (2 * k + 3,)),
+            **({"stream": (2,)} if self.model.noisy else {}),
         }
 
     @property
     def measures_volume(self) -> bool:
         """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
-        return self.k == self.model.size or self.model.size <= 64
+        return self.k == self.model.size or (self.model.size <= 64 and not self.model.noisy)
 
     @property
     def _compensated(self) -> bool:
@@ -119,6 +121,13 @@ class Averaging:
 
     def step(self, inputs: Inputs, lane: Lane) -> Lane:
         field, t = self.model.field(inputs), lane["t"] + lane["elapsed"]
+        if self.model.noisy:
+            system, stream = self.model.system(inputs), lane["stream"]
+            lane = lane | {"stream": noise.advance(stream)}
+            if self.model.discrete:
+                field = noise.shaken_map(system, stream)
+            else:
+                field, t = noise.shaken_flow(system, stream, lane["h"], t), jnp.zeros_like(t)
         return (self._iterate if self.model.discrete else self._integrate)(field, t, lane)
 
     def _iterate(self, field: tangent.Field, n: jax.Array, lane: Lane) -> Lane:
@@ -149,7 +158,9 @@ class Averaging:
         errors = jnp.sum(step.error[1:] ** 2, axis=1)
         worst = jnp.sum((step.error[0] * lane["weight"]) ** 2) + jnp.sum(errors)
         worst = worst * (1 / tolerance**2)
-        accepted, factor = worst <= 1, step_factor(worst)
+        accepted, factor = (
+            noise.control(worst) if self.model.noisy else (worst <= 1, step_factor(worst))
+        )
         new = {
             "y": step.y,
             "error2": lane["error2"] + errors,
@@ -201,8 +212,8 @@ class Averaging:
         velocity = (x - lane["previous"]) * rate
         # In a direction that no tangent follows, steps at their stability limit shake the state.
         shaken = self.k < len(x) and not self.model.discrete
-        noise = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(x.dtype).eps)
-        jitter = noise * rate * lane["size"]
+        share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(x.dtype).eps)
+        jitter = share * rate * lane["size"]
         change = jnp.max(jnp.abs(velocity - lane["velocity"]) - jitter)
         reach = jnp.max(jnp.abs(x - lane["origin"]) * lane["weight"])
         return {

@@ -10,6 +10,7 @@ from jaxinfer.lyapunov.averaging import Averaging
 from jaxinfer.lyapunov.engines import Engine
 from jaxinfer.lyapunov.members import Members, namespace, uniform
 from jaxinfer.lyapunov.model import Inputs, Model
+from jaxinfer.lyapunov.noise import WORD
 from jaxinfer.lyapunov.program import Lane, Program
 
 ORBIT = ("y", "t", "h", "size")  # What a member carries from one run to the next.
@@ -56,11 +57,15 @@ class Job:
         given = {name: members[name] for name in (*ORBIT, "tolerance")} | settings
         if count > 1:
             given = {name: xp.repeat(value, count, axis=-1) for name, value in given.items()}
-        rows = 2 + (self.model.size if kick else 0)
+        rows = 2 + (self.model.size if kick else 0) + 2 * self.model.noisy
         draws = uniform(members["seed"], rows, count, self.model.dtype)
         if kick:
             y = given["y"]
-            given["y"] = xp.concatenate([y[:1] * (1 - kick * draws[None, 2:]), y[1:]])
+            given["y"] = xp.concatenate(
+                [y[:1] * (1 - kick * draws[None, 2 : 2 + self.model.size]), y[1:]]
+            )
+        if self.model.noisy:
+            given["stream"] = draws[-2:] * WORD
         if not self.model.forced:  # An early clock has more digits to spare.
             given["t"] = xp.zeros_like(given["t"])
         return given | {"dither": draws[0]}, draws[1]

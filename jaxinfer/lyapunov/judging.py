@@ -42,7 +42,8 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
 
     motion = _motion(job, members, found, growth * length)
     unsettled = _changing(lanes, found, numerical, slowest) | motion["growing"] | found["cut"]
-    if job.model.forced and not job.model.discrete:  # Let a dying response reach its rest.
+    if job.model.forced and not (job.model.discrete or job.model.noisy):
+        # Let a dying response reach its rest.
         unsettled |= (found["late_speed"] < found["early_speed"] / 2) & ~motion["resting"]
     inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), scale["frequency"])
     last = members["round"] + 1 >= job.rounds
@@ -101,6 +102,8 @@ def _numerical(job: Job, members: Members, found: Members) -> Any:
         # A step is of higher order than its error estimate, so a quarter of that is enough.
         rounding = eps * found["steps"] / found["time"]
         error = (found["truncation"] + members["tolerance"][None] * size) / 4 + rounding[None]
+        if job.model.noisy:  # Smoothing the noise errs by the square of the step.
+            error += 0.1 * members["tolerance"][None] ** 0.4 * size
     return error * xp.maximum(_mismatch(job, found) / error.sum(0), 1)[None]
 
 
@@ -134,7 +137,7 @@ def _motion(job: Job, members: Members, found: Members, folds: Any) -> Members:
         "fastest": fastest,
         # A map's cycle looks like rest if its length divides a group of steps.
         "resting": resting & (not job.model.discrete),
-        "growing": (late > 2 * early) & ~resting,
+        "growing": (late > 2 * early) & ~resting & (not job.model.noisy),
         "slowing": (folds < -0.5) & ((late < early * xp.exp(folds / 8)) | (found["reach"] < 1e-2)),
     }
 

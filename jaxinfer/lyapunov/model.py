@@ -34,6 +34,7 @@ class Model:
     size: int
     dtype: np.dtype
     discrete: bool
+    noisy: bool
 
     @staticmethod
     def of(system: System, varied: set[str], dtype: np.dtype) -> tuple["Model", tuple[Any, ...]]:
@@ -44,7 +45,8 @@ class Model:
         own = tuple((name, np.shape(parameters[name])) for name in sorted(varied))
         leaves, structure = jax.tree.flatten(system)
         blank = [jax.ShapeDtypeStruct(a.shape, a.dtype) if eqx.is_array(a) else a for a in leaves]
-        model = Model(structure, tuple(blank), own, system.x0.size, dtype, isinstance(system, Map))
+        kind = isinstance(system, Map), system.noise is not None
+        model = Model(structure, tuple(blank), own, system.x0.size, dtype, *kind)
         return model, tuple(filter(eqx.is_array, leaves))
 
     def blank_inputs(self) -> Inputs:
@@ -65,8 +67,8 @@ class Model:
 
     @functools.cached_property
     def forced(self) -> bool:
-        """Whether the rule depends on time."""
-        return _reads_time(self)
+        """Whether the rule depends on time, as it does through noise."""
+        return self.noisy or _reads_time(self)
 
     @property
     def autonomous_flow(self) -> bool:

@@ -51,6 +51,8 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
     if lanes > 1:
         parting = xp.minimum((FOLDS + 2) / members["growth"], 4 * length)
         warm = xp.maximum(warm, xp.where(members["growth"] > 0, parting, 0))
+        if job.model.noisy:  # Each lane has noise of its own, and must forget the common start.
+            warm = xp.maximum(warm, length / 4)
     cap = 1024 + 8 * members["rate"] * xp.maximum(length / blocks, warm + unit)
     kick = _KICK if lanes > 1 else 0
     given, draw = job.lanes(members, lanes, kick, first=warm, span=length / blocks, cap=cap)

@@ -50,10 +50,10 @@ def lyapunov_spectrum(
     the run follow from the system's own time scales.
 
     Args:
-        system: A `Flow` or a `Map`.
+        system: A `Flow` or a `Map`. Its noise is included: see `without_noise`.
         time: How long to average for, after the transient; iterations, for a map. It is raised
             to some 16 turns of the orbit. By default the run grows until the standard errors are
-            0.4% of the exponents, or a few million steps are spent.
+            0.5% of the exponents, or a few million steps are spent.
         steps: The same length, counted in integration steps, whatever the unit of time.
         k: How many of the leading exponents to compute. By default, all.
         over: Values of parameters and of `"x0"`, with a common leading axis of members.
@@ -88,7 +88,7 @@ def lyapunov_spectrum(
             system, values = _without_derivatives((system, values))
         model, shared = Model.of(system, set(values) - {"x0"}, dtype)
         program = Averaging(model, k, solver)
-        _check_problem(program, system)
+        _check_problem(program)
 
         def per_member(name: str, value: Any) -> Any:
             whole = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
@@ -100,7 +100,7 @@ def lyapunov_spectrum(
             "own": {name: per_member(name, system.parameters[name]) for name, _ in model.own},
             "seed": scramble(functools.reduce(scramble, words), np.arange(count)),
             "tolerance": xp.full(count, _tolerance(tolerance, dtype), dtype),
-            "may_refine": xp.full(count, tolerance is None and not model.discrete),
+            "may_refine": xp.full(count, tolerance is None and not (model.discrete or model.noisy)),
         }
         job = Job(program, engines.PORTABLE, shared, time, steps, rounds, count)
         if not traced:
@@ -155,9 +155,7 @@ def _ensemble(system: System, over: Mapping[str, Any] | None) -> tuple[dict[str,
     return values, max(lengths.values(), default=1)
 
 
-def _check_problem(program: Averaging, system: System) -> None:
-    if system.noise is not None:
-        raise NotImplementedError("noise")
+def _check_problem(program: Averaging) -> None:
     if program.solver is not None and program.model.discrete:
         raise ValueError("a map is iterated, not integrated: leave out solver")
     implicit = program.solver is not None and is_implicit(program.solver)

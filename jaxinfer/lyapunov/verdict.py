@@ -33,7 +33,10 @@ def conclude(job: Job, members: Members) -> Members:
         along = (xp.arange(job.program.k)[:, None] == nearest[None]) & reaches[None]
         signs = xp.where(along, 0, signs)
     positive, zeros = (signs > 0).sum(0), (signs == 0).sum(0)
-    regular = ok & ~fixed & (positive == 0)
+    if model.noisy and not model.discrete:  # Noise shifts the exponent along the orbit off zero.
+        shifted = xp.take_along_axis(signs, xp.argmin(abs(exponents), axis=0)[None], 0)[0] > 0
+        positive = xp.where(shifted & (positive > 1), positive - 1, positive)
+    regular = ok & ~fixed & (positive == 0) & (not model.noisy)  # Noise leaves no cycle closed.
     blur = xp.where(signs == 0, stderr, 0).max(0) / members["frequency"]
     shrinking = xp.where(signs == 0, exponents, 0).sum(0) * members["length"] < -0.5
     sharp = (blur < 0.001) & ~shrinking  # Otherwise weak chaos or slow decay passes for a torus.

@@ -29,14 +29,18 @@ OPERATIONS = {
     # A NaN in either operand is the result, as in JAX.
     "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "shift_right_logical": "{1} < 32 ? {0} >> {1} : 0",  # Of unsigned integers only.
     "select_n": "{0} ? {2} : {1}",
     "convert_element_type": "({type}){0}",
 }
 
 # Where integers need another spelling. A division by zero must not stop the process.
 INTEGER_OPERATIONS = {
-    "div": "{1} == 0 ? -1 : {1} == -1 ? -{0} : {0} / {1}",
-    "rem": "{1} == 0 ? {0} : {1} == -1 ? 0 : {0} % {1}",
-    "abs": "{0} < 0 ? -{0} : {0}",
-    "not": "~{0}",
+    "i": {
+        "div": "{1} == 0 ? -1 : {1} == -1 ? -{0} : {0} / {1}",
+        "rem": "{1} == 0 ? {0} : {1} == -1 ? 0 : {0} % {1}",
+        "abs": "{0} < 0 ? -{0} : {0}",
+        "not": "~{0}",
+    },
+    "u": {"div": "{1} == 0 ? ~0u : {0} / {1}", "rem": "{1} == 0 ? {0} : {0} % {1}", "not": "~{0}"},
 }

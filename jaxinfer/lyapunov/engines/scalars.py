@@ -55,7 +55,7 @@ _INDEXED = {
 }
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
-_TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "bool"]))
+_TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint32", "bool"]))
 
 
 class Graph:
@@ -166,7 +166,7 @@ class Graph:
         name = "add" if name == "add_any" else name
         if name == "select_n":
             return self._select(dtype, args[0], args[1:])
-        if name in OPERATIONS:
+        if name in OPERATIONS and (name != "shift_right_logical" or dtype.kind == "u"):
             return self._map(name, dtype, *args)
         if name in ("integer_pow", "square"):
             return self._power(dtype, args[0], params.get("y", 2))

@@ -24,7 +24,13 @@ from jaxinfer.lyapunov.program import GROUP, Lane, Program
 MOST_OPERATIONS = 12_000
 MOST_VARIABLES = 256
 
-_C_TYPES = {"float64": "double", "float32": "float", "int64": "long long", "int32": "int"}
+_C_TYPES = {
+    "float64": "double",
+    "float32": "float",
+    "int64": "long long",
+    "int32": "int",
+    "uint32": "unsigned",
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ def _is_cheap(nodes: list[Node], number: int) -> bool:
 
 def _literal(node: Node) -> str:
     if node.dtype.kind != "f":
-        return f"({int(node.value)}{'LL' if node.dtype.itemsize == 8 else ''})"
+        return f"(({_C_TYPES.get(node.dtype.name, 'bool')}){int(node.value)}LL)"
     if not math.isfinite(node.value):
         special = "NOT_A_NUMBER" if math.isnan(node.value) else "-" * (node.value < 0) + "ENDLESS"
         return f"(({_C_TYPES[node.dtype.name]}){special})"
@@ -98,7 +104,7 @@ def _statements(nodes: list[Node], stores: dict[str, int], place: Callable[[Any]
         if node.op == "load":
             lines.append(f"const {kind} v{number} = ({kind}){place(node.value)};")
         elif node.op != "constant":
-            spelled = OPERATIONS | INTEGER_OPERATIONS if node.dtype.kind == "i" else OPERATIONS
+            spelled = OPERATIONS | INTEGER_OPERATIONS.get(node.dtype.kind, {})
             suffix = "f" if node.dtype == np.float32 else ""
             value = spelled[node.op].format(*map(name, node.args), f=suffix, type=kind)
             lines.append(f"const {kind} v{number} = {value};")
