@@ -7,12 +7,17 @@ from collections.abc import Sequence
 
 import typer
 
+from jaxinfer.cli.design import design
+from jaxinfer.cli.lyapunov import lyapunov
+
 app = typer.Typer(
     help="Lyapunov spectra, attractor design and inference of stochastic dynamics.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(lyapunov)
+app.command()(design)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
