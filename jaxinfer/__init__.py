@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from jaxinfer.dynamics import Map as Map
     from jaxinfer.dynamics import Trajectory as Trajectory
     from jaxinfer.dynamics import simulate as simulate
+    from jaxinfer.inference import Posterior as Posterior
+    from jaxinfer.inference import Prior as Prior
+    from jaxinfer.inference import bases as bases
+    from jaxinfer.inference import infer as infer
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.tuning import Design as Design
@@ -25,10 +29,14 @@ _HOMES = {
     "DivergenceError": "dynamics",
     "Flow": "dynamics",
     "Map": "dynamics",
+    "Posterior": "inference",
+    "Prior": "inference",
     "Spectrum": "lyapunov",
     "Trajectory": "dynamics",
+    "bases": "inference",
     "design": "tuning",
     "filters": "filters",
+    "infer": "inference",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
     "simulate": "dynamics",

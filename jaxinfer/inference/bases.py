@@ -1,0 +1,289 @@
+"""Bases: the terms whose weighted sum is a drift. `a + b` joins two, and `a * b` multiplies out."""
+
+import functools
+import itertools
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinfer.dynamics.checks import finite_array, positive
+
+__all__ = ["Basis", "custom", "fourier", "polynomial", "radial", "signal"]
+
+
+class Basis(eqx.Module):
+    """A vector of named terms, as a function of one state and of the time."""
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        raise NotImplementedError
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        """The names of the terms, given those of the variables."""
+        raise NotImplementedError
+
+    def size(self, variables: int) -> int:
+        """The number of terms, found without listing them where they may be very many."""
+        return len(self.labels([f"x{i}" for i in range(variables)]))
+
+    def __add__(self, other: Any) -> "Basis":
+        return _Sum(self, as_basis(other))
+
+    def __radd__(self, other: Any) -> "Basis":
+        return _Sum(as_basis(other), self)
+
+    def __mul__(self, other: Any) -> "Basis":
+        return _Product(self, as_basis(other))
+
+
+def polynomial(degree: int, *, constant: bool = True, of: Sequence[int] | None = None) -> Basis:
+    """All monomials up to `degree`, lowest first, in every variable or in those numbered `of`."""
+    return _Polynomial(_whole("degree", degree, int(not constant)), constant, _numbers(of))
+
+
+def fourier(order: int, *, constant: bool = True, of: Sequence[int] | None = None) -> Basis:
+    """sin(k·x) and cos(k·x) for whole k with every |k_i| ≤ `order`. Unwrap phases first."""
+    return _Fourier(_whole("order", order, 1), constant, _numbers(of))
+
+
+def radial(centres: Any, width: float) -> Basis:
+    """A Gaussian exp(−|x − c|² / 2 width²) at each of `centres` (centres × variables)."""
+    centres = finite_array("centres", centres)
+    return _Radial(centres.reshape(len(centres), -1), np.asarray(positive("width", width)))
+
+
+def signal(times: Any, values: Any, name: str = "u") -> Basis:
+    """One term: a recorded input, joined by straight lines and held constant past its ends."""
+    times, values = finite_array("times", times), finite_array("values", values)
+    if times.ndim != 1 or times.shape != values.shape or np.any(np.diff(times) <= 0):
+        raise ValueError("a signal needs increasing times, and one value for each")
+    return _Signal(times, values, name)
+
+
+def custom(
+    function: Callable[..., Any], names: Sequence[str] | None = None, *, time: bool = False
+) -> Basis:
+    """The terms that a JAX function returns for one state: a vector, or a dict by name.
+
+    With `time`, it is called as `function(t, x)`. Unnamed terms that prove to be monomials are
+    named as such, and the others f1, f2, ...
+    """
+    if not callable(function):
+        raise TypeError(
+            f"a basis is a function of one state, or ji.bases.polynomial(3), not {function!r}"
+        )
+    if isinstance(function, eqx.Module):  # its arrays are constants of the basis
+        function = functools.partial(function)
+    return _Custom(function, None if names is None else tuple(names), time)
+
+
+def as_basis(basis: Any) -> Basis:
+    return basis if isinstance(basis, Basis) else custom(basis)
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _numbers(of: Sequence[int] | None) -> tuple[int, ...] | None:
+    return None if of is None else tuple(map(operator.index, of))
+
+
+def _chosen(of: tuple[int, ...] | None, variables: int) -> Sequence[int]:
+    if of is not None and not all(0 <= i < variables for i in of):
+        raise ValueError(f"of={list(of)}, but the variables are numbered 0 to {variables - 1}")
+    return range(variables) if of is None else of
+
+
+def _monomial(factors: Iterable[str]) -> str:
+    return "*".join(n if p == 1 else f"{n}^{p}" for n, p in Counter(factors).items()) or "1"
+
+
+class _Polynomial(Basis):
+    degree: int = eqx.field(static=True)
+    constant: bool = eqx.field(static=True)
+    of: tuple[int, ...] | None = eqx.field(static=True)
+
+    def _factors(self, variables: int) -> list[tuple[int, ...]]:
+        chosen, degrees = _chosen(self.of, variables), range(not self.constant, self.degree + 1)
+        return [f for n in degrees for f in itertools.combinations_with_replacement(chosen, n)]
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        x = jnp.asarray(x)
+        padded, width = jnp.append(x, jnp.ones(1, x.dtype)), max(self.degree, 1)
+        table = np.array([f + (x.size,) * (width - len(f)) for f in self._factors(x.size)])
+        return functools.reduce(operator.mul, [padded[column] for column in table.T])
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        return [_monomial(names[i] for i in f) for f in self._factors(len(names))]
+
+    def size(self, variables: int) -> int:
+        count = len(_chosen(self.of, variables))
+        return math.comb(count + self.degree, count) - (not self.constant)
+
+
+class _Fourier(Basis):
+    order: int = eqx.field(static=True)
+    constant: bool = eqx.field(static=True)
+    of: tuple[int, ...] | None = eqx.field(static=True)
+
+    def waves(self, variables: int) -> np.ndarray:
+        """One of each pair ±k (waves × variables), simplest first."""
+        chosen = list(_chosen(self.of, variables))
+        every = itertools.product(range(self.order, -self.order - 1, -1), repeat=len(chosen))
+        half = sorted((k for k in every if k > (0,) * len(k)), key=lambda k: sum(map(abs, k)))
+        return np.array(half) @ np.eye(variables, dtype=int)[chosen]
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        x = jnp.asarray(x)
+        phase = jnp.sum(self.waves(x.size).astype(x.dtype) * x[None], axis=1)
+        waves = jnp.stack([jnp.sin(phase), jnp.cos(phase)], axis=1).ravel()
+        return jnp.concatenate([jnp.ones(int(self.constant), x.dtype), waves])
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        def phase(k: np.ndarray) -> str:
+            parts = [
+                f"{'+' if n > 0 else '-'} {'' if abs(n) == 1 else f'{abs(n)}*'}{name}"
+                for n, name in zip(k, names, strict=True)
+                if n
+            ]
+            return " ".join(parts).removeprefix("+ ")
+
+        waves = [f"{f}({phase(k)})" for k in self.waves(len(names)) for f in ("sin", "cos")]
+        return ["1"] * self.constant + waves
+
+    def size(self, variables: int) -> int:
+        return (2 * self.order + 1) ** len(_chosen(self.of, variables)) - (not self.constant)
+
+
+class _Radial(Basis):
+    centres: Any
+    width: Any
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        offsets = (jnp.asarray(x)[None] - self.centres) / self.width
+        return jnp.exp(-jnp.sum(offsets**2, axis=1) / 2)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        if self.centres.shape[1] != len(names):
+            raise ValueError(f"centres have shape {self.centres.shape}, but the state is {names}")
+        return [f"bump({', '.join(f'{c:.4g}' for c in centre)})" for centre in self.centres]
+
+
+class _Signal(Basis):
+    times: Any
+    values: Any
+    name: str = eqx.field(static=True)
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return jnp.interp(t, self.times, self.values)[None]
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        return [self.name]
+
+
+class _Custom(Basis):
+    function: Callable[..., Any] = eqx.field(static=True)
+    names: tuple[str, ...] | None = eqx.field(static=True)
+    time: bool = eqx.field(static=True)
+
+    def _raw(self, x: Array, t: Any) -> Any:
+        return self.function(t, x) if self.time else self.function(x)
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        x = jnp.asarray(x)
+        terms = self._raw(x, t)
+        terms = list(terms.values()) if isinstance(terms, Mapping) else terms
+        terms = jnp.atleast_1d(jnp.asarray(terms))
+        if terms.ndim != 1 or terms.size == 0 or jnp.iscomplexobj(terms):
+            raise ValueError(
+                f"a basis returns a real vector for one state, not {terms.dtype}{list(terms.shape)}"
+            )
+        return terms.astype(x.dtype)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        return list(_custom_labels(self, tuple(names)))
+
+
+@functools.lru_cache(maxsize=64)
+def _custom_labels(basis: _Custom, names: tuple[str, ...]) -> Sequence[str]:
+    keys: list[str] = []
+
+    def terms(x: Array, t: Array) -> Array:
+        raw = basis._raw(x, t)
+        keys.extend(map(str, raw) if isinstance(raw, Mapping) else [])
+        return basis(x, t)
+
+    # A monomial's powers show when one variable at a time is doubled; other states confirm them.
+    others = np.random.default_rng(0).normal(size=(8, len(names))) * np.logspace(-2, 2, 8)[:, None]
+    x = np.vstack([1 + np.eye(len(names)), others])
+    try:
+        values = np.asarray(jax.jit(jax.vmap(terms))(x, np.sqrt(2.0 + np.arange(len(x)))))
+    except jax.errors.JAXTypeError as error:
+        raise TypeError("write the basis with jax.numpy, and jnp.where in place of `if`") from error
+    given = basis.names or keys
+    if given and len(given) != values.shape[1]:
+        raise ValueError(f"the basis has {values.shape[1]} terms but {len(given)} names")
+    labels = []
+    for i, term in enumerate(values.T):
+        powers = np.log2(np.nan_to_num(term[: len(names)]).clip(1, 2**12)).round().astype(int)
+        exact = np.allclose(term, np.prod(x**powers, axis=1), rtol=1e-4, atol=0)
+        labels.append(_monomial(np.repeat(names, powers).tolist()) if exact else f"f{i + 1}")
+    return given or labels
+
+
+class _Sum(Basis):
+    """The terms of both. A constant that both have is kept once."""
+
+    first: Basis
+    second: Basis
+
+    def _repeats(self) -> int:
+        return int(_has_constant(self.first) and _starts_with_constant(self.second))
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return jnp.concatenate([self.first(x, t), self.second(x, t)[self._repeats() :]])
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        first, second = self.first.labels(names), self.second.labels(names)[self._repeats() :]
+        unnamed = {f"f{i + 1}": f"f{len(first) + i + 1}" for i in range(len(second))}
+        return first + [label if label in names else unnamed.get(label, label) for label in second]
+
+    def size(self, variables: int) -> int:
+        return self.first.size(variables) + self.second.size(variables) - self._repeats()
+
+
+def _starts_with_constant(basis: Basis) -> bool:
+    if isinstance(basis, _Sum):
+        return _starts_with_constant(basis.first)
+    return getattr(basis, "constant", False)
+
+
+def _has_constant(basis: Basis) -> bool:
+    if isinstance(basis, _Sum):
+        return _has_constant(basis.first) or _has_constant(basis.second)
+    return getattr(basis, "constant", False)
+
+
+class _Product(Basis):
+    first: Basis
+    second: Basis
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return jnp.outer(self.first(x, t), self.second(x, t)).ravel()
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        pairs = itertools.product(self.first.labels(names), self.second.labels(names))
+        return [_monomial(label for label in pair if label != "1") for pair in pairs]
+
+    def size(self, variables: int) -> int:
+        return self.first.size(variables) * self.second.size(variables)

@@ -1,0 +1,148 @@
+"""Everything that evaluates a basis: compiled for chunks of one size, so no length recompiles.
+
+A chunk is summed in the working precision, and chunks are added in float64 on the host.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinfer.dynamics.precision import cast
+from jaxinfer.inference.bases import Basis
+from jaxinfer.inference.model import Drift
+from jaxinfer.inference.stencils import Stencil, ahead
+
+HOP = 32  # samples between the peaks of the finest windows of `scores`
+HALO = 16  # samples past a chunk that its last row may read
+
+
+class Excess(NamedTuple):
+    """Σ sign · shift shiftᵀ: the covariance by which recorded states scatter about true ones."""
+
+    shifts: Any
+    signs: Any
+    count: Any
+
+    @classmethod
+    def of(cls, covariance: np.ndarray) -> "Excess":
+        scale = np.sqrt(np.abs(np.diag(covariance))) + 1e-150
+        values, vectors = np.linalg.eigh((covariance / np.outer(scale, scale)).clip(-1e3, 1e3))
+        shifts = (scale[:, None] * vectors * np.sqrt(np.abs(values))).T
+        return cls(shifts, np.sign(values), np.int32(len(scale) * covariance.any()))
+
+
+def _over(function: Callable[[Array, Array], Array], x: Array, t: Array) -> Array:
+    return jax.vmap(function, in_axes=-1, out_axes=-1)(x, t)
+
+
+def _denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess) -> Array:
+    """Values whose mean over the scatter is the value at the true state; exactly, for a cubic."""
+    plain = _over(function, x, t)
+
+    def correct(i: Array, total: Array) -> Array:
+        shift = excess.shifts[i][:, None]
+        bend = (_over(function, x + shift, t) + _over(function, x - shift, t)) / 2 - plain
+        return total - excess.signs[i] * jnp.where(jnp.isfinite(bend), bend, 0)
+
+    return jax.lax.fori_loop(0, excess.count, correct, plain)
+
+
+@jax.jit
+def _products(
+    basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, weights: Array
+) -> tuple[Array, Array]:
+    rows = t.size - HALO
+    terms, weights = _denoised(basis, x, nodes, excess), weights[:, :rows]
+    integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
+    duration = weights.sum(axis=0, keepdims=True)
+    z = jnp.where(duration > 0, _over(basis, past[:, :rows], t[:rows]), 0)
+    return z @ (z * duration).T, z @ jnp.where(duration > 0, integrals, 0).T
+
+
+@jax.jit
+def _scores(basis: Basis, t: Array, past: Array, series: Array) -> Array:
+    z = _over(basis, past, t)
+    z = jnp.where(jnp.isnan(past[:1]), 0, z).reshape(len(z), -1, HOP)
+    rising = (jnp.arange(HOP, dtype=z.dtype) + 0.5) / HOP
+    series = series.reshape(len(series), -1, HOP)
+    halves = jnp.stack([series * (1 - rising)[None, None], series * rising[None, None]])
+    return jnp.einsum("mbk,hdbk->bhmd", z, halves)
+
+
+@jax.jit
+def _project(basis: Basis, t: Array, past: Array, series: Array) -> Array:
+    return jnp.where(jnp.isnan(past[:1]), 0, _over(basis, past, t)) @ series.T
+
+
+@jax.jit
+def _drifts(drift: Drift, coefficients: Array, excess: Excess, t: Array, x: Array) -> Array:
+    return _denoised(lambda x, t: drift(t, x, {"coefficients": coefficients}), x, t, excess)
+
+
+@jax.jit
+def _jacobians(drift: Drift, coefficients: Array, t: Array, x: Array) -> Array:
+    return jax.vmap(jax.jacfwd(drift, 1), (0, 1, None))(t, x, {"coefficients": coefficients})
+
+
+@jax.jit
+def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
+    slopes = _over(jax.jacfwd(basis), x, t)
+    return jnp.where(weights[None, None] > 0, slopes, 0) @ weights
+
+
+class Kernels:
+    """The sums of one model. Arrays have samples last; a row is left out where `past` is NaN."""
+
+    def __init__(self, drift: Drift, dtype: np.dtype) -> None:
+        self.drift, self.dtype = cast(drift, dtype), dtype
+        self.rows = 2**12 if jax.default_backend() == "cpu" else 2**16
+
+    def _chunks(self, *arrays: np.ndarray, halo: int = 0) -> Iterator[list[np.ndarray]]:
+        for start in range(0, arrays[0].shape[-1], self.rows):
+            parts = [a[..., start : start + self.rows + halo] for a in arrays]
+            if short := self.rows + halo - parts[0].shape[-1]:
+                parts = [np.concatenate([p, np.zeros((*p.shape[:-1], short))], -1) for p in parts]
+                for part in parts[:2]:  # the times and the states
+                    part[..., -short:] = np.nan
+            yield [np.ascontiguousarray(part, self.dtype) for part in parts]
+
+    def products(
+        self, t: np.ndarray, past: np.ndarray, x: np.ndarray, integral: Stencil, excess: Excess
+    ) -> np.ndarray:
+        """Σ h z zᵀ and Σ z (∫ basis dt)ᵀ, for the instruments z = basis(past)."""
+        weights = np.where(np.isnan(past[:1]), 0, integral.weights)
+        arrays = t, past, ahead(t, integral.first), ahead(x, integral.first), weights
+        fixed = self.drift.basis, cast(excess, self.dtype)
+        sums = [_products(*fixed, *chunk) for chunk in self._chunks(*arrays, halo=HALO)]
+        return sum(np.asarray(pair, np.float64) for pair in sums)
+
+    def project(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Σ z seriesᵀ."""
+        sums = [_project(self.drift.basis, *chunk) for chunk in self._chunks(t, past, series)]
+        return np.sum(sums, axis=0, dtype=np.float64)
+
+    def scores(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """`project` under triangular windows that add up to one (windows × terms × series)."""
+        sums = [_scores(self.drift.basis, *chunk) for chunk in self._chunks(t, past, series)]
+        halves = np.concatenate(sums, dtype=np.float64)[: t.size // HOP + 2]
+        return halves[:, 0] + np.roll(halves[:, 1], 1, axis=0)
+
+    def drifts(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
+        """The field at every state."""
+        fixed = cast((self.drift, c, excess), self.dtype)
+        values = [_drifts(*fixed, *chunk) for chunk in self._chunks(t, x)]
+        return np.concatenate(values, axis=1, dtype=np.float64)[:, : t.size]
+
+    def jacobians(self, c: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The field's Jacobian at a few states, with 0 for a cusp's infinite slope."""
+        values = np.asarray(_jacobians(self.drift, *cast((c, t, x), self.dtype)), np.float64)
+        return np.where(np.isfinite(values), values, 0)
+
+    def gradients(self, t: np.ndarray, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σ weight · ∂basis/∂x (terms × variables)."""
+        sums = [_gradients(self.drift.basis, *chunk) for chunk in self._chunks(t, x, weights)]
+        return np.sum(sums, axis=0, dtype=np.float64)

@@ -1,0 +1,100 @@
+"""The equation of motion integrated over each sampling interval, as sums over nearby samples.
+
+Given the past, the expected drift is a smooth function of time, however rough the path is. So a
+quadrature of any order is valid if all its nodes lie after the samples that make the instrument.
+
+Samples run along the last axis. Every piece ends in NaN, so whatever reaches across a break or
+wraps around is NaN. With even sampling `h` has one entry, and so has each weight.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+WILD = 30  # a quadrature is left out if bunched times make its absolute weights this much larger
+
+
+class Stencil(NamedTuple):
+    """Row k of the result is Σ_j weights[j, k] · values[k + first + j]."""
+
+    first: int
+    weights: np.ndarray
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        total = self.weights[0] * ahead(values, self.first)
+        for j in range(1, len(self.weights)):
+            total += self.weights[j] * ahead(values, self.first + j)
+        return total
+
+    def after(self, inner: "Stencil") -> "Stencil":
+        """The stencil that applies `inner` and then this one."""
+        size = len(inner.weights)
+        weights = np.zeros((len(self.weights) + size - 1, self.weights.shape[1]))
+        for j, weight in enumerate(self.weights):
+            weights[j : j + size] += weight * ahead(inner.weights, self.first + j)
+        return Stencil(self.first + inner.first, weights)
+
+
+class Rule(NamedTuple):
+    """change(data) = integral(drift) + noise. `slope` makes velocities out of positions."""
+
+    change: Stencil
+    integral: Stencil
+    slope: Stencil | None
+
+    @property
+    def first(self) -> int:
+        """The earliest sample that a row reads, relative to its own."""
+        return self.integral.first + (0 if self.slope is None else self.slope.first)
+
+    def states(self, x: np.ndarray) -> np.ndarray:
+        return x if self.slope is None else np.concatenate([x, self.slope(x)])
+
+
+def ahead(values: np.ndarray, steps: int) -> np.ndarray:
+    return np.roll(values, -steps, axis=-1) if steps and values.shape[-1] > 1 else values
+
+
+def offsets(h: np.ndarray, first: int, count: int) -> np.ndarray:
+    """The times of `count` samples from `first` ≤ 0 on, relative to each row's own."""
+    steps = [np.zeros_like(h), *(ahead(h, j) for j in range(first, first + count - 1))]
+    times = np.cumsum(steps, axis=0)
+    return times - times[-first]
+
+
+def rule(h: np.ndarray, accuracy: int, from_positions: bool) -> Rule:
+    """The rule whose error falls as h to the power `accuracy` (even, for positions)."""
+    if not from_positions:
+        moments = [h ** (n + 1) / (n + 1) for n in range(accuracy)]
+        change = Stencil(0, np.array([-1.0, 1.0])[:, None] * np.ones_like(h))
+        return Rule(change, _tame(_matching(h, 0, moments)), None)
+    # The change in mean velocity from one interval to the next integrates a hat function.
+    reach, before = accuracy // 2, ahead(h, -1)
+    change = Stencil(-1, np.array([1 / before, -1 / before - 1 / h, 1 / h]))
+    hat = [(h ** (n + 1) - (-before) ** (n + 1)) / (n + 1) / (n + 2) for n in range(accuracy - 1)]
+    slope = _matching(h, -reach, [np.full_like(h, n == 1) for n in range(accuracy + 1)])
+    return Rule(change, _tame(_matching(h, 1 - reach, hat)), slope)
+
+
+def _matching(h: np.ndarray, first: int, moments: list[np.ndarray]) -> Stencil:
+    """The weights that give these values for 1, t, t², ..., by Björck and Pereyra's method."""
+    t, w, last = offsets(h, first, len(moments)), np.array(moments), len(moments) - 1
+    for k in range(last):
+        w[k + 1 :] -= t[k] * w[k:-1]
+    for k in reversed(range(last)):
+        w[k + 1 :] /= t[k + 1 :] - t[: last - k]
+        w[k:-1] = w[k:-1] - w[k + 1 :]
+    return Stencil(first, w)
+
+
+def _tame(stencil: Stencil) -> Stencil:
+    wild = np.abs(stencil.weights).sum(axis=0) > WILD * stencil.weights.sum(axis=0)
+    return stencil._replace(weights=np.where(wild, np.nan, stencil.weights))
+
+
+def intervals(t: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The time from each sample to the next: NaN at a break, or one number if all are alike."""
+    h = np.where(np.isfinite(x[0] + ahead(x[0], 1)), ahead(t, 1) - t, np.nan)
+    shortest, longest = np.fmin.reduce(h), np.fmax.reduce(h)
+    rounding = 4 * np.spacing(np.fmax.reduce(np.abs(t)))
+    return np.nanmean(h, keepdims=True) if longest - shortest < 1e-6 * longest + rounding else h
