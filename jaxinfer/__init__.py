@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.tuning import Design as Design
+    from jaxinfer.tuning import DesignFilter as DesignFilter
     from jaxinfer.tuning import design as design
     from jaxinfer.tuning import targets as targets
 
 _HOMES = {
     "Design": "tuning",
+    "DesignFilter": "tuning",
     "DivergenceError": "dynamics",
     "Flow": "dynamics",
     "Map": "dynamics",

@@ -1,70 +1,148 @@
-"""Unbounded search coordinates for bounded parameters."""
+"""Search coordinates for parameters with two bounds, one or none."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.checks import real_array
 
 MAX_UNKNOWNS = 500
 _EDGE = 0.02  # the share of a range, at either end, in which the map to it curves
+_GROWTH = 4.0  # factors of e that a unit of an open axis covers
+_FARTHEST = 5.0  # units that an open axis reaches from the system's value
 
 
-class Box:
-    """The parameters being searched, flattened in the order of `bounds`.
+class Layout:
+    """Some parameters of a system, flattened in the order of their names."""
 
-    Coordinates 0 and 1 stand for the bounds. Between them the map is straight, so it adds no
-    curvature to a problem. It turns smoothly at each bound and mirrors what lies beyond.
-    """
-
-    def __init__(self, system: System, bounds: Mapping[str, Any]) -> None:
-        if not isinstance(bounds, Mapping):
-            raise TypeError(f"bounds must be a dict like {{'rho': (0, 30)}}, not {bounds!r}")
-        system.check_names(bounds)
+    def __init__(self, system: System, names: Iterable[str], argument: str) -> None:
+        system.check_names(names)
         known = {**system.parameters, "x0": system.x0}
-        self.shapes = {name: np.shape(known[name]) for name in bounds}
-        self.size = sum(np.size(known[name]) for name in bounds)
+        self.shapes = {name: np.shape(known[name]) for name in names}
+        self.size = sum(np.size(known[name]) for name in names)
         if not self.size:
-            raise ValueError(f"bounds must name a parameter: the system has {list(known)}")
+            raise ValueError(f"{argument} must name a parameter: the system has {list(known)}")
         if self.size > MAX_UNKNOWNS:
-            raise ValueError(f"bounds cover {self.size} numbers, and the limit is {MAX_UNKNOWNS}")
-        ends = [_ends(name, bounds[name], shape) for name, shape in self.shapes.items()]
-        self.low, self.high = np.concatenate(ends, axis=1)
+            raise ValueError(f"{self.size} numbers are unknown, and the limit is {MAX_UNKNOWNS}")
+        self.labels = tuple(
+            name + (str(list(index)) if index else "")
+            for name, shape in self.shapes.items()
+            for index in np.ndindex(shape)
+        )
 
-    def flat(self, coordinates: np.ndarray) -> np.ndarray:
-        """The parameter vectors at these coordinates (... × unknowns)."""
-        folded = 1 - np.abs(coordinates % 2 - 1)
-        inward = np.minimum(folded, 1 - folded) * (1 + 2 * _EDGE)
-        share = np.where(inward < 2 * _EDGE, inward**2 / (4 * _EDGE), inward - _EDGE)
-        offset = share * (self.high - self.low)
-        return np.where(folded < 0.5, self.low + offset, self.high - offset)
+    def flatten(self, system: System) -> np.ndarray:
+        """The system's own values."""
+        known = {**system.parameters, "x0": system.x0}
+        return np.concatenate([np.ravel(known[name]) for name in self.shapes], dtype=float)
 
-    def values(self, coordinates: np.ndarray) -> dict[str, np.ndarray]:
-        """The same by name, each in its own shape."""
+    def named(self, flat: np.ndarray) -> dict[str, Any]:
+        """Parameter vectors (... × unknowns) by name, each in its own shape."""
         cuts = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
-        parts = np.split(self.flat(coordinates), cuts[:-1], axis=-1)
+        parts = np.split(flat, cuts[:-1], axis=-1)
         return {
-            name: part.reshape(coordinates.shape[:-1] + shape)
+            name: part.reshape(flat.shape[:-1] + shape)[()]
             for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
 
 
-def _ends(name: str, pair: Any, shape: tuple[int, ...]) -> np.ndarray:
+class Box(Layout):
+    """The parameters being searched. Any coordinates stand for values within the bounds.
+
+    On a closed axis, 0 and 1 are the bounds. Between them the map is straight, so it adds no
+    curvature to a problem. It turns smoothly at each bound and mirrors what lies beyond. On an open
+    axis, 1/2 is the system's own value, and distances from it grow exponentially.
+    """
+
+    def __init__(self, system: System, bounds: Any, log: Iterable[str] = ()) -> None:
+        bounds = dict.fromkeys(system.parameters) if bounds is None else bounds
+        if not isinstance(bounds, Mapping):
+            raise TypeError(f"bounds must be a dict like {{'rho': (0, 30)}}, not {bounds!r}")
+        super().__init__(system, bounds, "bounds")
+        log = [log] if isinstance(log, str) else list(log)
+        if strangers := [name for name in log if name not in bounds]:
+            raise ValueError(f"log names {strangers}, but only {list(bounds)} are searched")
+        ends = [pair(f"the bounds of {n!r}", bounds[n], shape) for n, shape in self.shapes.items()]
+        self.low, self.high = np.concatenate(ends, axis=1)
+        self._log = np.repeat([name in log for name in bounds], [end.shape[1] for end in ends])
+        own = self.flatten(system)
+        self.closed = np.isfinite(self.low) & np.isfinite(self.high)
+        least = np.where(np.isfinite(self.low), self.low, np.minimum(own, self.high))
+        if (wrong := self._log & (least <= 0)).any():
+            raise ValueError(
+                f"a log scale for {self.labels[wrong.argmax()]!r} needs a positive lower bound, "
+                "or none and a positive value in the system"
+            )
+        self._low, self._high, own = (self._scaled(a) for a in (self.low, self.high, own))
+        # An open axis grows from its bound, or else to both sides of the system's value.
+        self._side = np.isfinite(self._low) * 1.0 - np.isfinite(self._high)
+        self._anchor = np.select([self._side > 0, self._side < 0], [self._low, self._high], own)
+        gap = self._side * (own - self._anchor)
+        size = np.where(self._log | (self._anchor == 0), 1, np.abs(self._anchor))
+        self._unit = np.where(gap > 0, gap, size / 2)
+
+    def _scaled(self, flat: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.where(self._log, np.log(np.maximum(flat, 0)), flat)
+
+    def folded(self, coordinates: np.ndarray) -> np.ndarray:
+        """The coordinates that give the same values without being mirrored."""
+        return np.where(self.closed, 1 - np.abs(coordinates % 2 - 1), coordinates)
+
+    def flat(self, coordinates: np.ndarray) -> np.ndarray:
+        """The parameter vectors at these coordinates (... × unknowns)."""
+        folded = self.folded(coordinates)
+        inward = np.minimum(folded, 1 - folded) * (1 + 2 * _EDGE)
+        share = np.where(inward < 2 * _EDGE, inward**2 / (4 * _EDGE), inward - _EDGE)
+        return self.at(np.where(self.closed, np.where(folded < 0.5, share, 1 - share), folded))
+
+    def coordinates(self, flat: np.ndarray) -> np.ndarray:
+        """The inverse of `flat`."""
+        shares = self.shares(flat)
+        share = np.clip(np.minimum(shares, 1 - shares), 0, None)
+        inward = np.where(share < _EDGE, np.sqrt(4 * _EDGE * share), share + _EDGE)
+        inward /= 1 + 2 * _EDGE
+        return np.where(self.closed, np.where(shares < 0.5, inward, 1 - inward), shares)
+
+    def at(self, shares: np.ndarray) -> np.ndarray:
+        """Like `flat`, but straight up to the bounds."""
+        far = _GROWTH * np.clip(shares - 0.5, -_FARTHEST, _FARTHEST)
+        shape = np.where(self._side == 0, np.sinh(far), self._side * np.exp(far))
+        with np.errstate(invalid="ignore", over="ignore"):
+            between = self._low * (1 - shares) + self._high * shares
+            scaled = np.where(self.closed, between, self._anchor + self._unit * shape)
+            flat = np.where(self._log, np.exp(np.clip(scaled, -80, 80)), scaled)
+        return np.clip(flat, self.low, self.high)
+
+    def shares(self, flat: np.ndarray) -> np.ndarray:
+        """The inverse of `at`. A value outside the bounds counts as near the closest one."""
+        scaled = self._scaled(np.clip(flat, self.low, self.high))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            shape = (scaled - self._anchor) / self._unit
+            far = np.where(self._side == 0, np.arcsinh(shape), np.log(self._side * shape))
+            between = np.nan_to_num((scaled - self._low) / (self._high - self._low), nan=0.5)
+        return np.where(self.closed, between, 0.5 + np.where(np.isinf(far), 0, far) / _GROWTH)
+
+
+def pair(what: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """The lower and the upper ends, flat. None, for an end or for both, becomes infinity."""
     try:
-        low, high = pair
+        low, high = (None, None) if given is None else given
     except (TypeError, ValueError):
-        raise ValueError(f"the bounds of {name!r} must be (low, high), not {pair!r}") from None
-    low, high = (finite_array(f"a bound of {name!r}", end) for end in (low, high))
+        raise ValueError(f"{what} must be (low, high), not {given!r}") from None
+    low = real_array(what, -np.inf if low is None else low)
+    high = real_array(what, np.inf if high is None else high)
     try:
         ends = np.stack([np.broadcast_to(end, shape).ravel() for end in (low, high)])
     except ValueError:
         raise ValueError(
-            f"{name!r} has shape {shape}, but its bounds have shapes {low.shape} and {high.shape}"
+            f"{what} have shapes {low.shape} and {high.shape}, but its shape is {shape}"
         ) from None
+    if np.isnan(ends).any():
+        raise ValueError(f"{what} hold NaN: write None for an open end")
     if (ends[0] > ends[1]).any():
-        raise ValueError(f"the bounds of {name!r} are reversed: {low} is above {high}")
+        raise ValueError(f"{what} are reversed: {low} is above {high}")
     if (ends[0] == ends[1]).all():
-        raise ValueError(f"the bounds of {name!r} are equal: fix it with system.replace instead")
+        raise ValueError(f"{what} are equal: fix it with system.replace instead")
     return ends

@@ -1,20 +1,58 @@
 """Measuring candidate parameters against the targets: quickly in the search, strictly after it."""
 
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
+from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.lyapunov import Spectrum
+from jaxinfer.tuning.arguments import generator
 from jaxinfer.tuning.bounds import Box
-from jaxinfer.tuning.targets import Misfit, Target, distinct_from_zero
+from jaxinfer.tuning.ensemble import Ensemble
+from jaxinfer.tuning.runs import Runs
+from jaxinfer.tuning.targets import Misfit, Target
 
 _FULL = 6  # Up to this many variables, all exponents are computed, which checks their sum too.
 _MOST_WORK = 2e8  # in one run of the search: steps × entries of the state and tangents
-_SHORTEST_CHECK = 100_000  # steps
+SHORTEST_CHECK = 1 << 17  # steps
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How far the members of a batch are from each condition of the targets."""
+
+    conditions: list[Misfit]
+    weights: list[float]
+    failed: np.ndarray
+    exponents: np.ndarray
+
+    def __getitem__(self, members: Any) -> "Reading":
+        conditions = [Misfit(*(part[members] for part in one)) for one in self.conditions]
+        return Reading(conditions, self.weights, self.failed[members], self.exponents[members])
+
+    @cached_property
+    def joint(self) -> Misfit:
+        """All conditions side by side, weighted."""
+        parts = [
+            [w * part for part in one] for w, one in zip(self.weights, self.conditions, strict=True)
+        ]
+        return Misfit(*map(np.hstack, zip(*parts, strict=True))).where(~self.failed)
+
+    def cost(self, errors: float = 0) -> np.ndarray:
+        """What the search lowers: the distance from all conditions that are defined."""
+        distance = Misfit(*map(np.nan_to_num, self.joint)).distance(errors)
+        return np.where(self.failed, np.inf, distance)
+
+    def misfit(self, errors: float = 0) -> np.ndarray:
+        """The distance from the farthest condition. A member is on target if it is at most 1."""
+        distances = [one.distance(errors) for one in self.conditions]
+        return np.where(self.failed, np.inf, np.fmax.reduce(distances))
 
 
 class Verdict(NamedTuple):
@@ -25,36 +63,71 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    """Runs the spectra of a design. Each run has a random key of its own."""
+    """Runs the simulations of a design. Each run has a random key of its own."""
 
     def __init__(
         self,
         system: System,
-        targets: list[Target],
-        box: Box,
-        key: jax.Array,
+        target: Any,
+        bounds: Any,
+        log: Iterable[str],
+        key: Any,
         solver: Any,
         dtype: DTypeLike | None,
     ) -> None:
-        self.system, self.targets, self.box = system, targets, box
-        self.random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        size, leading = system.x0.size, max(target.leading(system) for target in targets)
-        k = size if size <= _FULL else max(leading, 3)
-        self.longest = max(_MOST_WORK / ((k + 1) * size), _SHORTEST_CHECK)
+        if not isinstance(system, System):
+            raise TypeError(f"design needs a Flow or a Map, not {system!r}")
+        if is_traced(system, key):
+            raise TypeError("design runs a loop on the host: call it outside jit, vmap and grad")
+        self.targets = list(target) if isinstance(target, list | tuple) else [target]
+        if not self.targets or not all(isinstance(one, Target) for one in self.targets):
+            raise TypeError(
+                "the target must be one of ji.targets, such as Exponents([...]), Regime(name) or "
+                f"Function(f, aim), or a list of them, not {target!r}"
+            )
+        self.system, self.box = system, Box(system, bounds, log)
+        self.random = generator(key)
+        self._leading = [one.leading(system) for one in self.targets]
+        self.spectral, size = any(self._leading), system.x0.size
+        self._k = size if size <= _FULL else max(*self._leading, 3)
+        self.longest = max(_MOST_WORK / ((self._k + 1) * size), SHORTEST_CHECK)
         with working_precision(dtype) as chosen:
-            self._options = {"k": k, "solver": solver, "dtype": chosen}
+            self._ensemble = Ensemble(system, chosen, 0.0, solver)
         self._finest = 2e-6 if chosen == np.float32 else 1e-11
-        self._tolerance = np.clip(min(t.precision for t in targets) / 10, self._finest, 1e-4)
-        self._rate = 0.0
+        precision = min(one.precision for one in self.targets)
+        self._tolerance = float(np.clip(precision / 10, self._finest, 1e-4))
+        self._scales: dict[Any, Any] = {}
 
-    def measure(self, points: np.ndarray, steps: float) -> tuple[Misfit, Spectrum]:
-        """The misfits at many points, from one batch of runs of `steps` steps."""
-        values = self.box.values(points)
-        spectra = self._spectra(self.system, values, steps, tolerance=self._tolerance, rounds=1)
-        self._rate = self._rate or _typical_rate(spectra)
-        usable = ((spectra.status == "ok") | (spectra.status == "unsettled"))[:, None]
-        parts = (np.hstack(part) for part in zip(*self._misfits(spectra), strict=True))
-        return Misfit(*(np.where(usable, part, np.nan) for part in parts)), spectra
+    def fork(self, key: Any) -> "Judge":
+        """A copy with its own random numbers, whose runs leave this one as it is."""
+        judge = copy.copy(self)
+        judge.random, judge._scales = generator(key), dict(self._scales)
+        return judge
+
+    def runs(self, flat: np.ndarray, steps: float, strict: bool = False, x0: Any = None) -> Runs:
+        """Runs of `steps` steps at these parameter vectors. Strict ones are finer, and settle."""
+        values, tolerance = self.box.named(flat), self._tolerance / (10 if strict else 1)
+        values |= {} if x0 is None else {"x0": x0}
+        options = {"k": self._k, "steps": steps, "tolerance": tolerance}
+        options |= {} if strict else {"rounds": 1}
+        ensemble = self._ensemble._replace(tolerance=max(tolerance / 100, self._finest / 2))
+        return Runs(ensemble, values, int(self.random.integers(2**31)), options, self._scales)
+
+    def read(self, runs: Runs) -> Reading:
+        """The targets' misfits. A member fails if some target can say nothing about it."""
+        groups = [one.misfits(runs) for one in self.targets]
+        silent = [np.all([np.isnan(one.distance(1)) for one in group], axis=0) for group in groups]
+        failed = np.any(silent, axis=0)
+        exponents = np.empty((len(failed), 0))
+        if self.spectral:
+            status, exponents = runs.spectra.status, runs.spectra.exponents
+            failed |= (status != "ok") & (status != "unsettled")
+        weights = np.repeat([one.weight for one in self.targets], list(map(len, groups)))
+        return Reading(sum(groups, []), list(weights / weights.max()), failed, exponents)
+
+    def measure(self, points: np.ndarray, steps: float) -> Reading:
+        """The misfits at many coordinates, from one batch of quick runs."""
+        return self.read(self.runs(self.box.flat(points), steps))
 
     def check(self, point: np.ndarray, steps: float) -> Verdict:
         """Decide on a point, with a run of about `steps` steps at a tenth of the tolerance.
@@ -62,48 +135,20 @@ class Judge:
         That run starts from a new state, and must be on target by two standard errors. A short one
         from the system's own state must agree, in case that leads to another attractor.
         """
-        values = self.box.values(point[None])
-        x0 = values.get("x0", self.system.x0)
+        flat, steps = self.box.flat(point[None]), np.clip(steps, SHORTEST_CHECK, 10 * self.longest)
+        x0 = self.box.named(flat).get("x0", self.system.x0[None])
         moved = x0 * (1 + 1e-4 * self.random.uniform(-1, 1, x0.shape))
-        if "x0" in values:
-            verdict = self._verdict(self.system, values | {"x0": moved}, steps, 2)
-        else:
-            verdict = self._verdict(self.system.replace(x0=moved), values, steps, 2)
+        verdict = self._verdict(self.runs(flat, steps, True, moved), 2)
         if verdict.reached:
-            own = self._verdict(self.system, values, steps / 16, -3)
+            own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), True), -3)
             return verdict if own.reached else own
-        # The search may have been misled by its coarser integration.
-        self._tolerance = max(self._tolerance / 2, self._finest)
+        if verdict.misfit < 5:  # The search may have been misled by its coarser integration.
+            self._tolerance = max(self._tolerance / 2, self._finest)
         return verdict
 
-    def _verdict(self, system: System, values: Any, steps: float, errors: float) -> Verdict:
-        steps = np.clip(steps, _SHORTEST_CHECK, 10 * self.longest)
-        spectra = self._spectra(system, values, steps, tolerance=self._tolerance / 10)
-        worst = max(self._misfits(spectra), key=lambda misfit: misfit.distance(errors)[0])
-        reached = spectra.status[0] == "ok" and worst.distance(errors)[0] <= 1
+    def _verdict(self, runs: Runs, errors: float) -> Verdict:
+        reading, spectrum = self.read(runs), runs.spectra[0]
+        reached = reading.misfit(errors)[0] <= 1 and (spectrum.status == "ok" or not self.spectral)
+        worst = max(reading.conditions, key=lambda one: np.nan_to_num(one.distance(2)[0]))
         stderr = float(np.linalg.norm(worst.stderr))
-        return Verdict(bool(reached), float(worst.distance()[0]), stderr, spectra[0])
-
-    def _misfits(self, spectra: Spectrum) -> list[Misfit]:
-        return [target.misfit(self.system, spectra, self._rate or 1) for target in self.targets]
-
-    def _spectra(self, system: System, values: Any, steps: float, **options: Any) -> Spectrum:
-        key = int(self.random.integers(2**31))
-        options |= self._options
-        return lyapunov_spectrum(system, over=values, steps=steps, key=key, **options)
-
-
-def _typical_rate(spectra: Spectrum) -> float:
-    """The median of each member's slowest exponent that is not zero; 0 while few have settled."""
-    if not is_settled(spectra):
-        return 0.0
-    slowest = np.fmin.reduce(np.abs(distinct_from_zero(spectra)), axis=1)
-    for rates in (slowest, 300 * spectra.stderr[:, 0]):
-        if (known := np.isfinite(rates) & (spectra.status == "ok")).any():
-            return float(np.median(rates[known]))
-    return 0.0
-
-
-def is_settled(spectra: Spectrum) -> bool:
-    """Whether the runs were long enough for most members."""
-    return bool((spectra.status == "ok").sum() >= (spectra.status == "unsettled").sum())
+        return Verdict(bool(reached), float(reading.misfit()[0]), stderr, spectrum)

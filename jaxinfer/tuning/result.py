@@ -1,21 +1,27 @@
 """What `design` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import positive
 from jaxinfer.lyapunov import Spectrum
+from jaxinfer.tuning import neighbourhood
+from jaxinfer.tuning.arguments import count
+from jaxinfer.tuning.judge import Judge, Verdict
+from jaxinfer.tuning.neighbourhood import Robustness, Sensitivity
+from jaxinfer.tuning.seeker import Best, Seeker
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The path of the filter that gave the result. Each array has a leading axis of iterations.
+    """The path of a filter. Each array has a leading axis of iterations.
 
     Attributes:
         params: Its mean, by name.
-        covariance: The covariance of its sigma points.
+        covariance: Its covariance, over the parameters flattened in the order of the bounds.
         exponents: The exponents at its mean, from the search's short runs.
         misfit: Their distance from the target, in tolerances. Infinite where the run failed.
         steps: The length of each point's run, in integration steps.
@@ -27,6 +33,14 @@ class History:
     misfit: np.ndarray
     steps: np.ndarray
 
+    @staticmethod
+    def of(judge: Judge, seeker: Seeker) -> "History":
+        n = seeker.mean.size
+        points, *seen = (np.array([step[i] for step in seeker.path]) for i in range(4))
+        flat = judge.box.flat(points.reshape(-1, 2 * n + 1, n))
+        outer = (flat[:, 1:] - flat[:, :1]) / seeker.settings.scheme.reach(n)
+        return History(judge.box.named(flat[:, 0]), outer.mT @ outer / 2, *seen)
+
     def __len__(self) -> int:
         return len(self.misfit)
 
@@ -37,15 +51,15 @@ class Design:
 
     Attributes:
         reached: Whether the independent check found every target met.
-        params: The values of the parameters that had bounds.
+        params: The values of the parameters that were searched.
         system: The system with those values.
         spectrum: The independent check.
         misfit: The check's distance from the farthest target, in that target's tolerances.
         misfit_stderr: Its standard error. A target is met if misfit + 2 stderr ≤ 1.
-        covariance: The filter's last covariance, over the parameters flattened in the order of
-            the bounds. It is narrow in the directions that matter to the target. It describes
-            the search, and is not a confidence region.
-        history: The filter's path.
+        history: The path of the filter that found it.
+        interrupted: Whether an interrupt ended the search. Unless a design had been confirmed by
+            then, `spectrum` and `misfit` come from a short run and not from a check.
+        others: The further solutions, if more than one was asked for.
     """
 
     reached: bool
@@ -54,8 +68,69 @@ class Design:
     spectrum: Spectrum
     misfit: float
     misfit_stderr: float
-    covariance: np.ndarray
     history: History
+    judge: Judge = field(repr=False)
+    interrupted: bool = False
+    others: tuple["Design", ...] = ()
+
+    @staticmethod
+    def of(judge: Judge, seeker: Seeker, point: np.ndarray, verdict: Verdict) -> "Design":
+        values = judge.box.named(judge.box.flat(point))
+        params = {name: value if value.ndim else float(value) for name, value in values.items()}
+        reached, misfit, stderr, spectrum = verdict
+        system, history = judge.system.replace(**params), History.of(judge, seeker)
+        return Design(reached, params, system, spectrum, misfit, stderr, history, judge)
+
+    @staticmethod
+    def checked(judge: Judge, seeker: Seeker, best: Best) -> "Design":
+        """The design at `best`, after the independent check."""
+        # It aims for an error of 0.15 tolerances, or for less precision if it is a clear miss.
+        gain = (best.stderr / max(0.15, (best.misfit - 2 * best.stderr) / 20)) ** 2
+        verdict = judge.check(best.point, best.steps * max(4, 1.5 * gain))
+        return Design.of(judge, seeker, best.point, verdict)
+
+    @property
+    def x0(self) -> np.ndarray:
+        """The initial state that leads to the designed attractor."""
+        return self.system.x0
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """The filter's last covariance. It describes the search, and is no confidence region."""
+        return self.history.covariance[-1]
+
+    @property
+    def solutions(self) -> tuple["Design", ...]:
+        """The distinct designs that were confirmed, this one first."""
+        return (self, *self.others) if self.reached else ()
+
+    def sensitivity(self, spread: float = 0.02, *, key: Any = None) -> Sensitivity:
+        """Which combinations of the parameters matter to the target.
+
+        It regresses the target's quantities on relative changes of up to `spread`.
+        """
+        return neighbourhood.sensitivity(*self._around(key), positive("spread", spread))
+
+    def robustness(
+        self, spread: float = 0.05, samples: int = 200, *, key: Any = None
+    ) -> Robustness:
+        """How many designs keep the behaviour if each parameter is off by up to `spread`.
+
+        The changes are relative, uniform and independent, and stay within the bounds.
+        """
+        spread, samples = positive("spread", spread), count("samples", samples)
+        return neighbourhood.robustness(*self._around(key), spread, samples)
+
+    def _around(self, key: Any) -> tuple[Judge, np.ndarray, str, float]:
+        judge = self.judge.fork(key)
+        steps = min(4 * self.history.steps[-1], judge.longest)
+        return judge, judge.box.flatten(self.system), str(self.spectrum.regime), steps
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the filter's path and the designed attractor."""
+        from jaxinfer import plot
+
+        return plot.design(self)
 
     def __bool__(self) -> bool:
         return self.reached
@@ -66,12 +141,15 @@ class Design:
                 f"{name} = {value if np.ndim(value) else format(value, '.8g')}"
                 for name, value in self.params.items()
             ]
-        return "\n".join([self._outcome(), *values, str(self.spectrum)])
+        more = [f"{len(self.others)} more in .solutions"] if self.others else []
+        return "\n".join([self._outcome(), *values, str(self.spectrum), *more])
 
     def _outcome(self) -> str:
         if self.reached:
             return "Target reached, and confirmed by an independent run."
-        if self.spectrum.status != "ok":
+        if self.interrupted:
+            reason = "the search was interrupted"
+        elif self.spectrum.status != "ok" and self.judge.spectral:
             reason = f"the check ended as '{self.spectrum.status}'"
         elif self.misfit_stderr > 0.3 and self.misfit < 1 + 2 * self.misfit_stderr:
             reason = "the check is too noisy for this tolerance, so try a wider one"

@@ -1,6 +1,7 @@
-"""`design`: a screen for starts, filters side by side, and a check of what they find."""
+"""`design`: screens for starts, filters side by side, and a check of what they find."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,33 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import as_key
-from jaxinfer.dynamics.precision import is_traced
-from jaxinfer.tuning.bounds import Box
-from jaxinfer.tuning.judge import Judge, is_settled
-from jaxinfer.tuning.result import Design, History
-from jaxinfer.tuning.seeker import Seeker
-from jaxinfer.tuning.targets import Misfit, Target
+from jaxinfer.tuning.arguments import count
+from jaxinfer.tuning.judge import Judge, Verdict
+from jaxinfer.tuning.neighbourhood import middle
+from jaxinfer.tuning.progress import Progress
+from jaxinfer.tuning.result import Design
+from jaxinfer.tuning.seeker import Best, Seeker, Settings
+from jaxinfer.tuning.targets import Largest, Target
 
-_SCREEN = 256  # points in each attempt's screen
-_SEEKERS = 8  # filters that start from one screen
-_SCREEN_STEPS = 2_000, 8_000, 32_000, 128_000  # tried in turn until most runs settle
-_ITERATIONS = 60  # in one attempt
-_CHECKS = 3  # in one attempt
+_SCREEN_STEPS = 1 << 11, 1 << 13, 1 << 15, 1 << 17  # tried in turn until most runs settle
+_LARGEST_SCREEN = 2048
+_DISTINCT = 0.05  # the least distance between two solutions, in coordinates
+_REFUTALS = 4  # failed checks in one attempt, for each solution that is sought
+_RUNGS = 24  # of a climb to the largest exponent
 
 
 def design(
     system: System,
     target: Target | Sequence[Target],
-    bounds: Mapping[str, Any],
+    bounds: Mapping[str, Any] | None = None,
     *,
+    log: Iterable[str] = (),
+    solutions: int = 1,
+    attempts: int = 5,
     key: Any = None,
-    attempts: int = 4,
     solver: Any = None,
     dtype: DTypeLike | None = None,
+    progress: bool | None = None,
 ) -> Design:
     """Find parameters for which the attractor that `x0` leads to has a given behaviour.
 
@@ -41,98 +45,165 @@ def design(
     if a longer, finer run from a new initial state confirms it.
 
     Args:
-        system: A `Flow` or a `Map`. Its values of the parameters being searched are not used.
+        system: A `Flow` or a `Map`.
         target: One of `targets`, or a list of them to be met together.
-        bounds: (low, high) by parameter name. For an array, each end is a number or an array.
+        bounds: (low, high) for each parameter to search, and for `"x0"`. An end is a number, an
+            array, or None if it is open. Where one is open, the search starts from the system's
+            own values. By default all parameters are searched, without bounds.
+        log: The names of the parameters to search on a log scale.
+        solutions: How many distinct solutions to look for.
+        attempts: How often to start new filters, each time from a larger screen.
         key: A random key or an integer. By default a fixed one.
-        attempts: How often to screen new points and start new filters before giving up.
         solver, dtype: As in `lyapunov_spectrum`.
+        progress: Whether to show it. By default, once a run in a terminal or notebook is long.
 
     Returns:
-        The `Design`. If its `reached` is False, it holds the closest that was found.
+        The `Design`. If its `reached` is False, it holds the closest that was found. After an
+        interrupt, it is the best so far.
     """
-    if not isinstance(system, System):
-        raise TypeError(f"design needs a Flow or a Map, not {system!r}")
-    if is_traced(system, bounds, key):
-        raise TypeError("design runs a loop on the host: call it outside jit, vmap and grad")
-    targets = list(target) if isinstance(target, list | tuple) else [target]
-    if not targets or not all(isinstance(one, Target) for one in targets):
-        raise TypeError(
-            "the target must be targets.Exponents([...]), targets.Regime(name) or a list of "
-            f"these, not {target!r}"
-        )
-    if not isinstance(attempts, int | np.integer) or attempts < 1:
-        raise ValueError(f"attempts must be a whole number, at least 1, not {attempts!r}")
-    box = Box(system, bounds)
-    judge = Judge(system, targets, box, as_key(key), solver, dtype)
-    sobol = qmc.Sobol(box.size, rng=judge.random)
-    tried: list[Seeker] = []
-    misses: list[Design] = []
-    for _ in range(attempts):
-        seekers = _screen(judge, sobol.random(_SCREEN))
-        tried += seekers
-        for _, seeker in zip(range(_CHECKS), _arrivals(judge, seekers), strict=False):
-            if found := _checked(judge, seeker, seeker.mean):
-                return found
-            misses.append(found)
-    closest = min(tried, key=lambda seeker: seeker.closest)
-    last = _checked(judge, closest, closest.best)
-    return last or min([last, *misses], key=lambda miss: miss.misfit)
+    attempts, solutions = count("attempts", attempts), count("solutions", solutions, most=1000)
+    judge = Judge(system, target, bounds, log, key, solver, dtype)
+    climbs = [i for i, one in enumerate(judge.targets) if isinstance(one, Largest)]
+    if climbs and len(climbs) + solutions > 2:
+        raise ValueError("Largest has one answer: ask for one solution, with one Largest")
+    search = _Search(judge, Progress(progress))
+    try:
+        search.solve(solutions, attempts)
+        if climbs and search.found:
+            search.climb(climbs[0])
+        return search.result()
+    except KeyboardInterrupt:
+        if search.leader is None:
+            raise
+        return replace(search.result(check=False), interrupted=True)
+    finally:
+        search.progress.close()
 
 
-def _screen(judge: Judge, points: np.ndarray) -> list[Seeker]:
-    """Filters at the best points, kept apart. Short runs rank all, and longer ones the best."""
-    for steps in _SCREEN_STEPS:
-        misfit, spectra = judge.measure(points, steps)
-        if is_settled(spectra):
-            break
-    # Of the points on target, those farthest from any miss come first.
-    room = cdist(points, points[misfit.distance() > 1]).min(axis=1, initial=1)
-    short = np.lexsort((-room, np.maximum(misfit.distance(), 1)))[: 4 * _SEEKERS]
-    distance = judge.measure(points[short], 4 * steps)[0].distance(1)
-    order = np.lexsort((-room[short], np.maximum(distance, 1)))
-    spacing = _SCREEN ** (-1 / points.shape[1])
-    starts = [points[short[order[0]]]]
-    for point in points[short[order[np.isfinite(distance[order])]]]:
-        if cdist([point], starts).min() > min(2 * spacing, 0.1):
-            starts.append(point)
-    return [Seeker(start, spacing / 2, 4 * steps) for start in starts[:_SEEKERS]]
+class _Search:
+    """What a design has found so far."""
 
+    def __init__(self, judge: Judge, progress: Progress) -> None:
+        self.judge, self.progress = judge, progress
+        self.sobol = qmc.Sobol(judge.box.size, rng=judge.random)
+        self.steps = _SCREEN_STEPS[0]
+        self.found: list[Design] = []
+        self.missed: list[Design] = []
+        self.leader: Seeker | None = None
 
-def _arrivals(judge: Judge, seekers: list[Seeker]) -> Iterator[Seeker]:
-    """Step the filters, with all their sigma points as one batch, and yield each that arrives."""
-    shortest = seekers[0].wanted
-    for _ in range(_ITERATIONS):
-        alive = sorted((s for s in seekers if not s.stalled), key=lambda seeker: seeker.closest)
-        if not alive:
-            return
-        # The leader sets the length of the runs. The longer they are, the fewer others keep up.
-        steps = min(alive[0].wanted, judge.longest)
-        alive = alive[: max(1, int(_SEEKERS * shortest / steps))]
-        misfit, spectra = judge.measure(np.concatenate([s.points() for s in alive]), steps)
-        shares = (np.split(part, len(alive)) for part in (*misfit, spectra.exponents))
-        for seeker, residual, stderr, exponents in zip(alive, *shares, strict=True):
-            seeker.step(Misfit(residual, stderr), exponents, steps)
-        if arrived := [seeker for seeker in alive if seeker.arrived]:
-            yield arrived[0]
+    def solve(self, solutions: int, attempts: int) -> None:
+        """Each attempt screens more points, and starts more filters, than the last."""
+        judge, flat = self.judge, all(target.flat for target in self.judge.targets)
+        for seekers in self._starts(solutions, attempts):
+            refuted = len(self.missed)
+            for i, best in self._arrivals(seekers):
+                seeker = seekers.pop(i)
+                if flat and self._is_new(best.point):
+                    best = best._replace(point=middle(judge, best.point, 2 * self.steps))
+                if not self._is_new(best.point):
+                    continue
+                checked = Design.checked(judge, seeker, best)
+                (self.found if checked else self.missed).append(checked)
+                if len(self.found) == solutions:
+                    return
+                if len(self.missed) - refuted >= _REFUTALS * solutions:
+                    break
+                if not checked:
+                    seekers.append(seeker.refuted(checked.misfit))
 
+    def climb(self, place: int) -> None:
+        """Ask for ever more of an exponent, in steps that shrink when they cannot be made."""
+        judge, largest = self.judge, self.judge.targets[place]
+        value = self.found[0].spectrum.exponents[largest.index]
+        rise = np.abs(self.found[0].spectrum.exponents[: largest.index + 2]).max()
+        floor = 0.01 * rise
+        for _ in range(_RUNGS):
+            if rise < 0.01 * max(abs(value), floor):
+                break
+            judge.targets[place], self.leader = largest.raised(value + rise, rise / 4), None
+            last = judge.box.coordinates(judge.box.flatten(self.found[0].system))
+            seekers = [Seeker.at(last, 0.05, self.steps, Settings()), *self._screen(128, 2, 1)]
+            arrival = next(self._arrivals(seekers), None)
+            seeker = seekers[arrival[0]] if arrival else self.leader
+            assert seeker is not None
+            judge.targets[place] = largest.raised(value, 0.01 * max(abs(value), floor))
+            checked = Design.checked(judge, seeker, arrival[1] if arrival else seeker.best)
+            if checked:
+                self.found, value = [checked], checked.spectrum.exponents[largest.index]
+            rise *= 1.5 if checked and arrival else 0.3
+        margin = 0.01 * max(abs(value), floor)
+        judge.targets[place] = largest.raised(value - margin, margin)
 
-def _checked(judge: Judge, seeker: Seeker, point: np.ndarray) -> Design:
-    # The check aims for an error of 0.15 tolerances, or less precision if it is a clear miss.
-    gain = (seeker.stderr / max(0.15, seeker.closest / 20)) ** 2
-    verdict = judge.check(point, seeker.path[-1].steps * max(8, 1.5 * gain))
-    points, exponents, misfit, steps = map(np.array, zip(*seeker.path, strict=True))
-    outer = judge.box.flat(points[:, 1:])
-    outer -= outer.mean(axis=1, keepdims=True)
-    covariance = outer.mT @ outer / outer.shape[1]
-    params = {name: v if v.ndim else float(v) for name, v in judge.box.values(point).items()}
-    return Design(
-        reached=verdict.reached,
-        params=params,
-        system=judge.system.replace(**params),
-        spectrum=verdict.spectrum,
-        misfit=verdict.misfit,
-        misfit_stderr=verdict.stderr,
-        covariance=covariance[-1],
-        history=History(judge.box.values(points[:, 0]), covariance, exponents, misfit, steps),
-    )
+    def result(self, check: bool = True) -> Design:
+        if self.found:
+            return replace(self.found[0], others=tuple(self.found[1:]))
+        judge, leader = self.judge, self.leader
+        assert leader is not None
+        if not check:
+            runs = judge.runs(judge.box.flat(leader.best.point[None]), self.steps)
+            misfit, stderr = judge.read(runs).misfit()[0], leader.best.stderr
+            verdict = Verdict(False, misfit, stderr, runs.spectra[0])
+            return Design.of(judge, leader, leader.best.point, verdict)
+        last = Design.checked(judge, leader, leader.best)
+        return last or min([last, *self.missed], key=lambda miss: miss.misfit)
+
+    def _is_new(self, point: np.ndarray) -> bool:
+        box = self.judge.box
+        known = (box.coordinates(box.flatten(one.system)) for one in self.found)
+        return all(np.linalg.norm(box.folded(point) - other) > _DISTINCT for other in known)
+
+    def _starts(self, solutions: int, attempts: int) -> Iterator[list[Seeker]]:
+        box = self.judge.box
+        if not box.closed.all():
+            own = box.coordinates(box.flatten(self.judge.system))
+            yield [Seeker.at(own, 0.05, 2 * self.steps, Settings())]
+        for attempt in range(attempts):
+            size = 8 * min(box.size + 1, 8) * 3**attempt * (solutions - len(self.found))
+            filters = min(2 ** (attempt + 1), 16) + 2 * (solutions - len(self.found) - 1)
+            yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + attempt / 2)
+
+    def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
+        """Filters at the best of some new points, kept apart. `width` spreads open axes."""
+        judge, box = self.judge, self.judge.box
+        points = self.sobol.random(1 << (size - 1).bit_length())[:size]
+        points = np.where(box.closed, points, 0.5 + width * (points - 0.5))
+        self.progress(f"design: screening {size} points")
+        for self.steps in _SCREEN_STEPS[_SCREEN_STEPS.index(self.steps) :]:  # noqa: B020
+            runs = judge.runs(box.flat(points), self.steps)
+            if not judge.spectral or runs.settled:
+                break
+        reading = judge.read(runs)
+        cost, misses = reading.cost(1), reading.misfit() > 1
+        # Of the points on target, those farthest from any miss come first.
+        room = cdist(points, points[misses]).min(axis=1, initial=1)
+        order = [i for i in np.lexsort((-room, np.maximum(cost, 1))) if self._is_new(points[i])]
+        spacing, chosen = size ** (-1 / box.size), order[:1]
+        for i in order[1:]:
+            if len(chosen) == filters or np.isinf(cost[i]):
+                break
+            if cdist(points[[i]], points[chosen]).min() > min(2 * spacing, 0.1):
+                chosen.append(i)
+        seekers = (Seeker.at(points[i], spacing / 2, 2 * self.steps, Settings()) for i in chosen)
+        return [s.noted(reading[[i]], self.steps) for s, i in zip(seekers, chosen, strict=True)]
+
+    def _arrivals(self, seekers: list[Seeker]) -> Iterator[tuple[int, Best]]:
+        """Step the filters in place, their sigma points as one batch, and yield each arrival."""
+        judge, room = self.judge, len(seekers) * 4 * self.steps
+        while True:
+            order = sorted(range(len(seekers)), key=lambda i: seekers[i].best.cost)
+            for seeker in (seekers[i] for i in order if seekers[i].path):
+                if self.leader is None or seeker.best.cost < self.leader.best.cost:
+                    self.leader = seeker
+            if arrived := [(i, best) for i in order if (best := seekers[i].arrival)]:
+                yield arrived[0]
+                continue
+            if not (alive := [i for i in order if not seekers[i].stalled]):
+                return
+            # The best sets the length of the runs. The longer they are, the fewer others keep up.
+            first = seekers[alive[0]]
+            steps = min(first.wanted, judge.longest)
+            alive, size = alive[: max(1, int(room / steps))], 2 * judge.box.size + 1
+            self.progress(f"design: {len(self.found)} found, misfit {first.best.misfit:.3g}")
+            reading = judge.measure(np.vstack([seekers[i].points() for i in alive]), steps)
+            for place, i in enumerate(alive):
+                seekers[i] = seekers[i].step(reading[place * size : (place + 1) * size], steps)

@@ -1,0 +1,11 @@
+"""Figures of results. Each function draws on the `figure` or `axes` it is given, or on new ones."""
+
+from importlib.util import find_spec
+
+if find_spec("matplotlib") is None:
+    raise ImportError("plots need matplotlib: pip install 'jaxinfer[plot]'")
+
+from jaxinfer.plot.orbits import attractor
+from jaxinfer.plot.tuning import design
+
+__all__ = ["attractor", "design"]

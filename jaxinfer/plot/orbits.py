@@ -1,0 +1,41 @@
+"""Pictures of orbits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxinfer.dynamics import DivergenceError, Map, System, Trajectory, simulate
+from jaxinfer.plot.canvas import literal, new_figure
+from jaxinfer.tuning.measurements import variable_index
+
+_MOST_POINTS = 20_000
+
+
+def attractor(
+    source: System | Trajectory, variables: Sequence[str | int] | None = None, *, axes: Any = None
+) -> Any:
+    """Draw two variables against each other, or one against time, and return the axes.
+
+    A system is simulated, and the first half of its run is drawn faintly as the transient. By
+    default the variables are the first and the last.
+    """
+    axes = new_figure(4.5, 4).subplots() if axes is None else axes
+    orbit, discrete = source, isinstance(source, Map)
+    if isinstance(orbit, System):
+        try:
+            orbit = simulate(orbit, 10_000 if discrete else None)
+        except DivergenceError as error:
+            orbit = error.trajectory
+    names = orbit.names
+    chosen = [variable_index(names, one) for one in variables or sorted({0, len(names) - 1})]
+    if len(chosen) > 2:
+        raise ValueError(f"a plot shows one or two variables, not {len(chosen)}")
+    columns = [(orbit.t, "time"), *((orbit.x[:, i], names[i]) for i in chosen)][-2:]
+    (x, x_name), (y, y_name) = columns
+    middle = len(x) // 2 if isinstance(source, System) else 0
+    early, late = slice(min(middle + 1, _MOST_POINTS)), slice(middle, middle + _MOST_POINTS)
+    style = {"linestyle": "", "marker": ".", "markersize": 1.5} if discrete else {"linewidth": 0.5}
+    axes.plot(x[early], y[early], color="0.85", **style)
+    axes.plot(x[late], y[late], color="C0", **style)
+    axes.plot(x[late][-1:], y[late][-1:], ".", color="C0")  # all there is to see of a fixed point
+    axes.set(xlabel=literal(x_name), ylabel=literal(y_name))
+    return axes

@@ -1,0 +1,45 @@
+"""Pictures of designs."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from jaxinfer.plot.canvas import literal, new_figure
+from jaxinfer.plot.orbits import attractor
+from jaxinfer.tuning import Design
+
+_MOST_LABELS = 8
+
+
+def design(found: Design, *, figure: Any = None) -> Any:
+    """Draw the filter's path, its misfit and the attractor it ended at, and return the figure."""
+    figure = new_figure(12, 3.6) if figure is None else figure
+    path, misfit, orbit = figure.subplots(1, 3)
+    history, box = found.history, found.judge.box
+    steps = np.arange(len(history))
+    means = np.hstack([values.reshape(len(history), -1) for values in history.params.values()])
+    spreads = np.sqrt(np.diagonal(history.covariance, axis1=1, axis2=2))
+    lines = path.plot(steps, means, ".-")
+    for line, mean, spread, low, high in zip(
+        lines, means.T, spreads.T, box.low, box.high, strict=True
+    ):
+        band = np.clip([mean - spread, mean + spread], low, high)
+        path.fill_between(steps, *band, color=line.get_color(), alpha=0.2, linewidth=0)
+    if len(lines) <= _MOST_LABELS:
+        path.legend(lines, map(literal, box.labels), frameon=False)
+    path.set(ylabel="mean ± standard deviation", title="The filter's parameters")
+
+    misfit.axhspan(0, 1, color="C2", alpha=0.15, linewidth=0, label="on target")
+    misfit.plot(steps, history.misfit, "k.-", label="short runs")
+    misfit.errorbar(len(history), found.misfit, 2 * found.misfit_stderr, fmt="C3o", label="check")
+    misfit.set_yscale("symlog", linthresh=1)
+    misfit.set(ylabel="tolerances", title="Distance from the target", ylim=(0, None))
+    misfit.legend(frameon=False)
+    for axes in (path, misfit):
+        axes.set_xlabel("iteration")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+    outcome = "Designed" if found.reached else "Closest found"
+    attractor(found.system, axes=orbit).set_title(f"{outcome}: {found.spectrum.regime}")
+    return figure

@@ -1,0 +1,122 @@
+"""What lies around a design: the middle of its region, what matters to it, how fragile it is."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from jaxinfer.tuning.judge import Judge, Reading
+from jaxinfer.tuning.runs import Runs
+
+_RADII = 0.16, 0.16, 0.04, 0.01  # of the clouds that seek the middle, in coordinates
+
+
+def middle(judge: Judge, point: np.ndarray, steps: float) -> np.ndarray:
+    """Move a point that is on target away from those that are not, at ever finer scales."""
+    box, count = judge.box, min(8 * (point.size + 1), 96)
+    point, misses = box.folded(point), np.empty((0, point.size))
+    for radius in _RADII:
+        directions = judge.random.normal(size=(count // 2, point.size))
+        lengths = ((np.arange(count // 2) + 1) / (count // 2)) ** (1 / point.size)
+        offsets = directions * (radius * lengths / np.linalg.norm(directions, axis=1))[:, None]
+        cloud = box.folded(point + np.vstack([offsets, -offsets]))
+        inside = judge.measure(cloud, steps).misfit() <= 1
+        if inside.all():
+            break
+        misses, hits = np.vstack([misses, cloud[~inside]]), np.vstack([point, cloud[inside]])
+        # Nothing is known far outside the cloud, so that limits a point's room too.
+        known = 1.75 * radius - np.linalg.norm(hits - point, axis=1)
+        point = hits[np.minimum(cdist(hits, misses).min(axis=1), known).argmax()]
+    return point
+
+
+class Robustness(NamedTuple):
+    """The shares of nearby parameters that meet the `target`, and that keep the `regime`."""
+
+    target: float
+    target_stderr: float
+    regime: float
+    regime_stderr: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """The directions in parameter space, from the one that matters most to the target.
+
+    Attributes:
+        labels: The parameters' names.
+        directions: Unit vectors of relative changes, a row each.
+        strengths: By how many tolerances a step of 1% along each moves the target's quantities.
+        stderr: The strengths' standard errors.
+    """
+
+    labels: tuple[str, ...]
+    directions: np.ndarray
+    strengths: np.ndarray
+    stderr: np.ndarray
+
+    def __repr__(self) -> str:
+        lines = [f"{'tolerances per 1%':>20}" + "".join(f" {name:>8}" for name in self.labels)]
+        for strength, error, row in zip(self.strengths, self.stderr, self.directions, strict=True):
+            size = f"{strength:.3g} ± {error:.2g}"
+            lines.append(f"{size:>20}" + "".join(f" {share:z8.2f}" for share in row))
+        return "\n".join(lines)
+
+
+def robustness(
+    judge: Judge, flat: np.ndarray, regime: str, steps: float, spread: float, samples: int
+) -> Robustness:
+    """See `Design.robustness`."""
+    _, runs, reading = _nearby(judge, flat, steps, spread, samples)
+    ok = runs.spectra.status == "ok"
+    kept = (
+        (reading.misfit() <= 1) & (ok | (not judge.spectral)),
+        ok & (runs.spectra.regime == regime),
+    )
+    # The errors are those of a share under a uniform prior, so they never vanish.
+    shares = [(one.mean(), (one.sum() + 1) / (samples + 2)) for one in kept]
+    pairs = [(share, np.sqrt(p * (1 - p) / (samples + 3))) for share, p in shares]
+    return Robustness(*map(float, np.ravel(pairs)))
+
+
+def sensitivity(
+    judge: Judge, flat: np.ndarray, regime: str, steps: float, spread: float
+) -> Sensitivity:
+    """See `Design.sensitivity`."""
+    n = flat.size
+    changes, runs, reading = _nearby(judge, flat, steps, spread, 16 + 8 * n)
+    levels = np.hstack([one.level for one in reading.conditions])
+    usable = np.isfinite(levels).all(axis=1) & ~reading.failed
+    if judge.spectral:
+        usable &= runs.spectra.regime == regime
+    if usable.sum() < 2 * n + 4:
+        raise ValueError(
+            f"most parameters within {spread:g} behave otherwise: try a smaller spread"
+        )
+    terms = np.column_stack([100 * changes[usable], np.ones(usable.sum())])
+    inverse = np.linalg.pinv(terms)
+    slopes = inverse @ levels[usable]
+    variance = np.sum((levels[usable] - terms @ slopes) ** 2, axis=0) / (len(terms) - n - 1)
+    # Columns of zeros complete the directions where there are fewer quantities than parameters.
+    directions, strengths, left = np.linalg.svd(np.pad(slopes[:n], ((0, 0), (0, n))), False)
+    directions = directions.T * np.sign(directions[np.abs(directions).argmax(0), range(n)])[:, None]
+    along = np.where(strengths > 1e-9 * strengths[0], left[:, :-n] ** 2 @ variance, variance.sum())
+    stderr = np.sqrt(along) * np.linalg.norm(directions @ inverse[:n], axis=1)
+    return Sensitivity(judge.box.labels, directions, strengths, stderr)
+
+
+def _nearby(
+    judge: Judge, flat: np.ndarray, steps: float, spread: float, count: int
+) -> tuple[np.ndarray, Runs, Reading]:
+    """Runs at uniform relative changes of up to `spread`, as far as the bounds allow."""
+    box = judge.box
+    size = np.where(flat != 0, np.abs(flat), np.where(box.high > box.low, box.high - box.low, 1))
+    size = np.where(np.isfinite(size), size, 1)
+    low, high = (
+        np.maximum(flat - spread * size, box.low),
+        np.minimum(flat + spread * size, box.high),
+    )
+    cloud = judge.random.uniform(low, high, (count, flat.size))
+    runs = judge.runs(cloud, steps, strict=True)
+    return (cloud - flat) / size, runs, judge.read(runs)

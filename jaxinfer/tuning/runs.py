@@ -1,0 +1,90 @@
+"""What targets read of a batch of candidates. Each part is simulated when it is first needed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.dynamics import Map, Trajectory
+from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
+from jaxinfer.lyapunov.model import Model
+from jaxinfer.tuning.ensemble import Ensemble
+
+_MOST_SAMPLES = 1 << 17  # of one orbit
+_MOST_VALUES = 1 << 23  # held at once
+
+
+@dataclass
+class Runs:
+    """Candidates, whose `values` have a leading axis of members.
+
+    Attributes:
+        options: Those of `lyapunov_spectrum`.
+        scales: What `typical` has found in this design so far.
+    """
+
+    ensemble: Ensemble
+    values: dict[str, np.ndarray]
+    seed: int
+    options: dict[str, Any]
+    scales: dict[Any, Any]
+
+    @cached_property
+    def spectra(self) -> Spectrum:
+        system, dtype, _, solver = self.ensemble
+        return lyapunov_spectrum(
+            system, over=self.values, solver=solver, dtype=dtype, key=self.seed, **self.options
+        )
+
+    @property
+    def settled(self) -> bool:
+        """Whether the runs were long enough for most members."""
+        status = self.spectra.status
+        return bool((status == "ok").sum() >= (status == "unsettled").sum())
+
+    @cached_property
+    def nonzero(self) -> np.ndarray:
+        """The exponents, with NaN for those that their error bars do not tell from zero."""
+        exponents = self.spectra.exponents
+        return np.where(np.abs(exponents) > 4 * self.spectra.stderr, exponents, np.nan)
+
+    @property
+    def rate(self) -> float:
+        """The typical size of the system's slowest exponent that is not zero."""
+        slowest = np.fmin.reduce(np.abs(self.nonzero), axis=1)
+        return self.typical(
+            "rate", np.where(np.isnan(slowest), 300 * self.spectra.stderr[:, 0], slowest)
+        )
+
+    def typical(self, name: Any, sizes: np.ndarray) -> float:
+        """The median of `sizes` in the first settled batch, so that it holds for a whole design."""
+        sizes = sizes[self.spectra.status == "ok"]
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        if name not in self.scales and sizes.size and self.settled:
+            self.scales[name] = float(np.median(sizes))
+        return self.scales.get(name, 1.0)
+
+    def orbits(self) -> Iterator[tuple[int, Trajectory]]:
+        """Each member that has an orbit, with that orbit on its attractor, sampled once a step."""
+        system, spectra, steps = self.ensemble.system, self.spectra, self.options["steps"]
+        samples = int(np.clip(steps, 2048, _MOST_SAMPLES))
+        dt = (
+            np.ones(len(spectra.time))
+            if isinstance(system, Map)
+            else spectra.time / max(steps, samples)
+        )
+        values, skipped = self.values | {"x0": spectra.state}, samples // 8
+        if Model.of(system, set(), self.ensemble.dtype)[0].forced:
+            # The forcing's phase at the end of the spectrum's run is not known.
+            values, skipped = self.values, samples
+        alive, ticks = np.flatnonzero(spectra.time > 0), np.arange(1, skipped + samples + 1)
+        size = max(_MOST_VALUES // (ticks.size * system.x0.size), 1)
+        for first in range(0, alive.size, size):
+            chosen = alive[first : first + size]
+            times, own = np.outer(dt[chosen], ticks), {n: v[chosen] for n, v in values.items()}
+            paths = self.ensemble.sample(own, times, self.seed + first)
+            for member, t, x in zip(chosen, times, paths, strict=True):
+                if np.isfinite(x[-1]).all():
+                    yield member, Trajectory(t[skipped:], x[skipped:], system.names)

@@ -1,0 +1,203 @@
+"""Targets for one number: a period, a statistic of the orbit, or a function of the user's."""
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.dynamics import System, Trajectory
+from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.lyapunov import Spectrum
+from jaxinfer.tuning.bounds import pair
+from jaxinfer.tuning.measurements import variable_index
+from jaxinfer.tuning.runs import Runs
+from jaxinfer.tuning.targets.base import MARGIN, Misfit, Target, within
+from jaxinfer.tuning.targets.regime import way_to
+
+Aim = float | tuple[float | None, float | None]
+
+_PIECES = 8  # of an orbit, whose scatter gives a statistic's error
+_NO_CYCLE = 5000.0  # The misfit without an oscillation: worse than one of any likely size.
+
+
+class _Quantity(Target):
+    """A number that must be within `tolerance` (by default 1%) of `aim`, or inside (low, high)."""
+
+    def __init__(self, aim: Aim, tolerance: float | None = None) -> None:
+        if isinstance(aim, tuple | list):
+            if tolerance is not None:
+                raise ValueError("a range (low, high) needs no tolerance")
+            self.low, self.high = pair("the ends of the range", aim, ())[:, 0]
+            ends = [abs(end) for end in (self.low, self.high) if np.isfinite(end)]
+            if not ends:
+                raise ValueError("a range needs at least one end")
+            self._margin = min(MARGIN * max(ends), (self.high - self.low) / 2)
+            return
+        value = finite_array("the aim", aim)
+        if value.ndim:
+            raise ValueError(f"the aim must be one number or a range (low, high), not {aim!r}")
+        if tolerance is None and value == 0:
+            raise ValueError("an aim of 0 needs a tolerance, as the default is 1% of the aim")
+        self._margin = 0.01 * abs(value) if tolerance is None else positive("tolerance", tolerance)
+        self.low, self.high = value - self._margin, value + self._margin
+        self.precision = float(self._margin / max(abs(value), self._margin))
+
+    def leading(self, system: System) -> int:
+        return 1
+
+    @abstractmethod
+    def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's value and its standard error."""
+
+    def misfits(self, runs: Runs) -> list[Misfit]:
+        value, stderr = self.measure(runs)
+        margin = self._margin or MARGIN * runs.typical(self, np.abs(value))
+        return [within(value, stderr, self.low, self.high, margin)]
+
+
+class Period(_Quantity):
+    """The length of a cycle: in the system's time for a flow, and in steps for a map."""
+
+    def __init__(self, aim: Aim, tolerance: float | None = None) -> None:
+        super().__init__(aim, tolerance)
+        if self.high <= 0:
+            raise ValueError(f"a period must be positive, not {aim}")
+
+    def leading(self, system: System) -> int:
+        return min(system.x0.size, 3)
+
+    def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        return runs.spectra.period, 0 * runs.spectra.period
+
+    def misfits(self, runs: Runs) -> list[Misfit]:
+        way = way_to("periodic", runs, _NO_CYCLE)
+        lost = (way.residual == 0) & np.isnan(runs.spectra.period)[:, None]
+        return [*super().misfits(runs), way._replace(residual=way.residual + _NO_CYCLE * lost)]
+
+
+class Statistic(_Quantity):
+    """A number computed from the orbit on the attractor.
+
+    Args:
+        function: From a `Trajectory` of NumPy arrays to one number, which must not depend on the
+            trajectory's length: an average or an extreme, not a sum.
+        aim: The value, or a range (low, high) in which `None` is an open end.
+        tolerance: The distance allowed from a value. By default 1% of it.
+    """
+
+    def __init__(
+        self, function: Callable[[Trajectory], Any], aim: Aim, tolerance: float | None = None
+    ) -> None:
+        super().__init__(aim, tolerance)
+        self.function = _callable(function)
+
+    def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        value, stderr = np.full((2, len(runs.spectra.time)), np.nan)
+        for member, orbit in runs.orbits():
+            cut = (np.array_split(array, _PIECES) for array in (orbit.t, orbit.x))
+            pieces = [Trajectory(t, x, orbit.names) for t, x in zip(*cut, strict=True)]
+            whole, *parts = (_number(self.function(part)) for part in [orbit, *pieces])
+            # An extreme still grows with the length of the run, by about its gain over the pieces.
+            scatter = np.std(parts, ddof=1) / _PIECES**0.5
+            value[member], stderr[member] = whole, np.hypot(scatter, (whole - np.mean(parts)) / 2)
+        return value, stderr
+
+
+class _OfVariable(Statistic):
+    def __init__(self, variable: str | int, aim: Aim, tolerance: float | None = None) -> None:
+        super().__init__(self._of, aim, tolerance)
+        self.variable = variable
+
+    def leading(self, system: System) -> int:
+        variable_index(system.names, self.variable)
+        return 1
+
+    def _of(self, orbit: Trajectory) -> float:
+        return self._reduce(orbit.x[:, variable_index(orbit.names, self.variable)])
+
+    @abstractmethod
+    def _reduce(self, x: np.ndarray) -> float: ...
+
+
+class Mean(_OfVariable):
+    """The time average of a variable, given by name or by place. See `Statistic` for the rest."""
+
+    def _reduce(self, x: np.ndarray) -> float:
+        return x.mean(dtype=float)
+
+
+class Amplitude(_OfVariable):
+    """Half the distance between a variable's extremes. The arguments are those of `Mean`."""
+
+    def _reduce(self, x: np.ndarray) -> float:
+        return np.ptp(x) / 2
+
+    def misfits(self, runs: Runs) -> list[Misfit]:
+        (misfit,) = super().misfits(runs)
+        resting = (runs.spectra.regime == "fixed point") & (self.low > 0)
+        way = Misfit(*(part * resting[:, None] for part in way_to("periodic", runs, _NO_CYCLE)))
+        return [misfit.where(~resting), way.where(np.isfinite(misfit.level[:, 0]))]
+
+
+class Threshold(_OfVariable):
+    """A level that a variable stays `above` on the attractor, or one that it stays `below`."""
+
+    def __init__(
+        self, variable: str | int, *, above: float | None = None, below: float | None = None
+    ) -> None:
+        if (above is None) == (below is None):
+            raise ValueError("a Threshold takes one of above= and below=; list two for both")
+        super().__init__(variable, (above, below))
+
+    def _reduce(self, x: np.ndarray) -> float:
+        return x.min() if np.isfinite(self.low) else x.max()
+
+
+class Function(_Quantity):
+    """A number computed from a candidate's parameters and spectrum.
+
+    Args:
+        function: Takes all parameters by name and one `Spectrum`. The errors of the exponents and
+            of the dimension are passed through it.
+        aim, tolerance: As in `Statistic`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[dict[str, Any], Spectrum], Any],
+        aim: Aim,
+        tolerance: float | None = None,
+    ) -> None:
+        super().__init__(aim, tolerance)
+        self.function = _callable(function)
+
+    def leading(self, system: System) -> int:
+        return system.x0.size
+
+    def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        value, stderr = np.full((2, len(runs.spectra.time)), np.nan)
+        shared = runs.ensemble.system.parameters
+        for member in np.flatnonzero(runs.spectra.time > 0):
+            params = shared | {name: values[member] for name, values in runs.values.items()}
+            one = runs.spectra[member]
+            changes = [{"exponents": one.exponents + row} for row in np.diag(one.stderr)]
+            changes += [{"dimension": one.dimension + one.dimension_stderr}]
+            variants = [one, *(dataclasses.replace(one, **change) for change in changes)]
+            value[member], *moved = (_number(self.function(params, other)) for other in variants)
+            stderr[member] = np.linalg.norm(np.subtract(moved, value[member]))
+        return value, stderr
+
+
+def _callable(function: Any) -> Any:
+    if not callable(function):
+        raise TypeError(f"the target's first argument must be a function, not {function!r}")
+    return function
+
+
+def _number(value: Any) -> float:
+    if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
+        raise ValueError(f"a target's function must return one number, not {value!r}")
+    value = float(np.ravel(value)[0])
+    return value if np.isfinite(value) else np.nan
