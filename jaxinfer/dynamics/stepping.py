@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Rhs = Callable[[jax.Array, Any], Any]
 
@@ -49,9 +50,18 @@ def explicit_step(rhs: Rhs, t: jax.Array, y: Any, h: jax.Array) -> tuple[Any, An
 def step_factor(error2: jax.Array) -> jax.Array:
     """By how much to scale a step whose squared error, in tolerances, was `error2`.
 
-    The ideal power is −1/10. Square roots reach −3/32 at a fraction of a general power's cost.
-    A NaN gives the smallest factor.
+    It follows the power −1/10 roughly, at a fraction of its cost. A NaN gives the smallest factor.
     """
-    bounded = jnp.where(error2 < 1e7, error2 + 1e-8, 1e7)
-    sixteenth = jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.sqrt(bounded))))
-    return 0.85 / (sixteenth * jnp.sqrt(sixteenth))
+    root = 1 - 0.0165 * _rough_log2(jnp.where(error2 < 1e6, error2 + 1e-9, 1e6))
+    return 0.85 * (root**2) ** 2
+
+
+def _rough_log2(x: jax.Array) -> jax.Array:
+    """log2 of a positive number, exact at powers of two and linear between them.
+
+    That is its exponent and fraction read as one number, which a shift moves into a fraction.
+    """
+    word, info = np.dtype(f"u{x.dtype.itemsize}").type, jnp.finfo(x.dtype)
+    carrier = np.array(2 ** (info.nexp + 1), x.dtype)
+    bits = jax.lax.bitcast_convert_type(x, word) >> word(info.nexp + 1) | carrier.view(word)
+    return jax.lax.bitcast_convert_type(bits, x.dtype) - (float(carrier) + info.maxexp - 1)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import threading
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -13,7 +15,7 @@ from jaxinfer.dynamics.solvers import stiff_solver
 from jaxinfer.lyapunov.averaging import Averaging
 from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.engines import PORTABLE
-from jaxinfer.lyapunov.engines.threads import in_threads
+from jaxinfer.lyapunov.engines.threads import cores, in_threads
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import Members, namespace, repeat
 from jaxinfer.lyapunov.pilot import pilot
@@ -75,16 +77,28 @@ def spectra(job: Job, starts: Members) -> Members:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def chunk(first: int, stop: threading.Event) -> Any:
-        with working_precision(job.model.dtype), jax.default_device(device):
-            return _course(job, jax.tree.map(lambda a: a[..., first : first + size], starts))
+        def advance(done: float, more: float) -> None:
+            if stop.is_set():
+                raise CancelledError
+            job.advance(done, more)
+
+        part = jax.tree.map(lambda a: a[..., first : first + size], starts)
+        with (
+            working_precision(job.model.dtype),
+            jax.default_device(device),
+            suppress(CancelledError),
+        ):
+            return _course(dataclasses.replace(job, advance=advance), part)
 
     # While a GPU runs one chunk, the host prepares and judges others.
-    parts = in_threads(chunk, range(0, job.members, size), 4 if job.engine.name == "cuda" else 1)
+    threads = min(cores(), 8) if job.engine.name == "cuda" else 1
+    parts = in_threads(chunk, range(0, job.members, size), threads)
     results = jax.tree.map(lambda *arrays: np.concatenate(arrays, -1), *parts)
     stiff = np.flatnonzero(results["status"] == Status.code("stiff"))
     if len(stiff) and entries <= MOST_IMPLICIT_ENTRIES:
         program = dataclasses.replace(job.program, solver=stiff_solver())
         implicit = dataclasses.replace(job, program=program, engine=PORTABLE)
+        job.advance(0, len(stiff))
         redone = _course(implicit, jax.tree.map(lambda a: a[..., stiff], starts))
         for name, values in redone.items():
             results[name][..., stiff] = values

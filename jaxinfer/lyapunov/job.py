@@ -1,6 +1,6 @@
 """What a call asks for, and how its members are handed to an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,8 @@ class Job:
     steps: float | None
     rounds: int
     members: int  # In the whole call, so that no member's result depends on its chunk.
+    # Told of members' rounds that were finished, and of those newly planned.
+    advance: Callable[[float, float], None] = lambda done, more: None
 
     @property
     def model(self) -> Model:
@@ -46,7 +48,11 @@ class Job:
         own = {name: xp.repeat(value, lanes, axis=-1) for name, value in members["own"].items()}
         given = given | {"cap": xp.where(xp.repeat(members["active"], lanes), given["cap"], 0)}
         given = {name: value.astype(dtype, copy=False) for name, value in given.items()}
-        return self.engine.run(program, Inputs(self.shared, own), given, blocks, keep)
+        worth = len(members["t"]) if blocks > 2 else 0  # Only rounds of averaging take long.
+        inputs = Inputs(self.shared, own)
+        return self.engine.run(
+            program, inputs, given, blocks, keep, lambda share: self.advance(share * worth, 0)
+        )
 
     def lanes(self, members: Members, count: int, kick: float, **settings: Any) -> tuple[Lane, Any]:
         """`count` lanes for each member, and a random number in [0, 1) for each lane.

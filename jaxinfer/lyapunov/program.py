@@ -1,5 +1,6 @@
 """What an engine runs: a loop written for one lane, which knows nothing of the others."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -8,6 +9,9 @@ import jax.numpy as jnp
 from jaxinfer.lyapunov.model import Inputs, Model
 
 Lane = dict[str, Any]
+# An engine calls this now and then with the share of its run that it has just finished. An
+# exception from it ends the run.
+Report = Callable[[float], None]
 
 GROUP = 8  # Steps between two tallies.
 

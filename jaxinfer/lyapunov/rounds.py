@@ -37,6 +37,7 @@ def _round(job: Job, members: Members) -> Members:
     if namespace(members["t"]) is jnp:
         # The number of lanes is fixed before the time scale is known, so it may lengthen the run.
         return _measure(job, min(most, 32) if job.time is None else 1, members)
+    job.advance(0, np.count_nonzero(members["round"]))
     fit = np.minimum(members["horizon"] / (_LANE_BLOCKS * members["unit"]), most)
     counts = np.where(fit >= _FEWEST_LANES, 2 ** np.floor(np.log2(fit)), 1)
     for count in np.unique(counts):

@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, positive, real_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.solvers import is_implicit
 from jaxinfer.lyapunov import engines
 from jaxinfer.lyapunov.averaging import Averaging
@@ -42,6 +43,7 @@ def lyapunov_spectrum(
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
+    progress: bool | None = None,
 ) -> Spectrum:
     """The Lyapunov exponents of the attractor that `system.x0` leads to.
 
@@ -65,6 +67,7 @@ def lyapunov_spectrum(
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
         dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
         key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
+        progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
     """
     if not isinstance(system, System):
         raise TypeError(f"system must be a Flow or a Map, not {system!r}")
@@ -106,12 +109,14 @@ def lyapunov_spectrum(
         if not traced:
             chosen = engines.choose(engine, program, functools.partial(_trial, job, starts))
             job = dataclasses.replace(job, engine=chosen)
-        try:
-            results = spectra(job, starts)
-        except KernelError as error:
-            engines.reject(job.engine, program, error)
-            job = dataclasses.replace(job, engine=engines.PORTABLE)
-            results = spectra(job, starts)
+        with Progress("spectra", count, progress and not traced) as bar:
+            job = dataclasses.replace(job, advance=bar.advance)
+            try:
+                results = spectra(job, starts)
+            except KernelError as error:
+                engines.reject(job.engine, program, error)
+                job = dataclasses.replace(job, engine=engines.PORTABLE)
+                results = spectra(job, starts)
         fields = {
             name: xp.moveaxis(a, -1, 0) if over else a[..., 0][()] for name, a in results.items()
         }

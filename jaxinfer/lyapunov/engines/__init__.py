@@ -16,7 +16,7 @@ from jaxinfer.lyapunov.engines.scalars import Unsupported
 from jaxinfer.lyapunov.engines.source import kernel_source
 from jaxinfer.lyapunov.engines.threads import in_threads
 from jaxinfer.lyapunov.model import Inputs
-from jaxinfer.lyapunov.program import Lane, Program
+from jaxinfer.lyapunov.program import Lane, Program, Report
 
 
 class Engine(Protocol):
@@ -29,7 +29,13 @@ class Engine(Protocol):
         """How many lanes it takes to keep the machine busy."""
 
     def run(
-        self, program: Program, inputs: Inputs, given: Lane, blocks: int, keep: Sequence[str]
+        self,
+        program: Program,
+        inputs: Inputs,
+        given: Lane,
+        blocks: int,
+        keep: Sequence[str],
+        report: Report,
     ) -> tuple[Lane, Any]:
         """The final entries `keep` of each lane, and the table: blocks × record × lanes."""
 

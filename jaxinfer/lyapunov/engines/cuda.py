@@ -1,10 +1,12 @@
 """The fused kernel on an NVIDIA GPU, compiled by NVRTC through CuPy."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.lyapunov.engines.fused import KernelError, pack, unpack
@@ -12,13 +14,13 @@ from jaxinfer.lyapunov.engines.portable import default_device
 from jaxinfer.lyapunov.engines.scalars import Unsupported
 from jaxinfer.lyapunov.engines.source import kernel_source
 from jaxinfer.lyapunov.model import Inputs
-from jaxinfer.lyapunov.program import GROUP, Lane, Program
+from jaxinfer.lyapunov.program import GROUP, Lane, Program, Report
 
 THREADS = 64  # As in kernel.h.
 OPTIONS = ("--std=c++17", "--ftz=true")
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
 _OPERATIONS_PER_LAUNCH = 5e7  # Per thread of a full GPU: a fraction of a second.
-_SMALL_TABLE = 1 << 20  # Entries. A smaller table is quicker to summarise on the host.
+_SMALL = 1 << 22  # Bytes. CuPy allocates less than this itself, and such a table goes to the host.
 
 
 def _cupy() -> Any:
@@ -39,12 +41,27 @@ def _processors(index: int) -> int:
     return _cupy().cuda.Device(index).attributes["MultiProcessorCount"]
 
 
-class Cuda:
-    """Each thread keeps one lane in its registers.
+def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    """A CuPy array. A large one is borrowed from JAX, which reserves most of the GPU's memory."""
+    cupy, size = _cupy(), int(np.prod(shape))
+    if size * dtype.itemsize < _SMALL:
+        return cupy.zeros(shape, dtype)
+    # JAX compiles for each size, so there are few. It would keep no other reference to these.
+    owner = jnp.zeros(1 << (size - 1).bit_length(), dtype, device=default_device())
+    memory = cupy.cuda.UnownedMemory(
+        owner.block_until_ready().unsafe_buffer_pointer(), owner.nbytes, owner
+    )
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
-    JAX reserves most of the GPU's memory. The kernel's arrays come from a pool of their own,
-    which is emptied after each run, and `spectrum.py` bounds their size by running in chunks.
-    """
+
+@functools.cache
+def _stream(index: int, thread: int) -> Any:
+    """A stream for each thread. CuPy's pool reuses memory only within one stream."""
+    return _cupy().cuda.Stream(non_blocking=True)
+
+
+class Cuda:
+    """Each thread keeps one lane in its registers."""
 
     name = "cuda"
 
@@ -58,32 +75,31 @@ class Cuda:
         return _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
 
     def run(
-        self, program: Program, inputs: Inputs, given: Lane, blocks: int, keep: Sequence[str]
+        self,
+        program: Program,
+        inputs: Inputs,
+        given: Lane,
+        blocks: int,
+        keep: Sequence[str],
+        report: Report,
     ) -> tuple[Lane, Any]:
-        cupy = _cupy()
-        source = kernel_source(program)
-        lanes = given["t"].shape[-1]
+        cupy, index = _cupy(), default_device().local_hardware_id
+        source, lanes = kernel_source(program), given["t"].shape[-1]
         waves = max(1, lanes / self.width(program))
         quota = max(64, int(_OPERATIONS_PER_LAUNCH / (waves * GROUP * (source.operations + 100))))
+        sizes = *map(np.int64, (lanes, 0, lanes)), *map(np.int32, (blocks, quota))
         try:
-            with (
-                cupy.cuda.Device(default_device().local_hardware_id),
-                cupy.cuda.Stream(non_blocking=True) as stream,
-            ):
-                state, shared = pack(program, source, inputs, given, cupy)
-                table = cupy.empty((blocks, source.record, lanes), state.dtype)
-                progress = cupy.full(lanes, -1, np.int32)
-                while True:
-                    unfinished = cupy.zeros(1, np.int32)
-                    arrays = state, shared, table, progress, unfinished
-                    sizes = *map(np.int64, (lanes, 0, lanes)), *map(np.int32, (blocks, quota))
-                    _build(source.text)((-(-lanes // THREADS),), (THREADS,), (*arrays, *sizes))
-                    if not unfinished.item():
-                        break
+            with cupy.cuda.Device(index), _stream(index, threading.get_ident()):
+                state = _zeros((source.height, lanes), program.model.dtype)
+                table = _zeros((blocks, source.record, lanes), program.model.dtype)
+                shared = cupy.asarray(pack(source, inputs, given, state, cupy.ndarray.set))
+                progress, done = cupy.full(lanes, -1, np.int32), 0.0
+                while done < 1:
+                    grid = (-(-lanes // THREADS),)
+                    _build(source.text)(grid, (THREADS,), (state, shared, table, progress, *sizes))
+                    before, done = done, progress.get().mean() / blocks
+                    report(done - before)
                 kept = {n: a.get() for n, a in unpack(program, source, state, keep).items()}
-                stream.synchronize()
-                return kept, table.get() if table.size < _SMALL_TABLE else jax.dlpack.from_dlpack(
-                    table
-                )
+                return kept, table.get() if table.nbytes < _SMALL else jnp.from_dlpack(table)
         except (RuntimeError, MemoryError, OSError, cupy.cuda.compiler.CompileException) as error:
             raise KernelError(f"{type(error).__name__}: {str(error)[:500]}") from error

@@ -1,6 +1,6 @@
 """What the engines that run a fused kernel share: lanes packed into one matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,16 @@ class KernelError(RuntimeError):
     """A kernel did not compile, did not run, or gave other numbers than the portable engine."""
 
 
-def pack(program: Program, source: Source, inputs: Inputs, given: Lane, xp: Any) -> tuple[Any, Any]:
-    """The kernel's `state` and `shared` arrays, in the array library `xp`."""
-    lanes, dtype = given["t"].shape[-1], program.model.dtype
-    state = xp.zeros((source.height, lanes), dtype)
+def pack(
+    source: Source, inputs: Inputs, given: Lane, state: Any, copy: Callable[[Any, Any], None]
+) -> np.ndarray:
+    """Fill the kernel's zeroed `state` by `copy(rows, values)`, and return its `shared` array."""
     for rows, values in [(source.rows, given), (source.own_rows, inputs.own)]:
         for name, value in values.items():
             if len(span := rows[name]):
-                state[span.start : span.stop] = xp.asarray(value, dtype).reshape(len(span), -1)
-    shared = np.concatenate([np.asarray(array, dtype).ravel() for array in inputs.shared])
-    return state, xp.asarray(shared)
+                part = np.ascontiguousarray(value, state.dtype).reshape(len(span), -1)
+                copy(state[span.start : span.stop], part)
+    return np.concatenate([np.asarray(array, state.dtype).ravel() for array in inputs.shared])
 
 
 def unpack(program: Program, source: Source, state: Any, names: Sequence[str]) -> Lane:

@@ -58,6 +58,15 @@ INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 INLINE float rsqrtf(float x) { return 1 / sqrtf(x); }
 #endif
 
+template <class To, class From>
+INLINE To reinterpret(From from) {
+  union {
+    From from;
+    To to;
+  } both = {from};
+  return both.to;
+}
+
 struct Hot {
   real row[HOT_ROWS][WIDTH];
 };
@@ -83,12 +92,11 @@ struct Cold {
 INLINE void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
 INLINE void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
 
-// Advance the lanes from `next` up to `end` by at most `quota` groups, and set `*unfinished` if
-// that was not enough. `state` is rows x lanes and `table` is blocks x RECORD x lanes. `progress`
-// holds the block that each lane is in, or -1 before its first.
+// Advance the lanes from `next` up to `end` by at most `quota` groups. `state` is rows x lanes
+// and `table` is blocks x RECORD x lanes. `progress` holds how many blocks each lane has finished,
+// or -1 before it has begun.
 INLINE void advance(real* state, const real* __restrict__ shared, real* table, int* progress,
-                    int* unfinished, long long lanes, long long next, long long end, int blocks,
-                    int quota) {
+                    long long lanes, long long next, long long end, int blocks, int quota) {
   alignas(64) Hot hot;
 #if COLD_IS_SHARED
   __shared__ Cold cold;
@@ -136,11 +144,10 @@ INLINE void advance(real* state, const real* __restrict__ shared, real* table, i
     store(THIS_LANE, state, lanes, held[slot]);
     progress[held[slot]] = block[slot];
   }
-  *unfinished = 1;
 }
 
-KERNEL void run(real* state, const real* shared, real* table, int* progress, int* unfinished,
-                long long lanes, long long first, long long end, int blocks, int quota) {
+KERNEL void run(real* state, const real* shared, real* table, int* progress, long long lanes,
+                long long first, long long end, int blocks, int quota) {
 #ifdef __CUDACC__
   first += blockIdx.x * (long long)THREADS + threadIdx.x;
   if (first >= end) return;
@@ -150,7 +157,7 @@ KERNEL void run(real* state, const real* shared, real* table, int* progress, int
   const unsigned mode = __builtin_ia32_stmxcsr();
   __builtin_ia32_ldmxcsr(mode | 0x8040);
 #endif
-  advance(state, shared, table, progress, unfinished, lanes, first, end, blocks, quota);
+  advance(state, shared, table, progress, lanes, first, end, blocks, quota);
 #if !defined(__CUDACC__) && defined(__x86_64__)
   __builtin_ia32_ldmxcsr(mode);
 #endif

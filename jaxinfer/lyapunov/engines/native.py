@@ -20,7 +20,7 @@ from jaxinfer.lyapunov.engines.scalars import Unsupported
 from jaxinfer.lyapunov.engines.source import kernel_source
 from jaxinfer.lyapunov.engines.threads import cores, in_threads
 from jaxinfer.lyapunov.model import Inputs
-from jaxinfer.lyapunov.program import GROUP, Lane, Program
+from jaxinfer.lyapunov.program import GROUP, Lane, Program, Report
 
 # No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
 # built-in sine it does not merge a sine and a cosine into one call that has no vector version.
@@ -57,7 +57,7 @@ def _build(text: str) -> Any:
         except (OSError, subprocess.CalledProcessError) as error:
             reason = getattr(error, "stderr", None) or error
             raise KernelError(f"{command[0]} could not build it: {str(reason)[:500]}") from error
-    run.argtypes = [*[ctypes.c_void_p] * 5, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
+    run.argtypes = [*[ctypes.c_void_p] * 4, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
     run.restype = None
     return run
 
@@ -74,12 +74,19 @@ class Native:
         return cores() * 64 // program.model.dtype.itemsize
 
     def run(
-        self, program: Program, inputs: Inputs, given: Lane, blocks: int, keep: Sequence[str]
+        self,
+        program: Program,
+        inputs: Inputs,
+        given: Lane,
+        blocks: int,
+        keep: Sequence[str],
+        report: Report,
     ) -> tuple[Lane, Any]:
         source = kernel_source(program)
         kernel = _build(source.text)
-        state, shared = pack(program, source, inputs, given, np)
-        lanes = state.shape[1]
+        lanes = given["t"].shape[-1]
+        state = np.zeros((source.height, lanes), program.model.dtype)
+        shared = pack(source, inputs, given, state, np.copyto)
         table = np.empty((blocks, source.record, lanes), state.dtype)
         progress = np.full(lanes, -1, np.int32)
         pointers = [array.ctypes.data for array in (state, shared, table, progress)]
@@ -88,10 +95,11 @@ class Native:
         share = vector * -(-lanes // (4 * self.width(program)))
 
         def work(first: int, stop: threading.Event) -> None:
-            unfinished, end = ctypes.c_int(1), min(first + share, lanes)
-            while unfinished.value and not stop.is_set():
-                unfinished.value = 0
-                kernel(*pointers, ctypes.byref(unfinished), lanes, first, end, blocks, quota)
+            part, done = progress[first : first + share], 0
+            while done < blocks * len(part) and not stop.is_set():
+                kernel(*pointers, lanes, first, first + len(part), blocks, quota)
+                before, done = done, int(np.maximum(part, 0).sum())
+                report((done - before) / (blocks * lanes))
 
         in_threads(work, range(0, lanes, share))
         return unpack(program, source, state, keep), table

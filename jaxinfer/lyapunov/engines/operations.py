@@ -29,7 +29,8 @@ OPERATIONS = {
     # A NaN in either operand is the result, as in JAX.
     "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
-    "shift_right_logical": "{1} < 32 ? {0} >> {1} : 0",  # Of unsigned integers only.
+    "shift_right_logical": "{1} < 8 * sizeof({type}) ? {0} >> {1} : 0",
+    "bitcast_convert_type": "reinterpret<{type}>({0})",
     "select_n": "{0} ? {2} : {1}",
     "convert_element_type": "({type}){0}",
 }
@@ -42,5 +43,5 @@ INTEGER_OPERATIONS = {
         "abs": "{0} < 0 ? -{0} : {0}",
         "not": "~{0}",
     },
-    "u": {"div": "{1} == 0 ? ~0u : {0} / {1}", "rem": "{1} == 0 ? {0} : {0} % {1}", "not": "~{0}"},
+    "u": {"div": "{1} == 0 ? ~{1} : {0} / {1}", "rem": "{1} == 0 ? {0} : {0} % {1}", "not": "~{0}"},
 }

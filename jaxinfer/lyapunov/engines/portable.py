@@ -13,7 +13,7 @@ import numpy as np
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.lyapunov.engines.threads import cores, in_threads
 from jaxinfer.lyapunov.model import Inputs
-from jaxinfer.lyapunov.program import GROUP, Lane, Program
+from jaxinfer.lyapunov.program import GROUP, Lane, Program, Report
 
 _ACCELERATOR_WIDTH = 1 << 14
 _TILE_ENTRIES = 4096  # Of a CPU tile's lanes, so that a step's arrays stay in cache.
@@ -102,7 +102,13 @@ class Portable:
         return cores() * self._tile(program) if on_cpu else _ACCELERATOR_WIDTH
 
     def run(
-        self, program: Program, inputs: Inputs, given: Lane, blocks: int, keep: Sequence[str]
+        self,
+        program: Program,
+        inputs: Inputs,
+        given: Lane,
+        blocks: int,
+        keep: Sequence[str],
+        report: Report,
     ) -> tuple[Lane, Any]:
         lanes, dtype = given["t"].shape[-1], program.model.dtype
         xp = jnp if is_traced(inputs, given) else np
@@ -128,6 +134,7 @@ class Portable:
                 while len(records) < blocks and not stop.is_set():
                     part, record = advance(arrays, part, np.int32(len(records)))
                     records.append(record.block_until_ready())
+                    report(min(tile, lanes - first) / lanes / blocks)
             return {name: np.asarray(part[name]) for name in keep}, np.array(records)
 
         parts = in_threads(work, range(0, lanes, tile))

@@ -55,7 +55,7 @@ _INDEXED = {
 }
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
-_TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint32", "bool"]))
+_TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint64", "uint32", "bool"]))
 
 
 class Graph:
@@ -166,7 +166,7 @@ class Graph:
         name = "add" if name == "add_any" else name
         if name == "select_n":
             return self._select(dtype, args[0], args[1:])
-        if name in OPERATIONS and (name != "shift_right_logical" or dtype.kind == "u"):
+        if name in OPERATIONS and _is_spelled(name, equation.invars[0].aval.dtype, dtype):
             return self._map(name, dtype, *args)
         if name in ("integer_pow", "square"):
             return self._power(dtype, args[0], params.get("y", 2))
@@ -242,6 +242,13 @@ class Graph:
             hit = np.asarray(hit) != 0
             result[hit] = self._map("add", dtype, result[hit], number)
         return result
+
+
+def _is_spelled(name: str, given: np.dtype, result: np.dtype) -> bool:
+    """Whether the spelling of an operation holds for these types."""
+    if name == "bitcast_convert_type":
+        return given.itemsize == result.itemsize
+    return name != "shift_right_logical" or result.kind == "u"
 
 
 def _is_numeric(var: Any) -> bool:

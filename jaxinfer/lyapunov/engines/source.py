@@ -25,11 +25,8 @@ MOST_OPERATIONS = 12_000
 MOST_VARIABLES = 256
 
 _C_TYPES = {
-    "float64": "double",
-    "float32": "float",
-    "int64": "long long",
-    "int32": "int",
-    "uint32": "unsigned",
+    **{"float64": "double", "float32": "float", "int64": "long long", "int32": "int"},
+    **{"uint64": "unsigned long long", "uint32": "unsigned", "bool": "bool"},
 }
 
 
@@ -86,7 +83,7 @@ def _is_cheap(nodes: list[Node], number: int) -> bool:
 
 def _literal(node: Node) -> str:
     if node.dtype.kind != "f":
-        return f"(({_C_TYPES.get(node.dtype.name, 'bool')}){int(node.value)}LL)"
+        return f"(({_C_TYPES[node.dtype.name]}){int(node.value) % 2**64}ULL)"
     if not math.isfinite(node.value):
         special = "NOT_A_NUMBER" if math.isnan(node.value) else "-" * (node.value < 0) + "ENDLESS"
         return f"(({_C_TYPES[node.dtype.name]}){special})"
@@ -100,7 +97,7 @@ def _statements(nodes: list[Node], stores: dict[str, int], place: Callable[[Any]
     lines = []
     for number in _schedule(nodes, list(stores.values())):
         node = nodes[number]
-        kind = _C_TYPES.get(node.dtype.name, "bool")
+        kind = _C_TYPES[node.dtype.name]
         if node.op == "load":
             lines.append(f"const {kind} v{number} = ({kind}){place(node.value)};")
         elif node.op != "constant":
