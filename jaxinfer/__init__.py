@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxinfer import filters as filters
     from jaxinfer import lyapunov as lyapunov
+    from jaxinfer import physiology as physiology
     from jaxinfer import systems as systems
     from jaxinfer.dynamics import DivergenceError as DivergenceError
     from jaxinfer.dynamics import Flow as Flow
@@ -41,6 +42,7 @@ _HOMES = {
     "infer": "inference",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
+    "physiology": "physiology",
     "simulate": "dynamics",
     "systems": "systems",
     "targets": "tuning",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
+from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.design import design
 from jaxinfer.cli.lyapunov import lyapunov
 
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(lyapunov)
 app.command()(design)
+app.command()(cardio)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

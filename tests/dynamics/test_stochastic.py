@@ -120,7 +120,7 @@ def test_a_forcing_faster_than_the_sampling_is_resolved():
 def test_five_oscillators_get_the_diffusion_of_the_paper():
     system = ji.systems.five_oscillators()
     run = ji.simulate(system, time=200, dt=0.002)
-    kicks = np.diff(run.x[:, 5:], axis=0)
+    kicks = (np.diff(run.x, axis=0) - 0.002 * system(0, run.x[:-1]))[:, 5:]
     sigma = system.noise[5:]
     np.testing.assert_allclose(kicks.T @ kicks / 200, sigma @ sigma.T, atol=0.2)
     np.testing.assert_allclose(np.diff(run.x[:, :5], axis=0) / 0.002, run.x[1:, 5:], atol=0.5)

@@ -1,0 +1,1 @@
+"""Reading recordings from files. Each reader imports its library when it is called."""

@@ -1,0 +1,241 @@
+"""`phase_coupling`: who drives whom among any number of oscillators, and how strongly."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxinfer.dynamics.checks import as_key, positive, real_array
+from jaxinfer.physiology import rhythms
+from jaxinfer.physiology.phase import Phases, labels
+from jaxinfer.physiology.regression import Equation, LockedError, Series, diffusion_matrix
+
+SURROGATES = 999
+MAX_TERMS = 200  # in one oscillator's equation
+# For given phases: each equation's terms, and the share of each term that its phase keeps.
+Choice = Callable[[Phases], tuple[list[np.ndarray], list[np.ndarray]]]
+
+
+@dataclass(frozen=True)
+class Link:
+    """The effect of one oscillator's phase on another's phase velocity, in radians per unit time.
+
+    Attributes:
+        strength: The norm of `coefficients`, less what their errors add to it. It is 0, with NaN
+            for its error, if the phases resolve no term.
+        stderr, interval: Its standard error and 95% interval.
+        p_value: The chance of so clear a link without any coupling, from surrogates.
+        direction: From −1 to 1: the difference of this strength and the opposite link's, over
+            their sum. At 1 only the source is seen to drive. `direction_stderr` is NaN if
+            either link is not resolved.
+        terms: Multiples of the source's and the target's phase (terms × 2).
+        coefficients, coefficient_stderr: Of each term's cosine and sine (terms × 2).
+    """
+
+    source: str
+    target: str
+    strength: float
+    stderr: float
+    interval: tuple[float, float]
+    p_value: float
+    terms: np.ndarray
+    coefficients: np.ndarray
+    coefficient_stderr: np.ndarray
+    direction: float = np.nan
+    direction_stderr: float = np.nan
+
+    @property
+    def significant(self) -> bool:
+        """At the 5% level."""
+        return self.p_value <= 0.05
+
+    def __call__(self, source: Any, target: Any) -> np.ndarray:
+        """The coupling function at these phases."""
+        angles = np.stack(np.broadcast_arrays(source, target), axis=-1) @ self.terms.T
+        return np.cos(angles) @ self.coefficients[:, 0] + np.sin(angles) @ self.coefficients[:, 1]
+
+    def __str__(self) -> str:
+        title = f"{self.source} → {self.target}: "
+        if not self.terms.size:
+            return title + "not resolved"
+        text = f"{title}strength {self.strength:.3g} ± {self.stderr:.2g}, p = {self.p_value:.3f}"
+        if np.isnan(self.direction_stderr):
+            return text
+        return f"{text}, direction {self.direction:+.2f} ± {self.direction_stderr:.2f}"
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """A network of phase oscillators. `coupling[source, target]`, by name or index, is a `Link`.
+
+    Attributes:
+        frequencies, frequency_stderr: The constant of each phase velocity, in cycles per unit time.
+        diffusion: That of the phases, in rad² per unit time.
+        time: The middle of the stretch that was analysed.
+        windows: The same analysis of successive stretches, if `window=` was given.
+    """
+
+    names: tuple[str, ...]
+    frequencies: np.ndarray
+    frequency_stderr: np.ndarray
+    diffusion: np.ndarray
+    links: Mapping[tuple[str, str], Link]
+    time: float
+    equations: Sequence[Equation] = field(repr=False)
+    windows: tuple["Coupling", ...] = field(default=(), repr=False)
+
+    def __getitem__(self, pair: tuple[str | int, str | int]) -> Link:
+        source, target = (n if isinstance(n, str) else self.names[n] for n in pair)
+        return self.links[source, target]
+
+    def over_time(self, source: str | int, target: str | int) -> dict[str, np.ndarray]:
+        """One link in each window: time, strength and direction with their errors, and p-value."""
+        names = ("strength", "stderr", "direction", "direction_stderr", "p_value")
+        links = [window[source, target] for window in self.windows]
+        series = {name: np.array([getattr(link, name) for link in links]) for name in names}
+        return {"time": np.array([window.time for window in self.windows]), **series}
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.links.values()))
+
+
+def phase_coupling(
+    phases: Phases | Any,
+    dt: float | None = None,
+    *,
+    order: int = 2,
+    window: float | None = None,
+    names: Sequence[str] | None = None,
+    key: Any = None,
+) -> Coupling:
+    """Fit each phase velocity with a Fourier series in its own phase and each other phase in turn.
+
+    Args:
+        phases: What `phases` returns, or unfiltered phases in radians (samples × oscillators),
+            wrapped or not, with NaN in gaps. Terms too fast for a phase's filter are left out.
+        dt: The sampling interval of an array of phases.
+        order: The highest multiple of each phase.
+        window: Also analyse half-overlapping windows of this length in time.
+        names: Labels of the columns of an array.
+        key: For the surrogates. By default a fixed one.
+    """
+    if not isinstance(phases, Phases):
+        values = real_array("phases", phases)
+        if values.ndim != 2:
+            raise ValueError(f"phases must be samples × oscillators, not of shape {values.shape}")
+        unfiltered = np.full(values.shape[1], np.inf)
+        phases = Phases(values, positive("dt", dt), unfiltered, labels(names, values.shape[1]))
+    size = len(phases.names)
+    if size < 2:
+        raise ValueError("a coupling needs at least two oscillators")
+    if not isinstance(order, int | np.integer) or order < 1:
+        raise ValueError(f"order must be a whole number from 1, not {order!r}")
+    if (count := order + (size - 1) * order * (2 * order + 1)) > MAX_TERMS:
+        raise ValueError(f"{count} terms for each oscillator, of at most {MAX_TERMS}: lower order")
+    return couple(phases, lambda part: _resolved_terms(part, order), window, key)
+
+
+def _resolved_terms(phases: Phases, order: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    frequencies = phases.steps()[1].mean(axis=0) / (2 * np.pi)
+    unit, terms, gains = np.eye(frequencies.size, dtype=int), [], []
+    for i, width in enumerate(phases.bandwidths):
+        others = itertools.product(np.delete(unit, i, 0), range(1, order + 1))
+        pairs = itertools.product(others, range(-order, order + 1))
+        own = [k * unit[i] for k in range(1, order + 1)]
+        multiples = np.array(own + [m * other + k * unit[i] for (other, m), k in pairs])
+        multiples = multiples[np.abs(multiples @ frequencies) < min(width, 0.4 / phases.dt)]
+        terms.append(multiples)
+        gains.append(rhythms.gain(multiples @ frequencies, width))
+    return terms, gains
+
+
+def couple(phases: Phases, choose: Choice, window: float | None, key: Any) -> Coupling:
+    """`phase_coupling` with any choice of terms. Windows that give no estimate are skipped."""
+    random = np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+    whole = _network(phases, choose, 0, random)
+    if window is None:
+        return whole
+    size, windows = int(positive("window", window) / phases.dt), []
+    if size < phases.least_steps:
+        raise ValueError(f"window must be at least {phases.least_steps * phases.dt:.3g}")
+    for first in range(0, len(phases.values) - size + 1, size // 2):
+        part = replace(phases, values=phases.values[first : first + size + 1])
+        if part.usable.sum() >= max(size / 2, phases.least_steps):
+            with suppress(LockedError):
+                windows.append(_network(part, choose, first * phases.dt, random))
+    return replace(whole, windows=tuple(windows))
+
+
+def _network(phases: Phases, choose: Choice, start: float, random: np.random.Generator) -> Coupling:
+    (middle, velocity), dt, names = phases.steps(), phases.dt, phases.names
+    terms, gains = choose(phases)
+    series = [Series(multiples, middle, v) for multiples, v in zip(terms, velocity.T, strict=True)]
+    # Errors in the phases blur a term, the more the higher its multiples.
+    blur = phases.blur(np.stack([s.residuals(np.zeros(len(names))) for s in series], axis=1))
+    for i, multiples in enumerate(terms):
+        if not (sharp := multiples**2 @ blur < 1).all():
+            series[i], gains[i] = Series(multiples[sharp], middle, velocity[:, i]), gains[i][sharp]
+    diffusion = diffusion_matrix(series, phases.memories, dt)
+    count = int(min(24, 2 * len(middle) / phases.memories.max()))
+    turns = random.uniform(0, 2 * np.pi, (SURROGATES, count))
+    frequencies = velocity.mean(axis=0) / (2 * np.pi)
+    equations, links = [], {}
+    for i, own in enumerate(series):
+        raw = own.equation(diffusion[i], count)
+        loss = raw.terms**2 @ blur / 2
+        kept = gains[i] * np.sinc(raw.terms @ frequencies * dt) * np.exp(-loss)
+        scale = np.append(1, np.repeat(1 / kept, 2))
+        coefficients = raw.coefficients * scale
+        doubt = coefficients * np.append(0, np.repeat(loss, 2)) * 0.7  # the blur is a rough figure
+        errors = np.vstack([raw.errors * scale, doubt])
+        equations.append(raw._replace(coefficients=coefficients, errors=errors))
+        for j in np.delete(np.arange(len(names)), i):
+            seen = raw.terms[:, j].any()
+            p_value = own.p_value(j, diffusion[i], turns) if seen else 1.0
+            links[names[j], names[i]] = _link(equations[i], j, i, names, p_value)
+    links = {pair: _directed(link, links[pair[::-1]]) for pair, link in links.items()}
+    constants = np.array([[e.coefficients[0], np.linalg.norm(e.errors[:, 0])] for e in equations])
+    rates, stderr = constants.T / (2 * np.pi)
+    time = start + dt * (len(phases.values) - 1) / 2
+    return Coupling(names, rates, stderr, diffusion, links, time, equations)
+
+
+def _link(
+    equation: Equation, source: int, target: int, names: Sequence[str], p_value: float
+) -> Link:
+    own = equation.terms[:, source] != 0
+    columns = np.append(False, np.repeat(own, 2))
+    c, errors = equation.coefficients[columns], equation.errors[:, columns]
+    noise = errors[:-1].T @ errors[:-1]
+    # The squared norm of normal variables has this bias and this variance.
+    square, floor = max(c @ c - np.trace(noise), 0), np.sum(noise**2)
+    spread = np.sqrt(4 * max(np.sum((errors @ c) ** 2) - floor, 0) + 2 * floor)
+    low, high = np.sqrt(np.maximum(square + 1.96 * spread * np.array([-1, 1]), 0))
+    strength = square**0.5
+    if not own.any():
+        low = high = np.nan
+    return Link(
+        names[source],
+        names[target],
+        strength=float(strength),
+        stderr=float(max(high - strength, strength - low) / 1.96),
+        interval=(float(low), float(high)),
+        p_value=p_value,
+        terms=equation.terms[own][:, [source, target]],
+        coefficients=c.reshape(-1, 2),
+        coefficient_stderr=np.linalg.norm(errors, axis=0).reshape(-1, 2),
+    )
+
+
+def _directed(link: Link, opposite: Link) -> Link:
+    a, b = link.strength, opposite.strength
+    if a + b == 0:
+        return replace(
+            link, direction=0.0, direction_stderr=1.0 + 0 * link.stderr * opposite.stderr
+        )
+    spread = 2 * np.hypot(b * link.stderr, a * opposite.stderr) / (a + b) ** 2
+    return replace(link, direction=(a - b) / (a + b), direction_stderr=float(np.minimum(spread, 1)))

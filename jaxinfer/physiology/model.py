@@ -1,0 +1,85 @@
+"""The fitted phase equations, as a system of limit cycles that can be simulated."""
+
+from dataclasses import dataclass
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinfer.dynamics import Flow
+from jaxinfer.physiology.coupling import Coupling
+from jaxinfer.systems.classic import Params
+
+
+class _LimitCycles(eqx.Module):
+    """With z = x + iy: z' = (i phase' + ω/2 (1 − |z|²/amplitude²)) z, which cannot escape."""
+
+    multiples: np.ndarray
+
+    def __call__(self, t: Array, state: Array, p: Params) -> Array:
+        x, y, c = state[::2], state[1::2], p["coefficients"]
+        angles = jnp.asarray(self.multiples, state.dtype) @ jnp.arctan2(y, x)
+        turning = c[0] + jnp.cos(angles) @ c[1::2] + jnp.sin(angles) @ c[2::2]
+        growth = jnp.abs(c[0]) / 2 * (1 - (x**2 + y**2) / p["amplitudes"] ** 2)
+        return jnp.stack([growth * x - turning * y, growth * y + turning * x], axis=1).ravel()
+
+
+@dataclass(frozen=True)
+class PhasePosterior:
+    """The phase equations of coupled oscillators, with error bars.
+
+    Attributes:
+        names: The oscillators, whose phases the terms hold.
+        terms: The constant, and a cosine and a sine of each sum of phases.
+        coefficients, stderr: Terms × equations, in rad/s. Both are 0 where a term was not fitted.
+        diffusion: That of the phases, in rad²/s.
+        system: A limit cycle for each oscillator, of its component's size, whose phase follows
+            these equations. The variables are each component and its quadrature.
+    """
+
+    names: tuple[str, ...]
+    terms: tuple[str, ...]
+    coefficients: np.ndarray
+    stderr: np.ndarray
+    diffusion: np.ndarray
+    system: Flow
+
+    @property
+    def equations(self) -> list[str]:
+        lines = []
+        for i, name in enumerate(self.names):
+            rows = zip(self.coefficients[:, i], self.stderr[:, i], self.terms, strict=True)
+            parts = [f"({c:.4g} ± {e:.2g}) {term}".removesuffix(" 1") for c, e, term in rows if e]
+            parts.append(f"noise of D = {self.diffusion[i, i]:.2g}")
+            lines.append(f"{name}' = " + " + ".join(parts))
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(line.replace(" + (", "\n    + (") for line in self.equations)
+
+
+def posterior(coupling: Coupling, amplitudes: np.ndarray) -> PhasePosterior:
+    """Gather the equations of `coupling` over one list of terms."""
+    names = coupling.names
+    multiples = list(dict.fromkeys(tuple(k) for e in coupling.equations for k in e.terms))
+    coefficients, stderr = np.zeros((2, 1 + 2 * len(multiples), len(names)))
+    for i, equation in enumerate(coupling.equations):
+        rows = [0] + [2 * multiples.index(tuple(k)) + j for k in equation.terms for j in (1, 2)]
+        coefficients[rows, i] = equation.coefficients
+        stderr[rows, i] = np.linalg.norm(equation.errors, axis=0)
+    system = Flow(
+        _LimitCycles(np.array(multiples, int).reshape(-1, len(names))),
+        np.kron(amplitudes, [1, 0]),
+        {"coefficients": coefficients, "amplitudes": amplitudes},
+        noise=np.diag(np.repeat(amplitudes * np.sqrt(np.diag(coupling.diffusion)), 2)),
+        names=[name + part for name in names for part in ("", "_quadrature")],
+    )
+    terms = ["1"] + [f"{f}({_label(k, names)})" for k in multiples for f in ("cos", "sin")]
+    return PhasePosterior(names, tuple(terms), coefficients, stderr, coupling.diffusion, system)
+
+
+def _label(multiples: tuple[int, ...], names: tuple[str, ...]) -> str:
+    parts = [f"{k:+d}*{name}" for k, name in zip(multiples, names, strict=True) if k]
+    text = " ".join(parts).replace("+1*", "+").replace("-1*", "-").removeprefix("+")
+    return text.replace(" +", " + ").replace(" -", " - ")

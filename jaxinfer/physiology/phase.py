@@ -1,0 +1,126 @@
+"""`phases`: the phases of oscillating signals, with a record of how they were filtered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.dynamics.checks import positive, real_array
+from jaxinfer.physiology import quality, rhythms
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Phases at even times.
+
+    Attributes:
+        values: In radians (samples × oscillators), with NaN where they are not known.
+        dt: The sampling interval.
+        bandwidths: For each, the frequency of the fastest change of phase that it follows.
+        names: The oscillators' labels.
+    """
+
+    values: np.ndarray
+    dt: float
+    bandwidths: np.ndarray
+    names: tuple[str, ...]
+
+    @property
+    def memories(self) -> np.ndarray:
+        """For each phase, the steps beyond which its filter no longer correlates the noise."""
+        return np.maximum(np.round(2 / (self.bandwidths * self.dt)), 1).astype(int)
+
+    @property
+    def least_steps(self) -> int:
+        return max(2 * self.memories.max(), 100)
+
+    @property
+    def usable(self) -> np.ndarray:
+        """Which steps have every phase at both ends."""
+        return np.isfinite(np.diff(self.values, axis=0)).all(axis=1)
+
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The phases at the middle of each usable step, and their velocities over it."""
+        usable = self.usable
+        if usable.sum() < self.least_steps:
+            raise ValueError(
+                f"too few samples: the phases are known over a time of {usable.sum() * self.dt:.3g}"
+                f", and a coupling needs {self.least_steps * self.dt:.3g}"
+            )
+        change = (np.diff(self.values, axis=0)[usable] + np.pi) % (2 * np.pi) - np.pi
+        return self.values[:-1][usable] + change / 2, change / self.dt
+
+    def blur(self, residuals: np.ndarray) -> np.ndarray:
+        """About the variance of each phase's error, given the noise in its velocity.
+
+        A random walk has as much variance beyond a band as in the band's upper half, where the
+        filters pass 0.7 of it.
+        """
+        variances = np.zeros(len(self.names))
+        for i in np.flatnonzero(np.isfinite(self.bandwidths)):
+            noise = residuals[:, i] - residuals[:, i].mean()
+            walk = rhythms.detrend(np.cumsum(noise) * self.dt, 1 / self.dt, self.bandwidths[i] / 2)
+            variances[i] = walk.var() / 0.7
+        return variances
+
+
+def labels(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
+    """The names of `size` oscillators."""
+    names = tuple(f"x{i + 1}" for i in range(size)) if names is None else tuple(names)
+    if len(names) != size or len(set(names)) != size:
+        raise ValueError(f"names must be {size} different labels, not {list(names)}")
+    return names
+
+
+def known_phase(wave: np.ndarray, missing: np.ndarray, margin: float) -> np.ndarray:
+    """The angle of `wave`, but NaN within `margin` samples of the ends and of what is missing."""
+    unsure = quality.widen(np.pad(missing, 1, constant_values=True), margin)[1:-1]
+    return np.where(unsure, np.nan, np.unwrap(np.angle(wave)))
+
+
+def phases(
+    signals: Any, rate: float, bands: Any = None, *, names: Sequence[str] | None = None
+) -> Phases:
+    """The phase of each signal's main rhythm, from its analytic signal in a band around it.
+
+    Args:
+        signals: Samples × oscillators, with NaN in gaps, or one signal that holds all of `bands`.
+        rate: Samples per unit of time.
+        bands: A (low, high) pair of frequencies for each oscillator. By default from half to one
+            and a half times the frequency of each signal's strongest rhythm.
+        names: The oscillators' labels.
+    """
+    x, rate = real_array("signals", signals), positive("rate", rate)
+    if x.ndim not in (1, 2) or np.isfinite(x).sum(axis=0).min(initial=len(x)) < 100:
+        raise ValueError(f"signals must be at least 100 samples × oscillators, not {x.shape}")
+    x = np.where(np.isfinite(x), x, np.nan).reshape(len(x), -1).T
+    if bands is None:
+        names = labels(names, len(x))
+        found = [rhythms.find_rhythm(s, rate, 20 * rate / s.size, rate / 3) for s in x]
+        if None in found:
+            raise ValueError(
+                f"{names[found.index(None)]} has no rhythm with at least 20 cycles and 3 samples "
+                "a cycle: give its band in bands="
+            )
+        bands = np.outer(np.array(found), [0.5, 1.5])
+    bands = real_array("bands", bands)
+    if bands.ndim != 2 or bands.shape[1] != 2 or len(x) not in (1, len(bands)):
+        raise ValueError(
+            f"bands must be one (low, high) pair for each signal, not {bands.tolist()}"
+        )
+    low, high = bands.T
+    if not np.all((low > 0) & (low < high) & (high <= rate / 2)):
+        raise ValueError(f"bands need 0 < low < high ≤ {rate / 2:g}, not {bands.tolist()}")
+    if len(x) == 1 and np.any(np.sort(low)[1:] < np.sort(high)[:-1]):
+        raise ValueError("bands of one signal must not overlap: they would share their noise")
+    x, centres, widths = (
+        np.broadcast_to(x, (len(bands), x.shape[1])),
+        bands.mean(1),
+        (high - low) / 2,
+    )
+    values = [
+        known_phase(rhythms.analytic(s, rate, centre, width), np.isnan(s), rate / width)
+        for s, centre, width in zip(x, centres, widths, strict=True)
+    ]
+    return Phases(np.stack(values, axis=1), 1 / rate, widths, labels(names, len(bands)))

@@ -1,0 +1,70 @@
+"""Taking a pressure signal apart into a pulse and a breathing wave."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxinfer.physiology import pulse as pulses
+from jaxinfer.physiology import quality, rhythms
+
+BREATHING_BAND = 0.5  # half its width, as a share of the breathing rate
+LEAST_BREATHS = 12
+
+
+class Separation(NamedTuple):
+    pulse: pulses.Pulse
+    breathing: np.ndarray  # the analytic signal of the pressure's breathing wave
+    driver: np.ndarray  # that of the recorded breathing, or else the same
+    breathing_rate: float  # the centre of their band
+    odd: np.ndarray  # the samples of odd beats
+
+
+def separate(
+    x: np.ndarray,
+    recorded: np.ndarray | None,
+    rate: float,
+    heart_range: tuple[float, float],
+    breathing_range: tuple[float, float],
+) -> Separation:
+    """Find the pulse, then the breathing in what the pulse leaves, and refine each by the other."""
+    heart = rhythms.find_rhythm(x, rate, *heart_range)
+    if heart is None:
+        raise _no_rhythm("the signal", "heart", heart_range)
+    pulse = pulses.start(
+        x, rhythms.analytic(x, rate, heart, 0.3 * heart), rhythms.smooth(x, rate, 0.3 * heart)
+    )
+    pulse = pulses.refine(x, pulse, None, 3)
+    odd = quality.odd_beats(x - pulse.baseline - pulse.beats, pulse.beats, rate / heart)
+    x = np.where(odd, np.nan, x)
+    pulse = pulses.refine(x, pulse, None, 1)
+
+    slow = (breathing_range[0], min(breathing_range[1], 0.9 * heart))
+    source = x - pulse.beats if recorded is None else recorded
+    frequency = rhythms.find_rhythm(source, rate, *slow)
+    if frequency is None:
+        raise _no_rhythm("the signal" if recorded is None else "breathing=", "breathing", slow)
+    if (breaths := np.isfinite(x + source).sum() / rate * frequency) < LEAST_BREATHS:
+        raise ValueError(
+            f"too few samples: the usable signal holds {breaths:.0f} breaths, and {LEAST_BREATHS} "
+            "are needed"
+        )
+
+    def wave(source: np.ndarray) -> np.ndarray:
+        return rhythms.analytic(source, rate, frequency, BREATHING_BAND * frequency)
+
+    # Where breathing comes close to the pulse, the two take longer to part.
+    for _ in range(2 if frequency < 0.35 * heart else 6):
+        pulse = pulses.refine(x, pulse, np.unwrap(np.angle(wave(source))), 1)
+        source = x - pulse.beats if recorded is None else recorded
+    breathing = wave(x - pulse.beats)
+    if recorded is None and np.median(np.abs(breathing)) < 0.003 * pulse.beats.std():
+        raise _no_rhythm("the signal", "breathing", slow)
+    return Separation(pulse, breathing, wave(source), frequency, odd)
+
+
+def _no_rhythm(where: str, what: str, limits: tuple[float, float]) -> ValueError:
+    return ValueError(
+        f"two rhythms are needed, but {where} has no {what} rhythm between {limits[0]:.2g} and "
+        f"{limits[1]:.2g} Hz. Check the channel and the sampling rate, use a longer recording, or "
+        f"set {what}_range"
+    )

@@ -1,0 +1,84 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxinfer as ji
+from jaxinfer.physiology import phase_coupling, phases
+
+
+def kuramoto(t, x, p):
+    return p["omega"] + jnp.sum(p["k"] * jnp.sin(x[None] - x[:, None]), axis=1)
+
+
+def chain(omega, k, key, time=500, noise=0.2):
+    """Three oscillators, of which the first drives the second and the second the third."""
+    params = {"omega": omega, "k": np.diag(k, -1)}
+    system = ji.Flow(kuramoto, np.zeros(3), params, noise=noise * np.eye(3))
+    return ji.simulate(system, time=time, dt=0.05, key=key).x
+
+
+def test_a_chain_has_its_links_and_no_others():
+    found = phase_coupling(chain([2, 4.7, 7.9], [0.5, 0.3], 0) % (2 * np.pi), 0.05, names="abc")
+    for pair, link in found.links.items():
+        truth = {("a", "b"): 0.5, ("b", "c"): 0.3}.get(pair, 0)
+        assert abs(link.strength - truth) < 3.5 * link.stderr
+        assert link.p_value == 0.001 if truth else link.p_value > 0.002
+    assert found["a", "b"].direction > 0.8 and found[2, 1].direction < -0.7
+    assert found["a", "b"](1.0, 0.2) == pytest.approx(0.5 * np.sin(0.8), abs=0.15)
+    np.testing.assert_allclose(found.diffusion, 0.04 * np.eye(3), atol=0.003)
+    np.testing.assert_allclose(2 * np.pi * found.frequencies, [2, 4.7, 7.9], atol=0.04)
+
+
+def test_synchronised_phases_need_the_compensation():
+    x = chain([2, 2.1, 7], [0.5, 0], 1, time=3000, noise=0.4)[:, :2]
+    found = phase_coupling(x, 0.05, order=1)
+    assert found[0, 1].strength == pytest.approx(0.5, abs=0.06) and found[1, 0].strength < 0.06
+
+
+def test_intervals_cover_and_surrogates_keep_their_level_on_filtered_signals():
+    covered, false = [], []
+    for seed in range(40):
+        x = np.cos(chain([6, 7.3, 8.2], [0.3, 0], seed, time=300, noise=0.15))
+        x += 0.1 * np.random.default_rng(seed).normal(size=x.shape)
+        links = dict(phase_coupling(phases(x, 20), order=1).links)
+        low, high = links.pop(("x1", "x2")).interval
+        covered.append(low < 0.3 < high)
+        false += [link.significant for link in links.values()]
+    assert np.mean(covered) >= 0.85 and 0.005 < np.mean(false) < 0.1
+
+
+def test_filtering_one_noise_into_two_bands_creates_no_coupling():
+    false = []
+    for x in np.random.default_rng(0).normal(size=(40, 6000)):
+        found = phase_coupling(phases(x, 20, [(1, 2), (2, 3)]))
+        false += [link.significant for link in found.links.values()]
+    assert np.mean(false) <= 0.1
+
+
+def test_windows_follow_a_change_across_a_gap():
+    x = np.vstack([chain([2, 4.7, 7.9], [k, 0], 0, time=200)[:-1, :2] for k in (0, 0.6)])
+    x[4000] = np.nan
+    series = phase_coupling(x, 0.05, order=1, window=100).over_time(0, 1)
+    np.testing.assert_allclose(series["time"], np.arange(50, 351, 50), atol=0.1)
+    np.testing.assert_allclose(series["strength"][[0, 1, -2, -1]], [0, 0, 0.6, 0.6], atol=0.12)
+
+
+T = np.arange(2000.0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: phase_coupling(T, 1), "samples × oscillators"),
+        (lambda: phase_coupling(T[:, None], 1), "two oscillators"),
+        (lambda: phase_coupling(np.ones((20, 2)), 1), "too few samples"),
+        (lambda: phase_coupling(np.outer(T, [0.1, 0.1]), 1), "locked"),
+        (lambda: phase_coupling(np.ones((200, 2)), 1, order=50), "lower order"),
+        (lambda: phases(np.sin(T), 1, [(0.1, 0.3), (0.2, 0.4)]), "overlap"),
+        (lambda: phases(np.sin(T), 1, [(0.1, 0.7)]), "low < high"),
+        (lambda: phases(np.random.default_rng(0).normal(size=(2000, 2)), 1), "no rhythm"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
