@@ -46,7 +46,7 @@ def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Arra
                 first = first - jnp.sum(first * row) * row
         inverses.append(jax.lax.rsqrt(jnp.sum(first * first) + (faint**2.4 if singular else 0)))
         rows.append(first * inverses[-1])
-        vectors = vectors - jnp.sum(vectors * rows[-1], axis=1, keepdims=True) * rows[-1]
+        vectors = vectors - jnp.outer(jnp.sum(vectors * rows[-1][None], axis=1), rows[-1])
     return jnp.stack(rows), jnp.stack(inverses)
 
 
