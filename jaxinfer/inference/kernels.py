@@ -20,6 +20,10 @@ HOP = 32  # samples between the peaks of the finest windows of `scores`
 HALO = 16  # samples past a chunk that its last row may read
 
 
+class TermError(ArithmeticError):
+    """The terms with these numbers are not finite on the data."""
+
+
 class Excess(NamedTuple):
     """Σ sign · shift shiftᵀ: the covariance by which recorded states scatter about true ones."""
 
@@ -35,17 +39,17 @@ class Excess(NamedTuple):
         return cls(shifts, np.sign(values), np.int32(len(scale) * covariance.any()))
 
 
-def _over(function: Callable[[Array, Array], Array], x: Array, t: Array) -> Array:
-    return jax.vmap(function, in_axes=-1, out_axes=-1)(x, t)
+def over(function: Callable[..., Array], *arrays: Array) -> Array:
+    return jax.vmap(function, in_axes=-1, out_axes=-1)(*arrays)
 
 
 def _denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess) -> Array:
     """Values whose mean over the scatter is the value at the true state; exactly, for a cubic."""
-    plain = _over(function, x, t)
+    plain = over(function, x, t)
 
     def correct(i: Array, total: Array) -> Array:
         shift = excess.shifts[i][:, None]
-        bend = (_over(function, x + shift, t) + _over(function, x - shift, t)) / 2 - plain
+        bend = (over(function, x + shift, t) + over(function, x - shift, t)) / 2 - plain
         return total - excess.signs[i] * jnp.where(jnp.isfinite(bend), bend, 0)
 
     return jax.lax.fori_loop(0, excess.count, correct, plain)
@@ -59,13 +63,13 @@ def _products(
     terms, weights = _denoised(basis, x, nodes, excess), weights[:, :rows]
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     duration = weights.sum(axis=0, keepdims=True)
-    z = jnp.where(duration > 0, _over(basis, past[:, :rows], t[:rows]), 0)
+    z = jnp.where(duration > 0, over(basis, past[:, :rows], t[:rows]), 0)
     return z @ (z * duration).T, z @ jnp.where(duration > 0, integrals, 0).T
 
 
 @jax.jit
 def _scores(basis: Basis, t: Array, past: Array, series: Array) -> Array:
-    z = _over(basis, past, t)
+    z = over(basis, past, t)
     z = jnp.where(jnp.isnan(past[:1]), 0, z).reshape(len(z), -1, HOP)
     rising = (jnp.arange(HOP, dtype=z.dtype) + 0.5) / HOP
     series = series.reshape(len(series), -1, HOP)
@@ -75,7 +79,7 @@ def _scores(basis: Basis, t: Array, past: Array, series: Array) -> Array:
 
 @jax.jit
 def _project(basis: Basis, t: Array, past: Array, series: Array) -> Array:
-    return jnp.where(jnp.isnan(past[:1]), 0, _over(basis, past, t)) @ series.T
+    return jnp.where(jnp.isnan(past[:1]), 0, over(basis, past, t)) @ series.T
 
 
 @jax.jit
@@ -90,7 +94,7 @@ def _jacobians(drift: Drift, coefficients: Array, t: Array, x: Array) -> Array:
 
 @jax.jit
 def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
-    slopes = _over(jax.jacfwd(basis), x, t)
+    slopes = over(jax.jacfwd(basis), x, t)
     return jnp.where(weights[None, None] > 0, slopes, 0) @ weights
 
 
@@ -101,12 +105,14 @@ class Kernels:
         self.drift, self.dtype = cast(drift, dtype), dtype
         self.rows = 2**12 if jax.default_backend() == "cpu" else 2**16
 
-    def _chunks(self, *arrays: np.ndarray, halo: int = 0) -> Iterator[list[np.ndarray]]:
-        for start in range(0, arrays[0].shape[-1], self.rows):
-            parts = [a[..., start : start + self.rows + halo] for a in arrays]
-            if short := self.rows + halo - parts[0].shape[-1]:
+    def chunks(self, *arrays: np.ndarray, halo: int = 0, rows: int = 0) -> Iterator[list[Any]]:
+        """Slices of one length. The first two arrays are padded with NaN, and the rest with 0."""
+        rows = rows or self.rows
+        for start in range(0, arrays[0].shape[-1], rows):
+            parts = [a[..., start : start + rows + halo] for a in arrays]
+            if short := rows + halo - parts[0].shape[-1]:
                 parts = [np.concatenate([p, np.zeros((*p.shape[:-1], short))], -1) for p in parts]
-                for part in parts[:2]:  # the times and the states
+                for part in parts[:2]:
                     part[..., -short:] = np.nan
             yield [np.ascontiguousarray(part, self.dtype) for part in parts]
 
@@ -117,24 +123,27 @@ class Kernels:
         weights = np.where(np.isnan(past[:1]), 0, integral.weights)
         arrays = t, past, ahead(t, integral.first), ahead(x, integral.first), weights
         fixed = self.drift.basis, cast(excess, self.dtype)
-        sums = [_products(*fixed, *chunk) for chunk in self._chunks(*arrays, halo=HALO)]
-        return sum(np.asarray(pair, np.float64) for pair in sums)
+        sums = [_products(*fixed, *chunk) for chunk in self.chunks(*arrays, halo=HALO)]
+        total = sum(np.asarray(pair, np.float64) for pair in sums)
+        if not np.isfinite(total).all():
+            raise TermError(np.flatnonzero(~np.isfinite(np.einsum("aii->i", total))))
+        return total
 
     def project(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
         """Σ z seriesᵀ."""
-        sums = [_project(self.drift.basis, *chunk) for chunk in self._chunks(t, past, series)]
+        sums = [_project(self.drift.basis, *chunk) for chunk in self.chunks(t, past, series)]
         return np.sum(sums, axis=0, dtype=np.float64)
 
     def scores(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
         """`project` under triangular windows that add up to one (windows × terms × series)."""
-        sums = [_scores(self.drift.basis, *chunk) for chunk in self._chunks(t, past, series)]
+        sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, series)]
         halves = np.concatenate(sums, dtype=np.float64)[: t.size // HOP + 2]
         return halves[:, 0] + np.roll(halves[:, 1], 1, axis=0)
 
     def drifts(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
         """The field at every state."""
         fixed = cast((self.drift, c, excess), self.dtype)
-        values = [_drifts(*fixed, *chunk) for chunk in self._chunks(t, x)]
+        values = [_drifts(*fixed, *chunk) for chunk in self.chunks(t, x)]
         return np.concatenate(values, axis=1, dtype=np.float64)[:, : t.size]
 
     def jacobians(self, c: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -144,5 +153,5 @@ class Kernels:
 
     def gradients(self, t: np.ndarray, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Σ weight · ∂basis/∂x (terms × variables)."""
-        sums = [_gradients(self.drift.basis, *chunk) for chunk in self._chunks(t, x, weights)]
+        sums = [_gradients(self.drift.basis, *chunk) for chunk in self.chunks(t, x, weights)]
         return np.sum(sums, axis=0, dtype=np.float64)

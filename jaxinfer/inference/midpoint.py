@@ -42,8 +42,6 @@ def gather(kernels: Kernels, data: Stretch, recorded: str) -> PathSums:
     valid = np.isfinite(change[0])
     plain, h = Excess.of(np.zeros((len(states),) * 2)), np.where(valid, h, 0)
     gram = kernels.products(t, states, states, Stencil(0, h[None]), plain)[0]
-    if not np.isfinite(gram).all():
-        raise FloatingPointError(np.flatnonzero(~np.isfinite(np.diag(gram))))
     if kernels.drift.known is not None:
         change -= h * kernels.drifts(np.zeros((len(gram), size)), t, states, plain)[-size:]
     change = np.where(valid, change, 0)
@@ -77,7 +75,7 @@ def solve(path: PathSums, recorded: str, compensated: bool, dtype: np.dtype) -> 
         np.zeros_like(target),
         rows * np.array([diffusion, 0 * diffusion]),
         np.array([variance, 0 * variance]),
-        np.zeros((2, len(squares))),
+        np.zeros(0),
         0.0 if settled else np.inf,
         np.inf,
     )

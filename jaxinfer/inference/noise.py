@@ -49,12 +49,23 @@ def estimate(
     matrix = np.block([[response(window, source) for source in lagged] for window in windows])
     length = max(len(valid) // BLOCKS, min(8 * len(windows[-1]), len(valid) // 8), 1)
     blocks = np.hstack([_squares(residuals / scale[:, None], w, length) for w in windows])
-    share = _blocked(valid * np.nan_to_num(h) if h.size > 1 else valid, length).sum(axis=-1)
+    share = blocked(valid * np.nan_to_num(h) if h.size > 1 else valid, length).sum(axis=-1)
     total, used = blocks.sum(axis=0), max(np.count_nonzero(share), 2)
     spread = (blocks - np.outer(share / share.sum(), total)) * math.sqrt(used / (used - 1))
     solved = np.linalg.solve(matrix, np.vstack([total, spread]).T).reshape(count, size, size, -1)
     solved = np.concatenate([solved, np.zeros_like(solved)])[:2] * np.outer(scale, scale)[..., None]
     return Noise(solved[..., 0], np.sum(solved[..., 1:] ** 2, axis=-1))
+
+
+def windows(lag: int, width: float, positions: bool) -> list[np.ndarray]:
+    """For instruments with this lag and smoothing. Boxes also suit noise that is not white."""
+    if lag == 0:
+        return [np.ones(1)]
+    if lag == 1:
+        length = 4 + round(10 * width) if positions else 2 + round(4 * width)
+        return [np.ones(1), np.hanning(length + 2)[1:-1]]
+    boxes = [np.ones(lag), np.ones(2 * lag + round(4 * width))]
+    return [np.convolve(box, box) for box in boxes] if positions else boxes
 
 
 def excess(noise: Noise, h: np.ndarray, rule: Rule) -> np.ndarray:
@@ -70,7 +81,8 @@ def excess(noise: Noise, h: np.ndarray, rule: Rule) -> np.ndarray:
     x, v, true_v = _peano(own, times, 1), _peano(slope, times, 1), _peano(own, times, 0)
     xv, vv = np.sum(x * (v - true_v), axis=(0, 1)), np.sum(v**2 - true_v**2, axis=(0, 1))
     span = rule.integral.weights.sum(axis=0)
-    good = np.isfinite(vv + span)
+    if not (good := np.isfinite(vv + span)).any():
+        return np.zeros((2 * len(diffusion),) * 2)
     white, brownian = (
         np.average(a[..., good], axis=-1, weights=span[good])
         for a in (white, np.array([[0 * xv, xv], [xv, vv]]))
@@ -83,6 +95,14 @@ def semidefinite(matrix: np.ndarray, scale: np.ndarray) -> np.ndarray:
     units = np.outer(scale + 1e-150, scale + 1e-150)
     values, vectors = np.linalg.eigh(matrix / units)
     return (vectors * values.clip(0)) @ vectors.T * units
+
+
+def root(diffusion: np.ndarray) -> np.ndarray:
+    """A matrix σ with σσᵀ = D, without any negative part of D."""
+    scale = np.sqrt(np.diag(diffusion).clip(0))
+    units = np.outer(scale, scale)
+    values, vectors = np.linalg.eigh((diffusion / np.where(units > 0, units, np.inf)).clip(-1, 1))
+    return scale[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T
 
 
 def _words(jacobians: np.ndarray, positions: bool) -> np.ndarray:
@@ -143,7 +163,7 @@ def _lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: boo
     return sums
 
 
-def _blocked(series: np.ndarray, length: int) -> np.ndarray:
+def blocked(series: np.ndarray, length: int) -> np.ndarray:
     padded = np.pad(series, [(0, 0)] * (series.ndim - 1) + [(0, -series.shape[-1] % length)])
     return padded.reshape(*series.shape[:-1], -1, length)
 
@@ -153,5 +173,5 @@ def _squares(residuals: np.ndarray, window: np.ndarray, length: int) -> np.ndarr
     if len(window) > 1:
         wrapped = np.pad(residuals, [(0, 0), (0, len(window) - 1)], "wrap")
         residuals = np.array([np.convolve(row, window, "valid") for row in wrapped])
-    blocks = _blocked(residuals, length).swapaxes(0, 1)
+    blocks = blocked(residuals, length).swapaxes(0, 1)
     return (blocks @ blocks.swapaxes(1, 2)).reshape(len(blocks), -1)

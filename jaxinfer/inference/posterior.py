@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference import records, report, verdict
+from jaxinfer.inference import noise, records, report, verdict
 from jaxinfer.inference.gaussian import Gaussian
-from jaxinfer.inference.instruments import Scheme
+from jaxinfer.inference.kernels import TermError
 from jaxinfer.inference.model import Drift
-from jaxinfer.inference.noise import semidefinite
+from jaxinfer.inference.piece import Scheme
 from jaxinfer.inference.stream import Stream
 from jaxinfer.inference.sums import Sums
 
@@ -71,7 +71,7 @@ class Posterior:
         try:
             stream = stream.extended(records.aligned(runs, problem.columns), blocks)
             scheme, sums = stream.total()
-        except FloatingPointError as error:
+        except TermError as error:
             terms = [problem.terms[i] for i in error.args[0]]
             raise ValueError(f"the terms {terms} are NaN or infinite on the data") from None
         sums = verdict.check_data(sums, problem.terms, problem.prior, stream.kernels.dtype)
@@ -95,9 +95,9 @@ class Posterior:
         return cls(
             mean.reshape(shape),
             np.linalg.norm(root, axis=1).reshape(shape),
-            semidefinite(diffusion[last, last], scales[0, last]),
+            noise.semidefinite(diffusion[last, last], scales[0, last]),
             errors[0, last, last],
-            semidefinite(measurement[own, own], scales[1, own]),
+            noise.semidefinite(measurement[own, own], scales[1, own]),
             errors[1, own, own],
             *(root, gaussian, problem, stream, scheme, sums),
         )
@@ -134,8 +134,7 @@ class Posterior:
 
     @cached_property
     def system(self) -> Flow:
-        values, vectors = np.linalg.eigh(self.diffusion)
-        sigma = (vectors * np.sqrt(values.clip(0))) @ vectors.T
+        sigma = noise.root(self.diffusion)
         sigma = np.pad(sigma, [(len(self.names) - len(sigma), 0), (0, 0)])
         return Flow(
             self._problem.drift,

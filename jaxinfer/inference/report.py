@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxinfer.inference.instruments import Scheme
+from jaxinfer.inference.choice import echoes
+from jaxinfer.inference.piece import Scheme
 from jaxinfer.inference.sums import Sums
 
 if TYPE_CHECKING:
@@ -69,6 +70,12 @@ def reason(method: str, recorded: str, scheme: Scheme | None, sums: Sums) -> str
         return "it was asked for"
     if method != "auto":
         why = "it was asked for"
+    elif echoes(sums, scheme.lag, recorded, 1e-4):
+        why = "the residuals stay correlated, so THE MODEL LACKS A TERM OR A VARIABLE"
+    elif scheme.lag > 1:
+        why = (
+            f"the residuals are correlated over up to {scheme.lag} samples, as a filter makes them"
+        )
     elif recorded == "positions":
         why = "velocities from differences of positions have correlated errors"
     elif scheme.lag == 0:
@@ -76,8 +83,9 @@ def reason(method: str, recorded: str, scheme: Scheme | None, sums: Sums) -> str
     elif np.diag(sums.noise[1])[-sums.target.shape[1] :].min() > 0:
         why = "neighbouring residuals are anticorrelated, as measurement noise makes them"
     else:
-        why = "neighbouring residuals are correlated, as by motion blur or a missing variable"
+        why = "neighbouring residuals are correlated, as motion blur makes them"
+    how = f"to order {scheme.accuracy}" if scheme.start is None else "by simulating each interval"
     return (
         f"{why}; the sampling interval is {sums.coarseness / sums.rows:.2g} of the fastest time "
-        f"scale, and the drift is integrated to order {scheme.accuracy}"
+        f"scale, and the drift is integrated {how}"
     )

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.inference import midpoint, records, stencils
-from jaxinfer.inference.instruments import Piece, Scheme
+from jaxinfer.inference.choice import choose
 from jaxinfer.inference.kernels import Kernels
+from jaxinfer.inference.piece import Piece, Scheme
 from jaxinfer.inference.records import Run, Stretch
 from jaxinfer.inference.sums import Sums
 
@@ -78,9 +79,9 @@ class Stream:
         data = self.states(data)
         if self.method not in LAGS:
             return None, midpoint.gather(self.kernels, data, self.recorded).plus(self.settled)
-        piece = Piece(self.kernels, data, self.recorded, self.settled, LAGS[self.method])
-        scheme, total = piece.fit(self.scheme)
-        return scheme or self.scheme, total
+        piece = Piece(self.kernels, data, self.recorded, self.settled)
+        fit = choose(piece, self.scheme, LAGS[self.method])
+        return (fit.scheme, fit.total) if fit else (self.scheme, self.settled)
 
 
 def _continues(before: Stretch, run: Run, smooth: bool) -> bool:

@@ -19,7 +19,7 @@ class Sums(NamedTuple):
     truncation: np.ndarray  # what the quadrature's error adds to Σ z rᵀ
     noise: np.ndarray  # rows × (D, Λ)
     noise_variance: np.ndarray  # rows² × their variances
-    echo: np.ndarray  # Σ r × the residual before it, and that sum's variance
+    echo: np.ndarray  # for each lag: Σ r × earlier residuals, and that sum's variance
     coarseness: float  # rows × sampling interval × the drift's fastest rate
     strength: float  # rows × the least squared correlation of instruments with states
 

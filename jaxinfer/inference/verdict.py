@@ -8,7 +8,7 @@ from jaxinfer.inference.gaussian import Gaussian
 from jaxinfer.inference.sums import Sums, solver, spanned, transformed
 
 SPARE = 10  # sampling intervals beyond one for each term
-COARSEST = 1.6  # sampling interval × fastest rate
+COARSEST = 2.2  # sampling interval × fastest rate
 WEAKEST = 25  # the squared z of the correlation between instruments and states
 TOLERATED = 0.03  # the quadrature's error relative to the drift, where it exceeds the noise's
 
@@ -43,7 +43,7 @@ def check_sampling(sums: Sums, dtype: np.dtype) -> None:
     variance = np.diag(transformed(sums.gram @ inverse, sums.scatter)).reshape(c.shape)
     matters = ((sums.gram @ bias) ** 2 > 4 * variance).any(axis=0)
     size, error = (np.sum(a * (sums.gram @ a), axis=0) for a in (c, bias))
-    if sums.coarseness > COARSEST * sums.rows or sums.strength < min(WEAKEST, sums.rows / 2):
+    if sums.coarseness > COARSEST * sums.rows or sums.strength < min(WEAKEST, sums.rows / 4):
         cause = "a sample says too little about the next ones"
     elif np.any(matters & (error > TOLERATED**2 * size)):
         cause = "the drift changes too much between samples to be integrated"

@@ -1,0 +1,111 @@
+"""The choice of a scheme from its own residuals: the cheapest one whose bias is negligible."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from jaxinfer.inference.piece import LAGS, Attempt, Piece, Scheme
+from jaxinfer.inference.stencils import ahead
+from jaxinfer.inference.sums import Sums
+
+FALSE_ALARM = 0.01  # the chance of a longer lag than needed, which only costs some precision
+NEGLIGIBLE = 0.3  # a bias, in standard errors
+GRAVE = 3.0
+
+
+def choose(piece: Piece, scheme: Scheme | None, lag: int | None) -> Attempt | None:
+    """Start from the last piece's `scheme`, if any. `lag` is one that the user insists on."""
+    least = int(piece.positions) if lag is None else lag
+    if scheme is None:
+        present = np.isfinite(piece.x[0])
+        broken = np.count_nonzero(present & ~ahead(present, 1)) > 0.02 * present.sum()
+        scheme = Scheme(2 if broken or piece.positions else 4, least)
+    best = _with_lag(piece, scheme, lag) or _with_lag(piece, Scheme(2, least), lag)
+    if best is None or best.scheme.start is not None:
+        return best
+    if piece.positions:
+        return _with_accuracy(piece, best)
+    if _bias(best) < NEGLIGIBLE:
+        return best
+    # The quadrature's error may have looked like noise, so the lag starts afresh if it can.
+    for first in dict.fromkeys([least, best.scheme.lag]):
+        scheme = Scheme(2, first, best.scheme.width * (first > 0), best.noise, best.coefficients)
+        if trial := _with_lag(piece, scheme, lag):
+            return trial
+    if _bias(best) > GRAVE:
+        return best._replace(total=best.total._replace(coarseness=np.inf))
+    return best
+
+
+def echoes(total: Sums, lag: int, recorded: str, chance: float = FALSE_ALARM) -> bool:
+    """Whether residuals are correlated with those that lie `lag` samples before them."""
+    own = slice(-total.target.shape[1] if recorded == "velocities" else 0, None)
+    sums, variances = total.echo[LAGS.index(lag), :, own]
+    return bool(np.any(sums**2 > ndtri(chance / 2 / len(sums)) ** 2 * variances))
+
+
+def _bias(fit: Attempt) -> float:
+    return float(np.sqrt(np.max(fit.bias**2 / fit.variance)))
+
+
+def _with_accuracy(piece: Piece, best: Attempt) -> Attempt:
+    """Raise the order of a rule for positions while that lowers the largest error."""
+    while best.scheme.accuracy < 6 and _bias(best) > NEGLIGIBLE:
+        trial = _settled(piece, best.scheme._replace(accuracy=best.scheme.accuracy + 2))
+        if (
+            not trial
+            or np.max((trial.bias**2 + trial.variance) / best.variance) > 1 + _bias(best) ** 2
+        ):
+            break
+        best = trial
+    return best
+
+
+def _with_lag(piece: Piece, scheme: Scheme, lag: int | None) -> Attempt | None:
+    """Move the instruments back until the residuals no longer remember them."""
+    fit = fallback = _settled(piece, scheme)
+    while fit and lag is None:
+        now = fit.scheme.lag
+        if not echoes(fit.total, now, piece.recorded, FALSE_ALARM / (10 if now else 1)):
+            return fit
+        if now == LAGS[-1] or (now and 2 * now * fit.coarseness > 1):
+            break
+        fit = _settled(piece, fit.scheme._replace(lag=LAGS[LAGS.index(now) + 1]))
+        # A memory that no lag outlasts is a fault of the model, which a lag would only blur.
+        fallback = fallback if now else fit
+    return fallback
+
+
+def _settled(piece: Piece, scheme: Scheme) -> Attempt | None:
+    """Refit until the noise and the coefficients that a fit assumes are those that it finds."""
+    simulated = scheme.start is not None
+    for _ in range(12 if simulated else 6):
+        fit = piece.attempt(scheme)
+        if fit is None or not (scheme.lag or simulated or piece.positions):
+            return fit
+        width, old = _width(piece, fit) if scheme.lag else 0.0, scheme.noise
+        steady = old is not None and abs(width - scheme.width) < 0.2 + 0.25 * width
+        if old is not None:
+            slack = fit.noise.variance + (0.01 * old.value) ** 2
+            moved = np.einsum("aii->ai", (fit.noise.value - old.value) ** 2 > slack)
+            steady &= not moved[int(not simulated) :, -piece.equations :].any()
+        if simulated:
+            steady &= np.all((fit.coefficients - scheme.start) ** 2 < fit.variance + fit.bias**2)
+            scheme = scheme._replace(start=fit.coefficients)
+        if steady:
+            return fit
+        scheme = scheme._replace(noise=fit.noise)
+        if old is None or abs(width - scheme.width) >= 0.2 + 0.25 * width:
+            scheme = scheme._replace(width=width)
+    return None if simulated else fit
+
+
+def _width(piece: Piece, fit: Attempt) -> float:
+    """Smooth over the time in which diffusion outgrows the noise, if the drift allows it."""
+    diffusion, measurement = np.diagonal(fit.noise.value, axis1=1, axis2=2)
+    diffusion = np.maximum(diffusion, np.sqrt(np.diag(fit.noise.variance[0]))) + 1e-300
+    ratio = max(np.max((measurement / diffusion)[-piece.equations :]), 0) / piece.step
+    if piece.positions:
+        width = min(0.7 * (ratio / piece.step**2) ** 0.25 - 0.5, 0.3 / (fit.coarseness + 1e-9))
+    else:
+        width = min(np.sqrt(0.25 + ratio) - 0.5, 0.5 / (fit.coarseness + 1e-9))
+    return float(np.clip(width, 0, piece.t.size / 400))
