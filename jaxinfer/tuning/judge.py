@@ -30,11 +30,14 @@ class Reading:
     conditions: list[Misfit]
     weights: list[float]
     failed: np.ndarray
+    unsettled: np.ndarray
+    chaotic: np.ndarray
     exponents: np.ndarray
 
     def __getitem__(self, members: Any) -> "Reading":
         conditions = [Misfit(*(part[members] for part in one)) for one in self.conditions]
-        return Reading(conditions, self.weights, self.failed[members], self.exponents[members])
+        arrays = self.failed, self.unsettled, self.chaotic, self.exponents
+        return Reading(conditions, self.weights, *(array[members] for array in arrays))
 
     @cached_property
     def joint(self) -> Misfit:
@@ -56,9 +59,10 @@ class Reading:
 
 
 class Verdict(NamedTuple):
+    """What a run of one member shows."""
+
     reached: bool
-    misfit: float
-    stderr: float
+    reading: Reading
     spectrum: Spectrum
 
 
@@ -118,12 +122,13 @@ class Judge:
         groups = [one.misfits(runs) for one in self.targets]
         silent = [np.all([np.isnan(one.distance(1)) for one in group], axis=0) for group in groups]
         failed = np.any(silent, axis=0)
-        exponents = np.empty((len(failed), 0))
+        seen = np.zeros_like(failed), np.zeros_like(failed), np.empty((len(failed), 0))
         if self.spectral:
-            status, exponents = runs.spectra.status, runs.spectra.exponents
+            status = runs.spectra.status
+            seen = status == "unsettled", runs.nonzero[:, 0] > 0, runs.spectra.exponents
             failed |= (status != "ok") & (status != "unsettled")
         weights = np.repeat([one.weight for one in self.targets], list(map(len, groups)))
-        return Reading(sum(groups, []), list(weights / weights.max()), failed, exponents)
+        return Reading(sum(groups, []), list(weights / weights.max()), failed, *seen)
 
     def measure(self, points: np.ndarray, steps: float) -> Reading:
         """The misfits at many coordinates, from one batch of quick runs."""
@@ -142,13 +147,13 @@ class Judge:
         if verdict.reached:
             own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), True), -3)
             return verdict if own.reached else own
-        if verdict.misfit < 5:  # The search may have been misled by its coarser integration.
+        if (
+            verdict.reading.misfit()[0] < 5
+        ):  # The search may have been misled by its coarser integration.
             self._tolerance = max(self._tolerance / 2, self._finest)
         return verdict
 
     def _verdict(self, runs: Runs, errors: float) -> Verdict:
         reading, spectrum = self.read(runs), runs.spectra[0]
         reached = reading.misfit(errors)[0] <= 1 and (spectrum.status == "ok" or not self.spectral)
-        worst = max(reading.conditions, key=lambda one: np.nan_to_num(one.distance(2)[0]))
-        stderr = float(np.linalg.norm(worst.stderr))
-        return Verdict(bool(reached), float(reading.misfit()[0]), stderr, spectrum)
+        return Verdict(bool(reached), reading, spectrum)

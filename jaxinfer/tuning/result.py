@@ -77,17 +77,16 @@ class Design:
     def of(judge: Judge, seeker: Seeker, point: np.ndarray, verdict: Verdict) -> "Design":
         values = judge.box.named(judge.box.flat(point))
         params = {name: value if value.ndim else float(value) for name, value in values.items()}
-        reached, misfit, stderr, spectrum = verdict
+        reached, reading, spectrum = verdict
+        worst = max(reading.conditions, key=lambda one: np.nan_to_num(one.distance(2)[0]))
+        misfit, stderr = float(reading.misfit()[0]), float(np.linalg.norm(worst.stderr))
         system, history = judge.system.replace(**params), History.of(judge, seeker)
         return Design(reached, params, system, spectrum, misfit, stderr, history, judge)
 
     @staticmethod
     def checked(judge: Judge, seeker: Seeker, best: Best) -> "Design":
         """The design at `best`, after the independent check."""
-        # It aims for an error of 0.15 tolerances, or for less precision if it is a clear miss.
-        gain = (best.stderr / max(0.15, (best.misfit - 2 * best.stderr) / 20)) ** 2
-        verdict = judge.check(best.point, best.steps * max(4, 1.5 * gain))
-        return Design.of(judge, seeker, best.point, verdict)
+        return Design.of(judge, seeker, best.point, judge.check(best.point, best.check_steps))
 
     @property
     def x0(self) -> np.ndarray:

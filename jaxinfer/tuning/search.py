@@ -102,14 +102,15 @@ class _Search:
                     best = best._replace(point=middle(judge, best.point, 2 * self.steps))
                 if not self._is_new(best.point):
                     continue
-                checked = Design.checked(judge, seeker, best)
+                verdict = judge.check(best.point, best.check_steps)
+                checked = Design.of(judge, seeker, best.point, verdict)
                 (self.found if checked else self.missed).append(checked)
                 if len(self.found) == solutions:
                     return
                 if len(self.missed) - refuted >= _REFUTALS * solutions:
                     break
                 if not checked:
-                    seekers.append(seeker.refuted(checked.misfit))
+                    seekers.append(seeker.refuted(best.point, verdict.reading))
 
     def climb(self, place: int) -> None:
         """Ask for ever more of an exponent, in steps that shrink when they cannot be made."""
@@ -141,8 +142,7 @@ class _Search:
         assert leader is not None
         if not check:
             runs = judge.runs(judge.box.flat(leader.best.point[None]), self.steps)
-            misfit, stderr = judge.read(runs).misfit()[0], leader.best.stderr
-            verdict = Verdict(False, misfit, stderr, runs.spectra[0])
+            verdict = Verdict(False, judge.read(runs), runs.spectra[0])
             return Design.of(judge, leader, leader.best.point, verdict)
         last = Design.checked(judge, leader, leader.best)
         return last or min([last, *self.missed], key=lambda miss: miss.misfit)
@@ -173,7 +173,7 @@ class _Search:
             if not judge.spectral or runs.settled:
                 break
         reading = judge.read(runs)
-        cost, misses = reading.cost(1), reading.misfit() > 1
+        cost, misses = reading.cost(2), reading.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
         room = cdist(points, points[misses]).min(axis=1, initial=1)
         order = [i for i in np.lexsort((-room, np.maximum(cost, 1))) if self._is_new(points[i])]
@@ -202,8 +202,9 @@ class _Search:
             # The best sets the length of the runs. The longer they are, the fewer others keep up.
             first = seekers[alive[0]]
             steps = min(first.wanted, judge.longest)
-            alive, size = alive[: max(1, int(room / steps))], 2 * judge.box.size + 1
+            alive = alive[: max(1, int(room / steps))]
             self.progress(f"design: {len(self.found)} found, misfit {first.best.misfit:.3g}")
-            reading = judge.measure(np.vstack([seekers[i].points() for i in alive]), steps)
-            for place, i in enumerate(alive):
-                seekers[i] = seekers[i].step(reading[place * size : (place + 1) * size], steps)
+            points = [seekers[i].points() for i in alive]
+            reading = judge.measure(np.vstack(points), steps)
+            for i, own, end in zip(alive, points, np.cumsum(list(map(len, points))), strict=True):
+                seekers[i] = seekers[i].step(reading[end - len(own) : end], steps)

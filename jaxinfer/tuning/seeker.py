@@ -1,6 +1,8 @@
 """One unscented Kalman filter on its way to a target (after Silk et al. 2011).
 
 Its state is the search coordinates, and what it measures again and again is a residual of zero.
+Precise runs are long. So once the sigma points show the way to the target, it holds on to their
+gain and simulates its mean alone, for as long as that goes as the gain predicts.
 """
 
 import functools
@@ -18,6 +20,7 @@ from jaxinfer.tuning.judge import Reading
 WIDEST = 0.25  # the farthest that a sigma point goes, in coordinates
 _PATIENCE = 5  # steps without progress
 _SURE = 0.7  # A point whose misfit is below this, by two standard errors, is worth a check.
+_PRECISE = 0.33  # the standard error, in tolerances, of the last run before a check
 
 
 class Settings(NamedTuple):
@@ -33,7 +36,7 @@ class Settings(NamedTuple):
 class Step(NamedTuple):
     """What a filter believed, and what it saw at its mean."""
 
-    points: np.ndarray
+    points: np.ndarray  # all its sigma points, even if only the mean was simulated
     exponents: np.ndarray
     misfit: float
     steps: float
@@ -47,6 +50,21 @@ class Best(NamedTuple):
     misfit: float = np.inf
     stderr: float = 0.0
     steps: float = 0.0
+
+    @property
+    def check_steps(self) -> float:
+        """Enough for an error of 0.17 tolerances, or for less precision if it is a clear miss."""
+        aim = max(0.17, (self.misfit - 2 * self.stderr) / 10)
+        return self.steps * max(2, 1.5 * (self.stderr / aim) ** 2)  # Finer steps are shorter.
+
+
+class Hold(NamedTuple):
+    """A gain (unknowns × residuals), the last misfit and error, and the sigma points' length."""
+
+    gain: np.ndarray
+    size: float
+    error: float
+    steps: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +85,8 @@ class Seeker:
     arrival: Best | None = None
     path: tuple[Step, ...] = ()
     record: float = np.inf
-    idle: int = 0
+    idle: float = 0
+    hold: Hold | None = None
 
     @staticmethod
     def at(start: np.ndarray, radius: float, steps: float, settings: Settings) -> "Seeker":
@@ -78,70 +97,110 @@ class Seeker:
     def stalled(self) -> bool:
         return self.idle >= _PATIENCE
 
-    def points(self) -> np.ndarray:
+    def sigma_points(self) -> np.ndarray:
         offsets = self.settings.scheme.reach(self.mean.size) * self.factor.T
         return self.mean + np.concatenate([np.zeros_like(offsets[:1]), offsets, -offsets])
 
+    def points(self) -> np.ndarray:
+        """What is to be simulated next."""
+        return self.mean[None] if self.hold else self.sigma_points()
+
     def noted(self, reading: Reading, steps: float) -> "Seeker":
         """After seeing `reading` of its first points, but without learning from it."""
-        points, costs, misfits = self.points(), reading.cost(2), reading.misfit(2)
-        path = (*self.path, Step(points, reading.exponents[0], reading.misfit()[0], steps))
-        best, record, idle, i = self.best, self.record, self.idle + 1, costs.argmin()
-        fresh = costs[i] < best.cost
-        if fresh:
-            best = Best(points[i], costs[i], misfits[i], (misfits - reading.misfit())[i] / 2, steps)
+        points, costs = self.sigma_points(), reading.cost(2)
+        plain, misfits = reading.misfit(), reading.misfit(2)
+        path = (*self.path, Step(points, reading.exponents[0], plain[0], steps))
+        best, record, i = self.best, self.record, costs.argmin()
+        idle = self.idle + (0.5 if self.hold else 1)
+        if fresh := costs[i] < best.cost:
+            best = Best(points[i], costs[i], misfits[i], (misfits[i] - plain[i]) / 2, steps)
         if best.cost < record * (0.85 if best.misfit > 3 else 0.97):
             record, idle = best.cost, 0
-        arrived = (fresh and best.misfit <= _SURE) or (idle == _PATIENCE and best.misfit <= 1)
+        arrived = (fresh and best.misfit <= _SURE) or (idle >= _PATIENCE and best.misfit <= 1)
         arrival = best if arrived else None
         return replace(self, path=path, best=best, record=record, idle=idle, arrival=arrival)
 
     def step(self, reading: Reading, steps: float) -> "Seeker":
-        """After learning from `reading` of all its points."""
+        """After learning from `reading` of its points."""
         new = self.noted(reading, steps)
-        if not reading.cost(-2)[0] < 2 * new.best.cost + 1:  # The last step fell off a cliff.
+        if self.hold:
+            return new._corrected(self.hold, reading, steps)
+        odd, costs = _odd(reading), reading.cost(-2)
+        centre = np.median(costs) if odd[0] else costs[0]
+        if not centre < 2 * new.best.cost + 1:  # The last step fell off a cliff.
             return replace(new, mean=new.best.point, factor=self.factor / 2)
-        residuals, stderr, _ = reading.joint
-        defined = np.isfinite(residuals[0])
-        typical = np.nanmedian(stderr[:, defined], axis=0)
-        return new._updated(_mended(residuals[:, defined]), typical, reading.failed, steps)
+        return new._updated(reading, odd, steps)
 
-    def refuted(self, misfit: float) -> "Seeker":
-        """After a check found this misfit at its arrival: longer runs, or none if it was far off."""
-        best = self.best._replace(cost=max(misfit, 1), misfit=max(misfit, 1))
-        wanted, idle = 2 * self.wanted, self.idle + 2 if misfit < 5 else _PATIENCE
-        return replace(self, best=best, wanted=wanted, idle=idle, arrival=None)
+    def refuted(self, point: np.ndarray, reading: Reading) -> "Seeker":
+        """After `point` failed a check with this reading. A near miss is worth more steps."""
+        misfit = max(reading.misfit(2)[0], 1.1)
+        best = self.best._replace(cost=max(misfit, self.best.cost), misfit=misfit)
+        idle = self.idle + 1 if misfit < 5 else _PATIENCE
+        new = replace(self, mean=point, best=best, idle=idle, arrival=None)
+        if self.hold:
+            return replace(new._corrected(self.hold, reading, 0), wanted=self.wanted, arrival=None)
+        return replace(new, wanted=2 * self.wanted)
 
-    def _updated(
-        self, residuals: np.ndarray, stderr: np.ndarray, failed: np.ndarray, steps: float
-    ) -> "Seeker":
+    def _corrected(self, hold: Hold, reading: Reading, steps: float) -> "Seeker":
+        size = reading.cost()[0]
+        residual, stderr, _ = (np.nan_to_num(part[0]) for part in reading.joint)
+        error = float(np.linalg.norm(stderr))
+        if reading.unsettled[0] or not size < max(0.6 * hold.size + error, 2 * hold.error, 0.5):
+            # The gain misled. Sigma points take over again, and see more clearly.
+            near = size < 2 * hold.size + 2 * hold.error and not reading.unsettled[0]
+            point, factor = (self.mean, self.factor) if near else (self.best.point, self.factor / 2)
+            return replace(self, mean=point, factor=factor, wanted=hold.steps, hold=None)
+        mean = self.mean - hold.gain @ residual * size**2 / (size**2 + error**2 + 1e-12)
+        arrived = size < 0.7 and error < 1.3 * _PRECISE
+        return replace(
+            self,
+            mean=mean,
+            wanted=_length(steps, error, max(size / 3, _PRECISE)),
+            hold=hold._replace(size=size, error=error),
+            arrival=self.arrival or (Best(mean, size, size, error, steps) if arrived else None),
+        )
+
+    def _updated(self, reading: Reading, odd: np.ndarray, steps: float) -> "Seeker":
         scheme, fading, process_noise, measurement_noise, caution = self.settings
-        n, error = self.mean.size, float(np.linalg.norm(stderr))
+        n, reach = self.mean.size, scheme.reach(self.mean.size)
+        residuals, stderr, _ = reading.joint.where(~odd)
+        defined = np.isfinite(residuals[odd.argmin()])
+        residuals, stderr = _mended(np.where(defined, residuals, 0)), np.where(defined, stderr, 0)
+        stderr = np.nanmedian(stderr[~odd], axis=0)
+        error = float(np.linalg.norm(stderr))
         # Part of the misfit counts as measurement noise, which limits the length of a step.
         noise = np.hypot(stderr, max(caution * np.linalg.norm(residuals[0]), measurement_noise))
         move, factor = _learn(scheme, residuals / noise)
         above, below = residuals[1 : n + 1] - residuals[0], residuals[n + 1 :] - residuals[0]
-        slope, bend = ((above + sign * below) / (2 * scheme.reach(n)) for sign in (-1, 1))
+        slope, bend = (above - below) / (2 * reach), (above + below) / (2 * reach)
         # An axis along which a point fails, or the misfit curves by more than the runs' own
         # scatter explains, is too long to learn from.
-        curve = np.sqrt(np.maximum(bend**2 - 6 * (stderr / scheme.reach(n)) ** 2, 0))
+        curve = np.sqrt(np.maximum(bend**2 - 6 * (stderr / reach) ** 2, 0))
         curving = np.linalg.norm(curve / noise, axis=1)
         shrink = np.clip(1 / (fading * np.sqrt(curving + 1e-9)), 0.2, 1)
-        shrink[failed[1:].reshape(2, n).any(axis=0)] = 0.3
+        shrink = np.minimum(shrink, np.where(odd[1:].reshape(2, n).any(axis=0), 1 / fading, 1))
+        shrink[reading.failed[1:].reshape(2, n).any(axis=0)] = 0.3
         widened = np.hstack([fading * (self.factor * shrink) @ factor, process_noise * np.eye(n)])
         axes, lengths, _ = np.linalg.svd(widened, full_matrices=False)
-        mean = self.mean + self.factor @ move
-        centre = residuals[0] + bend.sum(axis=0) / scheme.reach(n)
-        left = float(np.linalg.norm(centre + move @ slope))  # expected at the new mean
-        arrived = left < 0.4 and error < 0.35 * (2 * n) ** 0.5 and np.linalg.norm(curve) < 0.7
-        aim = max(left / 3, 0.27 * (2 * n) ** 0.5)
+        left = float(np.linalg.norm(residuals[0] + bend.sum(axis=0) / reach + move @ slope))
+        rough, size = float(np.linalg.norm(curve)), float(np.linalg.norm(residuals[0]))
+        wanted, hold = _length(steps, error, max(left / 3, rough / 2, 1)), None
+        if left < max(error, 0.5) and rough < max(2 * error, 1) and reading.unsettled.mean() < 0.5:
+            gain = self.factor @ factor @ factor.T @ (slope / noise**2)
+            hold = Hold(gain, size, error, _length(steps, error, 0.7))
+            wanted = _length(steps, error, _PRECISE)
         return replace(
             self,
-            mean=mean,
-            factor=axes * np.minimum(lengths, WIDEST / scheme.reach(n)),
-            wanted=max(self.wanted, steps * min((error / aim) ** 2, 8)),
-            arrival=Best(mean, left, left, error, steps) if arrived else self.arrival,
+            mean=self.mean + self.factor @ move,
+            factor=axes * np.minimum(lengths, WIDEST / reach),
+            wanted=wanted,
+            hold=hold,
         )
+
+
+def _length(steps: float, error: float, aim: float) -> float:
+    """The next run's length, on the way from this standard error to `aim`."""
+    return steps * float(np.clip((error / aim) ** 2, 1, 6))
 
 
 def _learn(scheme: filters.Unscented, whitened: np.ndarray) -> filters.Gaussian:
@@ -160,9 +219,20 @@ def _update(scheme: filters.Unscented, residuals: jax.Array) -> filters.Gaussian
     return filters.update(belief, scheme.linearise(residuals), 0 * unit[0], unit)[0]
 
 
+def _odd(reading: Reading) -> np.ndarray:
+    """The few points that say nothing of the slope: failed, unsettled, or in a window of chaos."""
+    cost, odd = reading.cost(), reading.failed | reading.unsettled
+    if (chaotic := reading.chaotic & ~odd).any():
+        odd = odd | (~chaotic & (cost > np.median(cost[chaotic])))
+    return odd if odd.mean() < 0.5 else reading.failed
+
+
 def _mended(residuals: np.ndarray) -> np.ndarray:
     """Replace each NaN by the mirror image of the opposite point, or else by the centre."""
     centre, outer = residuals[0], residuals[1:]
     opposite = np.roll(outer, len(outer) // 2, axis=0)
+    if np.isnan(centre).any():
+        middles = np.ma.masked_invalid((outer + opposite) / 2)
+        centre = np.ma.median(middles, axis=0).filled(np.nanmedian(outer, axis=0))
     mirrored = np.where(np.isnan(opposite), centre, 2 * centre - opposite)
     return np.vstack([centre, np.where(np.isnan(outer), mirrored, outer)])

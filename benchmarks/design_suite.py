@@ -1,0 +1,140 @@
+"""`design` on many targets: how often it arrives, whether that holds, and what it costs.
+
+    python -m benchmarks.design_suite [--keys 5] [--only TEXT ...] [--no-recheck] [--peers]
+
+The peers, CMA-ES and differential evolution, minimise the same misfit on default spectra, and stop
+at the first candidate that passes design's own check. The cost is the system's time covered by all
+tangent runs, transients included, up to the check that succeeds.
+"""
+
+import argparse
+import contextlib
+from time import perf_counter
+from unittest import mock
+
+import numpy as np
+from scipy.optimize import differential_evolution
+
+import jaxinfer as ji
+from benchmarks.design_cases import FEASIBLE, IMPOSSIBLE
+from benchmarks.recheck import Recheck
+from jaxinfer.lyapunov.averaging import Averaging, Blocks
+from jaxinfer.lyapunov.job import Job
+from jaxinfer.tuning.judge import Judge
+
+CUT_OFF = 12  # A peer is stopped at this many times the steps of design's dearest run.
+
+
+class Meter:
+    """Adds up the simulated time and the steps of every tangent run, but for a passed check."""
+
+    def __init__(self):
+        self.cost = np.zeros(2)
+
+    @contextlib.contextmanager
+    def running(self):
+        run, check = Job.run, Judge.check
+
+        def counted(job, program, *args):
+            ends, table = run(job, program, *args)
+            if isinstance(program, Averaging):
+                blocks = Blocks.of(table)
+                self.cost = self.cost + [np.nansum(blocks.time), np.nansum(blocks.steps)]
+            return ends, table
+
+        def refunded(*args):
+            before, verdict = self.cost, check(*args)
+            self.cost = before if verdict.reached else self.cost
+            return verdict
+
+        with mock.patch.object(Job, "run", counted), mock.patch.object(Judge, "check", refunded):
+            yield self
+
+
+class Done(Exception):
+    pass
+
+
+def peer(search, case, key, most_steps):
+    """The cost of `search(objective, unknowns, key)`, and whether it arrived."""
+    judge = Judge(case.system, case.target, case.bounds, case.log, key, None, None)
+
+    def objective(points):
+        runs = judge.runs(judge.box.flat(points), 1 << 13)
+        runs.options = {"k": runs.options["k"], "tolerance": None}
+        reading = judge.read(runs)
+        best = reading.misfit().argmin()
+        if reading.misfit()[best] <= 1 and judge.check(points[best], 1 << 20).reached:
+            raise Done(True)
+        if meter.cost[1] > most_steps:
+            raise Done(False)
+        return np.minimum(reading.cost(), 1e9)
+
+    with Meter().running() as meter:
+        try:
+            while True:  # A search that has converged on a miss starts again.
+                search(objective, judge.box.size, judge.random)
+        except Done as done:
+            return meter.cost, done.args[0]
+
+
+def cma_es(objective, n, rng):
+    import cma
+
+    # The package needs two unknowns, and the coordinates mirror at the bounds by themselves.
+    options = {"seed": int(rng.integers(1, 2**31)), "verbose": -9}
+    strategy = cma.CMAEvolutionStrategy(rng.random(max(n, 2)), 0.25, options)
+    while not strategy.stop():
+        points = strategy.ask()
+        strategy.tell(points, objective(np.array(points)[:, :n]).tolist())
+
+
+def evolution(objective, n, rng):
+    options = {"vectorized": True, "updating": "deferred", "polish": False}
+    differential_evolution(lambda x: objective(x.T), [(0, 1)] * n, rng=rng, **options)
+
+
+def designs(case, keys):
+    for key in keys:
+        start = perf_counter()
+        with Meter().running() as meter:
+            found = ji.design(case.system, case.target, case.bounds, log=case.log, key=key)
+        yield found, meter.cost, perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--keys", type=int, default=5)
+    parser.add_argument("--only", nargs="+", default=[""], help="cases whose names start so")
+    parser.add_argument("--no-recheck", dest="recheck", action="store_false")
+    parser.add_argument("--peers", type=int, default=0, help="the number of keys for each peer")
+    options = parser.parse_args()
+    keys, only = range(options.keys), tuple(options.only)
+    reached, refuted, ratios = [], 0, []
+    print(f"{'target':36} reached refuted seconds   Msteps  design / CMA-ES, evolution")
+    for case in (case for case in FEASIBLE if case.name.startswith(only)):
+        found, costs, seconds = zip(*designs(case, keys), strict=True)
+        wrong = sum(not case.holds(Recheck(one)) for one in found if one and options.recheck)
+        reached, refuted = reached + [one.reached for one in found], refuted + wrong
+        cost = np.median(costs, axis=0)
+        line = f"{case.name:36} {sum(map(bool, found)):7} {wrong if options.recheck else '-':>7}"
+        line += f" {np.median(seconds):7.2f} {cost[1] / 1e6:8.2f}"
+        for search in (cma_es, evolution) if options.peers else ():
+            most = CUT_OFF * np.max(costs, axis=0)[1]
+            spent, arrived = zip(*(peer(search, case, k, most) for k in range(options.peers)))
+            ratios.append(cost[0] / np.median(spent, axis=0)[0])
+            line += f"  {'<' if np.mean(arrived) <= 0.5 else ' '}{ratios[-1]:6.2f}"
+        print(line)
+    print(f"reached {sum(reached)} of {len(reached)}; refuted by the second integrator: {refuted}")
+    if ratios:
+        cma, evolved = np.median(np.reshape(ratios, (-1, 2)), axis=0)
+        print(
+            f"median share of the simulated time: {cma:.2f} of CMA-ES, {evolved:.2f} of evolution"
+        )
+    for case in (case for case in IMPOSSIBLE if case.name.startswith(only)):
+        found, _, seconds = zip(*designs(case, keys), strict=True)
+        print(f"impossible, {case.name:24} {sum(map(bool, found)):7} {np.median(seconds):15.2f}")
+
+
+if __name__ == "__main__":
+    main()
