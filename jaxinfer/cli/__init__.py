@@ -9,6 +9,7 @@ import typer
 
 from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.design import design
+from jaxinfer.cli.infer import infer
 from jaxinfer.cli.lyapunov import lyapunov
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(lyapunov)
 app.command()(design)
+app.command()(infer)
 app.command()(cardio)
 
 

@@ -1,17 +1,15 @@
-"""Recordings in any container, as stretches of samples in which NaN marks every break."""
+"""Recordings as stretches of samples in which NaN marks every break."""
 
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxinfer.dynamics import Trajectory
 from jaxinfer.dynamics.checks import positive
+from jaxinfer.inference import containers
 
 SLICE = 2**16  # samples read at a time
-TIME_NAMES = {"t", "time", "times", "timestamp", "date", "datetime"}
 
 
 class Run(NamedTuple):
@@ -70,10 +68,9 @@ def runs(data: Any, dt: Any = None, times: Any = None, default_dt: Any = None) -
     if dt is not None and times is not None:
         raise ValueError("give dt= or times=, not both")
     dt = None if dt is None else positive("dt", dt)
-    items = _items(data)
-    shared = times is None or not _several(times)
+    shared = times is None or not containers.several(times)
     clocks = itertools.repeat(times) if shared else iter(times)
-    for item in items:
+    for item in containers.items(data):
         clock = next(clocks, None)
         if clock is None and not shared:
             raise ValueError("times= lists fewer runs than the data have")
@@ -82,10 +79,10 @@ def runs(data: Any, dt: Any = None, times: Any = None, default_dt: Any = None) -
 
 def _with_velocities(positions: Iterator[Run], velocities: Any) -> Iterator[Run]:
     """Runs whose variables are the positions and then the velocities."""
-    for run, item in itertools.zip_longest(positions, _items(velocities)):
+    for run, item in itertools.zip_longest(positions, containers.items(velocities)):
         if run is None or item is None:
             raise ValueError("the positions and the velocities have different numbers of runs")
-        v = _values(item)[0]
+        v = containers.values(item)[0]
         if v.shape != run.x.shape:
             raise ValueError(f"velocities have shape {v.shape}, but positions {run.x.shape}")
         yield run._replace(x=_SideBySide(run.x, v))
@@ -98,14 +95,14 @@ class _SideBySide:
         self.parts, self.shape = (left, right), (len(left), 2 * left.shape[1])
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return np.hstack([_numbers(part[rows]) for part in self.parts])
+        return np.hstack([containers.numbers(part[rows]) for part in self.parts])
 
 
 def stretches(run: Run, start: float = 0.0) -> Iterator[Stretch]:
     """The run, a slice at a time. Without times of its own, it begins at `start`."""
     longest = np.inf if run.t is None else _longest_step(run.t)
     for first in range(0, run.x.shape[0], SLICE):
-        x = np.array(_numbers(run.x[first : first + SLICE]).T, order="C")
+        x = np.array(containers.numbers(run.x[first : first + SLICE]).T, order="C")
         if not np.isfinite(x).all():
             if np.isinf(x).any():
                 sample = first + np.argmax(np.isinf(x).any(axis=0))
@@ -128,79 +125,9 @@ def _longest_step(t: np.ndarray) -> float:
     return usual * (1.5 if np.mean(np.abs(steps / usual - 1) < 1e-3) > 0.5 else 6)
 
 
-def _several(data: Any) -> bool:
-    """A list of arrays is a list of runs; nested lists of numbers are one array."""
-    if isinstance(data, list | tuple):
-        return not data or hasattr(data[0], "t") or bool(getattr(data[0], "shape", ()))
-    return isinstance(data, Iterator) or getattr(data, "ndim", 0) == 3
-
-
-def _items(data: Any) -> Iterator[Any]:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in (data, getattr(data, "x", None))):
-        raise TypeError("the data are traced: call this outside jit, vmap and grad")
-    if isinstance(data, Trajectory) and data.x.ndim == 3:
-        return (Trajectory(t, x, data.names) for t, x in zip(data.t, data.x, strict=True))
-    return iter(data if _several(data) else [data])
-
-
-def _numbers(x: Any) -> np.ndarray:
-    return np.ma.filled(x.astype(np.float64, copy=False), np.nan)
-
-
-def _values(item: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
-    """The samples, and the times and names that they carry."""
-    t = names = None
-    if isinstance(item, Trajectory):
-        item, t, names = item.x, item.t, item.names
-    elif hasattr(item, "dims"):
-        item = _frame(item)
-    if hasattr(item, "index") and hasattr(item, "to_numpy"):
-        item, t, names = _table(item)
-    x = item if isinstance(item, np.ndarray) else np.asarray(item)
-    if x.dtype.kind not in "fiub":
-        raise TypeError(f"the data must be an array of real numbers, not of {x.dtype}")
-    if x.ndim not in (1, 2) or x.shape[1:] == (0,):
-        raise ValueError(f"the data must have the shape samples × variables, not {x.shape}")
-    return x[:, None] if x.ndim == 1 else x, t, names
-
-
-def _frame(labelled: Any) -> Any:
-    """An xarray object as a pandas one, with time down the rows."""
-    time = [dim for dim in labelled.dims if str(dim).lower() in TIME_NAMES]
-    labelled = labelled.transpose(*time, ...)
-    return labelled.to_pandas()
-
-
-def _table(table: Any) -> tuple[np.ndarray, Any, tuple[str, ...] | None]:
-    table = table.to_frame() if table.ndim == 1 else table
-    clocks = [c for c in table if str(c).lower() in TIME_NAMES or table[c].dtype.kind in "mM"]
-    if len(clocks) > 1:
-        raise ValueError(
-            f"the columns {clocks} all look like times: keep one, or rename the others"
-        )
-    table = table.set_index(clocks[0]) if clocks else table
-    if text := [c for c in table if table[c].dtype.kind not in "fiub"]:
-        raise TypeError(f"the columns {text} do not hold numbers")
-    index, t = table.index, None
-    if index.dtype.kind in "mM":
-        t = np.asarray((index - index.min()).total_seconds())
-    elif index.dtype.kind == "f" or str(index.name).lower() in TIME_NAMES:
-        t = np.asarray(index)
-    elif index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique:
-        t = _Counter(np.asarray(index))
-    named = all(isinstance(c, str) for c in table.columns)
-    return table.to_numpy(np.float64, na_value=np.nan), t, tuple(table.columns) if named else None
-
-
-class _Counter(NamedTuple):
-    """Row numbers: they show where rows were dropped, but not how long a step is."""
-
-    rows: np.ndarray
-
-
 def _run(item: Any, dt: float | None, times: Any, default_dt: float | None) -> Run:
-    x, own, names = _values(item)
-    if times is None and not isinstance(own, _Counter | None):
+    x, own, names = containers.values(item)
+    if times is None and not isinstance(own, containers.RowNumbers | None):
         t = _clock(own, len(x))
         if dt is not None and len(t) > 1 and abs((usual := np.median(np.diff(t))) / dt - 1) > 0.01:
             raise ValueError(f"dt = {dt:g}, but the data's own times are {usual:g} apart")

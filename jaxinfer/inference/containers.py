@@ -1,0 +1,93 @@
+"""The samples, times and names inside arrays, trajectories, and pandas and xarray objects."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxinfer.dynamics import Trajectory
+
+_UNIT = r"(in[\W_])?([mnuµ]?s|secs?|seconds|min|minutes|h|hours|d|days|k?yrs?|years|ka|utc|bp|b2k)"
+_TIME = rf"(elapsed.?)?(t|times?|time.?stamp|date|date.?time|age|years?|seconds|sec|elapsed)(\s*[\[(/].*|([\W_]+{_UNIT})*)"
+
+
+def names_time(name: Any, values: np.ndarray | None = None) -> bool:
+    """Whether this is a time's name, such as "t" or "Time (ms)". "T" may be a temperature."""
+    if re.match(r"T(\W|_|$)", str(name)) and values is not None and values.dtype.kind in "fiu":
+        steps = np.diff(values)
+        if not (np.all(steps > 0) or np.all(steps < 0)):
+            return False
+    return bool(re.fullmatch(_TIME, str(name).strip().lower()))
+
+
+def several(data: Any) -> bool:
+    """A list of arrays is a list of runs; nested lists of numbers are one array."""
+    if isinstance(data, list | tuple):
+        return not data or hasattr(data[0], "t") or bool(getattr(data[0], "shape", ()))
+    return isinstance(data, Iterator) or getattr(data, "ndim", 0) == 3
+
+
+def items(data: Any) -> Iterator[Any]:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in (data, getattr(data, "x", None))):
+        raise TypeError("the data are traced: call this outside jit, vmap and grad")
+    if isinstance(data, Trajectory) and data.x.ndim == 3:
+        return (Trajectory(t, x, data.names) for t, x in zip(data.t, data.x, strict=True))
+    return iter(data if several(data) else [data])
+
+
+def numbers(x: Any) -> np.ndarray:
+    return np.ma.filled(x.astype(np.float64, copy=False), np.nan)
+
+
+def values(item: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
+    """The samples, and the times and names that they carry."""
+    t = names = None
+    if isinstance(item, Trajectory):
+        item, t, names = item.x, item.t, item.names
+    elif hasattr(item, "dims"):
+        item = _frame(item)
+    if hasattr(item, "index") and hasattr(item, "to_numpy"):
+        item, t, names = _table(item)
+    x = item if isinstance(item, np.ndarray) else np.asarray(item)
+    if x.dtype.kind not in "fiub":
+        raise TypeError(f"the data must be an array of real numbers, not of {x.dtype}")
+    if x.ndim not in (1, 2) or x.shape[1:] == (0,):
+        raise ValueError(f"the data must have the shape samples × variables, not {x.shape}")
+    return x[:, None] if x.ndim == 1 else x, t, names
+
+
+def _frame(labelled: Any) -> Any:
+    """An xarray object as a pandas one, with time down the rows."""
+    time = [dim for dim in labelled.dims if names_time(dim)]
+    labelled = labelled.transpose(*time, ...)
+    return labelled.to_pandas()
+
+
+def _table(table: Any) -> tuple[np.ndarray, Any, tuple[str, ...] | None]:
+    table = table.to_frame() if table.ndim == 1 else table
+    clocks = [c for c in table if names_time(c, table[c].to_numpy()) or table[c].dtype.kind in "mM"]
+    if len(clocks) > 1:
+        raise ValueError(
+            f"the columns {clocks} all look like times: keep one, or rename the others"
+        )
+    table = table.set_index(clocks[0]) if clocks else table
+    if text := [c for c in table if table[c].dtype.kind not in "fiub"]:
+        raise TypeError(f"the columns {text} do not hold numbers")
+    index = table.index
+    t: Any = None
+    if index.dtype.kind in "mM":
+        t = np.asarray((index - index.min()).total_seconds())
+    elif index.dtype.kind == "f" or names_time(index.name):
+        t = np.asarray(index)
+    elif index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique:
+        t = RowNumbers(np.asarray(index))
+    named = all(isinstance(c, str) for c in table.columns)
+    return table.to_numpy(np.float64, na_value=np.nan), t, tuple(table.columns) if named else None
+
+
+class RowNumbers(NamedTuple):
+    """Row numbers: they show where rows were dropped, but not how long a step is."""
+
+    rows: np.ndarray
