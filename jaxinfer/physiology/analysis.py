@@ -25,7 +25,7 @@ class Cardiorespiratory:
     """Two coupled oscillators, fitted to one signal.
 
     Attributes:
-        heart_rate, breathing_rate: The fitted model's, in Hz. Each has a `_stderr`.
+        heart_rate, breathing_rate: The fitted model's mean rates, in Hz. Each has a `_stderr`.
         cardiac, respiratory: The fundamental of each rhythm, at the input's times and in its unit.
             They are NaN where there was no signal.
         posterior: The phase equations, and `.system`, which can be simulated.
@@ -180,7 +180,7 @@ def _terms(phases: Phases, resonant: bool = True) -> tuple[list[np.ndarray], lis
     ratio = frequencies[1] / frequencies[0]
     resonance = np.array([[max(round(ratio), 2), -1]])
     # A resonance that is locked acts as a constant.
-    if not resonant or abs(np.exp(1j * middle @ resonance[0]).mean()) > 0.5:
+    if not resonant or abs(np.exp(1j * middle @ resonance[0]).mean()) > 0.8:
         resonance = resonance[:0]
     direct = [[k + 1, 0] for k in range(breathing_orders(ratio))]
     terms = [resonance, np.vstack([direct, resonance])]

@@ -30,8 +30,8 @@ class Link:
         stderr, interval: Its standard error and 95% interval.
         p_value: The chance of so clear a link without any coupling, from surrogates.
         direction: From −1 to 1: the difference of this strength and the opposite link's, over
-            their sum. At 1 only the source is seen to drive. `direction_stderr` is NaN if
-            either link is not resolved.
+            their sum. At 1 only the source is seen to drive. If either link is not resolved,
+            `direction_stderr` is NaN, and so is `direction` unless the other is significant.
         terms: Multiples of the source's and the target's phase (terms × 2).
         coefficients, coefficient_stderr: Of each term's cosine and sine (terms × 2).
     """
@@ -73,7 +73,8 @@ class Coupling:
     """A network of phase oscillators. `coupling[source, target]`, by name or index, is a `Link`.
 
     Attributes:
-        frequencies, frequency_stderr: The constant of each phase velocity, in cycles per unit time.
+        frequencies, frequency_stderr: The model's mean frequencies, in cycles per unit time.
+        natural_frequencies, natural_frequency_stderr: Those it would have without its coupling.
         diffusion: That of the phases, in rad² per unit time.
         time: The middle of the stretch that was analysed.
         windows: The same analysis of successive stretches, if `window=` was given.
@@ -82,6 +83,8 @@ class Coupling:
     names: tuple[str, ...]
     frequencies: np.ndarray
     frequency_stderr: np.ndarray
+    natural_frequencies: np.ndarray
+    natural_frequency_stderr: np.ndarray
     diffusion: np.ndarray
     links: Mapping[tuple[str, str], Link]
     time: float
@@ -183,9 +186,11 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
     count = int(min(24, 2 * len(middle) / phases.memories.max()))
     turns = random.uniform(0, 2 * np.pi, (SURROGATES, count))
     frequencies = velocity.mean(axis=0) / (2 * np.pi)
-    equations, links = [], {}
+    equations, rates, links = [], [], {}
     for i, own in enumerate(series):
         raw = own.equation(diffusion[i], count)
+        weights = np.stack([own.gram[0], np.eye(len(own.gram))[0]], axis=1) / (2 * np.pi)
+        rates.append([raw.coefficients @ weights, np.linalg.norm(raw.errors @ weights, axis=0)])
         loss = raw.terms**2 @ blur / 2
         kept = gains[i] * np.sinc(raw.terms @ frequencies * dt) * np.exp(-loss)
         scale = np.append(1, np.repeat(1 / kept, 2))
@@ -198,10 +203,11 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
             p_value = own.p_value(j, diffusion[i], turns) if seen else 1.0
             links[names[j], names[i]] = _link(equations[i], j, i, names, p_value)
     links = {pair: _directed(link, links[pair[::-1]]) for pair, link in links.items()}
-    constants = np.array([[e.coefficients[0], np.linalg.norm(e.errors[:, 0])] for e in equations])
-    rates, stderr = constants.T / (2 * np.pi)
+    mean, natural = np.transpose(rates)
     time = start + dt * (len(phases.values) - 1) / 2
-    return Coupling(names, rates, stderr, diffusion, links, time, equations)
+    return Coupling(
+        names, mean[0], mean[1], natural[0], natural[1], diffusion, links, time, equations
+    )
 
 
 def _link(
@@ -233,9 +239,10 @@ def _link(
 
 def _directed(link: Link, opposite: Link) -> Link:
     a, b = link.strength, opposite.strength
+    if np.isnan(link.stderr + opposite.stderr):
+        seen = float(link.significant) - float(opposite.significant)
+        return replace(link, direction=seen or np.nan)
     if a + b == 0:
-        return replace(
-            link, direction=0.0, direction_stderr=1.0 + 0 * link.stderr * opposite.stderr
-        )
+        return replace(link, direction=0.0, direction_stderr=1.0)
     spread = 2 * np.hypot(b * link.stderr, a * opposite.stderr) / (a + b) ** 2
-    return replace(link, direction=(a - b) / (a + b), direction_stderr=float(np.minimum(spread, 1)))
+    return replace(link, direction=(a - b) / (a + b), direction_stderr=float(min(spread, 1)))

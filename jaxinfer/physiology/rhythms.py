@@ -26,7 +26,7 @@ def detrend(x: np.ndarray, rate: float, cutoff: float) -> np.ndarray:
 
 
 def analytic(x: np.ndarray, rate: float, frequency: float, width: float) -> np.ndarray:
-    """The analytic signal of the rhythm near `frequency`, in a band of ± `width` that follows it."""
+    """The analytic signal of the rhythm near `frequency`, in a band of ± `width` around it."""
     x, carrier = detrend(x, rate, 0.3 * frequency), 2 * np.pi * frequency * np.arange(x.size) / rate
     drift = np.unwrap(np.angle(smooth(x * np.exp(-1j * carrier), rate, width)))
     line = np.linspace(drift[0], drift[-1], x.size)

@@ -32,6 +32,8 @@ def test_a_chain_has_its_links_and_no_others():
 def test_synchronised_phases_need_the_compensation():
     x = chain([2, 2.1, 7], [0.5, 0], 1, time=3000, noise=0.4)[:, :2]
     found = phase_coupling(x, 0.05, order=1)
+    np.testing.assert_allclose(2 * np.pi * found.natural_frequencies, [2, 2.1], atol=0.03)
+    np.testing.assert_allclose(2 * np.pi * found.frequencies, [2, 2], atol=0.03)
     assert found[0, 1].strength == pytest.approx(0.5, abs=0.06) and found[1, 0].strength < 0.06
 
 
