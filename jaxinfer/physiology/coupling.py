@@ -198,7 +198,7 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
         doubt = coefficients * np.append(0, np.repeat(loss, 2)) * 0.7  # the blur is a rough figure
         errors = np.vstack([raw.errors * scale, doubt])
         equations.append(raw._replace(coefficients=coefficients, errors=errors))
-        for j in np.delete(np.arange(len(names)), i):
+        for j in (j for j in range(len(names)) if j != i):
             seen = raw.terms[:, j].any()
             p_value = own.p_value(j, diffusion[i], turns) if seen else 1.0
             links[names[j], names[i]] = _link(equations[i], j, i, names, p_value)
