@@ -24,7 +24,7 @@ AIM, STOP, UNSTABLE = 0.3, 0.6, 2.5
 MAX_SUBSTEPS = 100_000  # per sample, on average
 
 
-def _runge_kutta(system: System, t: Array, x: Array, h: Array) -> Array:
+def runge_kutta(system: System, t: Array, x: Array, h: Array) -> Array:
     """The change of x in one classical step of order 4."""
     k1 = system.rule(t, x)
     k2 = system.rule(t + h / 2, x + h / 2 * k1)
@@ -56,11 +56,11 @@ def _kick(system: System, t: Array, x: Array, h: Array, draws: Array) -> Array:
 def step(system: System, t: Array, x: Array, h: Array, draws: Array) -> Array:
     """The state after one step. `draws` are standard normals of shape `draws_shape(system)`."""
     early, late = t + NODE * h, t + (1 - NODE) * h
-    change = _runge_kutta(system, t, x, NODE * h)
+    change = runge_kutta(system, t, x, NODE * h)
     change += _kick(system, early, x + change, h / 2, draws[0])
-    change += _runge_kutta(system, early, x + change, (1 - 2 * NODE) * h)
+    change += runge_kutta(system, early, x + change, (1 - 2 * NODE) * h)
     change += _kick(system, late, x + change, h / 2, draws[1])
-    return x + (change + _runge_kutta(system, late, x + change, NODE * h))
+    return x + (change + runge_kutta(system, late, x + change, NODE * h))
 
 
 def draws_shape(system: System) -> tuple[int, int, int]:

@@ -11,7 +11,7 @@ from jaxinfer.systems.classic import (
     van_der_pol,
 )
 from jaxinfer.systems.designed import circuit, hes1, qi
-from jaxinfer.systems.oscillators import five_oscillators
+from jaxinfer.systems.oscillators import five_oscillators, two_oscillators
 
 __all__ = [
     "circuit",
@@ -25,5 +25,6 @@ __all__ = [
     "lorenz96",
     "qi",
     "rossler",
+    "two_oscillators",
     "van_der_pol",
 ]

@@ -1,4 +1,4 @@
-"""The five coupled van der Pol oscillators of the inference paper, and the terms that span them."""
+"""The coupled van der Pol oscillators of the inference paper."""
 
 from typing import Any
 
@@ -48,3 +48,30 @@ def five_oscillators(*, noise: Any = _NOISE, **values: Any) -> Flow:
     names = [f"{letter}{k}" for letter in "xy" for k in range(1, 6)]
     x0 = [1.0, -0.5, 0.5, -1.0, 0.2, 0, 0, 0, 0, 0]
     return Flow(_five_oscillators, x0, _PARAMS, noise=noise, names=names).replace(**values)
+
+
+_SURROGATE = {
+    "epsilon1": 0.1,
+    "omega1_squared": 1.58,
+    "heart": [0.05, -45.0, -0.19, 0.25, 0.0, 2.55, 0.2, 0.11, -0.25],
+}
+_SURROGATE_NOISE = np.sqrt(0.2) * np.eye(4)[:, 2:]
+
+
+def _two_oscillators(t: Array, state: Array, p: Params) -> Array:
+    x1, x2, y1, y2 = state
+    terms = [x1, x2, y1, y2, x1**2, x2**2, x1 * x2, y1 * y2, x2**2 * y2]
+    heart = sum(c * term for c, term in zip(p["heart"], terms, strict=True))
+    return jnp.stack([y1, y2, p["epsilon1"] * (1 - x1**2) * y1 - p["omega1_squared"] * x1, heart])
+
+
+def two_oscillators(*, noise: Any = _SURROGATE_NOISE, **values: Any) -> Flow:
+    """The inference paper's surrogate of blood pressure, x1 + x2: breathing drives a heart.
+
+    x_k' = y_k and y1' = epsilon1 (1 − x1²) y1 − omega1_squared x1. `heart` holds the coefficients
+    in y2' of x1, x2, y1, y2, x1², x2², x1 x2, y1 y2 and x2² y2. Each y has a noise of D = 0.2.
+    """
+    names = ["x1", "x2", "y1", "y2"]
+    return Flow(_two_oscillators, [2, 2, 0, 0], _SURROGATE, noise=noise, names=names).replace(
+        **values
+    )
