@@ -40,9 +40,9 @@ class Runs:
 
     @property
     def settled(self) -> bool:
-        """Whether the runs were long enough for most members."""
+        """Whether the runs were long enough: in places, orbits never settle."""
         status = self.spectra.status
-        return bool((status == "ok").sum() >= (status == "unsettled").sum())
+        return bool(4 * (status == "ok").sum() >= (status == "unsettled").sum())
 
     @cached_property
     def nonzero(self) -> np.ndarray:

@@ -176,10 +176,11 @@ class _Search:
         cost, misses = reading.cost(2), reading.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
         room = cdist(points, points[misses]).min(axis=1, initial=1)
-        order = [i for i in np.lexsort((-room, np.maximum(cost, 1))) if self._is_new(points[i])]
+        ranks = np.lexsort((-room, np.maximum(cost, 1), reading.unsettled | reading.failed))
+        order = [i for i in ranks if self._is_new(points[i])]
         spacing, chosen = size ** (-1 / box.size), order[:1]
         for i in order[1:]:
-            if len(chosen) == filters or np.isinf(cost[i]):
+            if len(chosen) == filters or reading.failed[i]:
                 break
             if cdist(points[[i]], points[chosen]).min() > min(2 * spacing, 0.1):
                 chosen.append(i)

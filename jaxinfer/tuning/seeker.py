@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxinfer import filters
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.tuning.judge import Reading
+from jaxinfer.tuning.judge import SHORTEST_CHECK, Reading
 
 WIDEST = 0.25  # the farthest that a sigma point goes, in coordinates
 _PATIENCE = 5  # steps without progress
@@ -111,7 +111,8 @@ class Seeker:
         plain, misfits = reading.misfit(), reading.misfit(2)
         path = (*self.path, Step(points, reading.exponents[0], plain[0], steps))
         best, record, i = self.best, self.record, costs.argmin()
-        idle = self.idle + (0.5 if self.hold else 1)
+        # Holding is cheap, and runs that do not settle are dear.
+        idle = self.idle + (0.5 if self.hold else 2.5 if reading.unsettled.mean() > 0.5 else 1)
         if fresh := costs[i] < best.cost:
             best = Best(points[i], costs[i], misfits[i], (misfits[i] - plain[i]) / 2, steps)
         if best.cost < record * (0.85 if best.misfit > 3 else 0.97):
@@ -184,18 +185,22 @@ class Seeker:
         axes, lengths, _ = np.linalg.svd(widened, full_matrices=False)
         left = float(np.linalg.norm(residuals[0] + bend.sum(axis=0) / reach + move @ slope))
         rough, size = float(np.linalg.norm(curve)), float(np.linalg.norm(residuals[0]))
-        wanted, hold = _length(steps, error, max(left / 3, rough / 2, 1)), None
-        if left < max(error, 0.5) and rough < max(2 * error, 1) and reading.unsettled.mean() < 0.5:
-            gain = self.factor @ factor @ factor.T @ (slope / noise**2)
-            hold = Hold(gain, size, error, _length(steps, error, 0.7))
-            wanted = _length(steps, error, _PRECISE)
-        return replace(
-            self,
-            mean=self.mean + self.factor @ move,
-            factor=axes * np.minimum(lengths, WIDEST / reach),
-            wanted=wanted,
-            hold=hold,
-        )
+        wanted, mean = _length(steps, error, max(left / 3, size / 8, rough / 2, 1)), self.mean
+        misfits = np.where(odd | reading.unsettled, np.inf, reading.misfit())
+        if (reading.unsettled & ~odd).any():  # Some orbits never settle, however long they run.
+            wanted, misfits[:] = max(steps, min(wanted, SHORTEST_CHECK / 2)), np.inf
+        smooth = left < max(error, 0.5) and rough < max(2 * error, 1) and misfits.min() < np.inf
+        # Where the misfit is rough, a sigma point that may be on target is the better guess.
+        lucky = not smooth and misfits.min() < 0.6 + error / 2
+        mean = self.sigma_points()[misfits.argmin()] if lucky else mean + self.factor @ move
+        factors = axes * np.minimum(lengths, WIDEST / reach)
+        new = replace(self, mean=mean, factor=factors, wanted=wanted)
+        if not (smooth or lucky):
+            return new
+        gain = self.factor @ factor @ factor.T @ (slope / noise**2)
+        size = 0 if lucky else size
+        hold = Hold(gain, size, error, _length(steps, error, max(size / 8, 0.7 if smooth else 1)))
+        return replace(new, hold=hold, wanted=_length(steps, error, max(size / 12, _PRECISE)))
 
 
 def _length(steps: float, error: float, aim: float) -> float:
@@ -224,7 +229,7 @@ def _odd(reading: Reading) -> np.ndarray:
     cost, odd = reading.cost(), reading.failed | reading.unsettled
     if (chaotic := reading.chaotic & ~odd).any():
         odd = odd | (~chaotic & (cost > np.median(cost[chaotic])))
-    return odd if odd.mean() < 0.5 else reading.failed
+    return odd if odd.mean() < 0.7 else reading.failed
 
 
 def _mended(residuals: np.ndarray) -> np.ndarray:
