@@ -7,7 +7,7 @@ import numpy as np
 from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import Members, namespace
-from jaxinfer.lyapunov.pilot import STIFF_STEPS, TURNS, time_scale
+from jaxinfer.lyapunov.pilot import STIFF_STEPS, STILL, TURNS, time_scale
 from jaxinfer.lyapunov.statistics import WATCHED
 from jaxinfer.lyapunov.verdict import SIGNIFICANT
 
@@ -19,7 +19,9 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     """The members' new entries after a round that `found` this, and hints for planning the next."""
     xp, exponents = namespace(found["time"]), found["exponents"]
     size, length, growth = abs(exponents), found["time"] / lanes, exponents[0]
-    scaled, unit, frequency = time_scale(job, length, found["turns"], growth, found["reach"])
+    scaled, unit, frequency = time_scale(
+        job, length, found["turns"], growth, found["reach"] < STILL
+    )
     scale = {
         "scaled": scaled | members["scaled"],
         "unit": xp.where(scaled, unit, members["unit"]),
@@ -42,6 +44,11 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
 
     motion = _motion(job, members, found, growth * length)
     unsettled = _changing(lanes, found, numerical, slowest) | motion["growing"] | found["cut"]
+    if job.program.k == job.model.size:  # Volumes shrink, but too slowly to show along which axis.
+        unsettled |= found["contracting"] & ~clear.any(0)
+    if lanes == 1:  # Chaos that has stopped by the last window may have been a transient.
+        stopped = (found["latest"][0] < 0.2 * growth) & (growth * length > 20)
+        unsettled |= stopped & (not job.model.noisy)
     if job.model.forced and not (job.model.discrete or job.model.noisy):
         # Let a dying response reach its rest.
         unsettled |= (found["late_speed"] < found["early_speed"] / 2) & ~motion["resting"]
@@ -131,14 +138,16 @@ def _offset(found: Members, length: Any, error: Any) -> Any:
 def _motion(job: Job, members: Members, found: Members, folds: Any) -> Members:
     """How the orbit's speed develops while the first tangent grows by `folds` factors of e."""
     xp, early, late = namespace(folds), found["early_speed"], found["late_speed"]
-    fastest = xp.maximum(members["fastest"], early)
+    fastest = xp.maximum(members["fastest"], xp.maximum(early, late))
+    # Growth as a power of time is slight within one round, but shows from one to the next.
+    growing = (late > 2 * early) | ((late > 1.2 * early) & (late > 2 * members["fastest"]))
     resting = (found["reach"] < job.resolution) | (found["last_speed"] < job.resolution * fastest)
     return {
         "fastest": fastest,
         # A map's cycle looks like rest if its length divides a group of steps.
         "resting": resting & (not job.model.discrete),
-        "growing": (late > 2 * early) & ~resting & (not job.model.noisy),
-        "slowing": (folds < -0.5) & ((late < early * xp.exp(folds / 8)) | (found["reach"] < 1e-2)),
+        "growing": growing & ~resting & (not job.model.noisy),
+        "slowing": (folds < -0.5) & ((late < early * xp.exp(folds / 8)) | (found["reach"] < STILL)),
     }
 
 

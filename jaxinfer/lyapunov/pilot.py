@@ -12,11 +12,12 @@ from jaxinfer.lyapunov.members import Members, namespace, repeat
 
 TURNS = 4  # In a member's `unit` of time.
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
+STILL = 1e-2  # A state that moves by less than this share of its size may be at rest.
 _FIRST_STEPS = 512
 _KICK = 1e-6  # Gives each key and each member an orbit of its own.
 
 
-def time_scale(job: Job, time: Any, turns: Any, growth: Any, reach: Any) -> tuple[Any, Any, Any]:
+def time_scale(job: Job, time: Any, turns: Any, growth: Any, still: Any) -> tuple[Any, Any, Any]:
     """From a run of this length: whether it shows the time scale, the unit, and the frequency.
 
     The unit is a few turns of the orbit, or a few decay times if it has come to rest.
@@ -24,7 +25,7 @@ def time_scale(job: Job, time: Any, turns: Any, growth: Any, reach: Any) -> tupl
     xp = namespace(time)
     if job.model.discrete:
         return time > 0, xp.full_like(time, 64), xp.ones_like(time)
-    resting = (growth * time < -5) & (reach < 1e-2) & (not job.model.forced)
+    resting = (growth * time < -5) & still & (not job.model.forced)
     turning = (turns >= TURNS) & ~resting
     unit = xp.where(resting, -5 / growth, xp.where(turning, TURNS * time / turns, time))
     return resting | turning, unit, xp.where(turning, 6.28 * turns / time, 1 / unit)
@@ -43,7 +44,9 @@ def pilot(job: Job, members: Members) -> Members:
         blocks = Blocks.of(table)
         time, speed, reach = blocks.time[1], blocks.speed[1], blocks.reach[1]
         turns, growth = blocks.swing[1] / (4 * speed), blocks.logs[1, 0] / time
-        found, unit, frequency = time_scale(job, time, turns, growth, reach)
+        # An orbit that falls into the origin never moves little beside its own size.
+        vanishing = abs(orbit["y"][0]).max(0) < 1e-3 * abs(given["y"][0]).max(0)
+        found, unit, frequency = time_scale(job, time, turns, growth, vanishing | (reach < STILL))
         # No time scale will show on a line of equilibria, or in a drift at constant speed.
         steady = (reach < job.resolution) | (xp.abs(speed - blocks.speed[0]) < 1e-7 * speed)
         last = 4 * cap > most

@@ -88,7 +88,9 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
         horizon = members["horizon"] if job.steps is None else job.steps / rate
     status, finished = members["status"], members["round"] + 1
     again &= (status == Status.code("ok")) | (status == Status.code("unsettled"))
-    longer = 3 * found["warm"] + found["time"] / lanes
+    longer = xp.minimum(3 * found["warm"] + found["time"] / lanes, 16 * horizon)
+    # The steps of a runaway shrink without end, so its allowance of them may only double.
+    rate = xp.where(found["cut"] & members["growing"], xp.minimum(rate, 2 * members["rate"]), rate)
     return {
         "pending": again & (finished < job.rounds) & ~members["delicate"],
         "seed": next_seed(members),

@@ -81,6 +81,7 @@ def _summarise(table: Any, lanes: int) -> Members:
         "range": rates.max((0, 3)) - rates.min((0, 3)),
         "truncation": xp.sqrt(steps[None] * blocks.error2.sum((0, 3))) / time[None],
         "mismatch": xp.abs(blocks.logs.sum((0, 1, 3)) - blocks.volume.sum((0, 2))) / time,
+        "contracting": (blocks.volume < -1e-9 * xp.abs(blocks.logs).sum(1)).all((0, 2)),
         "time": time,
         "steps": steps,
         "longest": blocks.steps.max((0, 2)),
