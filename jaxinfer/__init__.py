@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxinfer.inference import Prior as Prior
     from jaxinfer.inference import bases as bases
     from jaxinfer.inference import infer as infer
+    from jaxinfer.inference import infer_windows as infer_windows
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.tuning import Design as Design
@@ -40,6 +41,7 @@ _HOMES = {
     "design": "tuning",
     "filters": "filters",
     "infer": "inference",
+    "infer_windows": "inference",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
     "physiology": "physiology",

@@ -287,3 +287,32 @@ class _Product(Basis):
 
     def size(self, variables: int) -> int:
         return self.first.size(variables) * self.second.size(variables)
+
+
+class _Some(Basis):
+    basis: Basis
+    kept: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return self.basis(x, t)[np.array(self.kept)]
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        labels = self.basis.labels(names)
+        return [labels[i] for i in self.kept]
+
+
+def union(parts: Sequence[Basis], names: Sequence[str]) -> tuple[Basis, np.ndarray]:
+    """Each term of `parts` once, and which parts have it (terms × parts).
+
+    Terms are the same if they agree at a spread of states and times.
+    """
+    whole = functools.reduce(_Sum, [_Some(p, tuple(range(p.size(len(names))))) for p in parts])
+    spread = np.random.default_rng(0).normal(size=(len(names) + 1, 64)) * np.logspace(-3, 4, 64)
+    values = np.asarray(jax.vmap(whole, (1, 0), 1)(spread[1:], np.abs(spread[0])))
+    labels, owners = whole.labels(names), [i for i, p in enumerate(parts) for _ in p.labels(names)]
+    found: dict[tuple[str, ...], tuple[int, np.ndarray]] = {}
+    for i, term in enumerate(values):
+        key = tuple(f"{v:.4g}" for v in term) if np.nan_to_num(term).any() else (labels[i],)
+        found.setdefault(key, (i, np.zeros(len(parts), bool)))[1][owners[i]] = True
+    kept, allowed = zip(*found.values(), strict=True)
+    return _Some(whole, kept), np.array(allowed)

@@ -10,7 +10,8 @@ import numpy as np
 from jaxinfer.dynamics import Trajectory
 
 _UNIT = r"(in[\W_])?([mnuµ]?s|secs?|seconds|min|minutes|h|hours|d|days|k?yrs?|years|ka|utc|bp|b2k)"
-_TIME = rf"(elapsed.?)?(t|times?|time.?stamp|date|date.?time|age|years?|seconds|sec|elapsed)(\s*[\[(/].*|([\W_]+{_UNIT})*)"
+_WORD = r"(elapsed.?)?(t|times?|time.?stamp|date|date.?time|age|years?|seconds|sec|elapsed)"
+_TIME = rf"{_WORD}(\s*[\[(/].*|([\W_]+{_UNIT})*)"
 
 
 def names_time(name: Any, values: np.ndarray | None = None) -> bool:

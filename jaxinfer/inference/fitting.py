@@ -1,21 +1,19 @@
 """`infer`: from a recording and a basis to a posterior."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
-import numpy as np
 from jax.typing import DTypeLike
 
-from jaxinfer.dynamics.precision import cast, working_precision
-from jaxinfer.inference import records
-from jaxinfer.inference.bases import as_basis
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference import records, verdict
+from jaxinfer.inference.bases import Basis, as_basis, union
 from jaxinfer.inference.gaussian import Gaussian, Prior
 from jaxinfer.inference.kernels import Kernels
 from jaxinfer.inference.model import Drift
 from jaxinfer.inference.posterior import Posterior, Problem
-from jaxinfer.inference.stream import METHODS, Stream
+from jaxinfer.inference.stream import LAGS, METHODS, Stream, Summary
 
 MAX_COEFFICIENTS = 4000  # terms × equations
 MAX_VARIABLES = 50
@@ -31,6 +29,7 @@ def infer(
     velocities: Any = None,
     names: Sequence[str] | None = None,
     known: Any = None,
+    diffusion: Any = None,
     prior: Prior | Posterior | None = None,
     exposure: float | None = None,
     method: str = "auto",
@@ -45,7 +44,8 @@ def infer(
         data: An array (samples × variables), a `Trajectory`, a pandas or xarray object, a list of
             them (separate runs) or an iterator (blocks, as for `Posterior.update`). NaN marks a
             missing sample.
-        basis: One of `ji.bases`, or a JAX function from one state to a vector of terms.
+        basis: One of `ji.bases`, or a JAX function from one state to a vector of terms. A list of
+            them gives each equation its own.
         dt: The sampling interval, unless the data carry times.
         times: The time of each sample, instead of `dt`; a list of them for a list of runs.
         order: With 2 the data are positions, the basis receives positions and then velocities,
@@ -55,6 +55,7 @@ def infer(
         names: Labels of the variables, unless the data carry them.
         known: A part of the drift that needs no fitting: a function of one state, with one value
             for each equation.
+        diffusion: A basis for the diffusion matrix, which is otherwise constant.
         prior: A `Prior`, or a `Posterior` over the same terms. By default, none.
         exposure: The time over which each sample was averaged. Drift and diffusion do not need it;
             it separates blur from `measurement_noise`, which is otherwise a lower bound.
@@ -86,19 +87,27 @@ def infer(
     equations = columns // 2 if recorded == "both" else columns
     labels = _labels(names, first.names, equations, recorded)
 
+    verdict.check_variables(first, labels[-columns:] if recorded == "velocities" else labels)
+
     with working_precision(dtype) as chosen:
-        drift = Drift(as_basis(basis), None if known is None else as_basis(known), order)
-        shape = _shape(drift, len(labels), equations, chosen)
-        terms = tuple(drift.basis.labels(labels))
-        if isinstance(prior, Posterior):
-            belief = prior.as_prior(terms, equations)
-        elif isinstance(prior, Prior | None):
-            belief = Gaussian.of_prior(prior or Prior(), shape)
-        else:
-            raise TypeError(f"prior must be a ji.Prior or a Posterior, not {prior!r}")
-        problem = Problem(drift, labels, first.names, terms, belief, exposure or 0.0)
-        stream = Stream(Kernels(drift, chosen), method, recorded, records.gap(columns).cut(0, 0))
-        blocks = records.is_stream(velocities if data is None else data)
+        basis, allowed = _joined(basis, labels, equations)
+        drift = Drift(basis, None if known is None else as_basis(known), order)
+        terms, diffusion_terms, diffusion_kernels = _terms(basis, labels, equations), (), None
+        if drift.known is not None and (size := drift.known.size(len(labels))) != equations:
+            raise ValueError(f"known returns {size} values, but there are {equations} equations")
+        if diffusion is not None:
+            if method not in LAGS:
+                raise ValueError(f"the {method} method assumes a constant diffusion matrix")
+            diffusion = as_basis(diffusion)
+            diffusion_terms = _terms(diffusion, labels, equations * (equations + 1) // 2)
+            diffusion_kernels = Kernels(Drift(diffusion, None, 1), chosen)
+        belief = _belief(prior, terms, equations).restricted(allowed)
+        problem = Problem(
+            drift, diffusion, labels, first.names, terms, diffusion_terms, belief, exposure or 0.0
+        )
+        summary = Summary(Kernels(drift, chosen), diffusion_kernels)
+        stream = Stream(summary, method, recorded, records.gap(columns).cut(0, 0))
+        blocks = isinstance(velocities if data is None else data, Iterator)
         return Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
 
 
@@ -117,16 +126,34 @@ def _labels(
     return labels
 
 
-def _shape(drift: Drift, size: int, equations: int, dtype: np.dtype) -> tuple[int, int]:
-    """Terms × equations, once the model proves to be within the limit and to fit together."""
-    terms = drift.basis.size(size)
-    if terms * equations > MAX_COEFFICIENTS:
+def _terms(basis: Basis, names: tuple[str, ...], equations: int) -> tuple[str, ...]:
+    if (count := basis.size(len(names))) * equations > MAX_COEFFICIENTS:
         raise ValueError(
-            f"the basis has {terms:,} terms for each of {equations} equations, and the limit is "
+            f"the basis has {count:,} terms for each of {equations} equations, and the limit is "
             f"{MAX_COEFFICIENTS:,} coefficients in all"
         )
-    if drift.known is not None:
-        shape = jax.eval_shape(cast(drift.known, dtype).__call__, np.zeros(size, dtype)).shape
-        if shape != (equations,):
-            raise ValueError(f"known returns shape {shape}, but there are {equations} equations")
-    return terms, equations
+    return tuple(basis.labels(names))
+
+
+def _joined(basis: Any, names: tuple[str, ...], equations: int) -> tuple[Basis, Any]:
+    """One basis for all equations, and the terms that each may use."""
+    if not isinstance(basis, list | tuple):
+        return as_basis(basis), True
+    if len(basis) != equations:
+        raise ValueError(
+            f"a list needs a basis for each of {equations} equations, not {len(basis)}"
+        )
+    parts = [as_basis(part) for part in basis]
+    for part in parts:
+        _terms(part, names, equations)
+    return union(parts, names)
+
+
+def _belief(prior: Any, terms: tuple[str, ...], equations: int) -> Gaussian:
+    if isinstance(prior, Prior | None):
+        return Gaussian.of_prior(prior or Prior(), (len(terms), equations))
+    if not isinstance(prior, Posterior):
+        raise TypeError(f"prior must be a ji.Prior or a Posterior, not {prior!r}")
+    if prior.coefficients.shape != (len(terms), equations) or prior.terms != list(terms):
+        raise ValueError(f"the prior has the terms {prior.terms}, but the basis has {list(terms)}")
+    return prior._gaussian

@@ -45,15 +45,19 @@ class Gaussian(NamedTuple):
             )
         except ValueError:
             raise ValueError(
-                f"a prior's mean and std are numbers or have the shape {shape} (terms × equations), "
-                f"not {mean.shape} and {std.shape}"
+                f"a prior's mean and std are numbers or arrays of terms × equations, {shape}, "
+                f"not of the shapes {mean.shape} and {std.shape}"
             ) from None
         rows = np.flatnonzero((std > 0) & (std < np.inf))
         matrix = np.zeros((len(rows), std.size))
         matrix[np.arange(len(rows)), rows] = 1 / std[rows]
         return cls(matrix, matrix @ mean, std > 0, np.where(std > 0, 0, mean))
 
-    def given(self, sums: Sums, dtype: np.dtype) -> "Gaussian":
+    def restricted(self, allowed: Any) -> "Gaussian":
+        """With the free coefficients that are not `allowed` fixed at zero."""
+        return self._replace(free=self.free & np.ravel(allowed))
+
+    def given(self, sums: Sums, dtype: np.dtype, mixing: np.ndarray) -> "Gaussian":
         """With the data's equations too. The quadrature's error counts as noise in them."""
         span = spanned(sums.gram, dtype)[0].T
         bias = (span @ sums.truncation).ravel()
@@ -65,7 +69,7 @@ class Gaussian(NamedTuple):
         scale = np.sqrt(np.diag(covariance) + rounding)
         values, vectors = np.linalg.eigh((covariance + np.diag(rounding)) / np.outer(scale, scale))
         whiten = (vectors / np.sqrt(values.clip(1e-12))).T / scale
-        matrix = whiten @ np.kron(span @ sums.cross, np.eye(sums.target.shape[1]))
+        matrix = whiten @ np.kron(span @ sums.cross @ mixing, np.eye(sums.target.shape[1]))
         return self._replace(
             matrix=np.vstack([self.matrix, matrix]),
             vector=np.concatenate([self.vector, whiten @ vector]),

@@ -4,6 +4,7 @@ A chunk is summed in the working precision, and chunks are added in float64 on t
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ HALO = 16  # samples past a chunk that its last row may read
 
 
 class TermError(ArithmeticError):
-    """The terms with these numbers are not finite on the data."""
+    """The terms that its argument marks are not finite on the data."""
 
 
 class Excess(NamedTuple):
@@ -55,36 +56,51 @@ def _denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess
     return jax.lax.fori_loop(0, excess.count, correct, plain)
 
 
+class _Mixed(Basis):
+    """Combinations of a basis's terms."""
+
+    basis: Basis
+    matrix: Any
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return self.basis(x, t) @ self.matrix
+
+
+@jax.jit
+def _terms(basis: Basis, t: Array, x: Array) -> Array:
+    return over(basis, x, t)
+
+
 @jax.jit
 def _products(
-    basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, weights: Array
-) -> tuple[Array, Array]:
+    basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, *data: Array
+) -> Array:
     rows = t.size - HALO
-    terms, weights = _denoised(basis, x, nodes, excess), weights[:, :rows]
+    weights, series = (a[:, :rows] for a in data)
+    terms = _denoised(basis, x, nodes, excess)
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     duration = weights.sum(axis=0, keepdims=True)
     z = jnp.where(duration > 0, over(basis, past[:, :rows], t[:rows]), 0)
-    return z @ (z * duration).T, z @ jnp.where(duration > 0, integrals, 0).T
+    parts = z * duration, jnp.where(duration > 0, integrals, 0), series
+    return jnp.concatenate([z @ part.T for part in parts], axis=1)
 
 
 @jax.jit
-def _scores(basis: Basis, t: Array, past: Array, series: Array) -> Array:
-    z = over(basis, past, t)
-    z = jnp.where(jnp.isnan(past[:1]), 0, z).reshape(len(z), -1, HOP)
-    rising = (jnp.arange(HOP, dtype=z.dtype) + 0.5) / HOP
+def _scores(basis: Basis, t: Array, past: Array, series: Array, *others: Array) -> list[Array]:
+    z = jnp.where(jnp.isnan(past[:1]), 0, over(basis, past, t))
+    rising = (jnp.arange(HOP, dtype=z.dtype)[None, None] + 0.5) / HOP
     series = series.reshape(len(series), -1, HOP)
-    halves = jnp.stack([series * (1 - rising)[None, None], series * rising[None, None]])
-    return jnp.einsum("mbk,hdbk->bhmd", z, halves)
-
-
-@jax.jit
-def _project(basis: Basis, t: Array, past: Array, series: Array) -> Array:
-    return jnp.where(jnp.isnan(past[:1]), 0, over(basis, past, t)) @ series.T
+    halves = jnp.stack([series * (1 - rising), series * rising])
+    windowed = jnp.einsum("mbk,hdbk->bhmd", z.reshape(len(z), -1, HOP), halves)
+    return [windowed, *(z @ other.T for other in others)]
 
 
 @jax.jit
 def _drifts(drift: Drift, coefficients: Array, excess: Excess, t: Array, x: Array) -> Array:
-    return _denoised(lambda x, t: drift(t, x, {"coefficients": coefficients}), x, t, excess)
+    def field(x: Array, t: Array) -> Array:
+        return drift.completed(t, x, drift.basis(x, t) @ coefficients)
+
+    return _denoised(field, x, t, excess)
 
 
 @jax.jit
@@ -101,9 +117,24 @@ def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
 class Kernels:
     """The sums of one model. Arrays have samples last; a row is left out where `past` is NaN."""
 
-    def __init__(self, drift: Drift, dtype: np.dtype) -> None:
-        self.drift, self.dtype = cast(drift, dtype), dtype
-        self.rows = 2**12 if jax.default_backend() == "cpu" else 2**16
+    def __init__(self, drift: Drift, dtype: np.dtype, mixing: Any = None) -> None:
+        """These kernels' coefficients are `mixing` @ those of the user's terms."""
+        self.drift, self.dtype, self.mixing = cast(drift, dtype), dtype, mixing
+        self.rows = 2**13 if jax.default_backend() == "cpu" else 2**16
+
+    def conditioned(self, t: np.ndarray, x: np.ndarray) -> "Kernels":
+        """In orthonormal combinations, if the terms are nearly collinear at these states.
+
+        Powers of a variable far from zero are, and their sums of products would lose the answer.
+        """
+        terms = np.asarray(_terms(self.drift.basis, *cast((t, x), self.dtype)), np.float64)
+        scale, eps = np.linalg.norm(terms, axis=1), np.finfo(self.dtype).eps
+        if np.all((scale > 0) & (scale < np.inf)) and len(terms) < t.size:
+            triangle = np.linalg.qr(terms.T / scale, mode="r")
+            if 1e3 * eps < np.linalg.svd(triangle, compute_uv=False)[-1] < eps ** (1 / 3):
+                basis = _Mixed(self.drift.basis, np.linalg.inv(triangle) / scale[:, None])
+                return Kernels(replace(self.drift, basis=basis), self.dtype, triangle * scale)
+        return Kernels(self.drift, self.dtype, np.eye(len(terms)))
 
     def chunks(self, *arrays: np.ndarray, halo: int = 0, rows: int = 0) -> Iterator[list[Any]]:
         """Slices of one length. The first two arrays are padded with NaN, and the rest with 0."""
@@ -117,28 +148,32 @@ class Kernels:
             yield [np.ascontiguousarray(part, self.dtype) for part in parts]
 
     def products(
-        self, t: np.ndarray, past: np.ndarray, x: np.ndarray, integral: Stencil, excess: Excess
-    ) -> np.ndarray:
-        """Σ h z zᵀ and Σ z (∫ basis dt)ᵀ, for the instruments z = basis(past)."""
+        self,
+        t: np.ndarray,
+        past: np.ndarray,
+        x: np.ndarray,
+        integral: Stencil,
+        excess: Excess,
+        series: np.ndarray,
+    ) -> list[np.ndarray]:
+        """Σ h z zᵀ, Σ z (∫ basis dt)ᵀ and Σ z seriesᵀ, for the instruments z = basis(past)."""
         weights = np.where(np.isnan(past[:1]), 0, integral.weights)
-        arrays = t, past, ahead(t, integral.first), ahead(x, integral.first), weights
+        arrays = t, past, ahead(t, integral.first), ahead(x, integral.first), weights, series
         fixed = self.drift.basis, cast(excess, self.dtype)
         sums = [_products(*fixed, *chunk) for chunk in self.chunks(*arrays, halo=HALO)]
-        total = sum(np.asarray(pair, np.float64) for pair in sums)
-        if not np.isfinite(total).all():
-            raise TermError(np.flatnonzero(~np.isfinite(np.einsum("aii->i", total))))
-        return total
+        total = np.sum(sums, axis=0, dtype=np.float64)
+        gram, cross, target = np.split(total, [len(total), 2 * len(total)], axis=1)
+        if not np.isfinite(gram + cross).all():
+            raise TermError(~np.isfinite(np.diag(gram + cross)))
+        return [gram, cross, target]
 
-    def project(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
-        """Σ z seriesᵀ."""
-        sums = [_project(self.drift.basis, *chunk) for chunk in self.chunks(t, past, series)]
-        return np.sum(sums, axis=0, dtype=np.float64)
-
-    def scores(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
-        """`project` under triangular windows that add up to one (windows × terms × series)."""
-        sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, series)]
-        halves = np.concatenate(sums, dtype=np.float64)[: t.size // HOP + 2]
-        return halves[:, 0] + np.roll(halves[:, 1], 1, axis=0)
+    def scores(self, t: np.ndarray, past: np.ndarray, *series: np.ndarray) -> list[np.ndarray]:
+        """Σ z seriesᵀ for each. The first is split among triangular windows that add up to one."""
+        sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, *series)]
+        windowed, *others = zip(*sums, strict=True)
+        halves = np.concatenate(windowed, dtype=np.float64)[: t.size // HOP + 2]
+        windows = halves[:, 0] + np.roll(halves[:, 1], 1, axis=0)
+        return [windows, *(np.sum(other, axis=0, dtype=np.float64) for other in others)]
 
     def drifts(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
         """The field at every state."""

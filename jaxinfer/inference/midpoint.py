@@ -41,13 +41,16 @@ def gather(kernels: Kernels, data: Stretch, recorded: str) -> PathSums:
         t, states, change = t + h / 2, (x + ahead(x, 1)) / 2, (ahead(x, 1) - x)[-size:]
     valid = np.isfinite(change[0])
     plain, h = Excess.of(np.zeros((len(states),) * 2)), np.where(valid, h, 0)
-    gram = kernels.products(t, states, states, Stencil(0, h[None]), plain)[0]
     if kernels.drift.known is not None:
-        change -= h * kernels.drifts(np.zeros((len(gram), size)), t, states, plain)[-size:]
+        change -= (
+            h * kernels.drifts(np.zeros((len(kernels.mixing), size)), t, states, plain)[-size:]
+        )
     change = np.where(valid, change, 0)
+    gram, _, target = kernels.products(t, states, states, Stencil(0, h[None]), plain, change)
     squares = (change / np.where(valid, h, 1)) @ change.T
-    slopes = kernels.gradients(t, states, h)[:, -size:]
-    return PathSums(int(valid.sum()), gram, kernels.project(t, states, change), squares, slopes)
+    return PathSums(
+        int(valid.sum()), gram, target, squares, kernels.gradients(t, states, h)[:, -size:]
+    )
 
 
 def solve(path: PathSums, recorded: str, compensated: bool, dtype: np.dtype) -> Sums:

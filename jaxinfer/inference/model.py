@@ -1,9 +1,10 @@
-"""The form of an inferred model, and its drift as the field of a `Flow`."""
+"""The field and the noise of an inferred `Flow`."""
 
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxinfer.inference.bases import Basis
@@ -17,7 +18,31 @@ class Drift(eqx.Module):
     order: int = eqx.field(static=True)
 
     def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
-        drift = jnp.sum(self.basis(x, t)[:, None] * p["coefficients"], axis=0)
+        return self.completed(t, x, jnp.sum(self.basis(x, t)[:, None] * p["coefficients"], axis=0))
+
+    def completed(self, t: Any, x: Array, drift: Array) -> Array:
+        """The field, given the weighted sum of the terms."""
         if self.known is not None:
             drift += self.known(x, t)
         return drift if self.order == 1 else jnp.concatenate([x[x.size // 2 :], drift])
+
+
+class Sigma(eqx.Module):
+    """σ for D(x) = basis(x) · p["diffusion"], kept positive definite where that sum is not.
+
+    Variances stay above `floor`, and correlations short of ±1.
+    """
+
+    basis: Basis
+    floor: Any
+
+    def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
+        wanted = jnp.sum(self.basis(x, t)[:, None, None] * p["diffusion"], axis=0)
+        left = jnp.maximum(jnp.diag(wanted), self.floor)
+        rows, columns = np.arange(len(wanted)), []
+        for j in rows:  # Cholesky's method, with no entry larger than its row's variance allows
+            pivot, limit = jnp.sqrt(left[j]), 0.999 * jnp.sqrt(left)
+            column = jnp.where(rows > j, jnp.clip(wanted[:, j] / pivot, -limit, limit), 0)
+            wanted, left = wanted - jnp.outer(column, column), left - column**2
+            columns.append(jnp.where(rows == j, pivot, column))
+        return jnp.pad(jnp.stack(columns, axis=1), [(x.size - len(rows), 0), (0, 0)])

@@ -7,8 +7,10 @@ Setting that correlation to zero gives linear equations for the coefficients.
 import math
 from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 
+from jaxinfer.dynamics import Flow
 from jaxinfer.inference import instruments, noise, scatter, shooting, stencils
 from jaxinfer.inference.kernels import Excess, Kernels
 from jaxinfer.inference.noise import Noise
@@ -27,28 +29,52 @@ class Scheme(NamedTuple):
     start: np.ndarray | None = None  # coefficients with which each interval is simulated
 
 
-class Attempt(NamedTuple):
-    """`noise` and `coarseness` are the piece's own, and the rest includes the pieces before."""
+class Rows(NamedTuple):
+    """What a scheme makes of the samples, before any fit."""
 
     scheme: Scheme
-    total: Sums
+    rule: Rule
+    states: np.ndarray
+    change: np.ndarray
+    valid: np.ndarray
+    past: np.ndarray  # where the instruments are taken; NaN where not valid
+    strength: float
+    excess: Excess
+
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.valid))
+
+    def sample(self, count: int) -> np.ndarray:
+        return np.flatnonzero(self.valid)[np.linspace(0, self.size - 1, count, dtype=int)]
+
+
+class Residuals(NamedTuple):
+    """Of given coefficients, with what they show. Series are 0 in rows that are not valid."""
+
+    own: np.ndarray
+    short: np.ndarray  # under the rule that reads the fewest samples
+    missed: np.ndarray  # sums with the instruments to the error of integration
     noise: Noise
     coarseness: float
+    gain: np.ndarray | None = None  # turns a score into Newton's step, if intervals are simulated
+
+
+class Attempt(NamedTuple):
+    """`total` and the last three include the pieces before; the rest is the piece's own."""
+
+    rows: Rows
+    residuals: np.ndarray
+    noise: Noise
+    coarseness: float
+    total: Sums
     coefficients: np.ndarray
     variance: np.ndarray
     bias: np.ndarray
 
-
-class _Rows(NamedTuple):
-    rule: Rule
-    states: np.ndarray
-    valid: np.ndarray
-    past: np.ndarray  # NaN where not valid
-    excess: Excess
-
-    def sample(self, count: int) -> np.ndarray:
-        rows = np.flatnonzero(self.valid)
-        return rows[np.linspace(0, rows.size - 1, count, dtype=int)]
+    @property
+    def scheme(self) -> Scheme:
+        return self.rows.scheme
 
 
 class Piece:
@@ -62,168 +88,176 @@ class Piece:
         self.positions = recorded == "positions"
         self.equations = len(self.x) // (2 if recorded in ("both", "velocities") else 1)
 
-    def attempt(self, scheme: Scheme) -> Attempt | None:
-        """None if the scheme leaves no rows, or its simulation fails."""
-        kernels, t, last = self.kernels, self.t, slice(-self.equations, None)
+    def rows(self, scheme: Scheme) -> Rows:
         rule = stencils.rule(self.h, scheme.accuracy, self.positions)
-        states = rule.states(self.x)
+        states, change = rule.states(self.x), rule.change(self.x)
         past, strength = states, 1.0
         if scheme.lag or self.positions:
             latest = rule.first - scheme.lag
             past, strength = instruments.forecast(self.x, self.h, states, latest, scheme.width)
-        valid = np.isfinite(rule.integral(states[-1]) + rule.change(self.x[0]) + past[0])
-        if not (count := np.count_nonzero(valid)):
+        valid = np.isfinite(rule.integral(states[-1]) + change[0] + past[0])
+        past, excess = np.where(valid, past, np.nan), self._excess(rule, scheme)
+        return Rows(scheme, rule, states, change, valid, past, strength, excess)
+
+    def attempt(self, scheme: Scheme) -> Attempt | None:
+        """None if the scheme leaves no rows, or its simulation fails."""
+        kernels, rows, last = self.kernels, self.rows(scheme), slice(-self.equations, None)
+        if not (count := rows.size):
             return None
-        past = np.where(valid, past, np.nan)
-        rows = _Rows(rule, states, valid, past, self._excess(rule, scheme))
-        gram, cross = kernels.products(t, past, states, rule.integral, rows.excess)
+        gram, cross, target = self._products(rows)
         old = self.before[:4] if self.before else (0, 0, 0, 0)
         inverse = solver(gram + old[1], cross + old[2], kernels.dtype)
-        c = (
-            inverse @ (self._target(rows, len(gram)) + old[3])
-            if scheme.start is None
-            else scheme.start
-        )
+        c = inverse @ (target + old[3]) if scheme.start is None else scheme.start
+        if (found := self.residuals(rows, c)) is None:
+            return None
 
-        drifts = kernels.drifts(c, t, states, rows.excess)[-len(self.x) :]
-        residuals = np.where(valid, rule.change(self.x) - rule.integral(drifts), 0)
-        sample = rows.sample(int(np.clip(2e6 / len(self.x) ** 4, 32, 2048)))
-        jacobians = kernels.jacobians(c, t[sample], states[:, sample])
-        rates = np.abs(np.linalg.eigvals(jacobians[:: len(sample) // 32])).max(axis=1)
-        coarseness = float(np.median(rates)) * self.step
-
-        def measure(series: np.ndarray, jacobians: np.ndarray) -> Noise:
-            windows = noise.windows(scheme.lag, scheme.width, self.positions)
-            return noise.estimate(series, valid, self.h, scheme.accuracy, jacobians, windows)
-
-        if scheme.start is None:
-            found, gain = measure(residuals, jacobians), None
-            truncation = self._truncation(rows, scheme, c, drifts, coarseness)
-            truncation = cross @ c * coarseness**2 / 12 if truncation is None else truncation
-        else:
-            if (simulated := self._simulate(rows, scheme, c, rates.max())) is None:
-                return None
-            shots, gain, truncation, floor = simulated
-            residuals -= shots.error
-            found = measure(residuals, jacobians)
-            skew = measure(shots.odd, jacobians).value - measure(shots.kicks, 0 * jacobians).value
-            found = Noise(found.value - skew, found.variance)
-            found.variance[0] += np.outer(floor, floor) / self.step**2
-
-        span = spanned(gram, kernels.dtype)[0]
-        scores = kernels.scores(t, past, residuals[last])
+        latest = rows.rule.first - scheme.lag - 1
+        earlier = ahead(found.short, latest)
+        for j in range(1, scheme.lag):
+            earlier += ahead(found.short, latest - j)
+        earlier *= rows.valid
+        own, span = found.own[last], spanned(gram, kernels.dtype)[0]
+        scores, truncation, known = kernels.scores(self.t, rows.past, own, found.missed, earlier)
         score = scores.sum(axis=0)
-        spread = scatter.covariance(scores, gram, span, residuals[last], found.value[0, last, last])
-        if gain is not None:
+        spread = scatter.covariance(scores, gram, span, own, found.noise.value[0, last, last])
+        if (gain := found.gain) is not None:
             score, spread = (gain @ score.ravel()).reshape(c.shape), gain @ spread @ gain.T
-        elif scheme.accuracy > 2:
-            trapezoid = stencils.rule(self.h, 2, self.positions)
-            residuals = np.array([residuals, trapezoid.change(self.x) - trapezoid.integral(drifts)])
         echo = np.zeros((len(LAGS), 2, len(self.x)))
-        echo[LAGS.index(scheme.lag)] = self._echo(rows, scheme.lag, span, residuals)
-        if (
-            gain is not None
-        ):  # where nothing is left but the integrator's error, its echo is no news
-            echo *= np.einsum("in,in->i", residuals, residuals) > 30 * count * floor
+        echo[LAGS.index(scheme.lag)] = self._echo(found, earlier, span.T @ known, scheme.lag)
         spare = (count + old[0]) / max(count + old[0] - len(gram), 1)
         total = Sums(
             rows=count,
             gram=gram,
             cross=cross,
-            target=cross @ c + score,  # with less rounding than `_target`
+            target=cross @ c + score,  # as above, with less rounding
             scatter=spare * spread,
             truncation=truncation,
-            noise=count * spare * found.value,
-            noise_variance=(count * spare) ** 2 * found.variance,
+            noise=count * spare * found.noise.value,
+            noise_variance=(count * spare) ** 2 * found.noise.variance,
             echo=echo,
-            coarseness=count * coarseness,
-            strength=count * (strength if gain is None else min(strength, np.exp(-2 * coarseness))),
+            coarseness=count * found.coarseness,
+            strength=count * min(rows.strength, np.exp(-2 * found.coarseness)),
         ).plus(self.before)
         variance = np.diag(transformed(inverse, total.scatter)).reshape(c.shape)
         c, bias = inverse @ total.target, inverse @ total.truncation
         variance = variance + np.finfo(kernels.dtype).eps ** 1.5 * c**2 + 1e-300
-        return Attempt(scheme, total, found, coarseness, c, variance, bias)
+        return Attempt(rows, found.own, found.noise, found.coarseness, total, c, variance, bias)
+
+    def residuals(self, rows: Rows, c: np.ndarray) -> Residuals | None:
+        """None if the intervals are to be simulated, and cannot be."""
+        kernels, scheme = self.kernels, rows.scheme
+        drifts = kernels.drifts(c, self.t, rows.states, rows.excess)[-len(self.x) :]
+        integrals = rows.rule.integral(drifts)
+        own = short = _within(rows.valid, rows.change - integrals)
+        sample = rows.sample(int(np.clip(2e6 / len(self.x) ** 4, 32, 2048)))
+        jacobians = kernels.jacobians(c, self.t[sample], rows.states[:, sample])
+        rates = np.abs(np.linalg.eigvals(jacobians[:: len(sample) // 32])).max(axis=1)
+        coarseness = float(np.median(rates)) * self.step
+        if scheme.start is not None:
+            found = self._simulated(rows, c, own, jacobians, rates.max())
+            return found and found._replace(coarseness=coarseness)
+        if scheme.accuracy > 2:
+            short = rows.change - stencils.rule(self.h, 2, self.positions).integral(drifts)
+            short = _within(np.isfinite(short[0]), short)
+
+        # The next order shows the first term of the quadrature's error. Each later term is at
+        # most 1 − exp(−coarseness) of the one before.
+        finer = stencils.rule(self.h, scheme.accuracy + 1 + self.positions, self.positions)
+        if self.positions:
+            drifts = kernels.drifts(c, self.t, finer.states(self.x), self._excess(finer, scheme))
+        missed = finer.integral(drifts[-self.equations :])
+        missed -= integrals[-self.equations :]
+        if not (both := rows.valid & np.isfinite(missed[0])).any():  # runs too short to tell
+            missed, both = integrals[-self.equations :] * coarseness**2 / 12, rows.valid
+        missed *= rows.size / np.count_nonzero(both) * np.exp(min(coarseness, 2))
+        found_noise = self._noise(rows, own, jacobians)
+        return Residuals(own, short, _within(both, missed), found_noise, coarseness)
 
     def _excess(self, rule: Rule, scheme: Scheme) -> Excess:
         if scheme.noise is None or not (scheme.lag or self.positions):
             return Excess.of(np.zeros((len(self.x) * (1 + self.positions),) * 2))
         return Excess.of(noise.excess(scheme.noise, self.h, rule))
 
-    def _target(self, rows: _Rows, terms: int) -> np.ndarray:
-        change = rows.rule.change(self.x[-self.equations :])
-        if self.kernels.drift.known is not None:
-            none = np.zeros((terms, self.equations))
-            known = self.kernels.drifts(none, self.t, rows.states, rows.excess)
-            change -= rows.rule.integral(known[-self.equations :])
+    def _products(self, rows: Rows) -> list[np.ndarray]:
+        kernels, change = self.kernels, rows.change[-self.equations :]
+        if kernels.drift.known is not None:
+            none = np.zeros((len(kernels.mixing), self.equations))
+            known = kernels.drifts(none, self.t, rows.states, rows.excess)[-self.equations :]
+            change = change - rows.rule.integral(known)
             if not np.isfinite(change[:, rows.valid]).all():
                 raise ValueError("the known part of the drift is NaN or infinite on the data")
-        return self.kernels.project(self.t, rows.past, np.where(rows.valid, change, 0))
+        fixed = self.t, rows.past, rows.states, rows.rule.integral, rows.excess
+        return kernels.products(*fixed, np.where(rows.valid, change, 0))
 
-    def _truncation(
-        self, rows: _Rows, scheme: Scheme, c: np.ndarray, drifts: np.ndarray, coarseness: float
-    ) -> np.ndarray | None:
-        """Σ z × the quadrature's error, by comparison with the next order, if runs are that long."""
-        finer = stencils.rule(self.h, scheme.accuracy + 1 + self.positions, self.positions)
-        better = drifts = drifts[-self.equations :]
-        if self.positions:
-            better = self.kernels.drifts(
-                c, self.t, finer.states(self.x), self._excess(finer, scheme)
-            )
-        missed = finer.integral(better[-self.equations :]) - rows.rule.integral(drifts)
-        if not (both := rows.valid & np.isfinite(missed[0])).any():
+    def _noise(self, rows: Rows, series: np.ndarray, jacobians: np.ndarray) -> Noise:
+        windows = noise.windows(rows.scheme.lag, rows.scheme.width, self.positions)
+        return noise.estimate(series, rows.valid, self.h, rows.scheme.accuracy, jacobians, windows)
+
+    def _simulated(
+        self, rows: Rows, c: np.ndarray, residuals: np.ndarray, jacobians: np.ndarray, rate: float
+    ) -> Residuals | None:
+        """The trapezoid's residuals, less what the model itself would leave in each."""
+        assert rows.scheme.noise is not None
+        kernels, h = self.kernels, np.broadcast_to(self.h, self.t.shape)
+        if (steps := math.floor(rate * np.quantile(h[rows.valid], 0.99) / 0.7) + 1) > 30:
             return None
-        # Each later term of the series is at most 1 − exp(−coarseness) of the one before.
-        factor = np.count_nonzero(rows.valid) / np.count_nonzero(both) * np.exp(min(coarseness, 2))
-        return factor * self.kernels.project(self.t, rows.past, np.where(both, missed, 0))
-
-    def _simulate(
-        self, rows: _Rows, scheme: Scheme, c: np.ndarray, rate: float
-    ) -> tuple[shooting.Shots, np.ndarray, np.ndarray, np.ndarray] | None:
-        """The shots, and what turns a score into Newton's step.
-
-        Then the integrator's own error: its sum with the instruments, and its mean square.
-        """
-        assert scheme.noise is not None
-        kernels, count = self.kernels, np.count_nonzero(rows.valid)
-        h = np.broadcast_to(self.h, self.t.shape)
-        if (steps := math.ceil(rate * np.quantile(h[rows.valid], 0.99) / 0.7)) > 30:
-            return None
-        sigma, steps = noise.root(scheme.noise.value[0]), max(steps, 1)
+        sigma = noise.root(rows.scheme.noise.value[0])
+        flow = Flow(kernels.drift, np.zeros(len(sigma)), {"coefficients": c}, noise=sigma)
         seed = self.before.rows if self.before else 0
-        shots = shooting.shoot(kernels, c, sigma, steps, seed, self.t, self.x, h)
+        shots = shooting.shoot(kernels, flow, steps, seed, self.t, self.x, h)
         reach = 3 * (np.nanmax(self.x, axis=1) - np.nanmin(self.x, axis=1))
         tame = rows.valid & np.all(np.abs(shots.error) <= reach[:, None], axis=0)
-        if np.count_nonzero(tame) < 0.999 * count:
+        if np.count_nonzero(tame) < 0.999 * rows.size:
             return None
+        error, odd, kicks = np.where(tame, shots, 0)
+        residuals = residuals - error
+        found = self._noise(rows, residuals, jacobians)
+        # The simulated noise is known, so it shows by how much the estimate of noise is off.
+        skew = (
+            self._noise(rows, odd, jacobians).value - self._noise(rows, kicks, 0 * jacobians).value
+        )
 
         few = np.unique(rows._replace(valid=tame).sample(4096))
         some, past = (self.t[few], self.x[:, few], h[few]), np.full_like(rows.past, np.nan)
         past[:, few] = rows.past[:, few]
-        sums = kernels.products(self.t, past, self.x, rows.rule.integral, rows.excess)
+        gram, cross, _ = self._products(rows._replace(past=past))
         slope = shooting.sensitivity(kernels, c, *some, past[:, few])
-        scale = np.repeat(np.sqrt(np.diag(sums[0])) + 1e-150, self.equations)
-        bend = slope @ np.kron(solver(*sums, kernels.dtype), np.eye(self.equations))
+        bend = slope @ np.kron(solver(gram, cross, kernels.dtype), np.eye(self.equations))
+        scale = np.repeat(np.sqrt(np.diag(gram)) + 1e-150, self.equations)
         gain = (
             np.linalg.inv(np.eye(c.size) + bend * scale / scale[:, None]) * scale[:, None] / scale
         )
 
-        coarse, fine = (shooting.shoot(kernels, c, 0 * sigma, n * steps, 0, *some) for n in (1, 2))
-        missed = np.nan_to_num(fine.error - coarse.error)
-        truncation = kernels.project(some[0], past[:, few], missed[-self.equations :])
-        shots = shooting.Shots(*np.where(tame, shots, 0))
-        return shots, gain, truncation * count / few.size, np.mean(missed**2, axis=1)
+        quiet = eqx.tree_at(lambda flow: flow.noise, flow, 0 * sigma)
+        coarse, fine = (shooting.shoot(kernels, quiet, n * steps, 0, *some).error for n in (1, 2))
+        missed = np.zeros_like(residuals)
+        missed[:, few] = np.nan_to_num(fine - coarse)
+        floor = np.mean(missed[:, few] ** 2, axis=1)
+        found.variance[0] += np.outer(floor, floor) / self.step**2
+        # Where nothing is left but the integrator's own error, its echo is no sign of noise.
+        short = residuals * (np.mean(residuals**2, axis=1) > 30 * floor)[:, None]
+        missed = missed[-self.equations :] * rows.size / few.size
+        return Residuals(
+            residuals, short, missed, Noise(found.value - skew, found.variance), 0, gain
+        )
 
-    def _echo(self, rows: _Rows, lag: int, span: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    def _echo(
+        self, found: Residuals, earlier: np.ndarray, explained: np.ndarray, lag: int
+    ) -> np.ndarray:
         """Σ residual × those that end at its instrument, and the variance if they are unrelated.
 
-        `residuals` may be a pair: the rule's own, and those of the shortest rule.
+        The fit has already taken out the part of `earlier` that the instruments explain.
         """
-        own, short = residuals if residuals.ndim == 3 else (residuals, residuals)
-        short = np.where(np.isfinite(short[0]), short, 0)
-        latest = rows.rule.first - lag - 1
-        earlier = rows.valid * sum(ahead(short, latest - j) for j in range(max(lag, 1)))
-        # The fit has already taken out the part of `earlier` that the instruments explain.
-        explained = np.sum((span.T @ self.kernels.project(self.t, rows.past, earlier)) ** 2, axis=0)
-        left = 1 - explained * self.step / (np.einsum("in,in->i", earlier, earlier) + 1e-300)
-        blocks = noise.blocked(own * earlier, min(8 * lag + 1, self.t.size // 64 + 1)).sum(axis=-1)
-        return np.array([blocks.sum(axis=1), np.sum(blocks**2, axis=1) * left.clip(0.05)])
+        squares = np.einsum("in,in->i", earlier, earlier) + 1e-300
+        left = 1 - np.sum(explained**2, axis=0) * self.step / squares
+        blocks = found.own * earlier
+        if lag:
+            blocks = noise.blocked(blocks, min(8 * lag, self.t.size // 64 + 1)).sum(axis=-1)
+        return np.array(
+            [blocks.sum(axis=1), np.einsum("in,in->i", blocks, blocks) * left.clip(0.05)]
+        )
+
+
+def _within(valid: np.ndarray, series: np.ndarray) -> np.ndarray:
+    series[:, np.flatnonzero(~valid)] = 0
+    return series

@@ -1,32 +1,42 @@
 """What `infer` returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference import noise, records, report, verdict
+from jaxinfer.inference import diffusion, noise, records, report, selection, verdict
+from jaxinfer.inference.bases import Basis
+from jaxinfer.inference.diagnostics import Diagnostics, diagnose
 from jaxinfer.inference.gaussian import Gaussian
 from jaxinfer.inference.kernels import TermError
-from jaxinfer.inference.model import Drift
-from jaxinfer.inference.piece import Scheme
-from jaxinfer.inference.stream import Stream
-from jaxinfer.inference.sums import Sums
+from jaxinfer.inference.model import Drift, Sigma
+from jaxinfer.inference.stream import Stream, Summary
+
+if TYPE_CHECKING:
+    import xarray
+
+FLOOR = 1e-4  # the least variance of state-dependent noise, relative to its mean
 
 
 class Problem(NamedTuple):
     """What stays the same as data arrive."""
 
     drift: Drift
+    diffusion: Basis | None
     names: tuple[str, ...]
     columns: tuple[str, ...] | None  # the names that the first data carried
     terms: tuple[str, ...]
+    diffusion_terms: tuple[str, ...]
     prior: Gaussian
     exposure: float
+    false_term_rate: float | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,15 +49,20 @@ class Posterior:
         covariance: That of the flattened coefficients.
         terms: The names of the terms.
         names: The names of the state's variables: with order 2, positions and then velocities.
-        diffusion: D = σσᵀ (equations × equations).
+        diffusion: D = σσᵀ (equations × equations); its mean on the data, if it has a basis.
         diffusion_stderr: The standard error of each entry.
+        diffusion_terms: The names of the terms of D.
+        diffusion_coefficients: Theirs (terms × equations × equations).
+        diffusion_coefficients_stderr: The standard error of each.
         measurement_noise: The covariance of the recorded variables' errors; 0 if none were found.
         measurement_noise_stderr: The standard error of each entry.
         samples: The number of sampling intervals that the fit could use.
         method: The estimator that was used.
         reason: Why, in words.
         equations: Each equation as text, with error bars.
-        system: The mean model, as a `Flow` with the parameter "coefficients".
+        false_term_rate: The one that `select` was given, or None.
+        system: The mean model, as a `Flow` with the parameter "coefficients", and "diffusion" if
+            that has a basis. It starts at a recorded state.
     """
 
     coefficients: np.ndarray
@@ -56,12 +71,13 @@ class Posterior:
     diffusion_stderr: np.ndarray
     measurement_noise: np.ndarray
     measurement_noise_stderr: np.ndarray
-    _root: np.ndarray
+    diffusion_coefficients: np.ndarray
+    _root: np.ndarray  # R, for the covariance R Rᵀ
+    _diffusion_root: np.ndarray
     _gaussian: Gaussian
     _problem: Problem
     _stream: Stream
-    _scheme: Scheme | None
-    _sums: Sums
+    _total: Summary
 
     @classmethod
     def of(
@@ -70,37 +86,58 @@ class Posterior:
         """The posterior after `stream` and `runs`. Call it in the stream's working precision."""
         try:
             stream = stream.extended(records.aligned(runs, problem.columns), blocks)
-            scheme, sums = stream.total()
+            total = stream.total()
         except TermError as error:
-            terms = [problem.terms[i] for i in error.args[0]]
-            raise ValueError(f"the terms {terms} are NaN or infinite on the data") from None
-        sums = verdict.check_data(sums, problem.terms, problem.prior, stream.kernels.dtype)
-        gaussian = problem.prior.given(sums, stream.kernels.dtype)
-        posterior = cls._solved(gaussian, problem, stream, scheme, sums)
-        verdict.check_sampling(sums, stream.kernels.dtype)
-        return posterior
+            (bad,) = error.args
+            terms = problem.terms if bad.size == len(problem.terms) else problem.diffusion_terms
+            guilty = [terms[i] for i in np.flatnonzero(bad)]
+            raise ValueError(f"the terms {guilty} are NaN or infinite on the data") from None
+        dtype = total.kernels.dtype
+        verdict.check_data(total.sums, problem.terms, problem.prior, dtype)
+        if total.squares is not None:
+            terms = problem.diffusion_terms
+            verdict.check_terms(total.squares.gram, terms, np.zeros((len(terms), 1), bool), dtype)
+        verdict.check_sampling(total.sums, dtype)
+        return cls._solved(problem, stream, total)
 
     @classmethod
-    def _solved(
-        cls, gaussian: Gaussian, problem: Problem, stream: Stream, scheme: Scheme | None, sums: Sums
-    ) -> "Posterior":
+    def _solved(cls, problem: Problem, stream: Stream, total: Summary) -> "Posterior":
+        sums, kernels = total.sums, total.kernels
+        gaussian = problem.prior.given(sums, kernels.dtype, kernels.mixing)
         mean, root = gaussian.solve()
         shape, last = sums.target.shape, slice(-sums.target.shape[1], None)
         own = slice(-len(stream.pending.x), None)
-        diffusion, measurement = sums.noise / sums.rows
+        constant, measurement = sums.noise / sums.rows
         errors = np.sqrt(sums.noise_variance) / sums.rows
         if stream.recorded != "positions" and measurement.any():
-            measurement = measurement + diffusion * problem.exposure / 6
-        scales = np.sqrt(np.abs([diffusion, measurement]) + errors).diagonal(axis1=1, axis2=2)
+            measurement = measurement + constant * problem.exposure / 6
+        scales = np.sqrt(np.abs([constant, measurement]) + errors).diagonal(axis1=1, axis2=2)
+        constant = noise.semidefinite(constant[last, last], scales[0, last])
+        if total.squares is None or total.diffusion_kernels is None:
+            varying = diffusion.constant(constant, errors[0, last, last])
+        else:
+            varying = diffusion.solve(total.squares, total.diffusion_kernels, shape[1])
         return cls(
             mean.reshape(shape),
             np.linalg.norm(root, axis=1).reshape(shape),
-            noise.semidefinite(diffusion[last, last], scales[0, last]),
+            constant,
             errors[0, last, last],
             noise.semidefinite(measurement[own, own], scales[1, own]),
             errors[1, own, own],
-            *(root, gaussian, problem, stream, scheme, sums),
+            *(varying[0], root, varying[1], gaussian, problem, stream, total),
         )
+
+    @property
+    def diffusion_terms(self) -> list[str]:
+        return list(self._problem.diffusion_terms or ["1"])
+
+    @property
+    def diffusion_coefficients_stderr(self) -> np.ndarray:
+        return np.linalg.norm(self._diffusion_root, axis=-1)
+
+    @property
+    def false_term_rate(self) -> float | None:
+        return self._problem.false_term_rate
 
     @property
     def terms(self) -> list[str]:
@@ -116,33 +153,42 @@ class Posterior:
 
     @property
     def samples(self) -> int:
-        return int(self._sums.rows)
+        return int(self._total.sums.rows)
 
     @property
     def method(self) -> str:
-        if self._scheme is None:
+        if self._total.scheme is None:
             return self._stream.method
-        return "lagged" if self._scheme.lag else "clean"
+        return "lagged" if self._total.scheme.lag else "clean"
 
     @property
     def reason(self) -> str:
-        return report.reason(self._stream.method, self._stream.recorded, self._scheme, self._sums)
+        return report.reason(
+            self._stream.method, self._stream.recorded, self._total.scheme, self._total.sums
+        )
 
     @property
     def equations(self) -> list[str]:
-        return report.equations(self, self._problem.drift.known is not None)
+        return report.equations(self, known=self._problem.drift.known is not None)
 
     @cached_property
     def system(self) -> Flow:
-        sigma = noise.root(self.diffusion)
-        sigma = np.pad(sigma, [(len(self.names) - len(sigma), 0), (0, 0)])
-        return Flow(
-            self._problem.drift,
-            self._stream.typical_state(),
-            {"coefficients": self.coefficients},
-            noise=sigma,
-            names=self.names,
-        )
+        return self._system(self.coefficients, self.diffusion_coefficients)
+
+    def _system(self, coefficients: np.ndarray, diffusion: np.ndarray) -> Flow:
+        params, basis = {"coefficients": coefficients}, self._problem.diffusion
+        if basis is None:
+            sigma: Any = noise.root(diffusion[0])
+            sigma = np.pad(sigma, [(len(self.names) - len(sigma), 0), (0, 0)])
+        else:
+            params["diffusion"] = diffusion
+            sigma = Sigma(basis, FLOOR * np.diag(self.diffusion + self.diffusion_stderr))
+        return Flow(self._problem.drift, self._start, params, noise=sigma, names=self.names)
+
+    @cached_property
+    def _start(self) -> np.ndarray:
+        states = self._stream.states(self._stream.closed(self._stream.pending)).x
+        return states[:, 0] if states.size else np.zeros(len(states))
 
     def update(
         self, data: Any, dt: float | None = None, *, times: Any = None, velocities: Any = None
@@ -158,14 +204,74 @@ class Posterior:
         if recorded != stream.recorded:
             raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
         blocks = not isinstance(velocities if data is None else data, list | tuple)
-        with working_precision(stream.kernels.dtype):
+        with working_precision(self._total.kernels.dtype):
             return self.of(self._problem, stream, runs, blocks)
 
-    def as_prior(self, terms: tuple[str, ...], equations: int) -> Gaussian:
-        """For `infer(prior=posterior)`."""
-        if self.coefficients.shape != (len(terms), equations) or terms != self._problem.terms:
-            raise ValueError(f"the prior has the terms {self.terms}, but the basis {list(terms)}")
-        return self._gaussian
+    def select(self, false_term_rate: float = 0.01) -> "Posterior":
+        """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
+
+        `false_term_rate` bounds the chance that any term is kept whose true coefficient is zero.
+        Error bars are those of the chosen model, as if it had been known beforehand.
+        """
+        if not 0 < false_term_rate < 1:
+            raise ValueError(f"false_term_rate must lie between 0 and 1, not {false_term_rate}")
+        prior = self._problem.prior.restricted(selection.choose(self._gaussian, false_term_rate))
+        problem = self._problem._replace(prior=prior, false_term_rate=false_term_rate)
+        return self._solved(problem, self._stream, self._total)
+
+    def evidence(self, terms: Sequence[str] | np.ndarray) -> float:
+        """The log Bayes factor of the model with only these terms, against this one.
+
+        `terms` are names, or a boolean array of terms × equations. Above 0 the smaller model is
+        favoured, and two such models are compared by the difference.
+        """
+        kept = np.asarray(terms)
+        if kept.dtype != bool:
+            if unknown := sorted(set(kept.ravel().tolist()) - set(self.terms)):
+                raise ValueError(f"the terms {unknown} are not among {self.terms}")
+            kept = np.tile(np.isin(self.terms, kept)[:, None], self.coefficients.shape[1])
+        if kept.shape != self.coefficients.shape:
+            raise ValueError(f"terms must have the shape {self.stderr.shape}, not {kept.shape}")
+        gaussians, dropped = (self._gaussian, self._problem.prior), ~kept.ravel()
+        return selection.log_bayes_factor(*gaussians, dropped & self._gaussian.free, self.samples)
+
+    def diagnostics(self, *, key: Any = None) -> Diagnostics:
+        """Test the residuals, and compare simulations of the model with the recording.
+
+        Of a recording longer than 131,072 samples this sees the last 65,536 or more.
+        """
+        with working_precision(self._total.kernels.dtype):
+            return diagnose(self, self._stream, self._total, as_key(key))
+
+    def draws(self, count: int, *, key: Any = None) -> list[Flow]:
+        """Systems drawn from the posterior."""
+        return [self._system(*pair) for pair in zip(*self._draws(count, key), strict=True)]
+
+    def to_arviz(self, count: int = 1000, *, key: Any = None) -> "xarray.DataTree":
+        """Independent draws in ArviZ's layout, as one chain. This needs xarray."""
+        import xarray
+
+        coefficients, diffusion = self._draws(count, key)
+        equations = list(self.names[-self.coefficients.shape[1] :])
+        axes = {"term": self.terms, "equation": equations, "other": equations}
+        axes |= {"diffusion_term": self.diffusion_terms}
+        variables = {
+            "coefficients": (("draw", "term", "equation"), coefficients),
+            "diffusion": (("draw", "diffusion_term", "equation", "other"), diffusion),
+        }
+        draws = xarray.Dataset(variables, axes | {"draw": np.arange(count)})
+        return xarray.DataTree.from_dict({"posterior": draws.expand_dims(chain=[0])})
+
+    def _draws(self, count: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"count must be a whole number of at least 1, not {count!r}")
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+        drift, noise = (
+            np.inner(rng.normal(size=(count, root.shape[-1])), root)
+            for root in (self._root, self._diffusion_root)
+        )
+        drift = drift.reshape(count, *self.coefficients.shape)
+        return self.coefficients + drift, self.diffusion_coefficients + noise
 
     def __repr__(self) -> str:
         return report.summary(self)

@@ -51,10 +51,6 @@ def read(
     return ("velocities", found) if data is None else ("both", _with_velocities(found, velocities))
 
 
-def is_stream(data: Any) -> bool:
-    return isinstance(data, Iterator)
-
-
 def aligned(found: Iterator[Run], columns: tuple[str, ...] | None) -> Iterator[Run]:
     """Raise at a run whose variables are named otherwise than `columns`."""
     for run in found:

@@ -27,34 +27,44 @@ def with_error(value: float, error: float) -> str:
 
 
 def equations(posterior: "Posterior", known: bool) -> list[str]:
-    """One for each column of coefficients, without the terms that are fixed at zero."""
-    count, lines = posterior.coefficients.shape[1], []
+    count = posterior.coefficients.shape[1]
     primes = "'" * (len(posterior.names) // count)
-    for name, values, errors in zip(
-        posterior.names, posterior.coefficients.T, posterior.stderr.T, strict=False
-    ):
-        parts = ["+ known"] * known + [
-            f"{'-' if c < 0 else '+'} ({with_error(abs(c), e)}){'' if term == '1' else ' ' + term}"
-            for term, c, e in zip(posterior.terms, values, errors, strict=True)
-            if c or e
-        ]
-        line = f"{name}{primes} ="
-        for i, part in enumerate(parts or ["0"]):
-            part = part if i else part.removeprefix("+ ")
-            wrap = i and len(line.rpartition("\n")[2]) + len(part) >= 100
-            line += ("\n    " if wrap else " ") + part
-        lines.append(line)
-    return lines
+    columns = zip(posterior.names, posterior.coefficients.T, posterior.stderr.T, strict=False)
+    return [_sum(name + primes, posterior.terms, c, e, known) for name, c, e in columns]
+
+
+def _sum(
+    left: str, terms: list[str], values: np.ndarray, errors: np.ndarray, known: bool = False
+) -> str:
+    """An equation, without the terms that are fixed at zero."""
+    parts = ["+ known"] * known + [
+        f"{'-' if c < 0 else '+'} ({with_error(abs(c), e)}){'' if term == '1' else ' ' + term}"
+        for term, c, e in zip(terms, values, errors, strict=True)
+        if c or e
+    ]
+    text = f"{left} = " + (parts[0].removeprefix("+ ").replace("- (", "-(", 1) if parts else "0")
+    for part in parts[1:]:
+        text += ("\n    " if len(text.rpartition("\n")[2]) + len(part) >= 100 else " ") + part
+    return text
 
 
 def summary(posterior: "Posterior") -> str:
-    lines = posterior.equations + _matrix(
-        "diffusion", posterior.diffusion, posterior.diffusion_stderr
-    )
+    lines, terms = posterior.equations, posterior.diffusion_terms
+    if terms == ["1"]:
+        lines += _matrix("diffusion", posterior.diffusion, posterior.diffusion_stderr)
+    else:
+        values, errors = posterior.diffusion_coefficients, posterior.diffusion_coefficients_stderr
+        names = posterior.names[-len(posterior.diffusion) :]
+        for i, j in zip(*np.triu_indices(len(names)), strict=True):
+            lines.append(
+                _sum(f"D({names[i]}, {names[j]})", terms, values[:, i, j], errors[:, i, j])
+            )
     if posterior.measurement_noise.any():
         noise = posterior.measurement_noise, posterior.measurement_noise_stderr
         lines += _matrix("measurement noise", *noise)
     how = f"From {posterior.samples:,} steps, by the {posterior.method} method: {posterior.reason}."
+    if posterior.false_term_rate:
+        how += f" Terms are selected at a false-term rate of {posterior.false_term_rate:g}."
     return "\n".join(lines + textwrap.wrap(how, 100))
 
 

@@ -62,11 +62,8 @@ def _sensitivity(drift: Drift, c: Array, t: Array, x: Array, h: Array, past: Arr
     return jnp.tensordot(*(jnp.where(jnp.isfinite(a), a, 0) for a in (z, slopes)), 1)
 
 
-def shoot(
-    kernels: Kernels, c: np.ndarray, sigma: np.ndarray, steps: int, seed: int, *rows: np.ndarray
-) -> Shots:
+def shoot(kernels: Kernels, flow: Flow, steps: int, seed: int, *rows: np.ndarray) -> Shots:
     """From the times, states and intervals in `rows`, each crossed in `steps` steps."""
-    flow = Flow(kernels.drift, np.zeros(len(sigma)), {"coefficients": c}, noise=sigma)
     fixed = cast(flow, kernels.dtype), np.int32(steps)
     chunks = enumerate(kernels.chunks(*rows), seed % 2**30)
     parts = [_shoot(*fixed, np.int32(i), *chunk) for i, chunk in chunks]

@@ -21,6 +21,12 @@ class Stencil(NamedTuple):
     weights: np.ndarray
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
+        if self.weights.shape[1] == 1:
+            total, size = np.full_like(values, np.nan), values.shape[-1] - len(self.weights) + 1
+            for out, row in zip(np.atleast_2d(total), np.atleast_2d(values), strict=True):
+                if size > 0:
+                    out[-self.first :][:size] = np.correlate(row, self.weights[:, 0])
+            return total
         total = self.weights[0] * ahead(values, self.first)
         for j in range(1, len(self.weights)):
             total += self.weights[j] * ahead(values, self.first + j)

@@ -3,85 +3,107 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxinfer.inference import midpoint, records, stencils
+from jaxinfer.inference import diffusion, midpoint, records, stencils
 from jaxinfer.inference.choice import choose
 from jaxinfer.inference.kernels import Kernels
 from jaxinfer.inference.piece import Piece, Scheme
 from jaxinfer.inference.records import Run, Stretch
-from jaxinfer.inference.sums import Sums
 
 PIECE = 2**16  # samples; the last piece has up to twice as many
+PILOT = 1024
 LAGS = {"auto": None, "clean": 0, "lagged": 1}
 METHODS = (*LAGS, "midpoint", "uncompensated")
 
 
-@dataclass(frozen=True)
-class Stream:
-    """The sums of the pieces that are done with, and the samples after them."""
+class Summary(NamedTuple):
+    """What is kept of the pieces so far. `sums` are `PathSums` until the paper's are solved."""
 
     kernels: Kernels
+    diffusion_kernels: Kernels | None
+    scheme: Scheme | None = None
+    sums: Any = None
+    squares: diffusion.SquareSums | None = None
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The summary of the pieces that are done with, and the samples after them."""
+
+    settled: Summary
     method: str
     recorded: str  # "states", or with order 2 "positions", "velocities" or "both"
     pending: Stretch
     dt: float | None = None
-    scheme: Scheme | None = None
-    settled: Any = None
 
     def extended(self, runs: Iterator[Run], blocks: bool) -> "Stream":
         """With these runs too. `blocks` may each be the continuation of what came before."""
-        stream = self
+        settled, dt, columns = self.settled, self.dt, len(self.pending.x)
+        parts, size = [self.pending], self.pending.t.size
         for run in runs:
-            if run.x.shape[1] != len(self.pending.x):
-                raise ValueError(
-                    f"a run has {run.x.shape[1]} variables, but the first had {len(self.pending.x)}"
-                )
-            parts = [stream.pending]
-            joined = blocks and _continues(stream.pending, run, self.recorded == "positions")
-            start = stream.pending.t[-1] + run.dt if joined and run.dt else 0.0
-            parts += [] if joined else [records.gap(run.x.shape[1])]
+            if run.x.shape[1] != columns:
+                raise ValueError(f"a run has {run.x.shape[1]} variables, but the first {columns}")
+            start, dt = 0.0, run.dt
+            recent = (
+                records.join([part.cut(-1000, None) for part in parts[-200:]]) if blocks else None
+            )
+            if recent and _continues(recent, run, self.recorded == "positions"):
+                start = recent.t[-1] + (dt or 0)
+            elif size:
+                parts.append(records.gap(columns))
             for stretch in records.stretches(run, start):
-                pending = records.join([*parts, stretch])
-                while pending.t.size > 2 * PIECE + 1:
-                    scheme, settled = stream._reduce(pending.cut(0, PIECE))
-                    stream = replace(stream, scheme=scheme, settled=settled)
-                    pending = pending.cut(PIECE - 1, None)
-                stream, parts = replace(stream, pending=pending, dt=run.dt), [pending]
-        return stream
+                parts.append(stretch)
+                size += stretch.t.size
+                while size > 2 * PIECE:
+                    pending = records.join(parts)
+                    settled = self._reduce(settled, pending.cut(0, PIECE))
+                    parts, size = [pending.cut(PIECE - 1, None)], pending.t.size - PIECE + 1
+        return replace(self, settled=settled, pending=records.join(parts), dt=dt)
 
-    def total(self) -> tuple[Scheme | None, Sums | None]:
-        scheme, total = self._reduce(self.pending)
-        if self.method in LAGS or total is None:
-            return scheme, total
-        compensated = self.method == "midpoint"
-        return None, midpoint.solve(total, self.recorded, compensated, self.kernels.dtype)
+    def total(self) -> Summary:
+        total = self._reduce(self.settled, self.pending)
+        if self.method in LAGS or total.sums is None:
+            return total
+        compensated, dtype = self.method == "midpoint", total.kernels.dtype
+        return total._replace(sums=midpoint.solve(total.sums, self.recorded, compensated, dtype))
 
-    def states(self, data: Stretch) -> Stretch:
-        """`data` closed by a break, and with positions if only velocities were recorded."""
+    def closed(self, data: Stretch) -> Stretch:
+        """`data` ending in a break, and with positions if only velocities were recorded."""
         data = records.join([data, records.gap(len(data.x))])
         if self.recorded == "velocities":
             return Stretch(data.t, np.concatenate([_positions(data), data.x]))
         return data
 
-    def typical_state(self) -> np.ndarray:
-        """The first whole state among the samples that are still in memory."""
-        t, x = self.states(self.pending)
+    def states(self, data: Stretch) -> Stretch:
+        """`PILOT` whole states, spread evenly over closed data."""
+        t, x = data
         if self.recorded == "positions":
             x = stencils.rule(stencils.intervals(t, x), 2, True).states(x)
-        return np.nan_to_num(x[:, np.argmax(np.isfinite(x).all(axis=0))])
+        whole = np.flatnonzero(np.isfinite(x[0] + x[-1]))
+        few = whole[np.linspace(0, whole.size - 1, PILOT * (whole.size > 0), dtype=int)]
+        return Stretch(t[few], x[:, few])
 
-    def _reduce(self, data: Stretch) -> tuple[Scheme | None, Any]:
+    def _reduce(self, old: Summary, data: Stretch) -> Summary:
+        data = self.closed(data)
         if not np.isfinite(data.x[0, 1:] + data.x[0, :-1]).any():
-            return self.scheme, self.settled
-        data = self.states(data)
+            return old
+        if old.kernels.mixing is None:
+            if not (pilot := self.states(data)).t.size:
+                return old
+            old = Summary(*(k and k.conditioned(*pilot) for k in old[:2]), *old[2:])
         if self.method not in LAGS:
-            return None, midpoint.gather(self.kernels, data, self.recorded).plus(self.settled)
-        piece = Piece(self.kernels, data, self.recorded, self.settled)
-        fit = choose(piece, self.scheme, LAGS[self.method])
-        return (fit.scheme, fit.total) if fit else (self.scheme, self.settled)
+            return old._replace(
+                sums=midpoint.gather(old.kernels, data, self.recorded).plus(old.sums)
+            )
+        piece = Piece(old.kernels, data, self.recorded, old.sums)
+        if (fit := choose(piece, old.scheme, LAGS[self.method])) is None:
+            return old
+        kernels = old.diffusion_kernels
+        squares = kernels and diffusion.gather(kernels, piece, fit, old.squares)
+        return old._replace(scheme=fit.scheme, sums=fit.total, squares=squares)
 
 
 def _continues(before: Stretch, run: Run, smooth: bool) -> bool:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxinfer.inference import containers
 from jaxinfer.inference.gaussian import Gaussian
+from jaxinfer.inference.records import Run
 from jaxinfer.inference.sums import Sums, solver, spanned, transformed
 
 SPARE = 10  # sampling intervals beyond one for each term
@@ -13,15 +15,41 @@ WEAKEST = 25  # the squared z of the correlation between instruments and states
 TOLERATED = 0.03  # the quadrature's error relative to the drift, where it exceeds the noise's
 
 
-def check_data(sums: Sums | None, terms: Sequence[str], prior: Gaussian, dtype: np.dtype) -> Sums:
+def check_variables(run: Run, names: Sequence[str]) -> None:
+    """Raise if a variable starts out as a clock or as a wrapped angle does."""
+    x = containers.numbers(run.x[:4096])
+    for name, values in zip(names, x[np.isfinite(x).all(axis=1)].T, strict=False):
+        steps = np.diff(values)
+        if steps.size < 20 or not (usual := np.median(steps)):
+            continue
+        if run.t is None and np.mean(np.abs(steps / usual - 1) < 1e-6) > 0.9:
+            raise ValueError(
+                f"{name} changes by {usual:g} at every step, as a time or an index does: leave it "
+                "out, and pass it as times= if it is the time"
+            )
+        jumps = np.abs(steps[np.abs(steps) > np.pi])
+        if 6 < np.ptp(values) < 2 * np.pi + 1e-6 and jumps.size and np.median(jumps) > 5.5:
+            raise ValueError(
+                f"{name} jumps by 2π, as a wrapped angle does: pass it through np.unwrap"
+            )
+
+
+def check_data(sums: Sums | None, terms: Sequence[str], prior: Gaussian, dtype: np.dtype) -> None:
     """Raise unless there are enough samples, and they or the prior tell the terms apart."""
     if sums is None or sums.rows < len(terms) + SPARE:
         raise ValueError(
             f"too few samples: {len(terms)} terms need at least {len(terms) + SPARE} steps between "
             f"neighbouring samples, and the data have {sums.rows if sums else 0} that can be used"
         )
-    unseen = spanned(sums.gram, dtype)[1]
     informed = (prior.matrix.any(axis=0) | ~prior.free).reshape(len(terms), -1)
+    check_terms(sums.gram, terms, informed, dtype)
+
+
+def check_terms(
+    gram: np.ndarray, terms: Sequence[str], informed: np.ndarray, dtype: np.dtype
+) -> None:
+    """Raise if terms are collinear, but for those of which an equation is `informed`."""
+    unseen = spanned(gram, dtype)[1]
     for known in informed.T if unseen.size else ():
         _, values, vectors = np.linalg.svd(unseen[known])
         left = unseen @ vectors[np.count_nonzero(values > 1e-6) :].T
@@ -30,10 +58,9 @@ def check_data(sums: Sums | None, terms: Sequence[str], prior: Gaussian, dtype: 
             guilty = [terms[i] for i in np.flatnonzero(weights > 0.02 * weights.max())]
             raise ValueError(
                 f"the terms {guilty} are collinear or zero on these data, so their coefficients "
-                "cannot be told apart. Drop one, give a prior, or subtract a large mean from the "
-                f"data{', or use float64' if dtype == np.float32 else ''}"
+                "cannot be told apart. Drop one, give a prior, or subtract a very large mean from "
+                f"the data{', or use float64' if dtype == np.float32 else ''}"
             )
-    return sums
 
 
 def check_sampling(sums: Sums, dtype: np.dtype) -> None:
