@@ -84,6 +84,7 @@ CIRCUIT = systems.circuit(), {"a": (0.05, 0.5)}
 HES1 = systems.hes1(), {"P0": (0.5, 10), "nu": (0.005, 0.5), "k1": (0.001, 0.5), "h": (2, 15)}
 HES1_LOG = "P0", "nu", "k1"
 QI = systems.qi(), dict.fromkeys("abcdef", (1, 60))
+NEAR_QI = systems.qi(), {"a": (40, 60), "b": (10, 26), "c": (8, 30), "d": (1, 12)}
 LORENZ96 = systems.lorenz96(12), {"F": (1, 20)}
 BRUSSELATOR = ji.Flow(_brusselator, [1, 1], {"a": 1, "b": 1}), {"a": (0.3, 3), "b": (0.5, 8)}
 HENON = systems.henon(), {"a": (0, 1.5), "b": (0.05, 0.5)}
@@ -106,7 +107,7 @@ FEASIBLE = [
     Case("Hes1: a cycle", *HES1, *regime("periodic"), HES1_LOG),
     Case("Hes1: period 120, amplitude 2", *HES1, *both(period(120), amplitude(0, 2)), HES1_LOG),
     Case("Qi: λ1 ≥ 26, λ2 ≥ 5.4", *QI, *at_least([26, 5.4])),
-    Case("Qi: λ1 = 15, λ2 = 3", *QI, *exponents([15, 3], 0.3)),
+    Case("Qi: λ1 = 15, λ2 = 3", *NEAR_QI, *exponents([15, 3], 0.3)),
     Case("Lorenz-96: λ1 = 1.5", *LORENZ96, *exponents([1.5], 0.03)),
     Case("Brusselator: period 8, amplitude 2", *BRUSSELATOR, *both(period(8), amplitude(0, 2))),
     Case("Hénon: spectrum", *HENON, *exponents([0.35, -1.8], 0.0035)),

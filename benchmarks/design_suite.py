@@ -1,10 +1,11 @@
 """`design` on many targets: how often it arrives, whether that holds, and what it costs.
 
-    python -m benchmarks.design_suite [--keys 5] [--only TEXT ...] [--no-recheck] [--peers]
+    python -m benchmarks.design_suite [--keys 5] [--only TEXT ...] [--no-recheck] [--peers 3]
 
-The peers, CMA-ES and differential evolution, minimise the same misfit on default spectra, and stop
-at the first candidate that passes design's own check. The cost is the system's time covered by all
-tangent runs, transients included, up to the check that succeeds.
+The peers, CMA-ES and differential evolution, minimise the same misfit and stop at the first
+candidate that passes design's own check. They are told how long a run must be: as long as design's
+last. The cost is the system's time covered by all tangent runs, transients and failed checks
+included.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from benchmarks.recheck import Recheck
 from jaxinfer.lyapunov.averaging import Averaging, Blocks
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.tuning.judge import Judge
+from jaxinfer.tuning.seeker import Best
 
 CUT_OFF = 12  # A peer is stopped at this many times the steps of design's dearest run.
 
@@ -55,20 +57,22 @@ class Done(Exception):
     pass
 
 
-def peer(search, case, key, most_steps):
-    """The cost of `search(objective, unknowns, key)`, and whether it arrived."""
+def peer(search, case, key, steps, most_steps):
+    """The cost of `search(objective, unknowns, rng)` on runs of `steps`, and whether it arrived."""
     judge = Judge(case.system, case.target, case.bounds, case.log, key, None, None)
 
     def objective(points):
-        runs = judge.runs(judge.box.flat(points), 1 << 13)
-        runs.options = {"k": runs.options["k"], "tolerance": None}
-        reading = judge.read(runs)
-        best = reading.misfit().argmin()
-        if reading.misfit()[best] <= 1 and judge.check(points[best], 1 << 20).reached:
-            raise Done(True)
+        reading = judge.measure(points, steps)
+        misfits = np.where(reading.unsettled, np.inf, reading.misfit(1))
+        best = misfits.argmin()
+        if misfits[best] <= 1:
+            stderr = misfits[best] - reading.misfit()[best]
+            length = Best(points[best], 0, misfits[best], stderr, steps).check_steps
+            if judge.check(points[best], length).reached:
+                raise Done(True)
         if meter.cost[1] > most_steps:
             raise Done(False)
-        return np.minimum(reading.cost(), 1e9)
+        return np.minimum(reading.cost() + 1e6 * reading.unsettled, 1e9)
 
     with Meter().running() as meter:
         try:
@@ -121,7 +125,9 @@ def main():
         line += f" {np.median(seconds):7.2f} {cost[1] / 1e6:8.2f}"
         for search in (cma_es, evolution) if options.peers else ():
             most = CUT_OFF * np.max(costs, axis=0)[1]
-            spent, arrived = zip(*(peer(search, case, k, most) for k in range(options.peers)))
+            steps = np.median([one.history.steps[-1] for one in found])
+            runs = [peer(search, case, key, steps, most) for key in range(options.peers)]
+            spent, arrived = zip(*runs, strict=True)
             ratios.append(cost[0] / np.median(spent, axis=0)[0])
             line += f"  {'<' if np.mean(arrived) <= 0.5 else ' '}{ratios[-1]:6.2f}"
         print(line)

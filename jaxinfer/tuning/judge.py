@@ -19,7 +19,7 @@ from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets import Misfit, Target
 
 _FULL = 6  # Up to this many variables, all exponents are computed, which checks their sum too.
-_MOST_WORK = 2e8  # in one run of the search: steps × entries of the state and tangents
+_MOST_WORK = 1e8  # in one run of the search: steps × entries of the state and tangents
 SHORTEST_CHECK = 1 << 17  # steps
 
 
@@ -140,7 +140,7 @@ class Judge:
         That run starts from a new state, and must be on target by two standard errors. A short one
         from the system's own state must agree, in case that leads to another attractor.
         """
-        flat, steps = self.box.flat(point[None]), np.clip(steps, SHORTEST_CHECK, 10 * self.longest)
+        flat, steps = self.box.flat(point[None]), np.clip(steps, SHORTEST_CHECK, 5 * self.longest)
         x0 = self.box.named(flat).get("x0", self.system.x0[None])
         moved = x0 * (1 + 1e-4 * self.random.uniform(-1, 1, x0.shape))
         verdict = self._verdict(self.runs(flat, steps, True, moved), 2)

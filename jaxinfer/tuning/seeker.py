@@ -20,6 +20,7 @@ from jaxinfer.tuning.judge import SHORTEST_CHECK, Reading
 WIDEST = 0.25  # the farthest that a sigma point goes, in coordinates
 _PATIENCE = 5  # steps without progress
 _SURE = 0.7  # A point whose misfit is below this, by two standard errors, is worth a check.
+_UNSETTLED = 1e6  # added to the cost of a run that did not settle, so that any other is better
 _PRECISE = 0.33  # the standard error, in tolerances, of the last run before a check
 
 
@@ -59,12 +60,13 @@ class Best(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """A gain (unknowns × residuals), the last misfit and error, and the sigma points' length."""
+    """A gain (unknowns × residuals), the last misfit and error, and the sigma points' runs."""
 
     gain: np.ndarray
     size: float
     error: float
-    steps: float
+    first_error: float
+    first_steps: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,14 +109,17 @@ class Seeker:
 
     def noted(self, reading: Reading, steps: float) -> "Seeker":
         """After seeing `reading` of its first points, but without learning from it."""
-        points, costs = self.sigma_points(), reading.cost(2)
+        points, costs = self.sigma_points(), reading.cost(2) + _UNSETTLED * reading.unsettled
         plain, misfits = reading.misfit(), reading.misfit(2)
         path = (*self.path, Step(points, reading.exponents[0], plain[0], steps))
         best, record, i = self.best, self.record, costs.argmin()
         # Holding is cheap, and runs that do not settle are dear.
         idle = self.idle + (0.5 if self.hold else 2.5 if reading.unsettled.mean() > 0.5 else 1)
         if fresh := costs[i] < best.cost:
-            best = Best(points[i], costs[i], misfits[i], (misfits[i] - plain[i]) / 2, steps)
+            misfit, stderr = misfits[i], (misfits[i] - plain[i]) / 2
+            if reading.unsettled[i]:
+                misfit, stderr = costs[i], 0
+            best = Best(points[i], costs[i], misfit, stderr, steps)
         if best.cost < record * (0.85 if best.misfit > 3 else 0.97):
             record, idle = best.cost, 0
         arrived = (fresh and best.misfit <= _SURE) or (idle >= _PATIENCE and best.misfit <= 1)
@@ -150,8 +155,13 @@ class Seeker:
             # The gain misled. Sigma points take over again, and see more clearly.
             near = size < 2 * hold.size + 2 * hold.error and not reading.unsettled[0]
             point, factor = (self.mean, self.factor) if near else (self.best.point, self.factor / 2)
-            return replace(self, mean=point, factor=factor, wanted=hold.steps, hold=None)
+            wanted = _length(hold.first_steps, hold.first_error, max(size / 3, 0.7))
+            return replace(self, mean=point, factor=factor, wanted=wanted, hold=None)
         mean = self.mean - hold.gain @ residual * size**2 / (size**2 + error**2 + 1e-12)
+        if steps > 3 * self.path[-2].steps > 1e5 and error > max(0.8 * hold.error, 1.3 * _PRECISE):
+            # The error is the integration's, which only the finer steps of a check can lower.
+            arrival = Best(mean, size, size, 0, steps) if size < 1 else None
+            return replace(self, idle=_PATIENCE, arrival=arrival)
         arrived = size < 0.7 and error < 1.3 * _PRECISE
         return replace(
             self,
@@ -199,7 +209,7 @@ class Seeker:
             return new
         gain = self.factor @ factor @ factor.T @ (slope / noise**2)
         size = 0 if lucky else size
-        hold = Hold(gain, size, error, _length(steps, error, max(size / 8, 0.7 if smooth else 1)))
+        hold = Hold(gain, size, error, error, steps)
         return replace(new, hold=hold, wanted=_length(steps, error, max(size / 12, _PRECISE)))
 
 
