@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from jaxinfer.cli.cardio import cardio
+from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
 from jaxinfer.cli.infer import infer
 from jaxinfer.cli.lyapunov import lyapunov
@@ -18,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo)
 app.command()(lyapunov)
 app.command()(design)
 app.command()(infer)
