@@ -131,9 +131,10 @@ if __name__ == "__main__":
         for condition, (error, stderr, ratio, excess, z) in results.items():
             bias, ratio = np.abs(error.mean(axis=0)), ratio.mean(axis=0)
             bias = np.max(bias / stderr.mean(axis=0) * (bias > 0.03 * np.abs(truth)))
+            covered = np.mean(np.abs(error) < 1.96 * stderr)
             bound = f"{ratio.min():.2f} to {ratio.max():.2f}" if condition == "clean" else ""
             print(
-                f"{name:12} {condition:17} {bias:5.2f}  {np.mean(np.abs(error) < 1.96 * stderr):7.1%}"
+                f"{name:12} {condition:17} {bias:5.2f}  {covered:7.1%}"
                 f"  {bound:12}  {max(excess.mean(axis=0), key=abs):10.1%}"
                 f"  {np.mean(np.abs(z) < 1.96):9.0%}"
             )

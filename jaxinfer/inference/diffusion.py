@@ -21,7 +21,7 @@ class SquareSums(NamedTuple):
 
 
 def gather(kernels: Kernels, piece: Piece, fit: Attempt, before: SquareSums | None) -> SquareSums:
-    """A residual's square, plus its products with those it shares noise with, has the mean ∫D dt."""
+    """∫D dt is the mean of a residual's square plus its products with those sharing its noise."""
     rows, size = fit.rows, piece.equations
     i, j = np.triu_indices(size)
     r = np.where(rows.valid, fit.residuals[-size:], np.nan)

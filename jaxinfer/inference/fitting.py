@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics.precision import working_precision

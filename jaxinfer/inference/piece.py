@@ -228,6 +228,11 @@ class Piece:
             np.linalg.inv(np.eye(c.size) + bend * scale / scale[:, None]) * scale[:, None] / scale
         )
 
+        # Paths with opposite noise share a part of their residuals, which the data have too.
+        again = shooting.shoot(kernels, flow, steps, seed + 2**20, *some).error - error[:, few]
+        again = again[:, np.all(np.abs(again) <= reach[:, None], axis=0)]
+        skew[0] += again @ again.T / h[few].sum()
+
         quiet = eqx.tree_at(lambda flow: flow.noise, flow, 0 * sigma)
         coarse, fine = (shooting.shoot(kernels, quiet, n * steps, 0, *some).error for n in (1, 2))
         missed = np.zeros_like(residuals)
