@@ -58,7 +58,7 @@ def _draw_inference(figure: Any, recording: Any, posterior: Any, key: int) -> No
     for i, name in enumerate(recording.names):
         value, error = posterior.coefficients[:, i], 2 * posterior.stderr[:, i]
         terms.errorbar(places + 0.2 * i - 0.1, value, error, fmt="o", ms=4, label=f"{name}'")
-    terms.set_xticks(places, posterior.terms)
+    terms.set_xticks(places, posterior.terms, rotation=45)
     terms.set(title="Inferred coefficients ± 2 standard errors", yticks=[-1, 0, 1])
     terms.grid(axis="y")
     terms.legend(frameon=False)

@@ -11,18 +11,22 @@ _MOST_POINTS = 20_000
 
 
 def attractor(
-    source: System | Trajectory, variables: Sequence[str | int] | None = None, *, axes: Any = None
+    source: System | Trajectory,
+    variables: Sequence[str | int] | None = None,
+    *,
+    time: float | None = None,
+    axes: Any = None,
 ) -> Any:
     """Draw two variables against each other, or one against time, and return the axes.
 
-    A system is simulated, and the first half of its run is drawn faintly as the transient. By
-    default the variables are the first and the last.
+    A system is simulated for `time`, and the first half of its run is drawn faintly as the
+    transient. By default the variables are the first and the last.
     """
     axes = new_figure(4.5, 4).subplots() if axes is None else axes
     orbit, discrete = source, isinstance(source, Map)
     if isinstance(orbit, System):
         try:
-            orbit = simulate(orbit, 10_000 if discrete else None)
+            orbit = simulate(orbit, time or (10_000 if discrete else None))
         except DivergenceError as error:
             orbit = error.trajectory
     names = orbit.names

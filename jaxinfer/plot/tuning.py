@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from jaxinfer.dynamics import Flow
 from jaxinfer.plot.canvas import literal, new_figure
 from jaxinfer.plot.orbits import attractor
 from jaxinfer.tuning import Design
@@ -41,5 +42,10 @@ def design(found: Design, *, figure: Any = None) -> Any:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
     outcome = "Designed" if found.reached else "Closest found"
-    attractor(found.system, axes=orbit).set_title(f"{outcome}: {found.spectrum.regime}")
+    growth, period, time = found.spectrum.exponents[0], found.spectrum.period, None
+    if isinstance(found.system, Flow) and str(found.spectrum.regime).endswith("chaotic"):
+        time = 120 / growth
+    elif isinstance(found.system, Flow) and period > 0:
+        time = 60 * period
+    attractor(found.system, time=time, axes=orbit).set_title(f"{outcome}: {found.spectrum.regime}")
     return figure

@@ -108,12 +108,14 @@ class Judge:
         judge.random, judge._scales = generator(key), dict(self._scales)
         return judge
 
-    def runs(self, flat: np.ndarray, steps: float, strict: bool = False, x0: Any = None) -> Runs:
-        """Runs of `steps` steps at these parameter vectors. Strict ones are finer, and settle."""
-        values, tolerance = self.box.named(flat), self._tolerance / (10 if strict else 1)
+    def runs(self, flat: np.ndarray, steps: float, rounds: int | None = 1, x0: Any = None) -> Runs:
+        """Runs of `steps` steps at these parameter vectors, repeated up to `rounds` times.
+
+        Without that limit they are strict: finer, and given time to settle.
+        """
+        values, tolerance = self.box.named(flat), self._tolerance / (1 if rounds else 10)
         values |= {} if x0 is None else {"x0": x0}
-        options = {"k": self._k, "steps": steps, "tolerance": tolerance}
-        options |= {} if strict else {"rounds": 1}
+        options = {"k": self._k, "steps": steps, "tolerance": tolerance, "rounds": rounds}
         ensemble = self._ensemble._replace(tolerance=max(tolerance / 100, self._finest / 2))
         return Runs(ensemble, values, int(self.random.integers(2**31)), options, self._scales)
 
@@ -130,9 +132,9 @@ class Judge:
         weights = np.repeat([one.weight for one in self.targets], list(map(len, groups)))
         return Reading(sum(groups, []), list(weights / weights.max()), failed, *seen)
 
-    def measure(self, points: np.ndarray, steps: float) -> Reading:
+    def measure(self, points: np.ndarray, steps: float, rounds: int = 1) -> Reading:
         """The misfits at many coordinates, from one batch of quick runs."""
-        return self.read(self.runs(self.box.flat(points), steps))
+        return self.read(self.runs(self.box.flat(points), steps, rounds))
 
     def check(self, point: np.ndarray, steps: float) -> Verdict:
         """Decide on a point, with a run of about `steps` steps at a tenth of the tolerance.
@@ -143,9 +145,11 @@ class Judge:
         flat, steps = self.box.flat(point[None]), np.clip(steps, SHORTEST_CHECK, 5 * self.longest)
         x0 = self.box.named(flat).get("x0", self.system.x0[None])
         moved = x0 * (1 + 1e-4 * self.random.uniform(-1, 1, x0.shape))
-        verdict = self._verdict(self.runs(flat, steps, True, moved), 2)
+        verdict = self._verdict(self.runs(flat, steps, None, moved), 2)
+        if not verdict.reached and verdict.reading.misfit(0.7)[0] < 1 and steps < self.longest:
+            verdict = self._verdict(self.runs(flat, 5 * steps, None, moved), 2)  # too close to call
         if verdict.reached:
-            own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), True), -3)
+            own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), -3)
             return verdict if own.reached else own
         if (
             verdict.reading.misfit()[0] < 5

@@ -118,5 +118,5 @@ def _nearby(
         np.minimum(flat + spread * size, box.high),
     )
     cloud = judge.random.uniform(low, high, (count, flat.size))
-    runs = judge.runs(cloud, steps, strict=True)
+    runs = judge.runs(cloud, steps, rounds=None)
     return (cloud - flat) / size, runs, judge.read(runs)

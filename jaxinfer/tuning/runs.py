@@ -35,7 +35,13 @@ class Runs:
     def spectra(self) -> Spectrum:
         system, dtype, _, solver = self.ensemble
         return lyapunov_spectrum(
-            system, over=self.values, solver=solver, dtype=dtype, key=self.seed, **self.options
+            system,
+            over=self.values,
+            solver=solver,
+            dtype=dtype,
+            key=self.seed,
+            progress=False,
+            **self.options,
         )
 
     @property

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.progress import Progress
 from jaxinfer.tuning.arguments import count
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import middle
-from jaxinfer.tuning.progress import Progress
 from jaxinfer.tuning.result import Design
 from jaxinfer.tuning.seeker import Best, Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
@@ -66,18 +66,17 @@ def design(
     climbs = [i for i, one in enumerate(judge.targets) if isinstance(one, Largest)]
     if climbs and len(climbs) + solutions > 2:
         raise ValueError("Largest has one answer: ask for one solution, with one Largest")
-    search = _Search(judge, Progress(progress))
-    try:
-        search.solve(solutions, attempts)
-        if climbs and search.found:
-            search.climb(climbs[0])
-        return search.result()
-    except KeyboardInterrupt:
-        if search.leader is None:
-            raise
-        return replace(search.result(check=False), interrupted=True)
-    finally:
-        search.progress.close()
+    with Progress("design", attempts + _RUNGS * len(climbs), progress) as bar:
+        search = _Search(judge, bar)
+        try:
+            search.solve(solutions, attempts)
+            if climbs and search.found:
+                search.climb(climbs[0])
+            return search.result()
+        except KeyboardInterrupt:
+            if search.leader is None and not search.found:
+                raise
+            return replace(search.result(check=False), interrupted=True)
 
 
 class _Search:
@@ -132,6 +131,7 @@ class _Search:
             if checked:
                 self.found, value = [checked], checked.spectrum.exponents[largest.index]
             rise *= 1.5 if checked and arrival else 0.3
+            self.progress.advance(1)
         margin = 0.01 * max(abs(value), floor)
         judge.targets[place] = largest.raised(value - margin, margin)
 
@@ -161,13 +161,13 @@ class _Search:
             size = 8 * min(box.size + 1, 8) * 3**attempt * (solutions - len(self.found))
             filters = min(2 ** (attempt + 1), 16) + 2 * (solutions - len(self.found) - 1)
             yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + attempt / 2)
+            self.progress.advance(1)
 
     def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
         """Filters at the best of some new points, kept apart. `width` spreads open axes."""
         judge, box = self.judge, self.judge.box
         points = self.sobol.random(1 << (size - 1).bit_length())[:size]
         points = np.where(box.closed, points, 0.5 + width * (points - 0.5))
-        self.progress(f"design: screening {size} points")
         for self.steps in _SCREEN_STEPS[_SCREEN_STEPS.index(self.steps) :]:  # noqa: B020
             runs = judge.runs(box.flat(points), self.steps)
             if not judge.spectral or runs.settled:
@@ -204,8 +204,10 @@ class _Search:
             first = seekers[alive[0]]
             steps = min(first.wanted, judge.longest)
             alive = alive[: max(1, int(room / steps))]
-            self.progress(f"design: {len(self.found)} found, misfit {first.best.misfit:.3g}")
+            self.progress.advance(
+                0, note=f"{len(self.found)} found, misfit {first.best.misfit:.3g}"
+            )
             points = [seekers[i].points() for i in alive]
-            reading = judge.measure(np.vstack(points), steps)
+            reading = judge.measure(np.vstack(points), steps, 3 if first.hold else 1)
             for i, own, end in zip(alive, points, np.cumsum(list(map(len, points))), strict=True):
                 seekers[i] = seekers[i].step(reading[end - len(own) : end], steps)

@@ -141,7 +141,7 @@ class Seeker:
         """After `point` failed a check with this reading. A near miss is worth more steps."""
         misfit = max(reading.misfit(2)[0], 1.1)
         best = self.best._replace(cost=max(misfit, self.best.cost), misfit=misfit)
-        idle = self.idle + 1 if misfit < 5 else _PATIENCE
+        idle = min(self.idle + 1, _PATIENCE - 2) if misfit < 5 else _PATIENCE
         new = replace(self, mean=point, best=best, idle=idle, arrival=None)
         if self.hold:
             return replace(new._corrected(self.hold, reading, 0), wanted=self.wanted, arrival=None)
