@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from jaxinfer.inference import bases as bases
     from jaxinfer.inference import infer as infer
     from jaxinfer.inference import infer_windows as infer_windows
+    from jaxinfer.inference.hidden import Fit as Fit
+    from jaxinfer.inference.hidden import FitError as FitError
+    from jaxinfer.inference.hidden import fit as fit
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.tuning import Design as Design
@@ -31,6 +34,8 @@ _HOMES = {
     "Design": "tuning",
     "DesignFilter": "tuning",
     "DivergenceError": "dynamics",
+    "Fit": "inference.hidden",
+    "FitError": "inference.hidden",
     "Flow": "dynamics",
     "Map": "dynamics",
     "Posterior": "inference",
@@ -40,6 +45,7 @@ _HOMES = {
     "bases": "inference",
     "design": "tuning",
     "filters": "filters",
+    "fit": "inference.hidden",
     "infer": "inference",
     "infer_windows": "inference",
     "lyapunov": "lyapunov",

@@ -1,0 +1,110 @@
+"""Square-root filters side by side. Every array has a last axis of *lanes*, one for each filter.
+
+Nothing here calls a library of linear algebra, so that a compiler can run the lanes as vectors.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxinfer.filters.extended import Extended
+from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented
+
+Scheme = Unscented | Extended
+
+
+def transform(scheme: Scheme, function: Callable[[Array], Array], belief: Gaussian) -> Linearised:
+    """Pass each lane's belief through a function of one point in every lane."""
+    if isinstance(scheme, Extended):
+        return scheme.transform(function, belief)
+    values = jax.vmap(function)(jax.vmap(scheme.points, -1, -1)(belief))
+    return jax.vmap(scheme.linearise, -1, -1)(values)
+
+
+def _root(x: Array) -> Array:
+    """A square root whose derivative at 0 is 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def triangular(*factors: Array) -> Array:
+    """The lower-triangular factor of a sum of covariances of full rank, by Gram-Schmidt."""
+    rows, columns = jnp.concatenate(factors, axis=1), []
+    for done in range(len(rows)):
+        products = jnp.sum(rows * rows[:1], 1)
+        columns.append(jnp.pad(products * jax.lax.rsqrt(products[:1]), ((done, 0), (0, 0))))
+        rows = rows[1:] - (products[1:] / products[:1])[:, None] * rows[:1]
+    return jnp.stack(columns, axis=1)
+
+
+def update(
+    belief: Gaussian, expected: Linearised, measured: Array, variances: Array
+) -> tuple[Gaussian, Array, Array]:
+    """Condition on one measured variable after another, by Potter's method. NaN is not measured.
+
+    The variables' noises, of these `variances`, and their bends are taken as independent.
+
+    Returns:
+        The new belief; each variable's whitened innovation; and the logarithm of its standard
+        deviation. Both are 0 where nothing was measured.
+    """
+    noises = variances[:, None] + jnp.sum(expected.bend**2, 1)
+    means = jnp.concatenate([expected.mean, belief.mean])
+    rows, whitened, logs = jnp.concatenate([expected.slope, belief.factor]), [], []
+    for value, noise in zip(measured, noises, strict=True):
+        seen, products = ~jnp.isnan(value), jnp.sum(rows * rows[:1], 1)
+        variance = jnp.where(seen, products[0] + noise, 1)
+        spread, surprise = jnp.sqrt(variance), jnp.where(seen, value - means[0], 0)
+        shrink = jnp.where(seen, 1 / (variance + _root(noise) * spread), 0)
+        means = means[1:] + products[1:] * (surprise / variance)[None]
+        rows = rows[1:] - (products[1:] * shrink[None])[:, None] * rows[:1]
+        whitened.append(surprise / spread)
+        logs.append(jnp.log(spread))
+    return Gaussian(means, rows), jnp.stack(whitened), jnp.stack(logs)
+
+
+def _product(a: Array, b: Array) -> Array:
+    return jnp.sum(a[:, :, None] * b[None], 1)
+
+
+def whiten(lower: Array, b: Array) -> Array:
+    """Solve `lower` x = `b`, for a lower-triangular matrix."""
+    solved = []
+    for i in range(len(b)):
+        solved.append(b[0] / lower[i, i][None])
+        b = b[1:] - lower[i + 1 :, i, None] * solved[-1][None]
+    return jnp.stack(solved)
+
+
+def carry(through: Gaussian, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    """The mean and covariance of `through.mean + through.factor z`, given those of z."""
+    shifted = through.mean + jnp.sum(through.factor * mean[None], 1)
+    return shifted, _product(_product(through.factor, covariance), through.factor.swapaxes(0, 1))
+
+
+def standard(like: Gaussian) -> Gaussian:
+    """The standard normal distribution in every lane."""
+    eye = jnp.eye(len(like.mean), dtype=like.mean.dtype)
+    return Gaussian(jnp.zeros_like(like.mean), jnp.broadcast_to(eye[..., None], like.factor.shape))
+
+
+def smooth(
+    later: tuple[Array, Array], slope: Array, predicted: Gaussian, updated: Gaussian
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """One step back of the Rauch-Tung-Striebel smoother, in the coordinates of the filter's factors.
+
+    There every number is of order 1, however thin the filter's covariances are.
+
+    Args:
+        later: The smoothed mean and covariance, in the coordinates of this step's filtered belief.
+        slope, predicted: The slope of the transition to this step, and its triangular outcome.
+        updated: What this step's update makes of the standard normal distribution.
+
+    Returns:
+        `later` for the step before, and this step's smoothed mean and covariance.
+    """
+    (mean, covariance), (zero, eye) = carry(updated, *later), standard(predicted)
+    back = Gaussian(zero, whiten(predicted.factor, slope).swapaxes(0, 1))
+    earlier, change = carry(back, mean, covariance - eye)
+    return (earlier, eye + change), carry(predicted, mean, covariance)

@@ -1,0 +1,199 @@
+"""`fit`: a flow's parameters and hidden states from partial, noisy measurements."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxinfer.dynamics import DivergenceError, Flow, simulate
+from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.filters import Extended, Unscented
+from jaxinfer.inference.hidden import parameters, passes, uncertainty
+from jaxinfer.inference.hidden.model import Model, Select
+from jaxinfer.inference.hidden.result import Fit
+from jaxinfer.inference.hidden.search import Search, longest_step, without_slack
+from jaxinfer.inference.hidden.segments import Plan, Recordings, by_run, read
+
+
+def fit(
+    system: Flow,
+    data: Any,
+    dt: float | None = None,
+    *,
+    times: Any = None,
+    free: Sequence[str] | None = None,
+    observe: Callable[[Array], Any] | Sequence[str] | None = None,
+    measurement_std: Any = None,
+    x0_std: Any = None,
+    prior: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    filter: Unscented | Extended | None = None,
+    key: Any = None,
+    dtype: DTypeLike | None = None,
+) -> Fit:
+    """Maximise a Kalman filter's likelihood, times the prior, from the system's own values.
+
+    Args:
+        system: A `Flow`, with or without noise.
+        data: Samples × measured variables with NaN for what is missing, a `Trajectory`, a pandas
+            or xarray object, or a list of them (separate runs).
+        dt, times: The sampling interval or the times, unless the data carry their own.
+        free: The parameters to estimate. "noise" stands for the non-zero entries of a noise
+            matrix. By default all of them.
+        observe: A function from one state to what is measured, or the names of the measured
+            variables. By default those that the data's columns name, or else all.
+        measurement_std: The standard deviation of each measured variable's noise. By default it
+            is estimated.
+        x0_std: How well `system.x0` gives each run's first state. By default not at all.
+        prior: A normal prior (mean, std) by name. A std of 0 fixes an entry of an array.
+        bounds: (low, high) by name.
+        filter: `ji.filters.Unscented()`, the default, or `ji.filters.Extended()`.
+        key: For the simulation that gives the first idea of the states' sizes.
+        dtype: float64 (the default, but on a TPU) or float32.
+
+    Raises:
+        FitError: The search failed, or the best model that it found does not explain the data.
+    """
+    if not isinstance(system, Flow):
+        raise TypeError(f"fit needs a Flow, not {type(system).__name__}")
+    if is_traced(system):
+        raise TypeError("call fit outside jit, vmap and grad; its .log_likelihood works in them")
+    if not isinstance(filter, Unscented | Extended | None):
+        raise TypeError(f"filter must be ji.filters.Unscented() or Extended(), not {filter!r}")
+    recordings, size = read(data, dt, times), system.x0.size
+    first = None if x0_std is None else (system.x0, _spreads("x0_std", x0_std, size))
+    spreads = np.nanstd(recordings.y, axis=0)
+    if not spreads.all():
+        raise ValueError(f"measured variable {np.argmin(spreads)} is constant: leave it out")
+    estimated = spreads if measurement_std is None else None
+    noise = _spreads(
+        "measurement_std", 0 if estimated is not None else measurement_std, spreads.size
+    )
+    with working_precision(dtype) as chosen:
+        unknowns, limits = parameters.choose(
+            system, free, prior or {}, bounds or {}, estimated, chosen
+        )
+        if (count := np.isfinite(recordings.y).sum()) < limits.start.size and not prior:
+            raise ValueError(f"too few samples: {count} for {limits.start.size - 1} unknowns")
+        scheme = filter or Unscented(alpha=min(1, (3 / size) ** 0.5))
+        observer = _observer(system, observe, recordings)
+        model = Model(system, observer, scheme, noise**2, np.ones(size), np.zeros(()))
+        model, plan = _first_plan(cast(model, chosen), recordings, first, key)
+        search = Search(model, cast(unknowns, chosen), limits, plan, limits.start)
+        return _result(system, search, *search.run())
+
+
+def _spreads(name: str, value: Any, size: int) -> np.ndarray:
+    array = finite_array(name, value)
+    if array.shape not in ((), (size,)) or np.any(array < 0):
+        raise ValueError(f"{name} must be one number or {size}, none negative, not {value}")
+    return np.broadcast_to(array, size)
+
+
+def _observer(system: Flow, observe: Any, data: Recordings) -> Callable[[Array], Any]:
+    if callable(observe):
+        return observe
+    if observe is None:
+        named = data.names is not None and set(data.names) <= set(system.names)
+        observe = data.names if named else system.names
+    names = [observe] if isinstance(observe, str) else list(observe)
+    if not set(names) <= set(system.names):
+        raise ValueError(f"observe names {names}, but the variables are {list(system.names)}")
+    return Select(tuple(system.names.index(name) for name in names))
+
+
+def _first_plan(model: Model, data: Recordings, first: Any, key: Any) -> tuple[Model, Plan]:
+    """A broad belief about the state, from a simulation that is widened to reach the data."""
+    system, dtype, t = model.system, model.sizes.dtype, data.t
+    shape = jax.eval_shape(model.measure, system.x0).shape
+    if shape != data.y.shape[1:]:
+        raise ValueError(
+            f"the data have {data.y.shape[1]} columns, but what is observed has shape {shape}: "
+            "give observe= a function of the state, or the names of the measured variables"
+        )
+    step = longest_step(model, t, np.tile(system.x0, (t.size, 1)))
+    span = min(data.intervals.sum() / len(data.runs), 2000 * step)
+    # Without noise, one nudge serves a faster simulation, and stirs a system that is at rest.
+    nudge = 1e-3 * np.diag(np.where(system.x0 == 0, 1, np.abs(system.x0))) / np.sqrt(span)
+    noisy = eqx.tree_at(lambda s: s.noise, system, nudge, is_leaf=lambda leaf: leaf is None)
+    try:
+        pilot = simulate(
+            noisy if system.noise is None else system, span, span / 512, key=key, dtype=dtype
+        )
+        x = pilot.x
+    except DivergenceError as error:
+        x = error.trajectory.x[: len(error.trajectory.x) // 2 + 1]
+    centre, sizes = x.mean(axis=0), x.std(axis=0)
+    sizes = np.where(sizes > 0, sizes, np.where(centre == 0, 1, np.abs(centre)))
+    near = centre + np.random.default_rng(0).normal(size=(64, centre.size)) * sizes
+    seen = np.asarray(jax.vmap(model.measure)(np.vstack([centre, near]).astype(dtype)))
+    reach = np.sqrt(np.nanmean((seen - seen[:1]) ** 2, axis=0))
+    needed = np.sqrt(np.nanmean((data.y - seen[:1]) ** 2, axis=0))
+    if not reach.all():
+        raise ValueError(f"measured variable {np.argmin(reach)} does not depend on the state")
+    sizes = sizes * np.exp(np.mean(np.log(needed / reach)))
+    model = eqx.tree_at(lambda m: m.sizes, model, sizes.astype(dtype))
+    longest = longest_step(model, np.linspace(0, span, len(x)), x)
+    return model, Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest)
+
+
+def _result(
+    system: Flow, search: Search, score: passes.Score, survey: passes.Survey, bias: np.ndarray
+) -> Fit:
+    unknowns, vector, plan = search.unknowns[:-1], search.vector[:-1], search.plan
+    score, squared = without_slack(score), search.limits.squared[:-1]
+    covariance, open_ended = uncertainty.covariance(score, plan.dtype)
+    variances = survey.variances + _state_variances(search, survey, covariance)
+    covariance = covariance + np.diag(bias**2)
+    # From variances to noise levels, by a secant, which stays finite at 0.
+    ends = np.abs([vector, vector + np.sqrt(np.diag(covariance))])
+    signs = np.concatenate([u.signs for u in search.unknowns])[:-1]
+    slopes = np.where(squared, signs / np.sqrt(np.where(squared, ends, 1)).sum(axis=0), 1)
+    covariance = covariance * np.outer(slopes, slopes)
+    covariance[open_ended, open_ended] = np.inf
+    errors, estimates = (
+        np.sqrt(np.diag(covariance)),
+        np.where(squared, signs * ends[0] ** 0.5, vector),
+    )
+    labels = tuple(label for u in unknowns for label in u.labels())
+    values, stderr = search.values(search.vector), {}
+    for unknown, part in zip(unknowns, parameters.split(unknowns, errors), strict=True):
+        stderr[unknown.name] = np.zeros(unknown.value.shape)
+        stderr[unknown.name].flat[unknown.indices] = part
+    params = {name: values[name].astype(float) for name in stderr}
+    fitted = parameters.with_values(eqx.tree_at(lambda m: m.system, search.model, system), params)
+    rows = zip(labels, estimates, errors, strict=True)
+    return Fit(
+        params={name: value[()] for name, value in params.items()},
+        stderr={name: value[()] for name, value in stderr.items()},
+        system=fitted.system.replace(x0=survey.states[0]),
+        states=by_run(plan.data, survey.states),
+        states_stderr=by_run(plan.data, np.sqrt(variances)),
+        labels=labels,
+        covariance=covariance,
+        undetermined=uncertainty.undetermined(
+            score.information, slopes, 3 * errors > np.abs(estimates), labels
+        ),
+        _summary="\n".join(f"{label} = {value:.6g} ± {error:.2g}" for label, value, error in rows),
+        _model=fitted,
+        _plan=plan,
+    )
+
+
+def _state_variances(search: Search, survey: passes.Survey, covariance: np.ndarray) -> Any:
+    """What the parameters' errors add to the states': nothing, if a probe finds it under 1%."""
+    scales, values, axes = uncertainty.spectrum(covariance)
+    columns, limits = (scales[:, None] * axes * np.sqrt(np.maximum(values, 0))).T, search.limits
+
+    def change(column: np.ndarray) -> np.ndarray:
+        moved = np.clip(search.vector + np.append(column, 0) / 10, limits.low, limits.high)
+        return (10 * (passes.survey(search.at(moved), search.plan).states - survey.states)) ** 2
+
+    if np.all(change(columns.sum(axis=0)).mean(axis=0) <= 0.01 * survey.variances.mean(axis=0)):
+        return 0
+    return sum(map(change, columns))

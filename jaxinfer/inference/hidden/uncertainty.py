@@ -1,0 +1,67 @@
+"""What the data say about the unknowns, what they leave open, and whether the model fits them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxinfer.inference.hidden.passes import Score, Survey
+
+
+def spectrum(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The unknowns' scales, and the eigenvalues and axes of the information in those units."""
+    scales = np.sqrt(np.diag(information))
+    scales = np.where(scales > 0, scales, 1)
+    return scales, *np.linalg.eigh(information / np.outer(scales, scales))
+
+
+def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance within what the data determine, and which unknowns lie partly outside that.
+
+    It is the inverse information, widened where the sandwich estimate is larger.
+    """
+    scales, values, axes = spectrum(score.information)
+    flat = values < max(1e-9, 10 * np.finfo(dtype).eps)
+    inverse = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T / np.outer(scales, scales)
+    plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
+    widening = np.sqrt(np.maximum(sandwich / np.where(plain > 0, plain, 1), 1))
+    return inverse * np.outer(widening, widening), np.linalg.norm(axes[:, flat], axis=1) > 1e-3
+
+
+def undetermined(
+    information: np.ndarray, slopes: np.ndarray, vague: np.ndarray, labels: Sequence[str]
+) -> tuple[str, ...]:
+    """The directions along which the likelihood is flat, or nearly so, in words.
+
+    Args:
+        slopes: The derivative of each named quantity by its entry in the vector.
+        vague: Which of them have errors as large as a third of their values.
+    """
+    scales, values, axes = spectrum(information)
+    found = []
+    for axis in axes[:, values < 1e-3].T:
+        involved = np.flatnonzero(np.abs(axis) > 0.1)
+        if vague[involved].all():
+            names = [labels[i] for i in involved]
+            way = (axis * slopes / scales)[involved]
+            ratio = " : ".join(f"{part:.3g}" for part in way / way[0])
+            together = f"{', '.join(names)}, changed in the ratio {ratio}"
+            found.append(together if len(names) > 1 else names[0])
+    return tuple(found)
+
+
+def misfit(survey: Survey, y: np.ndarray, dtype: np.dtype) -> str | None:
+    """Why the filter's errors cannot be those of the right model, if they grossly cannot."""
+    for i, (values, whitened) in enumerate(zip(y.T, survey.whitened.T, strict=True)):
+        seen = ~np.isnan(values)
+        w, chance = whitened[seen], 4 / np.sqrt(seen.sum())
+        if (
+            np.median(survey.spreads[seen, i])
+            < 30 * np.finfo(dtype).eps ** 0.4 * values[seen].std()
+        ):
+            continue  # Data without noise leave only the smooth errors of the arithmetic.
+        if (power := np.mean(w**2)) > 2 + 2 * chance:
+            return f"its errors in measured variable {i} are {power**0.5:.1f} times its noise"
+        worst = max((w[lag:] @ w[:-lag] for lag in range(1, 11)), key=abs) / max(w @ w, 1e-300)
+        if abs(worst) > 0.2 + chance:
+            return f"its errors in measured variable {i} have an autocorrelation of {worst:.2f}"
+    return None
