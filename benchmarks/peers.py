@@ -30,9 +30,9 @@ class Problem(NamedTuple):
         return self.centre + np.random.default_rng(0).normal(size=(members, self.centre.size))
 
 
-def _lorenz(state, xp, rho=28.0):
+def _lorenz(state, xp, rho=28.0, sigma=10.0, beta=8 / 3):
     x, y, z = state
-    return xp.array([10 * (y - x), x * (rho - z) - y, x * y - 8 / 3 * z])
+    return xp.array([sigma * (y - x), x * (rho - z) - y, x * y - beta * z])
 
 
 def _lorenz_jacobian(state):

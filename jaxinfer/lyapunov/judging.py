@@ -52,7 +52,9 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     if job.model.forced and not (job.model.discrete or job.model.noisy):
         # Let a dying response reach its rest.
         unsettled |= (found["late_speed"] < found["early_speed"] / 2) & ~motion["resting"]
-    inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), scale["frequency"])
+    # Noise may stretch and squeeze far faster than the exponents show. Its steps do show it.
+    pace = found["steps"] / found["time"] / 50 if job.model.noisy else scale["frequency"]
+    inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), pace)
     last = members["round"] + 1 >= job.rounds
     runaway = motion["growing"] & members["growing"] & (last | found["cut"])
     stiff = found["steps"] / lanes > STIFF_STEPS * xp.maximum(found["turns"] / TURNS, 1)

@@ -16,7 +16,7 @@ COPIES = 100
 def assert_covers(spectra, exact):
     assert np.mean(spectra.status == "ok") > 0.95
     z = (spectra.exponents[:, 0] - exact) / spectra.stderr[:, 0]
-    assert 0.88 <= np.mean(np.abs(z) < 2)
+    assert np.mean(np.abs(z) < 2) >= 0.88
     assert 0.6 < z.std() < 1.25
     assert abs(z.mean()) < 0.4
 

@@ -29,7 +29,7 @@ _FLAGS = [
     *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
 ]
 _TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}
-_OPERATIONS_PER_CALL = 3e8  # Per slot: about a tenth of a second, after which an interrupt is seen.
+_OPERATIONS_PER_LAUNCH = 3e8  # Per slot: a tenth of a second, after which an interrupt is seen.
 
 
 def _compiler() -> list[str]:
@@ -90,7 +90,7 @@ class Native:
         table = np.empty((blocks, source.record, lanes), state.dtype)
         progress = np.full(lanes, -1, np.int32)
         pointers = [array.ctypes.data for array in (state, shared, table, progress)]
-        quota = int(_OPERATIONS_PER_CALL / (GROUP * (source.operations + 100)))
+        quota = max(64, int(_OPERATIONS_PER_LAUNCH / (GROUP * (source.operations + 100))))
         vector = self.width(program) // cores()
         share = vector * -(-lanes // (4 * self.width(program)))
 

@@ -1,0 +1,89 @@
+"""The fused kernel against the portable engine, and its compilation for GPUs."""
+
+import re
+
+import numpy as np
+import pytest
+
+import jaxinfer as ji
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.lyapunov.engines import cuda, kernel_source
+
+# Each system's arguments, the spectrum's, and values of a parameter. The last one diverges.
+CATALOGUE = {
+    "lorenz": ({}, {}, "beta", [8 / 3, 2.0, -30.0]),
+    "rossler": ({}, {}, "a", [0.2, 0.1, 3.0]),
+    "hyperchaotic_rossler": ({}, {}, "a", [0.25, 0.1, 3.0]),
+    "van_der_pol": ({"x0": [3, 3]}, {}, "mu", [1.0, 3.0, -1.0]),
+    "duffing": ({}, {}, "beta", [1.0, 0.1, -1.0]),
+    "lorenz96": ({"n": 5}, {}, "F", [12.0, 0.5, np.nan]),
+    "henon": ({}, {}, "a", [1.4, 0.9, 3.0]),
+    "logistic": ({}, {}, "r", [4.0, 3.5, 5.0]),
+    "circuit": ({}, {}, "epsilon", [0.13, 0.3, -0.13]),
+    "hes1": ({}, {}, "k_deg", [0.03, 0.01, -0.3]),
+    "qi": ({}, {}, "c", [13.0, 12.0, np.inf]),
+    "five_oscillators": ({}, {"k": 1}, None, None),
+}
+
+
+def case(name):
+    arguments, options, parameter, values = CATALOGUE[name]
+    system = getattr(ji.systems, name)(**arguments)
+    if parameter is None:
+        return system, options, {"x0": system.x0 * np.array([[1], [0.5], [np.nan]])}
+    return system, options, {parameter: values}
+
+
+def test_the_catalogue_is_covered():
+    assert set(CATALOGUE) >= {name for name in ji.systems.__all__ if name != "surrogate"}
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_short_runs_agree_to_rounding(name, assert_same_steps):
+    system, options, _ = case(name)
+    assert_same_steps(system, **options)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_long_runs_agree_within_their_errors(name, fused):
+    system, options, over = case(name)
+    options = options | {"over": over, "steps": 3e4, "rounds": 3}
+    ours = ji.lyapunov_spectrum(system, engine=fused, **options)
+    plain = ji.lyapunov_spectrum(system, engine="portable", **options)
+    assert (ours.engine, plain.engine) == (fused, "portable")
+    assert ours.status.tolist() == plain.status.tolist() == ["ok", "ok", "diverged"]
+    miss = np.abs(ours.exponents - plain.exponents) / np.hypot(ours.stderr, plain.stderr)
+    assert miss[:2].max() < 4
+    assert np.isnan(ours.exponents[2]).all()
+
+
+@pytest.mark.parametrize("name", ["lorenz", "henon"])
+def test_float32_agrees_too(name, assert_same_steps):
+    assert_same_steps(case(name)[0], dtype=np.float32)
+
+
+def nvrtc_log(text, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
+    options = [*cuda.OPTIONS, f"--gpu-architecture={architecture}", "--ptxas-options=-v"]
+    (result,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert result == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    return log.decode()
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "float64") for name in CATALOGUE), ("lorenz", "float32")]
+)
+def test_nvrtc_compiles_the_kernel(name, dtype, architecture, capture):
+    system, options, _ = case(name)
+    program, _ = capture(system, dtype=dtype, **options)
+    with working_precision(dtype):
+        log = nvrtc_log(kernel_source(program).text, architecture)
+    spills = re.findall(r"(\d+) bytes spill (?:stores|loads)", log)
+    assert spills, log
+    if name in ("lorenz", "qi"):
+        assert set(spills) == {"0"}, log
