@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: $(VENV)/installed-plot
 	$(BIN)/jaxinfer demo
@@ -23,3 +23,9 @@ $(BIN)/pip:
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
+
+# Runs in the active environment, which needs the extras dev and cuda12 or cuda13. No network.
+gpu:
+	$(PYTHON) -c 'import jax, cupy; jax.devices("gpu")'
+	$(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/lyapunov/engines -k "not nvrtc"
+	$(PYTHON) -m benchmarks.gpu

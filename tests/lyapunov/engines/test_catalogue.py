@@ -23,6 +23,7 @@ CATALOGUE = {
     "hes1": ({}, {}, "k_deg", [0.03, 0.01, -0.3]),
     "qi": ({}, {}, "c", [13.0, 12.0, np.inf]),
     "five_oscillators": ({}, {"k": 1}, None, None),
+    "two_oscillators": ({}, {"k": 1}, None, None),
 }
 
 
@@ -35,7 +36,7 @@ def case(name):
 
 
 def test_the_catalogue_is_covered():
-    assert set(CATALOGUE) >= {name for name in ji.systems.__all__ if name != "surrogate"}
+    assert set(CATALOGUE) >= set(ji.systems.__all__)
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
