@@ -1,5 +1,6 @@
 """Bases: the terms whose weighted sum is a drift. `a + b` joins two, and `a * b` multiplies out."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -228,6 +229,10 @@ def _custom_labels(basis: _Custom, names: tuple[str, ...]) -> Sequence[str]:
     x = np.vstack([1 + np.eye(len(names)), others])
     try:
         values = np.asarray(jax.jit(jax.vmap(terms))(x, np.sqrt(2.0 + np.arange(len(x)))))
+        with np.errstate(all="ignore"), contextlib.suppress(AttributeError, TypeError, ValueError):
+            basis._raw(x[0], 1.0)  # NumPy objects to an index past the end, which JAX clamps
+    except IndexError as error:
+        raise ValueError(f"the basis reads past the end of the state, which is {names}") from error
     except jax.errors.JAXTypeError as error:
         raise TypeError("write the basis with jax.numpy, and jnp.where in place of `if`") from error
     given = basis.names or keys

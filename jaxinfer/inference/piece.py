@@ -124,6 +124,15 @@ class Piece:
             score, spread = (gain @ score.ravel()).reshape(c.shape), gain @ spread @ gain.T
         echo = np.zeros((len(LAGS), 2, len(self.x)))
         echo[LAGS.index(scheme.lag)] = self._echo(found, earlier, span.T @ known, scheme.lag)
+        doubt = found.noise.variance.copy()
+        if scheme.lag:  # the coefficients' own error moves the residuals within a window together
+            length = len(noise.windows(scheme.lag, scheme.width, self.positions)[-1])
+            doubt *= 1 + length * found.coarseness
+        else:  # noise too faint to be certain of is a bias of this size, which counts as error
+            faint = _correlation(echo[0], np.einsum("in,in->i", earlier, earlier), count)
+            doubt[0] += np.diag(2 * faint * np.diag(found.noise.value[0])) ** 2
+            bias = (known * faint)[:, last].ravel()
+            spread += np.outer(bias, bias) * np.tile(np.eye(self.equations), gram.shape)
         spare = (count + old[0]) / max(count + old[0] - len(gram), 1)
         total = Sums(
             rows=count,
@@ -133,7 +142,7 @@ class Piece:
             scatter=spare * spread,
             truncation=truncation,
             noise=count * spare * found.noise.value,
-            noise_variance=(count * spare) ** 2 * found.noise.variance,
+            noise_variance=(count * spare) ** 2 * doubt,
             echo=echo,
             coarseness=count * found.coarseness,
             strength=count * min(rows.strength, np.exp(-2 * found.coarseness)),
@@ -261,6 +270,14 @@ class Piece:
         return np.array(
             [blocks.sum(axis=1), np.einsum("in,in->i", blocks, blocks) * left.clip(0.05)]
         )
+
+
+def _correlation(echo: np.ndarray, squares: np.ndarray, rows: int) -> np.ndarray:
+    """The size of the correlation behind an echo, less what chance alone would give."""
+    total, variance = echo
+    # The smaller the variance beside squares² / rows, the more of an echo the fit has absorbed.
+    kept = np.minimum(variance * rows / (squares**2 + 1e-300), 1)
+    return np.sqrt((total**2 - variance).clip(0, 9 * variance)) / (squares * kept + 1e-300)
 
 
 def _within(valid: np.ndarray, series: np.ndarray) -> np.ndarray:

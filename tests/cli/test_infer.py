@@ -1,0 +1,30 @@
+import json
+
+import numpy as np
+import pandas as pd
+
+import jaxinfer as ji
+from jaxinfer.cli import main
+from tests.inference.recordings import relaxation
+
+X = relaxation(3000, 0.05)
+
+
+def test_json_holds_the_posteriors_fields(tmp_path, capsys):
+    pd.DataFrame({"Time": 0.05 * np.arange(X.size), "q": X}).to_csv(tmp_path / "a.csv")
+    assert main(["infer", str(tmp_path / "a.csv"), "--degree", "1", "--json"]) == 0
+    printed, expected = (
+        json.loads(capsys.readouterr().out),
+        ji.infer(X, ji.bases.polynomial(1), 0.05),
+    )
+    assert printed["terms"] == ["1", "q"]
+    for name in ("coefficients", "stderr", "diffusion", "diffusion_stderr", "measurement_noise"):
+        np.testing.assert_allclose(printed[name], getattr(expected, name), rtol=1e-6)
+
+
+def test_an_interval_is_never_guessed(tmp_path, capsys):
+    np.savetxt(tmp_path / "a.txt", np.column_stack([np.arange(X.size), X]))
+    command = ["infer", str(tmp_path / "a.txt"), "--degree", "1", "--select"]
+    assert main(command) == 1 and "--dt" in capsys.readouterr().err
+    assert main([*command, "--dt", "0.05"]) == 0
+    assert capsys.readouterr().out.startswith("x1' = -(")

@@ -1,0 +1,115 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxinfer.io.tables import read_table
+
+VALUES = np.random.default_rng(0).normal(size=(30, 2)).round(4)
+TABLE = pd.DataFrame({"time": np.arange(30) / 4, "x": VALUES[:, 0], "y": VALUES[:, 1]})
+CLEAN, BARE = TABLE.to_csv(index=False), TABLE[["x", "y"]].to_csv(index=False, header=False)
+DAYS = pd.date_range("2024-01-01", periods=30)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, *columns, **options):
+        (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(tmp_path / "a.csv", columns, **options)
+
+    return read
+
+
+def dated(form):
+    return TABLE.assign(time=DAYS.strftime(form)).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        "# " + CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " ").replace(".", ",").replace("time", "Time (s)"),
+        "Run 7,,\nrate,4\n\n# note\n" + CLEAN.replace("y\n", "y\ns,nm,nm\n") + ",,\n\n",
+        CLEAN.replace("\n", ",\n").replace("\n1.0,", "\n,,,\n\n1.0,"),
+        TABLE.to_csv(),
+        TABLE.to_csv(index=False, quoting=1, decimal=","),
+        TABLE[::-1].to_csv(index=False),
+        TABLE[["x", "y", "time"]].assign(label="a b").rename(columns=str.upper).to_csv(index=False),
+    ],
+)
+def test_a_table_with_times(read, text):
+    table = read(text)
+    np.testing.assert_array_equal(table, VALUES)
+    np.testing.assert_array_equal(table.index, TABLE["time"])
+    assert [name.lower() for name in table] == ["x", "y"] and table.index.name == "time"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BARE,
+        "A title\n" + BARE.replace("\n", "\n\n"),
+        BARE.replace(",", ";").replace(".", ","),
+        pd.DataFrame(VALUES).to_csv(),
+        pd.DataFrame(VALUES).to_csv(index=False),
+        TABLE.assign(time=range(1, 31)).rename(columns={"time": "Frame"}).to_csv(index=False),
+    ],
+)
+def test_a_table_without_times(read, text):
+    table = read(text)
+    np.testing.assert_array_equal(table, VALUES)
+    assert table.index.name is None
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"]
+)
+def test_dates(read, form):
+    np.testing.assert_array_equal(read(dated(form)).index, 86400.0 * np.arange(30))
+
+
+def test_missing_values_and_chosen_columns(read):
+    table = read(CLEAN.replace(str(VALUES[3, 1]), "N/A"), "Y")
+    assert list(table) == ["y"] and np.flatnonzero(table["y"].isna()).tolist() == [3]
+    np.testing.assert_array_equal(read(CLEAN.replace("time", "age"), time="-age"), VALUES[::-1])
+    np.testing.assert_array_equal(read(CLEAN.partition("\n")[2], time="1"), VALUES)
+    assert read("1,5\n2,25\n-3,5\n", decimal=",")["x1"].tolist() == [1.5, 2.25, -3.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no data"),
+        ("x,y\n", "row of numbers"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN + "Total,1,2\n", "line 32: 'Total'"),
+        (CLEAN + "9,1,2,3\n", "line 32 has 4 cells"),
+        (CLEAN + "7.25,1,2\n", "line 32 repeats the time of line 31"),
+        (CLEAN + ",1,2\n", "line 32 has values but no time"),
+        (CLEAN + "9,-999,2\n", "line 32.*missing value"),
+        (BARE + "#DIV/0!,2\n", "line 31"),
+        (CLEAN.partition("\n")[2], "give --time 1"),
+        (CLEAN.replace("time", "depth"), "give --time depth"),
+        (CLEAN.replace("time", "age"), "counts back"),
+        ("1,5\n2,25\n-3,5\n", "one number or two"),
+        ("x;y\n1,234;5\n2,345;7\n", "decimals or thousands"),
+        ("0.5\n0.1\n\n0.7\n0.2\n", "line 3 is empty"),
+        ("date,x\n01/02/2024,1\n02/03/2024,3\n04/05/2024,2\n05/07/2024,2\n", "day or the month"),
+    ],
+)
+def test_what_cannot_be_read_is_named(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+@pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
+def test_an_ice_core_is_read_oldest_first():
+    table = read_table(Path(os.environ["JAXINFER_DATA"], "ngrip/NGRIP_10yr.csv"))
+    assert table.index[[0, -1]].tolist() == [-59995, -10155]
+    assert table.isna().sum().to_dict() == {"Na": 173, "Ca": 13, "lt": 0, "d18O": 10}
