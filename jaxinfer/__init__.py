@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.tuning import Design as Design
     from jaxinfer.tuning import DesignFilter as DesignFilter
+    from jaxinfer.tuning import abc as abc
     from jaxinfer.tuning import design as design
+    from jaxinfer.tuning import gaussian_process as gaussian_process
     from jaxinfer.tuning import targets as targets
 
 _HOMES = {
@@ -43,7 +45,9 @@ _HOMES = {
     "Spectrum": "lyapunov",
     "Trajectory": "dynamics",
     "bases": "inference",
+    "abc": "tuning",
     "design": "tuning",
+    "gaussian_process": "tuning",
     "filters": "filters",
     "fit": "inference.hidden",
     "infer": "inference",

@@ -1,6 +1,7 @@
 """`jaxinfer design`."""
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
@@ -17,7 +18,9 @@ def design(
     bounds: Annotated[
         list[str],
         typer.Option(
-            "--bounds", metavar="NAME=LOW:HIGH", help="A parameter to search. Repeatable."
+            "--bounds",
+            metavar="NAME=LOW:HIGH",
+            help="A parameter to search. An end that is left out is open. Repeatable.",
         ),
     ],
     exponents: Annotated[
@@ -31,36 +34,64 @@ def design(
         str | None,
         typer.Option(help="Target regime: fixed-point, periodic, quasiperiodic, (hyper)chaotic."),
     ] = None,
+    at_least: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Lower bounds on the leading exponents.")
+    ] = None,
+    dimension: Annotated[float | None, typer.Option(help="Target Kaplan-Yorke dimension.")] = None,
+    period: Annotated[float | None, typer.Option(help="Target length of a cycle.")] = None,
+    log: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Search it on a log scale. Repeatable."),
+    ] = None,
+    solutions: Annotated[int, typer.Option(help="How many distinct ones to look for.")] = 1,
     settings: Settings = None,
     key: Key = 0,
     float32: Float32 = False,
     as_json: Json = False,
 ) -> None:
-    """Find parameters that give a system the exponents or the regime you ask for."""
-    if exponents is None and regime is None:
-        raise ValueError("give a target: --exponents, --regime or both")
+    """Find parameters that give a system the behaviour you ask for. Targets combine."""
     if exponents is None and tolerance is not None:
         raise ValueError("--tolerance applies only to --exponents")
     ranges = {name: _range(name, text) for name, text in assignments("--bounds", bounds).items()}
-    targets: list[ji.targets.Target] = []
-    if exponents is not None:
-        values = [None if part.strip() == "_" else numbers(part) for part in exponents.split(",")]
-        targets.append(ji.targets.Exponents(values, numbers(tolerance) if tolerance else None))
-    if regime is not None:
-        targets.append(ji.targets.Regime(regime.replace("-", " ")))
+    allowed = None if tolerance is None else numbers(tolerance)
+    kinds: list[tuple[Any, Callable[[Any], Any]]] = [
+        (exponents, lambda text: ji.targets.Exponents(_leading(text), allowed)),
+        (at_least, lambda text: ji.targets.AtLeast(_leading(text))),
+        (regime, lambda name: ji.targets.Regime(name.replace("-", " "))),
+        (dimension, ji.targets.Dimension),
+        (period, ji.targets.Period),
+    ]
+    if not (targets := [make(given) for given, make in kinds if given is not None]):
+        raise ValueError("give a target: --exponents, --at-least, --regime, --dimension, --period")
     with redirect_stdout(sys.stderr):  # the user's model may print
         found = ji.design(
-            load(system, settings), targets, ranges, key=key, dtype="float32" if float32 else None
+            load(system, settings),
+            targets,
+            ranges,
+            log=log or (),
+            solutions=solutions,
+            key=key,
+            dtype="float32" if float32 else None,
         )
-    emit(as_json, design_fields(found), found)
+    everything = [found, *found.others]
+    emit(as_json, _design_fields(found), "\n\n".join(map(str, everything)))
 
 
-def design_fields(found: Any) -> dict[str, Any]:
-    own = fields(found, "reached", "params", "misfit", "misfit_stderr", "covariance")
-    return own | {"spectrum": spectrum_fields(found.spectrum), "history": vars(found.history)}
+def _design_fields(found: Any) -> dict[str, Any]:
+    own = fields(found, "reached", "params", "x0", "misfit", "misfit_stderr", "interrupted")
+    return own | {
+        "spectrum": spectrum_fields(found.spectrum),
+        "covariance": found.covariance,
+        "history": vars(found.history),
+        "others": [_design_fields(other) for other in found.others],
+    }
+
+
+def _leading(text: str) -> list[Any]:
+    return [None if part.strip() == "_" else numbers(part) for part in text.split(",")]
 
 
 def _range(name: str, text: str) -> list[Any]:
     if text.count(":") != 1:
         raise ValueError(f"write the bounds of {name} as {name}=LOW:HIGH, not {name}={text}")
-    return [numbers(end) for end in text.split(":")]
+    return [numbers(end) if end.strip() else None for end in text.split(":")]

@@ -47,11 +47,14 @@ def load(name: str, settings: list[str] | None) -> "System":
 
 
 def assignments(option: str, items: list[str] | None) -> dict[str, str]:
-    pairs = [item.partition("=") for item in items or []]
-    for name, sign, _ in pairs:
+    found: dict[str, str] = {}
+    for name, sign, text in (item.partition("=") for item in items or []):
         if not sign:
             raise ValueError(f"{option} needs a name and '=', such as rho=..., not {name!r}")
-    return {name.strip(): text for name, _, text in pairs}
+        if name.strip() in found:
+            raise ValueError(f"{option} gives {name.strip()} twice")
+        found[name.strip()] = text
+    return found
 
 
 def numbers(text: str) -> Any:

@@ -6,6 +6,6 @@ if find_spec("matplotlib") is None:
     raise ImportError("plots need matplotlib: pip install 'jaxinfer[plot]'")
 
 from jaxinfer.plot.orbits import attractor
-from jaxinfer.plot.tuning import design
+from jaxinfer.plot.tuning import design, samples
 
-__all__ = ["attractor", "design"]
+__all__ = ["attractor", "design", "samples"]

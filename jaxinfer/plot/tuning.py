@@ -1,4 +1,4 @@
-"""Pictures of designs."""
+"""Pictures of designs and of posterior samples."""
 
 from typing import Any
 
@@ -8,9 +8,10 @@ from matplotlib.ticker import MaxNLocator
 from jaxinfer.dynamics import Flow
 from jaxinfer.plot.canvas import literal, new_figure
 from jaxinfer.plot.orbits import attractor
-from jaxinfer.tuning import Design
+from jaxinfer.tuning import Design, Samples
+from jaxinfer.tuning.bayes.bands import MOST_SAMPLES, bands
 
-_MOST_LABELS = 8
+_MOST_LABELS, _MOST_PANELS = 8, 6
 
 
 def design(found: Design, *, figure: Any = None) -> Any:
@@ -48,4 +49,35 @@ def design(found: Design, *, figure: Any = None) -> Any:
     elif isinstance(found.system, Flow) and period > 0:
         time = 60 * period
     attractor(found.system, time=time, axes=orbit).set_title(f"{outcome}: {found.spectrum.regime}")
+    return figure
+
+
+def samples(posterior: Samples, size: int = 20, *, figure: Any = None) -> Any:
+    """Draw `size` trajectories over the data's bands, then the marginals, and return the figure.
+
+    The bands are two standard errors of a Gaussian process. At most six variables and six
+    parameters are shown.
+    """
+    figure = new_figure(10, 6) if figure is None else figure
+    top, bottom = figure.subfigures(2, height_ratios=[2, 1])
+    data, system = posterior.simulator.data, posterior.simulator.ensemble.system
+    times = np.linspace(0, data.times[-1], 400)
+    times = times if isinstance(system, Flow) else np.unique(times.round())
+    paths, counts = posterior.predict(times, size), np.isfinite(data.values).sum(axis=0)
+    fits = np.unique(data.times).size >= 4 and 4 <= counts.min() <= counts.max() <= MOST_SAMPLES
+    smooth, columns = bands(data, times) if fits else None, data.columns(system)
+    for i, axes in enumerate(np.ravel(top.subplots(1, min(len(counts), _MOST_PANELS)))):
+        if smooth is not None:
+            low, high = (smooth.mean[:, i] + sign * 2 * smooth.stderr[:, i] for sign in (-1, 1))
+            axes.fill_between(times, low, high, alpha=0.2, linewidth=0, label="Gaussian process")
+        axes.plot(times, paths[..., i].T, "C3", alpha=0.5, linewidth=0.7)[0].set_label("posterior")
+        axes.plot(data.times, data.values[:, i], "ko", markersize=4, label="data")
+        name = system.names[columns[i]] if isinstance(columns, list) else f"observed {i + 1}"
+        axes.set(xlabel="time", ylabel=literal(name))
+    axes.legend(frameon=False)
+    labels = posterior.simulator.layout.labels[:_MOST_PANELS]
+    for i, axes in enumerate(np.ravel(bottom.subplots(1, len(labels)))):
+        axes.hist(posterior.flat[:, i], 25, weights=posterior.weights, color="C3", alpha=0.7)
+        axes.set(xlabel=literal(labels[i]), yticks=[])
+        axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array
@@ -89,6 +90,11 @@ class Box(Layout):
     def folded(self, coordinates: np.ndarray) -> np.ndarray:
         """The coordinates that give the same values without being mirrored."""
         return np.where(self.closed, 1 - np.abs(coordinates % 2 - 1), coordinates)
+
+    def room(self, points: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """How far each point is from the nearest miss. A bound counts too, but for less."""
+        edge = np.min(np.minimum(points, 1 - points), axis=1, where=self.closed, initial=np.inf)
+        return np.minimum(cdist(points, misses).min(axis=1, initial=np.inf), 0.05 + 2 * edge)
 
     def flat(self, coordinates: np.ndarray) -> np.ndarray:
         """The parameter vectors at these coordinates (... × unknowns)."""

@@ -105,9 +105,9 @@ def _chunk(
     system: System,
     own: dict[str, Array],
     lanes: _Lanes,
-    clock: Array,
-    words: Array,
-    tolerance: Array,
+    clock: Any,
+    words: Any,
+    tolerance: Any,
     solver: Any,
     even: bool,
     observe: Observe | None,
@@ -162,10 +162,11 @@ def _integrate(
         return _Lanes(x, proposed, jnp.maximum(jnp.abs(x), 0.99 * lane.size)), left
 
     most = _EXPLICIT_STEPS if solver is None else _SOLVER_STEPS
+    first: Any = lanes, jnp.where(lanes.h > 0, length, 0), 0
     lanes, left, _ = jax.lax.while_loop(
         lambda carry: (carry[1] > 0).any() & (carry[2] < most),
         lambda carry: (*step(own, carry[0], start, length, carry[1]), carry[2] + 1),
-        (lanes, jnp.where(lanes.h > 0, length, 0), 0),
+        first,
     )
     lanes = lanes._replace(h=jnp.where(left > 0, -1, lanes.h))
     return lanes, jnp.where(lanes.h[None] > 0, lanes.x, jnp.nan)

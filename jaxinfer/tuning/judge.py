@@ -151,9 +151,7 @@ class Judge:
         if verdict.reached:
             own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), -3)
             return verdict if own.reached else own
-        if (
-            verdict.reading.misfit()[0] < 5
-        ):  # The search may have been misled by its coarser integration.
+        if verdict.reading.misfit()[0] < 5:  # The search's coarser steps may have misled it.
             self._tolerance = max(self._tolerance / 2, self._finest)
         return verdict
 

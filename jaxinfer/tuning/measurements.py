@@ -24,7 +24,7 @@ class Measurements:
     def __init__(
         self, data: Any, times: Any, dt: float | None, observe: Observe | str | Sequence[str] | None
     ) -> None:
-        found = list(records.runs(data, dt, times))
+        found: list[Any] = list(records.runs(data, dt, times))
         if not sum(len(run.x) for run in found):
             raise ValueError("there are no data")
         if len({(run.names, run.x.shape[1]) for run in found}) > 1:
@@ -52,6 +52,7 @@ class Measurements:
         """Which simulated variables were measured. Raises if the data do not fit `system`."""
         if isinstance(system, Map) and (self.times % 1).any():
             raise ValueError("a map's data must be measured at whole numbers of steps")
+        chosen: list[int] | slice
         if callable(self.observe):
             shapes = jax.tree.leaves(jax.eval_shape(self.observe, system.x0))
             chosen, count = slice(None), sum(leaf.size for leaf in shapes)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from jaxinfer.tuning.judge import Judge, Reading
 from jaxinfer.tuning.runs import Runs
@@ -27,7 +26,7 @@ def middle(judge: Judge, point: np.ndarray, steps: float) -> np.ndarray:
         misses, hits = np.vstack([misses, cloud[~inside]]), np.vstack([point, cloud[inside]])
         # Nothing is known far outside the cloud, so that limits a point's room too.
         known = 1.75 * radius - np.linalg.norm(hits - point, axis=1)
-        point = hits[np.minimum(cdist(hits, misses).min(axis=1), known).argmax()]
+        point = hits[np.minimum(box.room(hits, misses), known).argmax()]
     return point
 
 

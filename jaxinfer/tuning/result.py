@@ -140,7 +140,7 @@ class Design:
                 f"{name} = {value if np.ndim(value) else format(value, '.8g')}"
                 for name, value in self.params.items()
             ]
-        more = [f"{len(self.others)} more in .solutions"] if self.others else []
+        more = [f"Further solutions: {len(self.others)}"] if self.others else []
         return "\n".join([self._outcome(), *values, str(self.spectrum), *more])
 
     def _outcome(self) -> str:

@@ -93,4 +93,4 @@ class Runs:
             paths = self.ensemble.sample(own, times, self.seed + first)
             for member, t, x in zip(chosen, times, paths, strict=True):
                 if np.isfinite(x[-1]).all():
-                    yield member, Trajectory(t[skipped:], x[skipped:], system.names)
+                    yield int(member), Trajectory(t[skipped:], x[skipped:], system.names)

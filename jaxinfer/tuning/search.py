@@ -175,7 +175,7 @@ class _Search:
         reading = judge.read(runs)
         cost, misses = reading.cost(2), reading.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
-        room = cdist(points, points[misses]).min(axis=1, initial=1)
+        room = box.room(points, points[misses])
         ranks = np.lexsort((-room, np.maximum(cost, 1), reading.unsettled | reading.failed))
         order = [i for i in ranks if self._is_new(points[i])]
         spacing, chosen = size ** (-1 / box.size), order[:1]

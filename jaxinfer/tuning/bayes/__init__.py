@@ -1,0 +1,7 @@
+"""Approximate Bayesian computation: posteriors from simulations alone."""
+
+from jaxinfer.tuning.bayes.bands import Bands, gaussian_process
+from jaxinfer.tuning.bayes.result import Samples
+from jaxinfer.tuning.bayes.smc import abc
+
+__all__ = ["Bands", "Samples", "abc", "gaussian_process"]

@@ -1,0 +1,58 @@
+"""Mixtures of normal distributions, which serve as proposals and as priors."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+_MOST_KERNELS = 500  # so that a density costs a fixed time, however large the population
+_WIDE_SHARE = 0.05  # of a proposal, which bounds the importance weights in the tails
+_ROWS = 2048  # points whose density is computed at once
+
+
+class Mixture(NamedTuple):
+    """Weights, means and lower Cholesky factors, each with a leading axis of components."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    factors: np.ndarray
+
+    def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
+        chosen = random.choice(len(self.weights), count, p=self.weights)
+        draws = random.normal(size=(count, self.means.shape[1]))
+        return self.means[chosen] + np.einsum("ijk,ik->ij", self.factors[chosen], draws)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """Up to a constant."""
+        centre, inverses = self.weights @ self.means, np.linalg.inv(self.factors)
+        offsets = np.einsum("cij,cj->ci", inverses, self.means - centre)
+        heights = np.log(self.weights * np.abs(np.diagonal(inverses, axis1=1, axis2=2)).T.prod(0))
+        stacked, parts = inverses.reshape(-1, len(centre)).T, []
+        for part in np.array_split(points - centre, 1 + len(points) * len(centre) // _ROWS):
+            whitened = (part @ stacked).reshape(len(part), *offsets.shape) - offsets
+            logs = heights - np.einsum("pci,pci->pc", whitened, whitened) / 2
+            top = logs.max(axis=1, initial=-np.inf)
+            parts.append(top + np.log(np.exp(logs - top[:, None]).sum(axis=1)))
+        return np.concatenate(parts)
+
+
+def proposal(points: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> Mixture:
+    """Kernels on a weighted population, each shaped like its neighbours (Filippi et al. 2013)."""
+    (count, n), mean = points.shape, weights @ points
+    covariance = np.atleast_2d(np.cov(points.T, aweights=weights + 0.01 / count))
+    whole = np.linalg.cholesky(covariance + 1e-12 * np.diag(np.diag(covariance)))
+    whitened = np.linalg.solve(whole, (points - mean).T).T
+    spots = (np.arange(_MOST_KERNELS) + random.random()) / _MOST_KERNELS
+    chosen = np.minimum(np.searchsorted(np.cumsum(weights), spots), count - 1)
+    chosen, repeats = np.unique(chosen, return_counts=True)
+    pool = whitened[: 4 * _MOST_KERNELS]
+    neighbours = min(max(len(pool) // 8, 8 * n), len(pool))
+    distances = cdist(whitened[chosen], pool, "sqeuclidean")
+    near = pool[np.argpartition(distances, neighbours - 1, axis=1)[:, :neighbours]]
+    near -= whitened[chosen][:, None]
+    local = np.linalg.cholesky(near.mT @ near / neighbours + 1e-4 * np.eye(n))
+    return Mixture(
+        np.append((1 - _WIDE_SHARE) * repeats / _MOST_KERNELS, _WIDE_SHARE),
+        np.vstack([points[chosen], mean]),
+        np.concatenate([whole @ local, 2 * whole[None]]),
+    )

@@ -1,0 +1,113 @@
+"""What `abc` returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.tuning.arguments import count, generator
+from jaxinfer.tuning.bayes.simulator import Simulator
+
+
+class Generation(NamedTuple):
+    """A population's tolerance, the simulations that it took, and its effective size."""
+
+    tolerance: float
+    simulations: int
+    effective_size: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    """Weighted samples of a posterior.
+
+    Attributes:
+        flat: The samples (particles × unknowns).
+        weights: Their importance weights, which sum to 1.
+        distances: Each one's distance from the data.
+        generations: Every population, up to this one.
+        shortfall: Why the run ended before its tolerance, or None if it did not.
+    """
+
+    flat: np.ndarray
+    weights: np.ndarray
+    distances: np.ndarray
+    generations: tuple[Generation, ...]
+    shortfall: str | None
+    simulator: Simulator = field(repr=False)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The samples by name, each with a leading axis of particles. It suits `over=`."""
+        return self.simulator.layout.named(self.flat)
+
+    @property
+    def tolerance(self) -> float:
+        return self.generations[-1].tolerance
+
+    @property
+    def converged(self) -> bool:
+        return self.shortfall is None
+
+    @property
+    def effective_size(self) -> float:
+        return self.generations[-1].effective_size
+
+    @property
+    def mean(self) -> dict[str, Any]:
+        return self.simulator.layout.named(self._moments[0])
+
+    @property
+    def std(self) -> dict[str, Any]:
+        """The posterior's standard deviations."""
+        return self.simulator.layout.named(self._moments[1])
+
+    @property
+    def mean_stderr(self) -> dict[str, Any]:
+        """The Monte Carlo errors of `mean`."""
+        return self.simulator.layout.named(self._moments[2])
+
+    @property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        mean = self.weights @ self.flat
+        squares = (self.flat - mean) ** 2
+        return mean, np.sqrt(self.weights @ squares), np.sqrt(self.weights**2 @ squares)
+
+    @property
+    def system(self) -> System:
+        """The system at the sample that came closest to the data."""
+        best = self.simulator.layout.named(self.flat[self.distances.argmin()])
+        return self.simulator.ensemble.system.replace(**best)
+
+    def draw(self, size: int, *, key: Any = None) -> dict[str, Any]:
+        """Samples of equal weight, by name."""
+        chosen = generator(key).choice(len(self.flat), count("size", size), p=self.weights)
+        return self.simulator.layout.named(self.flat[chosen])
+
+    def predict(self, times: Any, size: int = 20, *, key: Any = None) -> np.ndarray:
+        """What is observed of `size` drawn systems (size × times × variables), without its noise."""
+        times = finite_array("times", times)
+        if times.ndim != 1 or not times.size or times.min() < 0:
+            raise ValueError(f"times must be a list of numbers from 0 on, not {times}")
+        seed, simulator = int(generator(key).integers(2**31)), self.simulator
+        return simulator.data.predict(simulator.ensemble, self.draw(size, key=key), seed, times)
+
+    def plot(self) -> Any:
+        """A matplotlib figure of trajectories over the data's bands, and of the marginals."""
+        from jaxinfer import plot
+
+        return plot.samples(self)
+
+    def __repr__(self) -> str:
+        spent = sum(generation.simulations for generation in self.generations)
+        rows = zip(self.simulator.layout.labels, *self._moments[:2], strict=True)
+        return "\n".join(
+            [
+                *([f"Not converged, so too wide: {self.shortfall}."] if self.shortfall else []),
+                *(f"{name} = {mean:.5g} ± {std:.2g}" for name, mean, std in rows),
+                f"{len(self.flat)} particles, worth {self.effective_size:.0f}, within "
+                f"{self.tolerance:.4g} of the data after {spent:,} simulations",
+            ]
+        )

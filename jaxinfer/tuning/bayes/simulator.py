@@ -1,0 +1,83 @@
+"""From parameters to simulated data, and to their distance from the measured ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.lyapunov import lyapunov_spectrum
+from jaxinfer.tuning.bounds import Layout
+from jaxinfer.tuning.ensemble import Ensemble
+from jaxinfer.tuning.measurements import Measurements
+
+_MOST_VALUES = 1 << 23  # simulated at once
+_REGIME_STEPS = 1 << 11  # Enough to tell rest from a cycle. Chaos gets the default, longer runs.
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """The model of an experiment. See `abc` for `noise`, `summary` and `regime`."""
+
+    ensemble: Ensemble
+    layout: Layout
+    data: Measurements
+    noise: np.ndarray | None
+    summary: Callable[[np.ndarray], Any] | None
+    regime: str | None
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the distance is the root mean square error of a fit, with no chance in it."""
+        return self.summary is None and self.ensemble.system.noise is None
+
+    @property
+    def batch(self) -> int:
+        """The most members to simulate at once."""
+        size = max(self.ensemble.system.x0.size, self.data.values.shape[1])
+        return max(_MOST_VALUES // (len(self.data.times) * size), 1)
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The unit of each variable's errors: its noise, its own if it is alone, or its spread."""
+        if self.noise is not None:
+            return self.noise
+        return self.data.spread if self.data.spread.size > 1 else np.ones(1)
+
+    def distances(self, flat: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Infinite where a simulation fails."""
+        seen = self.data.predict(
+            self.ensemble, self.layout.named(flat), int(random.integers(2**31))
+        )
+        known, failed = np.isfinite(self.data.values), np.isnan(seen).any(axis=(1, 2))
+        if self.noise is not None and not self.is_regression:
+            seen = seen + self.noise * random.normal(size=seen.shape)
+        if self.summary is None:
+            errors = ((seen - self.data.values) / self.scale)[:, known]
+        else:
+            aim = np.ravel(self.summary(self.data.values))
+            if not np.isfinite(aim).all():
+                raise ValueError(f"the summary of the data must be finite, not {aim}")
+            errors = np.zeros((len(flat), aim.size))
+            for member in np.flatnonzero(~failed):
+                errors[member] = np.ravel(self.summary(np.where(known, seen[member], np.nan))) - aim
+        with np.errstate(over="ignore"):
+            distances = np.sqrt(np.mean(np.square(errors, dtype=float), axis=1))
+        return np.where(failed | np.isnan(distances), np.inf, distances)
+
+    def admits(self, flat: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Which members have the required regime."""
+        if self.regime is None or not len(flat):
+            return np.ones(len(flat), bool)
+        system, dtype, _, solver = self.ensemble
+        spectra = lyapunov_spectrum(
+            system,
+            over=self.layout.named(flat),
+            k=min(system.x0.size, 3),
+            steps=_REGIME_STEPS if self.regime in ("fixed point", "periodic") else None,
+            solver=solver,
+            dtype=dtype,
+            key=int(random.integers(2**31)),
+            progress=False,
+        )
+        return spectra.regime == self.regime
