@@ -98,7 +98,19 @@ def forcing_rate(function: Callable[[Array, Array], Array], t: Array, x: Array) 
 
 
 def _drift_rates(system: System, t: Array, x: Array) -> Array:
-    return jax.vmap(lambda t, x: _spectral_radius(lambda x: system.rule(t, x), x))(t, x)
+    """The drift's rate at each point: infinite where the state or the drift is not finite."""
+    rates = jax.vmap(lambda t, x: _spectral_radius(lambda x: system.rule(t, x), x))(t, x)
+    return jnp.where(jnp.isfinite(x + jax.vmap(system.rule)(t, x)).all(axis=1), rates, jnp.inf)
+
+
+def _first_substeps(system: System, t: Array, x: Array, dt: Array) -> Array:
+    """Steps per sample that suit the rate at `x`, and the rates wherever the noise may take it."""
+    counts = jnp.asarray(np.repeat(2.0 ** np.arange(20), 2), x.dtype)
+    reach = jnp.sqrt(dt / counts) * jnp.asarray(np.tile([2, -2], 20), x.dtype)
+    moves = jnp.outer(jnp.pad(reach, (1, 0)), jnp.linalg.norm(system.sigma(t, x), axis=1))
+    needed = _drift_rates(system, jnp.full(len(moves), t), x[None] + moves) * dt
+    too_few = jnp.isfinite(needed[1:]) & (needed[1:] > STOP * counts)
+    return jnp.maximum(jnp.ceil(needed[0] / AIM), jnp.max(jnp.where(too_few, 2 * counts, 1)))
 
 
 def _other_rate(system: System, t: Array, x: Array, h: Array, z: Array) -> Array:
@@ -149,7 +161,7 @@ def advance(
 
         path = jax.lax.scan(one, run.x, (t - h, h, draws))[1]
         seen = jax.lax.stop_gradient(path)
-        rates = jnp.where(jnp.isfinite(seen).all(axis=1), _drift_rates(frozen, t, seen), jnp.inf)
+        rates = _drift_rates(frozen, t, seen)
         unstable = rates * h > UNSTABLE
         stops = jnp.append(rates[:-1] * h[:-1] > STOP, True)
         last = jnp.argmax(stops)
@@ -175,8 +187,7 @@ def advance(
         return (run.done < count) & (run.substeps * eps < 1) & affordable
 
     zero, one = jnp.zeros((), np.int32), jnp.ones((), x.dtype)
-    rate = _drift_rates(frozen, start[None], jax.lax.stop_gradient(x)[None])[0]
-    substeps = jnp.maximum(jnp.ceil(rate * dt / AIM), 1)
+    substeps = _first_substeps(frozen, start, jax.lax.stop_gradient(x), dt)
     samples = jnp.full((size, x.size), jnp.nan, x.dtype)
     return jax.lax.while_loop(going, block, _Run(x, zero, one, substeps, zero, samples)).samples
 

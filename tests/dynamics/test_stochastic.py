@@ -91,8 +91,10 @@ def test_a_noisy_oscillator_has_its_exact_covariances(rate, dt):
 
 
 def test_a_drift_that_is_flat_at_the_start_is_resolved():
-    x = ji.simulate(ji.Flow(lambda t, x, p: -(x**3), [0.0], noise=[[3.0]]), time=1e5, dt=2).x
-    assert_mean(x**4, 4.5)  # Itô's formula for x²: 2 ⟨x⁴⟩ = D
+    system = ji.Flow(lambda t, x, p: -(x**3), [0.0], noise=[[3.0]])
+    assert_mean(ji.simulate(system, time=2e4, dt=2).x ** 4, 4.5)  # Itô's formula: 2 ⟨x⁴⟩ = D
+    firsts = np.array([ji.simulate(system, time=2, dt=2, key=key).x[1] for key in range(500)])
+    assert_mean(firsts**4, 4.5)
 
 
 def test_state_dependent_noise_is_read_as_ito():
