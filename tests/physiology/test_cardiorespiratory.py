@@ -32,7 +32,8 @@ def pulse(phase, second=0.5):
 def test_exact_components_and_coupling(second):
     beat = BEAT - 0.4 / (2 * np.pi * 0.26) * np.cos(BREATH)
     result = cardiorespiratory(90 + pulse(beat, second) + 3 * np.cos(BREATH), 50)
-    assert (result.heart_rate, result.breathing_rate) == pytest.approx((1.17, 0.26), abs=1e-4)
+    # The last, unfinished breath moves the heart's mean rate by up to 3.4e-4 Hz.
+    assert (result.heart_rate, result.breathing_rate) == pytest.approx((1.17, 0.26), abs=4e-4)
     np.testing.assert_allclose(result.coupling(BREATH, beat), 0.4 * np.sin(BREATH), atol=0.004)
     inner = slice(1000, -1000)
     np.testing.assert_allclose(result.cardiac[inner], 20 * np.cos(beat[inner]), atol=0.1)

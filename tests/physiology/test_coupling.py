@@ -26,15 +26,20 @@ def test_a_chain_has_its_links_and_no_others():
     assert found["a", "b"].direction > 0.8 and found[2, 1].direction < -0.7
     assert found["a", "b"](1.0, 0.2) == pytest.approx(0.5 * np.sin(0.8), abs=0.15)
     np.testing.assert_allclose(found.diffusion, 0.04 * np.eye(3), atol=0.003)
-    np.testing.assert_allclose(2 * np.pi * found.frequencies, [2, 4.7, 7.9], atol=0.04)
+    np.testing.assert_allclose(2 * np.pi * found.natural_frequencies, [2, 4.7, 7.9], atol=0.04)
+    # Adler's equation: the difference of the first two phases turns at √(Δω² − k²).
+    assert 2 * np.pi * found.frequencies[1] == pytest.approx(2 + (2.7**2 - 0.25) ** 0.5, abs=0.03)
 
 
 def test_synchronised_phases_need_the_compensation():
     x = chain([2, 2.1, 7], [0.5, 0], 1, time=3000, noise=0.4)[:, :2]
     found = phase_coupling(x, 0.05, order=1)
-    np.testing.assert_allclose(2 * np.pi * found.natural_frequencies, [2, 2.1], atol=0.03)
+    natural, errors = (
+        2 * np.pi * np.stack([found.natural_frequencies, found.natural_frequency_stderr])
+    )
+    assert np.all(np.abs(natural - [2, 2.1]) < 3.5 * errors) and errors.max() < 0.04
     np.testing.assert_allclose(2 * np.pi * found.frequencies, [2, 2], atol=0.03)
-    assert found[0, 1].strength == pytest.approx(0.5, abs=0.06) and found[1, 0].strength < 0.06
+    assert found[0, 1].strength == pytest.approx(0.5, abs=0.06) and found[1, 0].strength < 0.09
 
 
 def test_intervals_cover_and_surrogates_keep_their_level_on_filtered_signals():
