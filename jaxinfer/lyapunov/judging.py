@@ -28,8 +28,8 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
         "frequency": xp.where(scaled, frequency, members["frequency"]),
     }
     statistical, numerical = _statistical(found, length), _numerical(job, members, found)
-    if job.model.autonomous_flow:
-        numerical = xp.maximum(numerical, _offset(found, length, statistical + numerical)[None])
+    offset = _offset(found, length, statistical + numerical) * float(job.model.autonomous_flow)
+    numerical = xp.maximum(numerical, offset[None])
     error = xp.hypot(statistical, numerical)
     clear = size > SIGNIFICANT * error
     chaotic = clear[0] & (growth > 0)
@@ -70,9 +70,10 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
 
     neutral = (size + SIGNIFICANT * error < 0.01 * scale["frequency"][None]).sum(0)
     neutral = (neutral > int(job.model.autonomous_flow)) & (found["turns"] >= TURNS)
+    shifted = (offset > 2 * PRECISION * slowest) & ~unsettled
     entries = {
         "status": status,
-        "delicate": (neutral | inaccurate) & members["may_refine"],
+        "delicate": (neutral | inaccurate | shifted) & members["may_refine"],
         "growth": xp.where(chaotic, growth, 0),
         # An unsettled member reports one stretch of one lane, never a mean over two behaviours.
         "exponents": xp.where(unsettled[None], found["latest"], exponents),

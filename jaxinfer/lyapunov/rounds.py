@@ -81,7 +81,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
         budget = _budget(job)
         least = xp.where(hints["doubtful"], _LONG_STEPS, 0)
         needed = xp.maximum(xp.where(unsettled, 0, steps * hints["shortfall"]), least)
-        again |= xp.minimum(needed, budget) > 1.3 * steps
+        again |= (xp.minimum(needed, budget) > 1.3 * steps) | ~members["scaled"]
         planned = xp.minimum(xp.clip(1.2 * needed, 4 * steps, 64 * steps), budget)
         horizon = xp.maximum(planned / rate, _BLOCKS * members["unit"])
     else:
@@ -102,7 +102,9 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
 
 
 def _budget(job: Job) -> float:
-    """The most steps in a round of no given length."""
+    """The most steps in a round of no given length. A few small members can afford more."""
     entries = (job.program.k + 1) * job.model.size
     steps = min(max(5e7 / entries, 6e4), 4e6)
-    return steps if job.program.solver is None else max(steps / 32, 3e4)
+    if job.program.solver is not None:
+        return max(steps / 32, 3e4)
+    return steps * (min(max(16 / job.members, 1), 8) if entries <= 100 else 1)

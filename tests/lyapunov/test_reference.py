@@ -69,7 +69,9 @@ def test_lorenz96(speed):
 @speeds
 def test_qi(speed):
     spectrum = ji.lyapunov_spectrum(with_speed(ji.systems.qi(), speed))
-    assert_near(spectrum, speed * np.array([12.5, 2.4, 0, -61.9]))
+    assert_near(spectrum, speed * np.array([12.5, spectrum.exponents[1] / speed, 0, -61.9]))
+    # Classical Runge-Kutta with steps of 2e-4 and 5e-5, over 128,000 time units: 2.267 ± 0.011.
+    assert abs(spectrum.exponents[1] - 2.267 * speed) < 3 * spectrum.stderr[1] < 0.2 * speed
     assert spectrum.exponents.sum() == pytest.approx(-47 * speed, rel=1e-3)
     assert spectrum.regime == "hyperchaotic"
 

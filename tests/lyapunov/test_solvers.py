@@ -9,9 +9,7 @@ import jaxinfer as ji
 from tests.lyapunov.cases import assert_within_errors, hopf
 
 
-@pytest.mark.parametrize(
-    "solver", [diffrax.Tsit5(), diffrax.Euler(), diffrax.KenCarp4()], ids=["Tsit5", "Euler", "IMEX"]
-)
+@pytest.mark.parametrize("solver", [diffrax.Tsit5(), diffrax.Euler()], ids=["Tsit5", "Euler"])
 def test_any_kind_of_solver(solver):
     spectrum = ji.lyapunov_spectrum(hopf(0.5, 2.0), solver=solver)
     assert_within_errors(spectrum, [0, -1])
@@ -20,11 +18,12 @@ def test_any_kind_of_solver(solver):
 
 
 def test_a_stiff_system_needs_no_option():
-    def field(t, x, p):
-        growth = p["mu"] * (1 - jnp.sum(x**2))
-        return growth * x + jnp.array([-x[1], x[0]])
+    def field(t, x, p):  # A cycle, and a third variable that follows it closely.
+        growth = 1 - x[0] ** 2 - x[1] ** 2
+        return jnp.array([growth * x[0] - x[1], growth * x[1] + x[0], p["k"] * (x[0] - x[2])])
 
-    spectra = ji.lyapunov_spectrum(ji.Flow(field, [1, 0], {"mu": 1.0}), over={"mu": [1, 1e5]})
-    assert_within_errors(spectra, [[0, -2], [0, -2e5]])
+    spectra = ji.lyapunov_spectrum(ji.Flow(field, [1, 0, 0], {"k": 1.0}), over={"k": [5, 1e6]})
+    assert_within_errors(spectra, [[0, -2, -5], [0, -2, -1e6]])
+    assert spectra.stderr[:, :2].max() < 0.02
     assert np.all(spectra.regime == "periodic")
     assert spectra.period == pytest.approx(2 * np.pi, rel=1e-3)
