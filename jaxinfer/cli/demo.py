@@ -38,7 +38,7 @@ def demo(
     oscillator = ji.systems.van_der_pol(noise=[[0.2, 0], [0, 0.5]])
     recording = ji.simulate(oscillator, time=2000, dt=0.01, key=key)
     posterior = ji.infer(recording, ji.bases.polynomial(3))
-    print(posterior)
+    print("Of all terms up to degree 3, the data support these:", posterior.select(), sep="\n")
 
     top, bottom = canvas.subfigures(2)
     plot.design(found, figure=top)

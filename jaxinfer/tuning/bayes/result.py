@@ -87,7 +87,7 @@ class Samples:
         return self.simulator.layout.named(self.flat[chosen])
 
     def predict(self, times: Any, size: int = 20, *, key: Any = None) -> np.ndarray:
-        """What is observed of `size` drawn systems (size × times × variables), without its noise."""
+        """What `size` drawn systems show (size × times × variables), without measurement noise."""
         times = finite_array("times", times)
         if times.ndim != 1 or not times.size or times.min() < 0:
             raise ValueError(f"times must be a list of numbers from 0 on, not {times}")
