@@ -59,6 +59,8 @@ def butterworth_fit(
     x, rate = real_array("signal", signal), positive("rate", rate)
     if x.ndim != 1 or x.size < 500 or not np.isfinite(x).all():
         raise ValueError("signal must be one channel of at least 500 samples, without gaps")
+    if not np.ptp(x):
+        raise ValueError("the signal is constant")
     cutoffs, pairs = np.ravel(real_array("cutoff", cutoff)).tolist(), np.atleast_2d(orders)
     if not cutoffs or not all(DETRENDING[1] < c < rate / 2 for c in cutoffs):
         raise ValueError(f"cutoff must lie between {DETRENDING[1]} and {rate / 2:g}, not {cutoff}")

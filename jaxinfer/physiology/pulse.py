@@ -25,9 +25,8 @@ class Pulse(NamedTuple):
 
     def waveform(self, derivative: int = 0) -> np.ndarray:
         k = np.arange(1, self.harmonics.size + 1)
-        return (
-            np.exp(1j * np.outer(self.phase, k)) @ (self.harmonics * (1j * k) ** derivative)
-        ).real
+        series = np.append(0, self.harmonics * (1j * k) ** derivative)
+        return np.polynomial.polynomial.polyval(np.exp(1j * self.phase), series).real
 
     @property
     def beats(self) -> np.ndarray:
@@ -46,7 +45,9 @@ def _reshape(x: np.ndarray, pulse: Pulse) -> Pulse:
     """Fit the waveform, all else being fixed."""
     seen, count = np.isfinite(x), pulse.harmonics.size
     k = np.arange(1, count + 1)
-    waves = pulse.height[seen, None] * np.exp(1j * np.outer(pulse.phase[seen], k))
+    waves = (
+        pulse.height[seen, None] * np.vander(np.exp(1j * pulse.phase[seen]), count + 1, True)[:, 1:]
+    )
     design = np.hstack([waves.real, -waves.imag])
     c = np.linalg.lstsq(design.T @ design, design.T @ (x - pulse.baseline)[seen])[0]
     harmonics = c[:count] + 1j * c[count:]

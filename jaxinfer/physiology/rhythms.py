@@ -8,7 +8,7 @@ FALSE_PEAKS = 1e-5  # the chance that noise passes for a rhythm, at one frequenc
 
 def gain(frequency: np.ndarray, cutoff: float) -> np.ndarray:
     """That of a Butterworth low-pass filter of order 4, run forwards and backwards."""
-    return 1 / (1 + (frequency / cutoff) ** 8)
+    return 1 / (1 + np.abs(frequency / cutoff) ** 8)
 
 
 def smooth(x: np.ndarray, rate: float, cutoff: float) -> np.ndarray:

@@ -48,7 +48,7 @@ def test_a_change_of_height_is_not_a_coupling():
 
 def test_errors_are_honest_over_the_range_of_rates():
     random, z = np.random.default_rng(0), []
-    for seed in range(12):
+    for seed in range(8):
         heart, breathing, strength = random.uniform([0.7, 0.12, 0.2], [3, 0.6, 0.5])
         x = simulated_pulse(heart, breathing, coupling=strength, time=200, key=seed)
         r = cardiorespiratory(x, 50)

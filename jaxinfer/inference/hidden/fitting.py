@@ -1,6 +1,7 @@
 """`fit`: a flow's parameters and hidden states from partial, noisy measurements."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -148,32 +149,29 @@ def _result(
     unknowns, vector, plan = search.unknowns[:-1], search.vector[:-1], search.plan
     score, squared = without_slack(score), search.limits.squared[:-1]
     covariance, open_ended = uncertainty.covariance(score, plan.dtype)
-    variances = survey.variances + _state_variances(search, survey, covariance)
+    state_errors = partial(_state_errors, search, survey, covariance)
     covariance = covariance + np.diag(bias**2)
-    # From variances to noise levels, by a secant, which stays finite at 0.
-    ends = np.abs([vector, vector + np.sqrt(np.diag(covariance))])
     signs = np.concatenate([u.signs for u in search.unknowns])[:-1]
-    slopes = np.where(squared, signs / np.sqrt(np.where(squared, ends, 1)).sum(axis=0), 1)
+    estimates, slopes = vector.copy(), np.ones_like(vector)
+    levels = uncertainty.roots(vector[squared], np.sqrt(np.diag(covariance))[squared])
+    estimates[squared], slopes[squared] = signs[squared] * np.array(levels)
     covariance = covariance * np.outer(slopes, slopes)
     covariance[open_ended, open_ended] = np.inf
-    errors, estimates = (
-        np.sqrt(np.diag(covariance)),
-        np.where(squared, signs * ends[0] ** 0.5, vector),
-    )
+    errors = np.sqrt(np.diag(covariance))
     labels = tuple(label for u in unknowns for label in u.labels())
     values, stderr = search.values(search.vector), {}
     for unknown, part in zip(unknowns, parameters.split(unknowns, errors), strict=True):
         stderr[unknown.name] = np.zeros(unknown.value.shape)
         stderr[unknown.name].flat[unknown.indices] = part
     params = {name: values[name].astype(float) for name in stderr}
-    fitted = parameters.with_values(eqx.tree_at(lambda m: m.system, search.model, system), params)
+    unrounded = eqx.tree_at(lambda m: m.system, search.model, system)
+    fitted = parameters.with_values(unrounded, values | params)
     rows = zip(labels, estimates, errors, strict=True)
     return Fit(
         params={name: value[()] for name, value in params.items()},
         stderr={name: value[()] for name, value in stderr.items()},
         system=fitted.system.replace(x0=survey.states[0]),
         states=by_run(plan.data, survey.states),
-        states_stderr=by_run(plan.data, np.sqrt(variances)),
         labels=labels,
         covariance=covariance,
         undetermined=uncertainty.undetermined(
@@ -182,11 +180,12 @@ def _result(
         _summary="\n".join(f"{label} = {value:.6g} ± {error:.2g}" for label, value, error in rows),
         _model=fitted,
         _plan=plan,
+        _state_errors=state_errors,
     )
 
 
-def _state_variances(search: Search, survey: passes.Survey, covariance: np.ndarray) -> Any:
-    """What the parameters' errors add to the states': nothing, if a probe finds it under 1%."""
+def _state_errors(search: Search, survey: passes.Survey, covariance: np.ndarray) -> Any:
+    """The smoother's errors, and what each principal error of the parameters adds to them."""
     scales, values, axes = uncertainty.spectrum(covariance)
     columns, limits = (scales[:, None] * axes * np.sqrt(np.maximum(values, 0))).T, search.limits
 
@@ -194,6 +193,5 @@ def _state_variances(search: Search, survey: passes.Survey, covariance: np.ndarr
         moved = np.clip(search.vector + np.append(column, 0) / 10, limits.low, limits.high)
         return (10 * (passes.survey(search.at(moved), search.plan).states - survey.states)) ** 2
 
-    if np.all(change(columns.sum(axis=0)).mean(axis=0) <= 0.01 * survey.variances.mean(axis=0)):
-        return 0
-    return sum(map(change, columns))
+    with working_precision(search.plan.dtype):
+        return by_run(search.plan.data, np.sqrt(survey.variances + sum(map(change, columns))))

@@ -1,7 +1,7 @@
 """The result of `fit`."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,8 +26,8 @@ class Fit:
         params, stderr: By name. "noise" is σ, and "measurement_std" the standard deviation of each
             measured variable's noise. The error of what the data leave open is infinite.
         system: The flow with these values, starting from the first smoothed state.
-        states, states_stderr: The smoothed state at each sample (samples × variables), or a list
-            of them for several runs. The errors include those of the parameters.
+        states: The smoothed state at each sample (samples × variables), or a list of them for
+            several runs.
         labels, covariance: The estimated numbers one by one, and their covariance.
         undetermined: The combinations of parameters that the data cannot determine, in words.
     """
@@ -36,13 +36,18 @@ class Fit:
     stderr: dict[str, Any]
     system: Flow
     states: Any = field(repr=False)
-    states_stderr: Any = field(repr=False)
     labels: tuple[str, ...]
     covariance: np.ndarray = field(repr=False)
     undetermined: tuple[str, ...]
     _summary: str = field(repr=False)
     _model: Model = field(repr=False)
     _plan: Plan = field(repr=False)
+    _state_errors: Callable[[], Any] = field(repr=False)
+
+    @cached_property
+    def states_stderr(self) -> Any:
+        """The errors of `states`, with those of the parameters. Each of these costs one pass."""
+        return self._state_errors()
 
     def log_likelihood(self, params: Mapping[str, Any] | None = None) -> Any:
         """That of the data, without the prior, with any of `params` changed.

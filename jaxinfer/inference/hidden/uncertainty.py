@@ -27,6 +27,16 @@ def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     return inverse * np.outer(widening, widening), np.linalg.norm(axes[:, flat], axis=1) > 1e-3
 
 
+def roots(variances: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Noise levels, and the slopes that turn the errors of their variances into theirs.
+
+    A slope is the secant to the farther end of the 95% interval, so it stays finite at 0.
+    """
+    levels, reach = np.sqrt(variances), np.maximum(1.96 * errors, 1e-6 * variances)
+    low, high = np.sqrt(np.maximum(variances - reach, 0)), np.sqrt(variances + reach)
+    return levels, np.maximum(levels - low, high - levels) / reach
+
+
 def undetermined(
     information: np.ndarray, slopes: np.ndarray, vague: np.ndarray, labels: Sequence[str]
 ) -> tuple[str, ...]:

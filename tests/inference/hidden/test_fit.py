@@ -1,0 +1,211 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.linalg import expm
+
+import jaxinfer as ji
+
+
+def spring(t, x, p):
+    return jnp.array([x[1], -p["k"] * x[0] - p["c"] * x[1]])
+
+
+SPRING = ji.Flow(spring, [1, 0], {"k": 4, "c": 0.6}, noise=[[0], [0.8]], names=["x", "v"])
+GUESS = ji.Flow(spring, [1, 0], {"k": 7, "c": 2}, noise=[[0], [0.1]], names=["x", "v"])
+TRUTH = {"k": 4, "c": 0.6, "noise": [[0], [0.8]], "measurement_std": [0.1]}
+
+
+def recording(seed, samples=2000, dt=0.1):
+    x = ji.simulate(SPRING, time=(samples - 1) * dt, dt=dt, key=seed).x
+    return x, x[:, :1] + 0.1 * np.random.default_rng(seed).normal(size=(samples, 1))
+
+
+def z_scores(fit):
+    return [
+        np.ravel(fit.params[name] - value)[-1] / np.ravel(fit.stderr[name])[-1]
+        for name, value in TRUTH.items()
+    ]
+
+
+def kalman(t, y, k=4.0):
+    """The textbook filter and smoother, on van Loan's exact discretisation."""
+    a, d = np.array([[0, 1], [-k, -0.6]]), np.diag([0, 0.64])
+    m, p, total, steps = np.array([1.0, 0]), 0.25 * np.eye(2), 0, []
+    for h, values in zip(np.diff(t, prepend=t[0]), y, strict=True):
+        block = expm(h * np.block([[-a, d], [0 * a, a.T]]))
+        f = block[2:, 2:].T
+        before, m, p = (m, p), f @ m, f @ p @ f.T + f @ block[:2, 2:]
+        steps.append((*before, f, m, p))
+        if (seen := ~np.isnan(values)).any():
+            rows = np.array([[1.0, 0], [1, 0.5]])[seen]
+            s, e = rows @ p @ rows.T + 0.01 * np.eye(seen.sum()), values[seen] - rows @ m
+            total -= (e @ np.linalg.solve(s, e) + np.linalg.slogdet(2 * np.pi * s)[1]) / 2
+            gain = p @ rows.T @ np.linalg.inv(s)
+            m, p = m + gain @ e, p - gain @ s @ gain.T
+    smoothed = [(m, p)]
+    for m0, p0, f, m1, p1 in steps[:0:-1]:
+        gain, (m, p) = p0 @ f.T @ np.linalg.inv(p1), smoothed[-1]
+        smoothed.append((m0 + gain @ (m - m1), p0 + gain @ (p - p1) @ gain.T))
+    means, covariances = map(np.array, zip(*smoothed[::-1], strict=True))
+    return total, means, np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
+
+
+def two_channels(x):
+    return jnp.array([x[0], x[0] + 0.5 * x[1]])
+
+
+@pytest.mark.parametrize("scheme", [ji.filters.Extended(), ji.filters.Unscented()])
+def test_both_filters_equal_the_kalman_filter_across_segments_gaps_and_uneven_times(scheme):
+    random, run = np.random.default_rng(0), ji.simulate(SPRING, time=60, dt=0.005)
+    kept = np.sort(random.choice(len(run.t), 2500, replace=False))
+    t, y = run.t[kept], run.x[kept] @ [[1, 1], [0, 0.5]] + 0.1 * random.normal(size=(2500, 2))
+    y[random.random(y.shape) < 0.2], y[500:530] = np.nan, np.nan
+    options = {"measurement_std": 0.1, "x0_std": 0.5, "filter": scheme}
+    fit = ji.fit(SPRING, y, times=t, free=[], observe=two_channels, **options)
+    total, means, spreads = kalman(t, y)
+    assert fit.log_likelihood() == pytest.approx(total, abs=2e-3)
+    assert fit.log_likelihood({"k": 5.0}) == pytest.approx(kalman(t, y, 5.0)[0], abs=5e-3)
+    np.testing.assert_allclose(fit.states, means, atol=3e-5)
+    np.testing.assert_allclose(fit.states_stderr, spreads, rtol=3e-4)
+
+
+def test_errors_of_parameters_and_hidden_states_are_honest():
+    z, states = [], []
+    for seed in range(16):
+        x, y = recording(seed)
+        fit = ji.fit(GUESS, y, 0.1, observe="x")
+        z.append(z_scores(fit))
+        if seed < 6:
+            states.append((fit.states - x) / fit.states_stderr)
+    assert 0.75 < np.sqrt(np.mean(np.square(z))) < 1.25 and np.abs(np.mean(z, axis=0)).max() < 0.8
+    np.testing.assert_allclose(np.std(states, axis=(0, 1)), 1, atol=0.04)
+    assert fit.undetermined == () and "noise[1, 0] = 0." in str(fit)
+
+
+def test_coarse_sampling_takes_sub_steps():
+    fit = ji.fit(GUESS, recording(0, 4000, dt=0.8)[1], 0.8, observe="x")
+    assert np.abs(z_scores(fit)).max() < 3.5 and fit.stderr["k"] < 0.06
+
+
+@pytest.mark.parametrize(("time", "size"), [(1e-3, 1e6), (1e3, 1e-6)])
+def test_units_do_not_matter(time, size):
+    y = recording(0)[1]
+    plain = ji.fit(GUESS, y, 0.1, observe="x")
+    params, noise = {"k": 7 / time**2, "c": 2 / time}, GUESS.noise * size / time**1.5
+    system = ji.Flow(spring, [size, 0], params, noise=noise, names=GUESS.names)
+    scaled = ji.fit(system, y * size, 0.1 * time, observe="x")
+    assert abs(scaled.params["k"] * time**2 - plain.params["k"]) < 0.2 * plain.stderr["k"]
+    assert scaled.stderr["c"] * time == pytest.approx(plain.stderr["c"], rel=0.03)
+
+
+def test_float32_agrees():
+    y = recording(0)[1]
+    single = ji.fit(GUESS, y, 0.1, observe="x", dtype="float32", filter=ji.filters.Extended())
+    double = ji.fit(GUESS, y, 0.1, observe="x")
+    np.testing.assert_allclose(z_scores(single), z_scores(double), atol=0.2)
+
+
+def test_runs_with_named_columns_add_their_information():
+    tables = [pd.DataFrame({"x": recording(seed, 500)[1][:, 0]}) for seed in range(16)]
+    few, many = (ji.fit(GUESS, tables[:count], 0.1) for count in (4, 16))
+    assert few.stderr["k"] / many.stderr["k"] == pytest.approx(2, rel=0.2)
+    assert np.abs(z_scores(many)).max() < 3.5 and [len(x) for x in few.states] == [500] * 4
+
+
+def test_a_prior_multiplies_the_likelihood_and_bounds_hold():
+    y = recording(0)[1]
+    flat = ji.fit(GUESS, y, 0.1, observe="x")
+    k, error = flat.params["k"], flat.stderr["k"]
+    fit = ji.fit(GUESS, y, 0.1, observe="x", prior={"k": (k + 2 * error, error)})
+    assert (fit.params["k"] - k) / error == pytest.approx(1, abs=0.15)
+    assert fit.stderr["k"] / error == pytest.approx(0.5**0.5, rel=0.1)
+    assert ji.fit(GUESS, y, 0.1, observe="x", bounds={"c": (0.9, 5)}).params["c"] == pytest.approx(
+        0.9, abs=1e-4
+    )
+
+
+def test_the_likelihood_has_its_peak_and_curvature_under_jit_and_grad():
+    fit = ji.fit(GUESS, recording(0)[1], 0.1, observe="x")
+    slope = jax.jit(jax.grad(lambda k: fit.log_likelihood({"k": k})))
+    precision = np.linalg.inv(fit.covariance)[0, 0]
+    for away in (-1, 0, 1):
+        step = away * precision**-0.5
+        assert slope(fit.params["k"] + step) * precision**-0.5 == pytest.approx(-away, abs=0.2)
+
+
+def test_no_measurement_noise_is_found_as_none():
+    fit = ji.fit(GUESS, recording(0)[0][:, 0], 0.1, observe="x")
+    assert fit.params["measurement_std"] < 3 * fit.stderr["measurement_std"] < 0.01
+    assert np.abs(z_scores(fit)[:3]).max() < 3.5
+
+
+def test_a_wrong_model_is_not_reported_as_a_fit():
+    with pytest.raises(ji.FitError, match="does not explain the data") as caught:
+        ji.fit(GUESS, recording(0)[1], 0.1, observe="x", bounds={"k": (100, 200), "c": (0, 1)})
+    assert caught.value.params["k"] >= 100
+
+
+def test_what_the_data_cannot_determine_is_named():
+    params = {"a": 1.0, "b": 2.0, "unused": 3.0}
+    system = ji.Flow(lambda t, x, p: -(p["a"] + 2 * p["b"]) * x, [0.0], params, noise=[[1.0]])
+    fit = ji.fit(system, ji.simulate(system, time=50, dt=0.05), measurement_std=0)
+    assert set(fit.undetermined) == {"unused", "a, b, changed in the ratio 1 : -0.5"}
+    assert fit.stderr["a"] == fit.stderr["unused"] == np.inf
+    assert abs(fit.params["noise"] - 1) < 3.5 * fit.stderr["noise"] < 0.15
+
+
+def test_a_forced_transient_without_noise_equals_least_squares():
+    # x = a t + x0 exp(−t), which is linear in the two unknowns.
+    t = np.linspace(0, 3, 40)
+    design = np.stack([t, np.exp(-t)], axis=1)
+    y = design @ [2, 9] + 0.1 * np.random.default_rng(0).normal(size=40)
+    system = ji.Flow(lambda t, x, p: p["a"] * (t + 1) - x, [1.0], {"a": 0.5})
+    fit = ji.fit(system, y, times=t, measurement_std=0.1)
+    covariance = 0.01 * np.linalg.inv(design.T @ design)
+    assert fit.params["a"] == pytest.approx(np.linalg.lstsq(design, y)[0][0], abs=0.002)
+    assert fit.stderr["a"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.3)
+    band = np.sqrt(np.sum(design @ covariance * design, axis=1))
+    np.testing.assert_allclose(fit.states_stderr[:, 0], band, rtol=0.3)
+
+
+def test_lorenz_through_x_alone():
+    system = ji.systems.lorenz(noise=np.eye(3))
+    x = ji.simulate(system, time=50, dt=0.02).x[:, 0]
+    x += 0.5 * np.random.default_rng(0).normal(size=x.size)
+    truth = {"sigma": 10, "rho": 28, "beta": 8 / 3}
+    for factors in [(1.3, 0.7, 1.3), (0.7, 1.3, 0.7)]:
+        start = {name: f * truth[name] for name, f in zip(truth, factors, strict=True)}
+        fit = ji.fit(system.replace(**start), x, 0.02, free=list(truth), observe="x")
+        for name, value in truth.items():
+            assert abs(fit.params[name] - value) < 3 * fit.stderr[name] < 0.05 * value
+
+
+Y = np.sin(np.arange(100.0))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"system": ji.systems.henon()}, "needs a Flow"),
+        ({"system": ji.systems.lorenz(), "free": ["noise"]}, "noise is a matrix"),
+        ({"free": ["K"]}, "Did you mean 'k'"),
+        ({"free": ["x0"]}, "always estimated"),
+        ({"observe": None}, "1 columns, but what is observed has shape"),
+        ({"observe": "z"}, "the variables are"),
+        ({"dt": -1}, "dt must be positive"),
+        ({"dt": 1e7}, "too stiff"),
+        ({"data": Y[:3]}, "too few samples"),
+        ({"data": 0 * Y}, "constant"),
+        ({"data": Y + np.inf}, "infinite"),
+        ({"measurement_std": [1, 2]}, "one number or 1"),
+        ({"bounds": {"k": (2, 1)}}, "low < high"),
+        ({"prior": {"k": 3}}, r"\(mean, std\)"),
+        ({"prior": {"k": (3, 1)}, "free": ["c"]}, "for the free parameters"),
+        ({"filter": "ekf"}, "Unscented"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ji.fit(**{"system": GUESS, "data": Y, "dt": 0.1, "observe": "x"} | options)
