@@ -3,9 +3,9 @@
     python -m benchmarks.design_suite [--keys 5] [--only TEXT ...] [--no-recheck] [--peers 3]
 
 The peers, CMA-ES and differential evolution, minimise the same misfit and stop at the first
-candidate that passes design's own check. They are told how long a run must be: as long as design's
-last. The cost is the system's time covered by all tangent runs, transients and failed checks
-included.
+candidate that passes design's own check. Their runs are as long as design's last, or a quarter of
+that, whichever serves them better. The cost is the system's time covered by all tangent runs,
+transients and failed checks included. `<` marks a peer that was cut off before it arrived.
 """
 
 import argparse
@@ -24,7 +24,8 @@ from jaxinfer.lyapunov.job import Job
 from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.seeker import Best
 
-CUT_OFF = 12  # A peer is stopped at this many times the steps of design's dearest run.
+# A peer is stopped at this many times design's steps, or at this many steps if that is sooner.
+CUT_OFF, MOST_STEPS = 12, 6e7
 
 
 class Meter:
@@ -82,6 +83,17 @@ def peer(search, case, key, steps, most_steps):
             return meter.cost, done.args[0]
 
 
+def at_its_best(search, case, keys, steps, most_steps):
+    """The median simulated time at the better length of run, and whether most keys arrived."""
+    results = []
+    for length in (steps / 4, steps):
+        runs = [peer(search, case, key, length, most_steps) for key in range(keys)]
+        costs, arrived = zip(*runs, strict=True)
+        time, most_steps = np.median(costs, axis=0)
+        results.append((time, np.mean(arrived) > 0.5))
+    return min([result for result in results if result[1]] or results)
+
+
 def cma_es(objective, n, rng):
     import cma
 
@@ -124,12 +136,11 @@ def main():
         line = f"{case.name:36} {sum(map(bool, found)):7} {wrong if options.recheck else '-':>7}"
         line += f" {np.median(seconds):7.2f} {cost[1] / 1e6:8.2f}"
         for search in (cma_es, evolution) if options.peers else ():
-            most = CUT_OFF * np.max(costs, axis=0)[1]
             steps = np.median([one.history.steps[-1] for one in found])
-            runs = [peer(search, case, key, steps, most) for key in range(options.peers)]
-            spent, arrived = zip(*runs, strict=True)
-            ratios.append(cost[0] / np.median(spent, axis=0)[0])
-            line += f"  {'<' if np.mean(arrived) <= 0.5 else ' '}{ratios[-1]:6.2f}"
+            most = min(CUT_OFF * cost[1], MOST_STEPS)
+            spent, arrived = at_its_best(search, case, options.peers, steps, most)
+            ratios.append(cost[0] / spent)
+            line += f"  {' ' if arrived else '<'}{ratios[-1]:6.2f}"
         print(line)
     print(f"reached {sum(reached)} of {len(reached)}; refuted by the second integrator: {refuted}")
     if ratios:
