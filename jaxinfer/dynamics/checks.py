@@ -47,7 +47,7 @@ def as_key(key: Any) -> jax.Array:
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"key must be a JAX random key or an integer, not {key!r}")
     if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key) if key.ndim else jax.random.key(key)
+        key = jax.random.wrap_key_data(jax.numpy.asarray(key)) if key.ndim else jax.random.key(key)
     if key.ndim:
         raise ValueError(f"key must be one random key, not an array of shape {key.shape}")
     return key

@@ -40,6 +40,7 @@ def _combine(start: Any, h: jax.Array, weights: Sequence[float], slopes: Sequenc
 
 def explicit_step(rhs: Rhs, t: jax.Array, y: Any, h: jax.Array) -> tuple[Any, Any]:
     """Advance y' = rhs(t, y) by `h`. Returns the new `y` and an estimate of its error."""
+    rhs = jax.jit(rhs)  # The stages share one trace.
     slopes: list[Any] = []
     for weights in _STAGES:
         slopes.append(rhs(t + sum(weights) * h, _combine(y, h, weights, slopes)))

@@ -42,7 +42,7 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     enough = PRECISION * xp.where(clear, size, xp.where(chaotic, slowest, slowest / 10)[None])
     enough = xp.maximum(enough, numerical)
 
-    motion = _motion(job, members, found, growth * length)
+    motion = _motion(job, members, found, length)
     unsettled = _changing(lanes, found, numerical, slowest) | motion["growing"] | found["cut"]
     if job.program.k == job.model.size:  # Volumes shrink, but too slowly to show along which axis.
         unsettled |= found["contracting"] & ~clear.any(0)
@@ -138,12 +138,15 @@ def _offset(found: Members, length: Any, error: Any) -> Any:
     return xp.where(chaotic & (abs(exponents) > 3 * error).all(0), abs(exponents).min(0), 0)
 
 
-def _motion(job: Job, members: Members, found: Members, folds: Any) -> Members:
-    """How the orbit's speed develops while the first tangent grows by `folds` factors of e."""
-    xp, early, late = namespace(folds), found["early_speed"], found["late_speed"]
+def _motion(job: Job, members: Members, found: Members, length: Any) -> Members:
+    """How the orbit's speed develops in a round of this length."""
+    xp, early, late = namespace(length), found["early_speed"], found["late_speed"]
+    folds = found["exponents"][0] * length
     fastest = xp.maximum(members["fastest"], xp.maximum(early, late))
     # Growth as a power of time is slight within one round, but shows from one to the next.
     growing = (late > 2 * early) | ((late > 1.2 * early) & (late > 2 * members["fastest"]))
+    # As a runaway's steps shrink, a round of so many steps gets too short to show its growth.
+    growing |= members["growing"] & (late > members["fastest"]) & (length < members["length"] / 2)
     resting = (found["reach"] < job.resolution) | (found["last_speed"] < job.resolution * fastest)
     return {
         "fastest": fastest,

@@ -63,7 +63,7 @@ class Model:
     def field(self, inputs: Inputs) -> Callable[[jax.Array, jax.Array], jax.Array]:
         """One lane's rule, as a function of a floating-point time and a state."""
         system = self.system(inputs)
-        return lambda t, x: system.rule(t.astype(system.time_dtype(self.dtype)), x)
+        return jax.jit(lambda t, x: system.rule(t.astype(system.time_dtype(self.dtype)), x))
 
     @functools.cached_property
     def forced(self) -> bool:

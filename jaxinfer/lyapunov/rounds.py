@@ -1,6 +1,7 @@
 """Rounds of averaging. A round that is unsettled, or not precise enough, becomes a transient."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,7 +38,7 @@ def _round(job: Job, members: Members) -> Members:
     if namespace(members["t"]) is jnp:
         # The number of lanes is fixed before the time scale is known, so it may lengthen the run.
         return _measure(job, min(most, 32) if job.time is None else 1, members)
-    job.advance(0, np.count_nonzero(members["round"]))
+    job.advance(0, int(np.count_nonzero(members["round"])))
     fit = np.minimum(members["horizon"] / (_LANE_BLOCKS * members["unit"]), most)
     counts = np.where(fit >= _FEWEST_LANES, 2 ** np.floor(np.log2(fit)), 1)
     for count in np.unique(counts):
@@ -78,7 +79,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
     xp, steps, unsettled = namespace(found["time"]), found["steps"], hints["unsettled"]
     rate, again = steps / found["time"], unsettled | hints["together"]
     if job.time is None and job.steps is None:
-        budget = _budget(job)
+        budget = _budget(job, unsettled, members["growing"])
         least = xp.where(hints["doubtful"], _LONG_STEPS, 0)
         needed = xp.maximum(xp.where(unsettled, 0, steps * hints["shortfall"]), least)
         again |= (xp.minimum(needed, budget) > 1.3 * steps) | ~members["scaled"]
@@ -101,10 +102,12 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
     }
 
 
-def _budget(job: Job) -> float:
-    """The most steps in a round of no given length. A few small members can afford more."""
-    entries = (job.program.k + 1) * job.model.size
+def _budget(job: Job, unsettled: Any, growing: Any) -> Any:
+    """The most steps in a round of no given length."""
+    xp, entries = namespace(unsettled), (job.program.k + 1) * job.model.size
     steps = min(max(5e7 / entries, 6e4), 4e6)
     if job.program.solver is not None:
-        return max(steps / 32, 3e4)
-    return steps * (min(max(16 / job.members, 1), 8) if entries <= 100 else 1)
+        steps = max(steps / 32, 3e4)
+    elif entries <= 100:  # A few small members can afford more for their precision.
+        steps = xp.where(unsettled, steps, steps * min(max(16 / job.members, 1), 8))
+    return xp.where(growing, xp.minimum(steps, 2.0**19), steps)

@@ -1,6 +1,5 @@
 """The verb's contract: transformations, compilation, parameters, progress and bad input."""
 
-import chex
 import diffrax
 import equinox as eqx
 import jax
@@ -48,8 +47,7 @@ def test_new_values_never_recompile():
     def field(t, x, p):
         return jnp.array([x[1], p["mu"] * (1 - x[0] ** 2) * x[1] - x[0]])
 
-    chex.clear_trace_counter()
-    system = ji.Flow(chex.assert_max_traces(field, n=10**6), [2, 0], {"mu": 1.0})
+    system = ji.Flow(field, [2, 0], {"mu": 1.0})
     ji.lyapunov_spectrum(system)
     compiled = []
 

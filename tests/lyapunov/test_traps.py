@@ -16,6 +16,12 @@ def test_the_qi_artefact_is_no_valid_spectrum(options):
     assert spectrum.regime == "undecided"
 
 
+@pytest.mark.parametrize("options", [{}, {"steps": 3e4}, {"steps": 3e4, "rounds": 3}, {"time": 50}])
+def test_a_runaway_that_spins_ever_faster_is_no_attractor(options):
+    spectra = ji.lyapunov_spectrum(ji.systems.rossler(), over={"a": [0.6, 1.0, 3.0]}, **options)
+    assert np.all((spectra.status == "diverged") | (spectra.status == "unsettled"))
+
+
 def test_steps_too_coarse_miss_the_divergence():
     spectrum = ji.lyapunov_spectrum(ji.systems.qi(), tolerance=0.1, time=20)
     assert spectrum.status != "ok"

@@ -130,7 +130,7 @@ class Portable:
             with working_precision(dtype):
                 own, part = jax.tree.map(lambda a: a.take(columns, -1), (inputs.own, lane))
                 arrays, part = jax.device_put((Inputs(inputs.shared, own), part), device)
-                records = []
+                records: list[jax.Array] = []
                 while len(records) < blocks and not stop.is_set():
                     part, record = advance(arrays, part, np.int32(len(records)))
                     records.append(record.block_until_ready())

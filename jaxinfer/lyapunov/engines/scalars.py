@@ -133,8 +133,9 @@ class Graph:
         known.update(zip(jaxpr.invars, inputs, strict=True))
 
         def read(var: Any) -> np.ndarray:
+            aval: Any = var.aval
             if isinstance(var, Literal):
-                return self.constant(var.val, var.aval.dtype)
+                return self.constant(var.val, aval.dtype)
             return np.asarray(known[var])
 
         for equation in jaxpr.eqns:

@@ -146,7 +146,7 @@ def kernel_source(program: Program) -> Source:
         makers = [functools.partial(graph.constant, value) for value in closed.consts]
         makers += [functools.partial(graph.load, p.tolist(), a.shape, a.dtype) for p, a in loads]
         outputs = graph.run(jaxpr, [make() for make, use in zip(makers, used, strict=True) if use])
-        return graph.nodes, jax.tree.structure(result).unflatten(outputs)
+        return graph.nodes, jax.tree.unflatten(jax.tree.structure(result), outputs)
 
     def changes(nodes: list[Node], lane: Lane) -> dict[int, int]:
         pairs = (pair for n in rows for pair in zip(rows[n], lane[n].flat, strict=True))

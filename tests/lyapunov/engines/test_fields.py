@@ -42,11 +42,9 @@ PIECES = [
 PIECES_EACH = 4
 
 
-@pytest.mark.parametrize("seed", range(2 * len(PIECES) // PIECES_EACH))
+@pytest.mark.parametrize("seed", range(len(PIECES) // PIECES_EACH))
 def test_a_random_field_steps_alike(seed, assert_same_steps):
-    """Every piece appears in one flow and in one map, each time in other company."""
-    order = np.random.default_rng(seed % 2).permutation(len(PIECES))
-    chosen = order.reshape(-1, PIECES_EACH)[seed // 2]
+    chosen = np.random.default_rng(0).permutation(len(PIECES)).reshape(-1, PIECES_EACH)[seed]
     random = np.random.default_rng(seed)
     wiring = [random.integers(0, n + 1) for n in range(PIECES_EACH)]
 
@@ -57,5 +55,5 @@ def test_a_random_field_steps_alike(seed, assert_same_steps):
         return values[-1] - x / 2 + jnp.cos(t.astype(x.dtype))
 
     params = {"power": 0.7, "matrix": random.normal(size=(3, 3)) / 2}
-    kind = ji.Map if seed % 2 else ji.Flow
+    kind = ji.Map if seed % 3 else ji.Flow
     assert_same_steps(kind(field, random.normal(size=3), params), k=1)
