@@ -8,9 +8,16 @@ from scipy.integrate import solve_ivp
 
 import jaxinfer as ji
 
+CALLS = []
+
 
 def rotation(t, x, p):
     return p["rate"] * jnp.array([x[1], -x[0]])
+
+
+def decay(t, x, p):
+    CALLS.append(None)
+    return -p["a"] * x
 
 
 def square(t, x, p):
@@ -89,18 +96,12 @@ def test_gradient_through_several_chunks():
     ("kind", "noise"), [(ji.Flow, None), (ji.Flow, [[1.0]]), (ji.Map, [[1.0]])]
 )
 def test_new_values_and_lengths_do_not_recompile(kind, noise):
-    calls = []
-
-    def field(t, x, p):
-        calls.append(t)
-        return -p["a"] * x
-
-    system = kind(field, [1.0], {"a": 0.5}, noise=noise)
+    system = kind(decay, [1.0], {"a": 0.5}, noise=noise)
     ji.simulate(system)
-    before = len(calls)
+    before = len(CALLS)
     ji.simulate(system.replace(a=0.02, x0=[3.0]), key=5)
     ji.simulate(system, time=7, dt=1)
-    assert len(calls) == before
+    assert len(CALLS) == before
 
 
 def test_a_map_sees_its_step_number_across_chunks():
@@ -119,7 +120,7 @@ def test_a_map_that_escapes_raises():
 
 
 def test_a_key_gives_one_path_in_and_out_of_jit():
-    system = ji.Flow(lambda t, x, p: -x, [0.0], noise=[[1.0]])
+    system = ji.Flow(decay, [0.0], {"a": 1.0}, noise=[[1.0]])
     eager = ji.simulate(system, time=900, dt=0.1, key=3)
     traced = jax.jit(lambda key: ji.simulate(system, 900, 0.1, key=key))(jax.random.key(3))
     chex.assert_trees_all_close(eager.x, np.asarray(traced.x, float), atol=1e-4)

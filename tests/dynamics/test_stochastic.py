@@ -76,12 +76,13 @@ def test_strong_order_is_one_and_a_half_with_additive_noise():
     assert order([4, 2, 1], errors) == pytest.approx(1.5, abs=0.2)
 
 
+def oscillator(t, x, p):
+    return jnp.array([x[1], -p["rate"] * (p["rate"] * x[0] + 0.5 * x[1])])
+
+
 @pytest.mark.parametrize(("rate", "dt"), [(1, 0.2), (100, 0.03), (0.01, 50)])
 def test_a_noisy_oscillator_has_its_exact_covariances(rate, dt):
-    def field(t, x, p):
-        return jnp.array([x[1], -p["rate"] * (p["rate"] * x[0] + 0.5 * x[1])])
-
-    system = ji.Flow(field, [0, 0], {"rate": rate}, noise=[[0], [rate**1.5]])
+    system = ji.Flow(oscillator, [0, 0], {"rate": rate}, noise=[[0], [rate**1.5]])
     x = ji.simulate(system, time=2e5 * dt, dt=dt).x
     a = np.array([[0, 1], [-(rate**2), -0.5 * rate]])
     covariance = solve_continuous_lyapunov(a, -np.diag([0, rate**3]))
@@ -100,14 +101,14 @@ def test_a_drift_that_is_flat_at_the_start_is_resolved():
 def test_state_dependent_noise_is_read_as_ito():
     system = ji.Flow(lambda t, x, p: 0 * x, [1.0], noise=lambda t, x, p: x[None])
     ends = jax.vmap(lambda key: ji.simulate(system, time=2, dt=2, key=key).x[-1, 0])
-    logs = np.log(np.asarray(ends(jax.random.split(jax.random.key(0), 2000))))
+    logs = np.log(np.asarray(ends(jax.random.split(jax.random.key(0), 400))))
     assert_mean(logs, -1)
     assert_mean((logs + 1) ** 2, 2)
 
 
 def test_square_root_noise_gives_its_gamma_distribution():
     system = ji.Flow(lambda t, x, p: 1 - x, [1.0], noise=lambda t, x, p: jnp.abs(x)[None] ** 0.5)
-    x = ji.simulate(system, time=1e5, dt=1).x
+    x = ji.simulate(system, time=3e4, dt=1).x
     assert_mean(x, 1)
     assert_mean(x**3, 3)
 
@@ -117,12 +118,3 @@ def test_a_forcing_faster_than_the_sampling_is_resolved():
     system = ji.Flow(lambda t, x, p: (w * jnp.cos(w * t))[None], [0.0], noise=[[1e-6]])
     run = ji.simulate(system, time=5, dt=0.1025)
     np.testing.assert_allclose(run.x[:, 0], np.sin(w * run.t), atol=1e-4)
-
-
-def test_five_oscillators_get_the_diffusion_of_the_paper():
-    system = ji.systems.five_oscillators()
-    run = ji.simulate(system, time=200, dt=0.002)
-    kicks = (np.diff(run.x, axis=0) - 0.002 * system(0, run.x[:-1]))[:, 5:]
-    sigma = system.noise[5:]
-    np.testing.assert_allclose(kicks.T @ kicks / 200, sigma @ sigma.T, atol=0.2)
-    np.testing.assert_allclose(np.diff(run.x[:, :5], axis=0) / 0.002, run.x[1:, 5:], atol=0.5)

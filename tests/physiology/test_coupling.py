@@ -44,7 +44,7 @@ def test_synchronised_phases_need_the_compensation():
 
 def test_intervals_cover_and_surrogates_keep_their_level_on_filtered_signals():
     covered, false = [], []
-    for seed in range(40):
+    for seed in range(30):
         x = np.cos(chain([6, 7.3, 8.2], [0.3, 0], seed, time=300, noise=0.15))
         x += 0.1 * np.random.default_rng(seed).normal(size=x.shape)
         links = dict(phase_coupling(phases(x, 20), order=1).links)

@@ -29,7 +29,7 @@ def with_prior(score: Score, vector: np.ndarray, limits: Limits) -> Score:
 def newton_step(
     score: Score, vector: np.ndarray, limits: Limits, scales: np.ndarray, damping: float
 ) -> tuple[np.ndarray, float]:
-    """The best step of the quadratic model, and its gain. No variance falls by more than 30 times."""
+    """The best step of the quadratic model, and its gain. No variance falls over 30-fold."""
     low = np.where(limits.squared, np.maximum(limits.low, vector / 30), limits.low)
     free, step = (scales > 0) & (low < limits.high), np.zeros_like(vector)
     if free.any():

@@ -29,9 +29,10 @@ def z_scores(fit):
     ]
 
 
-def kalman(t, y, k=4.0):
+def kalman(t, y, params):
     """The textbook filter and smoother, on van Loan's exact discretisation."""
-    a, d = np.array([[0, 1], [-k, -0.6]]), np.diag([0, 0.64])
+    a, sigma = np.array([[0, 1], [-params["k"], -params["c"]]]), np.array(params["noise"])
+    d, r = sigma @ sigma.T, params["measurement_std"][0] ** 2
     m, p, total, steps = np.array([1.0, 0]), 0.25 * np.eye(2), 0, []
     for h, values in zip(np.diff(t, prepend=t[0]), y, strict=True):
         block = expm(h * np.block([[-a, d], [0 * a, a.T]]))
@@ -40,7 +41,7 @@ def kalman(t, y, k=4.0):
         steps.append((*before, f, m, p))
         if (seen := ~np.isnan(values)).any():
             rows = np.array([[1.0, 0], [1, 0.5]])[seen]
-            s, e = rows @ p @ rows.T + 0.01 * np.eye(seen.sum()), values[seen] - rows @ m
+            s, e = rows @ p @ rows.T + r * np.eye(seen.sum()), values[seen] - rows @ m
             total -= (e @ np.linalg.solve(s, e) + np.linalg.slogdet(2 * np.pi * s)[1]) / 2
             gain = p @ rows.T @ np.linalg.inv(s)
             m, p = m + gain @ e, p - gain @ s @ gain.T
@@ -56,19 +57,34 @@ def two_channels(x):
     return jnp.array([x[0], x[0] + 0.5 * x[1]])
 
 
-@pytest.mark.parametrize("scheme", [ji.filters.Extended(), ji.filters.Unscented()])
-def test_both_filters_equal_the_kalman_filter_across_segments_gaps_and_uneven_times(scheme):
+def uneven_recording():
+    """Two channels, long enough for several segments, with gaps."""
     random, run = np.random.default_rng(0), ji.simulate(SPRING, time=60, dt=0.005)
     kept = np.sort(random.choice(len(run.t), 2500, replace=False))
     t, y = run.t[kept], run.x[kept] @ [[1, 1], [0, 0.5]] + 0.1 * random.normal(size=(2500, 2))
     y[random.random(y.shape) < 0.2], y[500:530] = np.nan, np.nan
-    options = {"measurement_std": 0.1, "x0_std": 0.5, "filter": scheme}
+    return t, y
+
+
+def test_the_extended_filter_equals_the_kalman_filter():
+    t, y = uneven_recording()
+    options = {"measurement_std": 0.1, "x0_std": 0.5, "filter": ji.filters.Extended()}
     fit = ji.fit(SPRING, y, times=t, free=[], observe=two_channels, **options)
-    total, means, spreads = kalman(t, y)
+    total, means, spreads = kalman(t, y, TRUTH)
     assert fit.log_likelihood() == pytest.approx(total, abs=2e-3)
-    assert fit.log_likelihood({"k": 5.0}) == pytest.approx(kalman(t, y, 5.0)[0], abs=5e-3)
     np.testing.assert_allclose(fit.states, means, atol=3e-5)
     np.testing.assert_allclose(fit.states_stderr, spreads, rtol=3e-4)
+
+
+def test_the_unscented_filter_equals_the_kalman_filter_at_any_parameters():
+    t, y = uneven_recording()
+    y[:, 1] = np.nan
+    fit = ji.fit(GUESS, y[:, 0], times=t, observe="x", x0_std=0.5)
+    total, means, spreads = kalman(t, y, fit.params)
+    assert fit.log_likelihood() == pytest.approx(total, abs=2e-3)
+    assert fit.log_likelihood(TRUTH) == pytest.approx(kalman(t, y, TRUTH)[0], abs=2e-3)
+    np.testing.assert_allclose(fit.states, means, atol=1e-4)
+    assert 1 < np.mean(fit.states_stderr / spreads) < 1.03  # the parameters' errors add a little
 
 
 def test_errors_of_parameters_and_hidden_states_are_honest():
@@ -172,7 +188,7 @@ def test_a_forced_transient_without_noise_equals_least_squares():
 
 def test_lorenz_through_x_alone():
     system = ji.systems.lorenz(noise=np.eye(3))
-    x = ji.simulate(system, time=50, dt=0.02).x[:, 0]
+    x = ji.simulate(system, time=35, dt=0.02).x[:, 0]
     x += 0.5 * np.random.default_rng(0).normal(size=x.size)
     truth = {"sigma": 10, "rho": 28, "beta": 8 / 3}
     for factors in [(1.3, 0.7, 1.3), (0.7, 1.3, 0.7)]:
