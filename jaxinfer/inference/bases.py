@@ -19,12 +19,18 @@ from jaxinfer.dynamics.checks import finite_array, positive
 
 __all__ = ["Basis", "custom", "fourier", "polynomial", "radial", "signal"]
 
+UNROLLED = 64  # monomials; past this, a gather compiles much faster than one product for each
+
 
 class Basis(eqx.Module):
     """A vector of named terms, as a function of one state and of the time."""
 
     def __call__(self, x: Array, t: Any = 0.0) -> Array:
         raise NotImplementedError
+
+    def columns(self, x: Array, t: Array) -> Array:
+        """The terms at many states and times, which lie along the last axis."""
+        return jax.vmap(self, in_axes=-1, out_axes=-1)(x, t)
 
     def labels(self, names: Sequence[str]) -> list[str]:
         """The names of the terms, given those of the variables."""
@@ -120,9 +126,17 @@ class _Polynomial(Basis):
 
     def __call__(self, x: Array, t: Any = 0.0) -> Array:
         x = jnp.asarray(x)
-        padded, width = jnp.append(x, jnp.ones(1, x.dtype)), max(self.degree, 1)
-        table = np.array([f + (x.size,) * (width - len(f)) for f in self._factors(x.size)])
+        padded, width = jnp.concatenate([x, jnp.ones_like(x[:1])]), max(self.degree, 1)
+        table = np.array([f + (len(x),) * (width - len(f)) for f in self._factors(len(x))])
         return functools.reduce(operator.mul, [padded[column] for column in table.T])
+
+    def columns(self, x: Array, t: Array) -> Array:
+        if self.size(len(x)) > UNROLLED:
+            return self(x)
+        rows, one = list(x), jnp.ones_like(t)
+        return jnp.stack(
+            [math.prod((rows[i] for i in f), start=one) for f in self._factors(len(x))]
+        )
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return [_monomial(names[i] for i in f) for f in self._factors(len(names))]

@@ -42,6 +42,7 @@ class Diagnostics:
     """Checks of a model against the data that it was fitted to.
 
     Attributes:
+        names: Those of the recorded variables.
         checks: By name: "correlation", "normality" and "variance" of the residuals; "bounded",
             "distribution" and "spectrum" of simulations.
         quantiles: At probabilities from 0.01 to 0.99.
@@ -49,6 +50,7 @@ class Diagnostics:
         spectrum: One-sided power densities, at frequencies in cycles per unit of time.
     """
 
+    names: tuple[str, ...]
     checks: dict[str, Check]
     quantiles: Comparison
     autocorrelation: Comparison
@@ -57,6 +59,12 @@ class Diagnostics:
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks.values())
+
+    def plot(self, figure: Any = None) -> Any:
+        """Draw the three comparisons, and return the figure. This needs matplotlib."""
+        from jaxinfer.plot import diagnostics
+
+        return diagnostics(self, figure)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -88,7 +96,7 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
         return Comparison(at, values, model)
 
     curves = replicas.quantiles, replicas.autocorrelation, replicas.spectrum
-    return Diagnostics(checks, *map(compare, curves))
+    return Diagnostics(posterior.names[: len(piece.x)][own], checks, *map(compare, curves))
 
 
 def _judge(effect: np.ndarray, p: np.ndarray, tolerated: float, what: str) -> Check:

@@ -40,17 +40,13 @@ class Excess(NamedTuple):
         return cls(shifts, np.sign(values), np.int32(len(scale) * covariance.any()))
 
 
-def over(function: Callable[..., Array], *arrays: Array) -> Array:
-    return jax.vmap(function, in_axes=-1, out_axes=-1)(*arrays)
-
-
 def _denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess) -> Array:
     """Values whose mean over the scatter is the value at the true state; exactly, for a cubic."""
-    plain = over(function, x, t)
+    plain = function(x, t)
 
     def correct(i: Array, total: Array) -> Array:
         shift = excess.shifts[i][:, None]
-        bend = (over(function, x + shift, t) + over(function, x - shift, t)) / 2 - plain
+        bend = (function(x + shift, t) + function(x - shift, t)) / 2 - plain
         return total - excess.signs[i] * jnp.where(jnp.isfinite(bend), bend, 0)
 
     return jax.lax.fori_loop(0, excess.count, correct, plain)
@@ -65,10 +61,13 @@ class _Mixed(Basis):
     def __call__(self, x: Array, t: Any = 0.0) -> Array:
         return self.basis(x, t) @ self.matrix
 
+    def columns(self, x: Array, t: Array) -> Array:
+        return self.matrix.T @ self.basis.columns(x, t)
+
 
 @jax.jit
 def _terms(basis: Basis, t: Array, x: Array) -> Array:
-    return over(basis, x, t)
+    return basis.columns(x, t)
 
 
 @jax.jit
@@ -77,17 +76,17 @@ def _products(
 ) -> Array:
     rows = t.size - HALO
     weights, series = (a[:, :rows] for a in data)
-    terms = _denoised(basis, x, nodes, excess)
+    terms = _denoised(basis.columns, x, nodes, excess)
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     duration = weights.sum(axis=0, keepdims=True)
-    z = jnp.where(duration > 0, over(basis, past[:, :rows], t[:rows]), 0)
+    z = jnp.where(duration > 0, basis.columns(past[:, :rows], t[:rows]), 0)
     parts = z * duration, jnp.where(duration > 0, integrals, 0), series
     return jnp.concatenate([z @ part.T for part in parts], axis=1)
 
 
 @jax.jit
 def _scores(basis: Basis, t: Array, past: Array, series: Array, *others: Array) -> list[Array]:
-    z = jnp.where(jnp.isnan(past[:1]), 0, over(basis, past, t))
+    z = jnp.where(jnp.isnan(past[:1]), 0, basis.columns(past, t))
     rising = (jnp.arange(HOP, dtype=z.dtype)[None, None] + 0.5) / HOP
     series = series.reshape(len(series), -1, HOP)
     halves = jnp.stack([series * (1 - rising), series * rising])
@@ -97,10 +96,7 @@ def _scores(basis: Basis, t: Array, past: Array, series: Array, *others: Array) 
 
 @jax.jit
 def _drifts(drift: Drift, coefficients: Array, excess: Excess, t: Array, x: Array) -> Array:
-    def field(x: Array, t: Array) -> Array:
-        return drift.completed(t, x, drift.basis(x, t) @ coefficients)
-
-    return _denoised(field, x, t, excess)
+    return _denoised(lambda x, t: drift.fields(coefficients, t, x), x, t, excess)
 
 
 @jax.jit
@@ -110,7 +106,7 @@ def _jacobians(drift: Drift, coefficients: Array, t: Array, x: Array) -> Array:
 
 @jax.jit
 def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
-    slopes = over(jax.jacfwd(basis), x, t)
+    slopes = jax.vmap(jax.jacfwd(basis), -1, -1)(x, t)
     return jnp.where(weights[None, None] > 0, slopes, 0) @ weights
 
 

@@ -18,13 +18,16 @@ class Drift(eqx.Module):
     order: int = eqx.field(static=True)
 
     def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
-        return self.completed(t, x, jnp.sum(self.basis(x, t)[:, None] * p["coefficients"], axis=0))
+        drift = jnp.sum(self.basis(x, t)[:, None] * p["coefficients"], axis=0)
+        return self._completed(x, drift if self.known is None else drift + self.known(x, t))
 
-    def completed(self, t: Any, x: Array, drift: Array) -> Array:
-        """The field, given the weighted sum of the terms."""
-        if self.known is not None:
-            drift += self.known(x, t)
-        return drift if self.order == 1 else jnp.concatenate([x[x.size // 2 :], drift])
+    def fields(self, coefficients: Array, t: Array, x: Array) -> Array:
+        """The field at many states, which lie along the last axis."""
+        drift = coefficients.T @ self.basis.columns(x, t)
+        return self._completed(x, drift if self.known is None else drift + self.known.columns(x, t))
+
+    def _completed(self, x: Array, drift: Array) -> Array:
+        return drift if self.order == 1 else jnp.concatenate([x[len(x) // 2 :], drift])
 
 
 class Sigma(eqx.Module):

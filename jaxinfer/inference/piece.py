@@ -7,10 +7,8 @@ Setting that correlation to zero gives linear equations for the coefficients.
 import math
 from typing import NamedTuple
 
-import equinox as eqx
 import numpy as np
 
-from jaxinfer.dynamics import Flow
 from jaxinfer.inference import instruments, noise, scatter, shooting, stencils
 from jaxinfer.inference.kernels import Excess, Kernels
 from jaxinfer.inference.noise import Noise
@@ -163,7 +161,10 @@ class Piece:
         rates = np.abs(np.linalg.eigvals(jacobians[:: len(sample) // 32])).max(axis=1)
         coarseness = float(np.median(rates)) * self.step
         if scheme.start is not None:
-            found = self._simulated(rows, c, own, jacobians, rates.max())
+            try:
+                found = self._simulated(rows, c, own, jacobians, rates.max())
+            except np.linalg.LinAlgError:  # the model forgets its state within an interval
+                return None
             return found and found._replace(coarseness=coarseness)
         if scheme.accuracy > 2:
             short = rows.change - stencils.rule(self.h, 2, self.positions).integral(drifts)
@@ -210,10 +211,9 @@ class Piece:
         kernels, h = self.kernels, np.broadcast_to(self.h, self.t.shape)
         if (steps := math.floor(rate * np.quantile(h[rows.valid], 0.99) / 0.7) + 1) > 30:
             return None
-        sigma = noise.root(rows.scheme.noise.value[0])
-        flow = Flow(kernels.drift, np.zeros(len(sigma)), {"coefficients": c}, noise=sigma)
+        model = shooting.Model(c, noise.root(rows.scheme.noise.value[0]), steps)
         seed = self.before.rows if self.before else 0
-        shots = shooting.shoot(kernels, flow, steps, seed, self.t, self.x, h)
+        shots = shooting.shoot(kernels, model, seed, self.t, self.x, h)
         reach = 3 * (np.nanmax(self.x, axis=1) - np.nanmin(self.x, axis=1))
         tame = rows.valid & np.all(np.abs(shots.error) <= reach[:, None], axis=0)
         if np.count_nonzero(tame) < 0.999 * rows.size:
@@ -230,7 +230,7 @@ class Piece:
         some, past = (self.t[few], self.x[:, few], h[few]), np.full_like(rows.past, np.nan)
         past[:, few] = rows.past[:, few]
         gram, cross, _ = self._products(rows._replace(past=past))
-        slope = shooting.sensitivity(kernels, c, *some, past[:, few])
+        slope = shooting.sensitivity(kernels, model, *some, past[:, few])
         bend = slope @ np.kron(solver(gram, cross, kernels.dtype), np.eye(self.equations))
         scale = np.repeat(np.sqrt(np.diag(gram)) + 1e-150, self.equations)
         gain = (
@@ -238,12 +238,12 @@ class Piece:
         )
 
         # Paths with opposite noise share a part of their residuals, which the data have too.
-        again = shooting.shoot(kernels, flow, steps, seed + 2**20, *some).error - error[:, few]
+        again = shooting.shoot(kernels, model, seed + 2**20, *some).error - error[:, few]
         again = again[:, np.all(np.abs(again) <= reach[:, None], axis=0)]
         skew[0] += again @ again.T / h[few].sum()
 
-        quiet = eqx.tree_at(lambda flow: flow.noise, flow, 0 * sigma)
-        coarse, fine = (shooting.shoot(kernels, quiet, n * steps, 0, *some).error for n in (1, 2))
+        quiet = (shooting.Model(c, 0 * model.sigma, n * steps) for n in (1, 2))
+        coarse, fine = (shooting.shoot(kernels, own, 0, *some).error for own in quiet)
         missed = np.zeros_like(residuals)
         missed[:, few] = np.nan_to_num(fine - coarse)
         floor = np.mean(missed[:, few] ** 2, axis=1)

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 if find_spec("matplotlib") is None:
     raise ImportError("plots need matplotlib: pip install 'jaxinfer[plot]'")
 
+from jaxinfer.plot.inference import diagnostics
 from jaxinfer.plot.orbits import attractor
 from jaxinfer.plot.tuning import design, samples
 
-__all__ = ["attractor", "design", "samples"]
+__all__ = ["attractor", "design", "diagnostics", "samples"]

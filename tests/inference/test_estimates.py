@@ -27,7 +27,6 @@ RECORDINGS = {
     "clean": lambda rng, s: (relaxation(N, 0.05, s), {"dt": 0.05}),
     "short": lambda rng, s: (relaxation(300, 0.2, s), {"dt": 0.2}),
     "noise": lambda rng, s: (relaxation(N, 0.05, s) + 0.22 * rng.normal(size=N), {"dt": 0.05}),
-    "faint": lambda rng, s: (relaxation(N, 0.1, s) + 0.05 * rng.normal(size=N), {"dt": 0.1}),
     "blur": lambda rng, s: (relaxation(8 * N, 0.02, s).reshape(N, 8).mean(1), {"dt": 0.16}),
     "gaps": lambda rng, s: (
         np.where(rng.random(N) < 0.2, np.nan, relaxation(N, 0.05, s)),
@@ -50,11 +49,26 @@ def test_intervals_cover(condition):
     assert np.all(np.abs(np.mean(z, axis=0)[:2]) < 0.6)
 
 
+def test_noise_at_the_edge_of_detection():
+    """No test can see it for certain, so only the method that assumes it has a D that covers."""
+    z = []
+    for seed in range(40):
+        x = relaxation(N, 0.1, seed) + 0.05 * np.random.default_rng([1, seed]).normal(size=N)
+        fits = [ji.infer(x, PROPORTIONAL, dt=0.1, method=method) for method in ("auto", "lagged")]
+        z.append(
+            [
+                ((p.coefficients + 1) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr)
+                for p in fits
+            ]
+        )
+    auto, lagged = np.sqrt(np.mean(np.square(z), axis=0)).reshape(2, 2)
+    assert np.all(auto < [1.6, 2.7]) and np.all(lagged < 1.4)
+
+
 @pytest.mark.parametrize("name", ["well", "van der pol", "lorenz"])
 def test_the_grid(name):
     case = grid.CASES[name]
-    wanted = [c for c in grid.conditions(case) if c != "coarse" or name != "lorenz"]
-    _, results = grid.measure(case, 30_000, [0], wanted)
+    _, results = grid.measure(case, 30_000, [0], grid.conditions(case))
     for condition, (error, stderr, _, _, diffusion_z) in results.items():
         assert np.abs(error / stderr).max() < 4 and np.abs(diffusion_z).max() < 4, condition
         assert np.max(stderr / results["clean"][1]) < 8, condition
