@@ -40,7 +40,8 @@ def _round(job: Job, members: Members) -> Members:
         return _measure(job, min(most, 32) if job.time is None else 1, members)
     job.advance(0, int(np.count_nonzero(members["round"])))
     fit = np.minimum(members["horizon"] / (_LANE_BLOCKS * members["unit"]), most)
-    counts = np.where(fit >= _FEWEST_LANES, 2 ** np.floor(np.log2(fit)), 1)
+    split = (fit >= _FEWEST_LANES) & ~members["growing"]  # Growth shows best in one long orbit.
+    counts = np.where(split, 2 ** np.floor(np.log2(fit)), 1)
     for count in np.unique(counts):
         members = update(members, counts == count, functools.partial(_measure, job, int(count)))
     return members
@@ -89,7 +90,8 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
         horizon = members["horizon"] if job.steps is None else job.steps / rate
     status, finished = members["status"], members["round"] + 1
     again &= (status == Status.code("ok")) | (status == Status.code("unsettled"))
-    longer = xp.minimum(3 * found["warm"] + found["time"] / lanes, 16 * horizon)
+    most = xp.where(members["growing"], horizon / _BLOCKS, 16 * horizon)
+    longer = xp.minimum(3 * found["warm"] + found["time"] / lanes, most)
     # The steps of a runaway shrink without end, so its allowance of them may only double.
     rate = xp.where(found["cut"] & members["growing"], xp.minimum(rate, 2 * members["rate"]), rate)
     return {
