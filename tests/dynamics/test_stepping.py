@@ -29,7 +29,7 @@ def test_the_explicit_step_has_orders_five_and_four():
 
 @pytest.mark.parametrize(("solver", "order"), [(diffrax.Euler(), 1), (diffrax.KenCarp3(), 3)])
 def test_diffrax_solvers_keep_their_order(solver, order):
-    step = functools.partial(solver_step, solver, tolerance=1e-8)
+    step = functools.partial(solver_step, solver, tolerance=1e-4)
     assert orders(step)[0] == pytest.approx(order + 1, abs=0.3)
 
 
