@@ -1,5 +1,6 @@
 """Checks on arguments that several verbs share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -51,3 +52,12 @@ def as_key(key: Any) -> jax.Array:
     if key.ndim:
         raise ValueError(f"key must be one random key, not an array of shape {key.shape}")
     return key
+
+
+def variable_index(names: Sequence[str], variable: str | int) -> int:
+    """The place in the state of a variable that is given by its name or its place."""
+    if variable in names:
+        return names.index(variable)
+    if isinstance(variable, int | np.integer) and 0 <= variable < len(names):
+        return int(variable)
+    raise ValueError(f"unknown variable {variable!r}: the system has {list(names)}")

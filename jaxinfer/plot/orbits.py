@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxinfer.dynamics import DivergenceError, Map, System, Trajectory, simulate
+from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.plot.canvas import literal, new_figure
-from jaxinfer.tuning.measurements import variable_index
 
 _MOST_POINTS = 20_000
 

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxinfer.dynamics import Map, System
-from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.checks import finite_array, variable_index
 from jaxinfer.inference import records
-from jaxinfer.tuning.ensemble import Ensemble, Observe
+from jaxinfer.sweeps.ensemble import Ensemble, Observe
 
 
 class Measurements:
@@ -76,12 +76,3 @@ class Measurements:
         function = self.observe if callable(self.observe) else None
         seen = ensemble.sample(values, distinct, seed, function)
         return seen[:, repeats][..., self.columns(ensemble.system)]
-
-
-def variable_index(names: Sequence[str], variable: str | int) -> int:
-    """The place in the state of a variable that is given by its name or its place."""
-    if variable in names:
-        return names.index(variable)
-    if isinstance(variable, int | np.integer) and 0 <= variable < len(names):
-        return int(variable)
-    raise ValueError(f"unknown variable {variable!r}: the system has {list(names)}")

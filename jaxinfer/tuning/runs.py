@@ -10,7 +10,7 @@ import numpy as np
 from jaxinfer.dynamics import Map, Trajectory
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.model import Model
-from jaxinfer.tuning.ensemble import Ensemble
+from jaxinfer.sweeps.ensemble import Ensemble
 
 _MOST_SAMPLES = 1 << 17  # of one orbit
 _MOST_VALUES = 1 << 23  # held at once

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.lyapunov import lyapunov_spectrum
+from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.bounds import Layout
-from jaxinfer.tuning.ensemble import Ensemble
 from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once

@@ -10,12 +10,12 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.arguments import count, generator
 from jaxinfer.tuning.bayes.mixture import Mixture, proposal
 from jaxinfer.tuning.bayes.priors import Prior, as_prior
 from jaxinfer.tuning.bayes.result import Generation, Samples
 from jaxinfer.tuning.bayes.simulator import Simulator
-from jaxinfer.tuning.ensemble import Ensemble
 from jaxinfer.tuning.measurements import Measurements
 from jaxinfer.tuning.targets import Regime
 

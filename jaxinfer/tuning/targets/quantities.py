@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics import System, Trajectory
-from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.dynamics.checks import finite_array, positive, variable_index
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.tuning.bounds import pair
-from jaxinfer.tuning.measurements import variable_index
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets.base import MARGIN, Misfit, Target, within
 from jaxinfer.tuning.targets.regime import way_to
