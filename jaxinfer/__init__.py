@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jaxinfer import filters as filters
     from jaxinfer import lyapunov as lyapunov
     from jaxinfer import physiology as physiology
+    from jaxinfer import sweeps as sweeps
     from jaxinfer import systems as systems
     from jaxinfer.dynamics import DivergenceError as DivergenceError
     from jaxinfer.dynamics import Flow as Flow
@@ -25,6 +26,14 @@ if TYPE_CHECKING:
     from jaxinfer.inference.hidden import fit as fit
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
+    from jaxinfer.sweeps import LatinHypercube as LatinHypercube
+    from jaxinfer.sweeps import Points as Points
+    from jaxinfer.sweeps import Sobol as Sobol
+    from jaxinfer.sweeps import basins as basins
+    from jaxinfer.sweeps import local_exponents as local_exponents
+    from jaxinfer.sweeps import orbit_diagram as orbit_diagram
+    from jaxinfer.sweeps import poincare as poincare
+    from jaxinfer.sweeps import sweep as sweep
     from jaxinfer.tuning import Design as Design
     from jaxinfer.tuning import DesignFilter as DesignFilter
     from jaxinfer.tuning import abc as abc
@@ -39,23 +48,32 @@ _HOMES = {
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
     "Flow": "dynamics",
+    "LatinHypercube": "sweeps",
     "Map": "dynamics",
+    "Points": "sweeps",
     "Posterior": "inference",
     "Prior": "inference",
+    "Sobol": "sweeps",
     "Spectrum": "lyapunov",
     "Trajectory": "dynamics",
-    "bases": "inference",
     "abc": "tuning",
+    "bases": "inference",
+    "basins": "sweeps",
     "design": "tuning",
-    "gaussian_process": "tuning",
     "filters": "filters",
     "fit": "inference.hidden",
+    "gaussian_process": "tuning",
     "infer": "inference",
     "infer_windows": "inference",
+    "local_exponents": "sweeps",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
+    "orbit_diagram": "sweeps",
     "physiology": "physiology",
+    "poincare": "sweeps",
     "simulate": "dynamics",
+    "sweep": "sweeps",
+    "sweeps": "sweeps",
     "systems": "systems",
     "targets": "tuning",
 }

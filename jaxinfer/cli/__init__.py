@@ -12,6 +12,7 @@ from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
 from jaxinfer.cli.infer import infer
 from jaxinfer.cli.lyapunov import lyapunov
+from jaxinfer.cli.sweep import sweep
 
 app = typer.Typer(
     help="Lyapunov spectra, attractor design and inference of stochastic dynamics.",
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(lyapunov)
 app.command()(design)
+app.command()(sweep)
 app.command()(infer)
 app.command()(cardio)
 

@@ -20,6 +20,13 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
+def whole(name: str, value: Any, most: int, least: int = 1) -> int:
+    """Return `value`, or raise unless it is an integer in this range."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return int(value)
+
+
 def real_array(name: str, value: Any) -> Any:
     """Return `value` unrounded: as a float64 NumPy array, or a JAX array if it is traced."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):

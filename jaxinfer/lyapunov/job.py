@@ -26,7 +26,9 @@ class Job:
     time: float | None
     steps: float | None
     rounds: int
-    members: int  # In the whole call, so that no member's result depends on its chunk.
+    precision: float  # The relative standard error that a run of no given length aims for.
+    members: int
+    company: float  # How many members share the machine: endless in a part of a larger ensemble.
     # Told of members' rounds that were finished, and of those newly planned.
     advance: Callable[[float, float], None] = lambda done, more: None
 

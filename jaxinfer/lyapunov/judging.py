@@ -11,7 +11,7 @@ from jaxinfer.lyapunov.pilot import STIFF_STEPS, STILL, TURNS, time_scale
 from jaxinfer.lyapunov.statistics import WATCHED
 from jaxinfer.lyapunov.verdict import SIGNIFICANT
 
-PRECISION = 0.005  # The relative standard error that a run of no given length aims for.
+PRECISION = 0.005  # By default.
 FOLDS = 11.0  # By how many factors of e chaos must part split lanes before they are independent.
 
 
@@ -39,11 +39,12 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     slowest = xp.minimum(xp.where(clear, size, xp.inf).min(0), scale["frequency"])
     # An exponent that may be zero is measured against the slowest rate: finely, if it may decide
     # the regime.
-    enough = PRECISION * xp.where(clear, size, xp.where(chaotic, slowest, slowest / 10)[None])
+    zero = xp.where(chaotic, job.precision * slowest, min(job.precision, PRECISION) * slowest / 10)
+    enough = xp.where(clear, job.precision * size, zero[None])
     enough = xp.maximum(enough, numerical)
 
     motion = _motion(job, members, found, length)
-    unsettled = _changing(lanes, found, numerical, slowest) | motion["growing"] | found["cut"]
+    unsettled = _changing(job, lanes, found, numerical, slowest) | motion["growing"] | found["cut"]
     if job.program.k == job.model.size:  # Volumes shrink, but too slowly to show along which axis.
         unsettled |= found["contracting"] & ~clear.any(0)
     if lanes == 1:  # Chaos that has stopped by the last window may have been a transient.
@@ -70,7 +71,7 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
 
     neutral = (size + SIGNIFICANT * error < 0.01 * scale["frequency"][None]).sum(0)
     neutral = (neutral > int(job.model.autonomous_flow)) & (found["turns"] >= TURNS)
-    shifted = (offset > 2 * PRECISION * slowest) & ~unsettled
+    shifted = (offset > 2 * job.precision * slowest) & ~unsettled
     entries = {
         "status": status,
         "delicate": (neutral | inaccurate | shifted) & members["may_refine"],
@@ -157,10 +158,11 @@ def _motion(job: Job, members: Members, found: Members, length: Any) -> Members:
     }
 
 
-def _changing(lanes: int, found: Members, numerical: Any, slowest: Any) -> Any:
+def _changing(job: Job, lanes: int, found: Members, numerical: Any, slowest: Any) -> Any:
     """Whether the exponents drift, differ between lanes, or jump in some window."""
     xp = namespace(slowest)
-    enough = xp.maximum(PRECISION * xp.maximum(abs(found["exponents"]), slowest[None]), numerical)
+    size = xp.maximum(abs(found["exponents"]), slowest[None])
+    enough = xp.maximum(job.precision * size, numerical)
     drifting = (xp.maximum(found["drift"], found["apart"]) > 2 * enough)[:WATCHED]
     jump, noise = found["largest_deviation"], found["median_deviation"]
     share = jump / xp.maximum(abs(found["median"]), slowest[None])

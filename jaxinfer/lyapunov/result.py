@@ -22,7 +22,9 @@ class Spectrum(eqx.Module):
         period: The length of a cycle; otherwise NaN.
         status: Compares equal to one of `Status.names`.
         time: The horizon: how long the exponents were averaged for, after the transient.
+        time_scale: Roughly one turn of the orbit, or one decay time at rest; 1 for a map.
         state: Where the run ended, a point on the attractor.
+        clock: The time at `state`, if the rule depends on time; otherwise 0.
         engine: What ran: "cuda", "native" or "portable".
     """
 
@@ -34,7 +36,9 @@ class Spectrum(eqx.Module):
     period: Any
     status: Status
     time: Any
+    time_scale: Any
     state: Any
+    clock: Any
     engine: str = eqx.field(static=True)
 
     def __getitem__(self, index: Any) -> "Spectrum":

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.job import ORBIT, Job, next_seed
-from jaxinfer.lyapunov.judging import FOLDS, judge
+from jaxinfer.lyapunov.judging import FOLDS, PRECISION, judge
 from jaxinfer.lyapunov.members import Members, namespace, repeat, update
 from jaxinfer.lyapunov.statistics import summarise
 
@@ -33,7 +33,7 @@ def average(job: Job, members: Members) -> Members:
 
 def _round(job: Job, members: Members) -> Members:
     """Members too few to fill the machine split their averaging time among many lanes."""
-    room = job.engine.width(job.program) / job.members
+    room = job.engine.width(job.program) / job.company
     most = 1 if room < 2 else max(_FEWEST_LANES, 2 ** int(np.log2(room)))
     if namespace(members["t"]) is jnp:
         # The number of lanes is fixed before the time scale is known, so it may lengthen the run.
@@ -81,7 +81,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
     rate, again = steps / found["time"], unsettled | hints["together"]
     if job.time is None and job.steps is None:
         budget = _budget(job, unsettled, members["growing"])
-        least = xp.where(hints["doubtful"], _LONG_STEPS, 0)
+        least = xp.where(hints["doubtful"], _LONG_STEPS * min(PRECISION / job.precision, 1) ** 2, 0)
         needed = xp.maximum(xp.where(unsettled, 0, steps * hints["shortfall"]), least)
         again |= (xp.minimum(needed, budget) > 1.3 * steps) | ~members["scaled"]
         planned = xp.minimum(xp.clip(1.2 * needed, 4 * steps, 64 * steps), budget)
@@ -111,5 +111,5 @@ def _budget(job: Job, unsettled: Any, growing: Any) -> Any:
     if job.program.solver is not None:
         steps = max(steps / 32, 3e4)
     elif entries <= 100:  # A few small members can afford more for their precision.
-        steps = xp.where(unsettled, steps, steps * min(max(16 / job.members, 1), 8))
+        steps = xp.where(unsettled, steps, steps * min(max(16 / job.company, 1), 8))
     return xp.where(growing, xp.minimum(steps, 2.0**19), steps)

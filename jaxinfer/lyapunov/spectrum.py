@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import as_key, positive, real_array
+from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.checks import as_key, positive, real_array, whole
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.solvers import is_implicit
@@ -21,6 +21,7 @@ from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.driver import MOST_IMPLICIT_ENTRIES, spectra, start
 from jaxinfer.lyapunov.engines.fused import KernelError
 from jaxinfer.lyapunov.job import Job
+from jaxinfer.lyapunov.judging import PRECISION
 from jaxinfer.lyapunov.members import Members, scramble
 from jaxinfer.lyapunov.model import Model
 from jaxinfer.lyapunov.result import Spectrum
@@ -35,6 +36,7 @@ def lyapunov_spectrum(
     *,
     time: float | None = None,
     steps: float | None = None,
+    precision: float = PRECISION,
     k: int | None = None,
     over: Mapping[str, Any] | None = None,
     solver: Any = None,
@@ -43,6 +45,7 @@ def lyapunov_spectrum(
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
+    first: int | None = None,
     progress: bool | None = None,
 ) -> Spectrum:
     """The Lyapunov exponents of the attractor that `system.x0` leads to.
@@ -54,9 +57,10 @@ def lyapunov_spectrum(
     Args:
         system: A `Flow` or a `Map`. Its noise is included: see `without_noise`.
         time: How long to average for, after the transient; iterations, for a map. It is raised
-            to some 16 turns of the orbit. By default the run grows until the standard errors are
-            0.5% of the exponents, or a few million steps are spent.
+            to some 16 turns of the orbit. By default the run grows until it has the `precision`,
+            or some millions of steps are spent.
         steps: The same length, counted in integration steps, whatever the unit of time.
+        precision: The standard errors to aim for, as a share of the exponents.
         k: How many of the leading exponents to compute. By default, all.
         over: Values of parameters and of `"x0"`, with a common leading axis of members.
         solver: A diffrax solver to use in place of the built-in explicit one. By default, stiff
@@ -67,45 +71,42 @@ def lyapunov_spectrum(
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
         dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
         key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
+        first: Makes the members a part of a larger ensemble, numbered from here. Each one's result
+            then depends on its number, but not on the other members or the machine's size.
         progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
     """
-    if not isinstance(system, System):
-        raise TypeError(f"system must be a Flow or a Map, not {system!r}")
-    if time is not None and steps is not None:
-        raise ValueError("time and steps both set the length of the run: give one of them")
-    time = None if time is None else positive("time", time)
-    steps = None if steps is None else positive("steps", steps)
-    size = system.x0.size
-    k = size if k is None else _count("k", k, size)
-    rounds = _ROUNDS if rounds is None else _count("rounds", rounds, 20)
+    values, count = _ensemble(system, over)
+    precision = positive("precision", precision)
+    rounds = _ROUNDS if rounds is None else whole("rounds", rounds, 20)
     if engine is not None and engine not in engines.ENGINES:
         raise ValueError(f"unknown engine {engine!r}: use one of {list(engines.ENGINES)}")
-    values, count = _ensemble(system, over)
     traced = is_traced(system, values, key)
     with working_precision(dtype, system, values, key) as dtype:
         if traced and engine not in (None, "portable"):
             raise ValueError(f"the {engine} engine cannot run inside jit, vmap or grad")
+        k = check_options(system, time, steps, k, solver, tolerance, dtype)
+        time, steps = time and float(time), steps and float(steps)
         xp = jnp if traced else np
         system, values = cast((system, values), dtype)
         if traced:
             system, values = _without_derivatives((system, values))
         model, shared = Model.of(system, set(values) - {"x0"}, dtype)
         program = Averaging(model, k, solver)
-        _check_problem(program)
 
         def per_member(name: str, value: Any) -> Any:
-            whole = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
-            return xp.moveaxis(whole, 0, -1)
+            every = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
+            return xp.moveaxis(every, 0, -1)
 
         words = _key_words(key, xp)[:, None]
         starts = {
             "x0": per_member("x0", system.x0),
             "own": {name: per_member(name, system.parameters[name]) for name, _ in model.own},
-            "seed": scramble(functools.reduce(scramble, words), np.arange(count)),
+            "seed": scramble(functools.reduce(scramble, words), np.arange(count) + (first or 0)),
             "tolerance": xp.full(count, _tolerance(tolerance, dtype), dtype),
             "may_refine": xp.full(count, tolerance is None and not (model.discrete or model.noisy)),
         }
-        job = Job(program, engines.PORTABLE, shared, time, steps, rounds, count)
+        company = count if first is None else np.inf
+        job = Job(program, engines.PORTABLE, shared, time, steps, rounds, precision, count, company)
         if not traced:
             chosen = engines.choose(engine, program, functools.partial(_trial, job, starts))
             job = dataclasses.replace(job, engine=chosen)
@@ -130,12 +131,6 @@ def _key_words(key: Any, xp: Any) -> Any:
     return xp.asarray(jax.random.key_data(as_key(key)))
 
 
-def _count(name: str, value: Any, most: int) -> int:
-    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
-        raise ValueError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
-    return int(value)
-
-
 def _tolerance(tolerance: float | None, dtype: np.dtype) -> float:
     tolerance = _TOLERANCE if tolerance is None else positive("tolerance", tolerance)
     least = 1e-13 if dtype == np.float64 else 1e-7
@@ -145,6 +140,7 @@ def _tolerance(tolerance: float | None, dtype: np.dtype) -> float:
 
 
 def _ensemble(system: System, over: Mapping[str, Any] | None) -> tuple[dict[str, Any], int]:
+    check_system(system)
     if not isinstance(over, Mapping | None):
         raise TypeError(f"over must be a dict such as {{'rho': values}}, not {over!r}")
     system.check_names(over or ())
@@ -160,16 +156,34 @@ def _ensemble(system: System, over: Mapping[str, Any] | None) -> tuple[dict[str,
     return values, max(lengths.values(), default=1)
 
 
-def _check_problem(program: Averaging) -> None:
-    if program.solver is not None and program.model.discrete:
+def check_system(system: Any) -> None:
+    if not isinstance(system, System):
+        raise TypeError(f"system must be a Flow or a Map, not {system!r}")
+
+
+def check_options(
+    system: System, time: Any, steps: Any, k: Any, solver: Any, tolerance: Any, dtype: np.dtype
+) -> int:
+    """Raise unless these arguments of `lyapunov_spectrum` fit. Returns the number of exponents."""
+    check_system(system)
+    if time is not None and steps is not None:
+        raise ValueError("time and steps both set the length of the run: give one of them")
+    for name, length in [("time", time), ("steps", steps)]:
+        if length is not None:
+            positive(name, length)
+    _tolerance(tolerance, dtype)
+    size = system.x0.size
+    k = size if k is None else whole("k", k, size)
+    if solver is not None and isinstance(system, Map):
         raise ValueError("a map is iterated, not integrated: leave out solver")
-    implicit = program.solver is not None and is_implicit(program.solver)
+    implicit = solver is not None and is_implicit(solver)
     most = MOST_IMPLICIT_ENTRIES if implicit else MOST_TANGENT_ENTRIES
-    if (entries := (program.k + 1) * program.model.size) > most:
+    if (k + 1) * size > most:
         raise ValueError(
-            f"the state and {program.k} tangents hold {entries} numbers, and the limit"
+            f"the state and {k} tangents hold {(k + 1) * size} numbers, and the limit"
             f"{' for an implicit solver' * implicit} is {most}: ask for fewer exponents with k"
         )
+    return k
 
 
 def _trial(job: Job, starts: Members, engine: engines.Engine) -> np.ndarray:

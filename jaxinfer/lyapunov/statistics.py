@@ -25,6 +25,9 @@ def summarise(table: Any, lanes: int) -> Members:
 
     Each member has `lanes` neighbouring columns. A table on an accelerator is reduced there.
     """
+    if namespace(table) is np and table.shape[-1] == 1:
+        # NumPy would add a lone column up in another order, and chaos magnifies the difference.
+        return {name: a[..., :1] for name, a in _summarise(np.repeat(table, 2, -1), 1).items()}
     if namespace(table) is np or is_traced(table):
         return _summarise(table, lanes)
     members = table.shape[-1] // lanes

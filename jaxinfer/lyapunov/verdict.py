@@ -6,6 +6,7 @@ from typing import Any
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import Members, namespace, update
+from jaxinfer.lyapunov.pilot import TURNS
 from jaxinfer.lyapunov.returns import Return
 
 SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
@@ -82,6 +83,8 @@ def conclude(job: Job, members: Members) -> Members:
         "period": xp.where(cycle & closed, period, xp.nan),
         "time": xp.where(known, members["time"], xp.nan),
         "state": xp.where(known[None], members["y"][0], xp.nan),
+        "clock": members["t"] * float(model.forced),
+        "time_scale": xp.where(known, members["unit"] / (64 if model.discrete else TURNS), xp.nan),
         "regime": regime,
         "status": members["status"],
     }

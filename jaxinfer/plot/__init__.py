@@ -7,6 +7,7 @@ if find_spec("matplotlib") is None:
 
 from jaxinfer.plot.inference import diagnostics
 from jaxinfer.plot.orbits import attractor
+from jaxinfer.plot.sweeps import basins, orbit_diagram, regimes
 from jaxinfer.plot.tuning import design, samples
 
-__all__ = ["attractor", "design", "diagnostics", "samples"]
+__all__ = ["attractor", "basins", "design", "diagnostics", "orbit_diagram", "regimes", "samples"]

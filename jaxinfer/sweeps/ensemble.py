@@ -48,45 +48,48 @@ class Ensemble(NamedTuple):
         times: np.ndarray,
         seed: int,
         observe: Observe | None = None,
+        start: Any = 0,
     ) -> np.ndarray:
         """What is seen of each member (members × samples × variables); NaN after a failure.
 
         `values` holds parameters and `"x0"`, each with a leading axis of members. `times` ascend
-        from 0, the time of `x0`: one row for all members, or one for each.
+        from `start`, the time of `x0`. Both are given for all members, or for each.
         """
         count, device = len(next(iter(values.values()))), default_device()
         times = np.broadcast_to(times, (count, times.shape[-1]))
+        edges = np.column_stack([np.broadcast_to(start, count), times])
         tile = _CPU_TILE if device.platform == "cpu" else max(256, 1 << (count - 1).bit_length())
 
         def work(first: int, stop: threading.Event) -> tuple[np.ndarray, np.ndarray]:
             chosen = np.minimum(np.arange(first, first + tile), count - 1)
             own = {name: np.moveaxis(value[chosen], 0, -1) for name, value in values.items()}
             with working_precision(self.dtype), jax.default_device(device):
-                return self._tile(own, times[chosen].T, (seed, first), observe, stop)
+                return self._tile(own, edges[chosen].T, (seed, first), observe, stop)
 
         parts = zip(*in_threads(work, range(0, count, tile)), strict=True)
         seen, stiff = (np.concatenate(part)[:count] for part in parts)
         if stiff.any() and self.solver is None:
             own = {name: value[stiff] for name, value in values.items()}
             implicit = self._replace(solver=stiff_solver())
-            seen[stiff] = implicit.sample(own, times[stiff], seed, observe)
+            seen[stiff] = implicit.sample(own, times[stiff], seed, observe, edges[stiff, 0])
         return seen
 
     def _tile(
         self,
         own: dict[str, Any],
-        times: np.ndarray,
+        edges: np.ndarray,
         seeds: tuple[int, int],
         observe: Observe | None,
         stop: threading.Event,
     ) -> tuple[np.ndarray, np.ndarray]:
         system, own = cast((self.system, own), self.dtype)
-        total, tile = times.shape
+        gaps = np.diff(edges, axis=0)
+        total, tile = gaps.shape
         x = own.pop("x0", np.repeat(system.x0[:, None], tile, axis=1))
         lanes = _Lanes(x, np.full(tile, np.inf, self.dtype), np.abs(x))
-        rows, gaps = min(total, _ROWS), np.diff(times, axis=0, prepend=0)
+        rows = min(total, _ROWS)
         even = system.noise is not None and np.allclose(gaps, gaps[:1], atol=0)
-        clock = np.pad([times - gaps, gaps], [(0, 0), (0, -total % rows), (0, 0)])
+        clock = np.pad([edges[:-1], gaps], [(0, 0), (0, -total % rows), (0, 0)])
         tolerance, chunks = np.asarray(self.tolerance, self.dtype), []
         for first in range(0, total, rows):
             part = clock[:, first : first + rows].astype(self.dtype)

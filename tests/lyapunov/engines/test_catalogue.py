@@ -11,9 +11,9 @@ from jaxinfer.lyapunov.engines import cuda, kernel_source
 
 # Each system's arguments, the spectrum's, and values of a parameter. The last one diverges.
 CATALOGUE = {
-    "lorenz": ({}, {}, "beta", [8 / 3, 2.0, -30.0]),
-    "rossler": ({}, {}, "a", [0.2, 0.1, 3.0]),
-    "hyperchaotic_rossler": ({}, {}, "a", [0.25, 0.1, 3.0]),
+    "lorenz": ({}, {}, "beta", [8 / 3, 2.0, -np.inf]),
+    "rossler": ({}, {}, "a", [0.2, 0.1, np.inf]),
+    "hyperchaotic_rossler": ({}, {}, "a", [0.25, 0.1, np.inf]),
     "van_der_pol": ({"x0": [3, 3]}, {}, "mu", [1.0, 3.0, -1.0]),
     "duffing": ({}, {}, "beta", [1.0, 0.1, -1.0]),
     "lorenz96": ({"n": 5}, {}, "F", [12.0, 0.5, np.nan]),

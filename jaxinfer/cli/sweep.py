@@ -1,0 +1,88 @@
+"""`jaxinfer sweep`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxinfer as ji
+from jaxinfer.cli.output import Json, emit
+from jaxinfer.cli.systems import Float32, Key, Settings, SystemName, assignments, load, numbers
+
+
+def sweep(
+    system: SystemName,
+    over: Annotated[
+        list[str],
+        typer.Option(
+            "--over",
+            metavar="NAME=LOW:HIGH:COUNT",
+            help="An axis of the grid. With --sobol, leave out COUNT. Repeatable.",
+        ),
+    ],
+    sobol: Annotated[int | None, typer.Option(metavar="N", help="Take N Sobol points.")] = None,
+    log: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Use a log scale. Repeatable.")
+    ] = None,
+    store: Annotated[
+        Path | None, typer.Option(help="Keep the results in this folder, and resume from it.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Save a map of the regimes here.")] = None,
+    time: Annotated[
+        float | None, typer.Option(help="How long to average. By default, until settled.")
+    ] = None,
+    k: Annotated[int | None, typer.Option("--k", "-k", help="Only the k largest.")] = None,
+    settings: Settings = None,
+    key: Key = 0,
+    float32: Float32 = False,
+    as_json: Json = False,
+) -> None:
+    """Map where a system rests, oscillates or is chaotic."""
+    ranges = assignments("--over", over)
+    samples = _samples(ranges, sobol, log or [], key)
+    if plot is not None:  # Whatever can stop the figure has to do so before the work.
+        from jaxinfer.plot import regimes
+        from jaxinfer.plot.canvas import windowless_figure
+
+        figure = windowless_figure(6.5, 4.5)
+        if not plot.parent.is_dir():
+            raise FileNotFoundError(f"there is no folder {plot.parent} for the figure")
+        if plot.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+            raise ValueError(f"the figure needs an ending such as .png or .pdf, not {plot.name}")
+        if sobol is None and len(over) > 2:
+            raise ValueError("--plot draws a grid of one or two axes")
+    with redirect_stdout(sys.stderr):  # the user's model may print
+        options: dict[str, Any] = {"time": time, "k": k, "store": store, "key": key}
+        found = ji.sweep(
+            load(system, settings), samples, dtype="float32" if float32 else None, **options
+        )
+    if plot is not None:
+        axes = regimes(found, axes=figure.subplots())
+        for name, scale in zip(ranges, [axes.set_xscale, axes.set_yscale], strict=False):
+            scale("log" if name in (log or []) else "linear")
+        figure.savefig(plot, dpi=150)
+    table = ji.sweeps.shares(found).to_dataframe()
+    lines = [f"{r:<14}{s:7.1%}  ({a:.1%} to {b:.1%})" for r, s, a, b in table.itertuples()]
+    values = {name: array.values for name, array in found.variables.items()}
+    emit(as_json, values | {"dims": found["regime"].dims}, "\n".join(lines))
+
+
+def _samples(axes: dict[str, str], sobol: int | None, log: list[str], key: int) -> Any:
+    import numpy as np
+
+    form = "LOW:HIGH:COUNT" if sobol is None else "LOW:HIGH"
+    parts = {name: [numbers(part) for part in text.split(":")] for name, text in axes.items()}
+    for name, values in parts.items():
+        if len(values) != form.count(":") + 1 or not all(isinstance(v, float) for v in values):
+            raise ValueError(f"write --over {name}={form}, not {name}={axes[name]}")
+        if sobol is None and not (values[2].is_integer() and 1 <= values[2] <= 1e8):
+            raise ValueError(f"the COUNT of {name} must be a whole number from 1 to 1e8")
+    box = ji.Sobol(
+        {name: v[:2] for name, v in parts.items()}, 1 if sobol is None else sobol, log=log, key=key
+    )
+    if sobol is not None:
+        return box
+    space: Any = {name: np.geomspace if name in log else np.linspace for name in parts}
+    return {name: space[name](low, high, int(n)) for name, (low, high, n) in parts.items()}

@@ -1,0 +1,89 @@
+"""Pictures of sweeps. Each function returns its axes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+
+from jaxinfer.plot.canvas import literal, new_figure
+from jaxinfer.sweeps.dataset import outcomes, sampled
+
+# Okabe and Ito's colours, which stay distinct with the common kinds of colour blindness.
+_COLOURS = {
+    "fixed point": "#0072B2",
+    "periodic": "#56B4E9",
+    "quasiperiodic": "#009E73",
+    "chaotic": "#E69F00",
+    "hyperchaotic": "#D55E00",
+    "undecided": "#BBBBBB",
+    "unsettled": "#777777",
+    "diverged": "#000000",
+    "inaccurate": "#CC79A7",
+    "stiff": "#F0E442",
+    "pending": "#FFFFFF",
+}
+
+
+def regimes(dataset: Any, x: str | None = None, y: str | None = None, *, axes: Any = None) -> Any:
+    """Colour each member by its regime, over two sampled parameters: by default the first two.
+
+    With only one parameter, the largest exponent is drawn against it.
+    """
+    found, names = outcomes(dataset), sampled(dataset)
+    codes = found.copy(data=np.zeros(found.shape, np.int8))
+    for code, name in enumerate(_COLOURS):
+        codes.values[found.values == name] = code
+    if len(names) == 1:
+        y = "largest exponent"
+        codes = codes.assign_coords({y: dataset["exponents"].isel(exponent=0)})
+    return _paint(codes, [*names, y] if len(names) == 1 else names, x, y, _COLOURS, axes)
+
+
+def basins(dataset: Any, x: str | None = None, y: str | None = None, *, axes: Any = None) -> Any:
+    """Colour each initial state of `ji.basins` by its attractor."""
+    colours = {"none": "#000000"}
+    colours |= {f"{i}: {name}": f"C{i}" for i, name in enumerate(dataset["regime"].values)}
+    codes = dataset["basin"] + 1
+    if len(names := [str(name) for name in codes.coords]) == 1:
+        codes, names = codes.assign_coords(basin=dataset["basin"]), [*names, "basin"]
+    return _paint(codes, names, x, y, colours, axes)
+
+
+def _paint(
+    codes: Any, names: list[Any], x: Any, y: Any, colours: Mapping[str, str], axes: Any
+) -> Any:
+    for name in (x, y):
+        if name is not None and name not in names:
+            raise ValueError(f"{name!r} was not sampled: choose from {names}")
+    x = x or next(name for name in names if name != y)
+    y = y or next(name for name in names if name != x)
+    axes = new_figure(6.5, 4.5).subplots() if axes is None else axes
+    style = {"cmap": ListedColormap(list(colours.values())), "rasterized": True}
+    style |= {"vmin": -0.5, "vmax": len(colours) - 0.5}
+    if set(codes.dims) == {x, y}:
+        axes.pcolormesh(codes[x], codes[y], codes.transpose(y, x), shading="nearest", **style)
+    elif codes.ndim > 1:
+        raise ValueError(f"the grid has the axes {codes.dims}: keep two, with .sel or .isel")
+    else:
+        size = np.clip(4e4 / codes.size, 0.3, 15)
+        axes.scatter(codes[x], codes[y], size, codes, linewidths=0, **style)
+    seen = [list(colours.items())[code] for code in np.unique(codes)[:12]]
+    patches = [Patch(facecolor=colour, edgecolor="0.5", label=name) for name, colour in seen]
+    axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.set(xlabel=literal(x), ylabel=literal(y))
+    return axes
+
+
+def orbit_diagram(diagram: Any, *, axes: Any = None) -> Any:
+    """Draw the result of `ji.orbit_diagram` against its one parameter."""
+    names = [name for name, values in diagram.coords.items() if values.ndim]
+    if len(names) != 1:
+        raise ValueError(f"an orbit diagram is drawn over one parameter, not {names}")
+    axes = new_figure(6.5, 4.5).subplots() if axes is None else axes
+    x = diagram[names[0]].broadcast_like(diagram).values.ravel()
+    style = {"markersize": np.clip(4e4 / x.size, 0.6, 4), "markeredgewidth": 0, "rasterized": True}
+    axes.plot(x, diagram.values.ravel(), "k.", **style)
+    axes.set(xlabel=literal(names[0]), ylabel=literal(diagram.name))
+    return axes

@@ -1,0 +1,77 @@
+"""A sweep's columns as a labelled `xarray.Dataset`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxinfer.lyapunov import Regime, Status
+from jaxinfer.sweeps.samples import Grid, Samples, Values
+from jaxinfer.sweeps.task import Columns
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+RESERVED = (
+    *("exponents", "stderr", "dimension", "dimension_stderr", "period", "regime", "status"),
+    *("time", "state", "member", "exponent", "variable", "computed", "basin", "attractor", "point"),
+)
+_INNER = {"exponents": ("exponent",), "stderr": ("exponent",), "state": ("variable",)}
+
+
+def coordinate(label: str) -> str:
+    """The name under which a sampled parameter appears."""
+    return f"{label}_" if label in RESERVED else label
+
+
+def coordinates(samples: Samples) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The dimensions of the members, and one coordinate for each sampled number."""
+    if isinstance(samples, Grid):
+        axes = {name: coordinate(name) for name in samples.given}
+        return tuple(axes.values()), _scalars(samples.given, axes)
+    parts = [samples.points(i, min(i + 2**16, samples.size)) for i in range(0, samples.size, 2**16)]
+    values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return ("member",), _scalars(values, dict.fromkeys(values, "member"))
+
+
+def _scalars(values: Values, dimensions: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        f"{name}{list(at)}" if at else coordinate(name): (dimensions[name], column[:, *at])
+        for name, column in values.items()
+        for at in np.ndindex(column.shape[1:])
+    }
+
+
+def labelled(
+    columns: Columns, samples: Samples, names: Sequence[str], settings: Mapping[str, Any]
+) -> "Dataset":
+    import xarray
+
+    columns = dict(columns)
+    if settings["statistics"]:
+        columns |= dict(zip(settings["statistics"], columns.pop("statistics").T, strict=True))
+    for name, kind, last in [("regime", Regime, "undecided"), ("status", Status, "pending")]:
+        # Members share the few strings. The code of one that has not run picks the last.
+        columns[name] = np.array([*kind.names, last], object)[columns[name]]
+    dimensions, coords = coordinates(samples)
+    variables = {
+        name: (dimensions + _INNER.get(name, ()), a.reshape(samples.shape + a.shape[1:]))
+        for name, a in columns.items()
+    }
+    sampling = {"kind": samples.kind, **samples.options}
+    if samples.options:
+        sampling["bounds"] = dict(samples.describe()["values"])
+    attrs = {"settings": json.dumps(settings), "samples": json.dumps(sampling)}
+    return xarray.Dataset(variables, coords | {"variable": list(names)}, attrs)
+
+
+def outcomes(dataset: "Dataset") -> Any:
+    """Each member's regime, or its status if that is not "ok"."""
+    return dataset["regime"].where(dataset["status"] == "ok", dataset["status"])
+
+
+def sampled(dataset: "Dataset") -> list[str]:
+    """The coordinates that vary among the members."""
+    members = set(dataset["regime"].dims)
+    return [str(name) for name, c in dataset.coords.items() if c.dims and members >= set(c.dims)]

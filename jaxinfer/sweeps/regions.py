@@ -1,0 +1,121 @@
+"""How regimes divide a swept region: their shares, their boundaries, and a finer look at those."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.sweeps.dataset import RESERVED, outcomes, sampled
+from jaxinfer.sweeps.samples import Points
+from jaxinfer.sweeps.verb import sweep
+
+if TYPE_CHECKING:
+    from xarray import DataArray, Dataset
+
+
+def share_intervals(counts: np.ndarray, total: int) -> dict[str, np.ndarray]:
+    """Shares with Wilson's 95% intervals."""
+    z2 = 1.959964**2
+    centre = (counts + z2 / 2) / (total + z2)
+    half = np.sqrt(z2 * (counts * (total - counts) / total + z2 / 4)) / (total + z2)
+    return {"share": counts / total, "low": centre - half, "high": centre + half}
+
+
+def shares(dataset: "Dataset") -> "Dataset":
+    """The `share` of members with each regime or failure, and its 95% interval `low` to `high`.
+
+    The interval is that of independent random points, so it is cautious for evener ones.
+    """
+    import pandas
+    import xarray
+
+    codes, names = pandas.factorize(outcomes(dataset).values.ravel(), sort=True)
+    table = share_intervals(np.bincount(codes), codes.size)
+    return xarray.Dataset({n: ("regime", a) for n, a in table.items()}, {"regime": list(names)})
+
+
+def near(dataset: "Dataset", exponents: Any, within: float) -> "DataArray":
+    """Which members' leading exponents lie `within` this Euclidean distance of the given ones."""
+    wanted = np.atleast_1d(finite_array("exponents", exponents))
+    if wanted.ndim > 1 or len(wanted) > dataset.sizes["exponent"]:
+        raise ValueError(f"the sweep has {dataset.sizes['exponent']} exponents, not {wanted.shape}")
+    leading = dataset["exponents"].isel(exponent=slice(len(wanted))).transpose(..., "exponent")
+    distance = ((leading - wanted) ** 2).sum("exponent", skipna=False) ** 0.5
+    return (distance <= positive("within", within)) & (dataset["status"] == "ok")
+
+
+def _differ(outcome: np.ndarray, period: np.ndarray, a: Any, b: Any) -> np.ndarray:
+    """Whether members `a` and `b` behave differently. A jump of the period counts too."""
+    return (outcome[a] != outcome[b]) | (np.abs(np.log(period[a] / period[b])) > 0.3)
+
+
+def boundaries(dataset: "Dataset") -> "Dataset":
+    """Points midway between neighbours whose regimes differ, or whose periods jump.
+
+    `regime` and `period` have the two neighbours along the dimension `side`.
+    """
+    import xarray
+    from scipy.spatial import KDTree
+
+    regime, names = dataset["regime"], sampled(dataset)
+    outcome, period = outcomes(dataset).values.ravel(), dataset["period"].values.ravel()
+    places = np.stack([dataset[n].broadcast_like(regime).values.ravel() for n in names], axis=1)
+    index = np.arange(regime.size).reshape(regime.shape)
+    if "member" in regime.dims:
+        ranks = places.argsort(0).argsort(0)  # Neighbours, whatever each axis's unit and scale.
+        count = min(2 * len(names) + 1, regime.size)
+        others = KDTree(ranks).query(ranks, list(range(1, count + 1)))[1]
+        pairs = np.unique(np.sort([index.repeat(count), others.ravel()], axis=0), axis=1)
+    else:
+        turned = [np.moveaxis(index, axis, 0) for axis in range(index.ndim)]
+        pairs = np.hstack([[a[:-1].ravel(), a[1:].ravel()] for a in turned])
+    pairs = pairs[:, _differ(outcome, period, *pairs)].T
+    sides = {"regime": outcome[pairs], "period": period[pairs]}
+    return xarray.Dataset(
+        {name: (("point", "side"), values) for name, values in sides.items()},
+        {name: ("point", c) for name, c in zip(names, places[pairs].mean(1).T, strict=True)},
+    )
+
+
+def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
+    """The same grid at half the spacing, computed anew only beside boundaries.
+
+    Elsewhere a new point takes the regime and period of its cell's corners, its other numbers are
+    NaN, and `computed` is false. The sweep's settings carry over. `options` are further arguments
+    of `sweep`: a `solver` and `statistics` have to be given again.
+    """
+    from scipy import ndimage
+
+    axes = [str(name) for name in dataset["regime"].dims]
+    if "member" in axes or not all(name in dataset.coords for name in axes):
+        raise ValueError("only a grid whose axes hold numbers can be refined")
+    settings = json.loads(dataset.attrs["settings"])
+    for name in ("solver", "statistics"):
+        if settings.pop(name) and name not in options:
+            raise ValueError(f"the sweep was made with {name}=: pass that to refine as well")
+    if "computed" not in dataset:
+        dataset = dataset.assign(computed=dataset["status"] != "pending")
+    halves = {name: np.arange(2 * dataset.sizes[name] - 1) for name in axes}
+    fine = dataset.isel({name: half // 2 for name, half in halves.items()}).copy(deep=True)
+    for name, half in halves.items():
+        fine[name] = np.interp(half / 2, np.arange(dataset.sizes[name]), dataset[name])
+    old = np.zeros(fine["regime"].shape, bool)
+    old[(slice(None, None, 2),) * len(axes)] = True
+    # Each fine point holds its lower corner for now, so a boundary shows between two neighbours.
+    outcome, period, edge = outcomes(fine).values, fine["period"].values, np.zeros_like(old)
+    for axis in range(len(axes)):
+        lower, upper = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        edge[lower] |= _differ(outcome, period, lower, upper)
+    wanted = ndimage.maximum_filter(edge, size=3) & ~(old & fine["computed"].values)
+    for name, variable in fine.data_vars.items():
+        if variable.dtype.kind == "f" and name != "period":
+            variable.values[~old] = np.nan
+    fine["computed"].values[:] = (old & fine["computed"].values) | wanted
+    if wanted.any():
+        places = zip(axes, np.nonzero(wanted), strict=True)
+        points = {n[:-1] if n[:-1] in RESERVED else n: fine[n].values[at] for n, at in places}
+        for name, variable in sweep(system, Points(points), **settings | options).data_vars.items():
+            fine[name].values[wanted] = variable.values
+    return fine

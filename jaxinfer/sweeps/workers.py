@@ -1,0 +1,91 @@
+"""Chunks run on this machine's devices, or on the workers of a Dask client."""
+
+import functools
+import itertools
+import pickle
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+
+from jaxinfer.lyapunov.engines.portable import default_device
+from jaxinfer.sweeps.samples import Values
+from jaxinfer.sweeps.task import Columns, Task
+
+
+class Local:
+    """Threads that each keep to one device. While one prepares a chunk, another one computes."""
+
+    def __init__(self, task: Task) -> None:
+        pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+        devices = [default_device()] if pinned else jax.local_devices()
+        self._threads = len(devices) * (2 if devices[0].platform == "cpu" else 8)
+        self._task, self._own, turns = task, threading.local(), itertools.cycle(devices)
+        self.pool = ThreadPoolExecutor(
+            self._threads, initializer=lambda: setattr(self._own, "device", next(turns))
+        )
+
+    def capacity(self) -> int:
+        return self._threads
+
+    def submit(self, first: int, points: Values) -> Future:
+        def run() -> Columns:
+            with jax.default_device(self._own.device):
+                return self._task.run(first, points)
+
+        return self.pool.submit(run)
+
+
+class Cluster:
+    """Workers send their results back, so they need not see the store."""
+
+    def __init__(self, task: Task, client: Any) -> None:
+        if not hasattr(client, "get_executor"):
+            raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
+        import cloudpickle
+
+        self._client, self._task = client, cloudpickle.dumps(task)
+        self.pool = client.get_executor(pure=False)
+
+    def capacity(self) -> int:
+        """The spare chunks keep workers busy, and let an adaptive cluster see a need to grow."""
+        return 2 * sum(self._client.nthreads().values()) + 2
+
+    def submit(self, first: int, points: Values) -> Future:
+        return self.pool.submit(_run_remotely, self._task, first, points)
+
+
+def _run_remotely(task: bytes, first: int, points: Values) -> Columns:
+    with _UNPICKLING:
+        known = _unpickled(task)
+    return known.run(first, points)
+
+
+# Each unpickling makes a notebook's field a new function, which would be compiled anew.
+_unpickled = functools.lru_cache(maxsize=8)(pickle.loads)
+_UNPICKLING = threading.Lock()
+
+
+def run_chunks(
+    workers: Local | Cluster,
+    chunks: Iterable[tuple[int, Values]],
+    receive: Callable[[int, Columns], None],
+) -> None:
+    """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once."""
+    waiting, running = iter(chunks), {}
+    room = 1 if isinstance(workers, Local) else workers.capacity()  # Threads share a compilation.
+    try:
+        while True:
+            for first, points in itertools.islice(waiting, max(room - len(running), 0)):
+                running[workers.submit(first, points)] = first
+            if not running:
+                return
+            for future in wait(running, timeout=10, return_when=FIRST_COMPLETED).done:
+                receive(running.pop(future), future.result())
+            room = workers.capacity()
+    finally:
+        for future in running:
+            future.cancel()
+        workers.pool.shutdown(wait=False)
