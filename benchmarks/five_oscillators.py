@@ -1,6 +1,6 @@
 """The five oscillators of Smelyanskiy and others: recovery, and their Table 1 and Figs. 1b and 2.
 
-python benchmarks/five_oscillators.py [--seeds 5] [--figure five_oscillators.png]
+python -m benchmarks.five_oscillators [--seeds 5] [--figure five_oscillators.png]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Bias and coverage of `infer` with default settings, over systems × conditions of recording.
 
-python benchmarks/inference_grid.py [--seeds 200] [--samples 100000] [--only lorenz]
+python -m benchmarks.inference_grid [--seeds 200] [--samples 100000] [--only lorenz]
 """
 
 import argparse
@@ -61,23 +61,23 @@ def conditions(case):
 
 def recordings(case, samples, seed, wanted):
     """For each condition: its name, the samples, and their `dt` or `times`."""
-    rng, clean = np.random.default_rng(seed), case.simulate(samples, case.dt, seed)
+    clean = case.simulate(samples, case.dt, seed) if set(wanted) - {"uneven", "coarse"} else None
+    rng = np.random.default_rng(seed)
+    errors, lost = rng.normal(size=(samples, len(case.x0))), rng.random((samples, 1)) < 0.2
+    kept = np.flatnonzero(rng.random(4 * samples) < 0.25)
     for condition in wanted:
         x, clock = clean, {"dt": case.dt}
         if condition == "missing":
-            x = np.where(rng.random((samples, 1)) < 0.2, np.nan, x)
+            x = np.where(lost, np.nan, x)
         if condition == "uneven":  # a random quarter of the samples of a clock four times as fast
-            kept = np.flatnonzero(rng.random(4 * samples) < 0.25)
-            x, clock = (
-                case.simulate(4 * samples, case.dt / 4, seed)[kept],
-                {"times": kept * case.dt / 4},
-            )
+            x = case.simulate(4 * samples, case.dt / 4, seed)[kept]
+            clock = {"times": kept * case.dt / 4}
         if condition == "coarse":
             x, clock = case.simulate(samples, case.coarse, seed), {"dt": case.coarse}
         if "positions" in condition:
             x = x[:, :1]
         if "noise" in condition:  # as large as the root mean square increment
-            x = x + rng.normal(size=x.shape) * np.diff(x, axis=0).std(axis=0)
+            x = x + errors[:, : x.shape[1]] * np.diff(x, axis=0).std(axis=0)
         yield condition, x, clock
 
 
@@ -114,27 +114,35 @@ def measure(case, samples, seeds, wanted):
     }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=200)
+def cells(parser):
+    """Add the options that choose cells, and return the arguments and each case's conditions."""
     parser.add_argument("--samples", type=int, default=100_000)
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS + POSITIONS)
     arguments = parser.parse_args()
-    print("bias: the largest mean error in standard errors, of those above 3% of the true value;")
-    print(f"over {arguments.seeds} seeds each is itself uncertain by {arguments.seeds**-0.5:.2f}")
-    print(f"{'':30}  bias  covered  stderr/bound  error of D  D covered")
-    for name in arguments.only:
-        case = CASES[name]
-        wanted = [c for c in conditions(case) if c in (arguments.conditions or [c])]
-        truth, results = measure(case, arguments.samples, range(arguments.seeds), wanted)
+    wanted = arguments.conditions or CONDITIONS + POSITIONS
+    chosen = {name: [c for c in conditions(CASES[name]) if c in wanted] for name in arguments.only}
+    return arguments, chosen
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=200)
+    arguments, chosen = cells(parser)
+    print("bias: the largest mean error, in standard errors, of any coefficient and of those that")
+    print(f"are off by over 3%; each mean is itself uncertain by {arguments.seeds**-0.5:.2f}")
+    print(f"{'':30}  bias  over 3%  covered  stderr/bound  error of D  D covered")
+    for name, wanted in chosen.items():
+        truth, results = measure(CASES[name], arguments.samples, range(arguments.seeds), wanted)
         for condition, (error, stderr, ratio, excess, z) in results.items():
-            bias, ratio = np.abs(error.mean(axis=0)), ratio.mean(axis=0)
-            bias = np.max(bias / stderr.mean(axis=0) * (bias > 0.03 * np.abs(truth)))
+            shift, ratio = np.abs(error.mean(axis=0)), ratio.mean(axis=0)
+            bias = shift / stderr.mean(axis=0)
+            large = np.max(bias * (shift > 0.03 * np.abs(truth)))
             covered = np.mean(np.abs(error) < 1.96 * stderr)
+            passed = large < 0.5 and 0.91 <= covered <= 0.98 and not np.any(abs(ratio - 1) > 0.2)
             bound = f"{ratio.min():.2f} to {ratio.max():.2f}" if condition == "clean" else ""
             print(
-                f"{name:12} {condition:17} {bias:5.2f}  {covered:7.1%}"
+                f"{name:12} {condition:17} {bias.max():5.2f}  {large:7.2f}  {covered:7.1%}"
                 f"  {bound:12}  {max(excess.mean(axis=0), key=abs):10.1%}"
-                f"  {np.mean(np.abs(z) < 1.96):9.0%}"
+                f"  {np.mean(np.abs(z) < 1.96):9.0%}  {'passed' if passed else 'FAILED'}"
             )

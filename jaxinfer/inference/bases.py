@@ -211,7 +211,7 @@ class _Custom(Basis):
     names: tuple[str, ...] | None = eqx.field(static=True)
     time: bool = eqx.field(static=True)
 
-    def _raw(self, x: Array, t: Any) -> Any:
+    def _raw(self, x: Any, t: Any) -> Any:
         return self.function(t, x) if self.time else self.function(x)
 
     def __call__(self, x: Array, t: Any = 0.0) -> Array:
@@ -325,9 +325,10 @@ def union(parts: Sequence[Basis], names: Sequence[str]) -> tuple[Basis, np.ndarr
 
     Terms are the same if they agree at a spread of states and times.
     """
-    whole = functools.reduce(_Sum, [_Some(p, tuple(range(p.size(len(names))))) for p in parts])
+    entire: list[Basis] = [_Some(p, tuple(range(p.size(len(names))))) for p in parts]
+    whole = functools.reduce(_Sum, entire)
     spread = np.random.default_rng(0).normal(size=(len(names) + 1, 64)) * np.logspace(-3, 4, 64)
-    values = np.asarray(jax.vmap(whole, (1, 0), 1)(spread[1:], np.abs(spread[0])))
+    values = np.asarray(whole.columns(jnp.asarray(spread[1:]), jnp.abs(spread[0])))
     labels, owners = whole.labels(names), [i for i, p in enumerate(parts) for _ in p.labels(names)]
     found: dict[tuple[str, ...], tuple[int, np.ndarray]] = {}
     for i, term in enumerate(values):

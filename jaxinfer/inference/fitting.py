@@ -93,7 +93,8 @@ def infer(
     with working_precision(dtype) as chosen:
         basis, allowed = _joined(basis, labels, equations)
         drift = Drift(basis, None if known is None else as_basis(known), order)
-        terms, diffusion_terms, diffusion_kernels = _terms(basis, labels, equations), (), None
+        terms, diffusion_kernels = _terms(basis, labels, equations), None
+        diffusion_terms: tuple[str, ...] = ()
         if drift.known is not None and (size := drift.known.size(len(labels))) != equations:
             raise ValueError(f"known returns {size} values, but there are {equations} equations")
         if diffusion is not None:

@@ -80,18 +80,18 @@ def _products(
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     duration = weights.sum(axis=0, keepdims=True)
     z = jnp.where(duration > 0, basis.columns(past[:, :rows], t[:rows]), 0)
-    parts = z * duration, jnp.where(duration > 0, integrals, 0), series
-    return jnp.concatenate([z @ part.T for part in parts], axis=1)
+    return z @ jnp.concatenate([z * duration, jnp.where(duration > 0, integrals, 0), series]).T
 
 
 @jax.jit
 def _scores(basis: Basis, t: Array, past: Array, series: Array, *others: Array) -> list[Array]:
     z = jnp.where(jnp.isnan(past[:1]), 0, basis.columns(past, t))
-    rising = (jnp.arange(HOP, dtype=z.dtype)[None, None] + 0.5) / HOP
-    series = series.reshape(len(series), -1, HOP)
-    halves = jnp.stack([series * (1 - rising), series * rising])
-    windowed = jnp.einsum("mbk,hdbk->bhmd", z.reshape(len(z), -1, HOP), halves)
-    return [windowed, *(z @ other.T for other in others)]
+    rising = (jnp.arange(t.size, dtype=z.dtype)[None] % HOP + 0.5) / HOP
+    parts = [series * (1 - rising), series * rising, *others]
+    z, every = (a.reshape(len(a), -1, HOP) for a in (z, jnp.concatenate(parts)))
+    sums = jnp.einsum("mbk,dbk->bmd", z, every)  # one product is several times faster than four
+    falls, rises, *rest = jnp.split(sums, np.cumsum([len(part) for part in parts])[:-1], axis=2)
+    return [jnp.stack([falls, rises], axis=1), *(part.sum(axis=0) for part in rest)]
 
 
 @jax.jit

@@ -122,11 +122,8 @@ class Piece:
             score, spread = (gain @ score.ravel()).reshape(c.shape), gain @ spread @ gain.T
         echo = np.zeros((len(LAGS), 2, len(self.x)))
         echo[LAGS.index(scheme.lag)] = self._echo(found, earlier, span.T @ known, scheme.lag)
-        doubt = found.noise.variance.copy()
-        if scheme.lag:  # the coefficients' own error moves the residuals within a window together
-            length = len(noise.windows(scheme.lag, scheme.width, self.positions)[-1])
-            doubt *= 1 + length * found.coarseness
-        else:  # noise too faint to be certain of is a bias of this size, which counts as error
+        doubt = self._doubt(scheme, found, old[0] / count)
+        if not scheme.lag:  # noise too faint to be certain of is a bias, which counts as error
             faint = _correlation(echo[0], np.einsum("in,in->i", earlier, earlier), count)
             doubt[0] += np.diag(2 * faint * np.diag(found.noise.value[0])) ** 2
             bias = (known * faint)[:, last].ravel()
@@ -182,6 +179,15 @@ class Piece:
         missed *= rows.size / np.count_nonzero(both) * np.exp(min(coarseness, 2))
         found_noise = self._noise(rows, own, jacobians)
         return Residuals(own, short, _within(both, missed), found_noise, coarseness)
+
+    def _doubt(self, scheme: Scheme, found: Residuals, before: float) -> np.ndarray:
+        """The variance of the noise's estimate, with `before` times as many rows already seen."""
+        # The coefficients' own error moves the residuals within a window together.
+        length = len(noise.windows(scheme.lag, scheme.width, self.positions)[-1])
+        doubt = found.noise.variance * (1 + length * found.coarseness)
+        if scheme.start is None:  # the next term of its expansion, which no amount of data lessens
+            doubt[0] += (1 + 2 * before) * (found.noise.value[0] * found.coarseness**3 / 24) ** 2
+        return doubt
 
     def _excess(self, rule: Rule, scheme: Scheme) -> Excess:
         if scheme.noise is None or not (scheme.lag or self.positions):

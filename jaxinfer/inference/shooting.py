@@ -1,6 +1,6 @@
 """For coarse sampling: the trapezoid rule's error under a model, by simulating every interval."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ class Model(NamedTuple):
 
     coefficients: np.ndarray
     sigma: np.ndarray
-    steps: int
+    steps: Any
 
 
 def _change(drift: Drift, c: Array, t: Array, x: Array, h: Array) -> Array:
@@ -38,7 +38,7 @@ def _change(drift: Drift, c: Array, t: Array, x: Array, h: Array) -> Array:
         slope = drift.fields(c, t + a[0] * h, x + a[0] * h[None] * carry[0])
         return (slope, carry[1] + a[1] * slope), None
 
-    table = np.array([[0, 1], [0.5, 2], [0.5, 2], [1, 1]], x.dtype)
+    table = jnp.array([[0, 1], [0.5, 2], [0.5, 2], [1, 1]], x.dtype)
     return h[None] / 6 * jax.lax.scan(stage, (0 * x, 0 * x), table)[0][1]
 
 
