@@ -38,11 +38,11 @@ def start(program: Averaging, starts: Members) -> Members:
     xp, (size, count) = namespace(x0), x0.shape
     frame = generic_frame(program.k, size).astype(dtype)[..., None]
     numbers = ["t", "effort", "unit", "frequency", "rate", "growth", "fastest", "warm", "horizon"]
-    flags = ["scaled", "growing", "resting", "slowing", "delicate", "pending"]
+    flags = ["scaled", "growing", "resting", "slowing", "delicate", "critical", "pending"]
     return {
         "active": xp.ones(count, bool),
         **starts,
-        **dict.fromkeys([*numbers, "time", "length"], xp.zeros(count, dtype)),
+        **dict.fromkeys([*numbers, "time", "length", "folds"], xp.zeros(count, dtype)),
         **dict.fromkeys(flags, xp.zeros(count, bool)),
         **dict.fromkeys(["status", "round"], xp.zeros(count, np.int32)),
         **dict.fromkeys(["exponents", "stderr"], xp.zeros((program.k, count), dtype)),

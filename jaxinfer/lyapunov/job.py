@@ -13,6 +13,7 @@ from jaxinfer.lyapunov.model import Inputs, Model
 from jaxinfer.lyapunov.noise import WORD
 from jaxinfer.lyapunov.program import Lane, Program
 
+PRECISION = 0.005  # By default.
 ORBIT = ("y", "t", "h", "size")  # What a member carries from one run to the next.
 
 
@@ -35,6 +36,11 @@ class Job:
     @property
     def model(self) -> Model:
         return self.program.model
+
+    @property
+    def patience(self) -> float:
+        """The share of the usual allowances of steps that a coarser precision leaves."""
+        return min(PRECISION / self.precision, 1)
 
     @property
     def resolution(self) -> float:

@@ -11,7 +11,6 @@ from jaxinfer.lyapunov.pilot import STIFF_STEPS, STILL, TURNS, time_scale
 from jaxinfer.lyapunov.statistics import WATCHED
 from jaxinfer.lyapunov.verdict import SIGNIFICANT
 
-PRECISION = 0.005  # By default.
 FOLDS = 11.0  # By how many factors of e chaos must part split lanes before they are independent.
 
 
@@ -39,7 +38,9 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     slowest = xp.minimum(xp.where(clear, size, xp.inf).min(0), scale["frequency"])
     # An exponent that may be zero is measured against the slowest rate: finely, if it may decide
     # the regime.
-    zero = xp.where(chaotic, job.precision * slowest, min(job.precision, PRECISION) * slowest / 10)
+    extra_zero = (~clear).sum(0) > int(job.model.autonomous_flow)
+    fine = xp.where(extra_zero, job.patience, 1) / 10
+    zero = job.precision * xp.where(chaotic, 1, fine) * slowest
     enough = xp.where(clear, job.precision * size, zero[None])
     enough = xp.maximum(enough, numerical)
 
@@ -85,7 +86,7 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     hints = {
         "unsettled": unsettled,
         # Chaos may be a long transient, and a second zero exponent a slow decay.
-        "doubtful": chaotic | ((~clear).sum(0) > int(job.model.autonomous_flow)),
+        "doubtful": chaotic | extra_zero,
         "together": (together > 0.1) & (lanes > 1),
         "shortfall": ((statistical / enough) ** 2).max(0),  # The factor of time that is missing.
     }

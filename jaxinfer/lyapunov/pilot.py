@@ -55,7 +55,11 @@ def pilot(job: Job, members: Members) -> Members:
         # Nothing pulls a conservative orbit back, so the steps' errors would add up.
         conservative = xp.abs(blocks.volume[1]) < 0.03 * frequency * time
         conservative &= (turns >= TURNS) & job.program.measures_volume & ~failed
-        stiff = ~found & (cap >= STIFF_STEPS)
+        # At a bifurcation, decay is a power of time: each longer run shows the same shrinking.
+        folds = growth * time
+        critical = ~found & (folds < -0.1) & (abs(folds / members["folds"] - 1) < 0.1)
+        critical &= (turns < 1) & (cap >= STIFF_STEPS)
+        stiff = ~found & ~critical & (cap >= STIFF_STEPS)
         status = xp.where(stiff, Status.code("stiff"), Status.code("ok"))
         return (
             members
@@ -67,6 +71,8 @@ def pilot(job: Job, members: Members) -> Members:
                 "delicate": conservative & members["may_refine"],
                 "effort": 4 * cap,
                 "scaled": found,
+                "folds": folds,
+                "critical": critical,
                 "unit": unit,
                 "frequency": frequency,
                 "rate": blocks.steps[1] / time,

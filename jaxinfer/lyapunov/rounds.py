@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.job import ORBIT, Job, next_seed
-from jaxinfer.lyapunov.judging import FOLDS, PRECISION, judge
+from jaxinfer.lyapunov.judging import FOLDS, judge
 from jaxinfer.lyapunov.members import Members, namespace, repeat, update
 from jaxinfer.lyapunov.statistics import summarise
 
@@ -81,7 +81,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
     rate, again = steps / found["time"], unsettled | hints["together"]
     if job.time is None and job.steps is None:
         budget = _budget(job, unsettled, members["growing"])
-        least = xp.where(hints["doubtful"], _LONG_STEPS * min(PRECISION / job.precision, 1) ** 2, 0)
+        least = xp.where(hints["doubtful"], _LONG_STEPS * job.patience**2, 0)
         needed = xp.maximum(xp.where(unsettled, 0, steps * hints["shortfall"]), least)
         again |= (xp.minimum(needed, budget) > 1.3 * steps) | ~members["scaled"]
         planned = xp.minimum(xp.clip(1.2 * needed, 4 * steps, 64 * steps), budget)
@@ -89,6 +89,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
     else:
         horizon = members["horizon"] if job.steps is None else job.steps / rate
     status, finished = members["status"], members["round"] + 1
+    again &= members["scaled"] | ~members["critical"]
     again &= (status == Status.code("ok")) | (status == Status.code("unsettled"))
     most = xp.where(members["growing"], horizon / _BLOCKS, 16 * horizon)
     longer = xp.minimum(3 * found["warm"] + found["time"] / lanes, most)
@@ -107,7 +108,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
 def _budget(job: Job, unsettled: Any, growing: Any) -> Any:
     """The most steps in a round of no given length."""
     xp, entries = namespace(unsettled), (job.program.k + 1) * job.model.size
-    steps = min(max(5e7 / entries, 6e4), 4e6)
+    steps = max(min(5e7 / entries, 4e6) * job.patience**1.5, 6e4)
     if job.program.solver is not None:
         steps = max(steps / 32, 3e4)
     elif entries <= 100:  # A few small members can afford more for their precision.

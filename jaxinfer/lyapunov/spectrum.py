@@ -20,8 +20,7 @@ from jaxinfer.lyapunov.averaging import Averaging
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.driver import MOST_IMPLICIT_ENTRIES, spectra, start
 from jaxinfer.lyapunov.engines.fused import KernelError
-from jaxinfer.lyapunov.job import Job
-from jaxinfer.lyapunov.judging import PRECISION
+from jaxinfer.lyapunov.job import PRECISION, Job
 from jaxinfer.lyapunov.members import Members, scramble
 from jaxinfer.lyapunov.model import Model
 from jaxinfer.lyapunov.result import Spectrum

@@ -44,7 +44,7 @@ def conclude(job: Job, members: Members) -> Members:
 
     decay = xp.where(signs < 0, -exponents, xp.inf).min(0)
     settle = xp.maximum(_DECAYS / decay, 4 * members["unit"])
-    longest = xp.maximum(_SETTLING_STEPS / members["rate"], 4 * members["unit"])
+    longest = xp.maximum(_SETTLING_STEPS * job.patience / members["rate"], 4 * members["unit"])
     search = 16 * members["unit"]
     if model.discrete:  # Without contraction, a long search would find a chance return.
         search = xp.where(zeros == 0, LONGEST_CYCLE, 64)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxinfer as ji
+from jaxinfer.lyapunov import driver
 from tests.lyapunov.cases import assert_within_errors, linear
 
 
@@ -20,6 +21,13 @@ def test_the_qi_artefact_is_no_valid_spectrum(options):
 def test_a_runaway_that_spins_ever_faster_is_no_attractor(options):
     spectra = ji.lyapunov_spectrum(ji.systems.rossler(), over={"a": [0.6, 1.0, 3.0]}, **options)
     assert np.all((spectra.status == "diverged") | (spectra.status == "unsettled"))
+
+
+def test_decay_at_a_bifurcation_is_unsettled_and_not_taken_for_stiffness(monkeypatch):
+    monkeypatch.delattr(driver, "stiff_solver")
+    spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=1.0), over={"sigma": [1.0, 10, 30]})
+    assert np.all(spectra.status == "unsettled")
+    assert spectra.exponents[1] == pytest.approx([0, -8 / 3, -11], abs=1e-3)
 
 
 def test_steps_too_coarse_miss_the_divergence():
