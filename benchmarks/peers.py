@@ -131,16 +131,16 @@ def diffrax_vmap(problem, time, *, tolerance, interval):
     return _vmapped(problem, time, interval, advance)
 
 
-def lyapax_vmap(problem, time, *, step, interval, method="rk4"):
-    """lyapax under `jit(vmap(...))`."""
+def lyapax_vmap(problem, time, *, step, interval, transient=TRANSIENT):
+    """lyapax's classical Runge-Kutta under `jit(vmap(...))`. Further arguments go to the field."""
     import lyapax
 
     every = round(interval / step)
     steps = every * round(time / step / every)
 
-    def spectrum(x0):
-        ode = lyapax.ode_problem(lambda x: problem.field(x, jnp), x0, step, method)
-        found = lyapax.lyapunov_spectrum(ode, steps, renorm_every=every, t_transient=TRANSIENT)
+    def spectrum(x0, *parameters):
+        ode = lyapax.ode_problem(lambda x: problem.field(x, jnp, *parameters), x0, step, "rk4")
+        found = lyapax.lyapunov_spectrum(ode, steps, renorm_every=every, t_transient=transient)
         return found.exponents
 
     return jax.jit(jax.vmap(spectrum))

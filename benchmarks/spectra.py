@@ -34,11 +34,12 @@ class Case(NamedTuple):
     entries: dict  # name -> (builder, members)
 
 
-def ours(system, problem, time):
+def ours(system, problem, time, engine=None):
     def spectra(x0):
         if len(x0) == 1:
-            return ji.lyapunov_spectrum(system.replace(x0=x0[0]), time=time).exponents[None]
-        return ji.lyapunov_spectrum(system, time=time, over={"x0": x0}).exponents
+            one = system.replace(x0=x0[0])
+            return ji.lyapunov_spectrum(one, time=time, engine=engine).exponents[None]
+        return ji.lyapunov_spectrum(system, time=time, over={"x0": x0}, engine=engine).exponents
 
     return spectra
 
@@ -47,6 +48,7 @@ def tuned(system, members, *, step, diffrax, lsoda):
     batch = min(members, 8)
     return {
         "jaxinfer": (partial(ours, system), members),
+        "jaxinfer, no C++ compiler": (partial(ours, system, engine="portable"), members),
         "lyapax, tuned": (partial(peers.lyapax_vmap, step=step, interval=1), members),
         "plain vmap, tuned": (partial(peers.plain_vmap, step=step, interval=1), members),
         "heyoka, tuned": (

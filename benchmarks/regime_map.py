@@ -1,0 +1,99 @@
+"""A regime map of Lorenz over 1 ≤ rho ≤ 200 and 1 ≤ sigma ≤ 30, with default settings.
+
+    python -m benchmarks.regime_map size 316 1000 [--figure map.png]    # time and peak memory
+    python -m benchmarks.regime_map peer                                # beside lyapax
+
+For `peer`, a random part of the 256 × 256 map is classified by a long, fine run of lyapax: that is
+the reference. lyapax then tries ever costlier settings on that part, each with the threshold on λ1
+that suits it best, until it agrees with the reference as often as jaxinfer does.
+"""
+
+import argparse
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from time import perf_counter, process_time
+
+import jax
+import numpy as np
+
+import jaxinfer as ji
+from benchmarks import peers
+
+PART = 1024
+LADDER = [(0.01, 125), (0.01, 250), (0.01, 500), (0.005, 500), (0.005, 1000), (0.005, 2000)]
+
+
+def regime_map(side):
+    """The map, and its seconds by the clock and on all cores together."""
+    ji.sweep(ji.systems.lorenz(), {"rho": [28, 160]})  # Compiles.
+    axes = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
+    start, busy = perf_counter(), process_time()
+    found = ji.sweep(ji.systems.lorenz(), axes)
+    return found, perf_counter() - start, process_time() - busy
+
+
+def size(side, figure):
+    found, seconds, busy = regime_map(side)
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+    print(
+        f"{side} × {side}: {seconds:.0f} s, {busy:.0f} core-seconds, peak {peak:.0f} MiB, of which"
+        f" the result is {found.nbytes / 2**20:.0f} MiB"
+    )
+    print(ji.sweeps.shares(found).to_dataframe().round(4), flush=True)
+    if figure:
+        from jaxinfer import plot
+
+        plot.regimes(found).figure.savefig(figure, dpi=110)
+
+
+def lyapax(part, step, time, transient):
+    run = peers.lyapax_vmap(peers.LORENZ, time, step=step, interval=0.5, transient=transient)
+    arguments = np.ones((PART, 3)), part.rho.values, part.sigma.values
+    with jax.enable_x64(True):
+        run = run.lower(*arguments).compile()
+        start = perf_counter()
+        return np.asarray(run(*arguments))[:, 0], (perf_counter() - start) / PART
+
+
+def classify(largest, threshold):
+    return np.select(
+        [largest > threshold, largest < -threshold], ["chaotic", "fixed point"], "periodic"
+    )
+
+
+def peer():
+    found, seconds, _ = regime_map(256)
+    each, chosen = seconds / 256**2, np.random.default_rng(0).choice(256**2, PART, replace=False)
+    part = found.stack(member=["rho", "sigma"]).isel(member=chosen)
+    reference = classify(lyapax(part, 0.004, 2000, 2000)[0], 0.003)
+    ours = np.mean(part.regime.values == reference)
+    print(f"{'':32} ms each  × ours  agreement")
+    print(f"{'jaxinfer':32} {1e3 * each:7.2f} {1:7.1f} {ours:10.1%}")
+    for step, time in LADDER:
+        largest, cost = lyapax(part, step, time, time / 2)
+        best = max(np.mean(classify(largest, t) == reference) for t in np.geomspace(1e-3, 0.3, 30))
+        name = f"lyapax, step {step}, time {time}"
+        print(f"{name:32} {1e3 * cost:7.2f} {cost / each:7.1f} {best:10.1%}", flush=True)
+        if best >= ours:
+            break
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("case", choices=["size", "peer"])
+    parser.add_argument("sides", nargs="*", type=int, default=[316, 1000])
+    parser.add_argument("--figure", help="where to draw the last map")
+    options = parser.parse_args()
+    print(f"JAX {jax.__version__}, {peers.CORES} cores", flush=True)
+    if options.case == "peer":
+        return peer()
+    for side in options.sides:  # A process for each, so that each has a peak of its own.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(size, side, options.figure).result()
+
+
+if __name__ == "__main__":
+    main()
