@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxinfer as ji
+from benchmarks import hes1
 from jaxinfer import systems, targets
 
 
@@ -81,8 +82,7 @@ ROSSLER = systems.rossler(), {"a": (0, 0.4), "b": (0.1, 2), "c": (2, 10)}
 VAN_DER_POL = systems.van_der_pol(), {"mu": (0.1, 8)}
 DUFFING = systems.duffing(), {"gamma": (0.1, 0.7), "omega": (0.8, 1.6)}
 CIRCUIT = systems.circuit(), {"a": (0.05, 0.5)}
-HES1 = systems.hes1(), {"P0": (0.5, 10), "nu": (0.005, 0.5), "k1": (0.001, 0.5), "h": (2, 15)}
-HES1_LOG = "P0", "nu", "k1"
+HES1 = hes1.SYSTEM, hes1.BOUNDS
 QI = systems.qi(), dict.fromkeys("abcdef", (1, 60))
 NEAR_QI = systems.qi(), {"a": (40, 60), "b": (10, 26), "c": (8, 30), "d": (1, 12)}
 LORENZ96 = systems.lorenz96(12), {"F": (1, 20)}
@@ -104,8 +104,8 @@ FEASIBLE = [
     Case("van der Pol: period 10", *VAN_DER_POL, *period(10)),
     Case("Duffing: λ1 = 0.12", *DUFFING, *exponents([0.12], 0.006)),
     Case("circuit: λ1 = 0.1", *CIRCUIT, *exponents([0.1], 0.015)),
-    Case("Hes1: a cycle", *HES1, *regime("periodic"), HES1_LOG),
-    Case("Hes1: period 120, amplitude 2", *HES1, *both(period(120), amplitude(0, 2)), HES1_LOG),
+    Case("Hes1: a cycle", *HES1, *regime("periodic"), hes1.LOG),
+    Case("Hes1: period 120, amplitude 2", *HES1, *both(period(120), amplitude(0, 2)), hes1.LOG),
     Case("Qi: λ1 ≥ 26, λ2 ≥ 5.4", *QI, *at_least([26, 5.4])),
     Case("Qi: λ1 = 15, λ2 = 3", *NEAR_QI, *exponents([15, 3], 0.3)),
     Case("Lorenz-96: λ1 = 1.5", *LORENZ96, *exponents([1.5], 0.03)),
@@ -123,6 +123,6 @@ IMPOSSIBLE = [
     Case("van der Pol: λ1 = 0.1", *VAN_DER_POL, *exponents([0.1], 0.001)),
     Case("logistic: λ = 0.8", *LOGISTIC, *exponents([0.8], 0.008)),
     Case(
-        "Hes1: a cycle with h ≤ 8", HES1[0], HES1[1] | {"h": (2, 8)}, *regime("periodic"), HES1_LOG
+        "Hes1: a cycle with h ≤ 8", HES1[0], HES1[1] | {"h": (2, 8)}, *regime("periodic"), hes1.LOG
     ),
 ]

@@ -13,7 +13,7 @@ import numpy as np
 
 import jaxinfer as ji
 
-ORBITS, TOLERANCE, SAMPLES = 16, 1e-8, 1 << 15
+ORBITS, TOLERANCE, SAMPLES = 8, 1e-8, 1 << 15
 
 
 def _solve(rate, y, start, end, step, saveat):
@@ -74,13 +74,16 @@ def trajectory(system, times, x=None, start=0.0):
 
 
 class Recheck:
-    """A design's exponents, from 1.5 times the averaging time of its own check."""
+    """A design's exponents, from at least 1.5 times the averaging time of its own check."""
 
     def __init__(self, found):
         self.system, own = found.system, found.spectrum
         rng, size, k = np.random.default_rng(0), self.system.x0.size, len(own.exponents)
         self.discrete = isinstance(self.system, ji.Map)
-        self.length = 1.5 * float(own.time) / ORBITS
+        # Each orbit needs many of its slowest times, to settle and to part from the others.
+        rates = np.abs(own.exponents)
+        slowest = rates[rates > np.maximum(4 * own.stderr, 20 / own.time)].min()
+        self.length = max(1.5 * float(own.time) / ORBITS, 40 / slowest)
         interval = 1.0 if self.discrete else min(8 / np.abs(own.exponents).max(), self.length / 64)
         counted = int(self.length / interval) + 1
         starts = self.system.x0 * (1 - 1e-5 * rng.random((ORBITS, size)))
