@@ -3,6 +3,7 @@
 Both are written for one state. Every engine runs this same code, so they share the method.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +41,7 @@ def _combine(start: Any, h: jax.Array, weights: Sequence[float], slopes: Sequenc
 
 def explicit_step(rhs: Rhs, t: jax.Array, y: Any, h: jax.Array) -> tuple[Any, Any]:
     """Advance y' = rhs(t, y) by `h`. Returns the new `y` and an estimate of its error."""
-    rhs = jax.jit(rhs)  # The stages share one trace.
+    rhs = jax.jit(functools.partial(rhs))  # One trace for all stages, even if rhs has no hash.
     slopes: list[Any] = []
     for weights in _STAGES:
         slopes.append(rhs(t + sum(weights) * h, _combine(y, h, weights, slopes)))
