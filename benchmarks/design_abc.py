@@ -1,6 +1,6 @@
 """ABC-SMC against a posterior in closed form, and beside pyABC on the Hes1 measurements.
 
-    python -m benchmarks.design_abc [--particles 1000] [--tolerance 0.8]
+    python -m benchmarks.design_abc [--particles 1000] [--tolerance 1.0]
 
 Both get the same prior, distance, population, quantile and final tolerance. pyABC runs its default
 kernel and sampler, with a process for each core, on SciPy's `odeint` at jaxinfer's tolerance.
@@ -95,7 +95,7 @@ def timed(name, sample, *args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--particles", type=int, default=1000)
-    parser.add_argument("--tolerance", type=float, default=0.8)
+    parser.add_argument("--tolerance", type=float, default=1.0)
     size = tuple(vars(parser.parse_args()).values())
     logging.getLogger("ABC").setLevel(logging.WARNING)
     print(f"{'':20} seconds simulations  worth" + "".join(f"{n:>18}" for n in hes1.BOUNDS))

@@ -25,7 +25,7 @@ def report(name, holds, text):
 
 
 def confirm(name, found, holds):
-    check = Recheck(found)
+    check = Recheck(found, longest=2e5)
     values = ", ".join(f"{name} = {value:.4g}" for name, value in found.params.items())
     pairs = zip(check.exponents, check.stderr, strict=True)
     exponents = ", ".join(f"{value:z.4f} ± {error:.4f}" for value, error in pairs)
@@ -60,7 +60,7 @@ def gene(figure):
         return np.sqrt(np.mean((trajectory(system, hes1.TIMES)[:, 0] - hes1.MRNA) ** 2))
 
     data = hes1.MRNA, hes1.TIMES
-    samples = ji.abc(hes1.SYSTEM, *data, prior=found, observe="M", regime="periodic")
+    samples = ji.abc(hes1.SYSTEM, *data, prior=found, observe="M", regime="periodic", particles=500)
     print(samples)
     top, bottom = figure.subfigures(2, height_ratios=[3, 2])
     plot.samples(samples, figure=top)

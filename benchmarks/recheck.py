@@ -3,7 +3,7 @@
 Flows are integrated by diffrax at a tight tolerance, and tangents are kept apart by `linalg.qr`.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import diffrax
 import equinox as eqx
@@ -13,7 +13,7 @@ import numpy as np
 
 import jaxinfer as ji
 
-ORBITS, TOLERANCE, SAMPLES = 8, 1e-8, 1 << 15
+TOLERANCE, SAMPLES = 1e-8, 1 << 15
 
 
 def _solve(rate, y, start, end, step, saveat):
@@ -29,41 +29,43 @@ def _solve(rate, y, start, end, step, saveat):
         adjoint=diffrax.ForwardMode(),
         max_steps=10**7,
         throw=False,
-    ).ys
+    )
 
 
 @eqx.filter_jit
 def _benettin(system, starts, frame, interval, skipped, counted):
+    @partial(jax.vmap, in_axes=(None, -1), out_axes=-1)  # All orbits are one equation.
     def both(t, y):
         value, push = jax.linearize(lambda x: system.rule(t, x), y[0])
         return jnp.concatenate([value[None], jax.vmap(push)(y[1:])])
 
     def block(i, carry):
-        y, total = carry
+        y, total, step = carry
         if isinstance(system, ji.Map):
             y = both(i, y)
         else:
-            ends = i * interval, (i + 1) * interval
-            y = _solve(both, y, *ends, interval / 8, diffrax.SaveAt(t1=True))[0]
+            solved = _solve(
+                both, y, i * interval, (i + 1) * interval, step, diffrax.SaveAt(t1=True)
+            )
+            y, step = solved.ys[0], interval / solved.stats["num_accepted_steps"]
         q, r = jnp.linalg.qr(y[1:].T)
         # A window with smooth ends removes the error that a cycle's last part-turn would leave.
         phase = jnp.clip((i + 0.5 - skipped) / counted, 0, 1)
         weight = jnp.sin(jnp.pi / 2 * jnp.minimum(5 * jnp.minimum(phase, 1 - phase), 1)) ** 2 / 0.8
-        return jnp.concatenate([y[:1], q.T]), total + weight * jnp.log(jnp.abs(jnp.diagonal(r)))
+        growth = jnp.log(jnp.abs(jnp.diagonal(r, axis1=1, axis2=2)))
+        return jnp.concatenate([y[:1], q.T]), total + weight * growth, step
 
-    def orbit(x0):
-        start = jnp.concatenate([x0[None], frame]), jnp.zeros(len(frame))
-        y, total = jax.lax.fori_loop(0, skipped + counted, block, start)
-        return total / (counted * interval), y[0]
-
-    return jax.vmap(orbit)(starts)
+    y = jnp.concatenate([starts.T[None], jnp.repeat(frame[..., None], len(starts), axis=-1)])
+    start = y, jnp.zeros((len(starts), len(frame))), interval / 8
+    y, total, _ = jax.lax.fori_loop(0, skipped + counted, block, start)
+    return total / (counted * interval), y[0].T
 
 
 @eqx.filter_jit
 def _sample(system, x, start, times):
     if isinstance(system, ji.Map):
         return jax.lax.scan(lambda x, n: (system.rule(n, x),) * 2, x, times.astype(int) - 1)[1]
-    return _solve(system.rule, x, start, times[-1], None, diffrax.SaveAt(ts=times))
+    return _solve(system.rule, x, start, times[-1], None, diffrax.SaveAt(ts=times)).ys
 
 
 def trajectory(system, times, x=None, start=0.0):
@@ -74,19 +76,24 @@ def trajectory(system, times, x=None, start=0.0):
 
 
 class Recheck:
-    """A design's exponents, from at least 1.5 times the averaging time of its own check."""
+    """A design's exponents, from at least 1.5 times the averaging time of its own check.
 
-    def __init__(self, found):
+    `longest` limits that time.
+    """
+
+    def __init__(self, found, longest=np.inf):
         self.system, own = found.system, found.spectrum
         rng, size, k = np.random.default_rng(0), self.system.x0.size, len(own.exponents)
         self.discrete = isinstance(self.system, ji.Map)
         # Each orbit needs many of its slowest times, to settle and to part from the others.
         rates = np.abs(own.exponents)
-        slowest = rates[rates > np.maximum(4 * own.stderr, 20 / own.time)].min()
-        self.length = max(1.5 * float(own.time) / ORBITS, 40 / slowest)
+        slowest = rates[rates > np.maximum(4 * own.stderr, 5 / own.time)].min()
+        total = min(1.5 * float(own.time), longest)
+        orbits = 64 if total * slowest > 64 * 100 else 8
+        self.length = max(total / orbits, 40 / slowest)
         interval = 1.0 if self.discrete else min(8 / np.abs(own.exponents).max(), self.length / 64)
         counted = int(self.length / interval) + 1
-        starts = self.system.x0 * (1 - 1e-5 * rng.random((ORBITS, size)))
+        starts = self.system.x0 * (1 - 1e-5 * rng.random((orbits, size)))
         frame = np.linalg.qr(rng.normal(size=(size, k)))[0].T
         with jax.enable_x64(True):
             counts = map(np.asarray, [interval, counted // 3, counted])
@@ -94,7 +101,7 @@ class Recheck:
         self._end = ends[0], (counted // 3 + counted) * interval
         order = np.argsort(-each.mean(axis=0))
         self.exponents = each.mean(axis=0)[order]
-        self.stderr = each.std(axis=0, ddof=1)[order] / ORBITS**0.5
+        self.stderr = each.std(axis=0, ddof=1)[order] / orbits**0.5
         # What the finite run cannot tell from zero.
         self.blur = 4 * self.stderr + 0.5 / self.length
 

@@ -30,6 +30,8 @@ def design(found: Design, *, figure: Any = None) -> Any:
         path.fill_between(steps, *band, color=line.get_color(), alpha=0.2, linewidth=0)
     if len(lines) <= _MOST_LABELS:
         path.legend(lines, map(literal, box.labels), frameon=False)
+    if 0 < 30 * means.min() < means.max():
+        path.set(yscale="log", ylim=(means.min() / 3, 3 * means.max()))
     path.set(ylabel="mean ± standard deviation", title="The filter's parameters")
 
     misfit.axhspan(0, 1, color="C2", alpha=0.15, linewidth=0, label="on target")

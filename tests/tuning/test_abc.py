@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxinfer as ji
+from benchmarks.hes1 import SYSTEM, oscillates
 from jaxinfer.tuning.bayes.simulator import Simulator
 
 # x = x0 + a t + b t² is linear in its unknowns.
@@ -47,6 +48,21 @@ def test_the_default_tolerance_gives_the_spread_of_the_exact_posterior(noise, dt
     mean, unit, squares = least_squares()
     samples = ji.abc(RAMP, DATA, TIMES, prior=WIDE, noise=noise, dtype=dtype)
     assert_moments(samples, mean, unit * (noise or np.sqrt(squares / (12 - 2 - 2))), 0.03)
+
+
+def test_the_noise_is_judged_by_the_closest_fit_and_not_by_the_closest_particle():
+    _, (squares,), *_ = np.linalg.lstsq(TERMS[:5], DATA[:5])
+    for key in range(5):
+        samples = ji.abc(RAMP, DATA[:5], TIMES[:5], prior=WIDE, particles=30, key=key)
+        assert_allclose(samples.tolerance, np.sqrt(squares / (5 - 2 - 2)), rtol=0.05)
+
+
+def test_a_slow_spiral_into_rest_is_no_cycle():
+    system, prior = SYSTEM.replace(P0=1.39, nu=0.0574, k1=0.0117), {"h": (8.8, 9.6)}
+    options = {"observe": "M", "regime": "periodic", "tolerance": 9, "particles": 40}
+    least = ji.abc(system, [2.0], [0], prior=prior, **options).params["h"].min()
+    assert oscillates(1.39, 0.0574, 0.0117, least)
+    assert not oscillates(1.39, 0.0574, 0.0117, least - 0.15)
 
 
 def test_the_weights_carry_the_prior_far_into_its_tail():

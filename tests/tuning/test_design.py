@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import jaxinfer as ji
+from benchmarks import hes1
 from jaxinfer import targets
 from jaxinfer.tuning.judge import Judge
 
 LORENZ = [0.906, 0, -14.57]
 CUBE = dict.fromkeys(["sigma", "rho", "beta"], (0, 30))
-HES1 = {"P0": (0.5, 10), "nu": (0.005, 0.5), "k1": (0.001, 0.5), "h": (2, 15)}
 
 
 def _hopf(t, x, p):
@@ -166,16 +166,9 @@ def test_robustness_is_the_share_of_nearby_parameters():
 
 
 def test_hes1_oscillates_where_theory_says():
-    found = ji.design(
-        ji.systems.hes1(), targets.Regime("periodic"), HES1, log=["P0", "nu", "k1"], solutions=4
-    )
-    assert len(found.solutions) == 4
-    for one in found.solutions:
-        p0, nu, k1, h = one.params.values()
-        protein = np.geomspace(0.1, 10, 10**5)  # in units of P0
-        balance = protein * p0 * (1 + protein**h) * 0.03**2 * (k1 + 0.03) / (k1 * nu)
-        u, r = np.interp(1, balance, protein) ** h, 1 + k1 / 0.03
-        assert h * u / (1 + u) > 2 * (1 + r) ** 2 / r
+    cycle = targets.Regime("periodic")
+    found = ji.design(hes1.SYSTEM, cycle, hes1.BOUNDS, log=hes1.LOG, solutions=4)
+    assert [hes1.oscillates(**one.params) for one in found.solutions] == [True] * 4
 
 
 def test_the_largest_exponent_under_a_constraint():

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.lyapunov import lyapunov_spectrum
+from jaxinfer.dynamics import Map
+from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.bounds import Layout
 from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once
-_REGIME_STEPS = 1 << 11  # Enough to tell rest from a cycle. Chaos gets the default, longer runs.
+_QUICK_STEPS = 1 << 11  # Enough to know most fixed points and cycles. Others get a full run.
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,27 @@ class Simulator:
         """Which members have the required regime."""
         if self.regime is None or not len(flat):
             return np.ones(len(flat), bool)
+        quick = self._spectra(flat, random, _QUICK_STEPS)
+        # A slow spiral into rest passes for a cycle in a short run, but has two like exponents.
+        rates = np.abs(quick.exponents[:, :2])
+        attracts = (10 * rates[:, 0] < rates[:, -1]) | isinstance(self.ensemble.system, Map)
+        clear = (quick.regime == "fixed point") | (np.isfinite(quick.period) & attracts)
+        admitted = quick.regime == self.regime
+        if not clear.all():
+            admitted[~clear] = self._spectra(flat[~clear], random, None).regime == self.regime
+        return admitted
+
+    def _spectra(
+        self, flat: np.ndarray, random: np.random.Generator, steps: int | None
+    ) -> Spectrum:
         system, dtype, _, solver = self.ensemble
-        spectra = lyapunov_spectrum(
+        return lyapunov_spectrum(
             system,
             over=self.layout.named(flat),
             k=min(system.x0.size, 3),
-            steps=_REGIME_STEPS if self.regime in ("fixed point", "periodic") else None,
+            steps=steps,
             solver=solver,
             dtype=dtype,
             key=int(random.integers(2**31)),
             progress=False,
         )
-        return spectra.regime == self.regime

@@ -136,7 +136,7 @@ class _Run:
         self.simulator, self.prior, self.particles = simulator, prior, particles
         self.budget, self.random, self.progress = budget, random, progress
         self.generations: list[Generation] = []
-        self.least, self.accepted = np.inf, 1.0
+        self.least, self.accepted, self.scouted = np.inf, 1.0, False
 
     def until(self, goal: Callable[[float], float] | None) -> Samples:
         population, shortfall = self._generate(None, np.inf), None
@@ -147,7 +147,7 @@ class _Run:
                 "narrow it, or make it from the results of design"
             )
         try:
-            while not self._is_done(goal):
+            while not self._is_done(goal, population):
                 bound = population.quantile(_KEPT)
                 if bound >= self.generations[-1].tolerance or len(self.generations) > _GENERATIONS:
                     shortfall = None if goal is None else "the distances have stopped falling"
@@ -163,13 +163,35 @@ class _Run:
         flat, (_, distances, weights) = self.prior.flat(population.points), population
         return Samples(flat, weights, distances, tuple(self.generations), shortfall, self.simulator)
 
-    def _is_done(self, goal: Callable[[float], float] | None) -> bool:
+    def _is_done(self, goal: Callable[[float], float] | None, population: _Population) -> bool:
+        tolerance = self.generations[-1].tolerance
         if goal is None:
             return self.accepted < _LEAST_ACCEPTED and len(self.generations) > 1
-        aim = goal(self.least)
-        # A goal that follows the closest fit falls a little whenever a closer one turns up.
-        slack = 0.05 * (aim - self.least) if goal(0) < aim else 0
-        return self.generations[-1].tolerance <= aim + slack
+
+        def is_met() -> bool:
+            aim = goal(self.least)
+            # A goal that follows the closest fit falls a little whenever a closer one turns up.
+            return tolerance <= aim + (0.05 * (aim - self.least) if goal(0) < aim else 0)
+
+        if is_met() and tolerance > goal(0) and not self.scouted:
+            self._scout(goal, population)
+        return is_met()
+
+    def _scout(self, goal: Callable[[float], float], population: _Population) -> None:
+        """Find the closest fit with a small population: a large one may hold nothing near it."""
+        size, budget = min(50 * (self.prior.layout.size + 1), self.particles), self.budget // 4
+        scout = _Run(self.simulator, self.prior, size, budget, self.random, self.progress)
+        scout.least, self.scouted = self.least, True
+        for _ in range(_GENERATIONS):
+            bound, aim = population.quantile(_KEPT), goal(scout.least)
+            if bound - scout.least <= 0.02 * (aim - scout.least) or aim <= goal(0):
+                break
+            if (closer := scout._generate(scout._proposal(population, bound), bound)) is None:
+                break
+            population = closer
+        self.least, spent, last = scout.least, budget - scout.budget, self.generations[-1]
+        self.budget -= spent
+        self.generations[-1] = last._replace(simulations=last.simulations + spent)
 
     def _proposal(self, population: _Population, bound: float) -> Mixture:
         """Kernels on the particles that already meet the new bound, or on the closest ones."""
@@ -184,6 +206,7 @@ class _Run:
         budget = self.budget if kernels else min(self.budget, 200 * self.particles)
         while found < self.particles:
             if spent >= budget:
+                self.budget -= spent
                 return None
             rate = (found + 1) / (spent + 1 / self.accepted)
             size = int(min(1.1 * (self.particles - found) / rate + 32, 16 * self.particles))
