@@ -93,11 +93,12 @@ class Automatic:
     def __init__(self) -> None:
         self.solver = explicit_solver()
 
-    def __call__(self, system: System, start: Array, *chunk: Any) -> Array:
+    def __call__(self, system: System, start: Any, x: Any, dt: Any, count: Any, size: int) -> Array:
         import diffrax
         import optimistix
 
-        samples, exhausted, (t, x) = solve(system, start, *chunk, self.solver, FIRST_TRY)
+        chunk = system, start, x, dt, count, size
+        samples, exhausted, (t, x) = solve(*chunk, self.solver, FIRST_TRY)
         if not exhausted:
             return samples
         jacobian = np.nan_to_num(jax.jacfwd(system.rule, argnums=1)(start + t, x))
@@ -108,4 +109,4 @@ class Automatic:
             # diffrax's own root finder gives up so often that it takes many times the steps.
             chord = diffrax.with_stepsize_controller_tols(optimistix.Chord)()
             self.solver = diffrax.Kvaerno5(root_finder=chord)
-        return solve(system, start, *chunk, self.solver)[0]
+        return solve(*chunk, self.solver)[0]

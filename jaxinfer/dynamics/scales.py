@@ -1,5 +1,7 @@
 """The time scales of a flow, from which a simulation takes its default length and sampling."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -10,7 +12,7 @@ from jaxinfer.dynamics.system import System
 
 
 @eqx.filter_jit
-def _linearise(system: System, t: Array, x: Array) -> tuple[Array, Array, Array]:
+def _linearise(system: System, t: Any, x: Any) -> tuple[Array, Array, Array]:
     jacobians = jax.vmap(jax.jacfwd(system.rule, argnums=1))(t, x)
     return jacobians, jax.vmap(system.rule)(t, x), forcing_rate(system.rule, t, x)
 

@@ -160,16 +160,16 @@ def _advance(
     system: System, done: Any, x: Any, dt: float, count: Any, key: Array, rows: int, solver: Any
 ) -> Array:
     """`count` samples after sample number `done`, whose state is `x`, in `rows` rows."""
-    interval = np.asarray(dt, system.time_dtype(x.dtype))
+    interval: Any = np.asarray(dt, system.time_dtype(x.dtype))
     start = done.astype(interval.dtype) * interval
     if isinstance(system, Map):
         return discrete.advance(system, start, x, int(dt), jax.random.fold_in(key, done), rows)
-    chunk: Any = (system, start, x, interval, count)
+    chunk = system, start, x, interval, count
     if system.noise is not None:
-        return stochastic.advance(*chunk, key=jax.random.fold_in(key, done), size=rows)
+        return stochastic.advance(*chunk, jax.random.fold_in(key, done), rows)
     if isinstance(solver, ordinary.Automatic):
         return solver(*chunk, rows)
-    return ordinary.solve(*chunk, size=rows, solver=solver or ordinary.explicit_solver())[0]
+    return ordinary.solve(*chunk, rows, solver or ordinary.explicit_solver())[0]
 
 
 def _divergence(trajectory: Trajectory) -> DivergenceError:

@@ -176,11 +176,11 @@ def advance(
         least = jnp.where(unstable[last], 4 * run.substeps, jnp.ceil(run.substeps / 4))
 
         rows = jnp.where(inside & (later >= 0) & (part == 0), done - 1, size)
-        state = jax.tree.map(
+        end, done, left = jax.tree.map(
             lambda new, old: jnp.where(kept > 0, new[kept - 1], old), (path, done, left), run[:3]
         )
         samples = run.samples.at[rows].set(path, mode="drop")
-        return _Run(*state, jnp.maximum(wanted, least), run.blocks + 1, samples)
+        return _Run(end, done, left, jnp.maximum(wanted, least), run.blocks + 1, samples)
 
     def going(run: _Run) -> Array:
         affordable = run.blocks // (MAX_SUBSTEPS // BLOCK) < run.done + 100

@@ -50,7 +50,7 @@ class Model(eqx.Module):
     sizes: Any
     slack: Any
 
-    def measure(self, x: Array) -> Array:
+    def measure(self, x: Any) -> Array:
         return jnp.atleast_1d(jnp.asarray(self.observe(x))).astype(x.dtype)
 
     def _kicks(self, t: Array, x: Array, h: Array) -> Array:
@@ -82,7 +82,7 @@ class Model(eqx.Module):
     def innovations(self, belief: Gaussian, steps: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
         """The last belief, and the whitened innovations and log-spreads that count (else 0)."""
 
-        def one(belief: Gaussian, step: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
+        def one(belief: Gaussian, step: Steps) -> tuple[Gaussian, Any]:
             belief, trace = self.step(belief, step)
             return belief, (trace.whitened, trace.log_spread)
 

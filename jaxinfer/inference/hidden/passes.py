@@ -27,7 +27,7 @@ class Score(NamedTuple):
 
 @eqx.filter_jit
 def _score_block(
-    model: Model, unknowns: Sequence[Unknown], vector: Array, state: Any, steps: Steps
+    model: Model, unknowns: Sequence[Unknown], vector: Any, state: Any, steps: Steps
 ) -> tuple[Any, Score]:
     """`state` is a belief, and its derivative by each unknown."""
 

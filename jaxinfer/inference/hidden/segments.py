@@ -43,7 +43,7 @@ def read(data: Any, dt: Any, times: Any) -> Recordings:
         raise ValueError("the data hold an infinite value: mark a missing one with NaN")
     if np.any(np.isfinite(y).sum(axis=0) < 2):
         raise ValueError("too few samples: each measured variable needs at least 2")
-    clocks = [np.arange(len(run.x)) * run.dt if run.t is None else run.t for run in found]
+    clocks = [np.arange(len(run.x)) * (run.dt or 0) if run.t is None else run.t for run in found]
     intervals = np.concatenate([np.diff(t, prepend=t[0]) for t in clocks])
     intervals[intervals > PAUSE * np.median(intervals[intervals > 0])] = 0
     starts = np.cumsum([0] + [len(t) for t in clocks[:-1]])
@@ -134,8 +134,8 @@ class Plan:
         if self.first is not None:
             opening = np.isin(early, self.data.runs)
             mean[opening], spread[opening] = self.first
-        start = Gaussian(mean.T, np.eye(len(self.sizes))[..., None] * spread.T)
-        return Chunk(*cast((start, steps), self.dtype), np.where(measured, sample, -1))
+        start = cast((mean.T, np.eye(len(self.sizes))[..., None] * spread.T), self.dtype)
+        return Chunk(Gaussian(*start), cast(steps, self.dtype), np.where(measured, sample, -1))
 
 
 def by_run(data: Recordings, values: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:

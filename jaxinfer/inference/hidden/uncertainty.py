@@ -11,7 +11,8 @@ def spectrum(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """The unknowns' scales, and the eigenvalues and axes of the information in those units."""
     scales = np.sqrt(np.diag(information))
     scales = np.where(scales > 0, scales, 1)
-    return scales, *np.linalg.eigh(information / np.outer(scales, scales))
+    values, axes = np.linalg.eigh(information / np.outer(scales, scales))
+    return scales, values, axes
 
 
 def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +52,7 @@ def undetermined(
     for axis in axes[:, values < 1e-3].T:
         involved = np.flatnonzero(np.abs(axis) > 0.1)
         if vague[involved].all():
-            names = [labels[i] for i in involved]
+            names = [labels[i] for i in involved.tolist()]
             way = (axis * slopes / scales)[involved]
             ratio = " : ".join(f"{part:.3g}" for part in way / way[0])
             together = f"{', '.join(names)}, changed in the ratio {ratio}"
