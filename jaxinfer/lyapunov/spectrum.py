@@ -196,7 +196,11 @@ def _trial(job: Job, starts: Members, engine: engines.Engine) -> np.ndarray:
     given, _ = job.lanes(members, 1, 1e-2, cap=cap, **settings)
     run = dataclasses.replace(job, engine=engine).run
     ends, table = run(job.program, members, given, 1, ["y"])
-    return np.concatenate([ends["y"].reshape(-1, 16), table[0, : job.program.k + 2]])
+    y, sums = np.array(ends["y"]), np.array(table[0, : job.program.k + 2])
+    if job.model.discrete:  # What a singular step leaves of a tangent is rounding error.
+        lost = np.logical_or.accumulate(sums[1:] < np.log(np.finfo(y.dtype).eps) / 2)
+        y[1:], sums[1:] = np.where(lost[:-1, None], 0, y[1:]), np.where(lost, 0, sums[1:])
+    return np.concatenate([y.reshape(-1, 16), sums])
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.sweeps.dataset import coordinates
 from jaxinfer.sweeps.ensemble import Ensemble
-from jaxinfer.sweeps.orbits import orbit_ensemble, settled_orbits
+from jaxinfer.sweeps.orbits import orbit_ensemble, settle, settled_orbits
 from jaxinfer.sweeps.regions import share_intervals
 from jaxinfer.sweeps.samples import as_samples, assemble
 
@@ -45,6 +45,7 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     values = assemble(system, samples.points(0, samples.size))
     spectra = lyapunov_spectrum(system, over=values, **{"precision": 0.02} | options)
     ensemble = orbit_ensemble(system, options.get("dtype"), options.get("solver"))
+    spectra = settle(ensemble, {}, spectra)
     labels = _label(ensemble, spectra, np.abs(values["x0"]).max(0))
     counts = np.bincount(labels[labels >= 0])
     order = np.argsort(-counts, kind="stable")

@@ -1,5 +1,6 @@
 """Orbits on the attractors that spectra have found."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.sweeps.samples import Values
 
 SAMPLES_PER_TURN = 31.618034  # The golden section spreads samples evenly over a cycle.
+_DECAYS, _MOST_TURNS, _LEGS = 14, 4096, 128
 _MOST_VALUES = 1 << 22  # Held at once.
 
 
@@ -28,6 +30,19 @@ def spacing(system: System, spectra: Spectrum) -> np.ndarray:
     turns = np.maximum(np.round(spectra.period / spectra.time_scale), 1)
     per_cycle = SAMPLES_PER_TURN + 32 * (turns - 1)
     return np.where(turns > 0, spectra.period / per_cycle, spectra.time_scale / SAMPLES_PER_TURN)
+
+
+def settle(ensemble: Ensemble, values: Values, spectra: Spectrum) -> Spectrum:
+    """`spectra` with their states moved on, since exponents settle long before a slow spiral does."""
+    shrinking = spectra.exponents < -4 * spectra.stderr
+    decay = np.where(shrinking, -spectra.exponents, np.inf).min(1)
+    turns = np.where(spectra.regime == "chaotic", 0, _DECAYS / (decay * spectra.time_scale))
+    dt = np.ceil(np.clip(turns, 1, _MOST_TURNS) / _LEGS) * spectra.time_scale
+    state, clock = spectra.state.copy(), spectra.clock.copy()
+    for members, t, x in settled_orbits(ensemble, values, spectra, _LEGS, 1, dt):
+        state[members], clock[members] = x[:, -1], t[:, -1]
+    time = np.where(np.isnan(state).any(1), np.nan, spectra.time)
+    return dataclasses.replace(spectra, state=state, clock=clock, time=time)
 
 
 def settled_orbits(

@@ -14,7 +14,7 @@ from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.sweeps.dataset import coordinates
 from jaxinfer.sweeps.ensemble import Ensemble
-from jaxinfer.sweeps.orbits import SAMPLES_PER_TURN, orbit_ensemble, settled_orbits
+from jaxinfer.sweeps.orbits import SAMPLES_PER_TURN, orbit_ensemble, settle, settled_orbits
 from jaxinfer.sweeps.samples import Values, as_samples, assemble
 
 if TYPE_CHECKING:
@@ -110,6 +110,7 @@ def _section(
     points = whole("points", points, _MOST_POINTS)
     spectra = lyapunov_spectrum(system, over=values, **{"precision": 0.05} | options)
     ensemble = orbit_ensemble(system, options.get("dtype"), options.get("solver"))
+    spectra = settle(ensemble, values, spectra)
     times = np.full((len(spectra.time), points), np.nan)
     states = np.full((*times.shape, system.x0.size), np.nan)
     if level is None:

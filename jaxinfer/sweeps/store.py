@@ -39,7 +39,7 @@ class Store:
         try:
             self._group = zarr.open_group(self.path, mode=mode, zarr_format=3)
             self.header: Any = self._group.attrs[_KEY]
-        except (ValueError, KeyError, FileNotFoundError, NotADirectoryError):
+        except (ValueError, KeyError, FileNotFoundError, FileExistsError, NotADirectoryError):
             raise ValueError(f"{path} is not the store of a sweep, and was left as it is") from None
         if self.header["format"] > FORMAT:
             raise ValueError(

@@ -11,7 +11,7 @@ import numpy as np
 from jaxinfer.dynamics import System, Trajectory
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.lyapunov import lyapunov_spectrum
-from jaxinfer.sweeps.orbits import orbit_ensemble, settled_orbits
+from jaxinfer.sweeps.orbits import orbit_ensemble, settle, settled_orbits
 from jaxinfer.sweeps.samples import Samples, Values, assemble
 
 Statistic = Callable[[Trajectory], Any]
@@ -67,6 +67,7 @@ class Task:
         if self.statistics:
             found["statistics"] = np.full((len(spectra.time), len(self.statistics)), np.nan)
             ensemble = orbit_ensemble(self.system, self.options["dtype"], self.options["solver"])
+            spectra = settle(ensemble, values, spectra)
             seed = (self.options["key"] + first) % 2**32
             for members, t, x in settled_orbits(ensemble, values, spectra, ORBIT_SAMPLES, seed):
                 with working_precision(self.options["dtype"]):

@@ -12,15 +12,13 @@ from tests.lyapunov.cases import hopf, linear
 
 def test_lorenz_has_chaos_beside_two_fixed_points():
     samples = ji.Sobol({"x0": ([-12, -12, 18], [12, 12, 28])}, 128)
-    found = ji.basins(ji.systems.lorenz(rho=24.4), {"x0": [*samples.points(0, 128)["x0"], *NEAR]})
+    starts = [*samples.points(0, 128)["x0"], [8.2, 8.2, 23.4], [-8.2, -8.2, 23.4]]
+    found = ji.basins(ji.systems.lorenz(rho=24.4), {"x0": starts})
     assert found.regime.values.tolist() == ["chaotic", "fixed point", "fixed point"]
     rest = np.sqrt(8 / 3 * 23.4)
     assert sorted(found.state[1:, 0].values) == pytest.approx([-rest, rest], abs=0.01)
     assert sorted(found.basin[-2:]) == [1, 2]
     assert found.share.sum() > 0.97
-
-
-NEAR = [[8.2, 8.2, 23.4], [-8.2, -8.2, 23.4]]
 
 
 def test_mirrored_attractors_are_told_apart():

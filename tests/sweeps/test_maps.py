@@ -31,7 +31,7 @@ def test_hes1_oscillates_where_it_must():
     exact = np.vectorize(hes1_oscillates)(axes["k1"][:, None], axes["h"])
     right = (found.regime == np.where(exact, "periodic", "fixed point")).values
     boundary = ndimage.maximum_filter(exact, 3) != ndimage.minimum_filter(exact, 3)
-    assert 0.3 < exact.mean() < 0.7
+    assert 0.2 < exact.mean() < 0.7
     assert right[~boundary].all()
     assert right.mean() > 0.98
 

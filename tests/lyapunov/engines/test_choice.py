@@ -49,6 +49,11 @@ def test_a_system_too_large_for_registers_is_refused(fused):
         ji.lyapunov_spectrum(ji.systems.lorenz96(40), engine=fused)
 
 
+def test_a_singular_map_raises_no_false_alarm(fused):
+    system = ji.Map(lambda n, x, p: jnp.array([0.3, 0.7]) * jnp.sin(3 * x[0] + x[1]), [0.1, 0.2])
+    assert ji.lyapunov_spectrum(system).engine == fused
+
+
 def test_missing_tools_leave_the_portable_engine(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setitem(sys.modules, "cupy", None)
