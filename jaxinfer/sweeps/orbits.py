@@ -13,7 +13,7 @@ from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.sweeps.samples import Values
 
 SAMPLES_PER_TURN = 31.618034  # The golden section spreads samples evenly over a cycle.
-_DECAYS, _MOST_TURNS, _LEGS = 14, 4096, 128
+_DECAYS, _MOST_TURNS, _LEGS = 14, 4096, 512
 _MOST_VALUES = 1 << 22  # Held at once.
 
 
@@ -33,11 +33,12 @@ def spacing(system: System, spectra: Spectrum) -> np.ndarray:
 
 
 def settle(ensemble: Ensemble, values: Values, spectra: Spectrum) -> Spectrum:
-    """`spectra` with their states moved on, since exponents settle long before a slow spiral does."""
+    """`spectra` with their states moved on: exponents settle long before a slow spiral does."""
     shrinking = spectra.exponents < -4 * spectra.stderr
     decay = np.where(shrinking, -spectra.exponents, np.inf).min(1)
     turns = np.where(spectra.regime == "chaotic", 0, _DECAYS / (decay * spectra.time_scale))
-    dt = np.ceil(np.clip(turns, 1, _MOST_TURNS) / _LEGS) * spectra.time_scale
+    dt = np.clip(turns, 1, _MOST_TURNS) / _LEGS * spectra.time_scale
+    dt = np.ceil(dt) if isinstance(ensemble.system, Map) else dt
     state, clock = spectra.state.copy(), spectra.clock.copy()
     for members, t, x in settled_orbits(ensemble, values, spectra, _LEGS, 1, dt):
         state[members], clock[members] = x[:, -1], t[:, -1]

@@ -9,11 +9,10 @@ import numpy as np
 
 from jaxinfer.dynamics import Map, Trajectory
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
-from jaxinfer.lyapunov.model import Model
 from jaxinfer.sweeps.ensemble import Ensemble
+from jaxinfer.sweeps.orbits import settled_orbits
 
 _MOST_SAMPLES = 1 << 17  # of one orbit
-_MOST_VALUES = 1 << 23  # held at once
 
 
 @dataclass
@@ -81,16 +80,11 @@ class Runs:
             if isinstance(system, Map)
             else spectra.time / max(steps, samples)
         )
-        values, skipped = self.values | {"x0": spectra.state}, samples // 8
-        if Model.of(system, set(), self.ensemble.dtype)[0].forced:
-            # The forcing's phase at the end of the spectrum's run is not known.
-            values, skipped = self.values, samples
-        alive, ticks = np.flatnonzero(spectra.time > 0), np.arange(1, skipped + samples + 1)
-        size = max(_MOST_VALUES // (ticks.size * system.x0.size), 1)
-        for first in range(0, alive.size, size):
-            chosen = alive[first : first + size]
-            times, own = np.outer(dt[chosen], ticks), {n: v[chosen] for n, v in values.items()}
-            paths = self.ensemble.sample(own, times, self.seed + first)
+        skipped = samples // 8
+        batches = settled_orbits(
+            self.ensemble, self.values, spectra, skipped + samples, self.seed, dt
+        )
+        for chosen, times, paths in batches:
             for member, t, x in zip(chosen, times, paths, strict=True):
                 if np.isfinite(x[-1]).all():
                     yield int(member), Trajectory(t[skipped:], x[skipped:], system.names)
