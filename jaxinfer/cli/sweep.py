@@ -40,8 +40,7 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Map where a system rests, oscillates or is chaotic."""
-    ranges = assignments("--over", over)
-    samples = _samples(ranges, sobol, log or [], key)
+    samples = _samples(assignments("--over", over), sobol, log or [], key)
     if plot is not None:  # Whatever can stop the figure has to do so before the work.
         from jaxinfer.plot import regimes
         from jaxinfer.plot.canvas import windowless_figure
@@ -59,9 +58,7 @@ def sweep(
             load(system, settings), samples, dtype="float32" if float32 else None, **options
         )
     if plot is not None:
-        axes = regimes(found, axes=figure.subplots())
-        for name, scale in zip(ranges, [axes.set_xscale, axes.set_yscale], strict=False):
-            scale("log" if name in (log or []) else "linear")
+        regimes(found, axes=figure.subplots())
         figure.savefig(plot, dpi=150)
     table = ji.sweeps.shares(found).to_dataframe()
     lines = [f"{r:<14}{s:7.1%}  ({a:.1%} to {b:.1%})" for r, s, a, b in table.itertuples()]

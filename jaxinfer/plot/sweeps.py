@@ -63,7 +63,8 @@ def _paint(
     style = {"cmap": ListedColormap(list(colours.values())), "rasterized": True}
     style |= {"vmin": -0.5, "vmax": len(colours) - 0.5}
     if set(codes.dims) == {x, y}:
-        axes.pcolormesh(codes[x], codes[y], codes.transpose(y, x), shading="nearest", **style)
+        codes = codes.sortby([x, y]).transpose(y, x)
+        axes.pcolormesh(_edges(codes[x].values), _edges(codes[y].values), codes, **style)
     elif codes.ndim > 1:
         raise ValueError(f"the grid has the axes {codes.dims}: keep two, with .sel or .isel")
     else:
@@ -73,7 +74,22 @@ def _paint(
     patches = [Patch(facecolor=colour, edgecolor="0.5", label=name) for name, colour in seen]
     axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     axes.set(xlabel=literal(x), ylabel=literal(y))
+    axes.set(xscale=_scale(codes[x].values), yscale=_scale(codes[y].values))
     return axes
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    """The borders of cells. The outer ones end at their centres, so they suit any scale."""
+    if len(centres) == 1:
+        return centres + np.array([-0.5, 0.5])
+    return np.concatenate([centres[:1], (centres[1:] + centres[:-1]) / 2, centres[-1:]])
+
+
+def _scale(values: np.ndarray) -> str:
+    """Logarithmic if the values were spread evenly on such a scale."""
+    low, middle, high = np.quantile(values, [0, 0.5, 1])
+    wide = 0 < 20 * low < high
+    return "log" if wide and middle < ((low * high) ** 0.5 + (low + high) / 2) / 2 else "linear"
 
 
 def orbit_diagram(diagram: Any, *, axes: Any = None) -> Any:
