@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from scipy.ndimage import uniform_filter1d
 from scipy.signal import resample_poly
 
 from jaxinfer.dynamics.checks import positive, real_array
@@ -179,9 +180,11 @@ def _terms(phases: Phases, resonant: bool = True) -> tuple[list[np.ndarray], lis
     frequencies = velocity.mean(axis=0) / (2 * np.pi)
     ratio = frequencies[1] / frequencies[0]
     resonance = np.array([[max(round(ratio), 2), -1]])
-    # A resonance that is locked acts as a constant.
-    if not resonant or abs(np.exp(1j * middle @ resonance[0]).mean()) > 0.8:
+    slip = uniform_filter1d(velocity @ resonance[0], phases.memories[0]) / (2 * np.pi)
+    kept = rhythms.gain(slip, width).mean()
+    # A resonance that is locked acts as a constant, and rates that change may leave it behind.
+    if not resonant or kept < 0.3 or abs(np.exp(1j * middle @ resonance[0]).mean()) > 0.8:
         resonance = resonance[:0]
     direct = [[k + 1, 0] for k in range(breathing_orders(ratio))]
     terms = [resonance, np.vstack([direct, resonance])]
-    return terms, [rhythms.gain(resonance @ frequencies, width), np.ones(len(terms[1]))]
+    return terms, [np.full(len(resonance), kept), np.ones(len(terms[1]))]

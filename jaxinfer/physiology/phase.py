@@ -88,22 +88,26 @@ def phases(
         signals: Samples × oscillators, with NaN in gaps, or one signal that holds all of `bands`.
         rate: Samples per unit of time.
         bands: A (low, high) pair of frequencies for each oscillator. By default from half to one
-            and a half times the frequency of each signal's strongest rhythm.
+            and a half times the frequency of each signal's strongest rhythm, following its changes.
         names: The oscillators' labels.
     """
     x, rate = real_array("signals", signals), positive("rate", rate)
     if x.ndim not in (1, 2) or np.isfinite(x).sum(axis=0).min(initial=len(x)) < 100:
         raise ValueError(f"signals must be at least 100 samples × oscillators, not {x.shape}")
     x = np.where(np.isfinite(x), x, np.nan).reshape(len(x), -1).T
+    centres = None
     if bands is None:
-        names = labels(names, len(x))
-        found = [rhythms.find_rhythm(s, rate, 20 * rate / s.size, rate / 3) for s in x]
+        names, limits = labels(names, len(x)), (20 * rate / x.shape[1], rate / 3)
+        found = [rhythms.find_rhythm(s, rate, *limits) for s in x]
         if None in found:
             raise ValueError(
                 f"{names[found.index(None)]} has no rhythm with at least 20 cycles and 3 samples "
                 "a cycle: give its band in bands="
             )
-        bands = np.outer(np.array(found), [0.5, 1.5])
+        centres = [
+            rhythms.follow(s, rate, f, *limits) for s, f in zip(x, np.array(found), strict=True)
+        ]
+        bands = np.outer(np.quantile(centres, rhythms.SLOW, axis=1), [0.5, 1.5])
     bands = real_array("bands", bands)
     if bands.ndim != 2 or bands.shape[1] != 2 or len(x) not in (1, len(bands)):
         raise ValueError(
@@ -114,13 +118,9 @@ def phases(
         raise ValueError(f"bands need 0 < low < high ≤ {rate / 2:g}, not {bands.tolist()}")
     if len(x) == 1 and np.any(np.sort(low)[1:] < np.sort(high)[:-1]):
         raise ValueError("bands of one signal must not overlap: they would share their noise")
-    x, centres, widths = (
-        np.broadcast_to(x, (len(bands), x.shape[1])),
-        bands.mean(1),
-        (high - low) / 2,
-    )
+    x, widths = np.broadcast_to(x, (len(bands), x.shape[1])), (high - low) / 2
     values = [
         known_phase(rhythms.analytic(s, rate, centre, width), np.isnan(s), rate / width)
-        for s, centre, width in zip(x, centres, widths, strict=True)
+        for s, centre, width in zip(x, centres or bands.mean(axis=1), widths, strict=True)
     ]
     return Phases(np.stack(values, axis=1), 1 / rate, widths, labels(names, len(bands)))

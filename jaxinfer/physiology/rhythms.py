@@ -1,9 +1,14 @@
 """Finding a rhythm in a signal, and following its phase. NaN marks what was not recorded."""
 
+from typing import Any
+
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal, stats
 
 FALSE_PEAKS = 1e-5  # the chance that noise passes for a rhythm, at one frequency
+SLOW = 0.2  # the quantile of a changing rate that sets the width of its band
+OCTAVE = 8  # what it costs a rhythm to change its rate so much, in frames that clearly favour it
 
 
 def gain(frequency: np.ndarray, cutoff: float) -> np.ndarray:
@@ -25,13 +30,23 @@ def detrend(x: np.ndarray, rate: float, cutoff: float) -> np.ndarray:
     return x - smooth(x, rate, cutoff)
 
 
-def analytic(x: np.ndarray, rate: float, frequency: float, width: float) -> np.ndarray:
-    """The analytic signal of the rhythm near `frequency`, in a band of ± `width` around it."""
-    x, carrier = detrend(x, rate, 0.3 * frequency), 2 * np.pi * frequency * np.arange(x.size) / rate
+def analytic(x: np.ndarray, rate: float, frequency: Any, width: float) -> np.ndarray:
+    """The analytic signal in a band of ± `width` around a `frequency`, or one for each sample."""
+    carrier = 2 * np.pi * np.cumsum(np.broadcast_to(frequency, x.shape)) / rate
+    x = detrend(x, rate, 0.3 * np.min(frequency))
     drift = np.unwrap(np.angle(smooth(x * np.exp(-1j * carrier), rate, width)))
     line = np.linspace(drift[0], drift[-1], x.size)
     wave = np.exp(1j * (carrier + line + smooth(drift - line, rate, width / 12)))
     return 2 * smooth(x / wave, rate, width) * wave
+
+
+def locking(x: np.ndarray, rate: float, slow: float, fast: float) -> float:
+    """From 0 to 1: how closely the rhythm at `fast` keeps the phase of a harmonic of `slow`."""
+    multiple = round(fast / slow)
+    if abs(fast / slow - multiple) > 0.15:
+        return 0
+    first, second = (np.angle(analytic(x, rate, f, slow / 3)) for f in (slow, fast))
+    return float(abs(np.exp(1j * (multiple * first - second))[np.isfinite(x)].mean()))
 
 
 def find_rhythm(x: np.ndarray, rate: float, low: float, high: float) -> float | None:
@@ -56,9 +71,40 @@ def find_rhythm(x: np.ndarray, rate: float, low: float, high: float) -> float | 
         return None
     best = max(inside, key=lambda k: power[k])
     for k in peaks:
-        multiple = round(best / k)
-        if multiple in (2, 3) and power[k] > 0.1 * power[best] and abs(best / k - multiple) < 0.15:
-            slow, fast = (np.angle(analytic(x, rate, f[j], f[k] / 3)) for j in (k, best))
-            if abs(np.exp(1j * (multiple * slow - fast))[np.isfinite(x)].mean()) > 0.9:
-                return float(f[k])
+        rival = 1.5 < best / k < 3.5 and power[k] > 0.1 * power[best]
+        if rival and locking(x, rate, f[k], f[best]) > 0.9:
+            return float(f[k])
     return float(f[best])
+
+
+def follow(x: np.ndarray, rate: float, frequency: float, low: float, high: float) -> np.ndarray:
+    """At each sample, the rate of a rhythm that is near `frequency` for part of the time.
+
+    It is the best path through a spectrogram, by Viterbi's method, with a cost for each change. So
+    it follows a lasting change of rate, and not a passing disturbance.
+    """
+    octaves = np.arange(-32, 33) / 16
+    low = min(low, 0.95 * frequency)
+    octaves = octaves[(np.log2(low / frequency) <= octaves) & (2**octaves <= high / frequency)]
+    grid, hop = frequency * 2**octaves, int(np.clip(2 * rate / frequency, 1, x.size))
+    spectrum = fft.dct(np.nan_to_num(detrend(x, rate, 0.5 * low)))
+    spectrum[: int(2 * x.size * low / rate)] = 0  # or a slower wave would leak into short frames
+    padded = np.pad(fft.idct(spectrum), 2 * hop)
+    frames = sliding_window_view(padded, 4 * hop)[::hop] * signal.windows.hann(4 * hop)[None]
+    waves = np.exp(2j * np.pi * np.outer(np.arange(4 * hop) / rate, grid))
+    first, second = (np.abs((frames @ (waves**k).view(float)).view(complex)) for k in (1, 2))
+    # A second harmonic counts for its fundamental, which may be the weaker of the two.
+    scores = first + np.minimum(second * (4 * grid < rate), 2 * first)
+    # While the rhythm is where it was found, only its own fundamental can be a rival.
+    near = np.abs(octaves) < 0.3
+    home = scores[:, near].max(axis=1)
+    scores[np.ix_(home > np.quantile(home, 0.9) / 2, ~near & (np.abs(octaves + 1) > 0.3))] = 0
+    tops = scores.max(axis=1, keepdims=True)
+    scores /= np.maximum(tops, np.quantile(tops, 0.9) / 3)
+    costs, totals = OCTAVE * np.abs(octaves[:, None] - octaves), [scores[0]]
+    for score in scores[1:]:
+        totals.append(score + np.max(totals[-1] - costs, axis=1))
+    path = [np.argmax(totals.pop())]
+    while totals:
+        path.append(np.argmax(totals.pop() - costs[path[-1]]))
+    return np.interp(np.arange(x.size), hop * np.arange(len(path)), grid[path[::-1]])

@@ -9,13 +9,14 @@ from jaxinfer.physiology import quality, rhythms
 
 BREATHING_BAND = 0.5  # half its width, as a share of the breathing rate
 LEAST_BREATHS = 12
+MAYER = 0.15  # Hz, below which the pressure has a rhythm of its own
 
 
 class Separation(NamedTuple):
     pulse: pulses.Pulse
     breathing: np.ndarray  # the analytic signal of the pressure's breathing wave
     driver: np.ndarray  # that of the recorded breathing, or else the same
-    breathing_rate: float  # the centre of their band
+    breathing_rate: float  # that of the slower breaths, which sets their band
     odd: np.ndarray  # the samples of odd beats
 
 
@@ -30,8 +31,10 @@ def separate(
     heart = rhythms.find_rhythm(x, rate, *heart_range)
     if heart is None:
         raise _no_rhythm("the signal", "heart", heart_range)
+    beats = rhythms.follow(x, rate, heart, *heart_range)
+    heart = float(np.quantile(beats, rhythms.SLOW))
     pulse = pulses.start(
-        x, rhythms.analytic(x, rate, heart, 0.3 * heart), rhythms.smooth(x, rate, 0.3 * heart)
+        x, rhythms.analytic(x, rate, beats, 0.3 * heart), rhythms.smooth(x, rate, 0.3 * heart)
     )
     pulse = pulses.refine(x, pulse, None, 3)
     odd = quality.odd_beats(x - pulse.baseline - pulse.beats, pulse.beats, rate / heart)
@@ -43,14 +46,21 @@ def separate(
     frequency = rhythms.find_rhythm(source, rate, *slow)
     if frequency is None:
         raise _no_rhythm("the signal" if recorded is None else "breathing=", "breathing", slow)
-    if (breaths := np.isfinite(x + source).sum() / rate * frequency) < LEAST_BREATHS:
+    mayer = np.zeros(x.size)
+    if recorded is None and (faster := _beyond_mayer_wave(source, rate, frequency, slow[1])):
+        mayer = rhythms.analytic(source, rate, frequency, (faster - frequency) / 3).real
+        frequency = faster
+    lowest = max(slow[0], MAYER) if recorded is None and frequency > MAYER else slow[0]
+    track = rhythms.follow(source - mayer, rate, frequency, lowest, slow[1])
+    frequency = float(np.quantile(track, rhythms.SLOW))
+    if (breaths := track[np.isfinite(x + source)].sum() / rate) < LEAST_BREATHS:
         raise ValueError(
             f"too few samples: the usable signal holds {breaths:.0f} breaths, and {LEAST_BREATHS} "
             "are needed"
         )
 
     def wave(source: np.ndarray) -> np.ndarray:
-        return rhythms.analytic(source, rate, frequency, BREATHING_BAND * frequency)
+        return rhythms.analytic(source - mayer, rate, track, BREATHING_BAND * frequency)
 
     # Where breathing comes close to the pulse, the two take longer to part.
     for _ in range(2 if frequency < 0.35 * heart else 6):
@@ -60,6 +70,17 @@ def separate(
     if recorded is None and np.median(np.abs(breathing)) < 0.003 * pulse.beats.std():
         raise _no_rhythm("the signal", "breathing", slow)
     return Separation(pulse, breathing, wave(source), frequency, odd)
+
+
+def _beyond_mayer_wave(x: np.ndarray, rate: float, slow: float, high: float) -> float | None:
+    """If `slow` may be a Mayer wave: a faster rhythm of some size that is not its harmonic."""
+    if not slow < MAYER < high:
+        return None
+    fast = rhythms.find_rhythm(x, rate, MAYER, high)
+    if fast is None or rhythms.locking(x, rate, slow, fast) > 0.6:
+        return None
+    sizes = [np.median(np.abs(rhythms.analytic(x, rate, f, slow / 3))) for f in (slow, fast)]
+    return fast if sizes[1] > 0.3 * sizes[0] else None
 
 
 def _no_rhythm(where: str, what: str, limits: tuple[float, float]) -> ValueError:

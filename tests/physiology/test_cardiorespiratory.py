@@ -99,6 +99,31 @@ def test_a_recorded_channel_serves_where_the_pressure_shows_no_breathing():
     assert result.coupling.strength == pytest.approx(0.2 * 2 * np.pi * 0.26, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("heart", "breathing"),
+    [
+        (1 + 1.3 * T / 240, 0.2 + 0.25 * T / 240),
+        (np.where(T < 120, 1.0, 1.6), 0.26 + 0 * T),
+        (1.17 + 0 * T, np.where(T < 120, 0.2, 0.4)),
+    ],
+)
+def test_rates_that_change_are_followed(heart, breathing):
+    breath = 2 * np.pi * np.cumsum(breathing) / 50
+    beat = np.cumsum(2 * np.pi * heart + 0.3 * np.sin(breath)) / 50
+    result = cardiorespiratory(pulse(beat) + 4 * np.cos(breath) + NOISE, 50)
+    rates = (result.heart_rate, result.breathing_rate)
+    assert rates == pytest.approx((heart.mean(), breathing.mean()), rel=0.02)
+    assert np.std(result.cardiac - 20 * np.cos(beat)) < 1.5
+    assert np.std(result.respiratory - 4 * np.cos(breath)) < 0.6
+
+
+def test_a_mayer_wave_is_not_read_as_breathing_and_slow_breathing_is():
+    slow = 2 * np.pi * 0.12 * T + np.cumsum(NOISE[::-1]) / 50
+    for faster, expected in [(BREATH, 0.26), (2 * slow, 0.12)]:
+        x = pulse(BEAT) + 5 * np.cos(slow) + 3 * np.cos(faster) + NOISE
+        assert cardiorespiratory(x, 50).breathing_rate == pytest.approx(expected, abs=0.005)
+
+
 def test_a_pulse_slower_than_the_range_is_not_read_as_breathing():
     slow = 2 * np.pi * 0.55 * T
     result = cardiorespiratory(pulse(slow) + 3 * np.cos(0.6 * BREATH) + NOISE, 50)

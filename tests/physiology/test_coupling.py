@@ -70,6 +70,13 @@ def test_windows_follow_a_change_across_a_gap():
     np.testing.assert_allclose(series["strength"][[0, 1, -2, -1]], [0, 0, 0.6, 0.6], atol=0.12)
 
 
+def test_a_phase_follows_a_rate_that_doubles():
+    t = np.arange(4000) / 20
+    angle = 2 * np.pi * (t + t**2 / 400)
+    error = phases(np.cos(angle), 20).values[:, 0] - angle
+    assert np.nanstd(error) < 0.02
+
+
 T = np.arange(2000.0)
 
 
