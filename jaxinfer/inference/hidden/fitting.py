@@ -1,24 +1,26 @@
 """`fit`: a flow's parameters and hidden states from partial, noisy measurements."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxinfer.dynamics import DivergenceError, Flow, simulate
+from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.filters import Extended, Unscented
 from jaxinfer.inference.hidden import parameters, passes, uncertainty
 from jaxinfer.inference.hidden.model import Model, Select
 from jaxinfer.inference.hidden.result import Fit
-from jaxinfer.inference.hidden.search import Search, longest_step, without_slack
-from jaxinfer.inference.hidden.segments import Plan, Recordings, by_run, read
+from jaxinfer.inference.hidden.search import FilterDiverged, Search, without_slack
+from jaxinfer.inference.hidden.segments import Recordings, by_run, read
+from jaxinfer.inference.hidden.start import first_plan
 
 
 def fit(
@@ -53,7 +55,8 @@ def fit(
         x0_std: How well `system.x0` gives each run's first state. By default not at all.
         prior: A normal prior (mean, std) by name. A std of 0 fixes an entry of an array.
         bounds: (low, high) by name.
-        filter: `ji.filters.Unscented()`, the default, or `ji.filters.Extended()`.
+        filter: `ji.filters.Unscented()` or `ji.filters.Extended()`. By default the first, and the
+            second if that diverges.
         key: For the simulation that gives the first idea of the states' sizes.
         dtype: float64 (the default, but on a TPU) or float32.
 
@@ -84,9 +87,18 @@ def fit(
         scheme = filter or Unscented(alpha=min(1, (3 / size) ** 0.5))
         observer = _observer(system, observe, recordings)
         model = Model(system, observer, scheme, noise**2, np.ones(size), np.zeros(()))
-        model, plan = _first_plan(cast(model, chosen), recordings, first, key)
-        search = Search(model, cast(unknowns, chosen), limits, plan, limits.start)
-        return _result(system, search, *search.run())
+        model, plan = first_plan(cast(model, chosen), recordings, first, key)
+
+        def attempt(model: Model) -> Fit:
+            search = Search(model, cast(unknowns, chosen), limits, plan, limits.start.copy())
+            return _result(system, search, *search.run())
+
+        if filter is None:
+            # Sigma points can leave the model's domain, as with the logarithm of a small count.
+            with suppress(FilterDiverged):
+                return attempt(model)
+            model = replace(model, scheme=Extended())
+        return attempt(model)
 
 
 def _spreads(name: str, value: Any, size: int) -> np.ndarray:
@@ -108,47 +120,15 @@ def _observer(system: Flow, observe: Any, data: Recordings) -> Callable[[Array],
     return Select(tuple(system.names.index(name) for name in names))
 
 
-def _first_plan(model: Model, data: Recordings, first: Any, key: Any) -> tuple[Model, Plan]:
-    """A broad belief about the state, from a simulation that is widened to reach the data."""
-    system, dtype, t = model.system, model.sizes.dtype, data.t
-    shape = jax.eval_shape(model.measure, system.x0).shape
-    if shape != data.y.shape[1:]:
-        raise ValueError(
-            f"the data have {data.y.shape[1]} columns, but what is observed has shape {shape}: "
-            "give observe= a function of the state, or the names of the measured variables"
-        )
-    step = longest_step(model, t, np.tile(system.x0, (t.size, 1)))
-    span = min(data.intervals.sum() / len(data.runs), 2000 * step)
-    # Without noise, one nudge serves a faster simulation, and stirs a system that is at rest.
-    nudge = 1e-3 * np.diag(np.where(system.x0 == 0, 1, np.abs(system.x0))) / np.sqrt(span)
-    noisy = eqx.tree_at(lambda s: s.noise, system, nudge, is_leaf=lambda leaf: leaf is None)
-    try:
-        pilot = simulate(
-            noisy if system.noise is None else system, span, span / 512, key=key, dtype=dtype
-        )
-        x = pilot.x
-    except DivergenceError as error:
-        x = error.trajectory.x[: len(error.trajectory.x) // 2 + 1]
-    centre, sizes = x.mean(axis=0), x.std(axis=0)
-    sizes = np.where(sizes > 0, sizes, np.where(centre == 0, 1, np.abs(centre)))
-    near = centre + np.random.default_rng(0).normal(size=(64, centre.size)) * sizes
-    seen = np.asarray(jax.vmap(model.measure)(np.vstack([centre, near]).astype(dtype)))
-    reach = np.sqrt(np.nanmean((seen - seen[:1]) ** 2, axis=0))
-    needed = np.sqrt(np.nanmean((data.y - seen[:1]) ** 2, axis=0))
-    if not reach.all():
-        raise ValueError(f"measured variable {np.argmin(reach)} does not depend on the state")
-    sizes = sizes * np.exp(np.mean(np.log(needed / reach)))
-    model = eqx.tree_at(lambda m: m.sizes, model, sizes.astype(dtype))
-    longest = longest_step(model, np.linspace(0, span, len(x)), x)
-    return model, Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest)
-
-
 def _result(
     system: Flow, search: Search, score: passes.Score, survey: passes.Survey, bias: np.ndarray
 ) -> Fit:
     unknowns, vector, plan = search.unknowns[:-1], search.vector[:-1], search.plan
     score, squared = without_slack(score), search.limits.squared[:-1]
     covariance, open_ended = uncertainty.covariance(score, plan.dtype)
+    if squared.any():
+        count = np.isfinite(plan.data.y).sum()
+        covariance *= uncertainty.student(count, np.sum(~squared) + plan.sizes.size)
     state_errors = partial(_state_errors, search, survey, covariance)
     covariance = covariance + np.diag(bias**2)
     signs = np.concatenate([u.signs for u in search.unknowns])[:-1]

@@ -24,6 +24,10 @@ TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a flow wi
 _unpack = jax.jit(unpack)
 
 
+class FilterDiverged(FitError):
+    """The filter's state became infinite or NaN."""
+
+
 def longest_step(model: Model, t: np.ndarray, states: np.ndarray) -> float:
     few = np.linspace(0, len(states) - 1, 257).astype(int)
     return STEP / scales.rates(model.system, *cast((t[few], states[few]), model.sizes.dtype))[1]
@@ -48,9 +52,9 @@ class Search:
             jax.tree.map(_as_array, with_values(self.model, self.values(vector))), self.plan.dtype
         )
 
-    def fail(self, reason: str) -> FitError:
+    def fail(self, reason: str, kind: type[FitError] = FitError) -> FitError:
         params = {name: v[()] for name, v in self.values(self.vector).items() if name != SLACK}
-        return FitError(
+        return kind(
             f"the fit failed: {reason}. Start nearer, check observe= and the times, or give the "
             "system a noise that is free; this error's .params holds the last values",
             params,
@@ -105,13 +109,13 @@ class Search:
         )
         self.vector = optimum.vector
         if not np.isfinite(optimum.score.value):
-            raise self.fail("the filter diverged")
+            raise self.fail("the filter diverged", FilterDiverged)
         return optimum
 
     def _survey(self) -> passes.Survey:
         survey = passes.survey(self.at(self.vector), self.plan)
         if not np.isfinite(survey.states).all():
-            raise self.fail("the filter diverged")
+            raise self.fail("the filter diverged", FilterDiverged)
         return survey
 
     def _seams_show(self, survey: passes.Survey) -> bool:
@@ -123,7 +127,7 @@ class Search:
         for plan in (self.plan, replace(self.plan, split=2 * self.plan.split)):
             part = passes.score(self.model, self.unknowns, self.vector, islice(plan.chunks(), 1))
             if not scoring.finite(part):
-                raise self.fail("the filter diverged")
+                raise self.fail("the filter diverged", FilterDiverged)
             parts.append(scoring.with_prior(part, self.vector, self.limits))
         change = parts[0]._replace(gradient=parts[1].gradient - parts[0].gradient)
         units = np.sqrt(np.diag(change.information))

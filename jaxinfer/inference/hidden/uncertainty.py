@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
 from jaxinfer.inference.hidden.passes import Score, Survey
 
@@ -26,6 +27,12 @@ def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
     widening = np.sqrt(np.maximum(sandwich / np.where(plain > 0, plain, 1), 1))
     return inverse * np.outer(widening, widening), np.linalg.norm(axes[:, flat], axis=1) > 1e-3
+
+
+def student(samples: int, fitted: int) -> float:
+    """What widens a variance if the noise was estimated too, so that ± 1.96 errors cover 95%."""
+    freedom = max(samples - fitted, 1)
+    return samples / freedom * (stats.t.ppf(0.975, freedom) / 1.96) ** 2
 
 
 def roots(variances: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

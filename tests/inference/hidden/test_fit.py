@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.linalg import expm
 
 import jaxinfer as ji
@@ -170,6 +171,16 @@ def test_what_the_data_cannot_determine_is_named():
     assert set(fit.undetermined) == {"unused", "a, b, changed in the ratio 1 : -0.5"}
     assert fit.stderr["a"] == fit.stderr["unused"] == np.inf
     assert abs(fit.params["noise"] - 1) < 3.5 * fit.stderr["noise"] < 0.15
+
+
+def test_few_logarithms_of_a_growth_give_the_errors_of_students_regression():
+    # A broad belief about so skewed a variable has negative sigma points.
+    t = np.linspace(0, 6, 12)
+    y = 1.1 * t + 0.1 * np.random.default_rng(0).normal(size=t.size)
+    growth = ji.Flow(lambda t, x, p: p["a"] * x, [2.0], {"a": 0.8})
+    fit, line = ji.fit(growth, y, times=t, observe=jnp.log), stats.linregress(t, y)
+    assert fit.params["a"] == pytest.approx(line.slope, abs=0.3 * line.stderr)
+    assert 1.96 * fit.stderr["a"] == pytest.approx(stats.t.ppf(0.975, 10) * line.stderr, rel=0.25)
 
 
 def test_a_forced_transient_without_noise_equals_least_squares():
