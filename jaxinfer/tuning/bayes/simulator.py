@@ -13,7 +13,8 @@ from jaxinfer.tuning.bounds import Layout
 from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once
-_QUICK_STEPS = 1 << 11  # Enough to know most fixed points and cycles. Others get a full run.
+_QUICK_STEPS = 1 << 11  # Enough to know most fixed points and cycles.
+_CAREFUL_STEPS = 1 << 15  # For the rest of them. Chaos and tori get the default length.
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,18 @@ class Simulator:
         """Which members have the required regime."""
         if self.regime is None or not len(flat):
             return np.ones(len(flat), bool)
-        quick = self._spectra(flat, random, _QUICK_STEPS)
-        # A slow spiral into rest passes for a cycle in a short run, but has two like exponents.
-        rates = np.abs(quick.exponents[:, :2])
-        attracts = (10 * rates[:, 0] < rates[:, -1]) | isinstance(self.ensemble.system, Map)
-        clear = (quick.regime == "fixed point") | (np.isfinite(quick.period) & attracts)
-        admitted = quick.regime == self.regime
-        if not clear.all():
-            admitted[~clear] = self._spectra(flat[~clear], random, None).regime == self.regime
+        admitted, doubtful = np.zeros(len(flat), bool), np.arange(len(flat))
+        regular = self.regime in ("fixed point", "periodic")
+        for steps in (_QUICK_STEPS, _CAREFUL_STEPS if regular else None):
+            spectra = self._spectra(flat[doubtful], random, steps)
+            # A slow spiral into rest can pass for a cycle, but it has two like exponents.
+            rates = np.abs(spectra.exponents[:, :2])
+            attracts = (10 * rates[:, 0] < rates[:, -1]) | isinstance(self.ensemble.system, Map)
+            cycle = np.isfinite(spectra.period) & (attracts | (steps != _QUICK_STEPS))
+            clear = (spectra.regime == "fixed point") | cycle | (steps is None)
+            admitted[doubtful] = clear & (spectra.regime == self.regime)
+            if not len(doubtful := doubtful[~clear]):
+                break
         return admitted
 
     def _spectra(
