@@ -97,7 +97,8 @@ def spectra(job: Job, starts: Members) -> Members:
     stiff = np.flatnonzero(results["status"] == Status.code("stiff"))
     if len(stiff) and entries <= MOST_IMPLICIT_ENTRIES:
         program = dataclasses.replace(job.program, solver=stiff_solver())
-        implicit = dataclasses.replace(job, program=program, engine=PORTABLE)
+        steps = job.steps and max(job.steps / 128, 1024)  # Each is far longer, and far dearer.
+        implicit = dataclasses.replace(job, program=program, engine=PORTABLE, steps=steps)
         job.advance(0, len(stiff))
         redone = _course(implicit, jax.tree.map(lambda a: a[..., stiff], starts))
         for name, values in redone.items():

@@ -57,6 +57,8 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
         if job.model.noisy:  # Each lane has noise of its own, and must forget the common start.
             warm = xp.maximum(warm, length / 4)
     cap = 1024 + 8 * members["rate"] * xp.maximum(length / blocks, warm + unit)
+    if job.time is None:  # The unit may stem from before the steps became tiny.
+        cap = xp.minimum(cap, 8 * max(job.steps or 2**20 * job.patience, 2**15))
     kick = _KICK if lanes > 1 else 0
     given, draw = job.lanes(members, lanes, kick, first=warm, span=length / blocks, cap=cap)
     if lanes > 1:  # Staggered starts spread the lanes over the phases of a cycle.

@@ -59,7 +59,9 @@ def conclude(job: Job, members: Members) -> Members:
     elif model.forced:
         periodic, torus = closed, ~closed & sharp
     else:
-        periodic = closed | ((blur < 0.01) & (zeros == 1) & (signs[-1] < 0))
+        # On a slow spiral into a point, the first exponent is a third of the second or more.
+        alone = (zeros == 1) & (signs[-1] < 0) & (abs(exponents[0]) < 0.15 * decay)
+        periodic = closed | ((blur < 0.01) & alone)
         torus = ~closed & sharp & (zeros > 1)
 
     regime = xp.full_like(members["status"], Regime.code("undecided"))

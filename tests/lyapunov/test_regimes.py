@@ -22,6 +22,13 @@ def test_the_hopf_normal_form_over_random_rates():
     assert spectra.period[cycle] == pytest.approx(2 * np.pi / omega[cycle], rel=1e-4)
 
 
+@pytest.mark.parametrize("options", [{"steps": 2048}, {"precision": 0.05}, {}])
+def test_a_slow_spiral_is_never_a_cycle(options):
+    over = {"mu": -np.geomspace(1e-5, 1e-2, 60)}
+    spectra = ji.lyapunov_spectrum(hopf(1.0, 1.0), over=over, **options)
+    assert set(spectra.regime.tolist()) <= {"fixed point", "undecided"}
+
+
 @pytest.mark.parametrize("kind", [ji.Flow, ji.Map])
 def test_random_stable_linear_systems(kind):
     matrices = np.random.default_rng(1).normal(size=(50, 3, 3))

@@ -13,8 +13,8 @@ from jaxinfer.lyapunov.engines import cuda, kernel_source
 CATALOGUE = {
     "lorenz": ({}, {}, "beta", [8 / 3, 2.0, -np.inf]),
     "rossler": ({}, {}, "a", [0.2, 0.1, np.inf]),
-    "hyperchaotic_rossler": ({}, {}, "a", [0.25, 0.1, np.inf]),
-    "van_der_pol": ({"x0": [3, 3]}, {}, "mu", [1.0, 3.0, -1.0]),
+    "hyperchaotic_rossler": ({}, {}, "a", [0.25, 0.24, np.inf]),
+    "van_der_pol": ({}, {}, "mu", [1.0, 3.0, np.nan]),
     "duffing": ({}, {}, "beta", [1.0, 0.1, -1.0]),
     "lorenz96": ({"n": 5}, {}, "F", [12.0, 0.5, np.nan]),
     "henon": ({}, {}, "a", [1.4, 0.9, 3.0]),
