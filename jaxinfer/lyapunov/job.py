@@ -56,7 +56,7 @@ class Job:
         own = {name: xp.repeat(value, lanes, axis=-1) for name, value in members["own"].items()}
         given = given | {"cap": xp.where(xp.repeat(members["active"], lanes), given["cap"], 0)}
         given = {name: value.astype(dtype, copy=False) for name, value in given.items()}
-        worth = len(members["t"]) if blocks > 2 else 0  # Only rounds of averaging take long.
+        worth = len(members["t"]) if blocks > 3 else 0  # Only rounds of averaging take long.
         inputs = Inputs(self.shared, own)
         return self.engine.run(
             program, inputs, given, blocks, keep, lambda share: self.advance(share * worth, 0)

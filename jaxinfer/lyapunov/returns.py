@@ -15,7 +15,9 @@ from jaxinfer.lyapunov.program import GROUP, Lane, error_scale
 
 @dataclass(frozen=True)
 class Return:
-    """A `Program` of two blocks, whose second records the period, or zero if there is none.
+    """A `Program` of three blocks: it settles, measures the orbit's extent, and searches.
+
+    The last block records the period, or zero if there is none.
 
     It is given `x`, `t`, `h`, `size`, the times to settle (`first`) and to search (`span`), and
     `cap`, the most steps for each.
@@ -53,14 +55,19 @@ class Return:
         point = self._point(inputs, t, lane["x"])
         extents = jnp.split(lane["extent"], 2 if self._lift else 1)
         near = [share * error_scale(extent) for extent in extents]
-        near[0] += 10 * tolerance * error_scale(lane["size"])
+        blur = 10 * tolerance * error_scale(lane["size"])
+        # A spiral that has shrunk almost to the steps' errors would seem to close.
+        resolved = jnp.any(10 * near[0] > blur) | self.model.discrete
+        near[0] += blur
+        span = jnp.where(block == 1, lane["span"] / 16, lane["span"])
         return lane | {
             **dict.fromkeys(["elapsed", "steps", "away", "period"], jnp.zeros_like(t)),
             **dict.fromkeys(["point", "anchor"], point),
             "t": t,
             "near": jnp.concatenate(near),
-            "searching": block.astype(t.dtype),
-            "length": jnp.where(block == 0, lane["first"], lane["span"]),
+            "extent": jnp.zeros_like(point),
+            "searching": ((block == 2) & resolved).astype(t.dtype),
+            "length": jnp.where(block == 0, lane["first"], span),
         }
 
     def step(self, inputs: Inputs, lane: Lane) -> Lane:

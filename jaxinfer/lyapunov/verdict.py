@@ -96,8 +96,8 @@ def _find_period(job: Job, members: Members) -> Members:
     given = {name: members[name] for name in ("t", "h", "size", "first", "span")}
     cap = 4096 + 64 * members["rate"] * (members["first"] + members["span"])
     program = Return(job.model, job.program.solver)
-    _, table = job.run(program, members, given | {"x": members["y"][0], "cap": cap}, 2)
-    return members | {"period": namespace(cap).asarray(table)[1, 0]}
+    _, table = job.run(program, members, given | {"x": members["y"][0], "cap": cap}, 3)
+    return members | {"period": namespace(cap).asarray(table)[2, 0]}
 
 
 def kaplan_yorke(exponents: Any, stderr: Any, size: int) -> tuple[Any, Any]:
