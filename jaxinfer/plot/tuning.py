@@ -28,11 +28,13 @@ def design(found: Design, *, figure: Any = None) -> Any:
     ):
         band = np.clip([mean - spread, mean + spread], low, high)
         path.fill_between(steps, *band, color=line.get_color(), alpha=0.2, linewidth=0)
+    for line, value in zip(lines, box.flatten(found.system), strict=True):
+        path.plot(len(history), value, "o", color=line.get_color())  # what was checked
     if len(lines) <= _MOST_LABELS:
-        path.legend(lines, map(literal, box.labels), frameon=False)
+        path.legend(lines, map(literal, box.labels))
     if 0 < 30 * means.min() < means.max():
         path.set(yscale="log", ylim=(means.min() / 3, 3 * means.max()))
-    path.set(ylabel="mean ± standard deviation", title="The filter's parameters")
+    path.set(ylabel="mean ± deviation, then the result", title="The filter's parameters")
 
     misfit.axhspan(0, 1, color="C2", alpha=0.15, linewidth=0, label="on target")
     misfit.plot(steps, history.misfit, "k.-", label="short runs")

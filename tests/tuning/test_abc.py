@@ -86,7 +86,9 @@ def test_monte_carlo_errors_cover():
 def test_a_noisy_map_has_its_conjugate_posterior():
     system = ji.Map(lambda n, x, p: p["m"][None], [0.0], {"m": 0.0}, noise=[[0.6]])
     data, prior = np.array([1.9, 0.4, 1.2, 2.5]), {"m": stats.norm(0, 0.5)}
-    samples = ji.abc(system, data, [1, 2, 3, 4], prior=prior, noise=0.8, summary=np.mean)
+    samples = ji.abc(
+        system, data, [1, 2, 3, 4], prior=prior, noise=0.8, summary=np.mean, particles=400
+    )
     assert samples.tolerance < 0.05
     assert_moments(samples, data.sum() / (4 + 4), (4 + 4) ** -0.5)
 
