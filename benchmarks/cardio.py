@@ -1,9 +1,9 @@
 """`cardiorespiratory` on real records, and on simulated pulses whose coupling is known.
 
-python benchmarks/cardio.py records FOLDER    # eight records of the PhysioNet/CinC Challenge 2015
-python benchmarks/cardio.py forward           # breathing drives the heart
-python benchmarks/cardio.py reverse           # the heart drives breathing, near a resonance
-python benchmarks/cardio.py none              # no coupling
+python -m benchmarks.cardio records FOLDER    # eight records of the PhysioNet/CinC Challenge 2015
+python -m benchmarks.cardio forward           # breathing drives the heart
+python -m benchmarks.cardio reverse           # the heart drives breathing, near a resonance
+python -m benchmarks.cardio none              # no coupling
 """
 
 import argparse

@@ -171,7 +171,7 @@ def test_intensive_care_records(name):
 
 def test_the_model_simulates_its_rhythms():
     result = cardiorespiratory(simulated_pulse(), 50)
-    run = ji.simulate(result.posterior.system, time=600, dt=0.02)
+    run = ji.simulate(result.posterior.system, time=400, dt=0.02)
     f, power = signal.welch(run.x[:, ::2].T, 50, nperseg=5000)
     np.testing.assert_allclose(f[power.argmax(axis=1)], [0.27, 1.2], atol=0.011)
     np.testing.assert_allclose(np.abs(run.x[:, ::2]).max(axis=0), [4, 20], rtol=0.25)

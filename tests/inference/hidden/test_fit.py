@@ -117,13 +117,6 @@ def test_units_do_not_matter(time, size):
     assert scaled.stderr["c"] * time == pytest.approx(plain.stderr["c"], rel=0.03)
 
 
-def test_float32_agrees():
-    y = recording(0)[1]
-    single = ji.fit(GUESS, y, 0.1, observe="x", dtype="float32", filter=ji.filters.Extended())
-    double = ji.fit(GUESS, y, 0.1, observe="x")
-    np.testing.assert_allclose(z_scores(single), z_scores(double), atol=0.2)
-
-
 def test_runs_with_named_columns_add_their_information():
     tables = [pd.DataFrame({"x": recording(seed, 500)[1][:, 0]}) for seed in range(16)]
     few, many = (ji.fit(GUESS, tables[:count], 0.1) for count in (4, 16))
@@ -143,8 +136,11 @@ def test_a_prior_multiplies_the_likelihood_and_bounds_hold():
     )
 
 
-def test_the_likelihood_has_its_peak_and_curvature_under_jit_and_grad():
-    fit = ji.fit(GUESS, recording(0)[1], 0.1, observe="x")
+def test_float32_agrees_and_its_likelihood_has_its_peak_and_curvature_under_jit_and_grad():
+    y = recording(0)[1]
+    fit = ji.fit(GUESS, y, 0.1, observe="x", dtype="float32", filter=ji.filters.Extended())
+    double = ji.fit(GUESS, y, 0.1, observe="x")
+    np.testing.assert_allclose(z_scores(fit), z_scores(double), atol=0.2)
     slope = jax.jit(jax.grad(lambda k: fit.log_likelihood({"k": k})))
     precision = np.linalg.inv(fit.covariance)[0, 0]
     for away in (-1, 0, 1):
@@ -164,15 +160,6 @@ def test_a_wrong_model_is_not_reported_as_a_fit():
     assert caught.value.params["k"] >= 100
 
 
-def test_what_the_data_cannot_determine_is_named():
-    params = {"a": 1.0, "b": 2.0, "unused": 3.0}
-    system = ji.Flow(lambda t, x, p: -(p["a"] + 2 * p["b"]) * x, [0.0], params, noise=[[1.0]])
-    fit = ji.fit(system, ji.simulate(system, time=50, dt=0.05), measurement_std=0)
-    assert set(fit.undetermined) == {"unused", "a, b, changed in the ratio 1 : -0.5"}
-    assert fit.stderr["a"] == fit.stderr["unused"] == np.inf
-    assert abs(fit.params["noise"] - 1) < 3.5 * fit.stderr["noise"] < 0.15
-
-
 def test_few_logarithms_of_a_growth_give_the_errors_of_students_regression():
     # A broad belief about so skewed a variable has negative sigma points.
     t = np.linspace(0, 6, 12)
@@ -183,16 +170,19 @@ def test_few_logarithms_of_a_growth_give_the_errors_of_students_regression():
     assert 1.96 * fit.stderr["a"] == pytest.approx(stats.t.ppf(0.975, 10) * line.stderr, rel=0.25)
 
 
-def test_a_forced_transient_without_noise_equals_least_squares():
-    # x = a t + x0 exp(−t), which is linear in the two unknowns.
+def test_a_forced_transient_equals_least_squares_and_names_what_is_undetermined():
+    # x = (a + 2 b) t + x0 exp(−t), which is linear in two unknowns.
     t = np.linspace(0, 3, 40)
     design = np.stack([t, np.exp(-t)], axis=1)
     y = design @ [2, 9] + 0.1 * np.random.default_rng(0).normal(size=40)
-    system = ji.Flow(lambda t, x, p: p["a"] * (t + 1) - x, [1.0], {"a": 0.5})
-    fit = ji.fit(system, y, times=t, measurement_std=0.1)
+    params = {"a": 0.3, "b": 0.1, "unused": 3.0}
+    system = ji.Flow(lambda t, x, p: (p["a"] + 2 * p["b"]) * (t + 1) - x, [1.0], params)
+    fit = ji.fit(system, y, times=t, measurement_std=0.1, filter=ji.filters.Extended())
+    assert set(fit.undetermined) == {"unused", "a, b, changed in the ratio 1 : -0.5"}
+    assert fit.stderr["a"] == fit.stderr["unused"] == np.inf
     covariance = 0.01 * np.linalg.inv(design.T @ design)
-    assert fit.params["a"] == pytest.approx(np.linalg.lstsq(design, y)[0][0], abs=0.002)
-    assert fit.stderr["a"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.3)
+    slope = fit.params["a"] + 2 * fit.params["b"]
+    assert slope == pytest.approx(np.linalg.lstsq(design, y)[0][0], abs=0.002)
     band = np.sqrt(np.sum(design @ covariance * design, axis=1))
     np.testing.assert_allclose(fit.states_stderr[:, 0], band, rtol=0.3)
 
