@@ -40,7 +40,7 @@ class Engine(Protocol):
         """The final entries `keep` of each lane, and the table: blocks × record × lanes."""
 
 
-PORTABLE = Portable()
+PORTABLE, REFERENCE = Portable(), Portable(brief=True)
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, Native(), Cuda())}
 
 Trial = Callable[[Engine], np.ndarray]
@@ -89,7 +89,7 @@ def _compare(program: Program, engine: Engine, trial: Trial) -> None:
         with working_precision(dtype), jax.default_device(device):
             return trial(engine)
 
-    fused, plain = in_threads(run, [engine, PORTABLE], 2)  # The two compile side by side.
+    fused, plain = in_threads(run, [engine, REFERENCE], 2)  # The two compile side by side.
     with np.errstate(all="ignore"):
         error = np.abs(fused - plain) / (np.abs(plain) + 1e-3 * np.abs(plain).max(0))
     alike = (error < (1e-6 if dtype == np.float64 else 2e-2)) | (fused == plain)

@@ -78,15 +78,20 @@ def _blocks(program: Program, blocks: int, inputs: Inputs, lane: Lane) -> tuple[
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(program: Program, on_cpu: bool) -> Callable[..., tuple[Lane, jax.Array]]:
-    options = {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
-    return jax.jit(functools.partial(_block, program), compiler_options=options)
+def _compiled(program: Program, on_cpu: bool, brief: bool) -> Callable[..., tuple[Lane, Any]]:
+    options = (
+        {"xla_backend_optimization_level": 0} if brief else {"xla_cpu_prefer_vector_width": 512}
+    )
+    return jax.jit(functools.partial(_block, program), compiler_options=options if on_cpu else None)
 
 
 class Portable:
     """On a CPU, a thread per core runs tiles of lanes. An accelerator runs all lanes at once."""
 
     name = "portable"
+
+    def __init__(self, brief: bool = False) -> None:
+        self._brief = brief  # For a few steps, compiling quickly matters more than running so.
 
     def require(self) -> None:
         pass
@@ -123,7 +128,7 @@ class Portable:
         on_cpu = device.platform == "cpu"
         # Few tile sizes mean few compilations. A tile is filled up with copies of its last lane.
         tile = self._tile(program) if on_cpu else max(256, 1 << (lanes - 1).bit_length())
-        advance = _compiled(program, on_cpu)
+        advance = _compiled(program, on_cpu, on_cpu and self._brief)
 
         def work(first: int, stop: threading.Event) -> tuple[Lane, Any]:
             columns = np.minimum(np.arange(first, first + tile), lanes - 1)

@@ -154,8 +154,12 @@ class Graph:
             raise Unsupported(f"the field uses {name}")
         aval = equation.outvars[0].aval
         dtype = aval.dtype
+        if name == "cond" and (index := self._value(args[0].item())) is not None:
+            return self.run(params["branches"][index], args[1:])
         if name == "iota":
             return self.constant(np.indices(aval.shape)[params["dimension"]], dtype)
+        if name == "platform_index":  # The branches for each platform agree; the last is general.
+            return self.constant(len(params["platforms"]) - 1, dtype)
         values = [self._values(a, v.aval.dtype) for a, v in zip(args, equation.invars, strict=True)]
         if name in _INDEXED or name in ("scatter-add", "scatter_add"):
             return self._indexed(equation, args, values)
@@ -179,7 +183,18 @@ class Graph:
             return self._fold(_FOLDS[name[7:]], dtype, args[0], params["axes"])
         if name.startswith("cum") and name[3:] in _FOLDS:
             return self._accumulate(_FOLDS[name[3:]], dtype, args[0], **params)
-        if name == "cond" and params.get("branches_platforms") is None:
+        if name in ("argmax", "argmin"):
+            return self._extreme(name[3:], dtype, np.moveaxis(args[0], params["axes"][0], 0))
+        if name == "fmuladd":
+            return self._map("add", dtype, self._map("mul", dtype, *args[:2]), args[2])
+        if name == "polynomial":
+            total = args[-1]
+            for coefficient in reversed(args[1:-1]):
+                total = self._map(
+                    "add", dtype, self._map("mul", dtype, total, args[0]), coefficient
+                )
+            return np.broadcast_to(total, aval.shape)
+        if name == "cond":
             branches = zip(*(self.run(b, args[1:]) for b in params["branches"]), strict=True)
             pairs = zip(equation.outvars, branches, strict=True)
             return [self._select(var.aval.dtype, args[0], cases) for var, cases in pairs]
@@ -194,6 +209,16 @@ class Graph:
                 "select_n", dtype, which if len(cases) == 2 else chosen, result, case
             )
         return result
+
+    def _extreme(self, op: str, dtype: np.dtype, rows: np.ndarray) -> np.ndarray:
+        """The place of the first largest or smallest entry along the first axis."""
+        best, place = rows[0], self.constant(np.zeros(rows.shape[1:]), dtype)
+        kind = self.nodes[rows.flat[0]].dtype
+        for index, row in enumerate(rows[1:], 1):
+            better = self._map("gt" if op == "max" else "lt", np.dtype(bool), row, best)
+            place = self._select(dtype, better, [place, self.constant(index, dtype)])
+            best = self._select(kind, better, [best, row])
+        return place
 
     def _power(self, dtype: np.dtype, base: np.ndarray, power: int) -> np.ndarray:
         if power < 0:

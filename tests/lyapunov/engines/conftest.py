@@ -45,7 +45,7 @@ def assert_same_steps(fused, capture):
     def check(system, **options):
         program, trial = capture(system, **options)
         with working_precision(program.model.dtype) as dtype:
-            ours, plain = trial(engines.ENGINES[fused]), trial(engines.PORTABLE)
+            ours, plain = trial(engines.ENGINES[fused]), trial(engines.REFERENCE)
         assert np.isfinite(plain).all()
         # A step's size follows its error estimate, a small difference that magnifies rounding.
         error = np.abs(ours - plain).max(0) / np.abs(plain).max(0)

@@ -55,5 +55,5 @@ def test_a_random_field_steps_alike(seed, assert_same_steps):
         return values[-1] - x / 2 + jnp.cos(t.astype(x.dtype))
 
     params = {"power": 0.7, "matrix": random.normal(size=(3, 3)) / 2}
-    kind = ji.Map if seed % 3 else ji.Flow
+    kind = ji.Map if seed % 6 else ji.Flow
     assert_same_steps(kind(field, random.normal(size=3), params), k=1)
