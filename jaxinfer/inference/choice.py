@@ -24,8 +24,14 @@ def choose(piece: Piece, scheme: Scheme | None, lag: int | None) -> Attempt | No
         return best
     if piece.positions:
         return _with_accuracy(piece, best)
-    if _bias(best) < NEGLIGIBLE:
+    if _bias(best) < NEGLIGIBLE * (1.5 if best.scheme.accuracy == 6 else 1):
         return best
+    # A long recording outgrows order 4. Order 6 costs far less than simulation, and inherits the
+    # bias so far, for which it has the allowance above.
+    if piece.before and best.scheme.accuracy == 4 and piece.h.size == 1:
+        trial = _settled(piece, best.scheme._replace(accuracy=6))
+        if trial and _bias(trial) < min(_bias(best), 1.5 * NEGLIGIBLE):
+            return trial
     # The quadrature's error may have looked like noise, so the lag starts afresh if it can.
     for first in dict.fromkeys([least, best.scheme.lag]):
         scheme = Scheme(2, first, best.scheme.width * (first > 0), best.noise, best.coefficients)

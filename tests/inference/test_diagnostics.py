@@ -4,6 +4,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy.signal import lfilter
 
 import jaxinfer as ji
@@ -30,6 +31,9 @@ def test_true_models_pass():
     np.testing.assert_allclose(found.quantiles.simulated[83], 0.7, atol=0.1)
     frequencies, recorded, _ = found.spectrum
     assert recorded.sum() * frequencies[1] == pytest.approx(X.var(), rel=0.15)
+    drawn = found.plot(Figure()).axes[0]
+    assert drawn.get_xlabel() == "x1"
+    np.testing.assert_array_equal(drawn.lines[0].get_xdata(), found.quantiles.recorded[:, 0])
 
 
 def test_a_missing_variable():
@@ -59,5 +63,6 @@ def test_a_model_that_blows_up():
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
 def test_fish():
     x = np.loadtxt(Path(os.environ["JAXINFER_DATA"], "fish/ectropus.csv"), delimiter=",")
-    assert {"variance", "distribution"} & failures(x, ji.bases.polynomial(3))
-    assert "bounded" not in failures(x, diffusion=ji.bases.polynomial(2))
+    cubic = ji.infer(x, ji.bases.polynomial(3), dt=0.12, method="clean").diagnostics()
+    assert not cubic.checks["bounded"].passed and np.isnan(cubic.quantiles.simulated).all()
+    assert ji.infer(x, LINEAR, dt=0.12, order=2).diagnostics().checks["bounded"].passed

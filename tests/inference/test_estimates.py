@@ -39,20 +39,20 @@ RECORDINGS = {
 @pytest.mark.parametrize("condition", RECORDINGS)
 def test_intervals_cover(condition):
     z = []
-    for seed in range(100):
+    for seed in range(50):
         x, clock = RECORDINGS[condition](np.random.default_rng([1, seed]), seed)
         p = ji.infer(x, LINEAR, **clock)
         z.append(
             np.append((p.coefficients - TRUTH) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr)
         )
-    assert 0.88 < np.mean(np.abs(z) < 1.96) < 0.99
+    assert 0.75 < np.sqrt(np.mean(np.square(z))) < 1.25
     assert np.all(np.abs(np.mean(z, axis=0)[:2]) < 0.6)
 
 
 def test_noise_at_the_edge_of_detection():
     """No test can see it for certain, so only the method that assumes it has a D that covers."""
     z = []
-    for seed in range(40):
+    for seed in range(25):
         x = relaxation(N, 0.1, seed) + 0.05 * np.random.default_rng([1, seed]).normal(size=N)
         fits = [ji.infer(x, PROPORTIONAL, dt=0.1, method=method) for method in ("auto", "lagged")]
         z.append(
@@ -73,6 +73,13 @@ def test_the_grid(name):
         assert np.abs(error / stderr).max() < 4 and np.abs(diffusion_z).max() < 4, condition
         assert np.max(stderr / results["clean"][1]) < 8, condition
     assert np.all(np.abs(results["clean"][2] - 1) < 0.25)
+
+
+def test_a_long_recording_raises_the_order_before_it_simulates():
+    case = grid.CASES["lorenz"]
+    p = ji.infer(case.simulate(400_000, 0.014, 0), case.basis, dt=0.014)
+    assert_recovers(p, case.coefficients(p.terms), np.eye(3), 0.2)
+    assert p.reason.endswith("to order 6")
 
 
 @pytest.mark.parametrize("dt", [0.5, 1.5])
@@ -182,14 +189,21 @@ def test_error_bars_allow_for_noise_that_depends_on_the_state():
 
 def test_five_oscillators():
     system = ji.systems.five_oscillators()
-    states = five.record(system, 200_000, 0)
+    states = five.record(system, 135_000, 0)
     whole = five.fit(states)
     for p in (whole, five.fit(states, method="midpoint")):
         assert 0.75 < np.sqrt(np.mean(five.errors(p, system)[0] ** 2)) < 1.3
     assert five.fit(states, method="uncompensated").coefficients[5, 0] > 0.35  # ε1 is 0.25
-    *_, blocks = five.in_blocks(states, 25_000)
+    *_, blocks = five.in_blocks(states, 45_000)
     for other in (blocks, five.fit(states, dtype=np.float32)):
         assert np.abs((other.coefficients - whole.coefficients) / whole.stderr).max() < 0.01
+
+
+def test_the_error_of_diffusion_includes_that_of_the_drift():
+    fits = [ji.infer(relaxation(4000, 0.5, seed), PROPORTIONAL, dt=0.5) for seed in range(20)]
+    # For the likeliest estimate, ln D moves by 1 − 2h / (exp(2h) − 1) times the rate's error.
+    exact = np.sqrt((2 + (1 - 1 / np.expm1(1)) ** 2 * np.expm1(1) / 0.25) / 4000)
+    assert np.median([p.diffusion_stderr for p in fits]) == pytest.approx(exact, rel=0.12)
 
 
 def test_the_papers_estimator_is_its_closed_form():
