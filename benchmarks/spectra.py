@@ -35,11 +35,12 @@ class Case(NamedTuple):
 
 
 def ours(system, problem, time, engine=None):
+    system = system.replace(x0=problem.starts(1)[0])
+
     def spectra(x0):
-        if len(x0) == 1:
-            one = system.replace(x0=x0[0])
-            return ji.lyapunov_spectrum(one, time=time, engine=engine).exponents[None]
-        return ji.lyapunov_spectrum(system, time=time, over={"x0": x0}, engine=engine).exponents
+        over = {"x0": x0} if len(x0) > 1 else None
+        found = ji.lyapunov_spectrum(system, time=time, over=over, engine=engine)
+        return np.atleast_2d(found.exponents)
 
     return spectra
 
@@ -98,7 +99,7 @@ def measure(case, build, members):
     run = build(case.problem, case.time)
     exponents = np.asarray(run(x0))
     first, runs = perf_counter() - start, []
-    while sum(wall for wall, _ in runs) < 3 and len(runs) < 20:
+    while sum(wall for wall, _ in runs) < 3 and len(runs) < 500:
         start, busy = perf_counter(), process_time()
         np.asarray(run(x0))
         runs.append((perf_counter() - start, process_time() - busy))

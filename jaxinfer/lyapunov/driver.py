@@ -92,8 +92,11 @@ def spectra(job: Job, starts: Members) -> Members:
 
     # While a GPU runs one chunk, the host prepares and judges others.
     threads = min(cores(), 8) if job.engine.name == "cuda" else 1
-    parts = in_threads(chunk, range(0, job.members, size), threads)
-    results = jax.tree.map(lambda *arrays: np.concatenate(arrays, -1), *parts)
+    if job.members <= size:
+        results = _course(job, starts)
+    else:
+        parts = in_threads(chunk, range(0, job.members, size), threads)
+        results = jax.tree.map(lambda *arrays: np.concatenate(arrays, -1), *parts)
     stiff = np.flatnonzero(results["status"] == Status.code("stiff"))
     if len(stiff) and entries <= MOST_IMPLICIT_ENTRIES:
         program = dataclasses.replace(job.program, solver=stiff_solver())
@@ -102,5 +105,6 @@ def spectra(job: Job, starts: Members) -> Members:
         job.advance(0, len(stiff))
         redone = _course(implicit, jax.tree.map(lambda a: a[..., stiff], starts))
         for name, values in redone.items():
+            results[name] = results[name].copy()
             results[name][..., stiff] = values
     return results

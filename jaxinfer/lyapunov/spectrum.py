@@ -94,7 +94,7 @@ def lyapunov_spectrum(
 
         def per_member(name: str, value: Any) -> Any:
             every = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
-            return xp.moveaxis(every, 0, -1)
+            return every.transpose(*range(1, every.ndim), 0)
 
         words = _key_words(key, xp)[:, None]
         starts = {

@@ -48,8 +48,9 @@ def _summarise(table: Any, lanes: int) -> Members:
     residuals = logs - exponents[None, ..., None] * times
     rates = logs / times
     half = (count - 1) // 2
-    drifts = rates[-half:].mean(0) - rates[:half].mean(0)
-    steps2 = (xp.diff(rates, axis=0) ** 2).mean((0, 3))
+    drifts = (rates[-half:] - rates[:half]).sum(0) / half
+    drift = xp.abs(drifts.sum(-1)) / lanes
+    steps2 = ((rates[1:] - rates[:-1]) ** 2).sum((0, 3)) / ((count - 2) * lanes)
     if lanes == 1:
         # Neighbouring windows overlap, which the two factors with _SQUARE allow for.
         windows, freedom = count - 1, count - 3
@@ -59,11 +60,11 @@ def _summarise(table: Any, lanes: int) -> Members:
     else:
         freedom = lanes - 1
         variance = (residuals.sum(0) ** 2).sum(-1) * lanes / freedom
-        drift_error = drifts.std(-1) / freedom**0.5
+        drift_error = _deviation(drifts) / freedom**0.5
         # Lanes that differ far more than their own windows do are not on one attractor.
-        spread = rates.mean(0).std(-1)
+        spread = _deviation(rates.sum(0)) / (count - 1)
         apart = xp.where(spread**2 > 4 * steps2, spread, 0)
-    cells = xp.moveaxis(rates[:, :WATCHED], 0, -1).reshape(*exponents[:WATCHED].shape, -1)
+    cells = rates[:, :WATCHED].transpose(1, 2, 3, 0).reshape(*exponents[:WATCHED].shape, -1)
     typical = _middle(cells)
     deviations = xp.abs(cells - typical[..., None])
     leader = xp.argmin(rates[-1, 0], axis=-1)
@@ -74,7 +75,7 @@ def _summarise(table: Any, lanes: int) -> Members:
         "exponents": exponents,
         # Widened so that ±1.96 of it is Student's 95% interval.
         "scatter": xp.sqrt(variance) / weight * (1 + 1.3 / freedom),
-        "drift": xp.where(xp.abs(drifts.mean(-1)) > 5 * drift_error, xp.abs(drifts.mean(-1)), 0),
+        "drift": xp.where(drift > 5 * drift_error, drift, 0),
         "apart": apart,
         "median": typical,
         "median_deviation": _middle(deviations),
@@ -88,12 +89,18 @@ def _summarise(table: Any, lanes: int) -> Members:
         "time": time,
         "steps": steps,
         "longest": blocks.steps.max((0, 2)),
-        "turns": xp.where(turns > 0, turns, 0).mean(-1),
+        "turns": xp.where(turns > 0, turns, 0).sum(-1) / lanes,
         "early_speed": speeds[: count // 2].max(0),
         "late_speed": speeds[count // 2 :].max(0),
         "last_speed": speeds[-1],
         "reach": blocks.reach[-1].max(-1),
     }
+
+
+def _deviation(values: Any) -> Any:
+    """The standard deviation along the last axis, without the overhead of NumPy's."""
+    count = values.shape[-1]
+    return (((values - values.sum(-1)[..., None] / count) ** 2).sum(-1) / count) ** 0.5
 
 
 def _middle(values: Any) -> Any:
