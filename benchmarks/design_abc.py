@@ -9,6 +9,7 @@ kernel and sampler, with a process for each core, on SciPy's `odeint` at jaxinfe
 import argparse
 import logging
 import tempfile
+import warnings
 from time import perf_counter
 
 import numpy as np
@@ -98,8 +99,9 @@ def main():
     parser.add_argument("--tolerance", type=float, default=1.0)
     size = tuple(vars(parser.parse_args()).values())
     logging.getLogger("ABC").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", "os.fork")  # pyABC's workers never touch JAX.
     print(f"{'':20} seconds simulations  worth" + "".join(f"{n:>18}" for n in hes1.BOUNDS))
-    peer = timed("pyABC", with_pyabc, *size)  # first, since it forks
+    peer = timed("pyABC", with_pyabc, *size)
     first = timed("jaxinfer, compiling", with_jaxinfer, *size)
     own = np.median([timed("jaxinfer", with_jaxinfer, *size, key) for key in (1, 2, 3)])
     print(f"{CORES} cores: {peer / own:.0f} times faster, or {peer / first:.0f} with compilation")

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 _MOST_KERNELS = 500  # so that a density costs a fixed time, however large the population
-_WIDE_SHARE = 0.05  # of a proposal, which bounds the importance weights in the tails
 _ROWS = 2048  # points whose density is computed at once
 
 
@@ -36,11 +35,22 @@ class Mixture(NamedTuple):
         return np.concatenate(parts)
 
 
-def proposal(points: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> Mixture:
+def normal(points: np.ndarray, weights: np.ndarray, scale: float = 1) -> Mixture:
+    """One normal distribution with a population's mean, and `scale` times its spread."""
+    covariance = np.atleast_2d(np.cov(points.T, aweights=weights + 0.01 / len(points)))
+    factor = np.linalg.cholesky(covariance + 1e-12 * np.diag(np.diag(covariance)))
+    return Mixture(np.ones(1), (weights @ points)[None], scale * factor[None])
+
+
+def mixed(*parts: tuple[float, Mixture]) -> Mixture:
+    """Mixtures with their shares, as one."""
+    scaled = (part._replace(weights=share * part.weights) for share, part in parts)
+    return Mixture(*map(np.concatenate, zip(*scaled, strict=True)))
+
+
+def kernels(points: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> Mixture:
     """Kernels on a weighted population, each shaped like its neighbours (Filippi et al. 2013)."""
-    (count, n), mean = points.shape, weights @ points
-    covariance = np.atleast_2d(np.cov(points.T, aweights=weights + 0.01 / count))
-    whole = np.linalg.cholesky(covariance + 1e-12 * np.diag(np.diag(covariance)))
+    (count, n), (_, (mean,), (whole,)) = points.shape, normal(points, weights)
     whitened = np.linalg.solve(whole, (points - mean).T).T
     spots = (np.arange(_MOST_KERNELS) + random.random()) / _MOST_KERNELS
     chosen = np.minimum(np.searchsorted(np.cumsum(weights), spots), count - 1)
@@ -51,8 +61,4 @@ def proposal(points: np.ndarray, weights: np.ndarray, random: np.random.Generato
     near = pool[np.argpartition(distances, neighbours - 1, axis=1)[:, :neighbours]]
     near -= whitened[chosen][:, None]
     local = np.linalg.cholesky(near.mT @ near / neighbours + 1e-4 * np.eye(n))
-    return Mixture(
-        np.append((1 - _WIDE_SHARE) * repeats / _MOST_KERNELS, _WIDE_SHARE),
-        np.vstack([points[chosen], mean]),
-        np.concatenate([whole @ local, 2 * whole[None]]),
-    )
+    return Mixture(repeats / _MOST_KERNELS, points[chosen], whole @ local)

@@ -12,7 +12,8 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.arguments import count, generator
-from jaxinfer.tuning.bayes.mixture import Mixture, proposal
+from jaxinfer.tuning.bayes import mixture
+from jaxinfer.tuning.bayes.mixture import Mixture
 from jaxinfer.tuning.bayes.priors import Prior, as_prior
 from jaxinfer.tuning.bayes.result import Generation, Samples
 from jaxinfer.tuning.bayes.simulator import Simulator
@@ -197,8 +198,19 @@ class _Run:
         """Kernels on the particles that already meet the new bound, or on the closest ones."""
         enough = max(4 * (self.prior.layout.size + 1), self.particles // 5)
         inside = population.distances <= max(bound, np.sort(population.distances)[enough])
-        weights = population.weights[inside]
-        return proposal(population.points[inside], weights / weights.sum(), self.random)
+        points, weights = population.points[inside], population.weights[inside]
+        weights = weights / weights.sum()
+        # The wide parts bound the importance weights in the tails.
+        near, wide = (
+            mixture.kernels(points, weights, self.random),
+            mixture.normal(points, weights, 2),
+        )
+        if self.simulator.is_regression:
+            return mixture.mixed((0.95, near), (0.05, wide))
+        # By chance, points far towards the prior are accepted too, rarely and with large weights.
+        draws = self.prior.sample(self.particles, self.random)
+        broad = mixture.normal(draws, np.full(len(draws), 1 / len(draws)))
+        return mixture.mixed((0.2, near), (0.4, wide), (0.4, broad))
 
     def _generate(self, kernels: Mixture | None, bound: float) -> _Population | None:
         """A population within `bound`, from these kernels or from the prior; None if too dear."""
