@@ -43,7 +43,8 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     if (entries := samples.size * system.x0.size) > MOST_ENTRIES:
         raise ValueError(f"the initial states hold {entries} numbers; the limit is {MOST_ENTRIES}")
     values = assemble(system, samples.points(0, samples.size))
-    spectra = lyapunov_spectrum(system, over=values, **{"precision": 0.02} | options)
+    options.setdefault("precision", 0.02)
+    spectra = lyapunov_spectrum(system, over=values, **options)
     ensemble = orbit_ensemble(system, options.get("dtype"), options.get("solver"))
     spectra = settle(ensemble, {}, spectra)
     labels = _label(ensemble, spectra, np.abs(values["x0"]).max(0))

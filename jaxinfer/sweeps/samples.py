@@ -211,5 +211,5 @@ def assemble(system: System, points: Values) -> Values:
         taken[name][index] = True
         if name not in values:
             values[name] = np.repeat(np.asarray(known[name], float)[None], len(column), axis=0)
-        values[name][:, *index] = column
+        np.moveaxis(values[name], 0, -1)[index] = np.moveaxis(column, 0, -1)
     return values

@@ -46,7 +46,7 @@ class Task:
         codes = dict.fromkeys(["regime", "status"], ((), code))
         return {name: (shape, real) for name, shape in shapes.items()} | codes
 
-    def measure(self, t: jax.Array, x: jax.Array) -> jax.Array:
+    def measure(self, t: Any, x: Any) -> jax.Array:
         """The statistics of one orbit."""
         orbit, values = Trajectory(t, x, self.system.names), []
         for name, function in self.statistics.items():

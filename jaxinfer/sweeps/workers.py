@@ -74,7 +74,8 @@ def run_chunks(
     receive: Callable[[int, Columns], None],
 ) -> None:
     """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once."""
-    waiting, running = iter(chunks), {}
+    waiting = iter(chunks)
+    running: dict[Future, int] = {}
     room = 1 if isinstance(workers, Local) else workers.capacity()  # Threads share a compilation.
     try:
         while True:

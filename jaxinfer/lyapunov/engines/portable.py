@@ -16,6 +16,7 @@ from jaxinfer.lyapunov.model import Inputs
 from jaxinfer.lyapunov.program import GROUP, Lane, Program, Report
 
 _ACCELERATOR_WIDTH = 1 << 14
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _TILE_ENTRIES = 4096  # Of a CPU tile's lanes, so that a step's arrays stay in cache.
 
 
@@ -79,10 +80,8 @@ def _blocks(program: Program, blocks: int, inputs: Inputs, lane: Lane) -> tuple[
 
 @functools.lru_cache(maxsize=128)
 def _compiled(program: Program, on_cpu: bool, brief: bool) -> Callable[..., tuple[Lane, Any]]:
-    options = (
-        {"xla_backend_optimization_level": 0} if brief else {"xla_cpu_prefer_vector_width": 512}
-    )
-    return jax.jit(functools.partial(_block, program), compiler_options=options if on_cpu else None)
+    tuning = {"xla_backend_optimization_level": 0} if brief else _WIDE_VECTORS
+    return jax.jit(functools.partial(_block, program), compiler_options=tuning if on_cpu else None)
 
 
 class Portable:

@@ -125,10 +125,13 @@ class Graph:
             return self.constant(np.full(rest, op in ("mul", "and")), dtype)
         return functools.reduce(functools.partial(self._map, op, dtype), array.reshape(-1, *rest))
 
-    def run(self, closed: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The outputs of a jaxpr, given its inputs."""
+    def run(
+        self, closed: Any, inputs: Sequence[np.ndarray], consts: Any = None
+    ) -> list[np.ndarray]:
+        """The outputs of a jaxpr, given its inputs, and its constants unless it holds them."""
         jaxpr = getattr(closed, "jaxpr", closed)
-        constants = zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True)
+        consts = getattr(closed, "consts", ()) if consts is None else consts
+        constants = zip(jaxpr.constvars, consts, strict=True)
         known = {var: self.constant(value, var.aval.dtype) for var, value in constants}
         known.update(zip(jaxpr.invars, inputs, strict=True))
 

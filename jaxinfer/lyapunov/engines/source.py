@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import resources
+from itertools import compress
 from typing import Any
 
 import jax
@@ -139,13 +140,12 @@ def kernel_source(program: Program) -> Source:
     def unroll(function: Callable[[Inputs, Lane, jax.Array], Any]) -> tuple[list[Node], Any]:
         graph = Graph(MOST_OPERATIONS)
         closed, result = jax.make_jaxpr(function, return_shape=True)(*avals)
-        jaxpr, used = partial_eval.dce_jaxpr(
-            partial_eval.convert_constvars_jaxpr(closed.jaxpr), [True] * len(closed.out_avals)
+        jaxpr, needed, used = partial_eval.dce_jaxpr_consts(
+            closed.jaxpr, [True] * len(closed.out_avals)
         )
-        loads = zip(jax.tree.leaves(places), jax.tree.leaves(avals), strict=True)
-        makers = [functools.partial(graph.constant, value) for value in closed.consts]
-        makers += [functools.partial(graph.load, p.tolist(), a.shape, a.dtype) for p, a in loads]
-        outputs = graph.run(jaxpr, [make() for make, use in zip(makers, used, strict=True) if use])
+        loads = compress(zip(jax.tree.leaves(places), jax.tree.leaves(avals), strict=True), used)
+        inputs = [graph.load(place.tolist(), a.shape, a.dtype) for place, a in loads]
+        outputs = graph.run(jaxpr, inputs, list(compress(closed.consts, needed)))
         return graph.nodes, jax.tree.unflatten(jax.tree.structure(result), outputs)
 
     def changes(nodes: list[Node], lane: Lane) -> dict[int, int]:
