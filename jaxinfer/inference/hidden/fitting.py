@@ -127,7 +127,7 @@ def _result(
     score, squared = without_slack(score), search.limits.squared[:-1]
     covariance, open_ended = uncertainty.covariance(score, plan.dtype)
     if squared.any():
-        count = np.isfinite(plan.data.y).sum()
+        count = int(np.isfinite(plan.data.y).sum())
         covariance *= uncertainty.student(count, np.sum(~squared) + plan.sizes.size)
     state_errors = partial(_state_errors, search, survey, covariance)
     covariance = covariance + np.diag(bias**2)
