@@ -1,5 +1,6 @@
 """What an estimator keeps of the data: sums that add up over pieces, whatever their number."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Sums(NamedTuple):
     strength: float  # rows × the least squared correlation of instruments with states
 
     def plus(self, other: "Sums | None") -> "Sums":
-        return self if other is None else Sums(*(a + b for a, b in zip(self, other, strict=True)))
+        return self if other is None else Sums(*map(operator.add, self, other))
 
 
 def spanned(gram: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
