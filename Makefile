@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types gpu
+.PHONY: demo test lint gpu
 
 demo: $(VENV)/installed-plot
 	$(BIN)/jaxinfer demo
@@ -14,9 +14,6 @@ test: $(VENV)/installed-dev
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-
-# The annotations of NumPy and JAX change. The source is checked against those for Python 3.12.
-types: $(VENV)/installed-dev
 	$(BIN)/mypy
 
 $(BIN)/pip:

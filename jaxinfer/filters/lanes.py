@@ -92,7 +92,7 @@ def standard(like: Gaussian) -> Gaussian:
 def smooth(
     later: tuple[Array, Array], slope: Array, predicted: Gaussian, updated: Gaussian
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """One step back of the Rauch-Tung-Striebel smoother, in the coordinates of the filter's factors.
+    """One step back of the Rauch-Tung-Striebel smoother, in coordinates of the filter's factors.
 
     There every number is of order 1, however thin the filter's covariances are.
 

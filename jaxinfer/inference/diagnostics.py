@@ -184,8 +184,12 @@ def _simulation_checks(
     powers = [np.log(replicas.octaves(blocks(x))[..., 2 * noisy :] + 1e-300) for x in both]
     return {
         "bounded": Check(True, 1.0, f"in {len(simulated)} simulations as long as the recording"),
-        "distribution": _two_samples(*shares, 0.03, "shares below a quantile differ by"),
-        "spectrum": _two_samples(*powers, 0.15, "the log of an octave's power differs by"),
+        "distribution": _two_samples(
+            shares[0], shares[1], 0.03, "shares below a quantile differ by"
+        ),
+        "spectrum": _two_samples(
+            powers[0], powers[1], 0.15, "the log of an octave's power differs by"
+        ),
     }
 
 

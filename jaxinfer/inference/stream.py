@@ -93,7 +93,11 @@ class Stream:
         if old.kernels.mixing is None:
             if not (pilot := self.states(data)).t.size:
                 return old
-            old = Summary(*(k and k.conditioned(*pilot) for k in old[:2]), *old[2:])
+            second = old.diffusion_kernels
+            old = old._replace(
+                kernels=old.kernels.conditioned(*pilot),
+                diffusion_kernels=second and second.conditioned(*pilot),
+            )
         if self.method not in LAGS:
             return old._replace(
                 sums=midpoint.gather(old.kernels, data, self.recorded).plus(old.sums)
@@ -102,7 +106,7 @@ class Stream:
         if (fit := choose(piece, old.scheme, LAGS[self.method])) is None:
             return old
         kernels = old.diffusion_kernels
-        squares = kernels and diffusion.gather(kernels, piece, fit, old.squares)
+        squares = diffusion.gather(kernels, piece, fit, old.squares) if kernels else None
         return old._replace(scheme=fit.scheme, sums=fit.total, squares=squares)
 
 

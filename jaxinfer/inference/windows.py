@@ -85,7 +85,7 @@ def infer_windows(
     cuts = np.searchsorted(clock, edges)
     with working_precision(whole._total.kernels.dtype):
         parts = [samples.cut(a, b + 1) for a, b in zip(cuts, cuts[1:], strict=False)]
-        *information, diffusion = map(
+        precisions, shifts, diffusion = map(
             np.array, zip(*(_window(whole, recorded, p) for p in parts), strict=True)
         )
 
@@ -93,13 +93,13 @@ def infer_windows(
     free, shape = whole._gaussian.free, whole.coefficients.shape
     root = whole._root[free]
     if wander is None:
-        steps = _likeliest(*information, root)
+        steps = _likeliest(precisions, shifts, root)
     else:
         steps = real_array("wander", wander)
         if steps.shape not in ((), shape) or not np.all((steps >= 0) & (steps < np.inf)):
             raise ValueError(f"wander must be 0 or more: a number, or an array of shape {shape}")
         steps = np.broadcast_to(steps, shape).ravel()[free] ** 2
-    means, covariances = _smooth(*information, root, steps)[:2]
+    means, covariances = _smooth(precisions, shifts, root, steps)[:2]
     spread = np.zeros(free.size)
     spread[free] = np.sqrt(steps)
     return Windows(

@@ -43,7 +43,6 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     if (entries := samples.size * system.x0.size) > MOST_ENTRIES:
         raise ValueError(f"the initial states hold {entries} numbers; the limit is {MOST_ENTRIES}")
     values = assemble(system, samples.points(0, samples.size))
-    options.setdefault("precision", 0.02)
     spectra = lyapunov_spectrum(system, over=values, **options)
     ensemble = orbit_ensemble(system, options.get("dtype"), options.get("solver"))
     spectra = settle(ensemble, {}, spectra)
@@ -78,8 +77,13 @@ def _label(ensemble: Ensemble, spectra: Spectrum, reach: np.ndarray) -> np.ndarr
         return labels
     # A variable's unit is its size on the attractors, unless it vanishes there.
     unit = np.abs(witnesses[left]).max((0, 1)) + 1e-3 * reach + np.finfo(float).tiny ** 0.5
+    known: list[tuple[int, Any, float]] = []  # Each attractor's kind, points and resolution.
+
+    def within(points: np.ndarray, tree: Any, close: float) -> np.ndarray:
+        return np.isfinite(tree.query(points, distance_upper_bound=close)[0]).mean(-1) >= 0.5
+
     while left.any():
-        if labels.max() + 1 == MOST_ATTRACTORS:
+        if len(known) == MOST_ATTRACTORS:
             raise ValueError(
                 f"there are over {MOST_ATTRACTORS} distinct orbits: the system may conserve a "
                 "quantity, or have an angle that is not wrapped"
@@ -89,11 +93,17 @@ def _label(ensemble: Ensemble, spectra: Spectrum, reach: np.ndarray) -> np.ndarr
         cloud, left[one] = orbit[0] / unit, False
         if np.isnan(cloud).any():
             continue
-        # How closely the orbit's own later points come to its earlier ones.
-        tree = KDTree(np.unique(cloud[: 3 * _CLOUD // 4].round(6), axis=0))
-        close = 3 * np.quantile(tree.query(cloud[3 * _CLOUD // 4 :])[0], 0.9) + 1e-3
+        early, late = np.split(cloud, [3 * _CLOUD // 4])
+        # Its witnesses may have lingered in a seldom visited part of a known attractor.
+        for label, (kind, tree, close) in enumerate(known):
+            if kind == kinds[one] and within(late, tree, close):
+                labels[one] = label
+        if labels[one] >= 0:
+            continue
+        tree = KDTree(np.unique(early.round(6), axis=0))
+        close = 3 * np.quantile(tree.query(late)[0], 0.9) + 1e-3
         others = np.flatnonzero(left & (kinds == kinds[one]))
-        distances = tree.query(witnesses[others] / unit, distance_upper_bound=close)[0]
-        same = others[np.isfinite(distances).mean(1) >= 0.5]
-        labels[[one, *same]], left[same] = labels.max() + 1, False
+        same = others[within(witnesses[others] / unit, tree, close)]
+        labels[[one, *same]], left[same] = len(known), False
+        known.append((kinds[one], tree, close))
     return labels
