@@ -1,6 +1,7 @@
 # Each target makes the environment that it needs. Only Python 3.11 or later is required.
 PYTHON ?= python3
 VENV ?= .venv
+TESTS ?=
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint gpu
@@ -9,7 +10,7 @@ demo: $(VENV)/installed-plot
 	$(BIN)/jaxinfer demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile $(TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -79,9 +79,12 @@ def test_a_forced_flow_has_no_zero_exponent():
 def test_transient_chaos_is_never_averaged_with_rest(time):
     starts = ji.simulate(ji.systems.lorenz(), time=120, dt=1.0).x[20:84]
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=23.0), time=time, over={"x0": starts})
-    largest = spectra.exponents[spectra.status == "ok", 0]
-    resting = np.abs(largest + 0.0541) < 0.005
-    assert np.all(resting | (largest > 0.55))  # While it lasts, the chaos has about 0.74.
+    largest, error = spectra.exponents[:, 0], spectra.stderr[:, 0]
+    resting = (spectra.regime == "fixed point") & (np.abs(largest + 0.0541) < 0.005)
+    # While it lasts, the chaos has about 0.74.
+    wandering = (spectra.regime == "chaotic") & (np.abs(largest - 0.74) < 3 * error + 0.02)
+    assert np.all(resting | wandering | (spectra.regime == "undecided"))
+    assert resting.sum() > 10
     if time is None:
         assert np.all((spectra.regime == "fixed point") | (spectra.regime == "undecided"))
         assert resting.sum() > 56
