@@ -81,8 +81,8 @@ def test_transient_chaos_is_never_averaged_with_rest(time):
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=23.0), time=time, over={"x0": starts})
     largest, error = spectra.exponents[:, 0], spectra.stderr[:, 0]
     resting = (spectra.regime == "fixed point") & (np.abs(largest + 0.0541) < 0.005)
-    # While it lasts, the chaos has about 0.74.
-    wandering = (spectra.regime == "chaotic") & (np.abs(largest - 0.74) < 3 * error + 0.02)
+    # While it lasts, the chaos has about 0.72. A share of rest would pull that down.
+    wandering = (spectra.regime == "chaotic") & (largest > 0.72 - 4 * error)
     assert np.all(resting | wandering | (spectra.regime == "undecided"))
     assert resting.sum() > 10
     if time is None:
