@@ -73,9 +73,12 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
     neutral = (size + SIGNIFICANT * error < 0.01 * scale["frequency"][None]).sum(0)
     neutral = (neutral > int(job.model.autonomous_flow)) & (found["turns"] >= TURNS)
     shifted = (offset > 2 * job.precision * slowest) & ~unsettled
+    # Among many exponents of dissipative chaos, some are small, and finer steps would only
+    # shorten the run.
+    dense = chaotic & found["contracting"] & (job.program.k > 2 * WATCHED)
     entries = {
         "status": status,
-        "delicate": (neutral | inaccurate | shifted) & members["may_refine"],
+        "delicate": (((neutral | shifted) & ~dense) | inaccurate) & members["may_refine"],
         "growth": xp.where(chaotic, growth, 0),
         # An unsettled member reports one stretch of one lane, never a mean over two behaviours.
         "exponents": xp.where(unsettled[None], found["latest"], exponents),

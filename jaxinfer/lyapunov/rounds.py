@@ -110,7 +110,7 @@ def _plan(job: Job, lanes: int, members: Members, found: Members, hints: Members
 def _budget(job: Job, unsettled: Any, growing: Any) -> Any:
     """The most steps in a round of no given length."""
     xp, entries = namespace(unsettled), (job.program.k + 1) * job.model.size
-    steps = max(min(5e7 / entries, 4e6) * job.patience**1.5, 6e4)
+    steps = max(min(5e7 / entries, 4e6) * job.patience**1.5, 1.2e5 * max(job.patience, 0.5))
     if job.program.solver is not None:
         steps = max(steps / 32, 3e4)
     elif entries <= 100:  # A few small members can afford more for their precision.
