@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 # stands twice: here for type checkers, and in `_HOMES` with the subpackage that holds it.
 if TYPE_CHECKING:
     from jaxinfer import filters as filters
+    from jaxinfer import io as io
     from jaxinfer import lyapunov as lyapunov
     from jaxinfer import physiology as physiology
+    from jaxinfer import plot as plot
     from jaxinfer import sweeps as sweeps
     from jaxinfer import systems as systems
     from jaxinfer.dynamics import DivergenceError as DivergenceError
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from jaxinfer.inference.hidden import Fit as Fit
     from jaxinfer.inference.hidden import FitError as FitError
     from jaxinfer.inference.hidden import fit as fit
+    from jaxinfer.io import load as load
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.sweeps import LatinHypercube as LatinHypercube
@@ -65,11 +68,14 @@ _HOMES = {
     "gaussian_process": "tuning",
     "infer": "inference",
     "infer_windows": "inference",
+    "io": "io",
+    "load": "io",
     "local_exponents": "sweeps",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
     "orbit_diagram": "sweeps",
     "physiology": "physiology",
+    "plot": "plot",
     "poincare": "sweeps",
     "simulate": "dynamics",
     "sweep": "sweeps",

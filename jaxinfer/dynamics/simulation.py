@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,22 +12,9 @@ from jaxinfer.dynamics import discrete, ordinary, scales, stochastic
 from jaxinfer.dynamics.checks import as_key, positive
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.system import Map, System
+from jaxinfer.dynamics.trajectory import Trajectory
 
 MAX_VALUES = 10**9  # samples × variables
-
-
-class Trajectory(eqx.Module):
-    """A sampled orbit.
-
-    Attributes:
-        t: The times, from 0.
-        x: The states (samples × variables). Inside `jit`, a run that fails is NaN from there on.
-        names: The labels of the variables.
-    """
-
-    t: Any
-    x: Any
-    names: tuple[str, ...] = eqx.field(static=True)
 
 
 class DivergenceError(ValueError):
