@@ -109,7 +109,7 @@ def _judge(effect: np.ndarray, p: np.ndarray, tolerated: float, what: str) -> Ch
 
 def _mean_test(series: np.ndarray, valid: np.ndarray, tolerated: float, what: str) -> Check:
     """Whether each of `series` (tests × samples, 0 where not valid) has a mean of zero."""
-    blocks = noise.blocked(series, max(valid.size // 256, 8)).sum(axis=-1)
+    blocks = noise.block_sums(series, max(valid.size // 256, 8))
     z = blocks.sum(axis=-1) / (blocks.std(axis=-1) * np.sqrt(blocks.shape[-1]) + 1e-300)
     return _judge(blocks.sum(axis=-1) / valid.sum(), 2 * ndtr(-np.abs(z)), tolerated, what)
 

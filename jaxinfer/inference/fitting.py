@@ -15,6 +15,7 @@ from jaxinfer.inference.kernels import Kernels
 from jaxinfer.inference.model import Drift
 from jaxinfer.inference.posterior import Posterior, Problem
 from jaxinfer.inference.stream import LAGS, METHODS, Stream, Summary
+from jaxinfer.inference.threads import blas_for
 
 MAX_COEFFICIENTS = 4000  # terms × equations
 MAX_VARIABLES = 50
@@ -110,7 +111,8 @@ def infer(
         summary = Summary(Kernels(drift, chosen), diffusion_kernels)
         stream = Stream(summary, method, recorded, records.gap(columns).cut(0, 0))
         blocks = isinstance(velocities if data is None else data, Iterator)
-        return Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
+        with blas_for(belief.free.size):
+            return Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
 
 
 def _labels(

@@ -75,7 +75,7 @@ def _products(
     basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, *data: Array
 ) -> Array:
     rows = t.size - HALO
-    weights, series = (a[:, :rows] for a in data)
+    weights, series = (jnp.where(jnp.isnan(past[:1, :rows]), 0, a[:, :rows]) for a in data)
     terms = _denoised(basis.columns, x, nodes, excess)
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     duration = weights.sum(axis=0, keepdims=True)
@@ -133,15 +133,23 @@ class Kernels:
         return Kernels(self.drift, self.dtype, np.eye(len(terms)))
 
     def chunks(self, *arrays: np.ndarray, halo: int = 0, rows: int = 0) -> Iterator[list[Any]]:
-        """Slices of one length. The first two arrays are padded with NaN, and the rest with 0."""
-        rows = rows or self.rows
-        for start in range(0, arrays[0].shape[-1], rows):
-            parts = [a[..., start : start + rows + halo] for a in arrays]
-            if short := rows + halo - parts[0].shape[-1]:
-                parts = [np.concatenate([p, np.zeros((*p.shape[:-1], short))], -1) for p in parts]
-                for part in parts[:2]:
-                    part[..., -short:] = np.nan
-            yield [np.ascontiguousarray(part, self.dtype) for part in parts]
+        """Slices of one length. The first two arrays are padded with NaN, and the rest with 0.
+
+        An array with a single sample stands for all of them.
+        """
+        rows, size = rows or self.rows, arrays[0].shape[-1]
+
+        def part(i: int, start: int) -> np.ndarray:
+            if arrays[i].shape[-1] == 1 < size:
+                return np.asarray(arrays[i], self.dtype)
+            own = np.asarray(arrays[i][..., start : start + rows + halo], self.dtype)
+            if short := rows + halo - own.shape[-1]:
+                rest = np.full((*own.shape[:-1], short), np.nan if i < 2 else 0, self.dtype)
+                return np.concatenate([own, rest], axis=-1)
+            return own
+
+        for start in range(0, size, rows):
+            yield [part(i, start) for i in range(len(arrays))]
 
     def products(
         self,
@@ -153,8 +161,8 @@ class Kernels:
         series: np.ndarray,
     ) -> list[np.ndarray]:
         """Σ h z zᵀ, Σ z (∫ basis dt)ᵀ and Σ z seriesᵀ, for the instruments z = basis(past)."""
-        weights = np.where(np.isnan(past[:1]), 0, integral.weights)
-        arrays = t, past, ahead(t, integral.first), ahead(x, integral.first), weights, series
+        nodes = ahead(t, integral.first), ahead(x, integral.first)
+        arrays = t, past, *nodes, integral.weights, series
         fixed = self.drift.basis, cast(excess, self.dtype)
         sums = [_products(*fixed, *chunk) for chunk in self.chunks(*arrays, halo=HALO)]
         total = np.sum(sums, axis=0, dtype=np.float64)
@@ -175,7 +183,8 @@ class Kernels:
         """The field at every state."""
         fixed = cast((self.drift, c, excess), self.dtype)
         values = [_drifts(*fixed, *chunk) for chunk in self.chunks(t, x)]
-        return np.concatenate(values, axis=1, dtype=np.float64)[:, : t.size]
+        values[-1] = np.asarray(values[-1])[:, : (t.size - 1) % self.rows + 1]
+        return np.concatenate(values, axis=1, dtype=np.float64)
 
     def jacobians(self, c: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The field's Jacobian at a few states, with 0 for a cusp's infinite slope."""

@@ -48,8 +48,9 @@ def estimate(
 
     matrix = np.block([[response(window, source) for source in lagged] for window in windows])
     length = max(len(valid) // BLOCKS, min(8 * len(windows[-1]), len(valid) // 8), 1)
-    blocks = np.hstack([_squares(residuals / scale[:, None], w, length) for w in windows])
-    share = blocked(valid * np.nan_to_num(h) if h.size > 1 else valid, length).sum(axis=-1)
+    units = np.outer(scale, scale).ravel()
+    blocks = np.hstack([_squares(residuals, w, length) / units for w in windows])
+    share = block_sums(valid * (np.nan_to_num(h) if h.size > 1 else 1.0), length)
     total, used = blocks.sum(axis=0), max(np.count_nonzero(share), 2)
     spread = (blocks - np.outer(share / share.sum(), total)) * math.sqrt(used / (used - 1))
     solved = np.linalg.solve(matrix, np.vstack([total, spread]).T).reshape(count, size, size, -1)
@@ -163,15 +164,17 @@ def _lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: boo
     return sums
 
 
-def blocked(series: np.ndarray, length: int) -> np.ndarray:
-    padded = np.pad(series, [(0, 0)] * (series.ndim - 1) + [(0, -series.shape[-1] % length)])
-    return padded.reshape(*series.shape[:-1], -1, length)
+def block_sums(series: np.ndarray, length: int) -> np.ndarray:
+    return np.add.reduceat(series, np.arange(0, series.shape[-1], length), axis=-1)
 
 
 def _squares(residuals: np.ndarray, window: np.ndarray, length: int) -> np.ndarray:
     """The outer products of windowed sums, block by block (blocks × d²)."""
     if len(window) > 1:
-        wrapped = np.pad(residuals, [(0, 0), (0, len(window) - 1)], "wrap")
-        residuals = np.array([np.convolve(row, window, "valid") for row in wrapped])
-    blocks = blocked(residuals, length).swapaxes(0, 1)
-    return (blocks @ blocks.swapaxes(1, 2)).reshape(len(blocks), -1)
+        wrapped = np.concatenate([residuals, residuals[:, : len(window) - 1]], axis=1)
+        sums = np.correlate(wrapped.ravel(), window, "full")[len(window) - 1 :]
+        residuals = sums.reshape(wrapped.shape)[:, : residuals.shape[1]]
+    whole = (residuals.shape[1] - 1) // length * length
+    blocks = residuals[:, :whole].reshape(len(residuals), -1, length).swapaxes(0, 1)
+    parts = [b @ b.swapaxes(1, 2) for b in (blocks, residuals[None, :, whole:])]
+    return np.concatenate(parts).reshape(-1, len(residuals) ** 2)

@@ -17,6 +17,7 @@ from jaxinfer.inference.stencils import Rule, ahead
 from jaxinfer.inference.sums import Sums, solver, spanned, transformed
 
 LAGS = (0, 1, 2, 4, 8, 16)
+PAIRS = 200  # of neighbouring residuals; with fewer, noise cannot be told from diffusion
 
 
 class Scheme(NamedTuple):
@@ -76,10 +77,17 @@ class Attempt(NamedTuple):
 
 
 class Piece:
-    """Samples in memory, and the sums of all before them."""
+    """Samples in memory, and the sums of all before them. `exact` ones have no error or blur."""
 
-    def __init__(self, kernels: Kernels, data: Stretch, recorded: str, before: Sums | None) -> None:
-        self.kernels, self.before, self.recorded = kernels, before, recorded
+    def __init__(
+        self,
+        kernels: Kernels,
+        data: Stretch,
+        recorded: str,
+        before: Sums | None,
+        exact: bool = False,
+    ) -> None:
+        self.kernels, self.before, self.recorded, self.exact = kernels, before, recorded, exact
         self.t, self.x = data
         self.h = stencils.intervals(*data)
         self.step = float(np.nanmean(self.h))
@@ -121,11 +129,15 @@ class Piece:
         if (gain := found.gain) is not None:
             score, spread = (gain @ score.ravel()).reshape(c.shape), gain @ spread @ gain.T
         echo = np.zeros((len(LAGS), 2, len(self.x)))
-        echo[LAGS.index(scheme.lag)] = self._echo(found, earlier, span.T @ known, scheme.lag)
+        squares = np.einsum("in,in->i", earlier, earlier) + 1e-300
+        # The fit has already taken out the part of `earlier` that the instruments explain.
+        left = (1 - np.sum((span.T @ known) ** 2, axis=0) * self.step / squares).clip(0.05)
+        echo[LAGS.index(scheme.lag)] = _echo(found.own, earlier, left, scheme.lag)
         doubt = self._doubt(scheme, found, old[0] / count)
         if not scheme.lag:  # noise too faint to be certain of is a bias, which counts as error
-            faint = _correlation(echo[0], np.einsum("in,in->i", earlier, earlier), count)
-            doubt[0] += np.diag(2 * faint * np.diag(found.noise.value[0])) ** 2
+            faint = _correlation(echo[0], squares, count)
+            missed = faint * (1 - left if self._wary(rows) else 1)
+            doubt[0] += np.diag(2 * missed * np.diag(found.noise.value[0])) ** 2
             bias = (known * faint)[:, last].ravel()
             spread += np.outer(bias, bias) * np.tile(np.eye(self.equations), gram.shape)
         spare = (count + old[0]) / max(count + old[0] - len(gram), 1)
@@ -164,7 +176,8 @@ class Piece:
                 return None
             return found and found._replace(coarseness=coarseness)
         if scheme.accuracy > 2:
-            short = rows.change - stencils.rule(self.h, 2, self.positions).integral(drifts)
+            short = stencils.rule(self.h, 2, self.positions).integral(drifts)
+            short = np.subtract(rows.change, short, out=short)
             short = _within(np.isfinite(short[0]), short)
 
         # The next order shows the first term of the quadrature's error. Each later term is at
@@ -203,10 +216,18 @@ class Piece:
             if not np.isfinite(change[:, rows.valid]).all():
                 raise ValueError("the known part of the drift is NaN or infinite on the data")
         fixed = self.t, rows.past, rows.states, rows.rule.integral, rows.excess
-        return kernels.products(*fixed, np.where(rows.valid, change, 0))
+        return kernels.products(*fixed, change)
+
+    def _wary(self, rows: Rows) -> bool:
+        """Whether D is to allow for measurement noise that the residuals do not show.
+
+        Noise at the edge of detection moves the plain estimate by four of its standard errors.
+        """
+        return not self.exact and np.count_nonzero(rows.valid[1:] & rows.valid[:-1]) >= PAIRS
 
     def _noise(self, rows: Rows, series: np.ndarray, jacobians: np.ndarray) -> Noise:
-        windows = noise.windows(rows.scheme.lag, rows.scheme.width, self.positions)
+        lag = rows.scheme.lag or int(self._wary(rows))
+        windows = noise.windows(lag, rows.scheme.width, self.positions)
         return noise.estimate(series, rows.valid, self.h, rows.scheme.accuracy, jacobians, windows)
 
     def _simulated(
@@ -261,21 +282,13 @@ class Piece:
             residuals, short, missed, Noise(found.value - skew, found.variance), 0, gain
         )
 
-    def _echo(
-        self, found: Residuals, earlier: np.ndarray, explained: np.ndarray, lag: int
-    ) -> np.ndarray:
-        """Σ residual × those that end at its instrument, and the variance if they are unrelated.
 
-        The fit has already taken out the part of `earlier` that the instruments explain.
-        """
-        squares = np.einsum("in,in->i", earlier, earlier) + 1e-300
-        left = 1 - np.sum(explained**2, axis=0) * self.step / squares
-        blocks = found.own * earlier
-        if lag:
-            blocks = noise.blocked(blocks, min(8 * lag, self.t.size // 64 + 1)).sum(axis=-1)
-        return np.array(
-            [blocks.sum(axis=1), np.einsum("in,in->i", blocks, blocks) * left.clip(0.05)]
-        )
+def _echo(own: np.ndarray, earlier: np.ndarray, left: np.ndarray, lag: int) -> np.ndarray:
+    """Σ residual × those that end at its instrument, and the variance if they are unrelated."""
+    blocks = own * earlier
+    if lag:
+        blocks = noise.block_sums(blocks, min(8 * lag, own.shape[1] // 64 + 1))
+    return np.array([blocks.sum(axis=1), np.einsum("in,in->i", blocks, blocks) * left])
 
 
 def _correlation(echo: np.ndarray, squares: np.ndarray, rows: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from jaxinfer.inference.gaussian import Gaussian
 from jaxinfer.inference.kernels import TermError
 from jaxinfer.inference.model import Drift, Sigma
 from jaxinfer.inference.stream import Stream, Summary
+from jaxinfer.inference.threads import blas_for
 
 if TYPE_CHECKING:
     import xarray
@@ -204,7 +205,7 @@ class Posterior:
         if recorded != stream.recorded:
             raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
         blocks = not isinstance(velocities if data is None else data, list | tuple)
-        with working_precision(self._total.kernels.dtype):
+        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
             return self.of(self._problem, stream, runs, blocks)
 
     def select(self, false_term_rate: float = 0.01) -> "Posterior":

@@ -21,11 +21,11 @@ class Stencil(NamedTuple):
     weights: np.ndarray
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        if self.weights.shape[1] == 1:
-            total, size = np.full_like(values, np.nan), values.shape[-1] - len(self.weights) + 1
-            for out, row in zip(np.atleast_2d(total), np.atleast_2d(values), strict=True):
-                if size > 0:
-                    out[-self.first :][:size] = np.correlate(row, self.weights[:, 0])
+        size, last = values.shape[-1], self.first + len(self.weights) - 1
+        if self.weights.shape[1] == 1 and size > len(self.weights):  # all variables in one pass
+            total = np.correlate(values.ravel(), self.weights[:, 0], "full")
+            total = total[last : last + values.size].reshape(values.shape)
+            total[..., : -self.first] = total[..., size - last :] = np.nan
             return total
         total = self.weights[0] * ahead(values, self.first)
         for j in range(1, len(self.weights)):

@@ -65,6 +65,8 @@ class Stream:
 
     def total(self) -> Summary:
         total = self._reduce(self.settled, self.pending)
+        if total.scheme and not total.scheme.lag:  # no measurement noise was found
+            return total._replace(sums=total.sums._replace(noise=total.sums.noise * [[[1]], [[0]]]))
         if self.method in LAGS or total.sums is None:
             return total
         compensated, dtype = self.method == "midpoint", total.kernels.dtype
@@ -102,7 +104,7 @@ class Stream:
             return old._replace(
                 sums=midpoint.gather(old.kernels, data, self.recorded).plus(old.sums)
             )
-        piece = Piece(old.kernels, data, self.recorded, old.sums)
+        piece = Piece(old.kernels, data, self.recorded, old.sums, exact=self.method == "clean")
         if (fit := choose(piece, old.scheme, LAGS[self.method])) is None:
             return old
         kernels = old.diffusion_kernels
