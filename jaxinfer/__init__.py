@@ -27,7 +27,11 @@ if TYPE_CHECKING:
     from jaxinfer.inference.hidden import FitError as FitError
     from jaxinfer.inference.hidden import fit as fit
     from jaxinfer.io import load as load
+    from jaxinfer.lyapunov import Average as Average
+    from jaxinfer.lyapunov import Jacobian as Jacobian
     from jaxinfer.lyapunov import Spectrum as Spectrum
+    from jaxinfer.lyapunov import average as average
+    from jaxinfer.lyapunov import jacobian as jacobian
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.sweeps import LatinHypercube as LatinHypercube
     from jaxinfer.sweeps import Points as Points
@@ -45,12 +49,14 @@ if TYPE_CHECKING:
     from jaxinfer.tuning import targets as targets
 
 _HOMES = {
+    "Average": "lyapunov",
     "Design": "tuning",
     "DesignFilter": "tuning",
     "DivergenceError": "dynamics",
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
     "Flow": "dynamics",
+    "Jacobian": "lyapunov",
     "LatinHypercube": "sweeps",
     "Map": "dynamics",
     "Points": "sweeps",
@@ -60,6 +66,7 @@ _HOMES = {
     "Spectrum": "lyapunov",
     "Trajectory": "dynamics",
     "abc": "tuning",
+    "average": "lyapunov",
     "bases": "inference",
     "basins": "sweeps",
     "design": "tuning",
@@ -69,6 +76,7 @@ _HOMES = {
     "infer": "inference",
     "infer_windows": "inference",
     "io": "io",
+    "jacobian": "lyapunov",
     "load": "io",
     "local_exponents": "sweeps",
     "lyapunov": "lyapunov",

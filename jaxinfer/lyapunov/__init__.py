@@ -1,7 +1,18 @@
-"""Lyapunov spectra with their error bars, regimes and dimensions."""
+"""Lyapunov spectra with their error bars, regimes and derivatives; long-time averages."""
 
+from jaxinfer.lyapunov.averages import Average, average
 from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.lyapunov.derivatives.jacobian import Jacobian, jacobian
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 
-__all__ = ["Regime", "Spectrum", "Status", "lyapunov_spectrum"]
+__all__ = [
+    "Average",
+    "Jacobian",
+    "Regime",
+    "Spectrum",
+    "Status",
+    "average",
+    "jacobian",
+    "lyapunov_spectrum",
+]

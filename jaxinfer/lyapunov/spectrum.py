@@ -12,12 +12,15 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import as_key, positive, real_array, whole
+from jaxinfer.dynamics.closures import transformed
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.solvers import is_implicit
 from jaxinfer.lyapunov import engines
 from jaxinfer.lyapunov.averaging import Averaging
 from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.lyapunov.derivatives.problem import Subject, read_spectrum
+from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.driver import MOST_IMPLICIT_ENTRIES, spectra, start
 from jaxinfer.lyapunov.engines.fused import KernelError
 from jaxinfer.lyapunov.job import PRECISION, Job
@@ -28,6 +31,7 @@ from jaxinfer.lyapunov.result import Spectrum
 MOST_TANGENT_ENTRIES = 1 << 24
 _TOLERANCE = 1e-4
 _ROUNDS = 6
+_PROBING_STEPS = 1 << 15  # Of each member of an ensemble that measures derivatives.
 
 
 def lyapunov_spectrum(
@@ -51,7 +55,8 @@ def lyapunov_spectrum(
 
     Tangent vectors are integrated beside the state under error control and kept orthonormal
     (Benettin et al. 1980; Shimada and Nagashima 1979). The step, the transient and the length of
-    the run follow from the system's own time scales.
+    the run follow from the system's own time scales. `jax.grad` gives the derivatives of the
+    exponents, the dimension and the period that `jacobian` describes.
 
     Args:
         system: A `Flow` or a `Map`. Its noise is included: see `without_noise`.
@@ -74,11 +79,54 @@ def lyapunov_spectrum(
             then depends on its number, but not on the other members or the machine's size.
         progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
     """
-    values, count = _ensemble(system, over)
-    precision = positive("precision", precision)
-    rounds = _ROUNDS if rounds is None else whole("rounds", rounds, 20)
+    values = member_values(system, over)
     if engine is not None and engine not in engines.ENGINES:
         raise ValueError(f"unknown engine {engine!r}: use one of {list(engines.ENGINES)}")
+    subject = spectrum_subject(
+        time=time,
+        steps=steps,
+        precision=positive("precision", precision),
+        k=k,
+        solver=solver,
+        tolerance=tolerance,
+        rounds=_ROUNDS if rounds is None else whole("rounds", rounds, 20),
+        engine=engine,
+        dtype=dtype,
+        first=first,
+        progress=progress,
+    )
+    if transformed():
+        return differentiable(subject, system, values, key)
+    return subject(system, values, key)
+
+
+def spectrum_subject(**options: Any) -> Subject:
+    """`lyapunov_spectrum` with these options, in the form that derivatives need."""
+    thorough = {"time": None, "steps": None, "precision": PRECISION, "rounds": _ROUNDS}
+    probing = thorough | {"steps": _PROBING_STEPS, "rounds": 3, "first": None, "progress": False}
+    unset = dict.fromkeys(["k", "solver", "tolerance", "engine", "dtype", "first", "progress"])
+    return Subject(_run, read_spectrum, None, unset | thorough | options, thorough, probing)
+
+
+def _run(
+    system: System,
+    observable: None,
+    values: Mapping[str, Any],
+    key: Any,
+    *,
+    time: float | None,
+    steps: float | None,
+    precision: float,
+    k: int | None,
+    solver: Any,
+    tolerance: float | None,
+    rounds: int,
+    engine: str | None,
+    dtype: DTypeLike | None,
+    first: int | None,
+    progress: bool | None,
+) -> Spectrum:
+    count = max(map(len, values.values()), default=1)
     traced = is_traced(system, values, key)
     with working_precision(dtype, system, values, key) as dtype:
         if traced and engine not in (None, "portable"):
@@ -87,8 +135,6 @@ def lyapunov_spectrum(
         time, steps = time and float(time), steps and float(steps)
         xp = jnp if traced else np
         system, values = cast((system, values), dtype)
-        if traced:
-            system, values = _without_derivatives((system, values))
         model, shared = Model.of(system, set(values) - {"x0"}, dtype)
         program = Averaging(model, k, solver)
 
@@ -96,11 +142,10 @@ def lyapunov_spectrum(
             every = xp.broadcast_to(values.get(name, value), (count, *np.shape(value)))
             return every.transpose(*range(1, every.ndim), 0)
 
-        words = _key_words(key, xp)[:, None]
         starts = {
             "x0": per_member("x0", system.x0),
             "own": {name: per_member(name, system.parameters[name]) for name, _ in model.own},
-            "seed": scramble(functools.reduce(scramble, words), np.arange(count) + (first or 0)),
+            "seed": seeds(key, np.arange(count) + (first or 0), xp),
             "tolerance": xp.full(count, _tolerance(tolerance, dtype), dtype),
             "may_refine": xp.full(count, tolerance is None and not (model.discrete or model.noisy)),
         }
@@ -118,16 +163,19 @@ def lyapunov_spectrum(
                 job = dataclasses.replace(job, engine=engines.PORTABLE)
                 results = spectra(job, starts)
         fields = {
-            name: xp.moveaxis(a, -1, 0) if over else a[..., 0][()] for name, a in results.items()
+            name: xp.moveaxis(a, -1, 0) if values else a[..., 0][()] for name, a in results.items()
         }
     regime, status = (fields.pop(name).astype(np.int8) for name in ("regime", "status"))
     return Spectrum(**fields, regime=Regime(regime), status=Status(status), engine=job.engine.name)
 
 
-def _key_words(key: Any, xp: Any) -> Any:
+def seeds(key: Any, numbers: np.ndarray, xp: Any) -> Any:
+    """A random word for each of the members with these numbers."""
     if key is None or isinstance(key, int | np.integer):  # The words of JAX's key, but sooner.
-        return xp.asarray(np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32))
-    return xp.asarray(jax.random.key_data(as_key(key)))
+        words = np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32)
+    else:
+        words = jax.random.key_data(as_key(key))
+    return scramble(functools.reduce(scramble, xp.asarray(words)[:, None]), numbers)
 
 
 def _tolerance(tolerance: float | None, dtype: np.dtype) -> float:
@@ -138,7 +186,8 @@ def _tolerance(tolerance: float | None, dtype: np.dtype) -> float:
     return tolerance
 
 
-def _ensemble(system: System, over: Mapping[str, Any] | None) -> tuple[dict[str, Any], int]:
+def member_values(system: System, over: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The arrays of `over`, checked against the system."""
     check_system(system)
     if not isinstance(over, Mapping | None):
         raise TypeError(f"over must be a dict such as {{'rho': values}}, not {over!r}")
@@ -152,7 +201,7 @@ def _ensemble(system: System, over: Mapping[str, Any] | None) -> tuple[dict[str,
     lengths = {name: len(value) for name, value in values.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the entries of over must be equally long, not {lengths}")
-    return values, max(lengths.values(), default=1)
+    return values
 
 
 def check_system(system: Any) -> None:
@@ -201,22 +250,3 @@ def _trial(job: Job, starts: Members, engine: engines.Engine) -> np.ndarray:
         lost = np.logical_or.accumulate(sums[1:] < np.log(np.finfo(y.dtype).eps) / 2)
         y[1:], sums[1:] = np.where(lost[:-1, None], 0, y[1:]), np.where(lost, 0, sums[1:])
     return np.concatenate([y.reshape(-1, 16), sums])
-
-
-@jax.custom_jvp
-def _refuse_derivatives(array: jax.Array) -> jax.Array:
-    return array
-
-
-@_refuse_derivatives.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "lyapunov_spectrum has no derivatives, because autodiff through a chaotic orbit gives "
-        "wrong ones: compare spectra at nearby parameters with over="
-    )
-
-
-def _without_derivatives(tree: Any) -> Any:
-    return jax.tree.map(
-        lambda a: _refuse_derivatives(a) if is_traced(a) and isinstance(a, jax.Array) else a, tree
-    )

@@ -1,0 +1,1 @@
+"""Derivatives of what a long run measures: exact on regular orbits, and estimated elsewhere."""

@@ -1,0 +1,199 @@
+"""Derivatives by regression: pairs of runs at opposite changes of all parameters at once.
+
+Autodiff through a chaotic orbit grows without bound, but the attractor's averages may well be
+smooth. The changes shrink until a plane fits them, and pairs are added until it is known well.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.linalg import hadamard
+
+from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.checks import as_key
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Subject, Trust, Unknowns
+from jaxinfer.lyapunov.means import Means
+from jaxinfer.lyapunov.members import namespace
+
+MOST_UNKNOWNS = 1000
+_RADIUS = 0.1  # The first changes, as a share of what would change the field by its own size.
+_SHRINK, _MOST_SHRINKS, _ROUNDS = 3.0, 4, 12
+_AIM, _TRUSTED = 0.02, 0.25  # Standard errors, as shares of a row's largest slope.
+# What is added to every error, as shares of a row's size and of the slope itself.
+_INTEGRATION, _SMOOTHING = 2e-4, 0.003
+_LEAST_SLOPE = 0.25  # A row's slopes count as at least this share of its size.
+
+
+def design(unknowns: int) -> np.ndarray:
+    """Orthogonal signs (pairs × unknowns), with enough pairs to spare for an error bar."""
+    pairs = max(32, 1 << (unknowns + 15).bit_length())
+    return hadamard(pairs)[:, 1 : unknowns + 1].astype(float)
+
+
+def fit(offsets: Any, differences: Any, kept: Any) -> tuple[Any, Any, Any]:
+    """Least squares through the origin, on the `kept` pairs (pairs × rows).
+
+    Returns the slopes and their errors (rows × unknowns), and each row's residual deviation.
+    """
+    xp, n = namespace(differences), offsets.shape[1]
+    offsets, differences = (xp.where(kept[:, None], a, 0) for a in (offsets, differences))
+    inverse = xp.linalg.inv(offsets.T @ offsets + 1e-9 * xp.eye(n, dtype=offsets.dtype))
+    slope = differences.T @ offsets @ inverse
+    freedom = xp.maximum(kept.sum().astype(offsets.dtype) - n, 0)
+    scatter = xp.sqrt(((differences - offsets @ slope.T) ** 2).sum(0) / freedom)
+    # Widened so that ±1.96 of it is Student's 95% interval.
+    stderr = scatter[:, None] * xp.sqrt(xp.diag(inverse))[None] * (1 + 1.3 / freedom)
+    return slope, stderr, scatter
+
+
+def _first(system: System, x: Array) -> Array:
+    return x[:1]
+
+
+@eqx.filter_jit
+def _scales(system: System, unknowns: Unknowns, states: Array, turn: Array) -> Array:
+    """For each unknown, the change that would alter the field or the noise by its own size.
+
+    That holds for a parameter of zero too, and in any units.
+    """
+    flat, dtype = unknowns.flat(system, jnp), states.dtype
+    phases = np.arange(len(states)) * 0.6180339887498949 % 1
+    times = (turn * phases.astype(dtype)).astype(system.time_dtype(dtype))
+
+    def drift(flat: Array, t: Array, x: Array) -> Array:
+        return system.with_values(unknowns.named(flat)).rule(t, x)
+
+    def noise(flat: Array, t: Array, x: Array) -> Array:
+        return system.with_values(unknowns.named(flat)).sigma(t, x).ravel()
+
+    def effect(function: Callable[..., Array], size: Callable[[Array], Array]) -> Array:
+        typical = size(jax.vmap(function, (None, 0, 0))(flat, times, states))
+        weights = jnp.where(typical > 1e-6 * typical.max(), 1 / typical, 0)
+        signs = np.random.default_rng(0).choice([-1, 1], (len(states), typical.size))
+        projected = jax.grad(lambda flat, t, x, w: jnp.sum(w * weights * function(flat, t, x)))
+        slopes = jax.vmap(projected, (None, 0, 0, 0))(flat, times, states, signs.astype(dtype))
+        return jnp.mean(slopes**2, axis=0)
+
+    def rms(values: Array) -> Array:
+        return jnp.sqrt(jnp.mean(values**2, axis=0))
+
+    effects = effect(drift, (lambda a: a.std(0)) if isinstance(system, Map) else rms)
+    if system.noise is not None:
+        effects += effect(noise, lambda a: jnp.full(a.shape[1], rms(a).max()))
+    scales, own = jax.lax.rsqrt(effects), jnp.where(flat != 0, jnp.abs(flat), 1)
+    # At rest the field vanishes, and gives no scale.
+    moving = jnp.any(states.std(0) > 1e-4 * jnp.abs(states).max())
+    return jnp.where(moving & (scales > 0) & (scales < jnp.inf), scales, own)
+
+
+def _alike(base: Reading, members: Reading, noisy: bool) -> Any:
+    """Which members ran well, and stayed in the regime. Noise blurs the borders between those."""
+    ours, theirs = base.spectrum.regime, members.spectrum.regime
+    chaos = [(one == "chaotic") | (one == "hyperchaotic") for one in (ours, theirs)]
+    unknown = (ours == "undecided") | (theirs == "undecided")
+    return members.ok & ((theirs == ours) | (chaos[0] & chaos[1]) | unknown | noisy)
+
+
+def _repeat(step: Callable[[Any], Any], state: dict[str, Any]) -> dict[str, Any]:
+    if namespace(state["going"]) is jnp:
+        return jax.lax.while_loop(lambda state: state["going"], step, state)
+    while state["going"]:
+        state = step(state)
+    return state
+
+
+def ensemble_slopes(
+    subject: Subject, system: System, unknowns: Unknowns, base: Reading, key: Any
+) -> Slopes:
+    """The slopes of the plane that fits best, at the radius where that is known best."""
+    xp, dtype, n = namespace(base.value), base.value.dtype, unknowns.size
+    one = jax.tree.map(lambda a: a[None], base.spectrum)
+    states = Means(
+        system, _first, {}, one, xp.zeros(1, np.uint32), subject.options["solver"]
+    ).states()
+    scales = xp.asarray(_scales(system, unknowns, states, base.spectrum.time_scale))
+    flat, signs = unknowns.flat(system, xp), design(n).astype(dtype)
+    pairs, defined = len(signs), xp.isfinite(base.value)
+    # Of a spectrum's further rows, only the period says something that the exponents do not.
+    judged = np.ones(len(base.value), bool)
+    if subject.observable is None:
+        judged[-len(EXTRA) :] = [name == "period" for name in EXTRA]
+    judged = judged & defined
+
+    def worst(errors: Any, slope: Any) -> Any:
+        """The largest error, as a share of its row's largest slope."""
+        shares = errors.max(1) / xp.maximum(abs(slope).max(1), _LEAST_SLOPE * base.size)
+        return xp.where(judged, xp.where(shares >= 0, shares, xp.inf), 0).max()
+
+    def step(state: dict[str, Any]) -> dict[str, Any]:
+        radius, number = state["radius"], state["round"]
+        # Pairs lie at many distances, so that what is rough or curved shows in the residuals.
+        places = np.arange(pairs, dtype=dtype) + pairs * number.astype(dtype)
+        offsets = signs * (1 - 0.6 * (places * 0.6180339887498949 % 1))[:, None]
+        changes = radius * xp.concatenate([offsets, -offsets]) * scales[None]
+        values = unknowns.named(flat[None] + changes)
+        runs = subject(system, values, jax.random.fold_in(as_key(key), number), **subject.probing)
+        members = subject.read(runs)
+        kept = _alike(base, members, system.noise is not None).reshape(2, pairs).all(0)
+        above, below = members.value.reshape(2, pairs, -1)
+        slope, stderr, scatter = fit(offsets, (above - below) / 2, kept)
+        weights = kept.astype(dtype)[:, None] / kept.sum().astype(dtype)
+
+        def mean(values: Any) -> Any:
+            return (weights * xp.where(kept[:, None], values, 0)).sum(0)
+
+        # What the runs' own errors do not explain is no noise, and no number of runs removes it.
+        noise2 = mean((members.stderr.reshape(2, pairs, -1) ** 2).mean(0)) / 2
+        even = (above + below) / 2
+        bend2 = mean((even - mean(even)[None]) ** 2)
+        shift2 = (mean(even) - base.value) ** 2 - 9 * (base.stderr**2 + bend2 / pairs)
+        rough2 = xp.maximum(scatter**2 + bend2 - 3.5 * noise2, 0) + xp.maximum(shift2, 0) / 4
+        bias = xp.sqrt(rough2 / n)[:, None] / radius
+        new = {"slope": slope / radius, "variance": (stderr / radius) ** 2, "bias": bias}
+        count = state["count"] + 1
+        merged = {name: state[name] + (new[name] - state[name]) / count for name in new}
+        slope, noise = merged["slope"], xp.sqrt(merged["variance"] / count)
+        floor = _INTEGRATION * base.size[:, None] + _SMOOTHING * abs(slope)
+        stderr = xp.sqrt(noise**2 + merged["bias"] ** 2 + floor**2)
+        lost = 1 - kept.astype(dtype).mean()
+        score = xp.where(lost > 0.25, xp.inf, worst(stderr, slope))
+        biased = worst(merged["bias"], slope) > xp.maximum(_AIM / 2, 2 * worst(noise, slope))
+        shrink = (lost > 0.1) | biased | ~(score < xp.inf)
+        better = (score < state["score"]) | (state["source"] == radius) | (number == 0)
+        best = {"best": slope, "stderr": stderr, "score": score, "source": radius}
+        shrinks = state["shrinks"] + shrink.astype(np.int32)
+        done = ((score <= _AIM) & (lost <= 0.1)) | (shrinks > _MOST_SHRINKS)
+        return {
+            **{name: xp.where(better, value, state[name]) for name, value in best.items()},
+            **{name: xp.where(shrink, 0, value) for name, value in merged.items()},
+            "count": xp.where(shrink, 0, count),
+            "radius": xp.where(shrink, radius / _SHRINK, radius),
+            "shrinks": shrinks,
+            "round": number + 1,
+            "going": ~done & (number + 1 < _ROUNDS),
+        }
+
+    zeros = xp.zeros((len(base.value), n), dtype)
+    state = {
+        **dict.fromkeys(["best", "stderr", "slope", "variance"], zeros),
+        **dict.fromkeys(["count", "source"], zeros[0, 0]),
+        **dict.fromkeys(["shrinks", "round"], xp.zeros((), np.int32)),
+        "bias": zeros[:, :1],
+        "score": xp.asarray(np.inf, dtype),
+        "radius": xp.asarray(_RADIUS * n**-0.35, dtype),
+        "going": xp.ones((), bool),
+    }
+    with np.errstate(all="ignore"):  # Failed members carry NaNs along.
+        state = _repeat(step, state)
+    known = state["score"] < xp.inf
+    slope, stderr = (
+        xp.where(known, state[name] / scales[None], xp.nan) for name in ("best", "stderr")
+    )
+    status = xp.where(state["score"] <= _TRUSTED, Trust.code("ok"), Trust.code("rough"))
+    still = xp.zeros((system.x0.size, n), dtype)
+    return Slopes(slope, stderr, still, xp.zeros((), bool), status.astype(np.int8))

@@ -1,0 +1,67 @@
+"""Derivatives at an equilibrium of an autonomous flow, by the implicit function theorem."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.closures import Observable
+from jaxinfer.lyapunov.derivatives.problem import Unknowns
+from jaxinfer.lyapunov.program import error_scale
+
+
+def linearised(system: System, x: Array) -> tuple[Array, Array]:
+    """The equilibrium near `x` and the field's Jacobian there. Both can be differentiated."""
+
+    def newton(x: Array, _: None) -> tuple[Array, None]:
+        jacobian = jax.lax.stop_gradient(jax.jacfwd(system.rule, 1)(t, x))
+        return x - jnp.linalg.solve(jacobian, system.rule(t, x)), None
+
+    t, frozen = jnp.zeros((), x.dtype), jax.lax.stop_gradient
+    x = newton(frozen(jax.lax.scan(newton, frozen(x), length=6)[0]), None)[0]
+    return x, jax.jacfwd(system.rule, 1)(t, x)
+
+
+def equilibrium_slopes(
+    system: System, observable: Observable | None, unknowns: Unknowns, k: int, near: Array
+) -> dict[str, Any]:
+    """The `value` and `slope` of `k` exponents or of the observable, and the slope of the `state`.
+
+    `accuracy` is their relative error. It is large or NaN where they are not to be used.
+    """
+    eps = float(jnp.finfo(near.dtype).eps)
+    x, jacobian = linearised(system, near)
+    eigenvalues, right = jnp.linalg.eig(jacobian)
+    order = jnp.argsort(-eigenvalues.real)
+    rates, right = eigenvalues.real[order], right[:, order]
+    moduli, left = jnp.abs(eigenvalues[order]), jnp.linalg.inv(right)
+    # Exponents that coincide have a derivative only together, so they share it.
+    tied = jnp.abs(rates[:k, None] - rates[None]) <= 100 * eps * moduli[:k, None]
+    shares = tied.astype(x.dtype) / tied.sum(1, keepdims=True).astype(x.dtype)
+
+    def measure(flat: Array) -> Array:
+        changed = system.with_values(unknowns.named(flat))
+        x, jacobian = linearised(changed, near)
+        if observable is not None:
+            return jnp.concatenate([observable(changed, x), x])
+        diagonal = jnp.sum((left @ jacobian.astype(left.dtype)) * right.T, axis=1).real
+        return jnp.concatenate([shares @ diagonal, x])
+
+    slope, state = jnp.split(jax.jacrev(measure)(unknowns.flat(system, jnp)), [-x.size])
+    accuracy = 10 * eps * moduli.max() / moduli.min()
+    if observable is None:
+        # Where two eigenvectors merge, as at critical damping, the slopes are infinite.
+        merging = jnp.sum(jnp.abs(left) * jnp.abs(right.T), axis=1)
+        accuracy = jnp.maximum(accuracy, 10 * eps * jnp.max(shares @ merging) ** 2)
+    unit = error_scale(jnp.maximum(jnp.abs(x), jnp.abs(system.x0)))
+    found = jnp.all(jnp.abs(x - near) < 0.1 * unit.max())
+    return {
+        "value": rates[:k] if observable is None else observable(system, x),
+        "slope": slope,
+        "state": state,
+        "period": jnp.zeros_like(slope[0]),
+        "reach": jnp.max(jnp.abs(state) / unit[:, None], axis=0),
+        "accuracy": jnp.where(found, accuracy, jnp.nan),
+    }

@@ -1,0 +1,57 @@
+"""Exact derivatives at a fixed point or on a cycle, and whether they may be used."""
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.closures import Observable
+from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes
+from jaxinfer.lyapunov.derivatives.equilibria import equilibrium_slopes
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Trust, Unknowns
+from jaxinfer.lyapunov.model import Model
+
+MOST_AT_REST, MOST_ON_CYCLE = 256, 64  # Variables.
+_LEAST_ACCURACY = 0.01
+
+
+def possible(model: Model) -> tuple[bool, bool]:
+    """Whether such a system has exact derivatives at an equilibrium, and on a cycle.
+
+    A map's fixed point counts as a cycle.
+    """
+    closes = not (model.noisy or (model.discrete and model.forced))
+    at_rest = model.autonomous_flow and model.size <= MOST_AT_REST
+    return at_rest, closes and model.size <= MOST_ON_CYCLE
+
+
+@eqx.filter_jit
+def exact_slopes(
+    system: System,
+    observable: Observable | None,
+    unknowns: Unknowns,
+    base: Reading,
+    at_rest: bool,
+    forced: bool,
+) -> Slopes:
+    """They are `exact` only if the orbit closes, and gives the values that the long run gave."""
+    spectrum = base.spectrum
+    k, resting = spectrum.exponents.size, spectrum.regime == "fixed point"
+    if at_rest:
+        found = equilibrium_slopes(system, observable, unknowns, k, spectrum.state)
+    else:
+        near = spectrum.clock, spectrum.state, jnp.where(resting, 1, spectrum.period)
+        found = cycle_slopes(system, observable, unknowns, k, forced, near)
+    value, slope, rows = found["value"], found["slope"], len(found["value"])
+    size = jnp.maximum(base.size[:rows], jnp.abs(value))
+    agrees = jnp.abs(value - base.value[:rows]) <= 6 * base.stderr[:rows] + 0.02 * size
+    usable = agrees.all() & (found["accuracy"] < _LEAST_ACCURACY) & jnp.isfinite(slope).all()
+    if observable is None:
+        size = jnp.full_like(size, size.max())
+    reach = jnp.maximum(found["reach"], jnp.max(jnp.abs(slope) / size[:, None], axis=0))
+    if observable is None:
+        extra = {"sum": slope.sum(0), "dimension": 0 * slope[0], "period": found["period"]}
+        slope = jnp.concatenate([slope, jnp.stack([extra[name] for name in EXTRA])])
+        size = jnp.concatenate([size, base.size[rows:].at[EXTRA.index("dimension")].set(0)])
+    stderr = found["accuracy"] * size[:, None] * reach[None]
+    state = jnp.where(resting, found["state"], 0)
+    return Slopes(slope, stderr, state, usable, jnp.asarray(Trust.code("ok"), jnp.int8))

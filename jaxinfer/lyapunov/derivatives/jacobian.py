@@ -1,0 +1,100 @@
+"""The verb `jacobian`: derivatives with their standard errors, and whether to trust them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxinfer.dynamics import System
+from jaxinfer.lyapunov.averages import average_subject
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust, Unknowns
+from jaxinfer.lyapunov.derivatives.rule import member_slopes
+from jaxinfer.lyapunov.spectrum import check_system, spectrum_subject
+
+
+class Jacobian(eqx.Module):
+    """The derivatives of one quantity. `jacobian["rho"]` is short for `jacobian.slopes["rho"]`.
+
+    Attributes:
+        value: The quantity itself.
+        slopes: Its derivatives, by parameter. Each has the quantity's axes, then the parameter's.
+        stderr: Their standard errors.
+        exact: Whether they come from a fixed point or a closed cycle, and not from an ensemble.
+        status: Compares equal to "ok", "rough", "failed" or "too large". Unless it is "ok",
+            `jax.grad` gives NaN, and `slopes` holds NaN or only a trend.
+    """
+
+    value: Any
+    slopes: dict[str, Any]
+    stderr: dict[str, Any]
+    exact: Any
+    status: Trust
+
+    def __getitem__(self, name: str) -> Any:
+        return self.slopes[name]
+
+    def __repr__(self) -> str:
+        if not isinstance(self.value, np.ndarray | np.generic):
+            return eqx.tree_pformat(self)
+        rough = {"float": "{:.2g}".format}
+        lines = [
+            f"d/d {name}: {np.array2string(np.asarray(slope), precision=5, suppress_small=True)}"
+            f" ± {np.array2string(np.asarray(self.stderr[name]), formatter=rough)}"
+            for name, slope in self.slopes.items()
+        ]
+        return "\n".join([*lines, f"status {self.status}" + ", exact" * bool(self.exact)])
+
+
+def jacobian(
+    system: System,
+    of: Callable[[jax.Array], Any] | str = "exponents",
+    wrt: Iterable[str] | str | None = None,
+    *,
+    k: int | None = None,
+    solver: Any = None,
+    dtype: DTypeLike | None = None,
+    key: Any = None,
+) -> Jacobian:
+    """How the attractor that `system.x0` leads to responds to the system's parameters.
+
+    At a fixed point or on a cycle the derivatives are exact, and one backward pass gives them for
+    all parameters. Elsewhere they are regressed from runs at small, opposite changes.
+
+    Args:
+        system: A `Flow` or a `Map`.
+        of: "exponents", their "sum", the "dimension" or the "period"; or an observable as in
+            `average`, for its long-time mean.
+        wrt: The names of parameters, or `"x0"`. By default all parameters.
+        k: How many of the leading exponents. By default, all.
+        solver, dtype, key: As in `lyapunov_spectrum`.
+    """
+    check_system(system)
+    names = system.parameters if wrt is None else [wrt] if isinstance(wrt, str) else wrt
+    names = list(dict.fromkeys(names))
+    system.check_names(names)
+    if not (unknowns := Unknowns(system, names)).size:
+        raise ValueError(f"wrt must name a parameter: the system has {list(system.parameters)}")
+    rows: int | slice = slice(None)
+    if isinstance(of, str) and of not in system.names:
+        if of not in ("exponents", *EXTRA):
+            known = ["exponents", *EXTRA, *system.names]
+            raise ValueError(f"of must be a function of one state or one of {known}, not {of!r}")
+        subject = spectrum_subject(k=k, solver=solver, dtype=dtype, progress=False)
+        rows = slice(-len(EXTRA)) if of == "exponents" else EXTRA.index(of) - len(EXTRA)
+    elif k is not None:
+        raise ValueError("k counts exponents, and an average has none: leave it out")
+    else:
+        subject = average_subject(system, of, solver=solver, dtype=dtype)
+    result, found = member_slopes(subject, system, unknowns, key)
+    value = subject.read(result).value[rows] if subject.observable is None else result.value
+
+    def named(matrix: Any) -> dict[str, Any]:
+        parts = unknowns.named(matrix[rows].reshape(*value.shape, -1))
+        return {name: part[()] for name, part in parts.items()}
+
+    return Jacobian(
+        value, named(found.slope), named(found.stderr), found.exact, Trust(found.status)
+    )

@@ -1,0 +1,120 @@
+"""What is differentiated, with respect to what, and the form of an answer."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.closures import Observable
+from jaxinfer.lyapunov.codes import Codes
+from jaxinfer.lyapunov.members import namespace
+from jaxinfer.lyapunov.result import Spectrum
+
+
+class Trust(Codes):
+    """Whether a derivative can be used.
+
+    - `ok`: it holds within its standard error.
+    - `rough`: no slope describes the neighbourhood, as at a bifurcation or among periodic windows.
+    - `failed`: the run itself did not end as `ok`.
+    - `too large`: it needs an ensemble, and there are too many parameters for one.
+    """
+
+    names = ("ok", "rough", "failed", "too large")
+
+
+@jax.tree_util.register_static
+class Unknowns:
+    """Some parameters of a system, as one vector."""
+
+    def __init__(self, system: System, names: Iterable[str]) -> None:
+        known = {**system.parameters, "x0": system.x0}
+        self.shapes = tuple((name, np.shape(known[name])) for name in names)
+        self.size = sum(math.prod(shape) for _, shape in self.shapes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unknowns) and self.shapes == other.shapes
+
+    def __hash__(self) -> int:
+        return hash(self.shapes)
+
+    def flat(self, system: System, xp: Any) -> Any:
+        known = {**system.parameters, "x0": system.x0}
+        return xp.concatenate([xp.ravel(known[name]) for name, _ in self.shapes])
+
+    def named(self, flat: Any) -> dict[str, Any]:
+        """The parts of the last axis by name, each in its own shape."""
+        parts, start = {}, 0
+        for name, shape in self.shapes:
+            part = flat[..., start : (start := start + math.prod(shape))]
+            parts[name] = part.reshape(flat.shape[:-1] + shape)
+        return parts
+
+
+class Reading(NamedTuple):
+    """A result as rows of numbers, which lie along the last axis.
+
+    A spectrum's rows are its exponents, and then those of `EXTRA`. An average's are its values.
+    """
+
+    value: Any
+    stderr: Any
+    size: Any  # What counts as a large change.
+    ok: Any
+    spectrum: Spectrum
+
+
+EXTRA = ("sum", "dimension", "period")
+
+
+def read_spectrum(spectrum: Spectrum) -> Reading:
+    xp, exponents, stderr = namespace(spectrum.time), spectrum.exponents, spectrum.stderr
+    size, one = abs(exponents), xp.ones_like(spectrum.time)
+    slowest = xp.where(size > 4 * stderr, size, xp.inf).min(-1)
+    size = xp.maximum(size, xp.where(slowest < xp.inf, slowest, 1 / spectrum.time_scale)[..., None])
+
+    def rows(first: Any, *extra: Any) -> Any:
+        return xp.concatenate([first, xp.stack(extra, -1)], -1)
+
+    return Reading(
+        rows(exponents, exponents.sum(-1), spectrum.dimension, spectrum.period),
+        rows(stderr, stderr.sum(-1), spectrum.dimension_stderr, 1e-5 * spectrum.period),
+        rows(size, size.max(-1), one, spectrum.period),
+        spectrum.status == "ok",
+        spectrum,
+    )
+
+
+class Subject(NamedTuple):
+    """A verb with its options.
+
+    Attributes:
+        run: The verb, as `run(system, observable, values, key, **options)`, without derivatives.
+        read: Makes a `Reading` of what it returns.
+        options: The caller's.
+        thorough: What changes in them for a run that is sure to show the regime.
+        probing: What changes in them for the members of an ensemble.
+    """
+
+    run: Callable[..., Any]
+    read: Callable[[Any], Reading]
+    observable: Observable | None
+    options: Mapping[str, Any]
+    thorough: Mapping[str, Any]
+    probing: Mapping[str, Any]
+
+    def __call__(self, system: System, values: Mapping[str, Any], key: Any, **changes: Any) -> Any:
+        return self.run(system, self.observable, values, key, **{**self.options, **changes})
+
+
+class Slopes(NamedTuple):
+    """The derivatives of a `Reading` (rows × unknowns), and of a fixed point's position."""
+
+    slope: Any
+    stderr: Any
+    state: Any
+    exact: Any
+    status: Any

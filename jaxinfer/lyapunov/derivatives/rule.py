@@ -1,0 +1,168 @@
+"""The rule by which JAX differentiates a spectrum or an average."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.closures import exposed, is_tracer, with_noise_as_parameter
+from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.lyapunov.derivatives.choice import slopes
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Subject, Trust, Unknowns
+
+
+def member_slopes(
+    subject: Subject, system: System, unknowns: Unknowns, key: Any, result: Any = None
+) -> tuple[Any, Slopes]:
+    """A run of one system that is long enough to judge it, and its derivatives."""
+    with working_precision(subject.options["dtype"], system, key) as dtype:
+        if result is None or any(subject.options[n] != v for n, v in subject.thorough.items()):
+            result = subject(system, {}, key, **subject.thorough)
+        return result, slopes(subject, cast(system, dtype), unknowns, subject.read(result), key)
+
+
+def _all_slopes(subject: Subject, names: list[str], inputs: Any, result: Any) -> Slopes:
+    """Those of each member, along a leading axis if there is an ensemble."""
+    system, values, key = inputs
+    unknowns = Unknowns(system, names)
+
+    def one(member: Any) -> Slopes:
+        return member_slopes(subject, system.with_values(member[0]), unknowns, key, member[1])[1]
+
+    if not values:
+        return one(({}, result))
+    if is_traced(inputs):
+        return jax.lax.map(one, (values, result))
+    count = len(next(iter(values.values())))
+    parts = [one(jax.tree.map(lambda a, i=i: a[i], (values, result))) for i in range(count)]
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *parts)
+
+
+@jax.custom_jvp
+def _last_derivative(array: Array) -> Array:
+    return array
+
+
+@_last_derivative.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "spectra and averages have first derivatives only: difference those of nearby parameters"
+    )
+
+
+def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
+    """The change of each field of `result`, for this change of the unknowns."""
+
+    def along(rows: Array) -> Array:
+        trusted = (found.status == Trust.code("ok"))[..., None, None]
+        rows = jnp.where(trusted, rows, jnp.nan).astype(change.dtype)
+        return jnp.sum(rows * change[..., None, :], axis=-1)
+
+    zeros = jax.tree.map(_zero, result)
+    if not spectral:
+        return dataclasses.replace(zeros, value=along(found.slope).reshape(result.value.shape))
+    # Each field is a product of its own, so that the NaN of one that is not used spoils no other.
+    exponents, extra = jnp.split(found.slope, [-len(EXTRA)], axis=-2)
+    rows = {name: along(extra[..., i : i + 1, :])[..., 0] for i, name in enumerate(EXTRA)}
+    del rows["sum"]
+    return dataclasses.replace(zeros, exponents=along(exponents), state=along(found.state), **rows)
+
+
+def differentiable(subject: Subject, system: System, values: Mapping[str, Any], key: Any) -> Any:
+    """`subject`'s result, for a call under `jit`, `vmap` or `grad`."""
+    staged = is_traced()
+    system, observable, rebuilt = exposed(system, subject.observable, _type(subject))
+    options = {**subject.options, "dtype": _type(subject)} if rebuilt else subject.options
+    subject = subject._replace(observable=observable, options=options)
+    traced, constants = eqx.partition((system, dict(values), key), is_tracer)
+    if not jax.tree.leaves(traced):
+        return subject(system, values, key)
+    with working_precision(options["dtype"], traced) as dtype:
+        return _with_rule(subject, traced, constants, staged, dtype)
+
+
+def _with_rule(subject: Subject, traced: Any, constants: Any, staged: bool, dtype: np.dtype) -> Any:
+    """The result for the inputs (system, values, key), whose leaves are split between two trees."""
+    values = constants[1]
+
+    @jax.custom_jvp
+    def run(traced: Any) -> Any:
+        inputs = eqx.combine(traced, constants)
+        if staged or is_traced(inputs):
+            return subject(*inputs)
+        return jax.tree.map(jnp.asarray, cast(subject(*inputs), dtype))
+
+    def measure(names: list[str], traced: Any) -> tuple[Any, Slopes]:
+        system, values, key = eqx.combine(traced, constants)
+        system = with_noise_as_parameter(system) if "(noise)" in names else system
+        result = subject(system, values, key)
+        return result, _all_slopes(subject, names, (system, values, key), result)
+
+    @functools.partial(run.defjvp, symbolic_zeros=True)
+    def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        (traced,), (system_change, member_changes, _) = primals, tangents[0]
+        changes = _named(system_change)
+        changes = {name: a for name, a in changes.items() if name not in values} | {
+            name: a for name, a in member_changes.items() if _moves(a)
+        }
+        if not changes:
+            result = run(traced)
+            return result, jax.tree.map(_zero, result)
+        work = functools.partial(measure, list(changes))
+        if staged or any(map(is_tracer, jax.tree.leaves(traced))):
+            guarded = jax.tree.map(lambda a: _last_derivative(a) if _real(a) else a, traced)
+            # One member at a time, so that each takes only the path that its regime needs.
+            result, found = jax.custom_batching.sequential_vmap(work)(guarded)
+        else:  # Under `grad` alone the numbers are known, so the fast engines can serve.
+            with jax.core.eval_context():
+                result, found = work(jax.tree.map(lambda a: _wide(a) if _real(a) else a, traced))
+            result, found = jax.tree.map(jnp.asarray, cast((result, found), dtype))
+        members = found.exact.shape
+        parts = [
+            a.reshape(*members, -1)
+            if name in values
+            else jnp.broadcast_to(a.ravel(), (*members, a.size))
+            for name, a in changes.items()
+        ]
+        change = jnp.concatenate([a.astype(dtype) for a in parts], axis=-1)
+        return result, _tangents(result, found, change, subject.observable is None)
+
+    return run(traced)
+
+
+def _type(subject: Subject) -> np.dtype:
+    """The type that a traced call computes in."""
+    asked = subject.options["dtype"]
+    return jax.dtypes.canonicalize_dtype(float if asked is None else asked)
+
+
+def _real(leaf: Any) -> bool:
+    return jnp.issubdtype(jax.typeof(leaf).dtype, jnp.floating)
+
+
+def _wide(leaf: Any) -> np.ndarray:
+    return np.asarray(leaf, np.float64)
+
+
+def _moves(tangent: Any) -> bool:
+    return tangent is not None and not isinstance(tangent, SymbolicZero) and _real(tangent)
+
+
+def _zero(leaf: Any) -> SymbolicZero:
+    return SymbolicZero(jax.typeof(leaf).to_tangent_aval())
+
+
+def _named(tangents: System) -> dict[str, Array]:
+    """The tangents that are not zero, by the names of their parameters."""
+    moving = jax.tree.map(lambda a: a if _moves(a) else None, tangents)
+    noise = None if callable(moving.noise) else moving.noise
+    named = {**moving.parameters, "x0": moving.x0, "(noise)": noise}
+    return {name: a for name, a in named.items() if a is not None}
