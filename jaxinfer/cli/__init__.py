@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
+from jaxinfer.cli.cache import keep_compilations
 from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
@@ -19,6 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(demo)
 app.command()(lyapunov)
@@ -30,17 +32,19 @@ app.command()(cardio)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A mistake gives one line, not a traceback."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # The process is ours.
+        arguments = sys.argv[1:]
+        keep_compilations()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # λ and ± on a terminal that lacks them
     try:
         return app(list(arguments) or ["--help"], prog_name="jaxinfer", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), error.exit_code)
-    except (ValueError, TypeError, OSError, ImportError) as error:
+    except (ValueError, TypeError, OSError, ImportError, OverflowError, MemoryError) as error:
         if os.environ.get("JAXINFER_TRACEBACK"):
             raise
-        return _fail(str(error), 1)
+        return _fail(str(error) or type(error).__name__, 1)
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,37 +1,50 @@
 """`jaxinfer cardio`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.output import Json, emit, fields
+from jaxinfer.cli.files import Decimal, Dt, EmptyRows, Sheet, Start, Time, Until
+from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 
-PRESSURES = ("ABP", "ART", "BP")
+PRESSURES = ("ABP", "ART", "BP", "pressure")
 LINK = ("strength", "stderr", "interval", "p_value", "direction", "direction_stderr")
 
 
 def cardio(
-    record: Annotated[Path, typer.Argument(help="The header (.hea) of a WFDB record.")],
+    record: Annotated[Path, typer.Argument(help="A WFDB header (.hea), an EDF file or a table.")],
     channel: Annotated[
-        str | None, typer.Option(help="The pressure channel. By default ABP, ART or BP.")
+        str | None, typer.Option(help="The pressure channel. By default ABP, ART, BP or pressure.")
     ] = None,
     breathing: Annotated[
         str | None, typer.Option(help="A recorded breathing channel, such as RESP.")
     ] = None,
-    start: Annotated[
-        float, typer.Option(help="Where to begin, in seconds. Printed times count from here.")
-    ] = 0.0,
-    until: Annotated[float | None, typer.Option(help="Where to stop, in seconds.")] = None,
+    start: Start = 0.0,
+    until: Until = None,
+    dt: Dt = None,
+    time: Time = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    empty_rows: EmptyRows = None,
     as_json: Json = False,
+    plot: Plot = None,
+    out: EquationsOut = None,
 ) -> None:
-    """Fit heart and breathing to a blood-pressure record (for research only)."""
-    from jaxinfer.io.waveforms import read_wfdb
+    """Fit heart and breathing to a blood-pressure record (for research only).
 
-    pressure = read_wfdb(record, channel or PRESSURES, start, until)
-    recorded = None if breathing is None else read_wfdb(record, breathing, start, until).signal
-    result = ji.physiology.cardiorespiratory(pressure.signal, pressure.rate, breathing=recorded)
+    Times are in seconds unless the file says otherwise. Printed ones count from --start.
+
+    \b
+    jaxinfer cardio record.hea --channel ABP --until 280 --plot coupling.png
+    """
+    output = Output(as_json, plot, out, [record], (*ENDINGS, ".tex"))
+    options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
+    options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
+    wanted = [channel or PRESSURES, *([breathing] if breathing else [])]
+    pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **options))
+    result = ji.physiology.cardiorespiratory(pressure, rate, breathing=recorded)
     rates = [f"{name}_rate{end}" for name in ("heart", "breathing") for end in ("", "_stderr")]
     values = fields(result, *rates, "coupling_over_time") | {
         "coupling": fields(result.coupling, *LINK),
@@ -41,4 +54,24 @@ def cardio(
         ),
         "excluded": [stretch._asdict() for stretch in result.excluded],
     }
-    emit(as_json, values, result)
+    output.deliver(result, values)
+
+
+def _signals(record: Path, found: Any) -> tuple[Any, float, Any]:
+    """The pressure, its samples per second, and any breathing at the pressure's times."""
+    import numpy as np
+
+    from jaxinfer.io.recording import SECONDS
+
+    pressure, *others = found
+    if pressure.times is None:
+        raise ValueError(f"{record} has no time column: give the sampling interval with --dt")
+    if pressure.rate is None:
+        raise ValueError(f"the times of {record} are uneven: keep a row for every lost sample")
+    breathing = [
+        one.signal
+        if one.rate == pressure.rate
+        else np.interp(pressure.times, one.times, one.signal)
+        for one in others
+    ]
+    return pressure.signal, pressure.rate / SECONDS.get(found.time_unit, 1), [*breathing, None][0]

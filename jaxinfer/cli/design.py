@@ -1,15 +1,13 @@
 """`jaxinfer design`."""
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 import jaxinfer as ji
 from jaxinfer.cli.lyapunov import spectrum_fields
-from jaxinfer.cli.output import Json, emit, fields
+from jaxinfer.cli.output import Json, Out, Output, Plot, fields, quiet_stdout
 from jaxinfer.cli.systems import Float32, Key, Settings, SystemName, assignments, load, numbers
 
 
@@ -48,8 +46,16 @@ def design(
     key: Key = 0,
     float32: Float32 = False,
     as_json: Json = False,
+    plot: Plot = None,
+    out: Out = None,
 ) -> None:
-    """Find parameters that give a system the behaviour you ask for. Targets combine."""
+    """Find parameters that give a system the behaviour you ask for. Targets combine.
+
+    \b
+    jaxinfer design lorenz --bounds rho=25:200 --regime periodic
+    jaxinfer design van-der-pol --bounds mu=0: --period 10 --plot design.png
+    """
+    output = Output(as_json, plot, out)
     if exponents is None and tolerance is not None:
         raise ValueError("--tolerance applies only to --exponents")
     ranges = {name: _range(name, text) for name, text in assignments("--bounds", bounds).items()}
@@ -63,7 +69,7 @@ def design(
     ]
     if not (targets := [make(given) for given, make in kinds if given is not None]):
         raise ValueError("give a target: --exponents, --at-least, --regime, --dimension, --period")
-    with redirect_stdout(sys.stderr):  # the user's model may print
+    with quiet_stdout():
         found = ji.design(
             load(system, settings),
             targets,
@@ -74,16 +80,16 @@ def design(
             dtype="float32" if float32 else None,
         )
     everything = [found, *found.others]
-    emit(as_json, _design_fields(found), "\n\n".join(map(str, everything)))
+    output.deliver(found, design_fields(found), "\n\n".join(map(str, everything)))
 
 
-def _design_fields(found: Any) -> dict[str, Any]:
+def design_fields(found: Any) -> dict[str, Any]:
     own = fields(found, "reached", "params", "x0", "misfit", "misfit_stderr", "interrupted")
     return own | {
         "spectrum": spectrum_fields(found.spectrum),
         "covariance": found.covariance,
         "history": vars(found.history),
-        "others": [_design_fields(other) for other in found.others],
+        "others": [design_fields(other) for other in found.others],
     }
 
 

@@ -2,58 +2,82 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.output import Json, emit, fields
+from jaxinfer.cli.files import Decimal, Dt, EmptyRows, Sheet, Start, Time, Until
+from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 from jaxinfer.cli.systems import Float32
 
 
 def infer(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Text tables, one for each run.")
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="One for each run: text, Excel, NumPy, MATLAB, WFDB or EDF."
+        ),
     ],
     degree: Annotated[int, typer.Option(help="That of the polynomial drift.")] = 3,
-    dt: Annotated[
-        float | None, typer.Option(help="The sampling interval, if there is no time column.")
-    ] = None,
     order: Annotated[int, typer.Option(help="2 if the data are positions with inertia.")] = 1,
-    columns: Annotated[
-        str | None, typer.Option(help="The variables, such as x,y or 2,3. By default, all.")
-    ] = None,
-    time: Annotated[
-        str | None, typer.Option(help="The time column, if its name does not show it.")
-    ] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark, if in doubt.")] = None,
+    select: Annotated[bool, typer.Option("--select", help="Keep only the real terms.")] = False,
     exposure: Annotated[
         float | None, typer.Option(help="The time over which each sample was averaged.")
     ] = None,
-    select: Annotated[bool, typer.Option("--select", help="Keep only the real terms.")] = False,
+    channels: Annotated[
+        str | None,
+        typer.Option(
+            "--channels",
+            "--columns",
+            metavar="LIST",
+            help="The variables, such as x,y or 2,3. By default, all.",
+        ),
+    ] = None,
+    dt: Dt = None,
+    time: Time = None,
+    start: Start = 0.0,
+    until: Until = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    empty_rows: EmptyRows = None,
     float32: Float32 = False,
     as_json: Json = False,
+    plot: Plot = None,
+    out: EquationsOut = None,
 ) -> None:
-    """Infer the stochastic differential equation behind a recording."""
-    from jaxinfer.io.tables import read_table
+    """Infer the stochastic differential equation behind a recording.
 
-    chosen = columns.split(",") if columns else None
-    tables = [read_table(file, chosen, time=time, decimal=decimal) for file in files]
-    for file, table in zip(files, tables, strict=True):
-        if dt is None and table.index.name != "time":
-            raise ValueError(f"{file} has no time column: give the sampling interval with --dt")
-        if missing := table.isna().any(axis=1).sum():
-            print(f"{file}: rows with missing values, taken as gaps: {missing}", file=sys.stderr)
-    posterior = ji.infer(
-        tables,
-        ji.bases.polynomial(degree),
-        dt,
-        order=order,
-        exposure=exposure,
-        dtype="float32" if float32 else None,
-    )
+    \b
+    jaxinfer infer recording.csv --degree 3 --select
+    jaxinfer infer run1.npy run2.npy --dt 0.02 --order 2 --out model.npz
+    """
+    output = Output(as_json, plot, out, files, (*ENDINGS, ".tex"))
+    basis, chosen = ji.bases.polynomial(degree), channels.split(",") if channels else None
+    options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
+    options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
+    runs = [ji.io.read(file, chosen, **options) for file in files]
+    for file, run in zip(files, runs, strict=True):
+        _check(file, run, runs[0])
+    dtype = "float32" if float32 else None
+    posterior = ji.infer(runs, basis, order=order, exposure=exposure, dtype=dtype)
     posterior = posterior.select() if select else posterior
+    output.deliver(posterior, posterior_fields(posterior))
+
+
+def posterior_fields(posterior: Any) -> dict[str, Any]:
     drift = fields(posterior, "names", "terms", "coefficients", "stderr", "equations")
     noise = fields(posterior, "diffusion", "diffusion_stderr")
     noise |= fields(posterior, "measurement_noise", "measurement_noise_stderr")
-    emit(as_json, drift | noise | fields(posterior, "samples", "method", "reason"), posterior)
+    return drift | noise | fields(posterior, "samples", "method", "reason")
+
+
+def _check(file: Path, run: Any, first: Any) -> None:
+    if run.t is None:
+        raise ValueError(f"{file} has no time column: give the sampling interval with --dt")
+    units = [(run.time_unit, first.time_unit)]
+    for own, usual in units + [(unit, first.units.get(name)) for name, unit in run.units.items()]:
+        if own and usual and own != usual:
+            raise ValueError(f"{file} is in {own} where the first file is in {usual}")
+    if missing := run.to_pandas().isna().any(axis=1).sum():
+        print(f"{file}: rows with missing values, taken as gaps: {missing}", file=sys.stderr)

@@ -1,13 +1,11 @@
 """`jaxinfer lyapunov`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.output import Json, emit, fields
+from jaxinfer.cli.output import Json, Out, Output, Plot, fields, quiet_stdout
 from jaxinfer.cli.systems import Float32, Key, Settings, SystemName, load
 
 
@@ -21,13 +19,21 @@ def lyapunov(
     key: Key = 0,
     float32: Float32 = False,
     as_json: Json = False,
+    plot: Plot = None,
+    out: Out = None,
 ) -> None:
-    """Compute a system's Lyapunov exponents, dimension and regime."""
-    with redirect_stdout(sys.stderr):  # the user's model may print
+    """Compute a system's Lyapunov exponents, dimension and regime.
+
+    \b
+    jaxinfer lyapunov lorenz --set rho=28
+    jaxinfer lyapunov my_model.py:system --json
+    """
+    output = Output(as_json, plot, out)
+    with quiet_stdout():
         spectrum = ji.lyapunov_spectrum(
             load(system, settings), time=time, k=k, key=key, dtype="float32" if float32 else None
         )
-    emit(as_json, spectrum_fields(spectrum), spectrum)
+    output.deliver(spectrum, spectrum_fields(spectrum))
 
 
 def spectrum_fields(spectrum: Any) -> dict[str, Any]:

@@ -1,13 +1,93 @@
-"""What a command prints: text for people, or one JSON object."""
+"""Where a command's result goes: text or JSON on standard output, a file, and a figure."""
 
 import json
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Plot = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Draw the result here: .png, .pdf or .svg.")
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Save the result: .npz for ji.load, or .csv or .json."),
+]
+EquationsOut = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Save the result: .npz for ji.load, .csv, .json or .tex."),
+]
+ENDINGS = (".npz", ".csv", ".json")
+
+
+class Output:
+    """A command's destinations. Whatever can go wrong with them is found before the work."""
+
+    def __init__(
+        self,
+        as_json: bool,
+        plot: Path | None,
+        out: Path | None,
+        inputs: Iterable[Path] = (),
+        endings: tuple[str, ...] = ENDINGS,
+    ) -> None:
+        self.as_json, self.plot, self.out = as_json, plot, out
+        if out is not None:
+            _check_destination("--out", out, endings, inputs)
+        if plot is not None:
+            from jaxinfer.plot.canvas import windowless_figure
+
+            formats = windowless_figure(1, 1).canvas.get_supported_filetypes()
+            _check_destination("the figure", plot, [f".{ending}" for ending in formats], inputs)
+
+    def deliver(self, result: Any, values: Mapping[str, Any], text: Any = None) -> None:
+        """Print `values` as JSON, or else `text` or the result itself. Then write the files."""
+        self.print_and_save(result, values, result if text is None else text)
+        if self.plot is not None:
+            from matplotlib import pyplot
+
+            from jaxinfer.plot import draw
+
+            pyplot.switch_backend("agg")
+            with quiet_stdout():
+                figure = draw(result).figure
+            self.save_figure(figure)
+            pyplot.close(figure)
+
+    def print_and_save(self, result: Any, values: Mapping[str, Any], text: Any) -> None:
+        def as_json() -> str:
+            return json.dumps(_plain(values), allow_nan=False)
+
+        print(as_json() if self.as_json else text, flush=True)
+        if self.out is None:
+            return
+        from jaxinfer.io import archive, save
+
+        if (ending := self.out.suffix.lower()) == ".npz":
+            with quiet_stdout():
+                return save(result, self.out)
+        forms = {".json": as_json, ".csv": lambda: _csv(result), ".tex": lambda: result.to_latex()}
+        with archive.replacing(self.out) as file:
+            file.write(forms[ending]().rstrip("\n").encode() + b"\n")
+
+    def save_figure(self, figure: Any) -> None:
+        from jaxinfer.io import archive
+
+        assert self.plot is not None
+        with archive.replacing(self.plot) as file:
+            figure.savefig(file, format=self.plot.suffix[1:].lower(), dpi=150)
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """What a user's model prints goes to standard error, and so stays out of the JSON."""
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 def fields(result: Any, *names: str) -> dict[str, Any]:
@@ -15,9 +95,28 @@ def fields(result: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(result, name) for name in names}
 
 
-def emit(as_json: bool, values: Mapping[str, Any], text: Any) -> None:
-    """Print `values` as JSON, or else `text`."""
-    print(json.dumps(_plain(values), allow_nan=False) if as_json else text)
+def _check_destination(
+    what: str, path: Path, endings: Iterable[str], inputs: Iterable[Path]
+) -> None:
+    if path.suffix.lower() not in endings:
+        raise ValueError(f"{what} must end in one of {', '.join(endings)}, not be {path}")
+    if not path.expanduser().parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} in")
+    if path.exists() and any(one.exists() and path.samefile(one) for one in inputs):
+        raise ValueError(f"{what} would overwrite the recording {path}: choose another name")
+
+
+def _csv(result: Any) -> str:
+    """The main table. A label that a spreadsheet would run as a formula gets a ' in front."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
+
+    swept = hasattr(result, "data_vars")
+    table = result.drop_dims("variable").to_dataframe() if swept else result.to_pandas()
+    table = table.reset_index().rename(columns=as_text)
+    texts = {name: table[name].map(as_text) for name in table.select_dtypes(exclude="number")}
+    return table.assign(**texts).to_csv(index=False, lineterminator="\n")
 
 
 def _plain(value: Any) -> Any:

@@ -1,14 +1,12 @@
 """`jaxinfer sweep`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.output import Json, emit
+from jaxinfer.cli.output import Json, Out, Output, Plot, quiet_stdout
 from jaxinfer.cli.systems import Float32, Key, Settings, SystemName, assignments, load, numbers
 
 
@@ -29,7 +27,6 @@ def sweep(
     store: Annotated[
         Path | None, typer.Option(help="Keep the results in this folder, and resume from it.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(help="Save a map of the regimes here.")] = None,
     time: Annotated[
         float | None, typer.Option(help="How long to average. By default, until settled.")
     ] = None,
@@ -38,32 +35,28 @@ def sweep(
     key: Key = 0,
     float32: Float32 = False,
     as_json: Json = False,
+    plot: Plot = None,
+    out: Out = None,
 ) -> None:
-    """Map where a system rests, oscillates or is chaotic."""
-    samples = _samples(assignments("--over", over), sobol, log or [], key)
-    if plot is not None:  # Whatever can stop the figure has to do so before the work.
-        from jaxinfer.plot import regimes
-        from jaxinfer.plot.canvas import windowless_figure
+    """Map where a system rests, oscillates or is chaotic.
 
-        figure = windowless_figure(6.5, 4.5)
-        if not plot.parent.is_dir():
-            raise FileNotFoundError(f"there is no folder {plot.parent} for the figure")
-        if plot.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-            raise ValueError(f"the figure needs an ending such as .png or .pdf, not {plot.name}")
-        if sobol is None and len(over) > 2:
-            raise ValueError("--plot draws a grid of one or two axes")
-    with redirect_stdout(sys.stderr):  # the user's model may print
+    \b
+    jaxinfer sweep lorenz --over rho=1:200:64 --over sigma=1:30:64 --plot map.png
+    jaxinfer sweep henon --over a=0.1:1.4 --over b=0:0.3 --sobol 4096 --out map.csv
+    """
+    samples = _samples(assignments("--over", over), sobol, log or [], key)
+    if plot is not None and sobol is None and len(over) > 2:
+        raise ValueError("--plot draws a grid of one or two axes")
+    output = Output(as_json, plot, out)
+    with quiet_stdout():
         options: dict[str, Any] = {"time": time, "k": k, "store": store, "key": key}
         found = ji.sweep(
             load(system, settings), samples, dtype="float32" if float32 else None, **options
         )
-    if plot is not None:
-        regimes(found, axes=figure.subplots())
-        figure.savefig(plot, dpi=150)
     table = ji.sweeps.shares(found).to_dataframe()
     lines = [f"{r:<14}{s:7.1%}  ({a:.1%} to {b:.1%})" for r, s, a, b in table.itertuples()]
     values = {name: array.values for name, array in found.variables.items()}
-    emit(as_json, values | {"dims": found["regime"].dims}, "\n".join(lines))
+    output.deliver(found, values | {"dims": found["regime"].dims}, "\n".join(lines))
 
 
 def _samples(axes: dict[str, str], sobol: int | None, log: list[str], key: int) -> Any:

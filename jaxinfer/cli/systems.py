@@ -25,7 +25,7 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Such as rho=20 or x0=1,1,1. Repeatable."),
 ]
-Key = Annotated[int, typer.Option(help="The random seed.")]
+Key = Annotated[int, typer.Option(help="The random seed.", min=0, max=2**32 - 2)]
 Float32 = Annotated[bool, typer.Option("--float32", help="Compute in single precision.")]
 
 

@@ -3,9 +3,13 @@
 from typing import Any
 
 import equinox as eqx
+import jax
+import numpy as np
+
+from jaxinfer.result import Labelled, Result
 
 
-class Trajectory(eqx.Module):
+class Trajectory(Result, eqx.Module):
     """A sampled orbit.
 
     Attributes:
@@ -17,3 +21,26 @@ class Trajectory(eqx.Module):
     t: Any
     x: Any
     names: tuple[str, ...] = eqx.field(static=True)
+
+    def _labelled(self) -> Labelled:
+        runs = ("run",) * (np.ndim(self.x) - 2)  # as vmap gives them
+        t = np.reshape(self.t, (-1, np.shape(self.t)[-1]))[0]
+        columns = {
+            n: ((*runs, "time"), np.asarray(self.x)[..., i]) for i, n in enumerate(self.names)
+        }
+        return columns, {"time": t}
+
+    def to_pandas(self) -> Any:
+        """A column for each variable, indexed by time."""
+        return self.to_xarray().to_dataframe()
+
+    def __repr__(self) -> str:
+        concrete = isinstance(self.x, np.ndarray | jax.Array) and not isinstance(
+            self.x, jax.core.Tracer
+        )
+        if not concrete or self.x.ndim != 2 or not len(self.x):
+            return eqx.tree_pformat(self)
+        names = ", ".join(
+            self.names if len(self.names) < 9 else (self.names[0], "...", self.names[-1])
+        )
+        return f"Trajectory of {names}: {len(self.x):,} samples from t = {self.t[0]:g} to {self.t[-1]:g}"

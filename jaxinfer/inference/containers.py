@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from os import PathLike
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +27,7 @@ def names_time(name: Any, values: np.ndarray | None = None) -> bool:
 def several(data: Any) -> bool:
     """A list of arrays is a list of runs; nested lists of numbers are one array."""
     if isinstance(data, list | tuple):
-        return not data or hasattr(data[0], "t") or bool(getattr(data[0], "shape", ()))
+        return not data or hasattr(data[0], "to_pandas") or bool(getattr(data[0], "shape", ()))
     return isinstance(data, Iterator) or getattr(data, "ndim", 0) == 3
 
 
@@ -49,6 +50,10 @@ def values(item: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
         item, t, names = item.x, item.t, item.names
     elif hasattr(item, "dims"):
         item = _frame(item)
+    elif hasattr(item, "to_pandas"):  # what `ji.io.read` returns
+        item = item.to_pandas()
+    elif isinstance(item, str | PathLike):
+        raise TypeError(f"the data are a file's name: pass ji.io.read({str(item)!r})")
     if hasattr(item, "index") and hasattr(item, "to_numpy"):
         item, t, names = _table(item)
     x = item if isinstance(item, np.ndarray) else np.asarray(item)

@@ -12,6 +12,7 @@ from jaxinfer.inference import noise, replicas
 from jaxinfer.inference.piece import Piece, Scheme
 from jaxinfer.inference.stencils import ahead
 from jaxinfer.inference.stream import Stream, Summary
+from jaxinfer.result import Labelled, Result
 
 if TYPE_CHECKING:
     from jaxinfer.inference.posterior import Posterior
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 LEVEL = 0.002  # the chance that one check fails a true model
 BLOCKS = 24
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_CURVES = {
+    "quantiles": "probability",
+    "autocorrelation": "lag",
+    "spectrum": "frequency",
+}
 
 
 class Check(NamedTuple):
@@ -38,7 +44,7 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnostics:
+class Diagnostics(Result):
     """Checks of a model against the data that it was fitted to.
 
     Attributes:
@@ -48,6 +54,8 @@ class Diagnostics:
         quantiles: At probabilities from 0.01 to 0.99.
         autocorrelation: At lags in units of time.
         spectrum: One-sided power densities, at frequencies in cycles per unit of time.
+        residuals: Those of each equation with noise, by its variable, in standard deviations. They
+            are NaN where a sample could not be used.
     """
 
     names: tuple[str, ...]
@@ -55,16 +63,20 @@ class Diagnostics:
     quantiles: Comparison
     autocorrelation: Comparison
     spectrum: Comparison
+    residuals: dict[str, np.ndarray]
 
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks.values())
 
-    def plot(self, figure: Any = None) -> Any:
-        """Draw the three comparisons, and return the figure. This needs matplotlib."""
-        from jaxinfer.plot import diagnostics
-
-        return diagnostics(self, figure)
+    def _labelled(self) -> Labelled:
+        columns = zip(Check._fields, zip(*self.checks.values(), strict=True), strict=True)
+        variables: dict[str, Any] = {name: ("check", list(values)) for name, values in columns}
+        axes: dict[str, Any] = {"check": list(self.checks), "variable": list(self.names)}
+        for name, axis in _CURVES.items():
+            axes[axis], *both = getattr(self, name)
+            variables[name] = (("source", axis, "variable"), np.array(both))
+        return variables, axes | {"source": ["recorded", "simulated"]}
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -78,7 +90,7 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
     scheme = total.scheme or Scheme(2, 0)
     if (present := np.count_nonzero(np.isfinite(piece.x[0]))) < 20 * BLOCKS:
         raise ValueError(f"diagnostics need {20 * BLOCKS} samples, and there are {present}")
-    checks = _residual_checks(posterior, piece, scheme)
+    checks, residuals = _residual_checks(posterior, piece, scheme)
     own = slice(-len(stream.pending.x), None)
     recorded = piece.x[None, own, :-1]
     try:
@@ -96,7 +108,9 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
         return Comparison(at, values, model)
 
     curves = replicas.quantiles, replicas.autocorrelation, replicas.spectrum
-    return Diagnostics(posterior.names[: len(piece.x)][own], checks, *map(compare, curves))
+    quantiles, autocorrelation, spectrum = map(compare, curves)
+    names = posterior.names[: len(piece.x)][own]
+    return Diagnostics(names, checks, quantiles, autocorrelation, spectrum, residuals)
 
 
 def _judge(effect: np.ndarray, p: np.ndarray, tolerated: float, what: str) -> Check:
@@ -114,12 +128,15 @@ def _mean_test(series: np.ndarray, valid: np.ndarray, tolerated: float, what: st
     return _judge(blocks.sum(axis=-1) / valid.sum(), 2 * ndtr(-np.abs(z)), tolerated, what)
 
 
-def _residual_checks(posterior: "Posterior", piece: Piece, scheme: Scheme) -> dict[str, Check]:
+def _residual_checks(
+    posterior: "Posterior", piece: Piece, scheme: Scheme
+) -> tuple[dict[str, Check], dict[str, np.ndarray]]:
+    """The checks, and the residuals that they saw."""
     noisy = np.diag(posterior.diffusion) > 2 * np.diag(posterior.diffusion_stderr)
     rows = piece.rows(scheme if piece.positions else scheme._replace(accuracy=2))
     found = piece.residuals(rows, piece.kernels.mixing @ posterior.coefficients)
     if found is None or not noisy.any():
-        return {}
+        return {}, {}
     valid, size = rows.valid, piece.equations
     states = rows.past[:, valid]
     variance = _variances(posterior.system, piece.t[valid], states)[-size:]
@@ -146,13 +163,15 @@ def _residual_checks(posterior: "Posterior", piece: Piece, scheme: Scheme) -> di
     # Under Gaussian noise, skewness and kurtosis have known errors; neighbours may share noise.
     shape = np.array([np.sum(r**3, axis=1), np.sum(r**4, axis=1)]) / rows.size - [[0], [3]]
     z = shape / np.sqrt(np.array([[6], [24]]) * first / rows.size)
-    return {
+    checks = {
         "correlation": _mean_test(products, valid, 0.03, "residuals have an autocorrelation of"),
         "normality": _judge(shape, 2 * ndtr(-np.abs(z)), 0.3, "skewness or excess kurtosis is"),
         "variance": _mean_test(
             squares, valid, 0.1, "per standard deviation of state or time, it changes by"
         ),
     }
+    names = np.array(posterior.names[-size:])[noisy].tolist()
+    return checks, dict(zip(names, np.where(valid, r, np.nan), strict=True))
 
 
 def _variances(system: Flow, t: np.ndarray, states: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from jaxinfer.inference.kernels import TermError
 from jaxinfer.inference.model import Drift, Sigma
 from jaxinfer.inference.stream import Stream, Summary
 from jaxinfer.inference.threads import blas_for
+from jaxinfer.result import Labelled, Result
 
 if TYPE_CHECKING:
     import xarray
@@ -41,7 +42,7 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Result):
     """A Gaussian over the coefficients of a drift, and the noise that goes with it.
 
     Attributes:
@@ -187,8 +188,13 @@ class Posterior:
         return Flow(self._problem.drift, self._start, params, noise=sigma, names=self.names)
 
     @cached_property
+    def _states(self) -> records.Stretch:
+        """Some whole states, spread over the latest data."""
+        return self._stream.states(self._stream.closed(self._stream.pending))
+
+    @property
     def _start(self) -> np.ndarray:
-        states = self._stream.states(self._stream.closed(self._stream.pending)).x
+        states = self._states.x
         return states[:, 0] if states.size else np.zeros(len(states))
 
     def update(
@@ -253,9 +259,7 @@ class Posterior:
         import xarray
 
         coefficients, diffusion = self._draws(count, key)
-        equations = list(self.names[-self.coefficients.shape[1] :])
-        axes = {"term": self.terms, "equation": equations, "other": equations}
-        axes |= {"diffusion_term": self.diffusion_terms}
+        axes = self._labelled()[1]
         variables = {
             "coefficients": (("draw", "term", "equation"), coefficients),
             "diffusion": (("draw", "diffusion_term", "equation", "other"), diffusion),
@@ -273,6 +277,28 @@ class Posterior:
         )
         drift = drift.reshape(count, *self.coefficients.shape)
         return self.coefficients + drift, self.diffusion_coefficients + noise
+
+    def to_latex(self) -> str:
+        """The equations and D, with error bars, as an `aligned` environment of amsmath."""
+        return report.latex(self, known=self._problem.drift.known is not None)
+
+    def _labelled(self) -> Labelled:
+        drift, noise = ("term", "equation"), ("equation", "other")
+        errors, varying = ("recorded", "other_recorded"), ("diffusion_term", *noise)
+        dimensions = {"coefficients": drift, "stderr": drift}
+        for name, dims in [
+            ("diffusion", noise),
+            ("diffusion_coefficients", varying),
+            ("measurement_noise", errors),
+        ]:
+            dimensions |= {name: dims, f"{name}_stderr": dims}
+        equations = list(self.names[-self.coefficients.shape[1] :])
+        axes = {"term": self.terms, "equation": equations, "other": equations}
+        variables = {name: (dims, getattr(self, name)) for name, dims in dimensions.items()}
+        return variables, axes | {"diffusion_term": self.diffusion_terms}
+
+    def _repr_html_(self) -> str:
+        return report.html(self, known=self._problem.drift.known is not None)
 
     def __repr__(self) -> str:
         return report.summary(self)

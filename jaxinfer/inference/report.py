@@ -1,7 +1,7 @@
 """A posterior in words."""
 
-import math
 import textwrap
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,63 +9,74 @@ import numpy as np
 from jaxinfer.inference.choice import echoes
 from jaxinfer.inference.piece import Scheme
 from jaxinfer.inference.sums import Sums
+from jaxinfer.notation import aligned, equation, html_table, latex_equation, symbol, with_error
 
 if TYPE_CHECKING:
     from jaxinfer.inference.posterior import Posterior
 
 
-def with_error(value: float, error: float) -> str:
-    """Such as 1.234 ± 0.056: two digits of the error, and at most seven of the value."""
-    if error == 0:
-        return f"{value:.6g}"
-    size = math.floor(math.log10(max(abs(value), error)))
-    power = 0 if -4 < size < 6 else size
-    places = max(min(1 - math.floor(math.log10(error)), 6 - size) + power, 0)
-    shown = max(error / 10.0**power, 10.0**-places)
-    suffix = f"e{power}" if power else ""
-    return f"{value / 10.0**power:.{places}f}{suffix} ± {shown:.{places}f}{suffix}"
+def _columns(posterior: "Posterior") -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each equation's left side, its coefficients and their errors."""
+    primes = "'" * (len(posterior.names) // posterior.coefficients.shape[1])
+    columns = zip(posterior.names, posterior.coefficients.T, posterior.stderr.T, strict=False)
+    return ((name + primes, values, errors) for name, values, errors in columns)
+
+
+def _entries(posterior: "Posterior") -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """The same for the upper triangle of D, whose entries each belong to two variables."""
+    values, errors = posterior.diffusion_coefficients, posterior.diffusion_coefficients_stderr
+    names = posterior.names[-len(posterior.diffusion) :]
+    for i, j in zip(*np.triu_indices(len(names)), strict=True):
+        yield names[i], names[j], values[:, i, j], errors[:, i, j]
 
 
 def equations(posterior: "Posterior", known: bool) -> list[str]:
-    count = posterior.coefficients.shape[1]
-    primes = "'" * (len(posterior.names) // count)
-    columns = zip(posterior.names, posterior.coefficients.T, posterior.stderr.T, strict=False)
-    return [_sum(name + primes, posterior.terms, c, e, known) for name, c, e in columns]
+    return [equation(left, posterior.terms, c, e, known) for left, c, e in _columns(posterior)]
 
 
-def _sum(
-    left: str, terms: list[str], values: np.ndarray, errors: np.ndarray, known: bool = False
-) -> str:
-    """An equation, without the terms that are fixed at zero."""
-    parts = ["+ known"] * known + [
-        f"{'-' if c < 0 else '+'} ({with_error(abs(c), e)}){'' if term == '1' else ' ' + term}"
-        for term, c, e in zip(terms, values, errors, strict=True)
-        if c or e
+def latex(posterior: "Posterior", known: bool) -> str:
+    names, terms = posterior.names, posterior.diffusion_terms
+    drift = [
+        latex_equation(symbol(left), posterior.terms, c, e, known, names)
+        for left, c, e in _columns(posterior)
     ]
-    text = f"{left} = " + (parts[0].removeprefix("+ ").replace("- (", "-(", 1) if parts else "0")
-    for part in parts[1:]:
-        text += ("\n    " if len(text.rpartition("\n")[2]) + len(part) >= 100 else " ") + part
-    return text
+    noise = [
+        latex_equation(f"D_{{{symbol(a)}, {symbol(b)}}}", terms, c, e, False, names)
+        for a, b, c, e in _entries(posterior)
+    ]
+    return aligned(drift + noise)
+
+
+def html(posterior: "Posterior", known: bool) -> str:
+    lefts = [left for left, _, _ in _columns(posterior)]
+    rows = [
+        [term, *(with_error(c, e) if c or e else "" for c, e in zip(values, errors, strict=True))]
+        for term, values, errors in zip(
+            posterior.terms, posterior.coefficients, posterior.stderr, strict=True
+        )
+        if values.any() or errors.any()
+    ]
+    rows += [["known part", *["1"] * len(lefts)]] * known
+    return html_table(["term", *lefts], rows, "\n".join(_notes(posterior)))
 
 
 def summary(posterior: "Posterior") -> str:
-    lines, terms = posterior.equations, posterior.diffusion_terms
-    if terms == ["1"]:
-        lines += _matrix("diffusion", posterior.diffusion, posterior.diffusion_stderr)
+    return "\n".join(posterior.equations + _notes(posterior))
+
+
+def _notes(posterior: "Posterior") -> list[str]:
+    """The lines about the noise and the method."""
+    if (terms := posterior.diffusion_terms) == ["1"]:
+        lines = _matrix("diffusion", posterior.diffusion, posterior.diffusion_stderr)
     else:
-        values, errors = posterior.diffusion_coefficients, posterior.diffusion_coefficients_stderr
-        names = posterior.names[-len(posterior.diffusion) :]
-        for i, j in zip(*np.triu_indices(len(names)), strict=True):
-            lines.append(
-                _sum(f"D({names[i]}, {names[j]})", terms, values[:, i, j], errors[:, i, j])
-            )
+        lines = [equation(f"D({a}, {b})", terms, c, e, False) for a, b, c, e in _entries(posterior)]
     if posterior.measurement_noise.any():
         noise = posterior.measurement_noise, posterior.measurement_noise_stderr
         lines += _matrix("measurement noise", *noise)
     how = f"From {posterior.samples:,} steps, by the {posterior.method} method: {posterior.reason}."
     if posterior.false_term_rate:
         how += f" Terms are selected at a false-term rate of {posterior.false_term_rate:g}."
-    return "\n".join(lines + textwrap.wrap(how, 100))
+    return lines + textwrap.wrap(how, 100)
 
 
 def _matrix(title: str, values: np.ndarray, errors: np.ndarray) -> list[str]:

@@ -12,12 +12,14 @@ from jaxinfer.inference.fitting import infer
 from jaxinfer.inference.posterior import Posterior
 from jaxinfer.inference.stream import Summary
 from jaxinfer.inference.verdict import SPARE
+from jaxinfer.notation import with_error
+from jaxinfer.result import Labelled, Result
 
 MAX_VALUES = 10**8  # windows × coefficients²
 
 
-@dataclass(frozen=True, eq=False)
-class Windows:
+@dataclass(frozen=True, eq=False, repr=False)
+class Windows(Result):
     """Coefficients over time. The first axis of each array counts windows.
 
     Attributes:
@@ -28,6 +30,7 @@ class Windows:
         diffusion: Each window's own D; NaN where it has too few samples.
         diffusion_stderr: The standard error of each entry.
         wander: The standard deviation of each coefficient's change from one window to the next.
+        names: Those of the equations' variables.
     """
 
     t: np.ndarray
@@ -37,6 +40,35 @@ class Windows:
     diffusion: np.ndarray
     diffusion_stderr: np.ndarray
     wander: np.ndarray
+    names: tuple[str, ...]
+
+    def _labelled(self) -> Labelled:
+        drift, noise = ("time", "term", "equation"), ("time", "equation", "other")
+        variables = {
+            "coefficients": (drift, self.coefficients),
+            "stderr": (drift, self.stderr),
+            "diffusion": (noise, self.diffusion),
+            "diffusion_stderr": (noise, self.diffusion_stderr),
+            "wander": (drift[1:], self.wander),
+        }
+        names = list(self.names)
+        return variables, {"time": self.t, "term": self.terms, "equation": names, "other": names}
+
+    def most_changed(self, count: int) -> list[tuple[int, int]]:
+        """The terms and equations whose coefficients range over the most standard errors."""
+        change = np.ptp(self.coefficients, axis=0) / self.stderr.mean(axis=0).clip(1e-300)
+        order = np.argsort(-change, axis=None, kind="stable")[:count]
+        return [divmod(int(i), change.shape[1]) for i in order if self.stderr[0].flat[i]]
+
+    def __repr__(self) -> str:
+        lines = [f"{len(self.t)} windows from t = {self.t[0]:g} to {self.t[-1]:g}. Most changed:"]
+        for term, equation in self.most_changed(3):
+            values, errors = self.coefficients[:, term, equation], self.stderr[:, term, equation]
+            low, high = (
+                with_error(values[i], errors[i]) for i in (values.argmin(), values.argmax())
+            )
+            lines.append(f"{self.terms[term]} for {self.names[equation]}: from {low} to {high}")
+        return "\n".join(lines)
 
 
 def infer_windows(
@@ -110,6 +142,7 @@ def infer_windows(
         diffusion[:, 0],
         diffusion[:, 1],
         spread.reshape(shape),
+        whole.names[-shape[1] :],
     )
 
 

@@ -1,1 +1,7 @@
-"""Reading recordings from files. Each reader imports its library when it is called."""
+"""Recordings from users' files, and results to and from jaxinfer's own."""
+
+from jaxinfer.io.reading import read
+from jaxinfer.io.recording import Channel, Recording
+from jaxinfer.io.saving import load, save
+
+__all__ = ["Channel", "Recording", "load", "read", "save"]

@@ -1,21 +1,36 @@
-"""Recordings in text tables: which column is the time, and which are the variables."""
+"""Tables of samples: which column is the time, and which are the variables."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-
-try:
-    import pandas as pd
-except ImportError as error:
-    raise ImportError("reading tables needs pandas: pip install 'jaxinfer[io]'") from error
+import pandas as pd
 
 from jaxinfer.inference.containers import names_time
-from jaxinfer.io import cells as reading
+from jaxinfer.io import spelling
+from jaxinfer.io.cells import read_cells, text_lines
+from jaxinfer.io.recording import Wanted, find, split_unit
 
 _COUNTER = r"(index|idx|row|frame|sample|step|n|no|nr|id|unnamed)([\W_].*)?|#"
 _BEFORE_PRESENT = r"(.*[\W_])?(bp|b2k|ago)([\W_].*)?"
+_MISSING_CODES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999, 9999, 99999]
+
+
+class Choices(NamedTuple):
+    """What the user has said about a table. See `read`."""
+
+    channels: Wanted = None
+    time: str | None = None
+    decimal: str | None = None
+    empty_rows: str | None = None
+
+    def check(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
+        if self.empty_rows not in (None, "missing", "skip"):
+            raise ValueError(f"empty rows are 'missing' or 'skip', not {self.empty_rows!r}")
 
 
 def read_table(
@@ -24,74 +39,85 @@ def read_table(
     *,
     time: str | None = None,
     decimal: str | None = None,
+    empty_rows: str | None = None,
 ) -> pd.DataFrame:
-    """The variables of a CSV, TSV or whitespace table, with the oldest sample first.
+    """The variables of a text table under their own headers, with the oldest sample first.
 
-    The index holds the times (seconds, for dates), or row numbers if the file has none. Missing
-    values are NaN. Anything that can be read in two ways raises a `ValueError`.
-
-    Args:
-        path: The file, in UTF-8.
-        columns: The variables, by name in any letter case or by number from 1. By default, every
-            column of numbers but the time and a row counter.
-        time: The column of times, likewise, if its name does not show it; "-age" counts backwards.
-        decimal: "." or ",", where the numbers leave it open.
+    The index holds the times (seconds, for dates), or row numbers if the file has none. The
+    arguments are those of `read`.
     """
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"the decimal mark is '.' or ',', not {decimal!r}")
+    choices = Choices(columns, time, decimal, empty_rows)
+    choices.check()
     try:
-        cells = reading.read_cells(Path(path), decimal)
-        return _table(cells, columns, time, decimal or reading.decimal_mark(cells))
+        return variables(read_cells(text_lines(Path(path)), decimal), choices)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _table(
-    cells: pd.DataFrame, columns: Sequence[str] | None, time: str | None, decimal: str
-) -> pd.DataFrame:
-    filled = (cells != "").any(axis=1)
-    cells = cells.loc[: filled[filled].index[-1]]
-    chosen = [_find(cells, name) for name in columns or []]
-    values = cells.apply(reading.numbers, decimal=decimal)
+def variables(cells: pd.DataFrame, choices: Choices) -> pd.DataFrame:
+    """The chosen columns as numbers. `attrs` has the "units" of a row of them, and "time_unit"."""
+    units, empty = cells.attrs.pop("units", {}), cells.attrs.pop("empty", [])
+    if not (filled := cells.apply(spelling.filled)).any(axis=None):
+        raise ValueError("it holds no data")
+    cells, names = cells.loc[: filled.any(axis=1)[::-1].idxmax()], list(cells)
+    chosen, time = [names[find(names, name)] for name in choices.channels or []], choices.time
+    values = cells.apply(spelling.numbers, decimal=choices.decimal or spelling.decimal_mark(cells))
     others = [name for name in cells if name not in chosen]
-    clocks = [_find(cells, time.removeprefix("-"))] if time else _clocks(cells, values, others)
+    clocks = [names[find(names, time.lstrip("-"))]] if time else _clocks(cells, values, others)
     counters = [n for n in others if n not in clocks and _is_counter(n, values[n].dropna())]
     if not chosen:
-        numeric = [n for n in cells if values[n].count() > (cells[n] != "").sum() / 10]
+        numeric = [n for n in cells if values[n].count() > filled[n].sum() / 10]
         chosen = [name for name in numeric if name not in clocks + counters]
         for name in chosen:
             _check_variable(name, values[name].dropna())
     if not chosen:
-        raise ValueError(f"none of the columns {list(cells)} holds a variable")
+        raise ValueError(f"none of the columns {names} holds a variable")
     for name in chosen:
         _check_read(cells[name], values[name], "a number")
-    table = values[chosen]
+        _check_codes(values[name])
+    table, time_unit = values[chosen], ""
     if clocks:
         t = _times(cells[clocks], values, time)
         table = table[t.notna() | table.notna().any(axis=1)]
         table = _ordered(table, t[table.index].rename("time"))
+        time_unit = _time_unit(clocks[0], units) if values[clocks[0]].count() else "s"
     elif counters:
-        table = table[values[counters[0]].notna()]
-        table.index = pd.Index(values[counters[0]].dropna().to_numpy(np.int64))
+        table = _counted(table, values[counters[0]])
     else:
-        table = table.reset_index(drop=True)
-    return table.rename(
-        columns=lambda name: f"x{chosen.index(name) + 1}" if name.isdigit() else name
-    )
+        table = _without_spacers(table, empty, choices.empty_rows).reset_index(drop=True)
+    table.columns = [f"x{i}" if name.isdigit() else name for i, name in enumerate(chosen, 1)]
+    table.attrs = {"units": [units.get(name, "") for name in chosen], "time_unit": time_unit}
+    return table
 
 
-def _find(cells: pd.DataFrame, name: str) -> str:
-    for plain in (str, str.lower, lambda text: re.split(r"\s*[\[(]", text.lower())[0]):
-        if len(found := [c for c in cells if plain(c) == plain(name.strip())]) == 1:
-            return found[0]
-    if name.isdigit() and 1 <= int(name) <= cells.shape[1]:
-        return cells.columns[int(name) - 1]
-    raise ValueError(f"there is no single column {name!r} among {list(cells)}")
+def _time_unit(name: str, units: dict[str, str]) -> str:
+    suffix = re.search(r"(?:^|[\W_])([mnuµ]?s|sec|secs|seconds|min|minutes|h|hours)$", name.lower())
+    return units.get(name) or split_unit(name)[1] or (suffix[1] if suffix else "")
+
+
+def _counted(table: pd.DataFrame, counter: pd.Series) -> pd.DataFrame:
+    if (lost := counter.isna() & table.notna().any(axis=1)).any():
+        raise ValueError(f"{_place(table, lost.idxmax())} has values but no {counter.name}")
+    return table[counter.notna()].set_index(counter.dropna().to_numpy(np.int64))
+
+
+def _without_spacers(table: pd.DataFrame, empty: Sequence[int], rule: str | None) -> pd.DataFrame:
+    """Without times, nothing shows whether a sample was lost at an empty row."""
+    if len(inner := table.index.intersection(empty)) and rule is None:
+        raise ValueError(
+            f"{_place(table, inner[0])} is empty: give --empty-rows missing if such a row stands "
+            "for a lost sample, and else --empty-rows skip"
+        )
+    return table.drop(inner) if rule == "skip" else table
+
+
+def _place(table: pd.DataFrame | pd.Series, label: int) -> str:
+    return f"{table.index.name} {label}"
 
 
 def _clocks(cells: pd.DataFrame, values: pd.DataFrame, names: list[str]) -> list[str]:
     """The column of times, or a date and a time of day."""
-    dated = [n for n in names if not values[n].count() and reading.seconds(cells[n]) is not None]
+    dated = [n for n in names if not values[n].count() and spelling.seconds(cells[n]) is not None]
     named = [n for n in names if n not in dated and names_time(n, values[n].dropna().to_numpy())]
     if len(dated) + len(named) > 1 and (named or len(dated) > 2):
         raise ValueError(f"the columns {dated + named} all look like times: choose one with --time")
@@ -108,28 +134,28 @@ def _is_counter(name: str, values: pd.Series) -> bool:
 def _check_variable(name: str, values: pd.Series) -> None:
     steps = values.diff().iloc[1:]
     if not steps.any():
-        raise ValueError(f"column {name} never changes: choose the variables with --columns")
+        raise ValueError(f"column {name} never changes: choose the variables with --channels")
     if len(steps) > 5 and max((steps >= 0).mean(), (steps <= 0).mean()) > 0.98:
         raise ValueError(
             f"column {name} moves one way only, as a time or an index does: give --time {name} if "
-            "it is the time, and else choose the variables with --columns"
+            "it is the time, and else choose the variables with --channels"
         )
 
 
-def _check_read(text: pd.Series, values: pd.Series, kind: str) -> None:
-    if (bad := text[(text != "") & ~np.isfinite(values)]).size:
+def _check_read(cells: pd.Series, values: pd.Series, kind: str) -> None:
+    if (bad := cells[spelling.filled(cells) & ~np.isfinite(values)]).size:
         raise ValueError(
-            f"line {bad.index[0]}: {bad.iloc[0]!r} in column {text.name} is not {kind}"
+            f"{_place(bad, bad.index[0])}: '{bad.iloc[0]}' in column {cells.name} is not {kind}"
         )
-    codes = values.isin([-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999, 9999, 99999])
+
+
+def _check_codes(values: pd.Series) -> None:
+    codes = values.isin(_MISSING_CODES)
     rest = values[~codes]
-    if (
-        kind == "a number"
-        and (odd := text[codes & ((values - rest.mean()).abs() > 10 * rest.std())]).size
-    ):
+    if (odd := values[codes & ((values - rest.mean()).abs() > 10 * rest.std())]).size:
         raise ValueError(
-            f"line {odd.index[0]}: {odd.iloc[0]} in column {text.name} looks like a code for a "
-            "missing value: leave such cells empty"
+            f"{_place(odd, odd.index[0])}: {odd.iloc[0]:g} in column {values.name} looks like a "
+            "code for a missing value: leave such cells empty, or write NaN"
         )
 
 
@@ -137,7 +163,7 @@ def _times(cells: pd.DataFrame, values: pd.DataFrame, asked: str | None) -> pd.S
     name, text = cells.columns[0], cells.iloc[:, 0]
     if cells.shape[1] == 2:
         text = (text + " " + cells.iloc[:, 1]).str.strip().rename(name)
-    t = values[name] if values[name].count() else reading.seconds(text)
+    t = values[name] if values[name].count() else spelling.seconds(text)
     t = values[name] if t is None else t
     _check_read(text, t, "a time")
     if not asked and values[name].count() and name.lower().startswith("date"):
@@ -152,10 +178,21 @@ def _times(cells: pd.DataFrame, values: pd.DataFrame, asked: str | None) -> pd.S
 
 def _ordered(table: pd.DataFrame, t: pd.Series) -> pd.DataFrame:
     if t.hasnans:
-        raise ValueError(f"line {t.isna().idxmax()} has values but no time")
+        raise ValueError(f"{_place(t, t.isna().idxmax())} has values but no time")
     if (again := t.duplicated()).any():
+        first = t.eq(t[again.idxmax()]).idxmax()
         raise ValueError(
-            f"line {again.idxmax()} repeats the time of line {t.eq(t[again.idxmax()]).idxmax()}: "
-            "remove one, write the times with more digits, or put each run in a file of its own"
+            f"{_place(t, again.idxmax())} repeats the time of {_place(t, first)}: remove one, "
+            "write the times with more digits, or put each run in a file of its own"
         )
-    return table.set_index(t).sort_index()
+    table = table.set_index(t).sort_index()
+    return table.set_index(pd.Index(_unrounded(table.index.to_numpy()), name="time"))
+
+
+def _unrounded(t: np.ndarray) -> np.ndarray:
+    """An even clock, if `t` is one that was written with few digits: 0, 0.003, 0.007, 0.010."""
+    if len(t) < 20 or (spread := np.ptp(steps := np.diff(t))) < 1e-6 * steps.min():
+        return t
+    digit, even = 10 ** np.round(np.log10(spread)), np.linspace(t[0], t[-1], len(t))
+    rounded = abs(spread / digit - 1) < 1e-3 and steps.min() > 1.5 * digit
+    return even if rounded and np.abs(t - even).max() <= digit else t

@@ -1,21 +1,16 @@
-"""PhysioNet's WFDB records, read by the wfdb package."""
+"""Physiological records, whose channels each have a rate: WFDB through wfdb, EDF through edfio."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-
-class Channel(NamedTuple):
-    """One signal of a record: its samples (NaN where invalid), and how many there are a second."""
-
-    signal: np.ndarray
-    rate: float
-    name: str
-    unit: str
+from jaxinfer.extras import require
+from jaxinfer.io.recording import Channel, Recording, Wanted, find
 
 
 def read_wfdb(
@@ -30,44 +25,86 @@ def read_wfdb(
         path: The header, the signal file beside it, or their name without an extension.
         channel: A name in any letter case, or several, of which the first that exists is read.
     """
-    try:
-        import wfdb
-    except ImportError as error:
-        raise ImportError("reading WFDB records needs wfdb: install jaxinfer[io]") from error
+    wanted = channel if isinstance(channel, str) else tuple(channel)
+    return wfdb_recording(Path(path), [wanted], start, until).channels[0]
 
-    path = Path(path).absolute()
-    record = path.with_suffix("") if path.suffix.lower() in (".hea", ".dat", ".mat") else path
-    if not Path(f"{record}.hea").is_file():
-        raise FileNotFoundError(f"there is no WFDB header {record}.hea")
-    with _named_faults(path):
-        header = wfdb.rdheader(str(record), rd_segments=True)
-        names = [str(name) for name in header.sig_name]
-    index, rate = _find(names, [channel] if isinstance(channel, str) else channel), float(header.fs)
-    end = min(np.inf if until is None else until, (header.sig_len or np.inf) / rate)
+
+def wfdb_header(path: Path) -> Path:
+    """The header that would belong to this file or to this name of a record."""
+    known = path.suffix.lower() in (".hea", ".dat", ".mat")
+    return path.with_suffix(".hea") if known else Path(f"{path}.hea")
+
+
+def wfdb_recording(path: Path, wanted: Wanted, start: float, until: float | None) -> Recording:
+    wfdb = require("wfdb", "io", "reading WFDB records")
+    if not (file := wfdb_header(path.absolute())).is_file():
+        raise FileNotFoundError(f"there is no WFDB header {file}")
+    record = str(file.with_suffix(""))
+    with _named_faults("WFDB record"):
+        header = wfdb.rdheader(record, rd_segments=True)
+        names = [str(name or f"x{i}") for i, name in enumerate(header.sig_name, 1)]
+    chosen, frames = _choose(names, wanted), float(header.fs)
+    end = _end(start, until, (header.sig_len or np.inf) / frames)
+    first, last = round(start * frames), round(end * frames) if np.isfinite(end) else None
+    with _named_faults("WFDB record"):  # wfdb can stop early only if the header gives the length
+        stop = last if header.sig_len else None
+        data = wfdb.rdrecord(record, first, stop, chosen, smooth_frames=False)
+    channels = [
+        _channel(x[: last and n * (last - first)], n * frames, n * first, names[i], unit or "")
+        for i, x, n, unit in zip(
+            chosen, data.e_p_signal, data.samps_per_frame, data.units, strict=True
+        )
+    ]
+    return _recording(channels)
+
+
+def edf_recording(path: Path, wanted: Wanted, start: float, until: float | None) -> Recording:
+    edfio = require("edfio", "io", "reading EDF files")
+    reader = edfio.read_bdf if path.suffix.lower() == ".bdf" else edfio.read_edf
+    with _named_faults("EDF file"), warnings.catch_warnings():
+        # edfio reads on with a warning where records or a calibration are missing.
+        warnings.filterwarnings("error", category=UserWarning, module="edfio")
+        warnings.filterwarnings("ignore", "num_data_records=-1|.*indicates -1 data")
+        edf = reader(path, header_encoding="latin-1")
+        continuous = "+D" not in edf.reserved or edf.is_continuous
+    if not continuous:
+        raise ValueError("it is an interrupted recording (EDF+D): export each part on its own")
+    signals = [edf.signals[i] for i in _choose(list(edf.labels), wanted)]
+    end, channels = _end(start, until, edf.duration), []
+    for one in signals:
+        if one.digital_min == one.digital_max or one.physical_min == one.physical_max:
+            raise ValueError(f"channel {one.label} has no calibration: choose other channels")
+        rate, x = one.sampling_frequency, one.get_data_slice(start, end)
+        channels.append(_channel(x, rate, round(start * rate), one.label, one.physical_dimension))
+    return _recording(channels)
+
+
+def _choose(names: list[str], wanted: Wanted) -> list[int]:
+    if not names:
+        raise ValueError("it holds no signals")
+    return [find(names, one) for one in wanted] if wanted else list(range(len(names)))
+
+
+def _end(start: float, until: float | None, length: float) -> float:
+    end = min(np.inf if until is None else until, length)
     if not 0 <= start < end:
         raise ValueError(f"there is nothing to read between {start:g} s and the end at {end:g} s")
-    first, last = round(start * rate), round(end * rate) if np.isfinite(end) else None
-    with _named_faults(path):  # wfdb can stop early only if the header gives the length
-        data = wfdb.rdrecord(str(record), first, last if header.sig_len else None, [index])
-    return Channel(data.p_signal[: last and last - first, 0], rate, names[index], data.units[0])
+    return end
 
 
-def _find(names: list[str], wanted: Sequence[str]) -> int:
-    for name in wanted:
-        exact = [i for i, known in enumerate(names) if known == name]
-        found = exact or [i for i, n in enumerate(names) if n.casefold() == name.strip().casefold()]
-        if len(found) > 1:
-            raise ValueError(f"more than one channel is called {name}: the record has {names}")
-        if found:
-            return found[0]
-    raise ValueError(f"the record has no channel {' or '.join(wanted)}: choose from {names}")
+def _channel(x: np.ndarray, rate: float, first: int, name: str, unit: str) -> Channel:
+    return Channel(x, float(rate), name, unit, np.arange(first, first + len(x)) / rate)
+
+
+def _recording(channels: list[Channel]) -> Recording:
+    """Channels of one rate share one array of times."""
+    times = {channel.rate: channel.times for channel in channels}
+    return Recording(tuple(replace(c, times=times[c.rate]) for c in channels), "s")
 
 
 @contextmanager
-def _named_faults(path: Path) -> Iterator[None]:
+def _named_faults(kind: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, TypeError) as error:
-        raise ValueError(
-            f"{path.name} is not a valid WFDB record, or its signal file is cut short ({error})"
-        ) from error
+    except (ValueError, LookupError, TypeError, ArithmeticError, NameError, UserWarning) as error:
+        raise ValueError(f"it is not a valid {kind}, or it is cut short ({error})") from error

@@ -1,6 +1,5 @@
 """The result of `lyapunov_spectrum`."""
 
-import math
 from typing import Any
 
 import equinox as eqx
@@ -8,9 +7,11 @@ import jax
 import numpy as np
 
 from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.notation import with_error
+from jaxinfer.result import Labelled, Result
 
 
-class Spectrum(eqx.Module):
+class Spectrum(Result, eqx.Module):
     """Lyapunov exponents and what follows from them. An ensemble adds a leading axis to each.
 
     Attributes:
@@ -48,6 +49,25 @@ class Spectrum(eqx.Module):
         self.status[index]  # Raises past the end, which a JAX array would not.
         return jax.tree.map(lambda array: array[index], self)
 
+    def _labelled(self) -> Labelled:
+        members = ("member", *(f"member{i}" for i in range(2, 9)))[: len(self.status.shape)]
+        inner = {"exponents": ("exponent",), "stderr": ("exponent",), "state": ("variable",)}
+        names = "exponents stderr dimension dimension_stderr regime period status time state"
+        arrays = {name: np.asarray(getattr(self, name)) for name in names.split()}
+        return {name: (members + inner.get(name, ()), a) for name, a in arrays.items()}, {}
+
+    def to_pandas(self) -> Any:
+        """A row for each member, with the columns exponent1, stderr1, ... and the other fields."""
+        import pandas
+
+        arrays, count = self.to_xarray().drop_vars("state"), np.shape(self.exponents)[-1]
+        exponents, stderr = (np.reshape(a, (-1, count)).T for a in (self.exponents, self.stderr))
+        columns = {}
+        for i in range(count):
+            columns |= {f"exponent{i + 1}": exponents[i], f"stderr{i + 1}": stderr[i]}
+        others = {name: a.values.ravel() for name, a in arrays.items() if "exponent" not in a.dims}
+        return pandas.DataFrame(columns | others).rename_axis("member")
+
     def __repr__(self) -> str:
         if not isinstance(self.exponents, np.ndarray | jax.Array) or isinstance(
             self.exponents, jax.core.Tracer
@@ -62,19 +82,11 @@ class Spectrum(eqx.Module):
                 f"{n} {o}" for o, n in counts
             )
         lines = {
-            "exponents": ", ".join(map(_with_error, self.exponents, self.stderr)),
-            "dimension": _with_error(self.dimension, self.dimension_stderr),
+            "exponents": ", ".join(map(with_error, self.exponents, self.stderr)),
+            "dimension": with_error(self.dimension, self.dimension_stderr),
             "regime": self.regime,
             **({"period": f"{self.period:.6g}"} if np.isfinite(self.period) else {}),
             "status": self.status,
             "time": f"{self.time:.6g}",
         }
         return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
-
-
-def _with_error(value: float, error: float) -> str:
-    """The value, rounded where its error has two digits."""
-    if not 0 < error < math.inf:
-        return f"{value:.6g}"
-    digits = max(1 - math.floor(math.log10(error)), 0)
-    return f"{value:z.{digits}f} ± {error:.{digits}f}"

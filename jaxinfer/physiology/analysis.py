@@ -16,13 +16,14 @@ from jaxinfer.physiology.phase import Phases, known_phase
 from jaxinfer.physiology.pulse import breathing_orders
 from jaxinfer.physiology.regression import LockedError
 from jaxinfer.physiology.separation import BREATHING_BAND, Separation, separate
+from jaxinfer.result import Labelled, Result
 
 WINDOW = 24  # breaths
 MAX_SAMPLES = 10**6  # after decimation: 8 hours or more with the default heart_range
 
 
-@dataclass(frozen=True)
-class Cardiorespiratory:
+@dataclass(frozen=True, eq=False, repr=False)
+class Cardiorespiratory(Result):
     """Two coupled oscillators, fitted to one signal.
 
     Attributes:
@@ -36,6 +37,7 @@ class Cardiorespiratory:
         coupling_over_time: Arrays of time, strength, stderr, direction, direction_stderr and
             p_value, over windows of 24 breaths.
         excluded: The stretches that were left out, and why.
+        rate: The input's samples per second.
     """
 
     heart_rate: float
@@ -49,8 +51,32 @@ class Cardiorespiratory:
     reverse_coupling: Link
     coupling_over_time: dict[str, np.ndarray]
     excluded: tuple[quality.Stretch, ...]
+    rate: float
 
-    def __str__(self) -> str:
+    def to_latex(self) -> str:
+        """The phase equations, as an `aligned` environment of amsmath."""
+        return self.posterior.to_latex()
+
+    def _labelled(self) -> Labelled:
+        values = {
+            "heart_rate": (self.heart_rate, self.heart_rate_stderr),
+            "breathing_rate": (self.breathing_rate, self.breathing_rate_stderr),
+            "coupling": (self.coupling.strength, self.coupling.stderr),
+            "reverse_coupling": (self.reverse_coupling.strength, self.reverse_coupling.stderr),
+            "direction": (self.coupling.direction, self.coupling.direction_stderr),
+        }
+        value, stderr = np.transpose(list(values.values()))
+        windows = {f"coupling_{name}": ("window", a) for name, a in self.coupling_over_time.items()}
+        variables = {
+            "value": ("quantity", value),
+            "stderr": ("quantity", stderr),
+            "cardiac": ("time", self.cardiac),
+            "respiratory": ("time", self.respiratory),
+        }
+        times = np.arange(self.cardiac.size) / self.rate
+        return variables | windows, {"quantity": list(values), "time": times}
+
+    def __repr__(self) -> str:
         rates = [
             f"{name} rate: {rate:.4f} ± {stderr:.4f} Hz ({60 * rate:.1f} a minute)"
             for name, rate, stderr in [
@@ -131,6 +157,7 @@ def cardiorespiratory(
         reverse_coupling=network["heart", "breathing"],
         coupling_over_time=network.over_time("breathing", "heart"),
         excluded=quality.stretches(codes, rate),
+        rate=rate,
     )
 
 

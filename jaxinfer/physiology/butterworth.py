@@ -9,12 +9,13 @@ from scipy import signal as filters
 
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.inference import Posterior, infer
+from jaxinfer.result import Labelled, Result
 
 DETRENDING = 2, 0.0025  # the order, and the cut-off in Hz
 
 
-@dataclass(frozen=True)
-class ButterworthFit:
+@dataclass(frozen=True, eq=False, repr=False)
+class ButterworthFit(Result):
     """A signal split in two, and the equations of the parts.
 
     Attributes:
@@ -31,6 +32,13 @@ class ButterworthFit:
     orders: tuple[int, int]
     gains: np.ndarray
     costs: dict[tuple[float, tuple[int, int]], float]
+
+    def _labelled(self) -> Labelled:
+        variables, axes = self.posterior._labelled()
+        return variables | {"components": (("sample", "equation"), self.components)}, axes
+
+    def __repr__(self) -> str:
+        return f"Split at {self.cutoff:g} Hz by filters of orders {self.orders}\n{self.posterior}"
 
 
 def sixteen_terms(state: Any) -> dict[str, Any]:

@@ -13,15 +13,17 @@ from jaxinfer.dynamics.checks import as_key, positive, real_array
 from jaxinfer.physiology import rhythms
 from jaxinfer.physiology.phase import Phases, labels
 from jaxinfer.physiology.regression import Equation, LockedError, Series, diffusion_matrix
+from jaxinfer.result import Labelled, Result
 
 SURROGATES = 999
 MAX_TERMS = 200  # in one oscillator's equation
+_MEASURES = ("strength", "stderr", "direction", "direction_stderr", "p_value")  # of a link
 # For given phases: each equation's terms, and the share of each term that its phase keeps.
 Choice = Callable[[Phases], tuple[list[np.ndarray], list[np.ndarray]]]
 
 
-@dataclass(frozen=True)
-class Link:
+@dataclass(frozen=True, eq=False, repr=False)
+class Link(Result):
     """The effect of one oscillator's phase on another's phase velocity, in radians per unit time.
 
     Attributes:
@@ -58,7 +60,18 @@ class Link:
         angles = np.stack(np.broadcast_arrays(source, target), axis=-1) @ self.terms.T
         return np.cos(angles) @ self.coefficients[:, 0] + np.sin(angles) @ self.coefficients[:, 1]
 
-    def __str__(self) -> str:
+    def _labelled(self) -> Labelled:
+        dims = ("term", "wave")
+        variables = {
+            "coefficients": (dims, self.coefficients),
+            "coefficient_stderr": (dims, self.coefficient_stderr),
+            **{name: getattr(self, name) for name in _MEASURES},
+        }
+        source, target = (("term", multiples) for multiples in self.terms.T)
+        axes = {"wave": ["cos", "sin"], "source_multiple": source, "target_multiple": target}
+        return variables, axes
+
+    def __repr__(self) -> str:
         title = f"{self.source} → {self.target}: "
         if not self.terms.size:
             return title + "not resolved"
@@ -68,8 +81,8 @@ class Link:
         return f"{text}, direction {self.direction:+.2f} ± {self.direction_stderr:.2f}"
 
 
-@dataclass(frozen=True)
-class Coupling:
+@dataclass(frozen=True, eq=False, repr=False)
+class Coupling(Result):
     """A network of phase oscillators. `coupling[source, target]`, by name or index, is a `Link`.
 
     Attributes:
@@ -97,12 +110,27 @@ class Coupling:
 
     def over_time(self, source: str | int, target: str | int) -> dict[str, np.ndarray]:
         """One link in each window: time, strength and direction with their errors, and p-value."""
-        names = ("strength", "stderr", "direction", "direction_stderr", "p_value")
         links = [window[source, target] for window in self.windows]
-        series = {name: np.array([getattr(link, name) for link in links]) for name in names}
+        series = {name: np.array([getattr(link, name) for link in links]) for name in _MEASURES}
         return {"time": np.array([window.time for window in self.windows]), **series}
 
-    def __str__(self) -> str:
+    def _labelled(self) -> Labelled:
+        names, variables = list(self.names), {}
+        for measure in _MEASURES:
+            rows = [
+                [getattr(self.links.get((a, b)), measure, np.nan) for b in names] for a in names
+            ]
+            variables[measure] = (("source", "target"), rows)
+        rates = [
+            "frequencies",
+            "frequency_stderr",
+            "natural_frequencies",
+            "natural_frequency_stderr",
+        ]
+        variables |= {name: (("target",), getattr(self, name)) for name in rates}
+        return variables, {"source": names, "target": names}
+
+    def __repr__(self) -> str:
         return "\n".join(map(str, self.links.values()))
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import Flow
+from jaxinfer.notation import aligned, latex_equation, symbol
 from jaxinfer.physiology.coupling import Coupling
+from jaxinfer.result import Labelled, Result
 from jaxinfer.systems.classic import Params
 
 
@@ -25,8 +27,8 @@ class _LimitCycles(eqx.Module):
         return jnp.stack([growth * x - turning * y, growth * y + turning * x], axis=1).ravel()
 
 
-@dataclass(frozen=True)
-class PhasePosterior:
+@dataclass(frozen=True, eq=False, repr=False)
+class PhasePosterior(Result):
     """The phase equations of coupled oscillators, with error bars.
 
     Attributes:
@@ -55,7 +57,24 @@ class PhasePosterior:
             lines.append(f"{name}' = " + " + ".join(parts))
         return lines
 
-    def __str__(self) -> str:
+    def to_latex(self) -> str:
+        """The equations without their noise, as an `aligned` environment of amsmath."""
+        columns = zip(self.names, self.coefficients.T, self.stderr.T, strict=True)
+        return aligned(
+            latex_equation(symbol(name, 1), self.terms, c, e, False, self.names)
+            for name, c, e in columns
+        )
+
+    def _labelled(self) -> Labelled:
+        variables = {
+            "coefficients": (("term", "equation"), self.coefficients),
+            "stderr": (("term", "equation"), self.stderr),
+            "diffusion": (("equation", "other"), self.diffusion),
+        }
+        names = list(self.names)
+        return variables, {"term": list(self.terms), "equation": names, "other": names}
+
+    def __repr__(self) -> str:
         return "\n".join(line.replace(" + (", "\n    + (") for line in self.equations)
 
 

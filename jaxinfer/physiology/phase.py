@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.physiology import quality, rhythms
+from jaxinfer.result import Labelled, Result
 
 
-@dataclass(frozen=True)
-class Phases:
+@dataclass(frozen=True, eq=False, repr=False)
+class Phases(Result):
     """Phases at even times.
 
     Attributes:
@@ -25,6 +26,13 @@ class Phases:
     dt: float
     bandwidths: np.ndarray
     names: tuple[str, ...]
+
+    def _labelled(self) -> Labelled:
+        columns = {name: ("time", x) for name, x in zip(self.names, self.values.T, strict=True)}
+        return columns, {"time": np.arange(len(self.values)) * self.dt}
+
+    def __repr__(self) -> str:
+        return f"Phases of {', '.join(self.names)}: {len(self.values):,} samples, {self.dt:g} apart"
 
     @property
     def memories(self) -> np.ndarray:

@@ -1,13 +1,41 @@
-"""Figures of results. Each function draws on the `figure` or `axes` it is given, or on new ones."""
+"""Pictures of results. Each function draws on the `axes` it is given, or on new ones.
 
-from importlib.util import find_spec
+It returns them: one `Axes`, or an array of them for a picture of several panels. Given fewer axes
+than it has panels, it draws the first. Given a figure, it makes its axes there.
+"""
 
-if find_spec("matplotlib") is None:
-    raise ImportError("plots need matplotlib: pip install 'jaxinfer[plot]'")
+from jaxinfer.extras import require
 
-from jaxinfer.plot.inference import diagnostics
-from jaxinfer.plot.orbits import attractor
+require("matplotlib", "plot", "plotting")
+
+from jaxinfer.plot.choice import draw
+from jaxinfer.plot.equations import coefficients, drift, windows
+from jaxinfer.plot.exponents import convergence, spectrum
+from jaxinfer.plot.inference import diagnostics, residuals, states
+from jaxinfer.plot.orbits import attractor, series
+from jaxinfer.plot.physiology import cardiorespiratory, coupling, network, phases
 from jaxinfer.plot.sweeps import basins, orbit_diagram, regimes
 from jaxinfer.plot.tuning import design, samples
 
-__all__ = ["attractor", "basins", "design", "diagnostics", "orbit_diagram", "regimes", "samples"]
+__all__ = [
+    "attractor",
+    "basins",
+    "cardiorespiratory",
+    "coefficients",
+    "convergence",
+    "coupling",
+    "design",
+    "diagnostics",
+    "draw",
+    "drift",
+    "network",
+    "orbit_diagram",
+    "phases",
+    "regimes",
+    "residuals",
+    "samples",
+    "series",
+    "spectrum",
+    "states",
+    "windows",
+]

@@ -1,29 +1,104 @@
-"""A model's simulations beside the recording that it was fitted to."""
+"""A fitted model beside the recording that it was fitted to."""
 
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxinfer.inference import Diagnostics
-from jaxinfer.plot.canvas import literal, new_figure
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.plot.canvas import band, lay_out, literal
+
+_MOST_ROWS = 6
+_MOST_SAMPLES = 1000  # along an axis of time
+_LAGS = 30
 
 
-def diagnostics(found: Diagnostics, figure: Any = None) -> Any:
-    """The distribution, autocorrelation and spectrum of each recorded variable, in a row."""
-    figure = new_figure(11, 2.6 * len(found.names) + 0.3) if figure is None else figure
-    rows = figure.subplots(len(found.names), 3, squeeze=False)
-    levels, lags, frequencies = found.quantiles.at, found.autocorrelation.at, found.spectrum.at
+def diagnostics(found: Any, axes: Any = None, *, figure: Any = None) -> Any:
+    """The distribution, autocorrelation and spectrum of data and model, a variable to a row."""
     # The autocorrelation is shown for three times as long as it takes to die away.
     remembered = np.abs(found.autocorrelation.recorded).max(axis=1) > 0.1
-    shown = 3 * np.argmin(np.append(remembered, False)) + 5
-    for i, (left, middle, right) in enumerate(rows):
-        for source, color in [("recorded", "black"), ("simulated", "C1")]:
-            style = {"label": source, "color": color, "linewidth": 1.2}
-            left.plot(getattr(found.quantiles, source)[:, i], levels, **style)
-            middle.plot(lags[:shown], getattr(found.autocorrelation, source)[:shown, i], **style)
-            right.loglog(frequencies[1:], getattr(found.spectrum, source)[1:, i], **style)
-        left.set(xlabel=literal(found.names[i]), ylabel="share of samples below")
-        middle.set(xlabel="lag", ylabel="autocorrelation")
-        right.set(xlabel="frequency", ylabel="power density")
-    rows[0, 1].legend(title=None if found.checks["bounded"].passed else "the model is unbounded")
-    return figure
+    lags = slice(3 * np.argmin(np.append(remembered, False)) + 5)
+    sources = [("recorded", "black"), ("simulated", "C1")]
+
+    def curves(comparison: Any, i: int, axes: Any, part: slice, turned: bool = False) -> None:
+        for source, color in sources:
+            pair = comparison.at[part], getattr(comparison, source)[part, i]
+            axes.plot(*pair[:: -1 if turned else 1], label=source, color=color, linewidth=1.2)
+
+    def distribution(i: int, axes: Any) -> None:
+        curves(found.quantiles, i, axes, slice(None), turned=True)
+        axes.set(xlabel=literal(found.names[i]), ylabel="share of samples below")
+        if i == 0:
+            axes.legend(title=None if found.checks["bounded"].passed else "the model is unbounded")
+
+    def autocorrelation(i: int, axes: Any) -> None:
+        curves(found.autocorrelation, i, axes, lags)
+        axes.set(xlabel="lag", ylabel="autocorrelation")
+
+    def spectrum(i: int, axes: Any) -> None:
+        curves(found.spectrum, i, axes, slice(1, None))
+        axes.set(xlabel="frequency", ylabel="power density", xscale="log", yscale="log")
+
+    count = min(len(found.names), _MOST_ROWS)
+    rows = [
+        [partial(f, i) for f in (distribution, autocorrelation, spectrum)] for i in range(count)
+    ]
+    return lay_out(rows, figure or axes, 11, 2.6 * count + 0.3)
+
+
+def residuals(found: Any, *, axes: Any = None) -> Any:
+    """The standardised residuals of a posterior, or of its diagnostics, an equation to a row.
+
+    A row has their first 1,000, their histogram beside a normal density, and their autocorrelation.
+    Neighbours are correlated even under the true model if the data are noisy or only positions.
+    """
+    found = found.diagnostics() if hasattr(found, "diagnostics") else found
+    if not found.residuals:
+        raise ValueError("the model has no noise, so its residuals cannot be standardised")
+
+    def course(name: str, r: np.ndarray, axes: Any) -> None:
+        axes.plot(r[:_MOST_SAMPLES], linewidth=0.5)
+        axes.set(xlabel="sample", ylabel=f"residual of {literal(name)}")
+
+    def histogram(name: str, r: np.ndarray, axes: Any) -> None:
+        edges = axes.hist(r[np.isfinite(r)], 60, density=True, log=True, alpha=0.6)[1]
+        limits, x = axes.get_ylim(), np.linspace(edges[0], edges[-1], 200)
+        axes.plot(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi), "k", linewidth=1, label="normal")
+        axes.set(xlabel="standard deviations", ylabel="density", ylim=limits)
+        axes.legend(frameon=False)
+
+    def correlation(name: str, r: np.ndarray, axes: Any) -> None:
+        lags, count = np.arange(1, _LAGS + 1), np.isfinite(r).sum()
+        axes.axhspan(-2 / count**0.5, 2 / count**0.5, color="0.85", label="white noise")
+        pairs = [np.isfinite(r[k:] * r[:-k]).sum().clip(1) for k in lags]
+        axes.plot(lags, np.divide([np.nansum(r[k:] * r[:-k]) for k in lags], pairs), ".-")
+        axes.set(xlabel="lag in samples", ylabel="autocorrelation")
+        axes.legend(frameon=False)
+
+    shown = list(found.residuals.items())[:_MOST_ROWS]
+    rows = [[partial(f, *one) for f in (course, histogram, correlation)] for one in shown]
+    return lay_out(rows, axes, 11, 2.6 * len(rows) + 0.3)
+
+
+def states(fit: Any, *, axes: Any = None) -> Any:
+    """The first 1,000 measurements of `ji.fit` with their fit, then each smoothed state ± 2 errors."""
+    data, runs = fit._plan.data, isinstance(fit.states, list)
+    mean, stderr = ((a[0] if runs else a)[:_MOST_SAMPLES] for a in (fit.states, fit.states_stderr))
+    t = data.t[: len(mean)]
+    with working_precision(None):
+        expected = np.asarray(jax.vmap(fit._model.measure)(mean))
+
+    def measured(axes: Any) -> None:
+        axes.plot(t, data.y[: len(t)], ".", color="0.6", markersize=3)[0].set_label("data")
+        axes.plot(t, expected, "C3", linewidth=0.8)[0].set_label("fit")
+        axes.set_ylabel("measured")
+        axes.legend(ncols=2, loc="upper right")
+
+    def state(i: int, axes: Any) -> None:
+        band(axes, t, mean[:, i], stderr[:, i], linewidth=0.8)
+        axes.set(ylabel=literal(fit.system.names[i]), xlabel="time" * (i == count - 1))
+
+    count = min(mean.shape[1], _MOST_ROWS)
+    rows: Any = [[measured], *([partial(state, i)] for i in range(count))]
+    return lay_out(rows, axes, 9, 1.6 * len(rows) + 0.4)

@@ -1,13 +1,15 @@
 """Pictures of orbits."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from jaxinfer.dynamics import DivergenceError, Map, System, Trajectory, simulate
 from jaxinfer.dynamics.checks import variable_index
-from jaxinfer.plot.canvas import literal, new_figure
+from jaxinfer.plot.canvas import lay_out, literal, one_axes
 
 _MOST_POINTS = 20_000
+_MOST_ROWS = 8
 
 
 def attractor(
@@ -22,7 +24,7 @@ def attractor(
     A system is simulated for `time`, and the first half of its run is drawn faintly as the
     transient. By default the variables are the first and the last.
     """
-    axes = new_figure(4.5, 4).subplots() if axes is None else axes
+    axes = one_axes(axes, 4.5, 4)
     orbit, discrete = source, isinstance(source, Map)
     if isinstance(orbit, System):
         try:
@@ -43,3 +45,31 @@ def attractor(
     axes.plot(x[late][-1:], y[late][-1:], ".", color="C0")  # all there is to see of a fixed point
     axes.set(xlabel=literal(x_name), ylabel=literal(y_name))
     return axes
+
+
+def series(recording: Any, *, axes: Any = None) -> Any:
+    """The first eight channels of a recording, or variables of a trajectory, over time."""
+    if isinstance(recording, Trajectory):
+        curves = [
+            (recording.t, x, name) for name, x in zip(recording.names, recording.x.T, strict=True)
+        ]
+        clock = "time"
+    else:
+        curves = [(c.to_pandas().index, c.signal, _with_unit(c.name, c.unit)) for c in recording]
+        timed = recording.channels[0].times is not None
+        clock = _with_unit("time", recording.time_unit) if timed else "sample"
+    curves = curves[:_MOST_ROWS]
+
+    def panel(i: int, axes: Any) -> None:
+        t, x, label = curves[i]
+        axes.plot(t, x, linewidth=0.5)
+        axes.set_title(literal(label), loc="left", size="medium")
+        axes.set_xlabel(literal(clock) * (i == len(curves) - 1))
+
+    return lay_out(
+        [[partial(panel, i)] for i in range(len(curves))], axes, 9, 1 + 1.3 * len(curves)
+    )
+
+
+def _with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name

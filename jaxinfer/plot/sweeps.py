@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxinfer.plot.canvas import literal, new_figure
+from jaxinfer.plot.canvas import literal, one_axes
 from jaxinfer.sweeps.dataset import outcomes, sampled
 
 # Okabe and Ito's colours, which stay distinct with the common kinds of colour blindness.
@@ -59,7 +59,7 @@ def _paint(
             raise ValueError(f"{name!r} was not sampled: choose from {names}")
     x = x or next(name for name in names if name != y)
     y = y or next(name for name in names if name != x)
-    axes = new_figure(6.5, 4.5).subplots() if axes is None else axes
+    axes = one_axes(axes, 6.5, 4.5)
     style = {"cmap": ListedColormap(list(colours.values())), "rasterized": True}
     style |= {"vmin": -0.5, "vmax": len(colours) - 0.5}
     if set(codes.dims) == {x, y}:
@@ -97,7 +97,7 @@ def orbit_diagram(diagram: Any, *, axes: Any = None) -> Any:
     names = [name for name, values in diagram.coords.items() if values.ndim]
     if len(names) != 1:
         raise ValueError(f"an orbit diagram is drawn over one parameter, not {names}")
-    axes = new_figure(6.5, 4.5).subplots() if axes is None else axes
+    axes = one_axes(axes, 6.5, 4.5)
     x = diagram[names[0]].broadcast_like(diagram).values.ravel()
     style = {"markersize": np.clip(4e4 / x.size, 0.6, 4), "markeredgewidth": 0, "rasterized": True}
     axes.plot(x, diagram.values.ravel(), "k.", **style)

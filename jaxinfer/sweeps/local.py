@@ -11,14 +11,15 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.lyapunov import lyapunov_spectrum
 from jaxinfer.lyapunov.tangent import generic_frame, push
+from jaxinfer.result import Labelled, Result
 from jaxinfer.sweeps.orbits import orbit_ensemble
 
 MOST_ENTRIES = 1 << 26  # Samples × variables².
 _FOLDS = 25.0  # By how many factors of e the vectors converge, at either end of the orbit.
 
 
-@dataclass(frozen=True)
-class LocalExponents:
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalExponents(Result):
     """An orbit on the attractor, with what its tangents do.
 
     Attributes:
@@ -45,6 +46,18 @@ class LocalExponents:
         if lag >= len(self.t):
             raise ValueError(f"the window {window} is longer than the orbit, {np.ptp(self.t):.6g}")
         return (self.growth[lag:] - self.growth[:-lag]) / (lag * dt)
+
+    def _labelled(self) -> Labelled:
+        variables = {
+            "growth": (("time", "exponent"), self.growth),
+            "x": (("time", "variable"), self.x),
+            "vectors": (("time", "exponent", "variable"), self.vectors),
+        }
+        return variables, {"time": self.t}
+
+    def __repr__(self) -> str:
+        means = ", ".join(f"{value:z.3g}" for value in self.history[-1])
+        return f"Local exponents at {len(self.t):,} states, whose means over them are {means}"
 
 
 class _WithTangents(eqx.Module):

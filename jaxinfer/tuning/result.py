@@ -8,6 +8,7 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.lyapunov import Spectrum
+from jaxinfer.result import Labelled, Result
 from jaxinfer.tuning import neighbourhood
 from jaxinfer.tuning.arguments import count
 from jaxinfer.tuning.judge import Judge, Verdict
@@ -46,7 +47,7 @@ class History:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(Result):
     """Parameters for a behaviour, or the closest that were found.
 
     Attributes:
@@ -125,11 +126,20 @@ class Design:
         steps = min(4 * self.history.steps[-1], judge.longest)
         return judge, judge.box.flatten(self.system), str(self.spectrum.regime), steps
 
-    def plot(self) -> Any:
-        """A matplotlib figure of the filter's path and the designed attractor."""
-        from jaxinfer import plot
-
-        return plot.design(self)
+    def _labelled(self) -> Labelled:
+        box, history = self.judge.box, self.history
+        path = np.hstack([values.reshape(len(history), -1) for values in history.params.values()])
+        variables = {
+            "value": ("parameter", box.flatten(self.system)),
+            "low": ("parameter", box.low),
+            "high": ("parameter", box.high),
+            "reached": self.reached,
+            "misfit": self.misfit,
+            "misfit_stderr": self.misfit_stderr,
+            "path": (("iteration", "parameter"), path),
+            "path_misfit": ("iteration", history.misfit),
+        }
+        return variables | self.spectrum._labelled()[0], {"parameter": list(box.labels)}
 
     def __bool__(self) -> bool:
         return self.reached

@@ -20,7 +20,7 @@ def header(tmp_path):
 @pytest.mark.parametrize("name", ["ABP", "abp", ("ART", "ABP")])
 def test_a_channel_is_found_however_it_is_named(header, suffix, name):
     channel = read_wfdb(header.with_suffix(suffix), name, 1, 2.5)
-    assert channel[1:] == (100, "Abp", "mmHg")
+    assert (channel.rate, channel.name, channel.unit) == (100, "Abp", "mmHg")
     np.testing.assert_allclose(channel.signal, RAMP[100:250])
 
 

@@ -16,10 +16,11 @@ from jaxinfer.inference.hidden import passes
 from jaxinfer.inference.hidden.model import Model
 from jaxinfer.inference.hidden.parameters import with_values
 from jaxinfer.inference.hidden.segments import Plan
+from jaxinfer.result import Labelled, Result
 
 
-@dataclass(frozen=True)
-class Fit:
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Result):
     """A flow fitted to partial, noisy measurements.
 
     Attributes:
@@ -70,7 +71,25 @@ class Fit:
         groups = itertools.groupby(chunks, length)
         return [jax.tree.map(lambda *arrays: np.stack(arrays), *group) for _, group in groups]
 
-    def __str__(self) -> str:
+    def _labelled(self) -> Labelled:
+        estimates = {
+            name + (str(list(at)) if at else ""): value
+            for name, values in self.params.items()
+            for at, value in np.ndenumerate(values)
+        }
+        several = isinstance(self.states, list)
+        variables = {
+            "value": ("parameter", [estimates[label] for label in self.labels]),
+            "stderr": ("parameter", np.sqrt(np.diag(self.covariance))),
+            "covariance": (("parameter", "other"), self.covariance),
+            "states": (("time", "variable"), np.vstack(self.states) if several else self.states),
+        }
+        data, labels = self._plan.data, list(self.labels)
+        runs = np.searchsorted(data.runs, np.arange(len(data.t)), "right") - 1
+        axes = {"time": data.t, "run": ("time", runs), "variable": list(self.system.names)}
+        return variables, {"parameter": labels, "other": labels, **axes}
+
+    def __repr__(self) -> str:
         return "\n".join([self._summary, *(f"undetermined: {what}" for what in self.undetermined)])
 
 

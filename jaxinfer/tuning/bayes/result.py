@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.result import Labelled, Result
 from jaxinfer.tuning.arguments import count, generator
 from jaxinfer.tuning.bayes.simulator import Simulator
 
@@ -20,7 +21,7 @@ class Generation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Samples:
+class Samples(Result):
     """Weighted samples of a posterior.
 
     Attributes:
@@ -94,11 +95,12 @@ class Samples:
         seed, simulator = int(generator(key).integers(2**31)), self.simulator
         return simulator.data.predict(simulator.ensemble, self.draw(size, key=key), seed, times)
 
-    def plot(self) -> Any:
-        """A matplotlib figure of trajectories over the data's bands, and of the marginals."""
-        from jaxinfer import plot
-
-        return plot.samples(self)
+    def _labelled(self) -> Labelled:
+        labels = self.simulator.layout.labels
+        columns = dict(zip(labels, self.flat.T, strict=True))
+        for name, values in [("weight", self.weights), ("distance", self.distances)]:
+            columns[name + "_" * (name in labels)] = values
+        return {name: ("particle", values) for name, values in columns.items()}, {}
 
     def __repr__(self) -> str:
         spent = sum(generation.simulations for generation in self.generations)

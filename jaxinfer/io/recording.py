@@ -1,0 +1,151 @@
+"""What `read` returns: named channels with their units and times."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxinfer.result import Labelled, Result
+
+Name = str | int | tuple[str, ...]  # A tuple lists alternatives.
+Wanted = Sequence[Name] | None
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3}  # in each unit of time
+SECONDS |= {"min": 60, "minutes": 60, "h": 3600, "hours": 3600}
+
+
+def find(names: Sequence[str], wanted: Name, kind: str = "channel") -> int:
+    """The place of a name in any letter case, with or without its unit, or of a number from 1."""
+    options = [str(one).strip() for one in (wanted if isinstance(wanted, tuple) else [wanted])]
+    for name in options:
+        for plain in (str, str.casefold, lambda text: split_unit(text)[0].casefold()):
+            if len(found := [i for i, one in enumerate(names) if plain(one) == plain(name)]) > 1:
+                raise ValueError(f"{name!r} fits several of {list(names)}: give its number, from 1")
+            if found:
+                return found[0]
+        if name.isdecimal() and 1 <= int(name) <= len(names):
+            return int(name) - 1
+    raise ValueError(f"there is no {kind} {' or '.join(options)}: choose from {list(names)}")
+
+
+def split_unit(label: str) -> tuple[str, str]:
+    """The name and the unit in "x (nm)" or "x[nm]". "x[0]" has no unit."""
+    parts = re.fullmatch(r"(.*\S)\s*[\[(](.*[^\d, ].*)[\])]", label)
+    return (parts[1], parts[2]) if parts else (label, "")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Channel:
+    """One signal.
+
+    Attributes:
+        signal: Its samples, oldest first, with NaN for what is missing.
+        rate: Samples per unit of time; None if the times are uneven or unknown.
+        name, unit: As the file gives them. The unit may be "".
+        times: The time of each sample, or None if the file does not tell.
+        rows: If there are no times, the number of each sample, which shows where some were dropped.
+    """
+
+    signal: np.ndarray
+    rate: float | None
+    name: str
+    unit: str
+    times: np.ndarray | None
+    rows: np.ndarray | None = None
+
+    def to_pandas(self) -> pd.Series:
+        """The samples, indexed by their times or else by their numbers."""
+        index = self.rows if self.times is None else pd.Index(self.times, name="time")
+        return pd.Series(self.signal, index, name=self.name)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.signal, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self.signal)
+
+    def __repr__(self) -> str:
+        clock = "without times" if self.times is None else "at uneven times"
+        clock = f"at a rate of {self.rate:.6g}" if self.rate else clock
+        missing = np.count_nonzero(np.isnan(self.signal))
+        unit = f" ({self.unit})" if self.unit else ""
+        gaps = f", {missing:,} missing" if missing else ""
+        return f"{self.name}{unit}: {len(self):,} samples {clock}{gaps}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recording(Result):
+    """The channels of a file. `recording["abp"]` is one of them, and a list of names picks several.
+
+    Every verb that takes data takes a recording whose channels share their times.
+
+    Attributes:
+        channels: In the order in which they were asked for, or else in the file's.
+        time_unit: "s" for dates, WFDB and EDF. Otherwise what the file says, which may be "".
+    """
+
+    channels: tuple[Channel, ...]
+    time_unit: str
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the channels."""
+        return tuple(channel.name for channel in self.channels)
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Each channel's unit, by name."""
+        return {channel.name: channel.unit for channel in self.channels}
+
+    @property
+    def rates(self) -> dict[str, float | None]:
+        """Each channel's samples per unit of time, by name."""
+        return {channel.name: channel.rate for channel in self.channels}
+
+    @property
+    def t(self) -> np.ndarray | None:
+        """The times that all channels share, or None if the file has none."""
+        return self._leader().times
+
+    @property
+    def x(self) -> np.ndarray:
+        """The samples (samples × channels)."""
+        self._leader()
+        return np.stack([channel.signal for channel in self.channels], axis=1)
+
+    def _leader(self) -> Channel:
+        if len(set(self.rates.values())) > 1:
+            raise ValueError(
+                f"the channels have different sampling rates, {self.rates}: choose some that share "
+                "one"
+            )
+        return self.channels[0]
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A column for each channel, indexed by time if that is known. `attrs` has the units."""
+        table = pd.DataFrame(self.x, self._leader().to_pandas().index, list(self.names))
+        table.attrs["units"] = self.units
+        return table
+
+    def _labelled(self) -> Labelled:
+        index = self._leader().to_pandas().index
+        axis = index.name or "row"
+        variables = {c.name: (axis, c.signal, {"units": c.unit}) for c in self.channels}
+        return variables, {axis: (axis, index.to_numpy(), {"units": self.time_unit})}
+
+    def __getitem__(self, name: str | Sequence[Name]) -> Any:
+        if isinstance(name, str):
+            return self.channels[find(self.names, name)]
+        if not isinstance(name, list | tuple) or not name:
+            raise TypeError(f"give a name or a list of names among {self.names}, not {name!r}")
+        return Recording(tuple(self.channels[find(self.names, n)] for n in name), self.time_unit)
+
+    def __iter__(self) -> Iterator[Channel]:
+        return iter(self.channels)
+
+    def __repr__(self) -> str:
+        unit = [f"The unit of time is {self.time_unit}."] if self.time_unit else []
+        return "\n".join([*map(repr, self.channels), *unit])

@@ -1,0 +1,41 @@
+"""The usual picture of each kind of result."""
+
+from typing import Any
+
+from jaxinfer.plot import equations, exponents, inference, orbits, physiology, sweeps, tuning
+
+
+def _dataset(dataset: Any, **options: Any) -> Any:
+    return (sweeps.basins if "basin" in dataset else sweeps.regimes)(dataset, **options)
+
+
+# By the name of the class, so that drawing one result does not import every other.
+_PICTURES: dict[str, Any] = {
+    "ButterworthFit": lambda found, **options: equations.coefficients(found.posterior, **options),
+    "Cardiorespiratory": physiology.cardiorespiratory,
+    "Coupling": physiology.network,
+    "DataArray": sweeps.orbit_diagram,
+    "Dataset": _dataset,
+    "Design": tuning.design,
+    "Diagnostics": inference.diagnostics,
+    "Fit": inference.states,
+    "Link": physiology.coupling,
+    "LocalExponents": exponents.convergence,
+    "PhasePosterior": equations.coefficients,
+    "Phases": physiology.phases,
+    "Posterior": equations.coefficients,
+    "Recording": orbits.series,
+    "Samples": tuning.samples,
+    "Spectrum": exponents.spectrum,
+    "System": orbits.attractor,
+    "Trajectory": orbits.attractor,
+    "Windows": equations.windows,
+}
+
+
+def draw(result: Any, axes: Any = None, **options: Any) -> Any:
+    """What `result.plot()` draws. It also takes a system, and what sweeps return."""
+    for kind in type(result).__mro__:
+        if kind.__name__ in _PICTURES:
+            return _PICTURES[kind.__name__](result, axes=axes, **options)
+    raise TypeError(f"there is no picture of a {type(result).__name__}")

@@ -1,0 +1,60 @@
+"""Pictures of Lyapunov exponents."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from jaxinfer.notation import with_error
+from jaxinfer.plot.canvas import band, one_axes
+
+_MOST_CURVES = 6
+
+
+def spectrum(found: Any, against: Any = None, *, axes: Any = None) -> Any:
+    """The exponents ± 2 standard errors. An ensemble's are drawn `against` a value for each member.
+
+    Exponents of very different sizes get a scale that is logarithmic away from zero.
+    """
+    axes = one_axes(axes, 5.5, 4)
+    exponents, stderr = np.asarray(found.exponents), np.asarray(found.stderr)
+    axes.axhline(0, color="0.7", linewidth=0.8)
+    if exponents.ndim == 1:
+        places = np.arange(1, len(exponents) + 1)
+        axes.errorbar(places, exponents, 2 * stderr, fmt="o", markersize=4, capsize=3)
+        for i in range(len(places) * (len(places) <= 4)):
+            text, at = with_error(exponents[i], stderr[i]), (places[i], exponents[i])
+            axes.annotate(text, at, (0, 7), textcoords="offset points", ha="center", size="small")
+        outcome = found.regime if found.status == "ok" else found.status
+        axes.set(xlabel="number", title=str(outcome), xlim=(0.4, len(places) + 0.6))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.margins(y=0.12)
+    else:
+        exponents, stderr = (a.reshape(-1, a.shape[-1]) for a in (exponents, stderr))
+        x = np.arange(len(exponents)) if against is None else np.ravel(against)
+        if len(x) != len(exponents):
+            raise ValueError(f"against needs a value for each of {len(exponents)} members")
+        order = np.argsort(x)
+        for i in range(min(exponents.shape[1], _MOST_CURVES)):
+            band(axes, x[order], exponents[order, i], stderr[order, i], label=f"λ{i + 1}")
+        axes.set_xlabel("member" if against is None else "")
+        axes.legend(frameon=False)
+        _scale(axes, exponents)
+    axes.set_ylabel("Lyapunov exponent")
+    return axes
+
+
+def convergence(local: Any, *, axes: Any = None) -> Any:
+    """How the leading exponents of `ji.local_exponents` converge as their average grows longer."""
+    axes, history = one_axes(axes, 6, 4), local.history[:, :_MOST_CURVES]
+    axes.axhline(0, color="0.7", linewidth=0.8)
+    labels = [f"λ{i} → {value:z.3g}" for i, value in enumerate(history[-1], 1)]
+    axes.legend(axes.semilogx(local.t[1:] - local.t[0], history, linewidth=1), labels)
+    axes.set(xlabel="averaging time", ylabel="Lyapunov exponent")
+    return axes
+
+
+def _scale(axes: Any, exponents: np.ndarray) -> None:
+    sizes = np.abs(np.nan_to_num(exponents[:, :_MOST_CURVES])).max(axis=0)
+    if 0 < 8 * sizes[0] < sizes.max():
+        axes.set_yscale("symlog", linthresh=10 ** np.round(np.log10(sizes[0])))

@@ -1,0 +1,46 @@
+"""What every result can do: be saved, drawn, and converted to xarray or pandas."""
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from xarray import Dataset
+
+Labelled = tuple[dict[str, Any], dict[str, Any]]  # a dataset's variables, and its coordinates
+
+
+class Result:
+    """The methods that all results share."""
+
+    def _labelled(self) -> Labelled:
+        """The arrays with their dimensions. Those shaped like the first make the main table."""
+        raise NotImplementedError
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `ji.load` reads. It replaces an older one in a single step."""
+        from jaxinfer.io import save
+
+        save(self, path)
+
+    def plot(self, axes: Any = None, **options: Any) -> Any:
+        """Draw on these matplotlib axes, or on new ones, and return them.
+
+        `options` are those of this result's function in `ji.plot`.
+        """
+        from jaxinfer.plot import draw
+
+        return draw(self, axes, **options)
+
+    def to_xarray(self) -> "Dataset":
+        """The arrays, with named dimensions."""
+        import xarray
+
+        return xarray.Dataset(*self._labelled())
+
+    def to_pandas(self) -> "DataFrame":
+        """The main table: the estimates, one to a row, with their errors."""
+        arrays = self.to_xarray()
+        dims = next(iter(arrays.values())).dims
+        names = [name for name, array in arrays.items() if array.dims == dims]
+        return arrays[names].to_dataframe(dims)
