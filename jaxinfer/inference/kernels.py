@@ -107,7 +107,7 @@ def _jacobians(drift: Drift, coefficients: Array, t: Array, x: Array) -> Array:
 @jax.jit
 def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
     slopes = jax.vmap(jax.jacfwd(basis), -1, -1)(x, t)
-    return jnp.where(weights[None, None] > 0, slopes, 0) @ weights
+    return jnp.where((weights[None, None] > 0) & jnp.isfinite(slopes), slopes, 0) @ weights
 
 
 class Kernels:
@@ -193,5 +193,6 @@ class Kernels:
 
     def gradients(self, t: np.ndarray, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Σ weight · ∂basis/∂x (terms × variables)."""
-        sums = [_gradients(self.drift.basis, *chunk) for chunk in self.chunks(t, x, weights)]
+        chunks = self.chunks(t, x, weights, rows=256 if t.size <= 256 else self.rows)
+        sums = [_gradients(self.drift.basis, *chunk) for chunk in chunks]
         return np.sum(sums, axis=0, dtype=np.float64)

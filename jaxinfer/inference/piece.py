@@ -133,14 +133,23 @@ class Piece:
         # The fit has already taken out the part of `earlier` that the instruments explain.
         left = (1 - np.sum((span.T @ known) ** 2, axis=0) * self.step / squares).clip(0.05)
         echo[LAGS.index(scheme.lag)] = _echo(found.own, earlier, left, scheme.lag)
-        doubt = self._doubt(scheme, found, old[0] / count)
-        if not scheme.lag:  # noise too faint to be certain of is a bias, which counts as error
+        doubt, pieces = found.noise.variance.copy(), 1 + 2 * old[0] / count
+        if scheme.start is None:  # the next term of its expansion, which no amount of data lessens
+            doubt[0] += pieces * (found.noise.value[0] * found.coarseness**3 / 24) ** 2
+        if not (scheme.lag or self.exact):
+            # Noise too faint to be certain of is a bias, which counts as error. It reaches D
+            # through the coefficients, and directly unless D allows for it.
             faint = _correlation(echo[0], squares, count)
-            missed = faint * (1 - left if self._wary(rows) else 1)
-            doubt[0] += np.diag(2 * missed * np.diag(found.noise.value[0])) ** 2
+            missed = faint * (3 * (1 - left) + 2 * left * (not self._wary(rows)))
+            doubt[0] += np.diag(missed * np.diag(found.noise.value[0])) ** 2
             bias = (known * faint)[:, last].ravel()
             spread += np.outer(bias, bias) * np.tile(np.eye(self.equations), gram.shape)
         spare = (count + old[0]) / max(count + old[0] - len(gram), 1)
+        errors = transformed(inverse, spare * spread + (self.before.scatter if self.before else 0))
+        inherited = self._inherited(rows, found.noise.value[0], errors)
+        if scheme.lag:  # both errors stem from the same echoes, and correlate by about a half
+            inherited += np.sqrt(inherited * found.noise.variance[0, last, last] / pieces)
+        doubt[0, last, last] += pieces * inherited
         total = Sums(
             rows=count,
             gram=gram,
@@ -154,7 +163,7 @@ class Piece:
             coarseness=count * found.coarseness,
             strength=count * min(rows.strength, np.exp(-2 * found.coarseness)),
         ).plus(self.before)
-        variance = np.diag(transformed(inverse, total.scatter)).reshape(c.shape)
+        variance = np.diag(errors).reshape(c.shape)
         c, bias = inverse @ total.target, inverse @ total.truncation
         variance = variance + np.finfo(kernels.dtype).eps ** 1.5 * c**2 + 1e-300
         return Attempt(rows, found.own, found.noise, found.coarseness, total, c, variance, bias)
@@ -193,14 +202,21 @@ class Piece:
         found_noise = self._noise(rows, own, jacobians)
         return Residuals(own, short, _within(both, missed), found_noise, coarseness)
 
-    def _doubt(self, scheme: Scheme, found: Residuals, before: float) -> np.ndarray:
-        """The variance of the noise's estimate, with `before` times as many rows already seen."""
-        # The coefficients' own error moves the residuals within a window together.
-        length = len(noise.windows(scheme.lag, scheme.width, self.positions)[-1])
-        doubt = found.noise.variance * (1 + length * found.coarseness)
-        if scheme.start is None:  # the next term of its expansion, which no amount of data lessens
-            doubt[0] += (1 + 2 * before) * (found.noise.value[0] * found.coarseness**3 / 24) ** 2
-        return doubt
+    def _inherited(self, rows: Rows, diffusion: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """The variance that D takes from coefficients whose covariance is `errors`.
+
+        An error δJ of the drift's slope tilts a window of length T, and moves D by T δJ D.
+        """
+        window, size = self._windows(rows)[-1], self.equations
+        length = self.step * window.sum() ** 2 / (window @ window)
+        sample = rows.sample(256)
+        slopes = self.kernels.gradients(
+            self.t[sample], rows.states[:, sample], np.full(256, 1 / 256)
+        )
+        shifts = slopes[:, -size:] @ diffusion[-size:, -size:] * length / 2
+        own = np.einsum("aibi->iab", errors.reshape(len(slopes), size, -1, size))
+        half = np.sum(shifts * (own @ shifts), axis=1).clip(0)
+        return (half + half.T) * (1 + np.eye(size))
 
     def _excess(self, rule: Rule, scheme: Scheme) -> Excess:
         if scheme.noise is None or not (scheme.lag or self.positions):
@@ -225,9 +241,12 @@ class Piece:
         """
         return not self.exact and np.count_nonzero(rows.valid[1:] & rows.valid[:-1]) >= PAIRS
 
-    def _noise(self, rows: Rows, series: np.ndarray, jacobians: np.ndarray) -> Noise:
+    def _windows(self, rows: Rows) -> list[np.ndarray]:
         lag = rows.scheme.lag or int(self._wary(rows))
-        windows = noise.windows(lag, rows.scheme.width, self.positions)
+        return noise.windows(lag, rows.scheme.width, self.positions)
+
+    def _noise(self, rows: Rows, series: np.ndarray, jacobians: np.ndarray) -> Noise:
+        windows = self._windows(rows)
         return noise.estimate(series, rows.valid, self.h, rows.scheme.accuracy, jacobians, windows)
 
     def _simulated(
@@ -292,11 +311,11 @@ def _echo(own: np.ndarray, earlier: np.ndarray, left: np.ndarray, lag: int) -> n
 
 
 def _correlation(echo: np.ndarray, squares: np.ndarray, rows: int) -> np.ndarray:
-    """The size of the correlation behind an echo, less what chance alone would give."""
+    """The size of the correlation behind an echo, up to three of its standard errors."""
     total, variance = echo
     # The smaller the variance beside squares² / rows, the more of an echo the fit has absorbed.
     kept = np.minimum(variance * rows / (squares**2 + 1e-300), 1)
-    return np.sqrt((total**2 - variance).clip(0, 9 * variance)) / (squares * kept + 1e-300)
+    return np.sqrt(np.minimum(total**2, 9 * variance)) / (squares * kept + 1e-300)
 
 
 def _within(valid: np.ndarray, series: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ class Stream:
 
     def total(self) -> Summary:
         total = self._reduce(self.settled, self.pending)
-        if total.scheme and not total.scheme.lag:  # no measurement noise was found
+        if total.sums and total.scheme and not total.scheme.lag:  # no measurement noise was found
             return total._replace(sums=total.sums._replace(noise=total.sums.noise * [[[1]], [[0]]]))
         if self.method in LAGS or total.sums is None:
             return total

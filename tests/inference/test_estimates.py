@@ -49,20 +49,19 @@ def test_intervals_cover(condition):
     assert np.all(np.abs(np.mean(z, axis=0)[:2]) < 0.6)
 
 
-def test_noise_at_the_edge_of_detection():
-    """No test can see it for certain, so only the method that assumes it has a D that covers."""
+@pytest.mark.parametrize(("dt", "noise"), [(0.02, 0.02), (0.02, 0.03), (0.1, 0.05), (0.5, 0.4)])
+def test_noise_at_the_edge_of_detection_or_with_coarse_sampling(dt, noise):
     z = []
-    for seed in range(25):
-        x = relaxation(N, 0.1, seed) + 0.05 * np.random.default_rng([1, seed]).normal(size=N)
-        fits = [ji.infer(x, PROPORTIONAL, dt=0.1, method=method) for method in ("auto", "lagged")]
-        z.append(
-            [
-                ((p.coefficients + 1) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr)
-                for p in fits
-            ]
-        )
-    auto, lagged = np.sqrt(np.mean(np.square(z), axis=0)).reshape(2, 2)
-    assert np.all(auto < [1.6, 2.7]) and np.all(lagged < 1.4)
+    for seed in range(60):
+        x = relaxation(N, dt, seed) + noise * np.random.default_rng([1, seed]).normal(size=N)
+        p = ji.infer(x, PROPORTIONAL, dt=dt)
+        z.append([(p.coefficients + 1) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr])
+    assert np.all(np.sqrt(np.mean(np.square(z), axis=0)) < 1.4)
+
+
+def test_runs_too_short_to_tell_noise_from_diffusion():
+    p = ji.infer(list(relaxation(4000, 0.02).reshape(-1, 2, 1)), PROPORTIONAL, dt=0.02)
+    assert_recovers(p, -1, 1, 0.3)
 
 
 @pytest.mark.parametrize("name", ["well", "van der pol", "lorenz"])
@@ -200,7 +199,8 @@ def test_five_oscillators():
 
 
 def test_the_error_of_diffusion_includes_that_of_the_drift():
-    fits = [ji.infer(relaxation(4000, 0.5, seed), PROPORTIONAL, dt=0.5) for seed in range(20)]
+    records = [relaxation(4000, 0.5, seed) for seed in range(20)]
+    fits = [ji.infer(x, PROPORTIONAL, dt=0.5, method="clean") for x in records]
     # For the likeliest estimate, ln D moves by 1 − 2h / (exp(2h) − 1) times the rate's error.
     exact = np.sqrt((2 + (1 - 1 / np.expm1(1)) ** 2 * np.expm1(1) / 0.25) / 4000)
     assert np.median([p.diffusion_stderr for p in fits]) == pytest.approx(exact, rel=0.12)
