@@ -94,3 +94,4 @@ if __name__ == "__main__":
             best, (ours, *peers) = compare(grid.CASES[name], condition, *settings)
             ratios = (f"{ratio:6.3f}" for peer in peers for ratio in ours / peer)
             print(f"{name:12} {condition:17}", *ratios, f" {best}")
+            jax.clear_caches()  # SFI compiles anew for each fit
