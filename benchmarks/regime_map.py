@@ -5,7 +5,8 @@
 
 For `peer`, a random part of the 256 × 256 map is classified by a long, fine run of lyapax: that is
 the reference. lyapax then tries ever costlier settings on that part, each with the threshold on λ1
-that suits it best, until it agrees with the reference as often as jaxinfer does.
+that suits it best, until it agrees with the reference as often as jaxinfer does: at its default
+precision, and at a coarse one that serves a map of regimes alone.
 """
 
 import argparse
@@ -22,15 +23,15 @@ import jaxinfer as ji
 from benchmarks import peers
 
 PART = 1024
-LADDER = [(0.01, 125), (0.01, 250), (0.01, 500), (0.005, 500), (0.005, 1000), (0.005, 2000)]
+LADDER = [(0.02, 30), (0.01, 30), (0.01, 60), (0.01, 125), (0.01, 250), (0.005, 500), (0.005, 2000)]
 
 
-def regime_map(side):
+def regime_map(side, **options):
     """The map, and its seconds by the clock and on all cores together."""
     ji.sweep(ji.systems.lorenz(), {"rho": [28, 160]})  # Compiles.
     axes = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
     start, busy = perf_counter(), process_time()
-    found = ji.sweep(ji.systems.lorenz(), axes)
+    found = ji.sweep(ji.systems.lorenz(), axes, **options)
     return found, perf_counter() - start, process_time() - busy
 
 
@@ -65,19 +66,26 @@ def classify(largest, threshold):
 
 
 def peer():
-    found, seconds, _ = regime_map(256)
-    each, chosen = seconds / 256**2, np.random.default_rng(0).choice(256**2, PART, replace=False)
-    part = found.stack(member=["rho", "sigma"]).isel(member=chosen)
-    reference = classify(lyapax(part, 0.004, 2000, 2000)[0], 0.003)
-    ours = np.mean(part.regime.values == reference)
-    print(f"{'':32} ms each  × ours  agreement")
-    print(f"{'jaxinfer':32} {1e3 * each:7.2f} {1:7.1f} {ours:10.1%}")
+    chosen, ours, reference = np.random.default_rng(0).choice(256**2, PART, replace=False), {}, None
+    print(f"{'':32} ms each  agreement")
+    for precision in (0.05, 0.3):
+        found, seconds, _ = regime_map(256, precision=precision)
+        part = found.stack(member=["rho", "sigma"]).isel(member=chosen)
+        if reference is None:
+            reference = classify(lyapax(part, 0.004, 2000, 2000)[0], 0.003)
+        ours[precision] = each, share = seconds / 256**2, np.mean(part.regime.values == reference)
+        print(f"{f'jaxinfer, precision {precision}':32} {1e3 * each:7.2f} {share:10.1%}")
     for step, time in LADDER:
         largest, cost = lyapax(part, step, time, time / 2)
         best = max(np.mean(classify(largest, t) == reference) for t in np.geomspace(1e-3, 0.3, 30))
-        name = f"lyapax, step {step}, time {time}"
-        print(f"{name:32} {1e3 * cost:7.2f} {cost / each:7.1f} {best:10.1%}", flush=True)
-        if best >= ours:
+        print(
+            f"{f'lyapax, step {step}, time {time}':32} {1e3 * cost:7.2f} {best:10.1%}", flush=True
+        )
+        for precision, (each, share) in list(ours.items()):
+            if best >= share:
+                print(f"  that is {cost / each:.1f} times as long as precision {precision} takes")
+                del ours[precision]
+        if not ours:
             break
 
 

@@ -12,7 +12,7 @@ from jaxinfer.lyapunov.judging import FOLDS, judge
 from jaxinfer.lyapunov.members import Members, namespace, repeat, update
 from jaxinfer.lyapunov.statistics import summarise
 
-_FIRST_STEPS = 1 << 13
+_FIRST_STEPS = 1 << 13  # They give most chaos to 5%. A coarser precision starts with fewer.
 _LONG_STEPS = 1 << 17  # The least that must be seen of a behaviour that may not last.
 _BLOCKS = 16  # Of a member that runs in one lane.
 _LANE_BLOCKS = 4  # Of each lane, if it is split among at least _FEWEST_LANES.
@@ -23,7 +23,8 @@ _KICK = 1e-5
 def average(job: Job, members: Members) -> Members:
     """Estimate the exponents of the members that came through the pilot."""
     xp = namespace(members["t"])
-    horizon = (job.steps or _FIRST_STEPS) / members["rate"]
+    first = _FIRST_STEPS * min(max((0.05 / job.precision) ** 2, 0.25), 1)
+    horizon = (job.steps or first) / members["rate"]
     if job.time is not None:
         horizon = xp.full_like(horizon, job.time)
     pending = members["active"] & (members["status"] == Status.code("ok")) & ~members["delicate"]

@@ -43,7 +43,9 @@ def conclude(job: Job, members: Members) -> Members:
     sharp = (blur < 0.001) & ~shrinking  # Otherwise weak chaos or slow decay passes for a torus.
 
     decay = xp.where(signs < 0, -exponents, xp.inf).min(0)
-    settle = xp.maximum(_DECAYS / decay, 4 * members["unit"])
+    # The averaging has already brought a flow as close to its cycle as its coarser steps allow.
+    spent = 0 if model.discrete else xp.minimum(decay * members["length"], 2 / 3 * _DECAYS)
+    settle = xp.maximum((_DECAYS - spent) / decay, 4 * members["unit"])
     longest = xp.maximum(_SETTLING_STEPS * job.patience / members["rate"], 4 * members["unit"])
     search = 16 * members["unit"]
     if model.discrete:  # Without contraction, a long search would find a chance return.
