@@ -67,7 +67,7 @@ class Windows(Result):
             low, high = (
                 with_error(values[i], errors[i]) for i in (values.argmin(), values.argmax())
             )
-            lines.append(f"{self.terms[term]} for {self.names[equation]}: from {low} to {high}")
+            lines.append(f"{self.terms[term]} in {self.names[equation]}': from {low} to {high}")
         return "\n".join(lines)
 
 

@@ -53,9 +53,16 @@ def read_cells(lines: list[str], decimal: str | None, separator: str | None = No
 
 
 def _floats(lines: list[str], used: list[int], separator: str, count: int) -> pd.DataFrame | None:
-    """The quick way for long files, if every cell is a plain number."""
+    """The quick way for long files, if every row has plain numbers and nothing else."""
+    delimiter = separator.strip(" ") or None
+
+    def completed(text: str) -> str:
+        if delimiter and text.strip(delimiter) and 2 * delimiter in delimiter + text + delimiter:
+            return delimiter.join(cell or "nan" for cell in text.split(delimiter))
+        return text
+
     try:
-        rows, delimiter = (lines[n - 1] for n in used), separator.strip(" ") or None
+        rows = (completed(lines[n - 1]) for n in used)
         values = np.loadtxt(rows, delimiter=delimiter, comments=None, ndmin=2)
     except ValueError:
         return None
@@ -114,6 +121,15 @@ def _kinds(row: list[str]) -> list[str]:
     return ["" if c.lower() in MISSING else "value" if _VALUE.fullmatch(c) else "text" for c in row]
 
 
+def _is_named(row: list[str], width: int) -> bool:
+    return _kinds(row) == ["text"] * width
+
+
+def _is_lost(row: list[str]) -> bool:
+    """Whether it is a sample with NaN throughout. Dashes would be units."""
+    return not any(_kinds(row)) and any(cell[:1].isalpha() for cell in row)
+
+
 def _first_values(rows: dict[int, list[str]], width: int) -> int | None:
     """The first line that has values, and text only in the columns that go on having it."""
     filled = [row for row in rows.values() if any(row)]
@@ -125,7 +141,10 @@ def _first_values(rows: dict[int, list[str]], width: int) -> int | None:
     for n, row in rows.items():
         kinds = [kind for i, kind in enumerate(_kinds(row)) if i not in labels]
         numbered = row in (counting, ["", *counting[:-1]]) and "." in "".join(filled[-1])
+        numbered = numbered and not _is_named(rows.get(n - 1, []), width)
         if "value" in kinds and "text" not in kinds and len(row) >= width and not numbered:
+            while _is_lost(rows.get(n - 1, [])):
+                n -= 1
             return n
     return None
 
@@ -156,7 +175,13 @@ def _header(
         if found and not _are_units(found):
             break
         found, units = row, found
-    if "value" in _kinds(found) and "text" in _kinds(found) and "." in "".join(found):
+    mixed, named = (
+        {"value", "text"} <= set(_kinds(found)),
+        _is_named(rows.get(first - 2, []), width),
+    )
+    if width == 1 and first - 1 in rows:
+        mixed = named and bool(re.fullmatch(r"#.*[!?]|[^=:]*\d\W\d+", lines[first - 2].strip()))
+    if mixed and (named or "." in "".join(found)):
         raise ValueError(f"line {first - 1} is neither a header nor a row of numbers: {found}")
     return ([], []) if "text" not in _kinds(found) else (found, units)
 

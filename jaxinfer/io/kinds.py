@@ -102,8 +102,8 @@ def _instance(cls: Any, fields: Fields) -> Any:
     """Constructors are passed by: they check users' arguments, and may call absent functions."""
     if issubclass(cls, tuple):
         return cls(**fields)
-    if dataclasses.is_dataclass(cls):
-        fields = inspect.Signature(map(_parameter, dataclasses.fields(cls))).bind(**fields).kwargs
+    if dataclasses.is_dataclass(cls):  # Raise unless these are its fields.
+        inspect.Signature([_parameter(field) for field in dataclasses.fields(cls)]).bind(**fields)
     value = object.__new__(cls)
     vars(value).update(fields)
     return value
@@ -135,7 +135,7 @@ def _judge_arguments(judge: Any) -> Fields:
 def _codes(cls: Any, fields: Fields) -> Any:
     """Codes keep their names, whatever numbers those have now."""
     now = np.array([cls.code(name) for name in fields["names"]], fields["codes"].dtype)
-    return cls(np.asarray(now[fields["codes"]]))
+    return cls(now[fields["codes"]])
 
 
 def _fit(cls: Any, fields: Fields) -> Any:

@@ -1,6 +1,7 @@
 """The cells of a spreadsheet: Excel's formats and OpenDocument, through pandas and calamine."""
 
 import datetime
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,12 @@ def sheet_cells(path: Path, sheet: str | int | None, decimal: str | None) -> pd.
     """As `read_cells`, from the named sheet or from the only one that holds a table."""
     calamine = require("python_calamine", "io", "reading spreadsheets")
     try:
-        with pd.ExcelFile(path, engine="calamine") as book:
+        # Some releases of pandas call calamine in a way that it means to drop.
+        quiet = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+        with quiet, pd.ExcelFile(path, engine="calamine") as book:
             names = book.sheet_names
             names = names if sheet is None else [names[find(names, sheet, "sheet")]]
-            grids = book.parse(names, header=None, dtype=object, keep_default_na=False)
+            grids = pd.read_excel(book, names, header=None, dtype=object, keep_default_na=False)
     except calamine.CalamineError as error:
         raise ValueError(f"it is not a spreadsheet, or it is damaged ({error})") from None
     long = [name for name in names if _numeric_rows(grids[name]) > _FEW_ROWS]

@@ -15,6 +15,7 @@ from jaxinfer.io.recording import Wanted, find, split_unit
 
 _COUNTER = r"(index|idx|row|frame|sample|step|n|no|nr|id|unnamed)([\W_].*)?|#"
 _BEFORE_PRESENT = r"(.*[\W_])?(bp|b2k|ago)([\W_].*)?"
+_SERIALS = 25569, 73050  # the days by which spreadsheets count the years 1970 to 2099
 _MISSING_CODES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999, 9999, 99999]
 
 
@@ -166,7 +167,8 @@ def _times(cells: pd.DataFrame, values: pd.DataFrame, asked: str | None) -> pd.S
     t = values[name] if values[name].count() else spelling.seconds(text)
     t = values[name] if t is None else t
     _check_read(text, t, "a time")
-    if not asked and values[name].count() and name.lower().startswith("date"):
+    days = "stamp" in name.lower() and t.dropna().between(*_SERIALS).all() and t.diff().median() < 1
+    if not asked and values[name].count() and (days or name.lower().startswith("date")):
         raise ValueError(f"the dates are plain numbers: give --time {name} to use them as they are")
     backwards = bool(re.fullmatch(_BEFORE_PRESENT, name.lower())) or (asked or "").startswith("-")
     if not backwards and not asked and name.lower().startswith("age"):

@@ -82,7 +82,7 @@ def windows(found: Any, count: int = 4, *, axes: Any = None) -> Any:
     def panel(term: int, equation: int, axes: Any) -> None:
         at = (slice(None), term, equation)
         band(axes, found.t, found.coefficients[at], found.stderr[at], marker=".")
-        title = literal(f"{found.terms[term]} for {found.names[equation]}")
+        title = literal(f"{found.terms[term]} in {found.names[equation]}'")
         axes.set(xlabel="time", ylabel="coefficient", title=title)
 
     panels = [partial(panel, *pair) for pair in found.most_changed(count)]

@@ -82,7 +82,7 @@ def residuals(found: Any, *, axes: Any = None) -> Any:
 
 
 def states(fit: Any, *, axes: Any = None) -> Any:
-    """The first 1,000 measurements of `ji.fit` with their fit, then each smoothed state ± 2 errors."""
+    """The first 1,000 measurements of `ji.fit` with their fit, then each state ± 2 errors."""
     data, runs = fit._plan.data, isinstance(fit.states, list)
     mean, stderr = ((a[0] if runs else a)[:_MOST_SAMPLES] for a in (fit.states, fit.states_stderr))
     t = data.t[: len(mean)]

@@ -1,5 +1,6 @@
 import json
 
+import edfio
 import pytest
 import wfdb
 
@@ -33,3 +34,19 @@ def test_text_holds_the_equations(header, capsys):
 def test_a_short_stretch_is_refused_in_one_line(header, capsys):
     assert main(["cardio", header, "--until", "10"]) == 1
     assert capsys.readouterr().err.startswith("error: too few samples")
+
+
+def test_a_table_in_milliseconds(header, tmp_path, capsys):
+    table = ji.io.read(header, until=150).to_pandas()
+    table.set_axis((1000 * table.index).round().rename("Time (ms)")).to_csv(tmp_path / "a.csv")
+    assert main(["cardio", str(tmp_path / "a.csv"), "--start", "50", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["heart_rate"] == pytest.approx(1.3, abs=0.01)
+
+
+def test_breathing_at_a_rate_of_its_own(header, tmp_path, capsys):
+    pressure = ji.io.read(header, start=50, until=200)["ABP"].signal
+    chest = ji.physiology.cardiorespiratory(pressure, 50).respiratory[::10]
+    signals = [edfio.EdfSignal(pressure, 50, label="Art"), edfio.EdfSignal(chest, 5, label="Chest")]
+    edfio.Edf(signals).write(tmp_path / "a.edf")
+    assert main(["cardio", str(tmp_path / "a.edf"), "--breathing", "chest", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["breathing_rate"] == pytest.approx(0.3, abs=0.01)

@@ -28,3 +28,15 @@ def test_an_interval_is_never_guessed(tmp_path, capsys):
     assert main(command) == 1 and "--dt" in capsys.readouterr().err
     assert main([*command, "--dt", "0.05"]) == 0
     assert capsys.readouterr().out.startswith("x1' = -(")
+
+
+def test_a_model_is_saved_in_each_form(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"@q (nm)": X}).to_excel("a.xlsx", index=False)
+    for name in ("b.npz", "b.csv", "b.tex"):
+        assert main(f"infer a.xlsx --dt 0.05 --degree 1 --plot b.svg --out {name}".split()) == 0
+    expected, table = ji.infer(X, ji.bases.polynomial(1), 0.05), pd.read_csv("b.csv")
+    np.testing.assert_allclose(ji.load("b.npz").coefficients, expected.coefficients, rtol=1e-6)
+    np.testing.assert_allclose(table["stderr"], expected.stderr[:, 0], rtol=1e-6)
+    assert table["term"].tolist() == ["1", "'@q"]  # A spreadsheet must not run it.
+    assert r"\dot{\text{@q}}" in (tmp_path / "b.tex").read_text()

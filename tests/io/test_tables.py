@@ -82,6 +82,25 @@ def test_missing_values_and_chosen_columns(read):
     assert read("1,5\n2,25\n-3,5\n", decimal=",")["x1"].tolist() == [1.5, 2.25, -3.5]
 
 
+def test_an_empty_row_means_what_it_is_said_to(read):
+    text = BARE.replace("\n", "\n,\n", 1)
+    np.testing.assert_array_equal(read(text, empty_rows="skip"), VALUES)
+    np.testing.assert_array_equal(read(text, empty_rows="missing"), np.insert(VALUES, 1, np.nan, 0))
+
+
+def test_a_lost_first_sample_is_no_header(read):
+    table = read("x\nNaN\n0.1\n0.7\n0.2\n")
+    np.testing.assert_array_equal(table["x"], [np.nan, 0.1, 0.7, 0.2])
+    assert read("x,y\n0,1\n0.5,0.1\n0.2,0.7\n")["y"].tolist() == [1, 0.1, 0.7]
+
+
+def test_a_clock_written_with_few_digits_is_even_but_a_lost_sample_is_not(read):
+    rounded = TABLE.assign(time=(np.arange(30) / 290).round(3))
+    np.testing.assert_allclose(read(rounded.to_csv()).index, np.arange(30) / 290)
+    for kept in (rounded.drop(15), TABLE.assign(time=range(30)).drop(15)):
+        np.testing.assert_array_equal(read(kept.to_csv()).index, kept["time"])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -100,6 +119,11 @@ def test_missing_values_and_chosen_columns(read):
         ("1,5\n2,25\n-3,5\n", "one number or two"),
         ("x;y\n1,234;5\n2,345;7\n", "decimals or thousands"),
         ("0.5\n0.1\n\n0.7\n0.2\n", "line 3 is empty"),
+        (BARE.replace("\n", "\n,\n", 1), "line 2 is empty: give --empty-rows"),
+        ("x\n#DIV/0!\n0.1\n0.7\n0.2\n", "line 2 is neither"),
+        ("x,y\nabout 3,4\n0.1,5\n0.7,2\n", "line 2 is neither"),
+        ("n,x\n1,0.1\n,0.7\n3,0.2\n4,0.5\n", "line 3 has values but no n"),
+        ("timestamp,x\n45292.1,1\n45292.2,3\n45292.3,2\n", "dates are plain numbers"),
         ("date,x\n01/02/2024,1\n02/03/2024,3\n04/05/2024,2\n05/07/2024,2\n", "day or the month"),
     ],
 )
