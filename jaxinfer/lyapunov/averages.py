@@ -169,9 +169,10 @@ def _run(
             for name, redone in measure(stiff, stiff_solver()).items():
                 found[name] = found[name].copy()
                 found[name][stiff] = redone
-        status = xp.where(spectra.status == "ok", found.pop("status"), spectra.status.codes)
+        status = found.pop("status").astype(np.int8)
+        status = xp.where(spectra.status == "ok", status, spectra.status.codes)
         fields = {n: a if n == "time" else a.reshape(len(a), *shape) for n, a in found.items()}
-        fields["status"] = Status(status.astype(np.int8))
+        fields["status"] = Status(status)
         return Average(
             **(fields if values else jax.tree.map(lambda a: a[0], fields)), spectrum=spectrum
         )

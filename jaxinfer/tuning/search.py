@@ -12,6 +12,7 @@ from scipy.stats import qmc
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.tuning.arguments import count
+from jaxinfer.tuning.descent import Descent
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import middle
 from jaxinfer.tuning.result import Design
@@ -30,6 +31,7 @@ def design(
     target: Target | Sequence[Target],
     bounds: Mapping[str, Any] | None = None,
     *,
+    method: Any = None,
     log: Iterable[str] = (),
     solutions: int = 1,
     attempts: int = 5,
@@ -50,6 +52,8 @@ def design(
         bounds: (low, high) for each parameter to search, and for `"x0"`. An end is a number, an
             array, or None if it is open. Where one is open, the search starts from the system's
             own values. By default all parameters are searched, without bounds.
+        method: An optax optimiser, to follow gradients in place of the filters. It starts from the
+            system's own values. Its steps count in shares of a parameter's range.
         log: The names of the parameters to search on a log scale.
         solutions: How many distinct solutions to look for.
         attempts: How often to start new filters, each time from a larger screen.
@@ -67,7 +71,7 @@ def design(
     if climbs and len(climbs) + solutions > 2:
         raise ValueError("Largest has one answer: ask for one solution, with one Largest")
     with Progress("design", attempts + _RUNGS * len(climbs), progress) as bar:
-        search = _Search(judge, bar)
+        search = _Search(judge, bar, None if method is None else Descent(judge, method))
         try:
             search.solve(solutions, attempts)
             if climbs and search.found:
@@ -82,8 +86,8 @@ def design(
 class _Search:
     """What a design has found so far."""
 
-    def __init__(self, judge: Judge, progress: Progress) -> None:
-        self.judge, self.progress = judge, progress
+    def __init__(self, judge: Judge, progress: Progress, descent: Descent | None) -> None:
+        self.judge, self.progress, self.descent = judge, progress, descent
         self.sobol = qmc.Sobol(judge.box.size, rng=judge.random)
         self.steps = _SCREEN_STEPS[0]
         self.found: list[Design] = []
@@ -154,7 +158,7 @@ class _Search:
 
     def _starts(self, solutions: int, attempts: int) -> Iterator[list[Seeker]]:
         box = self.judge.box
-        if not box.closed.all():
+        if self.descent or not box.closed.all():
             own = box.coordinates(box.flatten(self.judge.system))
             yield [Seeker.at(own, 0.05, 2 * self.steps, Settings())]
         for attempt in range(attempts):
@@ -207,6 +211,9 @@ class _Search:
             self.progress.advance(
                 0, note=f"{len(self.found)} found, misfit {first.best.misfit:.3g}"
             )
+            if self.descent:
+                seekers[alive[0]] = self.descent.step(first)
+                continue
             points = [seekers[i].points() for i in alive]
             reading = judge.measure(np.vstack(points), steps, 3 if first.hold else 1)
             for i, own, end in zip(alive, points, np.cumsum(list(map(len, points))), strict=True):

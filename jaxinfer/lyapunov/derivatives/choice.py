@@ -24,7 +24,9 @@ def _nothing(system: System, unknowns: Unknowns, base: Reading, status: Any) -> 
     xp, dtype = namespace(base.value), base.value.dtype
     blank = xp.full((len(base.value), unknowns.size), xp.nan, dtype)
     state = xp.zeros((system.x0.size, unknowns.size), dtype)
-    return Slopes(blank, blank, state, xp.zeros((), bool), xp.asarray(status).astype(np.int8))
+    return Slopes(
+        blank, blank, state, state[0], xp.zeros((), bool), xp.asarray(status).astype(np.int8)
+    )
 
 
 def regular_slopes(system: System, observable: Any, unknowns: Unknowns, base: Reading) -> Slopes:

@@ -23,7 +23,7 @@ from jaxinfer.lyapunov.members import namespace
 MOST_UNKNOWNS = 1000
 _RADIUS = 0.1  # The first changes, as a share of what would change the field by its own size.
 _SHRINK, _MOST_SHRINKS, _ROUNDS = 3.0, 4, 12
-_AIM, _TRUSTED = 0.02, 0.25  # Standard errors, as shares of a row's largest slope.
+_AIM, _TRUSTED = 0.02, 0.15  # Standard errors, as shares of a row's largest slope.
 # What is added to every error, as shares of a row's size and of the slope itself.
 _INTEGRATION, _SMOOTHING = 2e-4, 0.003
 _LEAST_SLOPE = 0.25  # A row's slopes count as at least this share of its size.
@@ -159,10 +159,14 @@ def ensemble_slopes(
         merged = {name: state[name] + (new[name] - state[name]) / count for name in new}
         slope, noise = merged["slope"], xp.sqrt(merged["variance"] / count)
         floor = _INTEGRATION * base.size[:, None] + _SMOOTHING * abs(slope)
-        stderr = xp.sqrt(noise**2 + merged["bias"] ** 2 + floor**2)
+        # A rough function can look like a plane at one radius, but not like the same one at two.
+        moved2 = (slope - state["wider"]) ** 2 - 4 * (noise**2 + state["wider_noise"] ** 2)
+        bias = xp.sqrt(merged["bias"] ** 2 + xp.where(moved2 > 0, moved2, 0) / 9)
+        stderr = xp.sqrt(noise**2 + bias**2 + floor**2)
         lost = 1 - kept.astype(dtype).mean()
-        score = xp.where(lost > 0.25, xp.inf, worst(stderr, slope))
-        biased = worst(merged["bias"], slope) > xp.maximum(_AIM / 2, 2 * worst(noise, slope))
+        # The misfit of the plane only hints at the error that it causes, so it counts double.
+        score = xp.where(lost > 0.25, xp.inf, worst(xp.sqrt(stderr**2 + 3 * bias**2), slope))
+        biased = worst(bias, slope) > xp.maximum(_AIM / 2, 2 * worst(noise, slope))
         shrink = (lost > 0.1) | biased | ~(score < xp.inf)
         better = (score < state["score"]) | (state["source"] == radius) | (number == 0)
         best = {"best": slope, "stderr": stderr, "score": score, "source": radius}
@@ -171,6 +175,8 @@ def ensemble_slopes(
         return {
             **{name: xp.where(better, value, state[name]) for name, value in best.items()},
             **{name: xp.where(shrink, 0, value) for name, value in merged.items()},
+            "wider": xp.where(shrink, slope, state["wider"]),
+            "wider_noise": xp.where(shrink, noise, state["wider_noise"]),
             "count": xp.where(shrink, 0, count),
             "radius": xp.where(shrink, radius / _SHRINK, radius),
             "shrinks": shrinks,
@@ -183,6 +189,7 @@ def ensemble_slopes(
         **dict.fromkeys(["best", "stderr", "slope", "variance"], zeros),
         **dict.fromkeys(["count", "source"], zeros[0, 0]),
         **dict.fromkeys(["shrinks", "round"], xp.zeros((), np.int32)),
+        **dict.fromkeys(["wider", "wider_noise"], zeros + np.nan),
         "bias": zeros[:, :1],
         "score": xp.asarray(np.inf, dtype),
         "radius": xp.asarray(_RADIUS * n**-0.35, dtype),
@@ -196,4 +203,6 @@ def ensemble_slopes(
     )
     status = xp.where(state["score"] <= _TRUSTED, Trust.code("ok"), Trust.code("rough"))
     still = xp.zeros((system.x0.size, n), dtype)
-    return Slopes(slope, stderr, still, xp.zeros((), bool), status.astype(np.int8))
+    return Slopes(
+        slope, stderr, still, state["source"] * scales, xp.zeros((), bool), status.astype(np.int8)
+    )

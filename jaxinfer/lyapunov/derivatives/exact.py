@@ -54,4 +54,4 @@ def exact_slopes(
         size = jnp.concatenate([size, base.size[rows:].at[EXTRA.index("dimension")].set(0)])
     stderr = found["accuracy"] * size[:, None] * reach[None]
     state = jnp.where(resting, found["state"], 0)
-    return Slopes(slope, stderr, state, usable, jnp.asarray(Trust.code("ok"), jnp.int8))
+    return Slopes(slope, stderr, state, 0 * reach, usable, jnp.asarray(Trust.code("ok"), jnp.int8))

@@ -22,6 +22,7 @@ class Jacobian(eqx.Module):
         value: The quantity itself.
         slopes: Its derivatives, by parameter. Each has the quantity's axes, then the parameter's.
         stderr: Their standard errors.
+        radius: How far each parameter was changed. A slope says nothing of finer detail.
         exact: Whether they come from a fixed point or a closed cycle, and not from an ensemble.
         status: Compares equal to "ok", "rough", "failed" or "too large". Unless it is "ok",
             `jax.grad` gives NaN, and `slopes` holds NaN or only a trend.
@@ -30,6 +31,7 @@ class Jacobian(eqx.Module):
     value: Any
     slopes: dict[str, Any]
     stderr: dict[str, Any]
+    radius: dict[str, Any]
     exact: Any
     status: Trust
 
@@ -95,6 +97,6 @@ def jacobian(
         parts = unknowns.named(matrix[rows].reshape(*value.shape, -1))
         return {name: part[()] for name, part in parts.items()}
 
-    return Jacobian(
-        value, named(found.slope), named(found.stderr), found.exact, Trust(found.status)
-    )
+    radius = {name: part[()] for name, part in unknowns.named(found.radius).items()}
+    slopes, stderr = named(found.slope), named(found.stderr)
+    return Jacobian(value, slopes, stderr, radius, found.exact, Trust(found.status))

@@ -116,5 +116,6 @@ class Slopes(NamedTuple):
     slope: Any
     stderr: Any
     state: Any
+    radius: Any  # The largest change of each unknown that was tried.
     exact: Any
     status: Any
