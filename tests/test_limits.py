@@ -8,8 +8,8 @@ import pytest
 REQUESTS = """
 import resource, numpy as np, jaxinfer as ji
 resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-x, axis, huge = np.random.default_rng(0).normal(size=(99, 20)), np.arange(10**4), ji.bases.polynomial(30)
-lorenz, grid = ji.systems.lorenz(), dict.fromkeys(["sigma", "rho", "beta"], axis)
+x, huge = np.random.default_rng(0).normal(size=(99, 20)), ji.bases.polynomial(30)
+lorenz, grid = ji.systems.lorenz(), dict.fromkeys(["sigma", "rho", "beta"], np.arange(10**4))
 for request in [
     lambda: ji.infer(x, huge, 0.1),
     lambda: ji.infer(x, [huge] * 20, 0.1),

@@ -285,7 +285,7 @@ class Posterior(Result):
     def _labelled(self) -> Labelled:
         drift, noise = ("term", "equation"), ("equation", "other")
         errors, varying = ("recorded", "other_recorded"), ("diffusion_term", *noise)
-        dimensions = {"coefficients": drift, "stderr": drift}
+        dimensions: dict[str, Any] = {"coefficients": drift, "stderr": drift}
         for name, dims in [
             ("diffusion", noise),
             ("diffusion_coefficients", varying),

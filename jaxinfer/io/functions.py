@@ -89,7 +89,7 @@ class Absent:
 
     @classmethod
     def tree_unflatten(cls, static: Any, children: Any) -> "Absent":
-        return cls(*static[0], dict(zip(static[1], children, strict=True)))
+        return cls(static[0][0], static[0][1], dict(zip(static[1], children, strict=True)))
 
 
 def stand_in(role: str, number: int, arrays: Mapping[str, Any], is_target: bool) -> Any:

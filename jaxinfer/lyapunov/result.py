@@ -62,7 +62,7 @@ class Spectrum(Result, eqx.Module):
 
         arrays, count = self.to_xarray().drop_vars("state"), np.shape(self.exponents)[-1]
         exponents, stderr = (np.reshape(a, (-1, count)).T for a in (self.exponents, self.stderr))
-        columns = {}
+        columns: dict[str, Any] = {}
         for i in range(count):
             columns |= {f"exponent{i + 1}": exponents[i], f"stderr{i + 1}": stderr[i]}
         others = {name: a.values.ravel() for name, a in arrays.items() if "exponent" not in a.dims}

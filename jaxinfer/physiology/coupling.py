@@ -115,7 +115,8 @@ class Coupling(Result):
         return {"time": np.array([window.time for window in self.windows]), **series}
 
     def _labelled(self) -> Labelled:
-        names, variables = list(self.names), {}
+        names = list(self.names)
+        variables: dict[str, Any] = {}
         for measure in _MEASURES:
             rows = [
                 [getattr(self.links.get((a, b)), measure, np.nan) for b in names] for a in names
