@@ -18,11 +18,17 @@ if TYPE_CHECKING:
     from jaxinfer.dynamics import Map as Map
     from jaxinfer.dynamics import Trajectory as Trajectory
     from jaxinfer.dynamics import simulate as simulate
+    from jaxinfer.inference import InferredSpectrum as InferredSpectrum
     from jaxinfer.inference import Posterior as Posterior
     from jaxinfer.inference import Prior as Prior
+    from jaxinfer.inference import Training as Training
+    from jaxinfer.inference import action as action
     from jaxinfer.inference import bases as bases
     from jaxinfer.inference import infer as infer
     from jaxinfer.inference import infer_windows as infer_windows
+    from jaxinfer.inference import inferred_spectrum as inferred_spectrum
+    from jaxinfer.inference import train as train
+    from jaxinfer.inference import transitions as transitions
     from jaxinfer.inference.hidden import Fit as Fit
     from jaxinfer.inference.hidden import FitError as FitError
     from jaxinfer.inference.hidden import fit as fit
@@ -43,9 +49,11 @@ if TYPE_CHECKING:
     from jaxinfer.sweeps import sweep as sweep
     from jaxinfer.tuning import Design as Design
     from jaxinfer.tuning import DesignFilter as DesignFilter
+    from jaxinfer.tuning import Nearest as Nearest
     from jaxinfer.tuning import abc as abc
     from jaxinfer.tuning import design as design
     from jaxinfer.tuning import gaussian_process as gaussian_process
+    from jaxinfer.tuning import nearest as nearest
     from jaxinfer.tuning import targets as targets
 
 _HOMES = {
@@ -56,16 +64,20 @@ _HOMES = {
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
     "Flow": "dynamics",
+    "InferredSpectrum": "inference",
     "Jacobian": "lyapunov",
     "LatinHypercube": "sweeps",
     "Map": "dynamics",
+    "Nearest": "tuning",
     "Points": "sweeps",
     "Posterior": "inference",
     "Prior": "inference",
     "Sobol": "sweeps",
     "Spectrum": "lyapunov",
+    "Training": "inference",
     "Trajectory": "dynamics",
     "abc": "tuning",
+    "action": "inference",
     "average": "lyapunov",
     "bases": "inference",
     "basins": "sweeps",
@@ -75,12 +87,14 @@ _HOMES = {
     "gaussian_process": "tuning",
     "infer": "inference",
     "infer_windows": "inference",
+    "inferred_spectrum": "inference",
     "io": "io",
     "jacobian": "lyapunov",
     "load": "io",
     "local_exponents": "sweeps",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
+    "nearest": "tuning",
     "orbit_diagram": "sweeps",
     "physiology": "physiology",
     "plot": "plot",
@@ -90,6 +104,8 @@ _HOMES = {
     "sweeps": "sweeps",
     "systems": "systems",
     "targets": "tuning",
+    "train": "inference",
+    "transitions": "inference",
 }
 
 __all__ = sorted(_HOMES)

@@ -2,6 +2,7 @@
 
 from jaxinfer.tuning import targets
 from jaxinfer.tuning.bayes import Bands, Samples, abc, gaussian_process
+from jaxinfer.tuning.closest import Nearest, nearest
 from jaxinfer.tuning.neighbourhood import Robustness, Sensitivity
 from jaxinfer.tuning.result import Design, History
 from jaxinfer.tuning.search import design
@@ -13,11 +14,13 @@ __all__ = [
     "DesignFilter",
     "FilterState",
     "History",
+    "Nearest",
     "Robustness",
     "Samples",
     "Sensitivity",
     "abc",
     "design",
     "gaussian_process",
+    "nearest",
     "targets",
 ]

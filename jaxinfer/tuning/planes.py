@@ -161,6 +161,8 @@ def _spiral(
         own = jax.lax.stop_gradient(jnp.sqrt(jnp.abs(product)))
         turning = jnp.where(frequency > 0, frequency, own)
         both = jnp.stack([total / turning / 2 - _GROWTH, (product / turning**2 - 1) / 2])
+        # A spiral of no given frequency may keep its own, or change it.
+        both = both.at[1].multiply(jnp.where((frequency > 0) | (pair[0].imag == 0), 1.0, 0.0))
         return both, both
 
     return jax.jacrev(misfits, has_aux=True)(unknowns.flat(system, jnp))[::-1]
