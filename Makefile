@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 TESTS ?=
+PYTHONS ?= $(PYTHON)
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint docs notebooks installs gpu
 
 demo: $(VENV)/installed-plot
 	$(BIN)/jaxinfer demo
@@ -16,6 +17,18 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build
+
+notebooks: $(VENV)/installed-dev
+	mkdir -p build/notebooks
+	for file in notebooks/*.py; do \
+	  $(BIN)/jupytext --quiet --to ipynb --output build/$${file%.py}.ipynb $$file || exit; \
+	done
+
+installs:
+	.ci/installs $(PYTHONS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxinfer needs Python 3.11 or later: make PYTHON=/path/to/python")'

@@ -25,7 +25,7 @@ def with_error(value: float, error: float) -> str:
     if error == math.inf:
         return f"{value:.6g} ± inf"
     size = math.floor(math.log10(max(abs(value), error)))
-    power = 0 if -4 < size < 6 else size
+    power = 0 if -6 < size < 6 else size
     places = max(min(1 - math.floor(math.log10(error)), 6 - size) + power, 0)
     shown = max(error / 10.0**power, 10.0**-places)
     suffix = f"e{power}" if power else ""

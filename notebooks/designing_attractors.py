@@ -44,7 +44,7 @@ print(found.sensitivity())
 # %%
 cycle = ji.design(lorenz, ji.targets.Regime("periodic"), {"rho": (25, 200)})
 print(cycle.params, cycle.robustness(spread=0.01, samples=50))
-cycle.plot()
+ji.plot.attractor(cycle.system, time=60)
 
 # %% [markdown]
 # ## A target out of reach

@@ -46,5 +46,5 @@ print(samples)
 samples.plot()
 
 # %% [markdown]
-# The band is a Gaussian process through the data alone. Where the red trajectories leave it, the
-# model cannot follow the data with any parameters that oscillate.
+# The band is a Gaussian process through the data alone: nine points do not show it a rhythm. The
+# trajectories have one because the prior asked for it, and the data then narrow the parameters.

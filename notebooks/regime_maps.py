@@ -14,7 +14,7 @@ import jaxinfer as ji
 print(jax.devices())
 size = 32
 lorenz = ji.systems.lorenz()
-grid = {"rho": np.linspace(1, 200, size), "sigma": np.linspace(1, 30, size)}
+grid = {"rho": np.linspace(2, 200, size), "sigma": np.linspace(1, 30, size)}
 found = ji.sweep(lorenz, grid, store="lorenz.zarr")
 ji.plot.regimes(found)
 
@@ -26,7 +26,7 @@ ji.plot.regimes(found)
 
 # %%
 print(ji.sweeps.shares(found).to_dataframe())
-found["exponents"].isel(exponent=0).plot(x="rho", robust=True)
+found["exponents"].isel(exponent=0).plot(x="rho", robust=True, size=4)
 
 # %% [markdown]
 # ## Spend the effort on the boundaries
@@ -49,6 +49,7 @@ ji.plot.regimes(finer)
 from distributed import Client
 
 points = ji.Sobol({"rho": (1, 200), "sigma": (1, 30)}, 512)
-with Client(processes=False, host="127.0.0.1", dashboard_address=None) as client:
+local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+with Client(processes=False, **local) as client:
     scattered = ji.sweep(lorenz, points, client=client)
 ji.plot.regimes(scattered)

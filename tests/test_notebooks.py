@@ -14,9 +14,7 @@ CLAIMS = {
     "designing_attractors": lambda n: n["found"].reached and n["cycle"].reached,
     "hes1": lambda n: min(one.params["h"] for one in n["designs"].solutions) > 8,
     "five_oscillators": lambda n: n["value"][-1] - n["error"][-1] > 0.25 and n["z"].std() < 1.5,
-    "blood_pressure": lambda n: (
-        n["result"].coupling.interval[0] > n["control"].coupling.interval[1]
-    ),
+    "blood_pressure": lambda n: n["result"].coupling.strength > 5 * n["control"].coupling.strength,
 }
 
 

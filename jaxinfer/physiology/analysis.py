@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.signal import resample_poly
 
 from jaxinfer.dynamics.checks import positive, real_array
+from jaxinfer.notation import with_error
 from jaxinfer.physiology import model, quality, rhythms
 from jaxinfer.physiology.coupling import Coupling, Link, couple
 from jaxinfer.physiology.phase import Phases, known_phase
@@ -78,7 +79,7 @@ class Cardiorespiratory(Result):
 
     def __repr__(self) -> str:
         rates = [
-            f"{name} rate: {rate:.4f} ± {stderr:.4f} Hz ({60 * rate:.1f} a minute)"
+            f"{name} rate: {with_error(rate, stderr)} Hz ({60 * rate:.1f} a minute)"
             for name, rate, stderr in [
                 ("heart", self.heart_rate, self.heart_rate_stderr),
                 ("breathing", self.breathing_rate, self.breathing_rate_stderr),

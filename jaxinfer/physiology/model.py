@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import Flow
-from jaxinfer.notation import aligned, latex_equation, symbol
+from jaxinfer.notation import aligned, equation, latex_equation, symbol
 from jaxinfer.physiology.coupling import Coupling
 from jaxinfer.result import Labelled, Result
 from jaxinfer.systems.classic import Params
@@ -49,13 +49,12 @@ class PhasePosterior(Result):
 
     @property
     def equations(self) -> list[str]:
-        lines = []
-        for i, name in enumerate(self.names):
-            rows = zip(self.coefficients[:, i], self.stderr[:, i], self.terms, strict=True)
-            parts = [f"({c:.4g} ± {e:.2g}) {term}".removesuffix(" 1") for c, e, term in rows if e]
-            parts.append(f"noise of D = {self.diffusion[i, i]:.2g}")
-            lines.append(f"{name}' = " + " + ".join(parts))
-        return lines
+        """Each equation as text, with error bars."""
+        columns = zip(self.names, self.coefficients.T, self.stderr.T, strict=True)
+        return [
+            equation(f"{name}'", self.terms, c, e, False) + f" + noise of D = {diffusion:.2g}"
+            for (name, c, e), diffusion in zip(columns, np.diag(self.diffusion), strict=True)
+        ]
 
     def to_latex(self) -> str:
         """The equations without their noise, as an `aligned` environment of amsmath."""
@@ -75,7 +74,7 @@ class PhasePosterior(Result):
         return variables, {"term": list(self.terms), "equation": names, "other": names}
 
     def __repr__(self) -> str:
-        return "\n".join(line.replace(" + (", "\n    + (") for line in self.equations)
+        return "\n".join(self.equations)
 
 
 def posterior(coupling: Coupling, amplitudes: np.ndarray) -> PhasePosterior:
@@ -83,10 +82,10 @@ def posterior(coupling: Coupling, amplitudes: np.ndarray) -> PhasePosterior:
     names = coupling.names
     multiples = list(dict.fromkeys(tuple(k) for e in coupling.equations for k in e.terms))
     coefficients, stderr = np.zeros((2, 1 + 2 * len(multiples), len(names)))
-    for i, equation in enumerate(coupling.equations):
-        rows = [0] + [2 * multiples.index(tuple(k)) + j for k in equation.terms for j in (1, 2)]
-        coefficients[rows, i] = equation.coefficients
-        stderr[rows, i] = np.linalg.norm(equation.errors, axis=0)
+    for i, own in enumerate(coupling.equations):
+        rows = [0] + [2 * multiples.index(tuple(k)) + j for k in own.terms for j in (1, 2)]
+        coefficients[rows, i] = own.coefficients
+        stderr[rows, i] = np.linalg.norm(own.errors, axis=0)
     system = Flow(
         _LimitCycles(np.array(multiples, int).reshape(-1, len(names))),
         np.kron(amplitudes, [1, 0]),

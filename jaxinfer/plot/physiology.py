@@ -65,7 +65,7 @@ def cardiorespiratory(found: Any, *, axes: Any = None) -> Any:
                 shown / found.rate, getattr(found, name)[shown], label=f"{name}, {rate:.3g} Hz"
             )
         axes.set(xlabel="time (s)", ylabel="signal")
-        axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+        axes.legend(loc="lower right", framealpha=0.9)
 
     def strength(axes: Any) -> None:
         course, whole = found.coupling_over_time, found.coupling
