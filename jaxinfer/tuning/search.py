@@ -20,6 +20,7 @@ from jaxinfer.tuning.seeker import Best, Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
 
 _SCREEN_STEPS = 1 << 11, 1 << 13, 1 << 15, 1 << 17  # tried in turn until most runs settle
+_GLANCE_STEPS = 1 << 9
 _LARGEST_SCREEN = 2048
 _DISTINCT = 0.05  # the least distance between two solutions, in coordinates
 _REFUTALS = 4  # failed checks in one attempt, for each solution that is sought
@@ -89,19 +90,19 @@ class _Search:
     def __init__(self, judge: Judge, progress: Progress, descent: Descent | None) -> None:
         self.judge, self.progress, self.descent = judge, progress, descent
         self.sobol = qmc.Sobol(judge.box.size, rng=judge.random)
-        self.steps = _SCREEN_STEPS[0]
+        self.steps, self.flat = _SCREEN_STEPS[0], all(target.flat for target in judge.targets)
         self.found: list[Design] = []
         self.missed: list[Design] = []
         self.leader: Seeker | None = None
 
     def solve(self, solutions: int, attempts: int) -> None:
         """Each attempt screens more points, and starts more filters, than the last."""
-        judge, flat = self.judge, all(target.flat for target in self.judge.targets)
+        judge = self.judge
         for seekers in self._starts(solutions, attempts):
             refuted = len(self.missed)
             for i, best in self._arrivals(seekers):
                 seeker = seekers.pop(i)
-                if flat and self._is_new(best.point):
+                if self.flat and self._is_new(best.point):
                     best = best._replace(point=middle(judge, best.point, 2 * self.steps))
                 if not self._is_new(best.point):
                     continue
@@ -161,17 +162,36 @@ class _Search:
         if self.descent or not box.closed.all():
             own = box.coordinates(box.flatten(self.judge.system))
             yield [Seeker.at(own, 0.05, 2 * self.steps, Settings())]
+        # Many targets are easy. A regime needs the larger screen to tell its wide regions.
+        if solutions == 1 and not (self.descent or self.flat):
+            yield self._glance()
         for attempt in range(attempts):
             size = 8 * min(box.size + 1, 8) * 3**attempt * (solutions - len(self.found))
             filters = min(2 ** (attempt + 1), 16) + 2 * (solutions - len(self.found) - 1)
             yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + attempt / 2)
             self.progress.advance(1)
 
-    def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
-        """Filters at the best of some new points, kept apart. `width` spreads open axes."""
-        judge, box = self.judge, self.judge.box
+    def _points(self, size: int, width: float) -> np.ndarray:
+        """New ones. `width` spreads them along open axes."""
         points = self.sobol.random(1 << (size - 1).bit_length())[:size]
-        points = np.where(box.closed, points, 0.5 + width * (points - 0.5))
+        return np.where(self.judge.box.closed, points, 0.5 + width * (points - 0.5))
+
+    def _glance(self) -> list[Seeker]:
+        """One filter at the best of a few brief runs, if they show anything."""
+        judge = self.judge
+        points = self._points(3 * min(judge.box.size + 1, 8), 0.5)
+        runs = judge.runs(judge.box.flat(points), _GLANCE_STEPS)
+        if judge.spectral and not runs.settled:
+            return []
+        reading = judge.read(runs)
+        i = np.lexsort((reading.cost(2), reading.unsettled | reading.failed))[0]
+        seeker = Seeker.at(points[i], 0.1, _GLANCE_STEPS, Settings())
+        return [] if reading.failed[i] else [seeker.noted(reading[[i]], _GLANCE_STEPS)]
+
+    def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
+        """Filters at the best of some new points, kept apart."""
+        judge, box = self.judge, self.judge.box
+        points = self._points(size, width)
         for self.steps in _SCREEN_STEPS[_SCREEN_STEPS.index(self.steps) :]:  # noqa: B020
             runs = judge.runs(box.flat(points), self.steps)
             if not judge.spectral or runs.settled:
