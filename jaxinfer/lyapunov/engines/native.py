@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import os
 import platform
 import shlex
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxinfer.lyapunov.engines.fused import KernelError, pack, unpack
@@ -44,19 +46,35 @@ def _located(name: str) -> list[str]:
     return command
 
 
+def _compile(command: list[str], text: str, folder: str) -> Path:
+    source, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
+    source.write_text(text)
+    arguments = [*command, str(source), "-o", str(library), "-lm"]
+    subprocess.run(arguments, check=True, capture_output=True, text=True)
+    return library
+
+
+def _kept(command: list[str], text: str) -> Path | None:
+    """The library's place in JAX's persistent cache, if that is a folder of this user alone."""
+    folder = Path(jax.config.jax_compilation_cache_dir or os.devnull)
+    if not folder.is_dir() or folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o22:
+        return None
+    # A library suits the processor that it was built on, and a cluster's nodes may share a folder.
+    identity = repr((platform.node(), command, text)).encode()
+    return folder / f"jaxinfer-{hashlib.sha256(identity).hexdigest()}.so"
+
+
 @functools.lru_cache(maxsize=128)
 def _build(text: str) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
-        source.write_text(text)
-        flags = [*_FLAGS, *_TUNING.get(platform.machine(), [])]
-        command = [*_compiler(), *flags, str(source), "-o", str(library), "-lm"]
-        try:
-            subprocess.run(command, check=True, capture_output=True, text=True)
-            run = ctypes.CDLL(str(library)).run
-        except (OSError, subprocess.CalledProcessError) as error:
-            reason = getattr(error, "stderr", None) or error
-            raise KernelError(f"{command[0]} could not build it: {str(reason)[:500]}") from error
+    command = [*_compiler(), *_FLAGS, *_TUNING.get(platform.machine(), [])]
+    try:
+        kept = _kept(command, text)
+        with tempfile.TemporaryDirectory(dir=kept and kept.parent) as folder:
+            library = kept if kept and kept.exists() else _compile(command, text, folder)
+            run = ctypes.CDLL(str(library.replace(kept) if kept else library)).run
+    except (OSError, subprocess.CalledProcessError) as error:
+        reason = getattr(error, "stderr", None) or error
+        raise KernelError(f"{command[0]} could not build it: {str(reason)[:500]}") from error
     run.argtypes = [*[ctypes.c_void_p] * 4, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
     run.restype = None
     return run

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -142,3 +143,15 @@ def test_a_large_ensemble_agrees_with_exact_values(fused):
     assert spectra.engine == fused
     assert spectra.exponents[:, 0] == pytest.approx(np.log(2 - r))
     assert np.all(spectra.regime == "fixed point")
+
+
+@pytest.mark.parametrize(("mode", "builds"), [(0o755, 1), (0o777, 2)])
+def test_a_private_cache_keeps_the_kernel(mode, builds, tmp_path, monkeypatch):
+    compile_, made = native._compile, []
+    monkeypatch.setattr(native, "_compile", lambda *given: made.append(1) or compile_(*given))
+    monkeypatch.setattr(native, "jax", SimpleNamespace(config=SimpleNamespace()))
+    native.jax.config.jax_compilation_cache_dir = str(tmp_path)
+    tmp_path.chmod(mode)
+    for _ in range(2):
+        native._build.__wrapped__('extern "C" void run() {}')
+    assert len(made) == builds and len(list(tmp_path.iterdir())) == 2 - builds
