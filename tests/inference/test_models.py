@@ -9,7 +9,7 @@ from scipy.stats import norm
 import jaxinfer as ji
 from benchmarks import inference_grid as grid
 from jaxinfer.inference.model import Sigma
-from jaxinfer.inference.report import with_error
+from jaxinfer.notation import with_error
 from tests.inference.recordings import SPRING, assert_recovers, relaxation, spring
 
 bases = ji.bases
