@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -130,6 +131,7 @@ def _follow(system: System, dt: float, count: int, key: Array, solver: Any) -> n
     return x
 
 
+@eqx.filter_jit
 def _scan(system: System, dt: float, count: int, key: Array, solver: Any) -> Array:
     """`_follow` for traced calls: every sample, and NaN after a failure."""
     x0, rows = jnp.asarray(system.x0), min(_rows(system, dt), count)

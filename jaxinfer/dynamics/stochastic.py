@@ -7,9 +7,10 @@ choosing it does not bias the law of the path.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +23,7 @@ NODE = (3 - 3**0.5) / 6
 # In units of step × rate: the aim, where a block stops early, and where a step is thrown away.
 AIM, STOP, UNSTABLE = 0.3, 0.6, 2.5
 MAX_SUBSTEPS = 100_000  # per sample, on average
+_MOST_BLOCKS = 16**3  # in a chunk that is differentiated
 
 
 def runge_kutta(system: System, t: Array, x: Array, h: Array) -> Array:
@@ -139,6 +141,33 @@ def advance(
     system: System, start: Array, x: Array, dt: Array, count: Array, key: Array, size: int
 ) -> Array:
     """`count` samples after the state `x` at time `start`, in `size` rows; NaN after a failure."""
+    return _differentiable((system, start, x, dt, count, key), size)
+
+
+@eqx.filter_custom_jvp
+def _differentiable(chunk: Any, size: int) -> Array:
+    return _advance(*chunk, size, False)
+
+
+@_differentiable.def_jvp
+def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def reversible(chunk: Any) -> Array:
+        return _advance(*chunk, primals[1], True)
+
+    return eqx.filter_jvp(reversible, primals[:1], tangents[:1])
+
+
+def _advance(
+    system: System,
+    start: Array,
+    x: Array,
+    dt: Array,
+    count: Array,
+    key: Array,
+    size: int,
+    reversible: bool,
+) -> Array:
+    """A `reversible` run can be differentiated backwards too, and is slower."""
     shape, frozen = draws_shape(system), jax.tree.map(_constant, system)
     eps = jnp.finfo(x.dtype).eps
 
@@ -155,12 +184,14 @@ def advance(
         h = dt * jnp.where(later <= 0, run.left / first, 1 / run.substeps)
         t = start + dt * (done.astype(x.dtype) + (1 - left))
 
-        def one(x: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            x = step(system, inputs[0], x, inputs[1], inputs[2])
-            return x, x
+        def follow(system: System, x: Array, lengths: Array) -> Array:
+            def one(x: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+                x = step(system, inputs[0], x, inputs[1], inputs[2])
+                return x, x
 
-        path = jax.lax.scan(one, run.x, (t - h, h, draws))[1]
-        seen = jax.lax.stop_gradient(path)
+            return jax.lax.scan(one, x, (t - h, lengths, draws))[1]
+
+        seen = path = follow(frozen, jax.lax.stop_gradient(run.x), h)
         rates = _drift_rates(frozen, t, seen)
         unstable = rates * h > UNSTABLE
         stops = jnp.append(rates[:-1] * h[:-1] > STOP, True)
@@ -175,6 +206,9 @@ def advance(
         wanted = jnp.ceil(jnp.maximum(jnp.max(jnp.where(inside, rates, 0)), other) * dt / AIM)
         least = jnp.where(unstable[last], 4 * run.substeps, jnp.ceil(run.substeps / 4))
 
+        if reversible:  # A step that is thrown away may be infinite, which times zero is NaN.
+            lengths = jnp.where(inside & (done - (left == 1).astype(done.dtype) < count), h, 0)
+            path = follow(system, run.x, jax.lax.stop_gradient(lengths))
         rows = jnp.where(inside & (later >= 0) & (part == 0), done - 1, size)
         end, done, left = jax.tree.map(
             lambda new, old: jnp.where(kept > 0, new[kept - 1], old), (path, done, left), run[:3]
@@ -189,7 +223,10 @@ def advance(
     zero, one = jnp.zeros((), np.int32), jnp.ones((), x.dtype)
     substeps = _first_substeps(frozen, start, jax.lax.stop_gradient(x), dt)
     samples = jnp.full((size, x.size), jnp.nan, x.dtype)
-    return jax.lax.while_loop(going, block, _Run(x, zero, one, substeps, zero, samples)).samples
+    run = _Run(x, zero, one, substeps, zero, samples)
+    if not reversible:
+        return jax.lax.while_loop(going, block, run).samples
+    return eqxi.while_loop(going, block, run, max_steps=_MOST_BLOCKS, kind="bounded").samples
 
 
 def _constant(leaf: object) -> object:
