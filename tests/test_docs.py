@@ -1,19 +1,57 @@
-"""The manual: its links lead somewhere, and its examples run."""
+"""The manual: its links lead somewhere, and its examples and notebooks run.
 
+They are in one file so that one process runs them, and shares their compilations.
+"""
+
+import contextlib
+import io
 import re
 import shlex
 from pathlib import Path
 
+import jupytext
+import numpy as np
 import pytest
 import typer
+from matplotlib import pyplot
 
 import jaxinfer as ji
 from jaxinfer.cli import app
-from tests.examples import blocks, run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.py"))
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# What the text of each notebook says that it finds.
+CLAIMS = {
+    "quick_start": lambda n: np.count_nonzero(n["model"].coefficients) == 4 and n["slower"].reached,
+    "designing_attractors": lambda n: n["found"].reached and n["cycle"].reached,
+    "hes1": lambda n: min(one.params["h"] for one in n["designs"].solutions) > 8,
+    "five_oscillators": lambda n: n["value"][-1] - n["error"][-1] > 0.25 and n["z"].std() < 1.5,
+    "blood_pressure": lambda n: n["result"].coupling.strength > 5 * n["control"].coupling.strength,
+}
+
+
+def blocks(page, language):
+    """Each block of code, after enough empty lines that a traceback gives its line in the page."""
+    whole = text(page)
+    found = re.finditer(rf"^```{language}\n(.*?)^```", whole, re.S | re.M)
+    return ["\n" * whole.count("\n", 0, block.start(1)) + block[1] for block in found]
+
+
+def run(sources, name, folder):
+    """Run them in one namespace, which is returned, and draw every figure that they make."""
+    names = {"__name__": "__main__"}
+    pyplot.switch_backend("agg")
+    try:
+        with contextlib.chdir(folder):
+            for source in sources:
+                exec(compile(source, name, "exec"), names)
+        for number in pyplot.get_fignums():
+            pyplot.figure(number).savefig(io.BytesIO(), dpi=20)
+    finally:
+        pyplot.close("all")
+    return names
 
 
 def text(name):
@@ -31,6 +69,13 @@ def test_examples(page, tmp_path):
     run(blocks(page, "python"), page, tmp_path)
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook(path, tmp_path):
+    cells = [cell.source for cell in jupytext.read(path).cells if cell.cell_type == "code"]
+    names = run(cells, path.stem, tmp_path)
+    assert len(cells) > 2 and CLAIMS.get(path.stem, bool)(names)
+
+
 @pages
 def test_commands_have_the_options_that_are_shown(page):
     commands = typer.main.get_command(app).commands
@@ -43,7 +88,7 @@ def test_nothing_is_left_out_of_the_lists():
     programs = [p for p in ROOT.glob("benchmarks/*.py") if "python -m benchmarks." in text(p)]
     lists = {
         "README.md": [f"docs/{page.name}" for page in PAGES[1:]],
-        "docs/index.md": [f"`{path.name}`" for path in ROOT.glob("notebooks/*.py")],
+        "docs/index.md": [f"`{path.name}`" for path in NOTEBOOKS],
         "docs/benchmarks.md": [f"`{path.stem}`" for path in programs]
         + [f"`{path.name}`" for path in ROOT.glob("docs/images/*")],
         "docs/api.md": [f"jaxinfer.{name}" for name in ji.__all__],

@@ -7,18 +7,18 @@ from numpy.testing import assert_array_equal
 
 import jaxinfer as ji
 from jaxinfer.notation import latex_equation, symbol
-from tests.io.results import FIRST, LINEAR, MAKERS, made
+from tests.io.results import FIRST, LINEAR, MAKERS, example
 
 
 @pytest.mark.parametrize("name", sorted(MAKERS.keys() - {"sweep", "orbits"}))
 def test_each_kind_converts_and_prints_briefly(name):
-    result = made(name)
+    result = example(name)
     assert result.to_xarray().data_vars and len(result.to_pandas())
     assert "array(" not in repr(result) and len(repr(result).splitlines()) < 30
 
 
 def test_tables_hold_the_numbers_under_their_labels():
-    posterior, fit, spectra = made("posterior"), made("fit"), made("spectra")
+    posterior, fit, spectra = example("posterior"), example("fit"), example("spectra")
     assert posterior.to_pandas().loc["x1", "x1"].tolist() == [
         posterior.coefficients[1, 0],
         posterior.stderr[1, 0],
@@ -26,9 +26,9 @@ def test_tables_hold_the_numbers_under_their_labels():
     assert fit.to_pandas().loc["rate"].tolist() == [fit.params["rate"], fit.stderr["rate"]]
     assert_array_equal(spectra.to_pandas()["exponent1"], spectra.exponents[:, 0])
     assert spectra.to_pandas()["status"].tolist() == ["ok", "ok", "ok", "diverged"]
-    assert_array_equal(made("trajectory").to_pandas()["y"], made("trajectory").x[:, 1])
-    links = made("coupling").to_pandas()
-    assert links.loc[("b", "a"), "strength"] == made("coupling")["b", "a"].strength
+    assert_array_equal(example("trajectory").to_pandas()["y"], example("trajectory").x[:, 1])
+    links = example("coupling").to_pandas()
+    assert links.loc[("b", "a"), "strength"] == example("coupling")["b", "a"].strength
 
 
 def test_latex():
@@ -38,7 +38,7 @@ def test_latex():
         r"\ddot{x}_{1} &= - (1.50 \pm 0.10)\, x_{1}^{2} \theta"
         r" + (2.00 \pm 0.10) \times 10^{-6}\, \sin(2 x_{1} - \theta) + (3)\, \dot{x}_{1}"
     )
-    for line in made("posterior").to_latex().splitlines()[1:-1]:
+    for line in example("posterior").to_latex().splitlines()[1:-1]:
         mathtext.MathTextParser("path").parse("$" + line.replace("&", "").rstrip("\\ ") + "$")
 
 

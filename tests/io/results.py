@@ -1,6 +1,7 @@
 """A small result of each kind, made once for the tests of saving, conversion and plots."""
 
 from functools import cache
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -76,3 +77,13 @@ MAKERS = {
 @cache
 def made(name):
     return MAKERS[name]()
+
+
+@cache
+def _stored():
+    return ji.load(Path(__file__).with_name("format-1.npz"), basis=own_terms, system=DECAY)
+
+
+def example(name):
+    """As it comes from a file, where there is one: that takes no compilation."""
+    return _stored()[name] if name in _stored() else made(name)

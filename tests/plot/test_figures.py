@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import jaxinfer as ji
 from jaxinfer import plot
 from jaxinfer.plot.canvas import windowless_figure
-from tests.io.results import MAKERS, made
+from tests.io.results import MAKERS, example
 
 
 @pytest.fixture
@@ -24,16 +24,18 @@ def figure():
 @pytest.mark.parametrize("name", MAKERS)
 def test_each_kind_takes_and_returns_axes(name, figure):
     pyplot.switch_backend("agg")
-    new = plot.draw(made(name))
+    new = plot.draw(example(name))
     assert all(isinstance(axes, Axes) and axes.has_data() for axes in np.ravel(new))
     new.figure.savefig(io.BytesIO(), dpi=20)
     pyplot.close(new.figure)
     given = figure.subplots()
-    assert plot.draw(made(name), given) is given and given.has_data() and not pyplot.get_fignums()
+    assert (
+        plot.draw(example(name), given) is given and given.has_data() and not pyplot.get_fignums()
+    )
 
 
 def test_a_design_shows_its_path_and_its_attractor(figure):
-    found = made("design")
+    found = example("design")
     path, _, orbit = found.plot(figure.subplots(1, 3))
     assert_allclose(path.lines[0].get_ydata(), found.history.params["r"])
     assert_allclose(orbit.lines[1].get_ydata(), 1 - 1 / found.params["r"])
@@ -41,19 +43,19 @@ def test_a_design_shows_its_path_and_its_attractor(figure):
 
 
 def test_samples_pass_through_their_data(figure):
-    course = plot.samples(made("samples"), figure=figure).axes[0]
+    course = plot.samples(example("samples"), figure=figure).axes[0]
     assert_allclose(course.lines[0].get_ydata()[1:], course.lines[-1].get_ydata(), atol=0.005)
 
 
 def test_coefficients_have_two_standard_errors(figure):
-    posterior = made("posterior")
+    posterior = example("posterior")
     (bars,) = posterior.plot(figure.subplots()).collections
     expected = posterior.coefficients + 2 * posterior.stderr * np.array([-1, 1])
     assert_allclose(np.array(bars.get_segments())[..., 1], expected)
 
 
 def test_a_linear_drift_has_the_band_of_its_covariance(figure):
-    posterior = made("posterior")
+    posterior = example("posterior")
     axes = plot.drift(posterior, axes=figure.subplots())
     x, y = axes.lines[1].get_data()
     assert_allclose(y, np.polyval(posterior.coefficients[::-1, 0], x))
@@ -65,15 +67,15 @@ def test_a_linear_drift_has_the_band_of_its_covariance(figure):
 
 def test_a_plane_of_drift_and_residuals(figure):
     left, right = figure.subplots(1, 2)
-    plot.drift(made("butterworth").posterior, ["x2", "x2'"], axes=left)
+    plot.drift(example("butterworth").posterior, ["x2", "x2'"], axes=left)
     assert left.get_ylabel() == "x2'" and left.collections
-    (course,) = plot.residuals(made("diagnostics"), axes=right).lines
+    (course,) = plot.residuals(example("diagnostics"), axes=right).lines
     assert np.nanstd(course.get_ydata()) == pytest.approx(1, abs=0.01)
-    plot.residuals(made("diagnostics"), axes=windowless_figure(9, 3))
+    plot.residuals(example("diagnostics"), axes=windowless_figure(9, 3))
 
 
 def test_a_coupling_function_has_the_source_along_x(figure):
-    (mesh,) = made("link").plot(figure.subplots()).collections
+    (mesh,) = example("link").plot(figure.subplots()).collections
     phases = np.linspace(0, 2 * np.pi, 101)  # The heart was driven by 0.3 sin(breathing).
     assert_allclose(mesh.get_array().mean(axis=0), 0.3 * np.sin(phases), atol=0.1)
 
