@@ -146,28 +146,20 @@ def advance(
 
 @eqx.filter_custom_jvp
 def _differentiable(chunk: Any, size: int) -> Array:
-    return _advance(*chunk, size, False)
+    return _advance(chunk, size, reversible=False)
 
 
 @_differentiable.def_jvp
 def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
     def reversible(chunk: Any) -> Array:
-        return _advance(*chunk, primals[1], True)
+        return _advance(chunk, primals[1], reversible=True)
 
     return eqx.filter_jvp(reversible, primals[:1], tangents[:1])
 
 
-def _advance(
-    system: System,
-    start: Array,
-    x: Array,
-    dt: Array,
-    count: Array,
-    key: Array,
-    size: int,
-    reversible: bool,
-) -> Array:
+def _advance(chunk: Any, size: int, reversible: bool) -> Array:
     """A `reversible` run can be differentiated backwards too, and is slower."""
+    system, start, x, dt, count, key = chunk
     shape, frozen = draws_shape(system), jax.tree.map(_constant, system)
     eps = jnp.finfo(x.dtype).eps
 

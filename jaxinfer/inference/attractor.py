@@ -12,13 +12,14 @@ from jaxinfer.dynamics.closures import with_noise_as_parameter
 from jaxinfer.inference.posterior import Posterior
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.notation import with_error
+from jaxinfer.result import Labelled, Result
 
 _STEPS = 1 << 15  # Of each draw's run.
 _SURE = 0.9  # The probability at which a regime is named.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class InferredSpectrum:
+class InferredSpectrum(Result):
     """The spectra of models drawn from a posterior.
 
     Attributes:
@@ -78,6 +79,13 @@ class InferredSpectrum:
         """The regime of at least 90% of the draws, or else "undecided"."""
         sure = [name for name in Regime.names if self.probabilities[name] >= _SURE]
         return Regime(np.int8(Regime.code(sure[0] if sure else "undecided")))
+
+    def _labelled(self) -> Labelled:
+        low, high = self.interval().T
+        columns = {"exponents": self.exponents, "stderr": self.stderr, "low": low, "high": high}
+        arrays: dict[str, Any] = {name: (("exponent",), a) for name, a in columns.items()}
+        arrays["probability"] = ("regime",), list(self.probabilities.values())
+        return arrays, {"regime": list(self.probabilities)}
 
     def __repr__(self) -> str:
         shares = sorted(self.probabilities.items(), key=lambda item: -item[1])

@@ -136,7 +136,7 @@ def each_step(function: Callable[..., Any], steps: Transitions) -> Any:
 
 
 def weighted(flow: Flow, steps: Transitions, diffusion: Array, weight: Array, order: int) -> Array:
-    """The terms that depend on the drift. With any `weight` for D⁻¹, the true drift is stationary."""
+    """The terms that depend on the drift. Any `weight` for D⁻¹ leaves their minimum unbiased."""
     mixed = diffusion @ weight
 
     def one(t: Array, x: Array, velocity: Array, h: Array) -> Array:

@@ -18,6 +18,7 @@ from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.inference import likelihood
 from jaxinfer.inference.likelihood import Transitions
+from jaxinfer.result import Labelled, Result
 
 _UPDATES = 500  # In a round.
 _STRETCHES, _HELD_OUT = 50, 5  # Every fifth of so many stretches is held out.
@@ -26,7 +27,7 @@ _FAINT = 0.03  # Weighing a direction with less of the noise by it would only sl
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Training:
+class Training(Result):
     """A drift that was learnt from a recording.
 
     Attributes:
@@ -44,12 +45,20 @@ class Training:
     best: int
     converged: bool
 
+    def _labelled(self) -> Labelled:
+        names, square = list(self.system.names), ("variable", "other")
+        arrays = {
+            "held_out": (("round",), self.held_out),
+            "diffusion": (square, self.diffusion),
+            "diffusion_stderr": (square, self.diffusion_stderr),
+        }
+        return arrays, {"variable": names, "other": names}
+
     def __repr__(self) -> str:
         end = "stopped falling" if self.converged else "was still falling, so raise rounds"
-        return (
-            f"Best at round {self.best} of {len(self.held_out) - 1}; the held-out action {end}.\n"
-            f"D = {np.array2string(self.diffusion, precision=4, suppress_small=True, prefix='D = ')}"
-        )
+        diffusion = np.array2string(self.diffusion, precision=4, suppress_small=True, prefix="D = ")
+        head = f"Best at round {self.best} of {len(self.held_out) - 1}"
+        return f"{head}; the held-out action {end}.\nD = {diffusion}"
 
 
 def train(

@@ -23,12 +23,13 @@ from jaxinfer.lyapunov.means import Means
 from jaxinfer.lyapunov.members import namespace
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import member_values, seeds, spectrum_subject
+from jaxinfer.result import Labelled, Result
 
 MOST_VALUES = 10_000  # Of an observable.
 _PRECISION = 0.005
 
 
-class Average(eqx.Module):
+class Average(Result, eqx.Module):
     """A long-time average. An ensemble adds a leading axis to each field.
 
     Attributes:
@@ -49,6 +50,15 @@ class Average(eqx.Module):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def _labelled(self) -> Labelled:
+        members = self.status.shape
+        dims = ("member", *(f"member{i}" for i in range(2, 9)))[: len(members)]
+        names = "value", "stderr", "spread"
+        arrays = {
+            n: ((*dims, "entry"), np.reshape(getattr(self, n), (*members, -1))) for n in names
+        }
+        return arrays | {n: (dims, np.asarray(getattr(self, n))) for n in ("status", "time")}, {}
 
     def __repr__(self) -> str:
         if not isinstance(self.value, np.ndarray | np.generic):

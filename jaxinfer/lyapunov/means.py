@@ -127,7 +127,7 @@ class Means:
         ends, table = self._run(members, _BLOCKS, engine)
         means, low, high, finished = Windows.of(table[1:])  # blocks × values × members × lanes
         value, spread = means.mean((0, 3)), (high.max((0, 3)) - low.min((0, 3))) / 4
-        share = 0.0025 if self.program.model.noisy else 10 * members["tolerance"][None]
+        share = 0.001 if self.program.model.noisy else 10 * members["tolerance"][None]
         numerical = share * spread + 10 * float(np.finfo(span.dtype).eps) * abs(value)
         between = means.mean(0).std(-1, ddof=1)
         within = xp.sqrt((xp.diff(means, axis=0) ** 2).mean((0, 3)) / 2)
@@ -137,7 +137,7 @@ class Means:
         # Widened so that ±1.96 of it is Student's 95% interval.
         scatter = between / _LANES**0.5 * (1 + 1.3 / (_LANES - 1))
         stderr = xp.sqrt(scatter**2 + drift**2 + numerical**2)
-        # Lanes that differ far more than their own windows do have not yet seen the whole attractor.
+        # Lanes that differ far more than their own windows do have seen only parts of the attractor.
         apart = xp.where(between > 1.5 * within, between, 0)
         scale = xp.maximum(spread, 1e-3 * abs(value))
         unsettled = (xp.maximum(drift, apart) > 0.01 * scale).any(0) & ~members["resting"]

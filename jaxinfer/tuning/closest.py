@@ -12,6 +12,8 @@ from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.inference import Posterior
 from jaxinfer.inference.attractor import covariance_root
 from jaxinfer.lyapunov import Spectrum
+from jaxinfer.result import Labelled, Result
+from jaxinfer.tuning.bounds import Layout
 from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict
 from jaxinfer.tuning.planes import Site
 from jaxinfer.tuning.targets import Largest, Target
@@ -22,7 +24,7 @@ _RADIUS = 0.03  # Of the first plane, as a share of the parameters' size.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Nearest:
+class Nearest(Result):
     """The nearest model with a behaviour, or the one that came closest to having it.
 
     Attributes:
@@ -45,6 +47,14 @@ class Nearest:
 
     def __bool__(self) -> bool:
         return self.reached
+
+    def _labelled(self) -> Labelled:
+        labels = Layout(self.system, self.params, "params").labels
+        arrays = {
+            name: (("parameter",), np.hstack([np.ravel(part) for part in parts.values()]))
+            for name, parts in [("value", self.params), ("change", self.change)]
+        }
+        return arrays, {"parameter": list(labels)}
 
     def __repr__(self) -> str:
         outcome = "reached, and confirmed," if self.reached else "not reached. The closest try is"

@@ -146,7 +146,7 @@ def _noted(walker: Walker, site: Site, steps: float) -> Walker:
 def _follow(
     method: Any, start: Array, goal: Array, projector: Array, reach: Array, memory: Any
 ) -> tuple[Array, Any]:
-    """The optimiser's best move towards `goal`, cut short at `reach` or where it would overshoot."""
+    """The optimiser's best move towards `goal`, cut short at `reach` or before it overshoots."""
 
     def loss(point: Array) -> Array:
         return jnp.sum((projector @ (point - start - goal)) ** 2) / 2

@@ -73,7 +73,7 @@ class Site:
             self.cost = _AT_REST * (0.1 + float(np.linalg.norm(self._spiral[0])))
 
     def _way_to_a_cycle(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """At an equilibrium that should be a cycle: how far it is from a growing spiral, and slopes.
+        """At an equilibrium that should be a cycle: its misfits as a growing spiral, and slopes.
 
         To weaken its attraction would not do, as that mostly leads to another equilibrium.
         """

@@ -24,7 +24,7 @@ _PASSES = 4  # Round the cycle. They separate the directions that rounding hides
 
 
 def _leading(matrix: Array, count: int) -> Array:
-    """Orthonormal rows whose nested spans are the invariant subspaces, the fastest-growing first."""
+    """Orthonormal rows whose nested spans are the invariant subspaces, by falling growth."""
     values, vectors = jnp.linalg.eig(matrix)
     vectors = vectors[:, jnp.argsort(-jnp.abs(values))]
     # Of a complex pair, this gives the sum and the difference of the two parts.
@@ -174,7 +174,7 @@ def cycle_slopes(
     # A multiplier near 1, but for that along an autonomous flow, magnifies every error.
     gaps = jnp.sort(jnp.abs(jnp.linalg.eigvals(matrix[:-1, :-1])))
     gap = jnp.minimum(gaps[0 if discrete or forced else min(1, size - 1)], 1)
-    error = float(jnp.finfo(dtype).eps) if discrete else shooting.tolerance(dtype)
+    error = 30 * float(jnp.finfo(dtype).eps) if discrete else shooting.tolerance(dtype)
     accuracy = jnp.maximum(30 * error, correction) / gap
     sound = discrete or ~_jumps(system, observable, turn, start)
     sound &= gap > 10 * error**0.5

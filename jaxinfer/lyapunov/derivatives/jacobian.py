@@ -9,13 +9,15 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.closures import transformed
 from jaxinfer.lyapunov.averages import average_subject
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust, Unknowns
-from jaxinfer.lyapunov.derivatives.rule import member_slopes
+from jaxinfer.lyapunov.derivatives.rule import guarded, member_slopes, opened
 from jaxinfer.lyapunov.spectrum import check_system, spectrum_subject
+from jaxinfer.result import Labelled, Result
 
 
-class Jacobian(eqx.Module):
+class Jacobian(Result, eqx.Module):
     """The derivatives of one quantity. `jacobian["rho"]` is short for `jacobian.slopes["rho"]`.
 
     Attributes:
@@ -37,6 +39,21 @@ class Jacobian(eqx.Module):
 
     def __getitem__(self, name: str) -> Any:
         return self.slopes[name]
+
+    def _labelled(self) -> Labelled:
+        rows, dims = np.size(self.value), ("entry", "parameter")
+        slope, stderr = (
+            np.hstack([np.reshape(part, (rows, -1)) for part in parts.values()])
+            for parts in (self.slopes, self.stderr)
+        )
+        labels = [
+            name + (str(list(index)) if index else "")
+            for name, part in self.radius.items()
+            for index in np.ndindex(np.shape(part))
+        ]
+        status = np.full(slope.shape, str(self.status))
+        arrays = {"slope": (dims, slope), "stderr": (dims, stderr), "status": (dims, status)}
+        return arrays, {"parameter": labels}
 
     def __repr__(self) -> str:
         if not isinstance(self.value, np.ndarray | np.generic):
@@ -90,7 +107,9 @@ def jacobian(
         raise ValueError("k counts exponents, and an average has none: leave it out")
     else:
         subject = average_subject(system, of, solver=solver, dtype=dtype)
-    result, found = member_slopes(subject, system, unknowns, key)
+    if transformed():
+        subject, system = opened(subject, system)
+    result, found = member_slopes(subject, guarded(system), unknowns, key)
     value = subject.read(result).value[rows] if subject.observable is None else result.value
 
     def named(matrix: Any) -> dict[str, Any]:

@@ -58,6 +58,11 @@ def _(primals: Any, tangents: Any) -> Any:
     )
 
 
+def guarded(tree: Any) -> Any:
+    """`tree`, but it raises if it is differentiated, where autodiff would give a wrong number."""
+    return jax.tree.map(lambda a: _last_derivative(a) if is_tracer(a) and _real(a) else a, tree)
+
+
 def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
     """The change of each field of `result`, for this change of the unknowns."""
 
@@ -76,16 +81,21 @@ def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
     return dataclasses.replace(zeros, exponents=along(exponents), state=along(found.state), **rows)
 
 
+def opened(subject: Subject, system: System) -> tuple[Subject, System]:
+    """The two, with the traced numbers that their functions close over as parameters."""
+    system, observable, rebuilt = exposed(system, subject.observable, _type(subject))
+    options = {**subject.options, "dtype": _type(subject)} if rebuilt else subject.options
+    return subject._replace(observable=observable, options=options), system
+
+
 def differentiable(subject: Subject, system: System, values: Mapping[str, Any], key: Any) -> Any:
     """`subject`'s result, for a call under `jit`, `vmap` or `grad`."""
     staged = is_traced()
-    system, observable, rebuilt = exposed(system, subject.observable, _type(subject))
-    options = {**subject.options, "dtype": _type(subject)} if rebuilt else subject.options
-    subject = subject._replace(observable=observable, options=options)
+    subject, system = opened(subject, system)
     traced, constants = eqx.partition((system, dict(values), key), is_tracer)
     if not jax.tree.leaves(traced):
         return subject(system, values, key)
-    with working_precision(options["dtype"], traced) as dtype:
+    with working_precision(subject.options["dtype"], traced) as dtype:
         return _with_rule(subject, traced, constants, staged, dtype)
 
 
@@ -118,9 +128,8 @@ def _with_rule(subject: Subject, traced: Any, constants: Any, staged: bool, dtyp
             return result, jax.tree.map(_zero, result)
         work = functools.partial(measure, list(changes))
         if staged or any(map(is_tracer, jax.tree.leaves(traced))):
-            guarded = jax.tree.map(lambda a: _last_derivative(a) if _real(a) else a, traced)
             # One member at a time, so that each takes only the path that its regime needs.
-            result, found = jax.custom_batching.sequential_vmap(work)(guarded)
+            result, found = jax.custom_batching.sequential_vmap(work)(guarded(traced))
         else:  # Under `grad` alone the numbers are known, so the fast engines can serve.
             with jax.core.eval_context():
                 result, found = work(jax.tree.map(lambda a: _wide(a) if _real(a) else a, traced))
