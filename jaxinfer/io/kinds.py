@@ -20,6 +20,7 @@ _KINDS = {
     "dynamics.trajectory": "Trajectory",
     "filters.extended": "Extended",
     "filters.unscented": "Unscented",
+    "inference.attractor": "InferredSpectrum",
     "inference.bases": "Polynomial=_Polynomial Fourier=_Fourier Radial=_Radial Signal=_Signal "
     "Custom=_Custom Sum=_Sum Product=_Product Some=_Some",
     "inference.diagnostics": "Diagnostics Check Comparison",
@@ -37,9 +38,13 @@ _KINDS = {
     "inference.records": "Stretch",
     "inference.stream": "Stream Summary",
     "inference.sums": "Sums",
+    "inference.training": "Training",
     "inference.windows": "Windows",
     "io.recording": "Recording Channel",
+    "lyapunov.averages": "Average",
     "lyapunov.codes": "Regime Status",
+    "lyapunov.derivatives.jacobian": "Jacobian",
+    "lyapunov.derivatives.problem": "Trust",
     "lyapunov.result": "Spectrum",
     "physiology.analysis": "Cardiorespiratory",
     "physiology.butterworth": "ButterworthFit",
@@ -54,6 +59,7 @@ _KINDS = {
     "tuning.bayes.result": "Samples Generation",
     "tuning.bayes.simulator": "Simulator",
     "tuning.bounds": "Layout",
+    "tuning.closest": "Nearest",
     "tuning.judge": "Judge",
     "tuning.measurements": "Measurements",
     "tuning.neighbourhood": "Robustness Sensitivity",
@@ -153,7 +159,7 @@ def _without(name: str, value: Any) -> Fields:
     return {key: field for key, field in _fields(value).items() if key != name}
 
 
-_CODES, _LABELLED = ("Regime", "Status"), ("Dataset", "DataArray")
+_CODES, _LABELLED = ("Regime", "Status", "Trust"), ("Dataset", "DataArray")
 _OF_VARIABLE = ("Mean", "Amplitude", "Threshold")
 _TAKE: dict[str, Callable[[Any], Fields]] = {
     "Judge": _judge_arguments,

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases import as_basis
 from jaxinfer.io import archive, functions
@@ -57,6 +58,8 @@ def load(path: str | PathLike[str], **code: Any) -> Any:
     path = Path(path).expanduser()
     if unknown := sorted(code.keys() - functions.ROLES.values()):
         raise TypeError(f"load takes {sorted(set(functions.ROLES.values()))}, not {unknown}")
+    if "system" in code and not isinstance(code["system"], System):
+        raise TypeError("system= takes a Flow or a Map: wrap a bare field as ji.Flow(field, x0)")
     if path.is_dir():
         from jaxinfer import sweeps
 
@@ -94,11 +97,14 @@ def _given(code: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, list
 
 def _probes(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
     """The values of the user's system or bases at a few states, by which `load` knows them."""
+    if isinstance(result, Mapping | list | tuple) and not hasattr(result, "dims"):
+        items = result.items() if isinstance(result, Mapping) else enumerate(result)
+        return {f"{n} for {k}": a for k, item in items for n, a in _probes(item, code).items()}
     parts: dict[str, Any] = {}
     if hasattr(result, "_problem"):
         drift, start = result._problem.drift, result._start
         parts = {"basis": drift.basis, "known": drift.known, "diffusion": result._problem.diffusion}
-    elif "system" in code and hasattr(system := getattr(result, "system", result), "x0"):
+    elif "system" in code and isinstance(system := getattr(result, "system", result), System):
         start, parts = system.x0, {"system": lambda x, t: _rule_and_noise(system, x, t)}
     present = [r for r in parts if r in code and not any(map(_is_absent, code[r]))]
     if not present:

@@ -55,7 +55,7 @@ def seconds(column: pd.Series) -> pd.Series | None:
     written = column[column != ""]
     if not written.iloc[:20].str.contains(r"\d[-/.]\d+[-/.]\d|\d:\d\d|" + NAMED_MONTH).any():
         return None
-    if written.iloc[:20].str.fullmatch(r"\d+:\d\d(:\d\d)?([.,]\d+)?").all():
+    if written.iloc[:20].str.fullmatch(r"(\d+ days? )?\d+:\d\d(:\d\d)?([.,]\d+)?").all():
         if (short := written[written.str.fullmatch(r"\d+:\d\d")]).size:
             raise ValueError(f"line {short.index[0]}: {short.iloc[0]!r} may be in hours or minutes")
         text = column.str.replace(",", ".").str.replace(r"^(\d+:[\d.]+)$", r"0:\1", regex=True)

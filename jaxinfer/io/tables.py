@@ -187,14 +187,30 @@ def _ordered(table: pd.DataFrame, t: pd.Series) -> pd.DataFrame:
             f"{_place(t, again.idxmax())} repeats the time of {_place(t, first)}: remove one, "
             "write the times with more digits, or put each run in a file of its own"
         )
+    _check_one_run(t)
     table = table.set_index(t).sort_index()
     return table.set_index(pd.Index(_unrounded(table.index.to_numpy()), name="time"))
 
 
+def _check_one_run(t: pd.Series) -> None:
+    """Sorting must not weave together runs that follow each other and cover the same times."""
+    steps = np.sign(np.diff(t.to_numpy(), prepend=t.iloc[0]))
+    turns = steps == (-1 if steps.sum() >= 0 else 1)
+    changes = np.count_nonzero(np.diff(np.cumsum(turns)[np.argsort(t.to_numpy())]))
+    if turns.sum() < len(t) / 10 and changes > 5 * turns.sum():
+        raise ValueError(
+            f"the time starts again at {_place(t, t.index[turns.argmax()])}: put each run in a "
+            "file of its own, or sort the rows"
+        )
+
+
 def _unrounded(t: np.ndarray) -> np.ndarray:
-    """An even clock, if `t` is one that was written with few digits: 0, 0.003, 0.007, 0.010."""
+    """An even clock, if `t` is one that was kept in float32 or with few digits: 0.003, 0.007, 0.010."""
     if len(t) < 20 or (spread := np.ptp(steps := np.diff(t))) < 1e-6 * steps.min():
         return t
     digit, even = 10 ** np.round(np.log10(spread)), np.linspace(t[0], t[-1], len(t))
+    single = 2 * np.finfo(np.float32).eps * np.abs(t).max()
+    if np.abs(t - even).max() < single < steps.min() / 2:
+        return even
     rounded = abs(spread / digit - 1) < 1e-3 and steps.min() > 1.5 * digit
     return even if rounded and np.abs(t - even).max() <= digit else t

@@ -10,7 +10,8 @@ require("matplotlib", "plot", "plotting")
 
 from jaxinfer.plot.choice import draw
 from jaxinfer.plot.equations import coefficients, drift, windows
-from jaxinfer.plot.exponents import convergence, spectrum
+from jaxinfer.plot.estimates import average, jacobian, training
+from jaxinfer.plot.exponents import convergence, inferred_spectrum, spectrum
 from jaxinfer.plot.inference import diagnostics, residuals, states
 from jaxinfer.plot.orbits import attractor, series
 from jaxinfer.plot.physiology import cardiorespiratory, coupling, network, phases
@@ -19,6 +20,7 @@ from jaxinfer.plot.tuning import design, samples
 
 __all__ = [
     "attractor",
+    "average",
     "basins",
     "cardiorespiratory",
     "coefficients",
@@ -28,6 +30,8 @@ __all__ = [
     "diagnostics",
     "draw",
     "drift",
+    "inferred_spectrum",
+    "jacobian",
     "network",
     "orbit_diagram",
     "phases",
@@ -37,5 +41,6 @@ __all__ = [
     "series",
     "spectrum",
     "states",
+    "training",
     "windows",
 ]

@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from jaxinfer.plot import equations, exponents, inference, orbits, physiology, sweeps, tuning
+from jaxinfer.plot import (
+    equations,
+    estimates,
+    exponents,
+    inference,
+    orbits,
+    physiology,
+    sweeps,
+    tuning,
+)
 
 
 def _dataset(dataset: Any, **options: Any) -> Any:
@@ -11,6 +20,7 @@ def _dataset(dataset: Any, **options: Any) -> Any:
 
 # By the name of the class, so that drawing one result does not import every other.
 _PICTURES: dict[str, Any] = {
+    "Average": estimates.average,
     "ButterworthFit": lambda found, **options: equations.coefficients(found.posterior, **options),
     "Cardiorespiratory": physiology.cardiorespiratory,
     "Coupling": physiology.network,
@@ -19,8 +29,11 @@ _PICTURES: dict[str, Any] = {
     "Design": tuning.design,
     "Diagnostics": inference.diagnostics,
     "Fit": inference.states,
+    "InferredSpectrum": exponents.inferred_spectrum,
+    "Jacobian": estimates.jacobian,
     "Link": physiology.coupling,
     "LocalExponents": exponents.convergence,
+    "Nearest": lambda found, **options: orbits.attractor(found.system, **options),
     "PhasePosterior": equations.coefficients,
     "Phases": physiology.phases,
     "Posterior": equations.coefficients,
@@ -28,6 +41,7 @@ _PICTURES: dict[str, Any] = {
     "Samples": tuning.samples,
     "Spectrum": exponents.spectrum,
     "System": orbits.attractor,
+    "Training": estimates.training,
     "Trajectory": orbits.attractor,
     "Windows": equations.windows,
 }

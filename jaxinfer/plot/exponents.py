@@ -58,3 +58,12 @@ def _scale(axes: Any, exponents: np.ndarray) -> None:
     sizes = np.abs(np.nan_to_num(exponents[:, :_MOST_CURVES])).max(axis=0)
     if 0 < 8 * sizes[0] < sizes.max():
         axes.set_yscale("symlog", linthresh=10 ** np.round(np.log10(sizes[0])))
+
+
+def inferred_spectrum(found: Any, *, axes: Any = None) -> Any:
+    """The largest exponent of each model that `ji.inferred_spectrum` drew, as a histogram."""
+    axes, largest = one_axes(axes, 5.5, 4), found.spectra.exponents[:, 0]
+    axes.hist(largest[np.isfinite(largest)], 25)
+    axes.set(xlabel="largest Lyapunov exponent", ylabel="draws")
+    axes.set_title(f"{found.chaotic:.0%} of the draws are chaotic")
+    return axes

@@ -56,12 +56,17 @@ MAKERS = {
     "local": lambda: ji.local_exponents(ji.systems.logistic(r=3.9), time=200),
     "sweep": lambda: ji.sweep(ji.systems.logistic(), {"r": [2.5, 3.2, 4, 5]}),
     "orbits": lambda: ji.orbit_diagram(ji.systems.logistic(), {"r": [2.5, 3.2]}, points=8),
+    "average": lambda: ji.average(ji.systems.logistic(r=3.2)),
+    "jacobian": lambda: ji.jacobian(ji.systems.logistic(r=3.2)),
     "design": _design,
+    "nearest": lambda: ji.nearest(ji.systems.logistic(r=2.5), ji.targets.Exponents([-0.5])),
     "samples": _samples,
     "posterior": lambda: ji.infer(FIRST, LINEAR, 0.05, diffusion=LINEAR),
     "own_posterior": lambda: ji.infer(FIRST, own_terms, 0.05),
     "diagnostics": lambda: ji.infer(FIRST, LINEAR, 0.05).diagnostics(),
     "windows": lambda: ji.infer_windows(X, LINEAR, 0.05, window=20),
+    "inferred_spectrum": lambda: ji.inferred_spectrum(made("posterior"), draws=16, time=50),
+    "training": lambda: ji.train(DECAY, X, 0.05, rounds=3),
     "fit": lambda: ji.fit(DECAY, X[:300], 0.05, measurement_std=0.01),
     "cardio": lambda: ji.physiology.cardiorespiratory(
         ji.physiology.simulated_pulse(1.3, 0.3, time=130)[::5], 10

@@ -95,6 +95,8 @@ def test_a_users_basis_is_asked_for_and_checked(reloaded):
     assert_same(reloaded(posterior, basis=own_terms).update(REST), posterior.update(REST))
     with pytest.raises(ValueError, match="another basis"):
         reloaded(posterior, basis=lambda x: {"1": 1.0, "tanh": jnp.sin(x[0])})
+    with pytest.raises(ValueError, match="another basis for first"):
+        reloaded({"first": posterior}, basis=lambda x: {"1": 2.0, "tanh": jnp.tanh(x[0])})
     with pytest.raises(ValueError, match="had 1 functions of yours, but the one given has 0"):
         reloaded(posterior, basis=LINEAR)
 

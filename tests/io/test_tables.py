@@ -40,6 +40,8 @@ def dated(form):
         TABLE.to_csv(),
         TABLE.to_csv(index=False, quoting=1, decimal=","),
         TABLE[::-1].to_csv(index=False),
+        TABLE.sample(frac=1, random_state=0).to_csv(index=False),
+        TABLE.assign(time=pd.to_timedelta(TABLE["time"], unit="s")).to_csv(index=False),
         TABLE[["x", "y", "time"]].assign(label="a b").rename(columns=str.upper).to_csv(index=False),
     ],
 )
@@ -97,6 +99,8 @@ def test_a_lost_first_sample_is_no_header(read):
 def test_a_clock_written_with_few_digits_is_even_but_a_lost_sample_is_not(read):
     rounded = TABLE.assign(time=(np.arange(30) / 290).round(3))
     np.testing.assert_allclose(read(rounded.to_csv()).index, np.arange(30) / 290)
+    single = TABLE.assign(time=(1000 + np.arange(30) / 10).astype(np.float32).astype(float))
+    np.testing.assert_allclose(np.diff(read(single.to_csv()).index), 0.1, rtol=2e-5)
     for kept in (rounded.drop(15), TABLE.assign(time=range(30)).drop(15)):
         np.testing.assert_array_equal(read(kept.to_csv()).index, kept["time"])
 
@@ -110,6 +114,7 @@ def test_a_clock_written_with_few_digits_is_even_but_a_lost_sample_is_not(read):
         (CLEAN + "Total,1,2\n", "line 32: 'Total'"),
         (CLEAN + "9,1,2,3\n", "line 32 has 4 cells"),
         (CLEAN + "7.25,1,2\n", "line 32 repeats the time of line 31"),
+        (pd.concat([TABLE, TABLE + 0.1]).to_csv(index=False), "starts again at line 32"),
         (CLEAN + ",1,2\n", "line 32 has values but no time"),
         (CLEAN + "9,-999,2\n", "line 32.*missing value"),
         (BARE + "#DIV/0!,2\n", "line 31"),
