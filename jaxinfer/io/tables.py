@@ -205,7 +205,7 @@ def _check_one_run(t: pd.Series) -> None:
 
 
 def _unrounded(t: np.ndarray) -> np.ndarray:
-    """An even clock, if `t` is one that was kept in float32 or with few digits: 0.003, 0.007, 0.010."""
+    """An even clock, if `t` is one in float32 or with few digits: 0.003, 0.007, 0.010."""
     if len(t) < 20 or (spread := np.ptp(steps := np.diff(t))) < 1e-6 * steps.min():
         return t
     digit, even = 10 ** np.round(np.log10(spread)), np.linspace(t[0], t[-1], len(t))

@@ -45,7 +45,8 @@ def training(found: Any, *, axes: Any = None) -> Any:
     axes = one_axes(axes, 5.5, 4)
     axes.plot(found.held_out, ".-")
     axes.axvline(found.best, color="0.5", linewidth=0.8, label="kept")
-    axes.set_yscale("symlog", linthresh=1)
+    if found.held_out.max() > 10:
+        axes.set_yscale("symlog", linthresh=1)
     axes.set(xlabel="round", ylabel="held-out action above the best")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
