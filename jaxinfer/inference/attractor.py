@@ -15,6 +15,7 @@ from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
 
 _STEPS = 1 << 15  # Of each draw's run.
+_CENTRAL = 16  # Runs of the mean model.
 _SURE = 0.9  # The probability at which a regime is named.
 
 
@@ -24,10 +25,12 @@ class InferredSpectrum(Result):
 
     Attributes:
         spectra: One member for each draw.
+        centre: The exponents of the posterior's mean model.
         noise: Whether the runs included the noise, or followed the drift alone.
     """
 
     spectra: Spectrum
+    centre: np.ndarray
     noise: bool
 
     @property
@@ -39,8 +42,8 @@ class InferredSpectrum(Result):
 
     @property
     def exponents(self) -> np.ndarray:
-        """The mean over the draws that have an attractor."""
-        return self._exponents.mean(axis=0)
+        """The median over the draws that have an attractor."""
+        return np.median(self._exponents, axis=0)
 
     @property
     def stderr(self) -> np.ndarray:
@@ -48,11 +51,17 @@ class InferredSpectrum(Result):
         return self._exponents.std(axis=0, ddof=1)
 
     def interval(self, level: float = 0.95) -> np.ndarray:
-        """The central credible interval of each exponent (exponents × 2)."""
+        """Each exponent's interval (exponents × 2): that of the draws, widened against bias.
+
+        Where an exponent has a peak, errors in the coefficients can only lower it. The mean model
+        then lies below the truth, by about as much as the draws lie below the mean model.
+        """
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
         ends = (1 - level) / 2, (1 + level) / 2
-        return np.quantile(self._exponents, ends, axis=0, method="weibull").T
+        low, high = np.quantile(self._exponents, ends, axis=0, method="weibull")
+        shift = 2 * (self.centre - self.exponents)
+        return np.column_stack([np.fmin(low, low + shift), np.fmax(high, high + shift)])
 
     @property
     def probabilities(self) -> dict[str, float]:
@@ -139,7 +148,9 @@ def inferred_spectrum(
         }
     length: dict[str, Any] = {"steps": _STEPS} if time is None else {"time": time}
     options = {"k": k, "solver": solver, "dtype": dtype, "key": running, "progress": progress}
-    return InferredSpectrum(lyapunov_spectrum(system, over=over, **length, **options), bool(noise))
+    over = {name: np.concatenate([a, [system.params[name]] * _CENTRAL]) for name, a in over.items()}
+    spectra = lyapunov_spectrum(system, over=over, **length, **options)
+    return InferredSpectrum(spectra[:draws], spectra.exponents[draws:].mean(axis=0), bool(noise))
 
 
 def covariance_root(posterior: Posterior) -> np.ndarray:

@@ -141,8 +141,8 @@ def average_subject(system: System, observable: Any, **options: Any) -> Subject:
             f"not {seen.dtype}{list(seen.shape)}"
         )
     thorough = {"time": None, "precision": _PRECISION}
-    usual = thorough | {"steps": None, "rounds": 4, "shape": seen.shape}
-    probing = {"time": None, "precision": np.inf, "steps": 4096, "rounds": 3}
+    usual = thorough | {"steps": None, "rounds": 4, "turns": 64, "shape": seen.shape}
+    probing = {"time": None, "precision": np.inf, "steps": 4096, "rounds": 3, "turns": 16}
     return Subject(_run, _read, flat, usual | options, thorough, probing)
 
 
@@ -156,6 +156,7 @@ def _run(
     precision: float,
     steps: int | None,
     rounds: int,
+    turns: int,
     shape: tuple[int, ...],
     solver: Any,
     dtype: DTypeLike | None,
@@ -170,7 +171,7 @@ def _run(
 
         def measure(chosen: Any, solver: Any) -> dict[str, Any]:
             part = jax.tree.map(lambda a: a[chosen], (values, spectra, numbers))
-            found = Means(system, observable, *part, solver).measure(time, precision, rounds)
+            found = Means(system, observable, *part, solver).measure(time, precision, rounds, turns)
             return {n: found[n].T for n in ("value", "stderr", "spread", "status", "time")}
 
         found = measure(slice(None), solver)

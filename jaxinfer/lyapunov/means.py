@@ -18,7 +18,6 @@ from jaxinfer.lyapunov.observing import Observing, Windows
 from jaxinfer.lyapunov.result import Spectrum
 
 _LANES, _BLOCKS = 16, 4  # Of each member.
-_TURNS = 64  # In a block of the first round.
 _FOLDS, _LONGEST_WARMING = 16, 4096  # Factors of e, and turns.
 _STIFF_STEPS = 8192  # In a turn.
 
@@ -103,13 +102,16 @@ class Means:
         members |= {"tolerance": np.full_like(short, 1e-4)}
         return np.asarray(self._run(members, 1, engine)[1][1, :, 0])
 
-    def measure(self, time: float | None, precision: float, rounds: int) -> Members:
-        """Each member's `value`, `stderr`, `spread`, `time` and `status`, along the last axis."""
+    def measure(self, time: float | None, precision: float, rounds: int, turns: int) -> Members:
+        """Each member's `value`, `stderr`, `spread`, `time` and `status`, along the last axis.
+
+        Unless a `time` is given, the first round's windows last for so many `turns`.
+        """
         members, xp = self.members, namespace(self.members["turn"])
         turn, engine = members["turn"], self.engine
         if xp is np and members["active"].any():
             engine = engines.choose(None, self.program, self._trial)
-        span = _TURNS * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn)
+        span = turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn)
         blank = xp.full((self.program.count, len(turn)), xp.nan, turn.dtype)
         members = members | {
             **dict.fromkeys(["value", "stderr", "spread"], blank),
@@ -137,7 +139,7 @@ class Means:
         # Widened so that ±1.96 of it is Student's 95% interval.
         scatter = between / _LANES**0.5 * (1 + 1.3 / (_LANES - 1))
         stderr = xp.sqrt(scatter**2 + drift**2 + numerical**2)
-        # Lanes that differ far more than their own windows do have seen only parts of the attractor.
+        # Lanes that differ far more than their own windows have seen only parts of the attractor.
         apart = xp.where(between > 1.5 * within, between, 0)
         scale = xp.maximum(spread, 1e-3 * abs(value))
         unsettled = (xp.maximum(drift, apart) > 0.01 * scale).any(0) & ~members["resting"]
