@@ -140,8 +140,9 @@ def _judge_arguments(judge: Any) -> Fields:
 
 def _codes(cls: Any, fields: Fields) -> Any:
     """Codes keep their names, whatever numbers those have now."""
-    now = np.array([cls.code(name) for name in fields["names"]], fields["codes"].dtype)
-    return cls(now[fields["codes"]])
+    old = fields["codes"]
+    now = np.array([cls.code(name) for name in fields["names"]], old.dtype)[old]
+    return cls(np.asarray(now) if isinstance(old, np.ndarray) else now)
 
 
 def _fit(cls: Any, fields: Fields) -> Any:
