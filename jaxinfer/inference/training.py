@@ -95,7 +95,7 @@ def train(
         key, dtype, progress: As in `lyapunov_spectrum`.
 
     Raises:
-        ValueError: The data have measurement noise, or are sampled too coarsely for the action.
+        ValueError: The data are noisy, blurred or too coarsely sampled, or the drift does not fit.
     """
     import optax
 
@@ -261,6 +261,14 @@ def _check(residuals: np.ndarray, rates: np.ndarray, steps: Transitions) -> None
         raise ValueError(
             f"neighbouring residuals have a correlation of {correlation.min():.2f}, which is the "
             "mark of measurement noise. The action does not allow for it: use ji.infer or ji.fit"
+        )
+    # What is left of a variable without noise is the fit's own error, which is always smooth.
+    noisy = power > 0.005 * steps.h.sum() * steps.velocity.var(axis=0)
+    if (most := correlation.max(initial=0, where=noisy)) > max(0.08, 4 / len(steps) ** 0.5):
+        raise ValueError(
+            f"neighbouring residuals have a correlation of {most:.2f}. Either the samples are "
+            "blurred or filtered, which ji.infer allows for, or the drift does not fit: try more "
+            "rounds, a larger model, or variables scaled to about 1"
         )
     if rates.mean() > 0.5:
         raise ValueError(

@@ -53,7 +53,7 @@ def test_with_a_linear_basis_its_minimum_is_the_closed_form():
     np.testing.assert_allclose(np.linalg.inv(curvature), posterior.covariance, atol=1e-7)
 
 
-def test_training_refuses_measurement_noise_and_is_right_without():
+def test_training_is_right_and_refuses_noisy_or_blurred_samples():
     system = ji.Flow(linear, [0, 0], {"matrix": np.zeros((2, 2))})
     x = linear_recording(0.2)
     found = ji.train(system, x, 0.2)
@@ -62,6 +62,8 @@ def test_training_refuses_measurement_noise_and_is_right_without():
     np.testing.assert_allclose(found.diffusion, DIFFUSION, atol=0.025)
     with pytest.raises(ValueError, match="measurement noise"):
         ji.train(system, x + 0.3 * np.random.default_rng(1).normal(size=x.shape), 0.2, rounds=2)
+    with pytest.raises(ValueError, match="blurred"):
+        ji.train(system, (x + np.roll(x, 1, axis=0)) / 2, 0.2, rounds=2)
 
 
 @pytest.fixture(scope="module")
