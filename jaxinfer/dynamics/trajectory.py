@@ -43,4 +43,5 @@ class Trajectory(Result, eqx.Module):
         names = ", ".join(
             self.names if len(self.names) < 9 else (self.names[0], "...", self.names[-1])
         )
-        return f"Trajectory of {names}: {len(self.x):,} samples from t = {self.t[0]:g} to {self.t[-1]:g}"
+        span = f"from t = {self.t[0]:g} to {self.t[-1]:g}"
+        return f"Trajectory of {names}: {len(self.x):,} samples {span}"
