@@ -126,7 +126,7 @@ def test_lorenz_at_rest_has_a_complex_pair():
         ({"of": "exponent"}, "of must be a function"),
         ({"of": "z", "k": 1}, "an average has none"),
         ({"of": 2.5}, "must be a function of one state"),
-        ({"of": lambda x: 1j * x}, "real numbers"),
+        ({"of": lambda x: x.astype(complex)}, "real numbers"),
     ],
 )
 def test_bad_arguments_are_named(options, message):

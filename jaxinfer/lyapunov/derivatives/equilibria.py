@@ -49,7 +49,8 @@ def equilibrium_slopes(
         diagonal = jnp.sum((left @ jacobian.astype(left.dtype)) * right.T, axis=1).real
         return jnp.concatenate([shares @ diagonal, x])
 
-    slope, state = jnp.split(jax.jacrev(measure)(unknowns.flat(system, jnp)), [-x.size])
+    both = jax.jacrev(measure)(unknowns.flat(system, jnp))
+    slope, state = both[: -x.size], both[-x.size :]
     accuracy = 10 * eps * moduli.max() / moduli.min()
     if observable is None:
         # Where two eigenvectors merge, as at critical damping, the slopes are infinite.

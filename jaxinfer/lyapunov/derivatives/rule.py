@@ -75,7 +75,7 @@ def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
     if not spectral:
         return dataclasses.replace(zeros, value=along(found.slope).reshape(result.value.shape))
     # Each field is a product of its own, so that the NaN of one that is not used spoils no other.
-    exponents, extra = jnp.split(found.slope, [-len(EXTRA)], axis=-2)
+    exponents, extra = found.slope[..., : -len(EXTRA), :], found.slope[..., -len(EXTRA) :, :]
     rows = {name: along(extra[..., i : i + 1, :])[..., 0] for i, name in enumerate(EXTRA)}
     del rows["sum"]
     return dataclasses.replace(zeros, exponents=along(exponents), state=along(found.state), **rows)
