@@ -21,7 +21,6 @@ from jaxinfer.tuning.targets import Largest, Target
 
 _SCREEN_STEPS = 1 << 11, 1 << 13, 1 << 15, 1 << 17  # tried in turn until most runs settle
 _GLANCE_STEPS = 1 << 9
-_GLANCE_RUNS = 1 << 11  # steps; a filter that needs longer ones first has to beat a whole screen
 _LARGEST_SCREEN = 2048
 _DISTINCT = 0.05  # the least distance between two solutions, in coordinates
 _REFUTALS = 4  # failed checks in one attempt, for each solution that is sought
@@ -99,9 +98,9 @@ class _Search:
     def solve(self, solutions: int, attempts: int) -> None:
         """Each attempt screens more points, and starts more filters, than the last."""
         judge = self.judge
-        for seekers, longest in self._starts(solutions, attempts):
+        for seekers in self._starts(solutions, attempts):
             refuted = len(self.missed)
-            for i, best in self._arrivals(seekers, longest):
+            for i, best in self._arrivals(seekers):
                 seeker = seekers.pop(i)
                 if self.flat and self._is_new(best.point):
                     best = best._replace(point=middle(judge, best.point, 2 * self.steps))
@@ -158,21 +157,18 @@ class _Search:
         known = (box.coordinates(box.flatten(one.system)) for one in self.found)
         return all(np.linalg.norm(box.folded(point) - other) > _DISTINCT for other in known)
 
-    def _starts(self, solutions: int, attempts: int) -> Iterator[tuple[list[Seeker], float]]:
-        """Sets of filters, each with the longest run that its sigma points may have."""
+    def _starts(self, solutions: int, attempts: int) -> Iterator[list[Seeker]]:
         box = self.judge.box
         if self.descent or not box.closed.all():
             own = box.coordinates(box.flatten(self.judge.system))
-            yield [Seeker.at(own, 0.05, 2 * self.steps, Settings())], np.inf
+            yield [Seeker.at(own, 0.05, 2 * self.steps, Settings())]
         # Many targets are easy. A regime needs the larger screen to tell its wide regions.
-        first: list[Seeker] = []
         if solutions == 1 and not (self.descent or self.flat):
-            yield (first := self._glance()), _GLANCE_RUNS
+            yield self._glance()
         for attempt in range(attempts):
             size = 8 * min(box.size + 1, 8) * 3**attempt * (solutions - len(self.found))
             filters = min(2 ** (attempt + 1), 16) + 2 * (solutions - len(self.found) - 1)
-            seekers = self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + attempt / 2)
-            yield seekers + [one for one in first if not (attempt or one.stalled)], np.inf
+            yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + attempt / 2)
             self.progress.advance(1)
 
     def _points(self, size: int, width: float) -> np.ndarray:
@@ -215,9 +211,7 @@ class _Search:
         seekers = (Seeker.at(points[i], spacing / 2, 2 * self.steps, Settings()) for i in chosen)
         return [s.noted(reading[[i]], self.steps) for s, i in zip(seekers, chosen, strict=True)]
 
-    def _arrivals(
-        self, seekers: list[Seeker], longest: float = np.inf
-    ) -> Iterator[tuple[int, Best]]:
+    def _arrivals(self, seekers: list[Seeker]) -> Iterator[tuple[int, Best]]:
         """Step the filters in place, their sigma points as one batch, and yield each arrival."""
         judge, room = self.judge, len(seekers) * 4 * self.steps
         while True:
@@ -232,8 +226,7 @@ class _Search:
                 return
             # The best sets the length of the runs. The longer they are, the fewer others keep up.
             first = seekers[alive[0]]
-            if (steps := min(first.wanted, judge.longest)) > longest and not first.hold:
-                return
+            steps = min(first.wanted, judge.longest)
             alive = alive[: max(1, int(room / steps))]
             self.progress.advance(
                 0, note=f"{len(self.found)} found, misfit {first.best.misfit:.3g}"
