@@ -38,7 +38,7 @@ def circuit(figure):
     legs = {"into chaos": cases.at_least([0.05]), "back out": cases.regime("periodic")}
     for (name, (target, holds)), row in zip(legs.items(), figure.subfigures(2), strict=True):
         found = ji.design(system, target, {"a": (0, None)})  # Open, so it starts at the system's.
-        plot.design(found, figure=row)
+        plot.design(found, axes=row)
         yield confirm(f"circuit from a = {system.params['a']:.3g}, {name}", found, holds)
         system = found.system
 
@@ -63,7 +63,7 @@ def gene(figure):
     samples = ji.abc(hes1.SYSTEM, *data, prior=found, observe="M", regime="periodic", particles=500)
     print(samples)
     top, bottom = figure.subfigures(2, height_ratios=[3, 2])
-    plot.samples(samples, figure=top)
+    plot.samples(samples, axes=top)
     particles = [dict(zip(samples.params, row, strict=True)) for row in samples.flat]
     exact = sum(hes1.oscillates(**one) for one in particles)
     worst = max(error(hes1.SYSTEM.replace(**one)) for one in particles)
@@ -73,7 +73,7 @@ def gene(figure):
 
     close = ji.targets.Data(*data, observe="M", tolerance=samples.tolerance)
     joint = design([close, ji.targets.Exponents([0])])
-    plot.design(joint, figure=bottom)
+    plot.design(joint, axes=bottom)
     name = f"Hes1 with λ1 = 0 and an rms error of {error(joint.system):.3f}"
     fits = error(joint.system) < samples.tolerance and hes1.oscillates(**joint.params)
     yield confirm(name, joint, lambda check: fits and check.regime == "periodic")
@@ -83,7 +83,7 @@ def lorenz(figure):
     (system, cube), (target, holds) = cases.LORENZ, cases.exponents(SPECTRUM, 8e-5**0.5)
     top, bottom = figure.subfigures(2)
     bounded = ji.design(system, target, cube)
-    plot.design(bounded, figure=top)
+    plot.design(bounded, axes=top)
     yield confirm("Lorenz's spectrum in [0, 30]³", bounded, holds)
     free = ji.design(system.replace(sigma=5, rho=60, beta=1), target)
     yield confirm("without bounds, from (5, 60, 1)", free, holds)
@@ -105,7 +105,7 @@ def dimension(figure):
     for value, row in zip([1, 2.12], figure.subfigures(2), strict=True):
         target, holds = cases.dimension(value)
         found = ji.design(system, target, bounds)
-        plot.design(found, figure=row)
+        plot.design(found, axes=row)
         yield confirm(f"Lorenz's dimension {value}", found, holds)
 
 
@@ -113,7 +113,7 @@ def qi(figure):
     (system, bounds), (target, holds) = cases.QI, cases.at_least([26, 5.4])
     found = ji.design(system, target, bounds)
     top, bottom = figure.subfigures(2)
-    plot.design(found, figure=top)
+    plot.design(found, axes=top)
     orbit = ji.simulate(found.system, time=4, dt=2e-4)
     for axes, pair in zip(bottom.subplots(1, 3), ["xy", "yz", "zw"], strict=True):
         plot.attractor(orbit, pair, axes=axes)

@@ -17,10 +17,6 @@ class Panels(np.ndarray):
     def figure(self) -> Any:
         return self.flat[0].figure
 
-    def savefig(self, *arguments: Any, **options: Any) -> None:
-        """Save the whole figure."""
-        self.figure.figure.savefig(*arguments, **options)
-
 
 def new_figure(width: float, height: float) -> Any:
     """A figure that `pyplot.show` and notebooks know of. Its size is in inches."""

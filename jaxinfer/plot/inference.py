@@ -14,7 +14,7 @@ _MOST_SAMPLES = 1000  # along an axis of time
 _LAGS = 30
 
 
-def diagnostics(found: Any, axes: Any = None, *, figure: Any = None) -> Any:
+def diagnostics(found: Any, axes: Any = None) -> Any:
     """The distribution, autocorrelation and spectrum of data and model, a variable to a row."""
     # The autocorrelation is shown for three times as long as it takes to die away.
     remembered = np.abs(found.autocorrelation.recorded).max(axis=1) > 0.1
@@ -44,7 +44,7 @@ def diagnostics(found: Any, axes: Any = None, *, figure: Any = None) -> Any:
     rows = [
         [partial(f, i) for f in (distribution, autocorrelation, spectrum)] for i in range(count)
     ]
-    return lay_out(rows, figure or axes, 11, 2.6 * count + 0.3)
+    return lay_out(rows, axes, 11, 2.6 * count + 0.3)
 
 
 def residuals(found: Any, *, axes: Any = None) -> Any:

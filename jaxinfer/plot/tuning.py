@@ -13,9 +13,9 @@ from jaxinfer.plot.orbits import attractor
 _MOST_LABELS, _MOST_PANELS = 8, 6
 
 
-def design(found: Any, axes: Any = None, *, figure: Any = None) -> Any:
+def design(found: Any, axes: Any = None) -> Any:
     """The filter's path, its misfit, and the attractor that it ended at."""
-    return lay_out([[partial(f, found) for f in (_path, _misfit, _orbit)]], figure or axes, 12, 3.6)
+    return lay_out([[partial(f, found) for f in (_path, _misfit, _orbit)]], axes, 12, 3.6)
 
 
 def _path(found: Any, axes: Any) -> None:
@@ -63,7 +63,7 @@ def _orbit(found: Any, axes: Any) -> None:
     attractor(found.system, time=time, axes=axes).set_title(f"{outcome}: {found.spectrum.regime}")
 
 
-def samples(posterior: Any, size: int = 20, *, axes: Any = None, figure: Any = None) -> Any:
+def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
     """`size` trajectories of `ji.abc` over the data's bands, then the marginals.
 
     The bands are two standard errors of a Gaussian process. At most six variables and six
@@ -97,4 +97,4 @@ def samples(posterior: Any, size: int = 20, *, axes: Any = None, figure: Any = N
 
     kinds = [(course, len(counts)), (marginal, len(labels))]
     rows = [[partial(f, i) for i in range(min(count, _MOST_PANELS))] for f, count in kinds]
-    return lay_out(rows, figure or axes, 10, 6)
+    return lay_out(rows, axes, 10, 6)

@@ -43,7 +43,7 @@ def test_a_design_shows_its_path_and_its_attractor(figure):
 
 
 def test_samples_pass_through_their_data(figure):
-    course = plot.samples(example("samples"), figure=figure).axes[0]
+    course = plot.samples(example("samples"), axes=figure).axes[0]
     assert_allclose(course.lines[0].get_ydata()[1:], course.lines[-1].get_ydata(), atol=0.005)
 
 
