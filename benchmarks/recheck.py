@@ -88,6 +88,7 @@ class Recheck:
         # Each orbit needs many of its slowest times, to settle and to part from the others.
         rates = np.abs(own.exponents)
         slowest = rates[rates > np.maximum(4 * own.stderr, 5 / own.time)].min()
+        slowest = min(slowest, 0.5 / own.time_scale)  # Only a stiff rate may have been told from 0.
         total = min(1.5 * float(own.time), longest)
         orbits = 64 if total * slowest > 64 * 100 else 8
         self.length = max(total / orbits, 40 / slowest)
