@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.closures import with_noise_as_parameter
 from jaxinfer.inference.posterior import Posterior
@@ -132,7 +133,8 @@ def inferred_spectrum(
     if not isinstance(posterior, Posterior):
         raise TypeError(f"inferred_spectrum needs a Posterior from ji.infer, not {posterior!r}")
     drawing, running = jax.random.split(as_key(key))
-    draws, system = whole("draws", draws, 10**6, least=2), posterior.system
+    draws = whole("draws", draws, 10**6, least=2)
+    system: System = posterior.system
     if noise:
         models = posterior.draws(draws, key=drawing)
         over = {name: [one.params[name] for one in models] for name in system.params}

@@ -45,7 +45,8 @@ class Transitions(eqx.Module):
 
 def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Transitions:
     """The steps of `data`, given as for `infer`. None crosses a gap, or joins two runs."""
-    parts, names = [], None
+    parts: list[list[np.ndarray]] = []
+    names = None
     for run in records.runs(data, dt, times):
         names = names or run.names
         if parts and (run.x.shape[1] != parts[0][1].shape[1] or (run.names or names) != names):

@@ -122,7 +122,8 @@ def average_subject(system: System, observable: Any, **options: Any) -> Subject:
     """`average` with these options, in the form that derivatives need."""
     if isinstance(observable, str | int):
         flat = _Flattened(None, variable_index(system.names, observable))
-    elif isinstance(observable, eqx.Module):  # Its arrays are constants, and cannot be compared.
+    elif isinstance(observable, eqx.Module) and callable(observable):
+        # Its arrays are constants, and cannot be compared.
         flat = _Flattened(functools.partial(observable), slice(None))
     elif observable is None or callable(observable):
         flat = _Flattened(observable, slice(None))
@@ -170,8 +171,9 @@ def _run(
         numbers = seeds(key, 2**31 + np.arange(len(spectra.time)), xp)
 
         def measure(chosen: Any, solver: Any) -> dict[str, Any]:
-            part = jax.tree.map(lambda a: a[chosen], (values, spectra, numbers))
-            found = Means(system, observable, *part, solver).measure(time, precision, rounds, turns)
+            own, runs, streams = jax.tree.map(lambda a: a[chosen], (values, spectra, numbers))
+            means = Means(system, observable, own, runs, streams, solver)
+            found = means.measure(time, precision, rounds, turns)
             return {n: found[n].T for n in ("value", "stderr", "spread", "status", "time")}
 
         found = measure(slice(None), solver)

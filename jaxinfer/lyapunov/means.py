@@ -37,7 +37,7 @@ class Means:
         xp, dtype = namespace(spectra.time), spectra.time.dtype
         model, self.shared = Model.of(system, set(values) - {"x0"}, dtype)
         count = jax.eval_shape(lambda x: observable(system, x), system.x0).size
-        self.program, self.engine = Observing(model, observable, count, solver), engines.PORTABLE
+        self.program = Observing(model, observable, count, solver)
 
         def per_member(name: str, shape: tuple[int, ...]) -> Any:
             value = values.get(name, system.parameters[name])
@@ -92,7 +92,7 @@ class Means:
     def states(self) -> Any:
         """Some states from all over the first member's attractor (states × variables)."""
         turn = self.members["turn"]
-        return self._run(self.members | {"span": turn}, 0, self.engine)[0]["x"][..., 0].T
+        return self._run(self.members | {"span": turn}, 0, engines.PORTABLE)[0]["x"][..., 0].T
 
     def _trial(self, engine: engines.Engine) -> np.ndarray:
         first = np.argmax(self.members["active"])
@@ -108,7 +108,8 @@ class Means:
         Unless a `time` is given, the first round's windows last for so many `turns`.
         """
         members, xp = self.members, namespace(self.members["turn"])
-        turn, engine = members["turn"], self.engine
+        turn = members["turn"]
+        engine: engines.Engine = engines.PORTABLE
         if xp is np and members["active"].any():
             engine = engines.choose(None, self.program, self._trial)
         span = turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn)

@@ -88,6 +88,7 @@ def nearest(
             0 fixes an entry. By default 1.
         key, solver, dtype: As in `design`.
     """
+    system: System
     if isinstance(model, Posterior):
         if free is not None or scale is not None:
             raise ValueError("a posterior sets its own scale: pass posterior.system to use these")

@@ -112,8 +112,14 @@ class Descent:
         stuck = hold.point is point and np.array_equal(mean, point)
         return replace(
             walker,
-            **{"mean": mean, "memory": memory, "foothold": hold, "reach": reach, "coasting": 0},
-            **{"arrival": arrival, "wanted": steps * longer, "idle": walker.idle + 3 * stuck},
+            mean=mean,
+            memory=memory,
+            foothold=hold,
+            reach=reach,
+            coasting=0,
+            arrival=arrival,
+            wanted=steps * longer,
+            idle=walker.idle + 3 * stuck,
         )
 
     def _move(self, hold: Foothold, reach: float, memory: Any) -> tuple[np.ndarray, Any]:

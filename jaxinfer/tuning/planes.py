@@ -115,7 +115,8 @@ class Site:
             if kept.sum() >= max(axes + 4, 0.6 * len(kept)):
                 slope, stderr, _ = ensemble.fit(unit, (above - below) / (2 * tried), kept)
                 return Plane(residual, slope, stderr, tried)
-        return Plane(residual, *np.zeros((2, len(residual), axes)), tried)
+        level = np.zeros((len(residual), axes))
+        return Plane(residual, level, level, tried)
 
     def _alike(self, runs: Runs, reading: Reading) -> np.ndarray:
         """Which runs are in this site's regime. Misfits jump where that changes."""

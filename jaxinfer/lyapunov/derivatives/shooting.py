@@ -97,8 +97,10 @@ def follow(
         return ~turn.complete & (turn.count < room) & (tries < 2 * room) & (h > 0)
 
     zero = jnp.zeros((), np.int32)
-    tables = (jnp.zeros((room, *shape), dtype) for shape in [(), (), (size,), (size, size)])
-    blank = Turn(zero, *tables, x, error_scale(jnp.abs(x)), jnp.zeros((), bool))
+    times, states, jacobians = (jnp.zeros((room, *[size] * rank), dtype) for rank in range(3))
+    blank = Turn(
+        zero, times, times, states, jacobians, x, error_scale(jnp.abs(x)), jnp.zeros((), bool)
+    )
     h = jnp.ones_like(period) if isinstance(system, Map) else period / 1024
     return jax.lax.while_loop(going, advance, (blank, jnp.zeros_like(h), h, zero))[0]
 
