@@ -150,6 +150,7 @@ def _motion(job: Job, members: Members, found: Members, length: Any) -> Members:
     fastest = xp.maximum(members["fastest"], xp.maximum(early, late))
     # Growth as a power of time is slight within one round, but shows from one to the next.
     growing = (late > 2 * early) | ((late > 1.2 * early) & (late > 2 * members["fastest"]))
+    growing &= found["lasting_speed"] > early  # A burst of chaos passes.
     # As a runaway's steps shrink, a round of so many steps gets too short to show its growth.
     growing |= members["growing"] & (late > members["fastest"]) & (length < members["length"] / 2)
     resting = (found["reach"] < job.resolution) | (found["last_speed"] < job.resolution * fastest)

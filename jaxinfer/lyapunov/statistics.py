@@ -93,6 +93,7 @@ def _summarise(table: Any, lanes: int) -> Members:
         "early_speed": speeds[: count // 2].max(0),
         "late_speed": speeds[count // 2 :].max(0),
         "last_speed": speeds[-1],
+        "lasting_speed": blocks.speed[-2:].min(0).max(-1),
         "reach": blocks.reach[-1].max(-1),
     }
 

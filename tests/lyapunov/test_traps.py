@@ -23,6 +23,11 @@ def test_a_runaway_that_spins_ever_faster_is_no_attractor(options):
     assert np.all((spectra.status == "diverged") | (spectra.status == "unsettled"))
 
 
+def test_bursts_of_bounded_chaos_are_no_runaway():
+    spectra = ji.lyapunov_spectrum(ji.systems.qi(), over={"c": [12.0] * 500}, steps=4e3, rounds=2)
+    assert not np.any(spectra.status == "diverged") and np.mean(spectra.status == "ok") > 0.97
+
+
 def test_decay_at_a_bifurcation_is_unsettled_and_not_taken_for_stiffness(monkeypatch):
     monkeypatch.delattr(driver, "stiff_solver")
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=1.0), over={"sigma": [1.0, 10, 30]})
