@@ -19,7 +19,7 @@ from jaxinfer.lyapunov.result import Spectrum
 
 _LANES, _BLOCKS = 16, 4  # Of each member.
 _FOLDS, _LONGEST_WARMING = 16, 4096  # Factors of e, and turns.
-_STIFF_STEPS = 8192  # In a turn.
+_STIFF_STEPS, _NATIVE_STIFF_STEPS = 1 << 13, 1 << 19  # In a turn.
 
 
 class Means:
@@ -60,6 +60,7 @@ class Means:
             "resting": resting,
             "seed": seeds,
             "active": turn > 0,
+            "cap": xp.full_like(turn, _STIFF_STEPS),
         }
 
     def _run(self, members: Members, blocks: int, engine: engines.Engine) -> tuple[Members, Any]:
@@ -77,7 +78,7 @@ class Means:
             "h": 1e-4 * each["turn"],
             "first": each["warm"] + 4 * draws[0] * each["turn"],
             "dither": draws[1],
-            "cap": xp.where(each["active"], _STIFF_STEPS, 0),
+            "cap": xp.where(each["active"], each["cap"], 0),
             **({"stream": draws[2:4] * WORD} if model.noisy else {}),
         }
         given = {name: value.astype(model.dtype) for name, value in given.items()}
@@ -99,7 +100,8 @@ class Means:
         members = jax.tree.map(lambda a: a[..., first : first + 1], self.members)
         short = members["turn"] / 4
         members |= {"turn": short / 4, "warm": 0 * short, "span": short}
-        members |= {"tolerance": np.full_like(short, 1e-4)}
+        # Steps at their limit of stability would magnify the engines' rounding, so there are few.
+        members |= {"tolerance": np.full_like(short, 1e-4), "cap": np.full_like(short, 16)}
         return np.asarray(self._run(members, 1, engine)[1][1, :, 0])
 
     def measure(self, time: float | None, precision: float, rounds: int, turns: int) -> Members:
@@ -112,6 +114,8 @@ class Means:
         engine: engines.Engine = engines.PORTABLE
         if xp is np and members["active"].any():
             engine = engines.choose(None, self.program, self._trial)
+        if engine.name == "native":
+            members = members | {"cap": np.full_like(turn, _NATIVE_STIFF_STEPS)}
         span = turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn)
         blank = xp.full((self.program.count, len(turn)), xp.nan, turn.dtype)
         members = members | {

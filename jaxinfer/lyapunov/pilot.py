@@ -12,6 +12,7 @@ from jaxinfer.lyapunov.members import Members, namespace, repeat
 
 TURNS = 4  # In a member's `unit` of time.
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
+_NATIVE_STIFF_STEPS = 1 << 21  # The native engine takes so many before implicit ones would pay.
 STILL = 1e-2  # A state that moves by less than this share of its size may be at rest.
 _FIRST_STEPS = 512
 _KICK = 1e-6  # Gives each key and each member an orbit of its own.
@@ -36,6 +37,7 @@ def pilot(job: Job, members: Members) -> Members:
     xp = namespace(members["t"])
     explicit = job.program.solver is None
     most = min(STIFF_STEPS if explicit else STIFF_STEPS // 16, job.steps or STIFF_STEPS)
+    limit = _NATIVE_STIFF_STEPS if job.engine.name == "native" else STIFF_STEPS
 
     def stage(members: Members) -> Members:
         cap, endless = members["effort"], xp.full_like(members["t"], xp.inf)
@@ -48,7 +50,9 @@ def pilot(job: Job, members: Members) -> Members:
         vanishing = abs(orbit["y"][0]).max(0) < 1e-3 * abs(given["y"][0]).max(0)
         found, unit, frequency = time_scale(job, time, turns, growth, vanishing | (reach < STILL))
         # No time scale will show on a line of equilibria, or in a drift at constant speed.
-        steady = (reach < job.resolution) | (xp.abs(speed - blocks.speed[0]) < 1e-7 * speed)
+        straight = abs(orbit["y"][0] - given["y"][0]).max(0) > 0.9 * speed * blocks.time.sum(0)
+        drifting = straight & (abs(speed - blocks.speed[0]) < 1e-7 * speed)
+        steady = (reach < job.resolution) | drifting
         last = 4 * cap > most
         found = found | (last & steady)
         failed = xp.isnan(orbit["h"])
@@ -60,7 +64,8 @@ def pilot(job: Job, members: Members) -> Members:
         critical = ~found & (folds < -0.1) & (abs(folds / members["folds"] - 1) < 0.1)
         critical &= (turns < 1) & (cap >= STIFF_STEPS)
         stiff = ~found & ~critical & (cap >= STIFF_STEPS)
-        status = xp.where(stiff, Status.code("stiff"), Status.code("ok"))
+        last &= ~stiff | (cap >= limit)
+        status = xp.where(stiff & last, Status.code("stiff"), Status.code("ok"))
         return (
             members
             | orbit

@@ -39,6 +39,12 @@ def test_a_forced_cycle_responds_to_the_frequency_of_its_forcing():
     np.testing.assert_allclose(found, known, rtol=1e-5)
 
 
+def test_a_relaxation_cycle():
+    # In the limit the orbit creeps from x = 2 to 1, and spends the time μ (x − 1/x) dx at each x.
+    found = ji.average(ji.systems.van_der_pol(mu=100.0), square)
+    assert found.value == pytest.approx(2.25 / (1.5 - np.log(2)), rel=0.005)
+
+
 def test_the_noise_has_a_derivative():
     def variance(a, sigma):
         system = ji.Map(lambda n, x, p: p["a"] * x, [1.0], {"a": a}, noise=sigma * jnp.eye(1))
