@@ -86,6 +86,15 @@ def test_van_der_pol():
     assert ji.jacobian(system, "period", "mu")["mu"] == pytest.approx(0.7315966, abs=2e-7)
 
 
+def test_a_relaxation_cycle_too_stiff_to_close():
+    system = ji.Flow(oscillator, [2, 0], {"mu": 100, "gain": 0, "kinked": 0})
+    found = ji.jacobian(system, "period", "mu")
+    # Dorodnitsyn's period is (3 − 2 ln 2) μ + 7.014 / ∛μ + ...
+    expected = 3 - 2 * np.log(2) - 7.014 / 3 * 100 ** (-4 / 3)
+    assert found.status == "ok" and not found.exact
+    assert abs(found["mu"] - expected) < 3 * found.stderr["mu"] < 0.03
+
+
 def test_a_kink_on_a_cycle_is_not_missed():
     # The second exponent is the mean of a step function, whose jumps move.
     system = ji.Flow(oscillator, [2, 0], {"mu": 0, "gain": 2, "kinked": 1})

@@ -27,6 +27,7 @@ _AIM, _TRUSTED = 0.02, 0.15  # Standard errors, as shares of a row's largest slo
 # What is added to every error, as shares of a row's size and of the slope itself.
 _INTEGRATION, _SMOOTHING = 2e-4, 0.003
 _LEAST_SLOPE = 0.25  # A row's slopes count as at least this share of its size.
+_COARSE = 0.05  # The precision of runs that are given no length.
 
 
 def design(unknowns: int) -> np.ndarray:
@@ -71,20 +72,28 @@ def _scales(system: System, unknowns: Unknowns, states: Array, turn: Array) -> A
     def noise(flat: Array, t: Array, x: Array) -> Array:
         return system.with_values(unknowns.named(flat)).sigma(t, x).ravel()
 
-    def effect(function: Callable[..., Array], size: Callable[[Array], Array]) -> Array:
-        typical = size(jax.vmap(function, (None, 0, 0))(flat, times, states))
+    def signs(size: int) -> np.ndarray:
+        return np.random.default_rng(0).choice([-1, 1], (len(states), size)).astype(dtype)
+
+    def effect(function: Callable[..., Array], typical: Array) -> Array:
         weights = jnp.where(typical > 1e-6 * typical.max(), 1 / typical, 0)
-        signs = np.random.default_rng(0).choice([-1, 1], (len(states), typical.size))
         projected = jax.grad(lambda flat, t, x, w: jnp.sum(w * weights * function(flat, t, x)))
-        slopes = jax.vmap(projected, (None, 0, 0, 0))(flat, times, states, signs.astype(dtype))
+        slopes = jax.vmap(projected, (None, 0, 0, 0))(flat, times, states, signs(typical.size))
         return jnp.mean(slopes**2, axis=0)
 
     def rms(values: Array) -> Array:
         return jnp.sqrt(jnp.mean(values**2, axis=0))
 
-    effects = effect(drift, (lambda a: a.std(0)) if isinstance(system, Map) else rms)
+    def drifts(states: Array) -> Array:
+        return jax.vmap(drift, (None, 0, 0))(flat, times, states)
+
+    values, terms = jax.jvp(drifts, (states,), (signs(states.shape[1]) * states.std(0)[None],))
+    # The terms of a stiff equation all but cancel, so their sum is no measure of them.
+    speeds = jnp.fmax(rms(values), 0.3 * rms(terms))
+    effects = effect(drift, values.std(0) if isinstance(system, Map) else speeds)
     if system.noise is not None:
-        effects += effect(noise, lambda a: jnp.full(a.shape[1], rms(a).max()))
+        sigmas = rms(jax.vmap(noise, (None, 0, 0))(flat, times, states))
+        effects += effect(noise, jnp.full_like(sigmas, sigmas.max()))
     scales, own = jax.lax.rsqrt(effects), jnp.where(flat != 0, jnp.abs(flat), 1)
     # At rest the field vanishes, and gives no scale.
     moving = jnp.any(states.std(0) > 1e-4 * jnp.abs(states).max())
@@ -130,6 +139,16 @@ def ensemble_slopes(
         shares = errors.max(1) / xp.maximum(abs(slope).max(1), _LEAST_SLOPE * base.size)
         return xp.where(judged, xp.where(shares >= 0, shares, xp.inf), 0).max()
 
+    probing = dict(subject.probing)
+
+    def probe(values: dict[str, Any], key: Any) -> Reading:
+        members = subject.read(subject(system, values, key, **probing))
+        if xp is np and probing["steps"] and np.mean(members.spectrum.status == "unsettled") > 0.5:
+            # So few steps may not cover a turn of a stiff orbit. The runs now set their own length.
+            probing.update(steps=None, precision=max(probing["precision"], _COARSE))
+            return probe(values, key)
+        return members
+
     def step(state: dict[str, Any]) -> dict[str, Any]:
         radius, number = state["radius"], state["round"]
         # Pairs lie at many distances, so that what is rough or curved shows in the residuals.
@@ -137,8 +156,7 @@ def ensemble_slopes(
         offsets = signs * (1 - 0.6 * (places * 0.6180339887498949 % 1))[:, None]
         changes = radius * xp.concatenate([offsets, -offsets]) * scales[None]
         values = unknowns.named(flat[None] + changes)
-        runs = subject(system, values, jax.random.fold_in(as_key(key), number), **subject.probing)
-        members = subject.read(runs)
+        members = probe(values, jax.random.fold_in(as_key(key), number))
         kept = _alike(base, members, system.noise is not None).reshape(2, pairs).all(0)
         above, below = members.value.reshape(2, pairs, -1)
         slope, stderr, scatter = fit(offsets, (above - below) / 2, kept)
