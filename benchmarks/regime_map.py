@@ -43,20 +43,24 @@ def size(side, figure):
         f"{side} × {side}: {seconds:.0f} s, {busy:.0f} core-seconds, peak {peak:.0f} MiB, of which"
         f" the result is {found.nbytes / 2**20:.0f} MiB"
     )
-    print(ji.sweeps.shares(found).to_dataframe().round(4), flush=True)
+    print(ji.sweeps.shares(found).to_dataframe().round(6), flush=True)
     if figure:
         from jaxinfer import plot
 
         plot.regimes(found).figure.savefig(figure, dpi=110)
 
 
-def lyapax(part, step, time, transient):
+def lyapax(part, step, time, transient, repeats=3):
+    """λ1 of each member, and the least seconds for each."""
     run = peers.lyapax_vmap(peers.LORENZ, time, step=step, interval=0.5, transient=transient)
     arguments = np.ones((PART, 3)), part.rho.values, part.sigma.values
     with jax.enable_x64(True):
         run = run.lower(*arguments).compile()
-        start = perf_counter()
-        return np.asarray(run(*arguments))[:, 0], (perf_counter() - start) / PART
+        seconds = []
+        for _ in range(repeats):
+            start, largest = perf_counter(), np.asarray(run(*arguments))[:, 0]
+            seconds.append(perf_counter() - start)
+    return largest, min(seconds) / PART
 
 
 def classify(largest, threshold):
@@ -72,7 +76,7 @@ def peer():
         found, seconds, _ = regime_map(256, precision=precision)
         part = found.stack(member=["rho", "sigma"]).isel(member=chosen)
         if reference is None:
-            reference = classify(lyapax(part, 0.004, 2000, 2000)[0], 0.003)
+            reference = classify(lyapax(part, 0.004, 2000, 2000, repeats=1)[0], 0.003)
         ours[precision] = each, share = seconds / 256**2, np.mean(part.regime.values == reference)
         print(f"{f'jaxinfer, precision {precision}':32} {1e3 * each:7.2f} {share:10.1%}")
     for step, time in LADDER:

@@ -62,7 +62,7 @@ def pilot(job: Job, members: Members) -> Members:
         # At a bifurcation, decay is a power of time: each longer run shows the same shrinking.
         folds = growth * time
         critical = ~found & (folds < -0.1) & (abs(folds / members["folds"] - 1) < 0.1)
-        critical &= (turns < 1) & (cap >= STIFF_STEPS)
+        critical &= (turns < 1) & (cap >= STIFF_STEPS * max(job.patience, 1 / 16))
         stiff = ~found & ~critical & (cap >= STIFF_STEPS)
         last &= ~stiff | (cap >= limit)
         status = xp.where(stiff & last, Status.code("stiff"), Status.code("ok"))
@@ -72,7 +72,7 @@ def pilot(job: Job, members: Members) -> Members:
             | {
                 "seed": next_seed(members),
                 "status": xp.where(failed, Status.code("diverged"), status),
-                "pending": ~(found | last | failed),
+                "pending": ~(found | last | failed | critical),
                 "delicate": conservative & members["may_refine"],
                 "effort": 4 * cap,
                 "scaled": found,

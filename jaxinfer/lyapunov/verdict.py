@@ -45,7 +45,8 @@ def conclude(job: Job, members: Members) -> Members:
     decay = xp.where(signs < 0, -exponents, xp.inf).min(0)
     # The averaging has already brought a flow as close to its cycle as its coarser steps allow.
     spent = 0 if model.discrete else xp.minimum(decay * members["length"], 2 / 3 * _DECAYS)
-    settle = xp.maximum((_DECAYS - spent) / decay, 4 * members["unit"])
+    settle = xp.maximum((_DECAYS - spent) / decay, members["unit"])
+    settle = xp.where(decay < xp.inf, settle, 4 * members["unit"])
     longest = xp.maximum(_SETTLING_STEPS * job.patience / members["rate"], 4 * members["unit"])
     search = 16 * members["unit"]
     if model.discrete:  # Without contraction, a long search would find a chance return.

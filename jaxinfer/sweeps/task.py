@@ -31,9 +31,9 @@ class Task:
     options: dict[str, Any]
 
     def chunk_size(self, samples: Samples) -> int:
-        """It depends on the problem alone, so any machine can go on with a store."""
+        """Large enough that the few members which run on can fill a processor's lanes."""
         entries = (self.options["k"] + 1) * self.system.x0.size
-        most = min(max(_CHUNK_WORK // entries, 16), max(samples.size // 32, 256))
+        most = min(max(_CHUNK_WORK // entries, 16), max(samples.size // 8, 256))
         return 1 << most.bit_length() - 1
 
     def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:

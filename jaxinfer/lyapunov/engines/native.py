@@ -110,7 +110,9 @@ class Native:
         pointers = [array.ctypes.data for array in (state, shared, table, progress)]
         quota = max(64, int(_OPERATIONS_PER_LAUNCH / (GROUP * (source.operations + 100))))
         vector = self.width(program) // cores()
-        share = vector * -(-lanes // (4 * self.width(program)))
+        # Four parts for each core, unless that leaves a part too few lanes to refill its slots.
+        vectors = -(-lanes // self.width(program))
+        share = vector * max(-(-vectors // 4), min(vectors, 8))
 
         def work(first: int, stop: threading.Event) -> None:
             part, done = progress[first : first + share], 0
