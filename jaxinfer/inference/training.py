@@ -94,6 +94,9 @@ def train(
         patience: After how many rounds without a gain to stop.
         key, dtype, progress: As in `lyapunov_spectrum`.
 
+    Returns:
+        The best round, also after an interrupt.
+
     Raises:
         ValueError: The data are noisy, blurred or too coarsely sampled, or the drift does not fit.
     """
@@ -126,7 +129,12 @@ def train(
         parts = jax.device_put(cast((steps[~aside], steps[aside]), chosen))
         with Progress("training", rounds, progress) as bar:
             learner = _Learner(cast(flow, chosen), parts[1], cast(diffusion, chosen), names)
-            converged = learner.run(parts[0], method, batch, rounds, patience, as_key(key), bar)
+            try:
+                converged = learner.run(parts[0], method, batch, rounds, patience, as_key(key), bar)
+            except KeyboardInterrupt:
+                if not learner.round:
+                    raise
+                converged = False
         values = jax.tree.map(lambda a: np.asarray(a, float), learner.best)
         best = learner.flow.with_values(learner.best)
         residuals, rates = jax.device_get(_residuals(best, cast(steps, chosen)))

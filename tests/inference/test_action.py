@@ -66,6 +66,17 @@ def test_training_is_right_and_refuses_noisy_or_blurred_samples():
         ji.train(system, (x + np.roll(x, 1, axis=0)) / 2, 0.2, rounds=2)
 
 
+def test_an_interrupt_keeps_the_best_round(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxinfer.inference.training.Progress.advance", interrupt)
+    system = ji.Flow(linear, [0, 0], {"matrix": np.zeros((2, 2))})
+    found = ji.train(system, linear_recording(0.2), 0.2)
+    assert found.best == 1 and not found.converged
+    np.testing.assert_allclose(found.system.params["matrix"], DRIFT, atol=0.2)
+
+
 @pytest.fixture(scope="module")
 def posterior():
     return ji.infer(linear_recording(), ji.bases.polynomial(1, constant=False), dt=0.02)
