@@ -6,7 +6,8 @@
 For `peer`, a random part of the 256 × 256 map is classified by a long, fine run of lyapax: that is
 the reference. lyapax then tries ever costlier settings on that part, each with the threshold on λ1
 that suits it best, until it agrees with the reference as often as jaxinfer does: at its default
-precision, and at a coarse one that serves a map of regimes alone.
+precision, and at a coarse one that serves a map of regimes alone. That part leaves
+out the row rho = 1: it lies on a bifurcation, where the reference would take rest for a cycle.
 """
 
 import argparse
@@ -22,8 +23,8 @@ import numpy as np
 import jaxinfer as ji
 from benchmarks import peers
 
-PART = 1024
-LADDER = [(0.02, 30), (0.01, 30), (0.01, 60), (0.01, 125), (0.01, 250), (0.005, 500), (0.005, 2000)]
+PART = 2048
+LADDER = [(0.02, 30), *((0.01, time) for time in (30, 45, 60, 90, 125, 180, 250)), (0.005, 500)]
 
 
 def regime_map(side, **options):
@@ -70,7 +71,8 @@ def classify(largest, threshold):
 
 
 def peer():
-    chosen, ours, reference = np.random.default_rng(0).choice(256**2, PART, replace=False), {}, None
+    chosen = 256 + np.random.default_rng(0).choice(255 * 256, PART, replace=False)
+    ours, reference = {}, None
     print(f"{'':32} ms each  agreement")
     for precision in (0.05, 0.3):
         found, seconds, _ = regime_map(256, precision=precision)

@@ -43,6 +43,11 @@ class Job:
         return min(PRECISION / self.precision, 1)
 
     @property
+    def holds_zero(self) -> bool:
+        """Whether the spectrum is sure to reach a flow's zero exponent. Volumes cannot grow."""
+        return self.program.k >= self.model.size - 1
+
+    @property
     def resolution(self) -> float:
         """The relative change below which a state counts as unchanged."""
         return 1e-9 if self.model.dtype == np.float64 else 1e-5

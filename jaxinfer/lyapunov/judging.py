@@ -27,7 +27,7 @@ def judge(job: Job, lanes: int, members: Members, found: Members) -> tuple[Membe
         "frequency": xp.where(scaled, frequency, members["frequency"]),
     }
     statistical, numerical = _statistical(found, length), _numerical(job, members, found)
-    offset = _offset(found, length, statistical + numerical) * float(job.model.autonomous_flow)
+    offset = _offset(job, found, length, statistical + numerical)
     numerical = xp.maximum(numerical, offset[None])
     error = xp.hypot(statistical, numerical)
     clear = size > SIGNIFICANT * error
@@ -133,13 +133,14 @@ def _mismatch(job: Job, found: Members) -> Any:
     return xp.where(flat, 0, found["mismatch"])
 
 
-def _offset(found: Members, length: Any, error: Any) -> Any:
+def _offset(job: Job, found: Members, length: Any, error: Any) -> Any:
     """How far a chaotic flow's zero exponent is from zero, if its error does not explain it.
 
     Where no true orbit shadows the computed one, even small step errors shift the exponents.
     """
     xp, exponents = namespace(length), found["exponents"]
-    chaotic = (exponents[0] * length > 4) & (exponents.min(0) < 0)
+    reached = ((exponents.min(0) < 0) | job.holds_zero) & job.model.autonomous_flow
+    chaotic = (exponents[0] * length > 4) & reached
     return xp.where(chaotic & (abs(exponents) > 3 * error).all(0), abs(exponents).min(0), 0)
 
 

@@ -27,10 +27,10 @@ def conclude(job: Job, members: Members) -> Members:
     signs = xp.where(abs(exponents) > SIGNIFICANT * stderr, xp.sign(exponents), 0)
     fixed = members["resting"] | (autonomous & (signs[0] < 0) & members["slowing"])
     if autonomous:
-        # A moving orbit has one zero exponent, along itself. If the spectrum reaches past it, it
-        # is the one least distinct from zero.
+        # A moving orbit has one zero exponent, along itself. If the spectrum reaches it, it is the
+        # one least distinct from zero.
         nearest = xp.argmin(abs(exponents) / stderr, axis=0)
-        reaches = ~fixed & ((signs[-1] <= 0) | (job.program.k == model.size))
+        reaches = ~fixed & ((signs[-1] <= 0) | job.holds_zero)
         along = (xp.arange(job.program.k)[:, None] == nearest[None]) & reaches[None]
         signs = xp.where(along, 0, signs)
     positive, zeros = (signs > 0).sum(0), (signs == 0).sum(0)

@@ -58,6 +58,15 @@ def test_the_logistic_map_is_never_quasiperiodic():
     assert np.mean(spectra.regime == "undecided") < 0.05
 
 
+def test_a_flow_of_three_variables_is_never_hyperchaotic():
+    # Here the steps' errors lift the zero exponent to 0.01.
+    system, over = ji.systems.lorenz(sigma=3.1884), {"rho": [167.364] * 256}
+    spectra = ji.lyapunov_spectrum(system, over=over, k=2, steps=32768, rounds=1)
+    assert np.mean(spectra.regime == "chaotic") > 0.8
+    assert not np.any(spectra.regime == "hyperchaotic")
+    assert np.all(spectra.exponents[:, 1] < 4 * spectra.stderr[:, 1])
+
+
 def test_two_oscillators_lock_or_fill_a_torus():
     def field(t, x, p):
         pairs = x.reshape(2, 2)
