@@ -96,13 +96,14 @@ class Means:
         return self._run(self.members | {"span": turn}, 0, engines.PORTABLE)[0]["x"][..., 0].T
 
     def _trial(self, engine: engines.Engine) -> np.ndarray:
+        """The means over one short window. Rounding may change the steps, but hardly those."""
         first = np.argmax(self.members["active"])
         members = jax.tree.map(lambda a: a[..., first : first + 1], self.members)
-        short = members["turn"] / 4
-        members |= {"turn": short / 4, "warm": 0 * short, "span": short}
-        # Steps at their limit of stability would magnify the engines' rounding, so there are few.
-        members |= {"tolerance": np.full_like(short, 1e-4), "cap": np.full_like(short, 16)}
-        return np.asarray(self._run(members, 1, engine)[1][1, :, 0])
+        short, model = members["turn"] / 4, self.program.model
+        tolerance = 1e-4 if model.noisy else 1e-9 if model.dtype == np.float64 else 1e-5
+        members |= {"turn": short / 4, "warm": short, "tolerance": np.full_like(short, tolerance)}
+        windows = Windows.of(self._run(members | {"span": short}, 0, engine)[1][:, :, 0])
+        return np.where(windows.finished, windows.mean[0], np.nan)
 
     def measure(self, time: float | None, precision: float, rounds: int, turns: int) -> Members:
         """Each member's `value`, `stderr`, `spread`, `time` and `status`, along the last axis.

@@ -239,9 +239,12 @@ def _trial(job: Job, starts: Members, engine: engines.Engine) -> np.ndarray:
     columns = np.linspace(0, job.members - 1, 16).astype(int)
     members = start(job.program, jax.tree.map(lambda a: a[..., columns], starts))
     members["seed"] = np.arange(16, dtype=np.uint32)
+    # Measured against a variable near zero, rounding would choose the steps.
+    members["size"] = 0 * members["size"] + np.maximum(members["size"].max(0), 1)
     ones = np.ones(16)
     settings = {"first": np.inf * ones, "span": np.inf * ones, "tolerance": 1e-3 * ones}
-    cap = ones * (1 if job.model.discrete else 24)
+    # In float32, rounding soon makes one engine reject a step that the other accepts.
+    cap = ones * (1 if job.model.discrete or job.model.dtype == np.float32 else 24)
     given, _ = job.lanes(members, 1, 1e-2, cap=cap, **settings)
     run = dataclasses.replace(job, engine=engine).run
     ends, table = run(job.program, members, given, 1, ["y"])

@@ -90,9 +90,11 @@ def _compare(program: Program, engine: Engine, trial: Trial) -> None:
             return trial(engine)
 
     fused, plain = in_threads(run, [engine, REFERENCE], 2)  # The two compile side by side.
+    # In float32 the two end at visibly different times, which shows most in an entry near zero.
+    share, floor = (1e-6, 1e-3) if dtype == np.float64 else (2e-2, 0.1)
     with np.errstate(all="ignore"):
-        error = np.abs(fused - plain) / (np.abs(plain) + 1e-3 * np.abs(plain).max(0))
-    alike = (error < (1e-6 if dtype == np.float64 else 2e-2)) | (fused == plain)
+        error = np.abs(fused - plain) / (np.abs(plain) + floor * np.abs(plain).max(0))
+    alike = (error < share) | (fused == plain)
     # Rounding can tip one lane's step from accepted to rejected. A wrong kernel spoils most.
     agree = alike.all(0) | ~(np.isfinite(fused).all(0) | np.isfinite(plain).all(0))
     if agree.mean() < 0.75:
