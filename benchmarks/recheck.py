@@ -48,7 +48,9 @@ def _benettin(system, starts, frame, interval, skipped, counted):
                 both, y, i * interval, (i + 1) * interval, step, diffrax.SaveAt(t1=True)
             )
             y, step = solved.ys[0], interval / solved.stats["num_accepted_steps"]
-        q, r = jnp.linalg.qr(y[1:].T)
+        r = jnp.linalg.qr(y[1:].T, mode="r")
+        # LAPACK's own Q would round away a component that is tiny now and grows later.
+        q = jax.lax.linalg.triangular_solve(r, y[1:].T)
         # A window with smooth ends removes the error that a cycle's last part-turn would leave.
         phase = jnp.clip((i + 0.5 - skipped) / counted, 0, 1)
         weight = jnp.sin(jnp.pi / 2 * jnp.minimum(5 * jnp.minimum(phase, 1 - phase), 1)) ** 2 / 0.8

@@ -19,8 +19,8 @@ class Return:
 
     The last block records the period, or zero if there is none.
 
-    It is given `x`, `t`, `h`, `size`, the times to settle (`first`) and to search (`span`), and
-    `cap`, the most steps for each.
+    It is given `x`, `t`, `h`, `size`, the times to settle (`first`) and to search (`span`),
+    `cap`, the most steps for each, and the `longest` step.
     """
 
     model: Model
@@ -30,7 +30,7 @@ class Return:
         d = self.model.size
         scalars = ["t", "h", "first", "span", "cap", "length", "elapsed", "steps", "searching"]
         return {
-            **dict.fromkeys([*scalars, "away", "period"], ()),
+            **dict.fromkeys([*scalars, "longest", "away", "period"], ()),
             **dict.fromkeys(["x", "size"], (d,)),
             **dict.fromkeys(["point", "anchor", "extent", "near"], (2 * d if self._lift else d,)),
         }
@@ -97,7 +97,7 @@ class Return:
         factor = step_factor(error2)
         factor = jnp.where(accepted & away & (approach < factor), approach, factor)
         kept = {name: jnp.where(accepted, value, lane[name]) for name, value in new.items()}
-        return lane | kept | {"h": jnp.minimum(h * factor, lane["span"] / GROUP)}
+        return lane | kept | {"h": jnp.minimum(h * factor, lane["longest"])}
 
     def _integrate(self, field: Any, t: jax.Array, lane: Lane) -> tuple[jax.Array, jax.Array]:
         x, h, unit = lane["x"], lane["h"], error_scale(lane["size"])

@@ -7,6 +7,7 @@ from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import Members, namespace, update
 from jaxinfer.lyapunov.pilot import TURNS
+from jaxinfer.lyapunov.program import GROUP
 from jaxinfer.lyapunov.returns import Return
 
 SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
@@ -98,6 +99,8 @@ def conclude(job: Job, members: Members) -> Members:
 def _find_period(job: Job, members: Members) -> Members:
     given = {name: members[name] for name in ("t", "h", "size", "first", "span")}
     cap = 4096 + 64 * members["rate"] * (members["first"] + members["span"])
+    # A variable may dive far below any tolerance and come back. Only the tangents' steps follow it.
+    given["longest"] = namespace(cap).minimum(members["span"] / GROUP, 1 / members["rate"])
     program = Return(job.model, job.program.solver)
     _, table = job.run(program, members, given | {"x": members["y"][0], "cap": cap}, 3)
     return members | {"period": namespace(cap).asarray(table)[2, 0]}

@@ -28,6 +28,13 @@ def test_bursts_of_bounded_chaos_are_no_runaway():
     assert not np.any(spectra.status == "diverged") and np.mean(spectra.status == "ok") > 0.97
 
 
+def test_the_period_of_a_cycle_that_dives_below_any_tolerance():
+    system = ji.systems.lorenz(sigma=36.528062, rho=159.735556, beta=0.0511823)
+    # By SciPy's DOP853 without an absolute tolerance, the bursts are 8.1420 apart.
+    bursts = ji.lyapunov_spectrum(system, precision=0.02).period / 8.142
+    assert min(abs(bursts - 1), abs(bursts - 2)) < 1e-3
+
+
 def test_decay_at_a_bifurcation_is_unsettled_and_not_taken_for_stiffness(monkeypatch):
     monkeypatch.delattr(driver, "stiff_solver")
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=1.0), over={"sigma": [1.0, 10, 30]})
