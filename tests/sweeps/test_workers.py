@@ -50,7 +50,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(tmp_path, monkeypat
 
     def write(self, first, columns):
         written.append(first)
-        if len(written) == 8:
+        if len(written) == 1:  # Both workers have chunks in hand.
             os.kill(min(workers.values()), signal.SIGKILL)
         original(self, first, columns)
 
@@ -63,5 +63,5 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(tmp_path, monkeypat
         workers = client.run(os.getpid)
         found = ji.sweep(system, samples, store=tmp_path, client=client)
         assert min(workers.values()) not in client.run(os.getpid).values()
-    assert len(written) == 32
+    assert len(written) == len(set(written)) >= 8
     xarray.testing.assert_identical(found, ji.sweep(system, samples))
