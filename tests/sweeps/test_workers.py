@@ -63,5 +63,5 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(tmp_path, monkeypat
         workers = client.run(os.getpid)
         found = ji.sweep(system, samples, store=tmp_path, client=client)
         assert min(workers.values()) not in client.run(os.getpid).values()
-    assert len(written) == len(set(written)) >= 8
+    assert sorted(written) == list(range(0, 8192, 1024))
     xarray.testing.assert_identical(found, ji.sweep(system, samples))

@@ -26,6 +26,15 @@ def tent():
     return ji.Map(lambda n, x, p: 1.9 * jnp.minimum(x, 1 - x), [0.3])
 
 
+def spoil(monkeypatch, fused, old, new):
+    def spoiled(program):
+        source = engines.kernel_source(program)
+        assert old in source.text
+        return dataclasses.replace(source, text=source.text.replace(old, new))
+
+    monkeypatch.setattr(MODULES[fused], "kernel_source", spoiled)
+
+
 def test_the_fused_engine_is_the_default(fused):
     assert ji.lyapunov_spectrum(ji.systems.henon()).engine == fused
 
@@ -66,17 +75,22 @@ def test_missing_tools_leave_the_portable_engine(monkeypatch):
     [("(1.9)", "(1.9001)", "other numbers"), ("struct Hot", "struct ?", "error")],
 )
 def test_a_bad_kernel_is_reported_and_never_answers(old, new, report, fused, monkeypatch):
-    def spoiled(program):
-        source = engines.kernel_source(program)
-        assert old in source.text
-        return dataclasses.replace(source, text=source.text.replace(old, new))
-
-    monkeypatch.setattr(MODULES[fused], "kernel_source", spoiled)
+    spoil(monkeypatch, fused, old, new)
     system = tent()
     with pytest.warns(RuntimeWarning, match=f"(?s)kernel failed.*{report}"):
         spectrum = ji.lyapunov_spectrum(system)
     assert spectrum.engine == ji.lyapunov_spectrum(system).engine == "portable"
     assert spectrum.exponents == pytest.approx([np.log(1.9)])
+
+
+def test_a_bad_kernel_of_a_flow_is_caught_in_float32(fused, monkeypatch):
+    def field(t, x, p):
+        return jnp.array([10 * (x[1] - x[0]), x[0] * (28.25 - x[2]) - x[1], x[0] * x[1] - 3 * x[2]])
+
+    spoil(monkeypatch, fused, "28.25", "31.0")
+    with pytest.warns(RuntimeWarning, match="other numbers"):
+        spectrum = ji.lyapunov_spectrum(ji.Flow(field, [1.0, 1, 1]), dtype=np.float32, time=20)
+    assert spectrum.engine == "portable"
 
 
 def test_a_launch_that_fails_later_is_survived(fused, monkeypatch):
