@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.dynamics.identity import Code, traced
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 
 Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
@@ -33,6 +34,32 @@ class _Static(eqx.Module):
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
+
+
+class _Frozen(eqx.Module):
+    """The trace of a field or a noise. It finds all its numbers in `p`, by these names."""
+
+    code: Code = eqx.field(static=True)
+    constants: tuple[str, ...] = eqx.field(static=True)
+    parameters: tuple[str, ...] = eqx.field(static=True)
+    dtype: np.dtype = eqx.field(static=True)
+
+    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+        return self.code([p[n] for n in self.constants], t, x, [p[n] for n in self.parameters])
+
+
+class Observable(eqx.Module):
+    """The trace of a function of one state, from `System.observing`."""
+
+    code: Code = eqx.field(static=True)
+    constants: tuple[str, ...] = eqx.field(static=True)
+
+    def __call__(self, system: "System", x: jax.Array) -> jax.Array:
+        return self.code([system.params[name] for name in self.constants], x)
+
+
+def _numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:
+    return {f"({label}){i}": constant for i, constant in enumerate(constants)}
 
 
 def _without_function_leaves(field: Field) -> Field:
@@ -79,27 +106,71 @@ class System(eqx.Module):
         self.names = tuple(f"x{i + 1}" for i in range(size)) if names is None else tuple(names)
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
-        self._check_shapes()
-
-    def _check_shapes(self) -> None:
-        size = self.x0.size
         with working_precision(None, self) as dtype:
-            system = cast(self, dtype)
-            t, x = np.zeros((), self.time_dtype(dtype)), system.x0
+            self.frozen(dtype)  # Checks the shapes.
+
+    def frozen(self, dtype: np.dtype) -> Self:
+        """The equations as they are now, in `dtype`. Call it in that working precision.
+
+        Its functions compare by content, so it is what compiled code may be given. Its `params`
+        hold every parameter, and under names in brackets the arrays that its functions close over.
+        """
+        if isinstance(self.field, _Frozen) and self.field.dtype == dtype:
+            return cast(self, dtype)
+        system, size = cast(self, dtype), self.x0.size
+        values, at = system.parameters, (np.zeros((), self.time_dtype(dtype)), system.x0)
+        names, params = tuple(sorted(values)), dict(values)
+
+        def freeze(label: str, method: Callable[..., jax.Array]) -> _Frozen:
+            def function(t: Any, x: jax.Array, numbers: list[Any]) -> jax.Array:
+                return method(system.with_values(dict(zip(names, numbers, strict=True))), t, x)
+
             try:
-                value = jax.eval_shape(system.rule, t, x)
-                sigma = None if self.noise is None else jax.eval_shape(system.sigma, t, x)
+                trace = traced(function, *at, [values[name] for name in names])
             except KeyError as error:
                 raise ValueError(
                     f"the system reads the parameter {error}, but params has {list(self.params)}"
                 ) from error
-        if value.shape != (size,):
-            raise ValueError(f"the field returns shape {value.shape}, but x0 has shape ({size},)")
-        if sigma is not None and (sigma.ndim != 2 or sigma.shape[0] != size):
+            params.update(constants := _numbered(f"{label} {len(params)}", trace.constants))
+            return _Frozen(trace.code, tuple(constants), names, dtype)
+
+        field = freeze("field", type(self).rule)
+        if (shape := field.code.result.shape) != (size,):
+            raise ValueError(f"the field returns shape {shape}, but x0 has shape ({size},)")
+        noise = freeze("noise", type(self).sigma) if callable(self.noise) else system.noise
+        system = system._with(field=field, noise=noise, params=cast(params, dtype))
+        if noise is not None and (len(shape := system.noise_shape) != 2 or shape[0] != size):
             raise ValueError(
                 f"noise must be a matrix with {size} rows (variables × noise sources), "
-                f"not of shape {sigma.shape}"
+                f"not of shape {shape}"
             )
+        return system
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        """That of σ, in a frozen system: variables × noise sources."""
+        return (self.noise.code.result if callable(self.noise) else self.noise).shape
+
+    def observing(self, function: Callable[[jax.Array], Any]) -> tuple[Self, Observable]:
+        """A frozen system with the arrays that `function` closes over, and that function's trace.
+
+        Whatever the function returns becomes an array of the state's type.
+        """
+
+        def real(x: jax.Array) -> jax.Array:
+            if jnp.iscomplexobj(value := jnp.asarray(function(x))):
+                raise ValueError(f"the function must return real numbers, not {value.dtype}")
+            return value.astype(x.dtype)
+
+        trace = traced(real, self.x0)
+        constants = _numbered(f"observable {len(self.params)}", trace.constants)
+        params = self.params | cast(constants, self.x0.dtype)
+        return self._with(params=params), Observable(trace.code, tuple(constants))
+
+    def _with(self, **fields: Any) -> Self:
+        system = copy.copy(self)
+        vars(system).update(fields)
+        return system
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -127,17 +198,13 @@ class System(eqx.Module):
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """`replace` without checks or conversion, for compiled code."""
-        system = copy.copy(self)
         field = jax.tree.map_with_path(lambda at, leaf: values.get(_dotted(at), leaf), self.field)
         params = {name: values.get(name, value) for name, value in self.params.items()}
-        vars(system).update(field=field, params=params, x0=values.get("x0", self.x0))
-        return system
+        return self._with(field=field, params=params, x0=values.get("x0", self.x0))
 
     def without_noise(self) -> Self:
         """The deterministic part of this system."""
-        system = copy.copy(self)
-        vars(system).update(noise=None)
-        return system
+        return self._with(noise=None)
 
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         """The type of the field's first argument when states are of `dtype`."""
@@ -176,7 +243,7 @@ class System(eqx.Module):
         if x.shape[-1:] != self.x0.shape:
             raise ValueError(f"a state has {self.x0.size} variables, but x has shape {x.shape}")
         with working_precision(None, self, t, x) as dtype:
-            system, t = cast(self, dtype), jnp.asarray(t, self.time_dtype(dtype))
+            system, t = self.frozen(dtype), jnp.asarray(t, self.time_dtype(dtype))
             at = jnp.vectorize(lambda t, x: method(system, t, x), signature=f"(),{signature}")
             value = at(jnp.broadcast_to(t, x.shape[:-1]), jnp.asarray(x, dtype))
             return value if is_traced(value) else np.asarray(value)[()]

@@ -1,0 +1,166 @@
+"""A user's function as what it computes now: a trace that compares by content, and its arrays.
+
+A Python function may read globals, attributes and arrays that change between two calls, so nothing
+is ever cached under the function itself. Each verb traces it anew, and compiled code is found by
+that trace.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+
+_JAX = str(Path(jax.__file__).parent)
+_CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+_occasion, _occasions = jax.make_user_context(), itertools.count()
+
+
+def afresh() -> AbstractContextManager[Any]:
+    """Within this, JAX takes nothing from its caches, which are keyed on function objects."""
+    return _occasion(next(_occasions))
+
+
+class Code:
+    """A trace without its floating-point arrays. Two are equal if they compute the same.
+
+    Attributes:
+        result: The shapes and types of what it returns.
+    """
+
+    def __init__(self, closed: ClosedJaxpr, result: Any, rules: Any) -> None:
+        self._jaxpr, self.result, self._tree = closed.jaxpr, result, jax.tree.structure(result)
+        # Indices and masks are part of the equations: a kernel has to know them.
+        self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
+        self._key = _content((self._jaxpr, self._fixed, self._tree, rules))
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Code) and self._hash == other._hash and self._key == other._key
+
+    def __call__(self, constants: Sequence[Any], *arguments: Any) -> Any:
+        jaxpr, given = self._jaxpr, iter(constants)
+        values = [next(given) if a is None else a for a in self._fixed] + jax.tree.leaves(arguments)
+        typed = [_as(v, a) for v, a in zip([*jaxpr.constvars, *jaxpr.invars], values, strict=True)]
+        count = len(self._fixed)
+        return self._tree.unflatten(jax.core.eval_jaxpr(jaxpr, typed[:count], *typed[count:]))
+
+
+class Traced(eqx.Module):
+    """A function at the time of its trace. The arrays that it closes over are its leaves."""
+
+    code: Code = eqx.field(static=True)
+    constants: tuple[Any, ...]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.code(self.constants, *arguments)
+
+
+def traced(function: Callable[..., Any], *examples: Any) -> Traced:
+    """What `function` computes now, for arguments with the shapes and types of `examples`."""
+    blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
+
+    def trace() -> tuple[ClosedJaxpr, Any]:
+        return jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*blank)
+
+    (closed, result), rules = trace(), None
+    # `jit`, `cond`, `scan` and their like remember the first trace of a user's helper.
+    if any(_foreign(closed.jaxpr)):
+        with afresh():
+            closed, result = trace()
+            if set(_foreign(closed.jaxpr)) & set(_CUSTOM):
+                rules = _derivative(closed)
+    constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
+    return Traced(Code(closed, result, rules), constants)
+
+
+def _as(variable: Any, value: Any) -> Any:
+    dtype = variable.aval.dtype
+    return value if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(value, dtype)
+
+
+def _is_variable(constant: Any) -> bool:
+    exact = jnp.issubdtype(constant.dtype, jnp.integer) or constant.dtype == bool
+    return isinstance(constant, jax.core.Tracer) or not exact
+
+
+def _kept(constant: Any) -> Any:
+    """A copy, since the user may go on to change a NumPy array in place."""
+    key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
+    return constant if key or isinstance(constant, jax.core.Tracer) else np.array(constant)
+
+
+def _foreign(jaxpr: Jaxpr) -> Iterator[str]:
+    """The operations, at any depth, that hold a trace of code which may not be JAX's own."""
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            source = inner.debug_info  # Of JAX's jitted functions, this one calls the user's.
+            ours = str(source.func_filename).startswith(_JAX) and source.func_name != "_piecewise"
+            if not name.startswith("scatter") and not (ours and name in ("jit", *_CUSTOM)):
+                yield name
+            yield from _foreign(inner)
+
+
+def _derivative(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """The trace of a derivative, which shows the user's own rules for it."""
+
+    def function(*values: Any) -> Any:
+        count = len(closed.consts)
+        return jax.core.eval_jaxpr(closed.jaxpr, values[:count], *values[count:])
+
+    def derivative(*values: Any) -> Any:
+        if "custom_vjp_call" in _foreign(closed.jaxpr):
+            outputs, pull = eqx.filter_vjp(function, *values)
+            return pull(eqx.filter(outputs, eqx.is_inexact_array))
+        return eqx.filter_jvp(function, values, eqx.filter(values, eqx.is_inexact_array))
+
+    avals = [variable.aval for variable in (*closed.jaxpr.constvars, *closed.jaxpr.invars)]
+    return jax.make_jaxpr(derivative)(*(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))
+
+
+def _content(value: Any) -> Any:
+    """Something hashable that is equal only for equal values. Names of functions are left out."""
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return _equations(getattr(value, "jaxpr", value)), _content(getattr(value, "consts", ()))
+    if isinstance(value, tuple | list):
+        return tuple(map(_content, value))
+    if isinstance(value, dict):
+        return _content(list(value.items()))
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return _content(jax.random.key_data(value))
+    if isinstance(value, float) or hasattr(value, "__array__"):
+        array = np.asarray(value)
+        return array.dtype, array.shape, array.tobytes()
+    return value if type(value).__hash__ else object()
+
+
+def _equations(jaxpr: Jaxpr) -> Any:
+    numbers: dict[Any, int] = {}
+
+    def read(variable: Any) -> Any:
+        if isinstance(variable, Literal):
+            return _content(np.asarray(variable.val, variable.aval.dtype))
+        if variable not in numbers:
+            numbers[variable] = len(numbers)
+            return getattr(variable.aval, "shape", None), getattr(variable.aval, "dtype", None)
+        return numbers[variable]
+
+    lines: list[Any] = [tuple(map(read, [*jaxpr.constvars, *jaxpr.invars]))]
+    for equation in jaxpr.eqns:
+        # A custom rule is a new closure in every trace. `_derivative` stands for it.
+        custom = equation.primitive.name in _CUSTOM
+        names = ["call_jaxpr"] if custom else sorted(equation.params.keys() - {"name"})
+        params = tuple((name, _content(equation.params[name])) for name in names)
+        variables = tuple(map(read, [*equation.invars, *equation.outvars]))
+        lines.append((equation.primitive, params, variables))
+    return *lines, tuple(map(read, jaxpr.outvars))

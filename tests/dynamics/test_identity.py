@@ -1,0 +1,80 @@
+"""Traces are equal exactly when the functions compute the same."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxinfer.dynamics.identity import traced
+
+X = np.array([0.5, 2.0], np.float32)
+STATE = {"gain": 2.0}
+
+
+def helper(x):
+    return STATE["gain"] * x
+
+
+def carried(x, _):
+    return helper(x), None
+
+
+jitted, filtered, remembered = jax.jit(helper), eqx.filter_jit(helper), jax.checkpoint(helper)
+WAYS = {
+    "plain": helper,
+    "jit": jitted,
+    "filter_jit": filtered,
+    "checkpoint": remembered,
+    "cond": lambda x: jax.lax.cond(x[0] > 0, helper, jnp.negative, x),
+    "scan": lambda x: jax.lax.scan(carried, x, length=1)[0],
+    "piecewise": lambda x: jnp.piecewise(x, [x > 0], [helper, 0]),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_change_shows_through_jaxs_own_caches(way, monkeypatch):
+    before = traced(WAYS[way], X)
+    assert traced(lambda x: WAYS[way](x), X).code == before.code
+    monkeypatch.setitem(STATE, "gain", 3.0)
+    after = traced(WAYS[way], X)
+    assert after.code != before.code
+    assert (before(X).tolist(), after(X).tolist()) == ([1, 4], [1.5, 6])
+
+
+def test_arrays_are_copied_and_are_no_part_of_the_code():
+    weights = np.ones(2, np.float32)
+    before = traced(lambda x: jax.nn.relu(weights * x).at[0].add(1), X)
+    weights[1] = 3
+    after = traced(lambda x: jax.nn.relu(weights * x).at[0].add(1), X)
+    assert after.code == before.code
+    assert (before(X).tolist(), after(X).tolist()) == ([1.5, 2], [1.5, 6])
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda x: x[np.array([0, 1])], lambda x: x[np.array([1, 0])]),
+        (lambda x: x**2, lambda x: x**3),
+        (lambda x: x[0] - x[1], lambda x: x[1] - x[0]),
+        (lambda x: 1 / (x * 0.0), lambda x: 1 / (x * -0.0)),
+        (lambda x: x * (1 + 1e-6), lambda x: x * (1 + 2e-6)),
+    ],
+)
+def test_small_differences_count(one, other):
+    assert traced(one, X).code != traced(other, X).code
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_custom_derivative_is_part_of_the_code(mode):
+    def with_slope(slope):
+        if mode == "forward":
+            function = jax.custom_jvp(lambda x: x)
+            function.defjvp(lambda x, dx: (function(x[0]), slope * dx[0]))
+        else:
+            function = jax.custom_vjp(lambda x: x)
+            function.defvjp(lambda x: (x, None), lambda _, dx: (slope * dx,))
+        return traced(function, X)
+
+    assert with_slope(2.0).code == with_slope(2.0).code != with_slope(3.0).code
+    assert jax.grad(lambda x: with_slope(3.0)(x).sum())(X).tolist() == [3, 3]
