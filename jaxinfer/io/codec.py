@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxinfer.io import functions, kinds
+from jaxinfer.io import functions, schemas
 
 
 class Encoder:
@@ -38,11 +38,11 @@ class Encoder:
             return value
         if isinstance(value, np.dtype):
             return {"dtype": value.name}
-        if kind := kinds.kind_of(value):
+        if kind := schemas.kind_of(value):
             role = role or ("system" if kind in ("Flow", "Map") else None)
             fields = {
                 name: self.encode(field, f"{path}/{name}", role or functions.ROLES.get(name))
-                for name, field in kinds.take_apart(kind, value).items()
+                for name, field in schemas.take_apart(kind, value).items()
             }
             return {"kind": kind, "fields": fields}
         if type(value) in (list, tuple):
@@ -109,7 +109,9 @@ def decode(node: Any, arrays: Mapping[str, np.ndarray], code: Mapping[str, list[
         case {"dtype": name}:
             return np.dtype(name)
         case {"kind": kind, "fields": fields}:
-            return kinds.put_together(kind, {name: inner(field) for name, field in fields.items()})
+            return schemas.put_together(
+                kind, {name: inner(field) for name, field in fields.items()}
+            )
         case {"function": name}:
             return functions.named(name)
         case {"code": role, "number": number, "arrays": own, "target": is_target}:
