@@ -1,5 +1,9 @@
-"""What every result can do: be saved, drawn, and converted to xarray or pandas."""
+"""What every result can do: be saved, drawn, and converted to xarray or pandas.
 
+Saving and drawing know every kind of result, so they are looked up by name when they are called.
+"""
+
+from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -19,18 +23,14 @@ class Result:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file that `ji.load` reads. It replaces an older one in a single step."""
-        from jaxinfer.io import save
-
-        save(self, path)
+        import_module("jaxinfer.io").save(self, path)
 
     def plot(self, axes: Any = None, **options: Any) -> Any:
         """Draw on these matplotlib axes, or on new ones, and return them.
 
         `options` are those of this result's function in `ji.plot`.
         """
-        from jaxinfer.plot import draw
-
-        return draw(self, axes, **options)
+        return import_module("jaxinfer.plot").draw(self, axes, **options)
 
     def to_xarray(self) -> "Dataset":
         """The arrays, with named dimensions."""

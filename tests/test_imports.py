@@ -1,20 +1,13 @@
-"""Imports run one way, from the command line down to the dynamics."""
+"""Imports run one way: each part stands only on those before it."""
 
 import ast
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "jaxinfer"
-LAYERS = [
-    "cli",
-    "io plot",
-    "physiology tuning",
-    "sweeps inference",
-    "lyapunov filters systems",
-    "dynamics",
-    "result notation extras",
-]
-DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
-WHEN_CALLED = {("result", "io"), ("result", "plot")}  # a result's .save() and .plot()
+ORDER = """
+    extras notation result dynamics systems stats data integrate orbits filters lyapunov sweeps
+    attractors bifurcations inference tuning physiology io plot cli
+""".split()  # noqa: SIM905
 
 
 def imported(path):
@@ -26,13 +19,13 @@ def imported(path):
             yield from (alias.name for alias in node.names)
 
 
-def test_no_part_imports_one_above_or_beside_it():
+def test_no_part_imports_a_later_one():
     wrong = []
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        allowed = ORDER[: ORDER.index(part) + 1]
         for name in imported(path):
             package, other = [*name.split("."), "cli"][:2]  # Only `cli` may import the whole.
-            allowed = other == part or (part, other) in WHEN_CALLED
-            if package == "jaxinfer" and not allowed and DEPTH.get(other, 0) <= DEPTH[part]:
+            if package == "jaxinfer" and other not in allowed:
                 wrong.append(f"{path.relative_to(PACKAGE)} imports {name}")
     assert not wrong

@@ -14,6 +14,7 @@ from jaxinfer.inference.posterior import Posterior
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.intervals import share_stderr
 
 _STEPS = 1 << 15  # Of each draw's run.
 _CENTRAL = 16  # Runs of the mean model.
@@ -81,8 +82,7 @@ class InferredSpectrum(Result):
     def chaotic_stderr(self) -> float:
         """Its error from the finite number of draws, which never vanishes."""
         count = len(self.spectra.time)
-        share = (self.chaotic * count + 1) / (count + 2)
-        return float(np.sqrt(share * (1 - share) / (count + 3)))
+        return float(share_stderr(self.chaotic * count, count))
 
     @property
     def regime(self) -> Regime:

@@ -84,6 +84,11 @@ def _fit(cls: Any, attributes: Fields) -> Any:
     return cls(**attributes, _state_errors=lambda: errors)
 
 
+def _vector(cls: Any, attributes: Fields) -> Any:
+    """Its size and labels follow from its shapes."""
+    return _instance(cls, {"shapes": attributes["shapes"]})
+
+
 def _codes(home: str) -> Schema:
     """Codes keep their names, whatever numbers those have now."""
 
@@ -256,7 +261,7 @@ SCHEMAS = {
     "Simulator": Schema(
         ".tuning.bayes.simulator:Simulator", "ensemble layout data noise summary regime"
     ),
-    "Layout": Schema(".tuning.bounds:Layout", "shapes size labels"),
+    "Layout": Schema(".dynamics.parameters:ParameterVector", "shapes size labels", make=_vector),
     "Measurements": Schema(
         ".tuning.measurements:Measurements", "times values observe _names spread"
     ),

@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
+from jaxinfer.stats.intervals import share_intervals
 from jaxinfer.sweeps.dataset import coordinates
 from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.sweeps.orbits import orbit_ensemble, settle, settled_orbits
-from jaxinfer.sweeps.regions import share_intervals
 from jaxinfer.sweeps.samples import as_samples, assemble
 
 if TYPE_CHECKING:

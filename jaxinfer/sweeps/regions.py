@@ -7,20 +7,13 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.stats.intervals import share_intervals
 from jaxinfer.sweeps.dataset import RESERVED, outcomes, sampled
 from jaxinfer.sweeps.samples import Points
 from jaxinfer.sweeps.verb import sweep
 
 if TYPE_CHECKING:
     from xarray import DataArray, Dataset
-
-
-def share_intervals(counts: np.ndarray, total: int) -> dict[str, np.ndarray]:
-    """Shares with Wilson's 95% intervals."""
-    z2 = 1.959964**2
-    centre = (counts + z2 / 2) / (total + z2)
-    half = np.sqrt(z2 * (counts * (total - counts) / total + z2 / 4)) / (total + z2)
-    return {"share": counts / total, "low": centre - half, "high": centre + half}
 
 
 def shares(dataset: "Dataset") -> "Dataset":

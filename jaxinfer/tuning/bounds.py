@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.parameters import ParameterVector
 
 MAX_UNKNOWNS = 500
 _EDGE = 0.02  # the share of a range, at either end, in which the map to it curves
@@ -15,40 +16,19 @@ _GROWTH = 4.0  # factors of e that a unit of an open axis covers
 _FARTHEST = 5.0  # units that an open axis reaches from the system's value
 
 
-class Layout:
-    """Some parameters of a system, flattened in the order of their names."""
-
-    def __init__(self, system: System, names: Iterable[str], argument: str) -> None:
-        system.check_names(names)
-        known = {**system.parameters, "x0": system.x0}
-        self.shapes = {name: np.shape(known[name]) for name in names}
-        self.size = sum(np.size(known[name]) for name in names)
-        if not self.size:
-            raise ValueError(f"{argument} must name a parameter: the system has {list(known)}")
-        if self.size > MAX_UNKNOWNS:
-            raise ValueError(f"{self.size} numbers are unknown, and the limit is {MAX_UNKNOWNS}")
-        self.labels = tuple(
-            name + (str(list(index)) if index else "")
-            for name, shape in self.shapes.items()
-            for index in np.ndindex(shape)
-        )
-
-    def flatten(self, system: System) -> np.ndarray:
-        """The system's own values."""
-        known = {**system.parameters, "x0": system.x0}
-        return np.concatenate([np.ravel(known[name]) for name in self.shapes], dtype=float)
-
-    def named(self, flat: np.ndarray) -> dict[str, Any]:
-        """Parameter vectors (... × unknowns) by name, each in its own shape."""
-        cuts = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
-        parts = np.split(flat, cuts[:-1], axis=-1)
-        return {
-            name: part.reshape(flat.shape[:-1] + shape)[()]
-            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
-        }
+def unknown_parameters(system: System, names: Iterable[str], argument: str) -> ParameterVector:
+    """Those that the user's `argument` names. Raises unless there are some, and not too many."""
+    system.check_names(names)
+    vector = ParameterVector(system, names)
+    if not vector.size:
+        known = [*system.parameters, "x0"]
+        raise ValueError(f"{argument} must name a parameter: the system has {known}")
+    if vector.size > MAX_UNKNOWNS:
+        raise ValueError(f"{vector.size} numbers are unknown, and the limit is {MAX_UNKNOWNS}")
+    return vector
 
 
-class Box(Layout):
+class Box(ParameterVector):
     """The parameters being searched. Any coordinates stand for values within the bounds.
 
     On a closed axis, 0 and 1 are the bounds. Between them the map is straight, so it adds no
@@ -60,7 +40,7 @@ class Box(Layout):
         bounds = dict.fromkeys(system.parameters) if bounds is None else bounds
         if not isinstance(bounds, Mapping):
             raise TypeError(f"bounds must be a dict like {{'rho': (0, 30)}}, not {bounds!r}")
-        super().__init__(system, bounds, "bounds")
+        self.shapes = unknown_parameters(system, bounds, "bounds").shapes
         log = [log] if isinstance(log, str) else list(log)
         if strangers := [name for name in log if name not in bounds]:
             raise ValueError(f"log names {strangers}, but only {list(bounds)} are searched")
@@ -82,6 +62,10 @@ class Box(Layout):
         gap = self._side * (own - self._anchor)
         size = np.where(self._log | (self._anchor == 0), 1, np.abs(self._anchor))
         self._unit = np.where(gap > 0, gap, size / 2)
+
+    def flatten(self, source: System | Mapping[str, Any], xp: Any = np) -> Any:
+        """In float64, whatever the type of a module's arrays."""
+        return super().flatten(source, xp).astype(float)
 
     def _scaled(self, flat: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):

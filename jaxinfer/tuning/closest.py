@@ -9,11 +9,11 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.inference import Posterior
 from jaxinfer.inference.attractor import covariance_root
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
-from jaxinfer.tuning.bounds import Layout
 from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict
 from jaxinfer.tuning.planes import Site
 from jaxinfer.tuning.targets import Largest, Target
@@ -49,12 +49,9 @@ class Nearest(Result):
         return self.reached
 
     def _labelled(self) -> Labelled:
-        labels = Layout(self.system, self.params, "params").labels
-        arrays = {
-            name: (("parameter",), np.hstack([np.ravel(part) for part in parts.values()]))
-            for name, parts in [("value", self.params), ("change", self.change)]
-        }
-        return arrays, {"parameter": list(labels)}
+        vector, parts = ParameterVector(self.params, self.params), (self.params, self.change)
+        value, change = (("parameter", vector.flatten(part)) for part in parts)
+        return {"value": value, "change": change}, {"parameter": list(vector.labels)}
 
     def __repr__(self) -> str:
         outcome = "reached, and confirmed," if self.reached else "not reached. The closest try is"

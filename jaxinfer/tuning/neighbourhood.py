@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxinfer.stats.intervals import share_stderr
 from jaxinfer.tuning.judge import Judge, Reading
 from jaxinfer.tuning.runs import Runs
 
@@ -73,9 +74,7 @@ def robustness(
         (reading.misfit() <= 1) & (ok | (not judge.spectral)),
         ok & (runs.spectra.regime == regime),
     )
-    # The errors are those of a share under a uniform prior, so they never vanish.
-    shares = [(one.mean(), (one.sum() + 1) / (samples + 2)) for one in kept]
-    pairs = [(share, np.sqrt(p * (1 - p) / (samples + 3))) for share, p in shares]
+    pairs = [(one.mean(), share_stderr(one.sum(), samples)) for one in kept]
     return Robustness(*map(float, np.ravel(pairs)))
 
 

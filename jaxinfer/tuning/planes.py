@@ -11,13 +11,14 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.lyapunov.derivatives import ensemble
 from jaxinfer.lyapunov.derivatives.choice import regular_slopes
 from jaxinfer.lyapunov.derivatives.equilibria import linearised
 from jaxinfer.lyapunov.derivatives.exact import possible
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Unknowns, read_spectrum
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, read_spectrum
 from jaxinfer.lyapunov.model import Model
 from jaxinfer.tuning.judge import Judge, Reading
 from jaxinfer.tuning.runs import Runs
@@ -64,7 +65,7 @@ class Site:
         self.error = float(np.linalg.norm(np.nan_to_num(self.reading.joint.stderr)))
         self._dtype, self._unknowns = (
             self.runs.ensemble.dtype,
-            Unknowns(judge.system, judge.box.shapes),
+            ParameterVector(judge.system, judge.box.shapes),
         )
         self._system = cast(judge.system.with_values(judge.box.named(flat)), self._dtype)
         with working_precision(self._dtype):
@@ -146,7 +147,7 @@ class Site:
 
 @eqx.filter_jit
 def _spiral(
-    system: System, unknowns: Unknowns, near: Array, frequency: Array
+    system: System, unknowns: ParameterVector, near: Array, frequency: Array
 ) -> tuple[Array, Array]:
     """The misfits of the sum and the product of two leading eigenvalues, and their slopes.
 
@@ -166,4 +167,4 @@ def _spiral(
         both = both.at[1].multiply(jnp.where((frequency > 0) | (pair[0].imag == 0), 1.0, 0.0))
         return both, both
 
-    return jax.jacrev(misfits, has_aux=True)(unknowns.flat(system, jnp))[::-1]
+    return jax.jacrev(misfits, has_aux=True)(unknowns.flatten(system, jnp))[::-1]

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxinfer as ji
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.io import archive, schemas
 from jaxinfer.io.schemas import SCHEMAS, Schema
 from tests.io.results import REST, X, example
@@ -22,10 +23,10 @@ FILES = [HERE / "format-1.npz", HERE / "rest-of-format-1.npz"]
 
 def plain_instances():
     """One that its constructor made, of each class that does not declare its attributes."""
-    targets, samples = ji.targets, example("samples")
+    targets = ji.targets
     data = targets.Data([0.1, 0.3, 0.2], [1, 2, 3])
     kernels = example("posterior")._total.kernels
-    layout = type(samples.simulator.layout)(ji.systems.logistic(), ["r"], "prior")
+    layout = ParameterVector(ji.systems.logistic(), ["r"])
     return [
         *(data, data.data, kernels, layout, 2 * targets.Period(2), targets.Regime("chaotic")),
         *(targets.Statistic(np.max, 1), targets.Function(np.max, 1), targets.Mean("x", 1)),

@@ -123,7 +123,7 @@ def _observer(system: Flow, observe: Any, data: Recordings) -> Callable[[Array],
 def _result(
     system: Flow, search: Search, score: passes.Score, survey: passes.Survey, bias: np.ndarray
 ) -> Fit:
-    unknowns, vector, plan = search.unknowns[:-1], search.vector[:-1], search.plan
+    unknowns, vector, plan = search.unknowns, search.vector[:-1], search.plan
     score, squared = without_slack(score), search.limits.squared[:-1]
     covariance, open_ended = uncertainty.covariance(score, plan.dtype)
     if squared.any():
@@ -131,25 +131,25 @@ def _result(
         covariance *= uncertainty.student(count, np.sum(~squared) + plan.sizes.size)
     state_errors = partial(_state_errors, search, survey, covariance)
     covariance = covariance + np.diag(bias**2)
-    signs = np.concatenate([u.signs for u in search.unknowns])[:-1]
+    signs = unknowns.signs[:-1]
     estimates, slopes = vector.copy(), np.ones_like(vector)
     levels = uncertainty.roots(vector[squared], np.sqrt(np.diag(covariance))[squared])
     estimates[squared], slopes[squared] = signs[squared] * np.array(levels)
     covariance = covariance * np.outer(slopes, slopes)
     covariance[open_ended, open_ended] = np.inf
     errors = np.sqrt(np.diag(covariance))
-    labels = tuple(label for u in unknowns for label in u.labels())
-    values, stderr = search.values(search.vector), {}
-    for unknown, part in zip(unknowns, parameters.split(unknowns, errors), strict=True):
-        stderr[unknown.name] = np.zeros(unknown.value.shape)
-        stderr[unknown.name].flat[unknown.indices] = part
+    arrays, places = unknowns.arrays, unknowns.indices[:-1]
+    labels, spread = tuple(np.array(arrays.labels)[places].tolist()), np.zeros(arrays.size)
+    spread[places] = errors
+    values, stderr = search.values(search.vector), arrays.named(spread)
+    del stderr[parameters.SLACK]
     params = {name: values[name].astype(float) for name in stderr}
     unrounded = eqx.tree_at(lambda m: m.system, search.model, system)
     fitted = parameters.with_values(unrounded, values | params)
     rows = zip(labels, estimates, errors, strict=True)
     return Fit(
         params={name: value[()] for name, value in params.items()},
-        stderr={name: value[()] for name, value in stderr.items()},
+        stderr=stderr,
         system=fitted.system.replace(x0=survey.states[0]),
         states=by_run(plan.data, survey.states),
         labels=labels,

@@ -13,31 +13,28 @@ from jax import Array
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.inference.hidden.model import Model
 
 NOISE, MEASUREMENT, SLACK = "noise", "measurement_std", "slack of the filter"
 MAX_UNKNOWNS = 300
 
 
-class Unknown(eqx.Module):
-    """A named array, of which the entries at the flat `indices` are estimated.
+class Unknowns(eqx.Module):
+    """Named arrays, flattened into `values`, of which the entries at `indices` are estimated.
 
     An entry with a sign (1 or −1) stands in the vector as its square.
     """
 
-    name: str = eqx.field(static=True)
-    value: Any
+    arrays: ParameterVector
+    values: Any
     indices: np.ndarray
     signs: np.ndarray
 
-    def unpack(self, entries: Array) -> Array:
+    def unpack(self, vector: Array) -> dict[str, Array]:
         plain = self.signs == 0
-        entries = jnp.where(plain, entries, self.signs * jnp.sqrt(jnp.where(plain, 1, entries)))
-        return jnp.ravel(self.value).at[self.indices].set(entries).reshape(self.value.shape)
-
-    def labels(self) -> list[str]:
-        places = np.argwhere(np.ones(self.value.shape))[self.indices].tolist()
-        return [f"{self.name}{place or ''}" for place in places]
+        entries = jnp.where(plain, vector, self.signs * jnp.sqrt(jnp.where(plain, 1, vector)))
+        return self.arrays.named(jnp.asarray(self.values).at[self.indices].set(entries))
 
 
 class Limits(NamedTuple):
@@ -51,13 +48,16 @@ class Limits(NamedTuple):
     squared: np.ndarray
 
 
-def split(unknowns: Sequence[Unknown], vector: Any) -> list[Any]:
-    ends = np.cumsum([0] + [u.indices.size for u in unknowns])
-    return [vector[a:b] for a, b in zip(ends[:-1], ends[1:], strict=True)]
+class _Entries(NamedTuple):
+    """An array, and for each of its entries or for all, what `Unknowns` and `Limits` hold."""
 
-
-def unpack(unknowns: Sequence[Unknown], vector: Array) -> dict[str, Array]:
-    return {u.name: u.unpack(v) for u, v in zip(unknowns, split(unknowns, vector), strict=True)}
+    value: np.ndarray
+    estimated: Any = True
+    signs: Any = 0.0
+    low: Any = 0.0
+    high: Any = np.inf
+    mean: Any = 0.0
+    precision: Any = 0.0
 
 
 def with_values(model: Model, values: Mapping[str, Any]) -> Model:
@@ -77,7 +77,7 @@ def choose(
     bounds: Mapping[str, Any],
     data_sizes: np.ndarray | None,
     dtype: np.dtype,
-) -> tuple[list[Unknown], Limits]:
+) -> tuple[Unknowns, Limits]:
     """The unknowns. `data_sizes` is the spread of each measured variable, if its noise is one."""
     known = system.parameters
     matrix = isinstance(system.noise, np.ndarray) and NOISE not in known
@@ -95,29 +95,37 @@ def choose(
     if strays := [name for name in (*prior, *bounds) if name not in names]:
         raise ValueError(f"priors and bounds are for the free parameters {names}, not for {strays}")
 
-    pieces = [_parameter(name, np.asarray(known[name], float), prior, bounds) for name in names]
+    parts = {
+        name: _parameter(name, np.asarray(known[name], float), prior, bounds) for name in names
+    }
     least = np.finfo(dtype).eps ** 0.8  # of a variance, relative to its scale
     if matrix and NOISE in free:
         used = system.noise != 0
         first = used & (np.cumsum(used, axis=0) == 1)
         signs = np.sign(system.noise) * first
-        pieces.append(_piece(NOISE, system.noise, used, signs, least**2 * system.noise**2))
+        low = np.where(first, least**2 * system.noise**2, -np.inf)
+        parts[NOISE] = _Entries(system.noise, used, signs, low)
     if data_sizes is not None:
-        ones = np.ones_like(data_sizes)
-        pieces.append(_piece(MEASUREMENT, data_sizes / 10, ones > 0, ones, least * data_sizes**2))
-    pieces.append(_piece(SLACK, np.zeros(()), np.ones((), bool), 0.0))
-    limits = Limits(*map(np.concatenate, zip(*(limits for _, limits in pieces), strict=True)))
+        parts[MEASUREMENT] = _Entries(data_sizes / 10, signs=1.0, low=least * data_sizes**2)
+    parts[SLACK] = _Entries(np.zeros(()))
+    arrays = ParameterVector({name: part.value for name, part in parts.items()}, parts)
+    columns = zip(*(np.broadcast_arrays(*part) for part in parts.values()), strict=True)
+    values, estimated, *rest = (np.concatenate(column, axis=None) for column in columns)
+    signs, *others = (column[estimated] for column in rest)
+    start, squared = values[estimated] ** np.where(signs == 0, 1, 2), signs != 0
+    squared[-1] = True  # The slack is a variance as it stands.
+    limits = Limits._make([start, *others, squared])
     if limits.start.size > MAX_UNKNOWNS:
         raise ValueError(
             f"{limits.start.size} numbers are free, and the limit is {MAX_UNKNOWNS}: name fewer in "
             "free=, or use ji.infer"
         )
-    return [unknown for unknown, _ in pieces], limits
+    return Unknowns(arrays, values, np.flatnonzero(estimated).astype(np.int32), signs), limits
 
 
 def _parameter(
     name: str, value: np.ndarray, prior: Mapping[str, Any], bounds: Mapping[str, Any]
-) -> tuple[Unknown, Limits]:
+) -> _Entries:
     def pair(what: str, given: Any) -> list[np.ndarray]:
         try:
             first, second = given
@@ -134,22 +142,4 @@ def _parameter(
     if not np.all(low < high):
         raise ValueError(f"the bounds of {name!r} need low < high, not {bounds[name]}")
     value = np.where(std == 0, mean, np.clip(value, low, high))
-    return _piece(name, value, std > 0, 0.0, low, high, mean, np.where(std > 0, std, 1) ** -2.0)
-
-
-def _piece(
-    name: str,
-    value: np.ndarray,
-    estimated: np.ndarray,
-    signs: Any,
-    low: Any = 0.0,
-    high: Any = np.inf,
-    mean: Any = 0.0,
-    precision: Any = 0.0,
-) -> tuple[Unknown, Limits]:
-    signs = np.broadcast_to(signs, value.shape)
-    start = np.where(signs == 0, value, value**2)
-    low = np.where((signs == 0) & (name == NOISE), -np.inf, low)
-    rows = np.broadcast_arrays(start, low, high, mean, precision, (signs != 0) | (name == SLACK))
-    unknown = Unknown(name, value, np.flatnonzero(estimated).astype(np.int32), signs[estimated])
-    return unknown, Limits(*(row[estimated] for row in rows))
+    return _Entries(value, std > 0, 0.0, low, high, mean, np.where(std > 0, std, 1) ** -2.0)

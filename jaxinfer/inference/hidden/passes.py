@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxinfer.filters import Gaussian, lanes
 from jaxinfer.inference.hidden.model import Model, Steps, Trace
-from jaxinfer.inference.hidden.parameters import Unknown, unpack, with_values
+from jaxinfer.inference.hidden.parameters import Unknowns, with_values
 from jaxinfer.inference.hidden.segments import BLOCK, Chunk, Plan
 
 
@@ -27,12 +27,12 @@ class Score(NamedTuple):
 
 @eqx.filter_jit
 def _score_block(
-    model: Model, unknowns: Sequence[Unknown], vector: Any, state: Any, steps: Steps
+    model: Model, unknowns: Unknowns, vector: Any, state: Any, steps: Steps
 ) -> tuple[Any, Score]:
     """`state` is a belief, and its derivative by each unknown."""
 
     def run(vector: Array, belief: Gaussian) -> Any:
-        return with_values(model, unpack(unknowns, vector)).innovations(belief, steps)
+        return with_values(model, unknowns.unpack(vector)).innovations(belief, steps)
 
     along = jax.vmap(lambda *tangents: jax.jvp(run, (vector, state[0]), tangents), 0, (None, 0))
     eye = jnp.eye(vector.size, dtype=vector.dtype)
@@ -45,9 +45,7 @@ def _score_block(
     return (belief, slopes), Score(value, scores.sum(axis=1), information, scores @ scores.T)
 
 
-def score(
-    model: Model, unknowns: Sequence[Unknown], vector: np.ndarray, chunks: Iterable[Chunk]
-) -> Score:
+def score(model: Model, unknowns: Unknowns, vector: np.ndarray, chunks: Iterable[Chunk]) -> Score:
     """Blocks are summed in float64, whatever the type that they are computed in."""
     sums = []
     for chunk in chunks:

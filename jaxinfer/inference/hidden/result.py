@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.inference.hidden import passes
 from jaxinfer.inference.hidden.model import Model
@@ -72,11 +73,8 @@ class Fit(Result):
         return [jax.tree.map(lambda *arrays: np.stack(arrays), *group) for _, group in groups]
 
     def _labelled(self) -> Labelled:
-        estimates = {
-            name + (str(list(at)) if at else ""): value
-            for name, values in self.params.items()
-            for at, value in np.ndenumerate(values)
-        }
+        vector = ParameterVector(self.params, self.params)
+        estimates = dict(zip(vector.labels, vector.flatten(self.params), strict=True))
         several = isinstance(self.states, list)
         variables = {
             "value": ("parameter", [estimates[label] for label in self.labels]),

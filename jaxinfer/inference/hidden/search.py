@@ -1,6 +1,5 @@
 """The search for the best parameters, with the step and the segments checked along the way."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -13,7 +12,7 @@ from jaxinfer.dynamics import scales
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.hidden import passes, scoring, uncertainty
 from jaxinfer.inference.hidden.model import Model
-from jaxinfer.inference.hidden.parameters import SLACK, Limits, Unknown, unpack, with_values
+from jaxinfer.inference.hidden.parameters import SLACK, Limits, Unknowns, with_values
 from jaxinfer.inference.hidden.result import FitError
 from jaxinfer.inference.hidden.segments import Plan
 
@@ -21,7 +20,7 @@ STEP = 0.3  # the longest step, times the fastest rate
 MAX_SPLIT = 16
 TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a flow without noise
 
-_unpack = jax.jit(unpack)
+_unpack = jax.jit(Unknowns.unpack)
 
 
 class FilterDiverged(FitError):
@@ -38,14 +37,14 @@ class Search:
     """One fit under way. The last entry of `vector` is the filter's slack."""
 
     model: Model
-    unknowns: Sequence[Unknown]
+    unknowns: Unknowns
     limits: Limits
     plan: Plan
     vector: np.ndarray
 
     def values(self, vector: np.ndarray) -> dict[str, Any]:
         values = _unpack(self.unknowns, vector.astype(self.plan.dtype))
-        return {u.name: np.asarray(values[u.name]) for u in self.unknowns}
+        return {name: np.asarray(values[name]) for name in self.unknowns.arrays.shapes}
 
     def at(self, vector: np.ndarray) -> Model:
         return cast(

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
 
 from jaxinfer.inference.hidden.passes import Score, Survey
+from jaxinfer.stats.intervals import exact_student_widening
 
 
 def spectrum(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -32,7 +32,7 @@ def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
 def student(samples: int, fitted: int) -> float:
     """What widens a variance if the noise was estimated too, so that ± 1.96 errors cover 95%."""
     freedom = max(samples - fitted, 1)
-    return samples / freedom * (stats.t.ppf(0.975, freedom) / 1.96) ** 2
+    return samples / freedom * exact_student_widening(freedom) ** 2
 
 
 def roots(variances: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

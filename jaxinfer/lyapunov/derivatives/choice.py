@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov.derivatives import ensemble, exact
-from jaxinfer.lyapunov.derivatives.problem import Reading, Slopes, Subject, Trust, Unknowns
+from jaxinfer.lyapunov.derivatives.problem import Reading, Slopes, Subject, Trust
 from jaxinfer.lyapunov.members import namespace
 from jaxinfer.lyapunov.model import Model
 
@@ -20,7 +21,7 @@ def _unless(skip: Any, found: Slopes, compute: Callable[[], Slopes]) -> Slopes:
     return found if skip else jax.tree.map(np.asarray, compute())
 
 
-def _nothing(system: System, unknowns: Unknowns, base: Reading, status: Any) -> Slopes:
+def _nothing(system: System, unknowns: ParameterVector, base: Reading, status: Any) -> Slopes:
     xp, dtype = namespace(base.value), base.value.dtype
     blank = xp.full((len(base.value), unknowns.size), xp.nan, dtype)
     state = xp.zeros((system.x0.size, unknowns.size), dtype)
@@ -29,7 +30,9 @@ def _nothing(system: System, unknowns: Unknowns, base: Reading, status: Any) -> 
     )
 
 
-def regular_slopes(system: System, observable: Any, unknowns: Unknowns, base: Reading) -> Slopes:
+def regular_slopes(
+    system: System, observable: Any, unknowns: ParameterVector, base: Reading
+) -> Slopes:
     """Exact derivatives, if `exact` says so. `system` is in the type of `base`."""
     model, spectrum = Model.of(system, set(), base.value.dtype)[0], base.spectrum
     resting = spectrum.regime == "fixed point"
@@ -44,7 +47,9 @@ def regular_slopes(system: System, observable: Any, unknowns: Unknowns, base: Re
     return found
 
 
-def slopes(subject: Subject, system: System, unknowns: Unknowns, base: Reading, key: Any) -> Slopes:
+def slopes(
+    subject: Subject, system: System, unknowns: ParameterVector, base: Reading, key: Any
+) -> Slopes:
     """The derivatives of one run's `base` reading. `system` is in the type of that."""
     xp, small = namespace(base.value), unknowns.size <= ensemble.MOST_UNKNOWNS
     found = regular_slopes(system, subject.observable, unknowns, base)

@@ -15,9 +15,9 @@ from jax import Array
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.closures import Observable
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov import tangent
 from jaxinfer.lyapunov.derivatives import shooting
-from jaxinfer.lyapunov.derivatives.problem import Unknowns
 from jaxinfer.lyapunov.derivatives.shooting import Turn
 
 _PASSES = 4  # Round the cycle. They separate the directions that rounding hides from `eig`.
@@ -107,14 +107,14 @@ def _jumps(system: System, observable: Observable | None, turn: Turn, start: Arr
 def cycle_slopes(
     system: System,
     observable: Observable | None,
-    unknowns: Unknowns,
+    unknowns: ParameterVector,
     k: int,
     forced: bool,
     near: tuple[Array, Array, Array],
 ) -> dict[str, Any]:
     """As `equilibrium_slopes`, for the cycle near this time, state and period."""
     turn, anchor, correction = shooting.close(system, observable, forced, near)
-    (start, x, period), flat = anchor, unknowns.flat(system, jnp)
+    (start, x, period), flat = anchor, unknowns.flatten(system, jnp)
     size, dtype, discrete = x.size, x.dtype, isinstance(system, Map)
     turn = turn._replace(count=jnp.maximum(turn.count, 1))
     if observable is None:

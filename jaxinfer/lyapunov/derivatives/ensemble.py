@@ -16,7 +16,8 @@ from scipy.linalg import hadamard
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import as_key
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Subject, Trust, Unknowns
+from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Subject, Trust
 from jaxinfer.lyapunov.means import Means
 from jaxinfer.lyapunov.members import namespace
 
@@ -57,12 +58,12 @@ def _first(system: System, x: Array) -> Array:
 
 
 @eqx.filter_jit
-def _scales(system: System, unknowns: Unknowns, states: Array, turn: Array) -> Array:
+def _scales(system: System, unknowns: ParameterVector, states: Array, turn: Array) -> Array:
     """For each unknown, the change that would alter the field or the noise by its own size.
 
     That holds for a parameter of zero too, and in any units.
     """
-    flat, dtype = unknowns.flat(system, jnp), states.dtype
+    flat, dtype = unknowns.flatten(system, jnp), states.dtype
     phases = np.arange(len(states)) * 0.6180339887498949 % 1
     times = (turn * phases.astype(dtype)).astype(system.time_dtype(dtype))
 
@@ -117,7 +118,7 @@ def _repeat(step: Callable[[Any], Any], state: dict[str, Any]) -> dict[str, Any]
 
 
 def ensemble_slopes(
-    subject: Subject, system: System, unknowns: Unknowns, base: Reading, key: Any
+    subject: Subject, system: System, unknowns: ParameterVector, base: Reading, key: Any
 ) -> Slopes:
     """The slopes of the plane that fits best, at the radius where that is known best."""
     xp, dtype, n = namespace(base.value), base.value.dtype, unknowns.size
@@ -126,7 +127,7 @@ def ensemble_slopes(
         system, _first, {}, one, xp.zeros(1, np.uint32), subject.options["solver"]
     ).states()
     scales = xp.asarray(_scales(system, unknowns, states, base.spectrum.time_scale))
-    flat, signs = unknowns.flat(system, xp), design(n).astype(dtype)
+    flat, signs = unknowns.flatten(system, xp), design(n).astype(dtype)
     pairs, defined = len(signs), xp.isfinite(base.value)
     # Of a spectrum's further rows, only the period says something that the exponents do not.
     judged = np.ones(len(base.value), bool)

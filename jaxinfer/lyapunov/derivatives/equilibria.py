@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.closures import Observable
-from jaxinfer.lyapunov.derivatives.problem import Unknowns
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov.program import error_scale
 
 
@@ -25,7 +25,7 @@ def linearised(system: System, x: Array) -> tuple[Array, Array]:
 
 
 def equilibrium_slopes(
-    system: System, observable: Observable | None, unknowns: Unknowns, k: int, near: Array
+    system: System, observable: Observable | None, unknowns: ParameterVector, k: int, near: Array
 ) -> dict[str, Any]:
     """The `value` and `slope` of `k` exponents or of the observable, and the slope of the `state`.
 
@@ -49,7 +49,7 @@ def equilibrium_slopes(
         diagonal = jnp.sum((left @ jacobian.astype(left.dtype)) * right.T, axis=1).real
         return jnp.concatenate([shares @ diagonal, x])
 
-    both = jax.jacrev(measure)(unknowns.flat(system, jnp))
+    both = jax.jacrev(measure)(unknowns.flatten(system, jnp))
     slope, state = both[: -x.size], both[-x.size :]
     accuracy = 10 * eps * moduli.max() / moduli.min()
     if observable is None:

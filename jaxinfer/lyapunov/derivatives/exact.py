@@ -5,9 +5,10 @@ import jax.numpy as jnp
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.closures import Observable
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes
 from jaxinfer.lyapunov.derivatives.equilibria import equilibrium_slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Trust, Unknowns
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Trust
 from jaxinfer.lyapunov.model import Model
 
 MOST_AT_REST, MOST_ON_CYCLE = 256, 64  # Variables.
@@ -28,7 +29,7 @@ def possible(model: Model) -> tuple[bool, bool]:
 def exact_slopes(
     system: System,
     observable: Observable | None,
-    unknowns: Unknowns,
+    unknowns: ParameterVector,
     base: Reading,
     at_rest: bool,
     forced: bool,

@@ -10,8 +10,9 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.closures import transformed
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov.averages import average_subject
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust, Unknowns
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust
 from jaxinfer.lyapunov.derivatives.rule import guarded, member_slopes, opened
 from jaxinfer.lyapunov.spectrum import check_system, spectrum_subject
 from jaxinfer.result import Labelled, Result
@@ -94,7 +95,7 @@ def jacobian(
     names = system.parameters if wrt is None else [wrt] if isinstance(wrt, str) else wrt
     names = list(dict.fromkeys(names))
     system.check_names(names)
-    if not (unknowns := Unknowns(system, names)).size:
+    if not (unknowns := ParameterVector(system, names)).size:
         raise ValueError(f"wrt must name a parameter: the system has {list(system.parameters)}")
     rows: int | slice = slice(None)
     if isinstance(of, str) and of not in system.names:

@@ -1,11 +1,7 @@
 """What is differentiated, with respect to what, and the form of an answer."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import jax
-import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.closures import Observable
@@ -24,34 +20,6 @@ class Trust(Codes):
     """
 
     names = ("ok", "rough", "failed", "too large")
-
-
-@jax.tree_util.register_static
-class Unknowns:
-    """Some parameters of a system, as one vector."""
-
-    def __init__(self, system: System, names: Iterable[str]) -> None:
-        known = {**system.parameters, "x0": system.x0}
-        self.shapes = tuple((name, np.shape(known[name])) for name in names)
-        self.size = sum(math.prod(shape) for _, shape in self.shapes)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Unknowns) and self.shapes == other.shapes
-
-    def __hash__(self) -> int:
-        return hash(self.shapes)
-
-    def flat(self, system: System, xp: Any) -> Any:
-        known = {**system.parameters, "x0": system.x0}
-        return xp.concatenate([xp.ravel(known[name]) for name, _ in self.shapes])
-
-    def named(self, flat: Any) -> dict[str, Any]:
-        """The parts of the last axis by name, each in its own shape."""
-        parts, start = {}, 0
-        for name, shape in self.shapes:
-            part = flat[..., start : (start := start + math.prod(shape))]
-            parts[name] = part.reshape(flat.shape[:-1] + shape)
-        return parts
 
 
 class Reading(NamedTuple):

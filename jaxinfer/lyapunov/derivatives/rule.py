@@ -14,13 +14,14 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.closures import exposed, is_tracer, with_noise_as_parameter
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.lyapunov.derivatives.choice import slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Subject, Trust, Unknowns
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Subject, Trust
 
 
 def member_slopes(
-    subject: Subject, system: System, unknowns: Unknowns, key: Any, result: Any = None
+    subject: Subject, system: System, unknowns: ParameterVector, key: Any, result: Any = None
 ) -> tuple[Any, Slopes]:
     """A run of one system that is long enough to judge it, and its derivatives."""
     with working_precision(subject.options["dtype"], system, key) as dtype:
@@ -32,7 +33,7 @@ def member_slopes(
 def _all_slopes(subject: Subject, names: list[str], inputs: Any, result: Any) -> Slopes:
     """Those of each member, along a leading axis if there is an ensemble."""
     system, values, key = inputs
-    unknowns = Unknowns(system, names)
+    unknowns = ParameterVector(system, names)
 
     def one(member: Any) -> Slopes:
         return member_slopes(subject, system.with_values(member[0]), unknowns, key, member[1])[1]

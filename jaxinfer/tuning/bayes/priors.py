@@ -7,16 +7,17 @@ import numpy as np
 from scipy import special, stats
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.tuning.bayes.mixture import Mixture
-from jaxinfer.tuning.bounds import Layout, pair
+from jaxinfer.tuning.bounds import pair, unknown_parameters
 from jaxinfer.tuning.result import Design
 
 _LEAST_WIDTH = 0.1  # of the kernel on a design, as a share of each parameter's range
 
 
 class Prior(Protocol):
-    @property
-    def layout(self) -> Layout: ...
+    layout: ParameterVector
+
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray: ...
     def allows(self, points: np.ndarray) -> np.ndarray: ...
     def log_density(self, points: np.ndarray) -> np.ndarray: ...
@@ -43,7 +44,7 @@ class Independent:
     """
 
     def __init__(self, system: System, given: Mapping[str, Any]) -> None:
-        self.layout = Layout(system, given, "prior")
+        self.layout = unknown_parameters(system, given, "prior")
         self._laws = {name: _law(name, given[name], s) for name, s in self.layout.shapes.items()}
         sizes = [np.prod(shape, dtype=int) for shape in self.layout.shapes.values()]
         self._scored = np.repeat([hasattr(given[name], "ppf") for name in given], sizes)
@@ -87,10 +88,11 @@ class AroundDesigns:
     def __init__(self, system: System, designs: list[Design]) -> None:
         if not (solutions := [one for design in designs for one in design.solutions]):
             raise ValueError("no design reached its target, so none can make a prior")
-        self.layout = box = solutions[0].judge.box
+        self._box = box = solutions[0].judge.box
         if any(one.judge.box.shapes != box.shapes for one in solutions):
             raise ValueError("the designs of a prior must all search the same parameters")
-        if Layout(system, box.shapes, "prior").shapes != box.shapes:
+        self.layout = unknown_parameters(system, box.shapes, "prior")
+        if self.layout.shapes != box.shapes:
             raise ValueError("the designs' parameters have other shapes than this system's")
         means = box.shares(np.array([box.flatten(one.system) for one in solutions]))
         count, n = means.shape
@@ -102,10 +104,10 @@ class AroundDesigns:
         return self._mixture.sample(count, random)
 
     def allows(self, points: np.ndarray) -> np.ndarray:
-        return (~self.layout.closed | ((points >= 0) & (points <= 1))).all(axis=1)
+        return (~self._box.closed | ((points >= 0) & (points <= 1))).all(axis=1)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return self._mixture.log_density(points)
 
     def flat(self, points: np.ndarray) -> np.ndarray:
-        return self.layout.at(points)
+        return self._box.at(points)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics import Map
+from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.sweeps.ensemble import Ensemble
-from jaxinfer.tuning.bounds import Layout
 from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once
@@ -22,7 +22,7 @@ class Simulator:
     """The model of an experiment. See `abc` for `noise`, `summary` and `regime`."""
 
     ensemble: Ensemble
-    layout: Layout
+    layout: ParameterVector
     data: Measurements
     noise: np.ndarray | None
     summary: Callable[[np.ndarray], Any] | None

@@ -1,0 +1,1 @@
+"""Errors of correlated series, intervals, covariance matrices and Gaussian updates."""

@@ -1,0 +1,34 @@
+"""Errors and 95% intervals of means and shares. They take numbers, and NumPy or traced arrays."""
+
+from typing import Any
+
+Z95 = 1.959964  # standard errors to each end of a normal 95% interval
+
+
+def student_widening(freedom: Any) -> Any:
+    """What widens a standard error so that ±1.96 of it is Student's 95% interval.
+
+    It is within 1% of `exact_student_widening` from 10 degrees of freedom on, and 7% from 4.
+    """
+    return 1 + 1.3 / freedom
+
+
+def exact_student_widening(freedom: float) -> float:
+    """The same from Student's quantile itself, for few degrees of freedom. It cannot be traced."""
+    from scipy.special import stdtrit  # slow to import
+
+    return float(stdtrit(freedom, 0.975)) / 1.96
+
+
+def share_intervals(counts: Any, total: Any) -> dict[str, Any]:
+    """Each "share", with the "low" and the "high" end of Wilson's 95% interval."""
+    z2, counts, total = Z95**2, counts * 1.0, total * 1.0
+    centre = (counts + z2 / 2) / (total + z2)
+    half = (z2 * (counts * (total - counts) / total + z2 / 4)) ** 0.5 / (total + z2)
+    return {"share": counts / total, "low": centre - half, "high": centre + half}
+
+
+def share_stderr(counts: Any, total: Any) -> Any:
+    """That of a share under a uniform prior, which never vanishes."""
+    share = (counts + 1.0) / (total + 2.0)
+    return (share * (1 - share) / (total + 3.0)) ** 0.5
