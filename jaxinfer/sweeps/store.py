@@ -1,126 +1,209 @@
 """A sweep on disk: a Zarr group with one array for each column, and members along its first axis.
 
-Zarr replaces each chunk's file in one step. A chunk's `status` is written last, so it marks the
-chunk as finished.
+A chunk is finished if its values, its place and the header give the checksum that was written after
+it. The header has a checksum and a spare copy, and the arrays' own metadata follow from it.
 """
 
+import errno
+import hashlib
+import json
 import os
-import shutil
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxinfer.lyapunov import Regime, Status
-from jaxinfer.sweeps.identity import difference
+from jaxinfer.sweeps.samples import restore
 from jaxinfer.sweeps.task import PENDING, Columns
 
 try:
-    import filelock
     import zarr
 except ImportError as error:
     raise ImportError("stores need Zarr: pip install 'jaxinfer[store]'") from error
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "jaxinfer_sweep"
 _AXES = {"exponents": "exponent", "stderr": "exponent", "state": "variable", "statistics": "name"}
+_LEGEND = {"regimes": Regime.names, "statuses": Status.names}
+_CODES = dict(zip(["regime", "status"], _LEGEND.values(), strict=True))
 
 
 class Store:
-    """An existing store. Opening it changes nothing."""
+    """An existing store, or a new one with this `header`. Opening it changes nothing."""
 
-    def __init__(self, path: Any, mode: Any = "r") -> None:
+    def __init__(self, path: Any, header: Mapping[str, Any] | None = None) -> None:
         self.path = Path(path).expanduser()
-        if not self.path.exists():
-            raise FileNotFoundError(f"there is no store at {path}")
-        try:
-            self._group = zarr.open_group(self.path, mode=mode, zarr_format=3)
-            self.header: Any = self._group.attrs[_KEY]
-        except (ValueError, KeyError, FileNotFoundError, FileExistsError, NotADirectoryError):
-            raise ValueError(f"{path} is not the store of a sweep, and was left as it is") from None
-        if self.header["format"] > FORMAT:
-            raise ValueError(
-                f"{path} has format {self.header['format']}, and this jaxinfer reads up to "
-                f"{FORMAT}: upgrade it"
-            )
-        try:
-            self._arrays: dict[str, Any] = {n: self._group[n] for n in self.header["columns"]}
-        except KeyError as error:
-            raise ValueError(f"{path} is damaged: its array {error} is missing") from None
-        (self.size,), (self.chunk,) = self._arrays["status"].shape, self._arrays["status"].chunks
+        self.header: Any = _sealed({**header, **_LEGEND}) if header else _header(self.path)
+        self.size, self.chunk = self.header["size"], self.header["chunk"]
+        self._firsts = range(0, self.size, self.chunk)
+        self.arrays = {
+            name: self._array(name, (self.size, *shape), (self.chunk, *shape), dtype)
+            for name, (shape, dtype) in self.header["columns"].items()
+        }
+        self._sums = self._array("checksum", (len(self._firsts),), (1,), "int64")
+
+    def _array(self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str) -> Any:
+        axes = ["member", _AXES.get(name)][: len(shape)]
+        metadata = zarr.create_array(
+            {},
+            shape=shape,
+            chunks=chunks,
+            dtype=dtype,
+            fill_value=np.nan if np.dtype(dtype).kind == "f" else PENDING,
+            compressors=zarr.codecs.ZstdCodec(),
+            dimension_names=["chunk"] if name == "checksum" else axes,
+            zarr_format=3,
+        ).metadata
+        place = zarr.storage.StorePath(zarr.storage.LocalStore(self.path), name)
+        return zarr.Array(zarr.AsyncArray(metadata, place, {"write_empty_chunks": True}))
 
     def missing(self) -> list[int]:
-        """The first member of each chunk that is not finished."""
-        firsts = range(0, self.size, self.chunk)
-        return [first for first in firsts if self._read("status", first) == PENDING]
+        """The first member of each chunk that is not finished, or is damaged."""
+        return [first for first in self._firsts if not self._sound(first)]
 
     def read(self) -> Columns:
-        return {name: self._read(name, slice(None)) for name in self._arrays}
+        columns = {n: np.full(a.shape, a.fill_value, a.dtype) for n, a in self.arrays.items()}
+        for first in self._firsts:
+            for name, values in self._sound(first).items():
+                columns[name][first : first + self.chunk] = values
+        return columns
 
-    def _read(self, name: str, index: Any) -> np.ndarray:
-        try:
-            return self._arrays[name][index]
-        except (RuntimeError, ValueError) as error:
-            raise ValueError(f"{self.path} is damaged in its array {name!r}: {error}") from error
+    def _sound(self, first: int) -> Columns:
+        """A chunk's columns, or none."""
+        members = slice(first, first + self.chunk)
+        # What Zstandard and Zarr raise for a damaged file. A missing one reads as the fill value.
+        with suppress(RuntimeError, ValueError, MemoryError, OverflowError, SystemError):
+            if self.arrays["status"][first] == PENDING:
+                return {}
+            columns = {name: array[members] for name, array in self.arrays.items()}
+            if self.header["format"] == 1:
+                return columns if _possible(columns) else {}
+            if self._sums[first // self.chunk] == self._checksum(first, columns):
+                return columns
+        return {}
+
+    def _checksum(self, first: int, columns: Columns) -> int:
+        arrays = sorted(self.arrays.items())
+        parts = [np.asarray(columns[n], a.dtype.newbyteorder("<")).tobytes() for n, a in arrays]
+        return int(_digest([self.header["checksum"], first], *parts)[:15], 16)
 
     def write(self, first: int, columns: Columns) -> None:
         try:
-            for name, array in self._arrays.items():
-                array[first : first + self.chunk] = columns[name]
+            for name, array in self.arrays.items():
+                self._put(array, first // self.chunk, columns[name])
+            self._put(self._sums, first // self.chunk, self._checksum(first, columns))
         except OSError as error:
             raise OSError(
                 f"could not write to {self.path}: {error}. The finished chunks are kept, and the "
                 "same call goes on from them"
             ) from error
 
+    def _put(self, array: Any, number: int, values: Any) -> None:
+        file = Path(array.path, "c", str(number), *["0"] * (array.ndim - 1))
+        (self.path / file).unlink(missing_ok=True)  # Zarr may read the file that it replaces.
+        array.blocks[number] = values
+        flush(*(self.path / part for part in (file, *file.parents)))
 
-@contextmanager
-def writing(
-    path: Any, identity: Mapping[str, Any], layout: Mapping[str, Any], size: int, chunk: int
-) -> Iterator[Store]:
-    """The store of this sweep, made if need be, and locked against other writers."""
-    path = Path(path).expanduser().resolve()
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-        _create(path, identity, layout, size, chunk)
-    store = Store(path, "r+")
-    if reason := difference(store.header, identity):
-        raise ValueError(
-            f"{path} holds a sweep with {reason}. It was left as it is: use a new path"
-        )
-    try:
-        # The system releases it if the process dies. Zarr ignores files within an array's folder.
-        with filelock.FileLock(path / "status" / "lock", timeout=0):
-            yield store
-    except filelock.Timeout:
-        raise OSError(f"another sweep is writing to {path}") from None
+    def repair(self) -> None:
+        """Write the metadata that are missing or damaged, and bring format 1 up to date.
+
+        The group's header comes last, so that a store stays of format 1 until it has its checksums.
+        """
+        if self.header["format"] == 1:
+            new = Store(self.path, self.header)
+            for number, first in enumerate(self._firsts):
+                columns = self._sound(first)
+                keep = columns and _complete(columns)
+                self._put(self._sums, number, new._checksum(first, columns) if keep else PENDING)
+            self.header = new.header
+        attributes = {"attributes": {_KEY: self.header}}
+        nodes = {name: array.metadata.to_dict() for name, array in self.arrays.items()}
+        nodes["checksum"] = self._sums.metadata.to_dict() | attributes
+        nodes["."] = {"zarr_format": 3, "node_type": "group"} | attributes
+        for name, node in nodes.items():
+            file, text = self.path / name / "zarr.json", json.dumps(node, indent=1).encode()
+            if not file.exists() or file.read_bytes() != text:
+                file.parent.mkdir(exist_ok=True)
+                partial = file.with_suffix(f".{uuid.uuid4().hex}.partial")  # As Zarr names its own.
+                partial.write_bytes(text)
+                flush(partial)
+                flush(partial.replace(file).parent, self.path)
 
 
-def _create(
-    path: Path, identity: Mapping[str, Any], layout: Mapping[str, Any], size: int, chunk: int
-) -> None:
-    """Build it beside `path` and move it there, so that nobody sees half a store."""
-    header = {"format": FORMAT, "columns": list(layout), **identity}
-    header |= {"regimes": Regime.names, "statuses": Status.names}
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        group = zarr.create_group(draft, zarr_format=3, attributes={_KEY: header})
-        for name, (shape, dtype) in layout.items():
-            group.create_array(
-                name,
-                shape=(size, *shape),
-                chunks=(chunk, *shape),
-                dtype=dtype,
-                fill_value=np.nan if dtype.kind == "f" else PENDING,
-                dimension_names=["member", *([_AXES[name]] if shape else [])],
-            )
-        with suppress(OSError):
-            path.rmdir()  # Only an empty folder gives way.
-        os.rename(draft, path)
-    except OSError as error:
-        if not (path / "zarr.json").exists():  # Otherwise another sweep was quicker.
-            raise OSError(f"could not create the store {path}: {error}") from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def flush(*paths: Path) -> None:
+    """Put these files and folders on the disk. Some systems cannot be asked that of a folder."""
+    for path in paths:
+        if path.is_file() or os.name == "posix":
+            descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+            finally:
+                os.close(descriptor)
+
+
+def _digest(plain: Any, *parts: bytes) -> str:
+    text = json.dumps(plain, sort_keys=True)
+    return hashlib.sha256(b"".join([text.encode(), *parts])).hexdigest()
+
+
+def _sealed(header: Mapping[str, Any]) -> dict[str, Any]:
+    header = {**header, "format": FORMAT, "checksum": None}
+    return header | {"checksum": _digest(header)}
+
+
+def _header(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise FileNotFoundError(f"there is no store at {path}")
+    ours = (path / "status").is_dir() and (path / "exponents").is_dir()
+    fault = "has damaged metadata (zarr.json)" if ours else "is not the store of a sweep"
+    for file in (path / "zarr.json", path / "checksum" / "zarr.json"):
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+            header = json.loads(file.read_bytes())["attributes"][_KEY]
+            if header["format"] == 1 and "checksum" not in header:
+                return header | _first_layout(path, header)
+            if (sealed := _sealed(header))["checksum"] == header.get("checksum"):
+                return sealed
+            if header["format"] > FORMAT:
+                fault = f"has format {header['format']}, which needs a newer jaxinfer"
+                break
+    raise ValueError(f"{path} {fault}, and was left as it is")
+
+
+def _first_layout(path: Path, header: Mapping[str, Any]) -> dict[str, Any]:
+    """What format 1 left to the arrays' metadata, which must agree."""
+    settings, names = header["settings"], header["columns"]
+    arrays = [json.loads((path / name / "zarr.json").read_bytes()) for name in names]
+    ((size, chunk),) = {
+        (a["shape"][0], a["chunk_grid"]["configuration"]["chunk_shape"][0]) for a in arrays
+    }
+    kept = {"kind", "values", "jax", "text", "probes"} <= set(header)
+    if not kept or size != restore(header["samples"]).size or chunk < 1:
+        raise ValueError
+    shapes = dict.fromkeys(["exponents", "stderr"], [settings["k"]])
+    shapes |= {"state": [len(header["names"])], "statistics": [len(settings["statistics"])]}
+    real = np.dtype(settings["dtype"]).name
+    columns = {n: [shapes.get(n, []), "int8" if n in _CODES else real] for n in names}
+    return {"size": size, "chunk": chunk, "columns": columns}
+
+
+def _possible(columns: Columns) -> bool:
+    """Whether a sweep can have given this chunk of format 1, which has no file for all NaN."""
+    known = all(np.isin(columns[n], range(len(names))).all() for n, names in _CODES.items())
+    blank = any(np.isnan(columns[n]).all() for n in ("exponents", "stderr", "state", "time"))
+    return known and not (blank and np.any(columns["status"] == Status.code("ok")))
+
+
+def _complete(columns: Columns) -> bool:
+    """Whether such a chunk also has the columns that its members usually have, but need not."""
+    ok, exponents = columns["status"] == Status.code("ok"), columns["exponents"]
+    spans = ok & ((exponents.sum(1) < 0) | (exponents.shape == columns["state"].shape))
+    due = {"dimension": spans, "dimension_stderr": spans, "statistics": ok}
+    due["period"] = ok & (columns["regime"] == Regime.code("periodic"))
+    return not any(due[n].any() and np.isnan(columns[n]).all() for n in due if n in columns)

@@ -94,7 +94,7 @@ def sweep(
             run_chunks(workers, chunks, receive)
 
     if store is not None:
-        from jaxinfer.sweeps.store import writing
+        from jaxinfer.sweeps.writing import writing
 
         description = json.loads(json.dumps(identity.identify(task, samples)))
         with writing(store, description, layout, samples.size, chunk) as disk:
@@ -106,7 +106,7 @@ def sweep(
 
 
 def load(store: Any) -> "Dataset":
-    """The sweep in a store, finished or not. A member that has not run has the status "pending"."""
+    """The sweep in a store, finished or not. Members not run, or damaged, are "pending"."""
     from jaxinfer.sweeps.store import Store
 
     disk = Store(store)
