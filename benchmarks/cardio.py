@@ -13,7 +13,6 @@ import numpy as np
 from scipy import signal
 
 import jaxinfer as ji
-from jaxinfer.io.waveforms import read_wfdb
 
 RECORDS = ["a754s", "a847l", "b708s", "b824s", "v522s", "v596s", "v658s", "v779l"]
 LENGTH = 280  # an alarm sounds at 300 s
@@ -29,7 +28,7 @@ def peak(x, rate, band):
 def records(folder):
     print("record  heart: peak    fit  simulated  breathing: peak    fit  simulated   PLV  reach")
     for name in RECORDS:
-        pressure, chest = (read_wfdb(folder / name, c, until=LENGTH) for c in ("ABP", "RESP"))
+        pressure, chest = (ji.io.read(folder / name, c, until=LENGTH)[c] for c in ("ABP", "RESP"))
         result = ji.physiology.cardiorespiratory(pressure.signal, pressure.rate)
         system = result.posterior.system
         x = ji.simulate(system, time=10 * LENGTH, dt=0.05).x[:, ::2]

@@ -11,7 +11,6 @@ from scipy import signal
 
 import jaxinfer as ji
 from benchmarks.hidden import DT, SAMPLES, pipeline, pressure, surrogate
-from jaxinfer.io.waveforms import read_wfdb
 from jaxinfer.plot.canvas import windowless_figure
 
 STYLES = {
@@ -28,7 +27,7 @@ def spectrum(axes, x, rate, top, **style):
 
 
 def figure3(record):
-    channel, figure = read_wfdb(record, "ABP", until=280), windowless_figure(10, 3.5)
+    channel, figure = ji.io.read(record, "ABP", until=280)["ABP"], windowless_figure(10, 3.5)
     left, right = figure.subplots(1, 2)
     t = np.arange(int(20 * channel.rate)) / channel.rate
     left.plot(t, channel.signal[: t.size], color="black", linewidth=1)

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 import jaxinfer as ji
-from jaxinfer.io.tables import read_table
 
 LINEAR, CUBIC = ji.bases.polynomial(1), ji.bases.polynomial(3)
 
@@ -25,10 +24,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--figure", help="where to draw the fish's and the ice core's models")
     arguments, folder = parser.parse_args(), Path(os.environ["JAXINFER_DATA"])
-    fish = read_table(folder / "fish/ectropus.csv")
-    calcium = np.log(read_table(folder / "ngrip/NGRIP_10yr.csv", ["Ca"])).add_prefix("log ")
+    fish = ji.io.read(folder / "fish/ectropus.csv")
+    calcium = np.log(ji.io.read(folder / "ngrip/NGRIP_10yr.csv", "Ca").to_pandas()).add_prefix(
+        "log "
+    )
 
-    shown("Tweezers", ji.infer(read_table(folder / "tweezers/trajectory.csv"), LINEAR, 1 / 400))
+    shown("Tweezers", ji.infer(ji.io.read(folder / "tweezers/trajectory.csv"), LINEAR, 1 / 400))
     shown("Fish, cubic", ji.infer(fish, CUBIC, 0.12))
     shown("Fish, cubic, as if clean", ji.infer(fish, CUBIC, 0.12, method="clean"))
     school = shown("Fish, with inertia", ji.infer(fish, LINEAR, 0.12, order=2))

@@ -32,6 +32,16 @@ def with_error(value: float, error: float) -> str:
     return f"{value / 10.0**power:z.{places}f}{suffix} ± {shown:.{places}f}{suffix}"
 
 
+def combination(multiples: Iterable[int], names: Iterable[str]) -> str:
+    """Whole multiples of variables, such as 2*x - y."""
+    parts = [
+        f"{'+' if n > 0 else '-'} {'' if abs(n) == 1 else f'{abs(n)}*'}{name}"
+        for n, name in zip(multiples, names, strict=True)
+        if n
+    ]
+    return re.sub("^- ", "-", " ".join(parts).removeprefix("+ "))
+
+
 def _summands(
     terms: Iterable[str], values: Iterable[float], errors: Iterable[float]
 ) -> list[tuple[str, str, str]]:

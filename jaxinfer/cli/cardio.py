@@ -61,7 +61,7 @@ def _signals(record: Path, found: Any) -> tuple[Any, float, Any]:
     """The pressure, its samples per second, and any breathing at the pressure's times."""
     import numpy as np
 
-    from jaxinfer.io.recording import SECONDS
+    from jaxinfer.data.recording import SECONDS
 
     pressure, *others = found
     if pressure.times is None:

@@ -22,8 +22,7 @@ def demo(
     key: Key = 0,
     as_json: Json = False,
     plot: Annotated[
-        Path | None,
-        typer.Option("--plot", "--figure", metavar="FILE", help=f"By default {_FIGURE}."),
+        Path | None, typer.Option(metavar="FILE", help=f"By default {_FIGURE}.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save both results: .npz or .json.")

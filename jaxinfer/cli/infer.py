@@ -27,12 +27,7 @@ def infer(
     ] = None,
     channels: Annotated[
         str | None,
-        typer.Option(
-            "--channels",
-            "--columns",
-            metavar="LIST",
-            help="The variables, such as x,y or 2,3. By default, all.",
-        ),
+        typer.Option(metavar="LIST", help="The variables, such as x,y or 2,3. By default, all."),
     ] = None,
     dt: Dt = None,
     time: Time = None,

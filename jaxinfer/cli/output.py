@@ -66,7 +66,8 @@ class Output:
         print(as_json() if self.as_json else text, flush=True)
         if self.out is None:
             return
-        from jaxinfer.io import archive, save
+        from jaxinfer.io import save
+        from jaxinfer.io.results import archive
 
         if (ending := self.out.suffix.lower()) == ".npz":
             with quiet_stdout():
@@ -76,7 +77,7 @@ class Output:
             file.write(forms[ending]().rstrip("\n").encode() + b"\n")
 
     def save_figure(self, figure: Any) -> None:
-        from jaxinfer.io import archive
+        from jaxinfer.io.results import archive
 
         assert self.plot is not None
         with archive.replacing(self.plot) as file:

@@ -1,14 +1,14 @@
 """From recordings to equations."""
 
 from jaxinfer.inference import bases
-from jaxinfer.inference.attractor import InferredSpectrum, inferred_spectrum
-from jaxinfer.inference.diagnostics import Diagnostics
-from jaxinfer.inference.fitting import infer
-from jaxinfer.inference.gaussian import Prior
-from jaxinfer.inference.likelihood import Transitions, action, transitions
-from jaxinfer.inference.posterior import Posterior
-from jaxinfer.inference.training import Training, train
-from jaxinfer.inference.windows import Windows, infer_windows
+from jaxinfer.inference.diagnostics.checks import Diagnostics
+from jaxinfer.inference.linear.infer import infer
+from jaxinfer.inference.linear.posterior import Posterior
+from jaxinfer.inference.linear.prior import Prior
+from jaxinfer.inference.linear.windows import Windows, infer_windows
+from jaxinfer.inference.neural.likelihood import Transitions, action, transitions
+from jaxinfer.inference.neural.training import Training, train
+from jaxinfer.inference.posterior_spectra import InferredSpectrum, inferred_spectrum
 
 __all__ = [
     "Diagnostics",

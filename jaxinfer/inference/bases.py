@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.dynamics.checks import finite_array, positive, whole
+from jaxinfer.notation import combination
 
 __all__ = ["Basis", "custom", "fourier", "polynomial", "radial", "signal"]
 
@@ -52,12 +53,12 @@ class Basis(eqx.Module):
 
 def polynomial(degree: int, *, constant: bool = True, of: Sequence[int] | None = None) -> Basis:
     """All monomials up to `degree`, lowest first, in every variable or in those numbered `of`."""
-    return _Polynomial(_whole("degree", degree, int(not constant)), constant, _numbers(of))
+    return _Polynomial(whole("degree", degree, 10**6, int(not constant)), constant, _numbers(of))
 
 
 def fourier(order: int, *, constant: bool = True, of: Sequence[int] | None = None) -> Basis:
     """sin(k·x) and cos(k·x) for whole k with every |k_i| ≤ `order`. Unwrap phases first."""
-    return _Fourier(_whole("order", order, 1), constant, _numbers(of))
+    return _Fourier(whole("order", order, 10**6), constant, _numbers(of))
 
 
 def radial(centres: Any, width: float) -> Basis:
@@ -93,12 +94,6 @@ def custom(
 
 def as_basis(basis: Any) -> Basis:
     return basis if isinstance(basis, Basis) else custom(basis)
-
-
-def _whole(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def _numbers(of: Sequence[int] | None) -> tuple[int, ...] | None:
@@ -165,15 +160,8 @@ class _Fourier(Basis):
         return jnp.concatenate([jnp.ones(int(self.constant), x.dtype), waves])
 
     def labels(self, names: Sequence[str]) -> list[str]:
-        def phase(k: np.ndarray) -> str:
-            parts = [
-                f"{'+' if n > 0 else '-'} {'' if abs(n) == 1 else f'{abs(n)}*'}{name}"
-                for n, name in zip(k, names, strict=True)
-                if n
-            ]
-            return " ".join(parts).removeprefix("+ ")
-
-        waves = [f"{f}({phase(k)})" for k in self.waves(len(names)) for f in ("sin", "cos")]
+        phases = [combination(k, names) for k in self.waves(len(names))]
+        waves = [f"{f}({phase})" for phase in phases for f in ("sin", "cos")]
         return ["1"] * self.constant + waves
 
     def size(self, variables: int) -> int:
@@ -326,13 +314,13 @@ def union(parts: Sequence[Basis], names: Sequence[str]) -> tuple[Basis, np.ndarr
     Terms are the same if they agree at a spread of states and times.
     """
     entire: list[Basis] = [_Some(p, tuple(range(p.size(len(names))))) for p in parts]
-    whole = functools.reduce(_Sum, entire)
+    joined = functools.reduce(_Sum, entire)
     spread = np.random.default_rng(0).normal(size=(len(names) + 1, 64)) * np.logspace(-3, 4, 64)
-    values = np.asarray(whole.columns(jnp.asarray(spread[1:]), jnp.abs(spread[0])))
-    labels, owners = whole.labels(names), [i for i, p in enumerate(parts) for _ in p.labels(names)]
+    values = np.asarray(joined.columns(jnp.asarray(spread[1:]), jnp.abs(spread[0])))
+    labels, owners = joined.labels(names), [i for i, p in enumerate(parts) for _ in p.labels(names)]
     found: dict[tuple[str, ...], tuple[int, np.ndarray]] = {}
     for i, term in enumerate(values):
         key = tuple(f"{v:.4g}" for v in term) if np.nan_to_num(term).any() else (labels[i],)
         found.setdefault(key, (i, np.zeros(len(parts), bool)))[1][owners[i]] = True
     kept, allowed = zip(*found.values(), strict=True)
-    return _Some(whole, kept), np.array(allowed)
+    return _Some(joined, kept), np.array(allowed)

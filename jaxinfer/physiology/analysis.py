@@ -11,7 +11,7 @@ from scipy.signal import resample_poly
 
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.notation import with_error
-from jaxinfer.physiology import model, quality, rhythms
+from jaxinfer.physiology import limit_cycles, quality, rhythms
 from jaxinfer.physiology.coupling import Coupling, Link, couple
 from jaxinfer.physiology.phase import Phases, known_phase
 from jaxinfer.physiology.pulse import breathing_orders
@@ -47,11 +47,11 @@ class Cardiorespiratory(Result):
     breathing_rate_stderr: float
     cardiac: np.ndarray
     respiratory: np.ndarray
-    posterior: model.PhasePosterior
+    posterior: limit_cycles.PhasePosterior
     coupling: Link
     reverse_coupling: Link
     coupling_over_time: dict[str, np.ndarray]
-    excluded: tuple[quality.Stretch, ...]
+    excluded: tuple[quality.Excluded, ...]
     rate: float
 
     def to_latex(self) -> str:
@@ -153,7 +153,7 @@ def cardiorespiratory(
         breathing_rate_stderr=float(network.frequency_stderr[0]),
         cardiac=cardiac,
         respiratory=respiratory,
-        posterior=model.posterior(network, amplitudes),
+        posterior=limit_cycles.posterior(network, amplitudes),
         coupling=network["breathing", "heart"],
         reverse_coupling=network["heart", "breathing"],
         coupling_over_time=network.over_time("breathing", "heart"),

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxinfer.dynamics.checks import as_key, positive, real_array
+from jaxinfer.dynamics.checks import positive, real_array, whole
 from jaxinfer.physiology import rhythms
 from jaxinfer.physiology.phase import Phases, labels
 from jaxinfer.physiology.regression import Equation, LockedError, Series, diffusion_matrix
 from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.draws import generator
 
 SURROGATES = 999
 MAX_TERMS = 200  # in one oscillator's equation
@@ -164,8 +164,7 @@ def phase_coupling(
     size = len(phases.names)
     if size < 2:
         raise ValueError("a coupling needs at least two oscillators")
-    if not isinstance(order, int | np.integer) or order < 1:
-        raise ValueError(f"order must be a whole number from 1, not {order!r}")
+    order = whole("order", order, MAX_TERMS)
     if (count := order + (size - 1) * order * (2 * order + 1)) > MAX_TERMS:
         raise ValueError(f"{count} terms for each oscillator, of at most {MAX_TERMS}: lower order")
     return couple(phases, lambda part: _resolved_terms(part, order), window, key)
@@ -187,10 +186,10 @@ def _resolved_terms(phases: Phases, order: int) -> tuple[list[np.ndarray], list[
 
 def couple(phases: Phases, choose: Choice, window: float | None, key: Any) -> Coupling:
     """`phase_coupling` with any choice of terms. Windows that give no estimate are skipped."""
-    random = np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
-    whole = _network(phases, choose, 0, random)
+    random = generator(key)
+    overall = _network(phases, choose, 0, random)
     if window is None:
-        return whole
+        return overall
     size, windows = int(positive("window", window) / phases.dt), []
     if size < phases.least_steps:
         raise ValueError(f"window must be at least {phases.least_steps * phases.dt:.3g}")
@@ -199,7 +198,7 @@ def couple(phases: Phases, choose: Choice, window: float | None, key: Any) -> Co
         if part.usable.sum() >= max(size / 2, phases.least_steps):
             with suppress(LockedError):
                 windows.append(_network(part, choose, first * phases.dt, random))
-    return replace(whole, windows=tuple(windows))
+    return replace(overall, windows=tuple(windows))
 
 
 def _network(phases: Phases, choose: Choice, start: float, random: np.random.Generator) -> Coupling:

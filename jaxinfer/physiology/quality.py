@@ -9,7 +9,7 @@ REASONS = ("", "gap", "flat line", "artefact", "odd beat")
 GOOD, GAP, FLAT, ARTEFACT, ODD_BEAT = range(len(REASONS))
 
 
-class Stretch(NamedTuple):
+class Excluded(NamedTuple):
     """A part of the recording that was left out, in seconds from its start."""
 
     start: float
@@ -49,8 +49,8 @@ def odd_beats(misfit: np.ndarray, pulse: np.ndarray, beat: float) -> np.ndarray:
     return widen(error > limit, beat / 2)
 
 
-def stretches(codes: np.ndarray, rate: float) -> tuple[Stretch, ...]:
+def stretches(codes: np.ndarray, rate: float) -> tuple[Excluded, ...]:
     """The runs of codes other than GOOD."""
     edges = np.flatnonzero(np.diff(codes, prepend=-1, append=-1)).tolist()
     runs = zip(edges[:-1], edges[1:], strict=True)
-    return tuple(Stretch(a / rate, b / rate, REASONS[codes[a]]) for a, b in runs if codes[a])
+    return tuple(Excluded(a / rate, b / rate, REASONS[codes[a]]) for a, b in runs if codes[a])

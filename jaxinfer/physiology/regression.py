@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, stats
+from scipy import fft
+
+from jaxinfer.stats.intervals import exact_student_widening
 
 
 class LockedError(ValueError):
@@ -65,7 +67,7 @@ class Series:
         r = self.residuals(diffusion)[:, None]
         scores = np.hstack([r, (self.waves * (r - self._compensation(diffusion))).view(float)])
         slowest = fft.dct(scores, axis=0, norm="ortho")[1 : count + 1] / np.sqrt(count * len(r))
-        errors = np.linalg.solve(self.gram, slowest.T).T * stats.t.ppf(0.975, count) / 1.96
+        errors = np.linalg.solve(self.gram, slowest.T).T * exact_student_widening(count)
         return Equation(self.terms, self.solve(diffusion), errors)
 
     def p_value(self, source: int, diffusion: np.ndarray, turns: np.ndarray) -> float:

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxinfer.dynamics import Flow, simulate
 from jaxinfer.dynamics.checks import as_key
+from jaxinfer.stats.draws import generator
 from jaxinfer.systems.classic import Params
 
 _HARMONICS = 20 * np.array([1, 0.5, 0.25, 0.1]) * np.exp(-1j * np.array([0, 0.9, 1.9, 2.6]))
@@ -37,7 +38,7 @@ def simulated_pulse(
     harmonic, and the pulse's height by 8%. White noise of 1 mmHg is added.
     """
     path, noise = jax.random.split(as_key(key))
-    random = np.random.default_rng(np.asarray(jax.random.key_data(noise)))
+    random = generator(noise)
     params = {
         "rates": [breathing_rate, heart_rate],
         "strengths": [reverse_coupling, coupling],

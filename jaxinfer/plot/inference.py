@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.plot.canvas import band, lay_out, literal
+from jaxinfer.stats import series
 
 _MOST_ROWS = 6
 _MOST_SAMPLES = 1000  # along an axis of time
@@ -71,8 +72,7 @@ def residuals(found: Any, *, axes: Any = None) -> Any:
     def correlation(name: str, r: np.ndarray, axes: Any) -> None:
         lags, count = np.arange(1, _LAGS + 1), np.isfinite(r).sum()
         axes.axhspan(-2 / count**0.5, 2 / count**0.5, color="0.85", label="white noise")
-        pairs = [np.isfinite(r[k:] * r[:-k]).sum().clip(1) for k in lags]
-        axes.plot(lags, np.divide([np.nansum(r[k:] * r[:-k]) for k in lags], pairs), ".-")
+        axes.plot(lags, series.autocorrelation(r[None, None], _LAGS + 1)[1:, 0], ".-")
         axes.set(xlabel="lag in samples", ylabel="autocorrelation")
         axes.legend(frameon=False)
 

@@ -11,7 +11,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.inference import Posterior
-from jaxinfer.inference.attractor import covariance_root
+from jaxinfer.inference.posterior_spectra import covariance_root
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
 from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict

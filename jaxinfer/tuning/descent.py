@@ -27,7 +27,7 @@ _PATIENCE, _ROUNDS = 12, 300  # Rounds without progress, and in all.
 _PRECISE = 0.33  # The standard error, in tolerances, of the last run before a check.
 
 
-class Foothold(NamedTuple):
+class AcceptedPoint(NamedTuple):
     """The last point that was no setback."""
 
     point: np.ndarray
@@ -46,7 +46,7 @@ class Walker(Seeker):
     """
 
     memory: Any = None
-    foothold: Foothold | None = None
+    accepted: AcceptedPoint | None = None
     reach: float = _FIRST_REACH
     coasting: int = 0
 
@@ -57,7 +57,7 @@ class Walker(Seeker):
     def refuted(self, point: np.ndarray, reading: Reading) -> "Walker":
         misfit = max(reading.misfit(2)[0], 1.1)
         best = self.best._replace(cost=max(misfit, self.best.cost), misfit=misfit)
-        new = replace(self, mean=point, best=best, arrival=None, foothold=None)
+        new = replace(self, mean=point, best=best, arrival=None, accepted=None)
         return replace(new, wanted=2 * self.wanted, idle=self.idle + 3)
 
 
@@ -80,41 +80,41 @@ class Descent:
         walker = seeker if isinstance(seeker, Walker) else Walker(**vars(seeker))
         point, steps = walker.mean, min(walker.wanted, judge.longest)
         site = Site(judge, judge.box.flat(point), steps)
-        walker, hold = _noted(walker, site, steps), walker.foothold
+        walker, last = _noted(walker, site, steps), walker.accepted
         unsettled = site.reading.unsettled[0]
-        if unsettled and hold is not None and walker.coasting < 2:
+        if unsettled and last is not None and walker.coasting < 2:
             # Runs do not settle at a bifurcation, and the way on lies beyond it.
             return replace(
-                walker, mean=point + (point - hold.point) / 2, coasting=walker.coasting + 1
+                walker, mean=point + (point - last.point) / 2, coasting=walker.coasting + 1
             )
-        if hold is not None and not site.cost < 1.1 * hold.cost + 3 * (site.error + hold.error) + 1:
-            reach = np.abs(point - hold.point).max() / 3
+        if last is not None and not site.cost < 1.1 * last.cost + 3 * (site.error + last.error) + 1:
+            reach = np.abs(point - last.point).max() / 3
         elif site.cost < np.inf:
-            radius = _RADIUS if hold is None else min(2 * hold.plane.radius, _RADIUS)
+            radius = _RADIUS if last is None else min(2 * last.plane.radius, _RADIUS)
 
             def place(offsets: np.ndarray) -> np.ndarray:
                 return judge.box.flat(point + offsets)
 
             plane = site.plane(place, point.size, radius, min(steps, _PLANE_STEPS))
-            hold = Foothold(point, site.cost, site.error, plane)
+            last = AcceptedPoint(point, site.cost, site.error, plane)
             reach = min(1.5 * walker.reach, _LONGEST_REACH)
         else:
             return replace(walker, idle=_PATIENCE)
-        mean, memory = self._move(hold, reach, walker.memory)
+        mean, memory = self._move(last, reach, walker.memory)
         near = (
-            hold.point is point and site.cost < 1 and site.error < 1.3 * _PRECISE and not unsettled
+            last.point is point and site.cost < 1 and site.error < 1.3 * _PRECISE and not unsettled
         )
         # The step corrects a misfit that this run can tell from its own error.
         final = mean if site.cost > max(site.error, 0.3) else point
         arrival = Best(final, site.cost, site.cost, site.error, steps) if near else None
         aim = max(site.cost / 6, _PRECISE)
         longer = 2 if unsettled else float(np.clip((site.error / aim) ** 2, 1, 6))
-        stuck = hold.point is point and np.array_equal(mean, point)
+        stuck = last.point is point and np.array_equal(mean, point)
         return replace(
             walker,
             mean=mean,
             memory=memory,
-            foothold=hold,
+            accepted=last,
             reach=reach,
             coasting=0,
             arrival=arrival,
@@ -122,17 +122,17 @@ class Descent:
             idle=walker.idle + 3 * stuck,
         )
 
-    def _move(self, hold: Foothold, reach: float, memory: Any) -> tuple[np.ndarray, Any]:
-        goal, directions = hold.plane.nearest(np.zeros_like(hold.point))
+    def _move(self, last: AcceptedPoint, reach: float, memory: Any) -> tuple[np.ndarray, Any]:
+        goal, directions = last.plane.nearest(np.zeros_like(last.point))
         if not goal.any():
-            return hold.point, memory
+            return last.point, memory
         # optax mixes its integer counts with real numbers.
         with working_precision(None) as dtype, jax.numpy_dtype_promotion("standard"):
-            arrays = hold.point - 0.5, goal, directions.T @ directions, np.asarray(reach)
+            arrays = last.point - 0.5, goal, directions.T @ directions, np.asarray(reach)
             arrays = cast(arrays, dtype)
             memory = self.method.init(jnp.asarray(arrays[0])) if memory is None else memory
             move, memory = self._follow(*arrays, memory)
-            return hold.point + np.asarray(move), memory
+            return last.point + np.asarray(move), memory
 
 
 def _noted(walker: Walker, site: Site, steps: float) -> Walker:
@@ -144,7 +144,7 @@ def _noted(walker: Walker, site: Site, steps: float) -> Walker:
     best, cost = walker.best, site.cost + 2 * site.error
     if not reading.unsettled[0] and (cost < best.cost or len(path) <= 2):
         best = Best(point, cost, misfit, np.nan_to_num(misfit - plain) / 2, steps)
-    if cost < 0.97 * walker.record or (walker.foothold is None and len(path) <= 2):
+    if cost < 0.97 * walker.record or (walker.accepted is None and len(path) <= 2):
         return replace(walker, path=path, best=best, record=cost, idle=0)
     return replace(walker, path=path, best=best, idle=walker.idle + 1)
 

@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.lyapunov import Spectrum
+from jaxinfer.stats.draws import generator
 from jaxinfer.sweeps.ensemble import Ensemble
-from jaxinfer.tuning.arguments import generator
 from jaxinfer.tuning.bounds import Box
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets import Misfit, Target

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, variable_index
-from jaxinfer.inference import records
 from jaxinfer.sweeps.ensemble import Ensemble, Observe
 
 
@@ -24,7 +24,7 @@ class Measurements:
     def __init__(
         self, data: Any, times: Any, dt: float | None, observe: Observe | str | Sequence[str] | None
     ) -> None:
-        found: list[Any] = list(records.runs(data, dt, times))
+        found: list[Any] = list(timeseries.runs(data, dt, times))
         if not sum(len(run.x) for run in found):
             raise ValueError("there are no data")
         if len({(run.names, run.x.shape[1]) for run in found}) > 1:

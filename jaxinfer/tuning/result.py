@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
 from jaxinfer.tuning import neighbourhood
-from jaxinfer.tuning.arguments import count
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import Robustness, Sensitivity
 from jaxinfer.tuning.seeker import Best, Seeker
@@ -118,7 +117,7 @@ class Design(Result):
 
         The changes are relative, uniform and independent, and stay within the bounds.
         """
-        spread, samples = positive("spread", spread), count("samples", samples)
+        spread, samples = positive("spread", spread), whole("samples", samples, 10**5)
         return neighbourhood.robustness(*self._around(key), spread, samples)
 
     def _around(self, key: Any) -> tuple[Judge, np.ndarray, str, float]:

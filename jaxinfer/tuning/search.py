@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import whole
 from jaxinfer.dynamics.progress import Progress
-from jaxinfer.tuning.arguments import count
 from jaxinfer.tuning.descent import Descent
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import middle
@@ -66,7 +66,7 @@ def design(
         The `Design`. If its `reached` is False, it holds the closest that was found. After an
         interrupt, it is the best so far.
     """
-    attempts, solutions = count("attempts", attempts), count("solutions", solutions, most=1000)
+    attempts, solutions = whole("attempts", attempts, 10**5), whole("solutions", solutions, 1000)
     judge = Judge(system, target, bounds, log, key, solver, dtype)
     climbs = [i for i, one in enumerate(judge.targets) if isinstance(one, Largest)]
     if climbs and len(climbs) + solutions > 2:

@@ -109,8 +109,8 @@ def test_designs(run):
         ("design lorenz --regime chaotic --bounds rho=0,30", "rho=LOW:HIGH"),
         ("design lorenz --regime chaos --bounds rho=0:30", "not a regime"),
         ("design lorenz --period 1 --tolerance 1 --bounds rho=0:30", "only to --exponents"),
-        ("demo --figure demo.doc", "must end in one of"),
-        ("demo --figure nowhere/demo.png", "there is no folder nowhere"),
+        ("demo --plot demo.doc", "must end in one of"),
+        ("demo --plot nowhere/demo.png", "there is no folder nowhere"),
         ("lyapunov lorenz --out a.doc", "--out must end in one of .npz, .csv, .json"),
         ("lyapunov lorenz --key 99999999999999999999", "--key"),
         ("infer nowhere.csv", "there is no file nowhere.csv"),
@@ -140,7 +140,7 @@ def test_help_does_not_wait_for_jax():
 
 
 def test_the_demo(tmp_path, capsys):
-    assert main(["demo", "--figure", str(tmp_path / "demo.png")]) == 0
+    assert main(["demo", "--plot", str(tmp_path / "demo.png")]) == 0
     text = capsys.readouterr().out
     assert "Target reached" in text and text.count("y' = ") == 2
     assert imread(tmp_path / "demo.png").std() > 0.05

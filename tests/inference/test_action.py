@@ -70,7 +70,7 @@ def test_an_interrupt_keeps_the_best_round(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxinfer.inference.training.Progress.advance", interrupt)
+    monkeypatch.setattr("jaxinfer.inference.neural.training.Progress.advance", interrupt)
     system = ji.Flow(linear, [0, 0], {"matrix": np.zeros((2, 2))})
     found = ji.train(system, linear_recording(0.2), 0.2)
     assert found.best == 1 and not found.converged

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import jaxinfer as ji
 from benchmarks import inference_grid as grid
-from jaxinfer.inference.model import Sigma
+from jaxinfer.inference.linear.equations import Sigma
 from jaxinfer.notation import with_error
 from tests.inference.recordings import SPRING, assert_recovers, relaxation, spring
 

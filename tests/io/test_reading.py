@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
 import jaxinfer as ji
-from jaxinfer.inference import records
+from jaxinfer.data import timeseries
 
 T, X = np.arange(200) / 4, np.random.default_rng(0).normal(size=(200, 2)).round(3)
 COLUMNS = {"t": T, "x": X[:, 0], "y": X[:, 1]}
@@ -39,7 +39,7 @@ TIMED = {
     "a.csv": lambda path: TABLE.to_csv(path),
     "a.xlsx": lambda path: workbook(path, notes=pd.DataFrame({"by": ["me"]}), run=TABLE),
     "dates.xlsx": lambda path: workbook(path, run=TABLE.assign(t=pd.to_datetime(T, unit="s"))),
-    "records.npy": lambda path: np.save(path, TABLE.to_records(index=False)),
+    "timeseries.npy": lambda path: np.save(path, TABLE.to_records(index=False)),
     "columns.npz": lambda path: np.savez(path, **COLUMNS, params=[1, 2], note="text", dt=1e-3),
     "matrix.npz": lambda path: np.savez_compressed(path, time=T[::-1], x=X[::-1]),
     "dates.npz": lambda path: np.savez(path, t=(1000 * T).astype("M8[ms]"), x=X),
@@ -79,19 +79,19 @@ def test_an_interval_is_never_guessed(tmp_path, name):
     assert_allclose(found.x, X)
     assert found.t is None and found.rates == {"x1": None, "x2": None}
     with pytest.raises(ValueError, match="no times"):
-        next(records.runs(found))
+        next(timeseries.runs(found))
     assert_allclose(ji.io.read(tmp_path / name, dt=0.25).t, T)
 
 
 def test_verbs_take_recordings_and_channels(tmp_path):
     TABLE.to_csv(tmp_path / "a.csv")
     found = ji.io.read(tmp_path / "a.csv")
-    first, second = records.runs([found, found["Y"]])
+    first, second = timeseries.runs([found, found["Y"]])
     assert (first.names, second.names) == (("x", "y"), ("y",))
     assert_array_equal(first.x, X)
     assert_array_equal(second.t, T)
     with pytest.raises(TypeError, match="ji.io.read"):
-        next(records.runs("a.csv"))
+        next(timeseries.runs("a.csv"))
 
 
 @pytest.mark.parametrize("header", ["Time (ms),x [nm],y (m/s)", "t,x,y\nms,nm,m/s"])

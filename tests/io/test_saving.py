@@ -17,7 +17,7 @@ import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxinfer as ji
-from jaxinfer.io import archive
+from jaxinfer.io.results import archive
 from tests.io.results import DECAY, FIRST, LINEAR, MAKERS, REST, X, made, own_terms
 
 STORED = sorted(Path(__file__).parent.glob("format-*.npz"))

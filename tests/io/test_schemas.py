@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxinfer as ji
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.io import archive, schemas
-from jaxinfer.io.schemas import SCHEMAS, Schema
+from jaxinfer.io.results import archive, schemas
+from jaxinfer.io.results.schemas import SCHEMAS, Schema
 from tests.io.results import REST, X, example
 
 HERE = Path(__file__).parent

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxinfer.io.tables import read_table
+import jaxinfer as ji
 
 VALUES = np.random.default_rng(0).normal(size=(30, 2)).round(4)
 TABLE = pd.DataFrame({"time": np.arange(30) / 4, "x": VALUES[:, 0], "y": VALUES[:, 1]})
@@ -17,7 +17,7 @@ DAYS = pd.date_range("2024-01-01", periods=30)
 def read(tmp_path):
     def read(text, *columns, **options):
         (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(tmp_path / "a.csv", columns, **options)
+        return ji.io.read(tmp_path / "a.csv", columns, **options).to_pandas()
 
     return read
 
@@ -139,6 +139,6 @@ def test_what_cannot_be_read_is_named(read, text, message):
 
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
 def test_an_ice_core_is_read_oldest_first():
-    table = read_table(Path(os.environ["JAXINFER_DATA"], "ngrip/NGRIP_10yr.csv"))
+    table = ji.io.read(Path(os.environ["JAXINFER_DATA"], "ngrip/NGRIP_10yr.csv")).to_pandas()
     assert table.index[[0, -1]].tolist() == [-59995, -10155]
     assert table.isna().sum().to_dict() == {"Na": 173, "Ca": 13, "lt": 0, "d18O": 10}

@@ -6,7 +6,6 @@ import pytest
 from scipy import signal
 
 import jaxinfer as ji
-from jaxinfer.io.waveforms import read_wfdb
 from jaxinfer.physiology import cardiorespiratory, simulated_pulse
 
 T = np.arange(12_000) / 50
@@ -161,11 +160,11 @@ def test_bad_input_is_named(x, options, message):
 @pytest.mark.parametrize("name", RECORDS)
 def test_intensive_care_records(name):
     path = Path(os.environ["JAXINFER_DATA"], "cinc2015", name)
-    result = cardiorespiratory(read_wfdb(path, "ABP", until=280).signal, 250)
+    result = cardiorespiratory(ji.io.read(path, "ABP", until=280)["ABP"].signal, 250)
     heart, breathing = RECORDS[name]
     assert result.heart_rate == pytest.approx(heart, rel=0.03)
     assert result.breathing_rate == pytest.approx(breathing, rel=0.1)
-    recorded = signal.hilbert(signal.detrend(read_wfdb(path, "RESP", until=280).signal))
+    recorded = signal.hilbert(signal.detrend(ji.io.read(path, "RESP", until=280)["RESP"].signal))
     assert abs(np.exp(1j * np.angle(recorded / signal.hilbert(result.respiratory))).mean()) > 0.8
 
 

@@ -16,11 +16,12 @@ from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.filters import Extended, Unscented
 from jaxinfer.inference.hidden import parameters, passes, uncertainty
-from jaxinfer.inference.hidden.model import Model, Select
 from jaxinfer.inference.hidden.result import Fit
 from jaxinfer.inference.hidden.search import FilterDiverged, Search, without_slack
 from jaxinfer.inference.hidden.segments import Recordings, by_run, read
 from jaxinfer.inference.hidden.start import first_plan
+from jaxinfer.inference.hidden.state_space import Select, StateSpace
+from jaxinfer.stats.covariance import factor
 
 
 def fit(
@@ -86,10 +87,10 @@ def fit(
             raise ValueError(f"too few samples: {count} for {limits.start.size - 1} unknowns")
         scheme = filter or Unscented(alpha=min(1, (3 / size) ** 0.5))
         observer = _observer(system, observe, recordings)
-        model = Model(system, observer, scheme, noise**2, np.ones(size), np.zeros(()))
+        model = StateSpace(system, observer, scheme, noise**2, np.ones(size), np.zeros(()))
         model, plan = first_plan(cast(model, chosen), recordings, first, key)
 
-        def attempt(model: Model) -> Fit:
+        def attempt(model: StateSpace) -> Fit:
             search = Search(model, cast(unknowns, chosen), limits, plan, limits.start.copy())
             return _result(system, search, *search.run())
 
@@ -166,8 +167,7 @@ def _result(
 
 def _state_errors(search: Search, survey: passes.Survey, covariance: np.ndarray) -> Any:
     """The smoother's errors, and what each principal error of the parameters adds to them."""
-    scales, values, axes = uncertainty.spectrum(covariance)
-    columns, limits = (scales[:, None] * axes * np.sqrt(np.maximum(values, 0))).T, search.limits
+    columns, limits = factor(covariance).T, search.limits
 
     def change(column: np.ndarray) -> np.ndarray:
         moved = np.clip(search.vector + np.append(column, 0) / 10, limits.low, limits.high)

@@ -14,7 +14,7 @@ from jax import Array
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.inference.hidden.model import Model
+from jaxinfer.inference.hidden.state_space import StateSpace
 
 NOISE, MEASUREMENT, SLACK = "noise", "measurement_std", "slack of the filter"
 MAX_UNKNOWNS = 300
@@ -60,14 +60,14 @@ class _Entries(NamedTuple):
     precision: Any = 0.0
 
 
-def with_values(model: Model, values: Mapping[str, Any]) -> Model:
+def with_values(model: StateSpace, values: Mapping[str, Any]) -> StateSpace:
     """`model` with these parameters and noise levels."""
     system = model.system.with_values(values)
     if NOISE in values and NOISE not in system.parameters:
         system = eqx.tree_at(lambda s: s.noise, system, values[NOISE])
     variances = values[MEASUREMENT] ** 2 if MEASUREMENT in values else model.variances
     slack = values.get(SLACK, model.slack)
-    return Model(system, model.observe, model.scheme, variances, model.sizes, slack)
+    return StateSpace(system, model.observe, model.scheme, variances, model.sizes, slack)
 
 
 def choose(

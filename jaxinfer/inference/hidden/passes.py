@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.filters import Gaussian, lanes
-from jaxinfer.inference.hidden.model import Model, Steps, Trace
 from jaxinfer.inference.hidden.parameters import Unknowns, with_values
 from jaxinfer.inference.hidden.segments import BLOCK, Chunk, Plan
+from jaxinfer.inference.hidden.state_space import StateSpace, Steps, Trace
 
 
 class Score(NamedTuple):
@@ -27,7 +27,7 @@ class Score(NamedTuple):
 
 @eqx.filter_jit
 def _score_block(
-    model: Model, unknowns: Unknowns, vector: Any, state: Any, steps: Steps
+    model: StateSpace, unknowns: Unknowns, vector: Any, state: Any, steps: Steps
 ) -> tuple[Any, Score]:
     """`state` is a belief, and its derivative by each unknown."""
 
@@ -45,7 +45,9 @@ def _score_block(
     return (belief, slopes), Score(value, scores.sum(axis=1), information, scores @ scores.T)
 
 
-def score(model: Model, unknowns: Unknowns, vector: np.ndarray, chunks: Iterable[Chunk]) -> Score:
+def score(
+    model: StateSpace, unknowns: Unknowns, vector: np.ndarray, chunks: Iterable[Chunk]
+) -> Score:
     """Blocks are summed in float64, whatever the type that they are computed in."""
     sums = []
     for chunk in chunks:
@@ -64,7 +66,7 @@ def _add(parts: list[Score]) -> Score:
 
 
 @eqx.filter_jit
-def log_likelihood(model: Model, chunks: Sequence[tuple[Gaussian, Steps]]) -> Array:
+def log_likelihood(model: StateSpace, chunks: Sequence[tuple[Gaussian, Steps]]) -> Array:
     """Differentiable in both modes. `chunks` are stacked along a first axis, in groups."""
 
     @jax.checkpoint
@@ -94,7 +96,7 @@ class Survey(NamedTuple):
 
 
 @eqx.filter_jit
-def _forward(model: Model, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
+def _forward(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
     return jax.lax.scan(lambda belief, step: model.step(belief, step), belief, steps)
 
 
@@ -107,7 +109,7 @@ def _backward(later: tuple[Array, Array], trace: Trace) -> tuple[Any, tuple[Arra
     return jax.lax.scan(one, later, trace, reverse=True)
 
 
-def survey(model: Model, plan: Plan) -> Survey:
+def survey(model: StateSpace, plan: Plan) -> Survey:
     """Filter and smooth. Each filter overruns its segment, to smooth its end and check the next."""
     states, variances = np.empty((2, *plan.centres.shape))
     innovations, overruns = np.empty((2, *plan.data.y.shape)), []

@@ -14,9 +14,9 @@ from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.inference.hidden import passes
-from jaxinfer.inference.hidden.model import Model
 from jaxinfer.inference.hidden.parameters import with_values
 from jaxinfer.inference.hidden.segments import Plan
+from jaxinfer.inference.hidden.state_space import StateSpace
 from jaxinfer.result import Labelled, Result
 
 
@@ -42,7 +42,7 @@ class Fit(Result):
     covariance: np.ndarray = field(repr=False)
     undetermined: tuple[str, ...]
     _summary: str = field(repr=False)
-    _model: Model = field(repr=False)
+    _model: StateSpace = field(repr=False)
     _plan: Plan = field(repr=False)
     _state_errors: Callable[[], Any] = field(repr=False)
 

@@ -11,10 +11,10 @@ import numpy as np
 from jaxinfer.dynamics import scales
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.hidden import passes, scoring, uncertainty
-from jaxinfer.inference.hidden.model import Model
 from jaxinfer.inference.hidden.parameters import SLACK, Limits, Unknowns, with_values
 from jaxinfer.inference.hidden.result import FitError
 from jaxinfer.inference.hidden.segments import Plan
+from jaxinfer.inference.hidden.state_space import StateSpace
 
 STEP = 0.3  # the longest step, times the fastest rate
 MAX_SPLIT = 16
@@ -27,7 +27,7 @@ class FilterDiverged(FitError):
     """The filter's state became infinite or NaN."""
 
 
-def longest_step(model: Model, t: np.ndarray, states: np.ndarray) -> float:
+def longest_step(model: StateSpace, t: np.ndarray, states: np.ndarray) -> float:
     few = np.linspace(0, len(states) - 1, 257).astype(int)
     return STEP / scales.rates(model.system, *cast((t[few], states[few]), model.sizes.dtype))[1]
 
@@ -36,7 +36,7 @@ def longest_step(model: Model, t: np.ndarray, states: np.ndarray) -> float:
 class Search:
     """One fit under way. The last entry of `vector` is the filter's slack."""
 
-    model: Model
+    model: StateSpace
     unknowns: Unknowns
     limits: Limits
     plan: Plan
@@ -46,7 +46,7 @@ class Search:
         values = _unpack(self.unknowns, vector.astype(self.plan.dtype))
         return {name: np.asarray(values[name]) for name in self.unknowns.arrays.shapes}
 
-    def at(self, vector: np.ndarray) -> Model:
+    def at(self, vector: np.ndarray) -> StateSpace:
         return cast(
             jax.tree.map(_as_array, with_values(self.model, self.values(vector))), self.plan.dtype
         )

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxinfer.data.conversion import numbers
+from jaxinfer.data.timeseries import Run, runs
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian
-from jaxinfer.inference.hidden.model import Steps
-from jaxinfer.inference.records import Run, runs
+from jaxinfer.inference.hidden.state_space import Steps
 
 BLOCK = 64  # steps in one compiled call, so that new lengths do not recompile
 MAX_STEPS = 10**8
@@ -38,7 +39,7 @@ def read(data: Any, dt: Any, times: Any) -> Recordings:
         raise ValueError("too few samples: each run needs at least 2")
     if len({(run.x.shape[1], run.names) for run in found}) > 1:
         raise ValueError("the runs do not all have the same variables")
-    y = np.concatenate([np.ma.filled(run.x.astype(float), np.nan) for run in found])
+    y = np.concatenate([numbers(run.x) for run in found])
     if np.isinf(y).any():
         raise ValueError("the data hold an infinite value: mark a missing one with NaN")
     if np.any(np.isfinite(y).sum(axis=0) < 2):

@@ -8,12 +8,14 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import DivergenceError, simulate
-from jaxinfer.inference.hidden.model import Model, Select
 from jaxinfer.inference.hidden.search import longest_step
 from jaxinfer.inference.hidden.segments import Plan, Recordings
+from jaxinfer.inference.hidden.state_space import Select, StateSpace
 
 
-def first_plan(model: Model, data: Recordings, first: Any, key: Any) -> tuple[Model, Plan]:
+def first_plan(
+    model: StateSpace, data: Recordings, first: Any, key: Any
+) -> tuple[StateSpace, Plan]:
     """A broad belief about the state, from a simulation that is widened to reach the data."""
     system, dtype, t = model.system, model.sizes.dtype, data.t
     shape = jax.eval_shape(model.measure, system.x0).shape
@@ -53,11 +55,11 @@ def first_plan(model: Model, data: Recordings, first: Any, key: Any) -> tuple[Mo
 
 
 @eqx.filter_jit
-def _linearise(model: Model, x: Any) -> tuple[Array, Array]:
+def _linearise(model: StateSpace, x: Any) -> tuple[Array, Array]:
     return jax.vmap(model.measure)(x), jax.vmap(jax.jacfwd(model.measure))(x)
 
 
-def _towards(model: Model, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _towards(model: StateSpace, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """States near `x` that are measured as `y`, by damped Gauss-Newton steps.
 
     A filter's one step from far off could leave the domain of a nonlinear `observe`.

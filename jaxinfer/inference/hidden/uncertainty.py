@@ -5,15 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxinfer.inference.hidden.passes import Score, Survey
+from jaxinfer.stats.covariance import principal_axes
 from jaxinfer.stats.intervals import exact_student_widening
-
-
-def spectrum(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The unknowns' scales, and the eigenvalues and axes of the information in those units."""
-    scales = np.sqrt(np.diag(information))
-    scales = np.where(scales > 0, scales, 1)
-    values, axes = np.linalg.eigh(information / np.outer(scales, scales))
-    return scales, values, axes
+from jaxinfer.stats.series import correlation_at
 
 
 def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +15,7 @@ def covariance(score: Score, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
 
     It is the inverse information, widened where the sandwich estimate is larger.
     """
-    scales, values, axes = spectrum(score.information)
+    scales, values, axes = principal_axes(score.information)
     flat = values < max(1e-9, 10 * np.finfo(dtype).eps)
     inverse = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T / np.outer(scales, scales)
     plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
@@ -54,7 +48,7 @@ def undetermined(
         slopes: The derivative of each named quantity by its entry in the vector.
         vague: Which of them have errors as large as a third of their values.
     """
-    scales, values, axes = spectrum(information)
+    scales, values, axes = principal_axes(information)
     found = []
     for axis in axes[:, values < 1e-3].T:
         involved = np.flatnonzero(np.abs(axis) > 0.1)
@@ -79,7 +73,7 @@ def misfit(survey: Survey, y: np.ndarray, dtype: np.dtype) -> str | None:
             continue  # Data without noise leave only the smooth errors of the arithmetic.
         if (power := np.mean(w**2)) > 2 + 2 * chance:
             return f"its errors in measured variable {i} are {power**0.5:.1f} times its noise"
-        worst = max((w[lag:] @ w[:-lag] for lag in range(1, 11)), key=abs) / max(w @ w, 1e-300)
+        worst = max((correlation_at(w, lag) for lag in range(1, 11)), key=abs)
         if abs(worst) > 0.2 + chance:
             return f"its errors in measured variable {i} have an autocorrelation of {worst:.2f}"
     return None

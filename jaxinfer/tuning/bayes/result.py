@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.result import Labelled, Result
-from jaxinfer.tuning.arguments import count, generator
+from jaxinfer.stats.draws import generator
 from jaxinfer.tuning.bayes.simulator import Simulator
 
 
@@ -84,7 +84,7 @@ class Samples(Result):
 
     def draw(self, size: int, *, key: Any = None) -> dict[str, Any]:
         """Samples of equal weight, by name."""
-        chosen = generator(key).choice(len(self.flat), count("size", size), p=self.weights)
+        chosen = generator(key).choice(len(self.flat), whole("size", size, 10**5), p=self.weights)
         return self.simulator.layout.named(self.flat[chosen])
 
     def predict(self, times: Any, size: int = 20, *, key: Any = None) -> np.ndarray:

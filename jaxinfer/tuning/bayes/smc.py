@@ -7,11 +7,11 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.stats.draws import generator
 from jaxinfer.sweeps.ensemble import Ensemble
-from jaxinfer.tuning.arguments import count, generator
 from jaxinfer.tuning.bayes import mixture
 from jaxinfer.tuning.bayes.mixture import Mixture
 from jaxinfer.tuning.bayes.priors import Prior, as_prior
@@ -78,10 +78,8 @@ def abc(
         raise TypeError("abc runs a loop on the host: call it outside jit, vmap and grad")
     law, measured = as_prior(system, prior), Measurements(data, times, dt, observe)
     measured.columns(system)
-    particles = count("particles", particles, least=10 * (law.layout.size + 1))
-    budget = (
-        2000 * particles if simulations is None else count("simulations", simulations, 1, 10**12)
-    )
+    particles = whole("particles", particles, 10**5, least=10 * (law.layout.size + 1))
+    budget = 2000 * particles if simulations is None else whole("simulations", simulations, 10**12)
     tolerance = None if tolerance is None else positive("tolerance", tolerance)
     noise = None if noise is None else measured.per_variable("noise", noise)
     with working_precision(dtype) as chosen:

@@ -1,0 +1,1 @@
+"""Whether an inferred model is any good: its residuals and its simulations."""

@@ -1,0 +1,220 @@
+"""Whether a model is any good: its residuals, and its simulations beside the recording."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import ndtr, stdtr
+
+from jaxinfer.dynamics import DivergenceError, Flow
+from jaxinfer.inference.diagnostics import replicas
+from jaxinfer.inference.linear.regression import Regression, Scheme
+from jaxinfer.inference.linear.stencils import ahead
+from jaxinfer.inference.linear.stream import Stream, Summary
+from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.series import block_sums, mean_stderr
+
+if TYPE_CHECKING:
+    from jaxinfer.inference.linear.posterior import Posterior
+
+LEVEL = 0.002  # the chance that one check fails a true model
+BLOCKS = 24
+LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_CURVES = {
+    "quantiles": "probability",
+    "autocorrelation": "lag",
+    "spectrum": "frequency",
+}
+
+
+class Check(NamedTuple):
+    """It fails if a departure is both significant and large enough to matter."""
+
+    passed: bool
+    p: float  # of the most significant departure, allowing for how many were looked at
+    detail: str
+
+
+class Comparison(NamedTuple):
+    """A curve for each recorded variable (points × variables). `simulated` is NaN on divergence."""
+
+    at: np.ndarray
+    recorded: np.ndarray
+    simulated: np.ndarray
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics(Result):
+    """Checks of a model against the data that it was fitted to.
+
+    Attributes:
+        names: Those of the recorded variables.
+        checks: By name: "correlation", "normality" and "variance" of the residuals; "bounded",
+            "distribution" and "spectrum" of simulations.
+        quantiles: At probabilities from 0.01 to 0.99.
+        autocorrelation: At lags in units of time.
+        spectrum: One-sided power densities, at frequencies in cycles per unit of time.
+        residuals: Those of each equation with noise, by its variable, in standard deviations. They
+            are NaN where a sample could not be used.
+    """
+
+    names: tuple[str, ...]
+    checks: dict[str, Check]
+    quantiles: Comparison
+    autocorrelation: Comparison
+    spectrum: Comparison
+    residuals: dict[str, np.ndarray]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks.values())
+
+    def _labelled(self) -> Labelled:
+        columns = zip(Check._fields, zip(*self.checks.values(), strict=True), strict=True)
+        variables: dict[str, Any] = {name: ("check", list(values)) for name, values in columns}
+        axes: dict[str, Any] = {"check": list(self.checks), "variable": list(self.names)}
+        for name, axis in _CURVES.items():
+            axes[axis], *both = getattr(self, name)
+            variables[name] = (("source", axis, "variable"), np.array(both))
+        return variables, axes | {"source": ["recorded", "simulated"]}
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            f"{name:13} {'passed' if check.passed else 'FAILED'}  {check.detail}"
+            for name, check in self.checks.items()
+        )
+
+
+def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Array) -> Diagnostics:
+    regression = Regression(total.kernels, stream.closed(stream.pending), stream.recorded, None)
+    scheme = total.scheme or Scheme(2, 0)
+    if (present := np.count_nonzero(np.isfinite(regression.x[0]))) < 20 * BLOCKS:
+        raise ValueError(f"diagnostics need {20 * BLOCKS} samples, and there are {present}")
+    checks, residuals = _residual_checks(posterior, regression, scheme)
+    own = slice(-len(stream.pending.x), None)
+    recorded = regression.x[None, own, :-1]
+    try:
+        simulated = replicas.replicate(posterior, regression, key)[:, own, :-1]
+    except DivergenceError as error:
+        when = error.trajectory.t[-1]
+        checks["bounded"] = Check(False, 0.0, f"a simulation diverged after a time of {when:.4g}")
+        simulated = None
+    else:
+        checks |= _simulation_checks(recorded, simulated, scheme.lag > 0)
+
+    def compare(curve: Any) -> Comparison:
+        at, values = curve(recorded, regression.step)
+        model = values * np.nan if simulated is None else curve(simulated, regression.step)[1]
+        return Comparison(at, values, model)
+
+    curves = replicas.quantiles, replicas.autocorrelation, replicas.spectrum
+    quantiles, autocorrelation, spectrum = map(compare, curves)
+    names = posterior.names[: len(regression.x)][own]
+    return Diagnostics(names, checks, quantiles, autocorrelation, spectrum, residuals)
+
+
+def _judge(effect: np.ndarray, p: np.ndarray, tolerated: float, what: str) -> Check:
+    effect, p = np.nan_to_num(effect).ravel(), np.nan_to_num(p, nan=1).ravel() * p.size
+    failed = (p < LEVEL) & (np.abs(effect) > tolerated)
+    worst = np.argmax(np.abs(effect) * (failed if failed.any() else p == p.min()))
+    least = float(min(p.min(), 1))
+    return Check(not failed.any(), least, f"{what} {effect[worst]:.2g} (p = {least:.2g})")
+
+
+def _mean_test(series: np.ndarray, valid: np.ndarray, tolerated: float, what: str) -> Check:
+    """Whether each of `series` (tests × samples, 0 where not valid) has a mean of zero."""
+    blocks = block_sums(series, max(valid.size // 256, 8))
+    z = blocks.mean(axis=-1) / (mean_stderr(blocks) + 1e-300)
+    return _judge(blocks.sum(axis=-1) / valid.sum(), 2 * ndtr(-np.abs(z)), tolerated, what)
+
+
+def _residual_checks(
+    posterior: "Posterior", regression: Regression, scheme: Scheme
+) -> tuple[dict[str, Check], dict[str, np.ndarray]]:
+    """The checks, and the residuals that they saw."""
+    noisy = np.diag(posterior.diffusion) > 2 * np.diag(posterior.diffusion_stderr)
+    rows = regression.rows(scheme if regression.positions else scheme._replace(accuracy=2))
+    found = regression.residuals(rows, regression.kernels.mixing @ posterior.coefficients)
+    if found is None or not noisy.any():
+        return {}, {}
+    valid, size = rows.valid, regression.equations
+    states = rows.past[:, valid]
+    variance = _variances(posterior.system, regression.t[valid], states)[-size:]
+    variance = (
+        variance * np.broadcast_to(rows.rule.integral.weights.sum(axis=0), valid.shape)[valid]
+    )
+    jitter = np.broadcast_to(np.sum(rows.rule.change.weights**2, axis=0), valid.shape)[valid]
+    variance = variance * (2 / 3 if regression.positions else 1)
+    variance += np.diag(posterior.measurement_noise)[-size:, None] * jitter
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        """Standardised, and laid out on the samples."""
+        values = values - values.mean(axis=1, keepdims=True)
+        full = np.zeros((len(values), valid.size))
+        full[:, valid] = values / (values.std(axis=1, keepdims=True) + 1e-300)
+        return full
+
+    r = spread(found.own[-size:, valid][noisy] / np.sqrt(variance[noisy]))
+    first = 1 + scheme.lag - rows.rule.first
+    products = np.concatenate([r * ahead(r, first + lag) for lag in (0, 1, 2, 3, 7, 15)])
+    centred = spread(states)[:, valid]
+    causes = spread(np.vstack([centred, centred**2, np.arange(rows.size)]))
+    squares = (r**2 - valid)[:, None] * causes[None]
+    # Under Gaussian noise, skewness and kurtosis have known errors; neighbours may share noise.
+    shape = np.array([np.sum(r**3, axis=1), np.sum(r**4, axis=1)]) / rows.size - [[0], [3]]
+    z = shape / np.sqrt(np.array([[6], [24]]) * first / rows.size)
+    checks = {
+        "correlation": _mean_test(products, valid, 0.03, "residuals have an autocorrelation of"),
+        "normality": _judge(shape, 2 * ndtr(-np.abs(z)), 0.3, "skewness or excess kurtosis is"),
+        "variance": _mean_test(
+            squares, valid, 0.1, "per standard deviation of state or time, it changes by"
+        ),
+    }
+    names = np.array(posterior.names[-size:])[noisy].tolist()
+    return checks, dict(zip(names, np.where(valid, r, np.nan), strict=True))
+
+
+def _variances(system: Flow, t: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """The diagonal of D at each state."""
+    return np.sum(np.square(jax.vmap(system.sigma, (0, 1))(t, states)), axis=2).T
+
+
+def _simulation_checks(
+    recorded: np.ndarray, simulated: np.ndarray, noisy: bool
+) -> dict[str, Check]:
+    both = recorded, simulated
+    low, high = np.nanmin(recorded, axis=(0, 2)), np.nanmax(recorded, axis=(0, 2))
+    beyond = np.maximum(
+        np.nanmax(simulated, axis=(0, 2)) - high, low - np.nanmin(simulated, (0, 2))
+    )
+    if (reach := np.max(beyond / (high - low))) > 10:
+        detail = f"a simulation left the recorded range by {reach:.2g} times its width"
+        return {"bounded": Check(False, 0.0, detail)}
+    cuts = np.nanquantile(recorded, LEVELS, axis=(0, 2)).T
+
+    def blocks(x: np.ndarray) -> np.ndarray:
+        """Runs × blocks together, then variables and samples."""
+        x = x[..., np.isfinite(recorded[0, 0])]
+        x = x[..., : x.shape[-1] // BLOCKS * BLOCKS].reshape(*x.shape[:2], BLOCKS, -1)
+        return x.swapaxes(1, 2).reshape(-1, x.shape[1], x.shape[-1])
+
+    shares = [np.mean(blocks(x)[:, :, None] < cuts[..., None], axis=-1) for x in both]
+    # Blur is not simulated, so with noise of either kind the two highest octaves are left out.
+    powers = [np.log(replicas.octaves(blocks(x))[..., 2 * noisy :] + 1e-300) for x in both]
+    return {
+        "bounded": Check(True, 1.0, f"in {len(simulated)} simulations as long as the recording"),
+        "distribution": _two_samples(
+            shares[0], shares[1], 0.03, "shares below a quantile differ by"
+        ),
+        "spectrum": _two_samples(
+            powers[0], powers[1], 0.15, "the log of an octave's power differs by"
+        ),
+    }
+
+
+def _two_samples(a: np.ndarray, b: np.ndarray, tolerated: float, what: str) -> Check:
+    effect = b.mean(axis=0) - a.mean(axis=0)
+    variance = np.maximum(a.var(axis=0, ddof=1), b.var(axis=0, ddof=1)) * (1 / len(a) + 1 / len(b))
+    t = effect / (np.sqrt(variance) + 1e-300)
+    return _judge(effect, 2 * stdtr(len(a) - 1, -np.abs(t)), tolerated, what)

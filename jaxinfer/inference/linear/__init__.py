@@ -1,0 +1,1 @@
+"""`infer`: a drift that is a weighted sum of terms, from a recording of every variable."""

@@ -1,0 +1,165 @@
+"""`infer`: from a recording and a basis to a posterior."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxinfer.data import timeseries
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference.bases import Basis, as_basis, union
+from jaxinfer.inference.linear import refusals
+from jaxinfer.inference.linear.blas import blas_for
+from jaxinfer.inference.linear.equations import Drift
+from jaxinfer.inference.linear.kernels import Kernels
+from jaxinfer.inference.linear.posterior import Posterior, Problem
+from jaxinfer.inference.linear.prior import Prior, belief
+from jaxinfer.inference.linear.stream import LAGS, METHODS, Stream, Summary
+from jaxinfer.stats.gaussian import LinearGaussian
+
+MAX_COEFFICIENTS = 4000  # terms × equations
+MAX_VARIABLES = 50
+
+
+def infer(
+    data: Any,
+    basis: Any,
+    dt: float | None = None,
+    *,
+    times: Any = None,
+    order: int = 1,
+    velocities: Any = None,
+    names: Sequence[str] | None = None,
+    known: Any = None,
+    diffusion: Any = None,
+    prior: Prior | Posterior | None = None,
+    exposure: float | None = None,
+    method: str = "auto",
+    dtype: DTypeLike | None = None,
+) -> Posterior:
+    """Infer dx = f(x) dt + σ dW from a recording, with f a weighted sum of the terms of `basis`.
+
+    The estimator is chosen from the residuals, so that measurement noise, motion blur, gaps and
+    coarse or uneven sampling need no setting. `posterior.reason` says what was chosen and why.
+
+    Args:
+        data: An array (samples × variables), a `Trajectory`, a pandas or xarray object, a list of
+            them (separate runs) or an iterator (blocks, as for `Posterior.update`). NaN marks a
+            missing sample.
+        basis: One of `ji.bases`, or a JAX function from one state to a vector of terms. A list of
+            them gives each equation its own.
+        dt: The sampling interval, unless the data carry times.
+        times: The time of each sample, instead of `dt`; a list of them for a list of runs.
+        order: With 2 the data are positions, the basis receives positions and then velocities,
+            and the equations are those of the accelerations.
+        velocities: Recorded velocities, for `order=2`. If `data` is None, the positions are their
+            integrals, measured from their running mean.
+        names: Labels of the variables, unless the data carry them.
+        known: A part of the drift that needs no fitting: a function of one state, with one value
+            for each equation.
+        diffusion: A basis for the diffusion matrix, which is otherwise constant.
+        prior: A `Prior`, or a `Posterior` over the same terms. By default, none.
+        exposure: The time over which each sample was averaged. Drift and diffusion do not need it;
+            it separates blur from `measurement_noise`, which is otherwise a lower bound.
+        method: "auto"; "clean" or "lagged", to assume that there is no measurement noise or that
+            there is; "midpoint" for the estimator of Smelyanskiy and others, and "uncompensated"
+            for theirs without its compensation term. The last two check nothing.
+        dtype: float64 (the default, but on a TPU) or float32.
+
+    Raises:
+        ValueError: The samples are too few or too far apart, or the terms are collinear.
+    """
+    if order not in (1, 2):
+        raise ValueError(f"order must be 1 or 2, not {order!r}")
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+    if velocities is not None and order == 1:
+        raise ValueError("velocities= needs order=2")
+    if exposure is not None and not 0 <= exposure < np.inf:
+        raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
+    recorded, runs = timeseries.read(data, velocities, order, dt, times)
+    if (first := next(runs, None)) is None:
+        raise ValueError("the data hold no runs")
+    columns = first.x.shape[1]
+    if columns > MAX_VARIABLES:
+        raise ValueError(
+            f"the data have {columns} variables and {first.x.shape[0]} samples, and the limit is "
+            f"{MAX_VARIABLES} variables. Samples go down the rows"
+        )
+    equations = columns // 2 if recorded == "both" else columns
+    labels = _labels(names, first.names, equations, recorded)
+
+    refusals.check_variables(first, labels[-columns:] if recorded == "velocities" else labels)
+
+    with working_precision(dtype) as chosen:
+        basis, allowed = _joined(basis, labels, equations)
+        drift = Drift(basis, None if known is None else as_basis(known), order)
+        terms, diffusion_kernels = _terms(basis, labels, equations), None
+        diffusion_terms: tuple[str, ...] = ()
+        if drift.known is not None and (size := drift.known.size(len(labels))) != equations:
+            raise ValueError(f"known returns {size} values, but there are {equations} equations")
+        if diffusion is not None:
+            if method not in LAGS:
+                raise ValueError(f"the {method} method assumes a constant diffusion matrix")
+            diffusion = as_basis(diffusion)
+            diffusion_terms = _terms(diffusion, labels, equations * (equations + 1) // 2)
+            diffusion_kernels = Kernels(Drift(diffusion, None, 1), chosen)
+        before = _belief(prior, terms, equations).restricted(allowed)
+        problem = Problem(
+            drift, diffusion, labels, first.names, terms, diffusion_terms, before, exposure or 0.0
+        )
+        summary = Summary(Kernels(drift, chosen), diffusion_kernels)
+        stream = Stream(summary, method, recorded, timeseries.gap(columns).cut(0, 0))
+        blocks = isinstance(velocities if data is None else data, Iterator)
+        with blas_for(before.free.size):
+            return Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
+
+
+def _labels(
+    names: Sequence[str] | None, own: tuple[str, ...] | None, equations: int, recorded: str
+) -> tuple[str, ...]:
+    """Of the whole state. A velocity is named after its position, unless `names` has both."""
+    if names is None and own is not None and recorded == "velocities":
+        names = [f"∫{name}" for name in own] + list(own)
+    labels = tuple(names if names is not None else own or (f"x{i + 1}" for i in range(equations)))
+    size = equations * (1 if recorded == "states" else 2)
+    if len(labels) == equations < size:
+        labels += tuple(f"{name}'" for name in labels)
+    if len(labels) != size or len(set(labels)) != size:
+        raise ValueError(f"the variables need {equations} different names, not {list(labels)}")
+    return labels
+
+
+def _terms(basis: Basis, names: tuple[str, ...], equations: int) -> tuple[str, ...]:
+    if (count := basis.size(len(names))) * equations > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"the basis has {count:,} terms for each of {equations} equations, and the limit is "
+            f"{MAX_COEFFICIENTS:,} coefficients in all"
+        )
+    return tuple(basis.labels(names))
+
+
+def _joined(basis: Any, names: tuple[str, ...], equations: int) -> tuple[Basis, Any]:
+    """One basis for all equations, and the terms that each may use."""
+    if not isinstance(basis, list | tuple):
+        return as_basis(basis), True
+    if len(basis) != equations:
+        raise ValueError(
+            f"a list needs a basis for each of {equations} equations, not {len(basis)}"
+        )
+    parts = [as_basis(part) for part in basis]
+    for part in parts:
+        _terms(part, names, equations)
+    return union(parts, names)
+
+
+def _belief(prior: Any, terms: tuple[str, ...], equations: int) -> LinearGaussian:
+    if isinstance(prior, Prior | None):
+        return belief(prior or Prior(), (len(terms), equations))
+    if not isinstance(prior, Posterior):
+        raise TypeError(f"prior must be a ji.Prior or a Posterior, not {prior!r}")
+    if prior.coefficients.shape != (len(terms), equations) or prior.terms != list(terms):
+        raise ValueError(f"the prior has the terms {prior.terms}, but the basis has {list(terms)}")
+    return prior._gaussian

@@ -1,0 +1,309 @@
+"""What `infer` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxinfer.data import timeseries
+from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics.checks import as_key, whole
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference.bases import Basis
+from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
+from jaxinfer.inference.linear import diffusion, refusals, report, term_selection
+from jaxinfer.inference.linear.blas import blas_for
+from jaxinfer.inference.linear.equations import Drift, Sigma
+from jaxinfer.inference.linear.kernels import TermError
+from jaxinfer.inference.linear.prior import updated
+from jaxinfer.inference.linear.stream import Stream, Summary
+from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.covariance import noise_matrix, semidefinite
+from jaxinfer.stats.draws import generator
+from jaxinfer.stats.gaussian import LinearGaussian
+
+if TYPE_CHECKING:
+    import xarray
+
+FLOOR = 1e-4  # the least variance of state-dependent noise, relative to its mean
+
+
+class Problem(NamedTuple):
+    """What stays the same as data arrive."""
+
+    drift: Drift
+    diffusion: Basis | None
+    names: tuple[str, ...]
+    columns: tuple[str, ...] | None  # the names that the first data carried
+    terms: tuple[str, ...]
+    diffusion_terms: tuple[str, ...]
+    prior: LinearGaussian
+    exposure: float
+    false_term_rate: float | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Result):
+    """A Gaussian over the coefficients of a drift, and the noise that goes with it.
+
+    Attributes:
+        coefficients: The mean (terms × equations).
+        stderr: The standard error of each coefficient.
+        covariance: That of the flattened coefficients.
+        terms: The names of the terms.
+        names: The names of the state's variables: with order 2, positions and then velocities.
+        diffusion: D = σσᵀ (equations × equations); its mean on the data, if it has a basis.
+        diffusion_stderr: The standard error of each entry.
+        diffusion_terms: The names of the terms of D.
+        diffusion_coefficients: Theirs (terms × equations × equations).
+        diffusion_coefficients_stderr: The standard error of each.
+        measurement_noise: The covariance of the recorded variables' errors; 0 if none were found.
+        measurement_noise_stderr: The standard error of each entry.
+        samples: The number of sampling intervals that the fit could use.
+        method: The estimator that was used.
+        reason: Why, in words.
+        equations: Each equation as text, with error bars.
+        false_term_rate: The one that `select` was given, or None.
+        system: The mean model, as a `Flow` with the parameter "coefficients", and "diffusion" if
+            that has a basis. It starts at a recorded state.
+    """
+
+    coefficients: np.ndarray
+    stderr: np.ndarray
+    diffusion: np.ndarray
+    diffusion_stderr: np.ndarray
+    measurement_noise: np.ndarray
+    measurement_noise_stderr: np.ndarray
+    diffusion_coefficients: np.ndarray
+    _root: np.ndarray  # R, for the covariance R Rᵀ
+    _diffusion_root: np.ndarray
+    _gaussian: LinearGaussian
+    _problem: Problem
+    _stream: Stream
+    _total: Summary
+
+    @classmethod
+    def of(
+        cls, problem: Problem, stream: Stream, runs: Iterator[timeseries.Run], blocks: bool
+    ) -> "Posterior":
+        """The posterior after `stream` and `runs`. Call it in the stream's working precision."""
+        try:
+            stream = stream.extended(timeseries.aligned(runs, problem.columns), blocks)
+            total = stream.total()
+        except TermError as error:
+            (bad,) = error.args
+            terms = problem.terms if bad.size == len(problem.terms) else problem.diffusion_terms
+            guilty = [terms[i] for i in np.flatnonzero(bad)]
+            raise ValueError(f"the terms {guilty} are NaN or infinite on the data") from None
+        dtype = total.kernels.dtype
+        refusals.check_data(total.sums, problem.terms, problem.prior, dtype)
+        if total.squares is not None:
+            terms = problem.diffusion_terms
+            refusals.check_terms(total.squares.gram, terms, np.zeros((len(terms), 1), bool), dtype)
+        refusals.check_sampling(total.sums, dtype)
+        return cls._solved(problem, stream, total)
+
+    @classmethod
+    def _solved(cls, problem: Problem, stream: Stream, total: Summary) -> "Posterior":
+        sums, kernels = total.sums, total.kernels
+        gaussian = updated(problem.prior, sums, kernels)
+        mean, root = gaussian.solve()
+        shape, last = sums.target.shape, slice(-sums.target.shape[1], None)
+        own = slice(-len(stream.pending.x), None)
+        constant, measurement = sums.noise / sums.rows
+        errors = np.sqrt(sums.noise_variance) / sums.rows
+        if stream.recorded != "positions" and measurement.any():
+            measurement = measurement + constant * problem.exposure / 6
+        scales = np.sqrt(np.abs([constant, measurement]) + errors).diagonal(axis1=1, axis2=2)
+        constant = semidefinite(constant[last, last], scales[0, last])
+        if total.squares is None or total.diffusion_kernels is None:
+            varying = diffusion.constant(constant, errors[0, last, last])
+        else:
+            varying = diffusion.solve(total.squares, total.diffusion_kernels, shape[1])
+        return cls(
+            mean.reshape(shape),
+            np.linalg.norm(root, axis=1).reshape(shape),
+            constant,
+            errors[0, last, last],
+            semidefinite(measurement[own, own], scales[1, own]),
+            errors[1, own, own],
+            *(varying[0], root, varying[1], gaussian, problem, stream, total),
+        )
+
+    @property
+    def diffusion_terms(self) -> list[str]:
+        return list(self._problem.diffusion_terms or ["1"])
+
+    @property
+    def diffusion_coefficients_stderr(self) -> np.ndarray:
+        return np.linalg.norm(self._diffusion_root, axis=-1)
+
+    @property
+    def false_term_rate(self) -> float | None:
+        return self._problem.false_term_rate
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self._problem.terms)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._problem.names
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self._root @ self._root.T
+
+    @property
+    def samples(self) -> int:
+        return int(self._total.sums.rows)
+
+    @property
+    def method(self) -> str:
+        if self._total.scheme is None:
+            return self._stream.method
+        return "lagged" if self._total.scheme.lag else "clean"
+
+    @property
+    def reason(self) -> str:
+        return report.reason(
+            self._stream.method, self._stream.recorded, self._total.scheme, self._total.sums
+        )
+
+    @property
+    def equations(self) -> list[str]:
+        return report.equations(self, known=self._problem.drift.known is not None)
+
+    @cached_property
+    def system(self) -> Flow:
+        return self._system(self.coefficients, self.diffusion_coefficients)
+
+    def _system(self, coefficients: np.ndarray, diffusion: np.ndarray) -> Flow:
+        params, basis = {"coefficients": coefficients}, self._problem.diffusion
+        if basis is None:
+            sigma: Any = noise_matrix(diffusion[0])
+            sigma = np.pad(sigma, [(len(self.names) - len(sigma), 0), (0, 0)])
+        else:
+            params["diffusion"] = diffusion
+            sigma = Sigma(basis, FLOOR * np.diag(self.diffusion + self.diffusion_stderr))
+        return Flow(self._problem.drift, self._start, params, noise=sigma, names=self.names)
+
+    @cached_property
+    def _states(self) -> timeseries.Stretch:
+        """Some whole states, spread over the latest data."""
+        return self._stream.states(self._stream.closed(self._stream.pending))
+
+    @property
+    def _start(self) -> np.ndarray:
+        states = self._states.x
+        return states[:, 0] if states.size else np.zeros(len(states))
+
+    def update(
+        self, data: Any, dt: float | None = None, *, times: Any = None, velocities: Any = None
+    ) -> "Posterior":
+        """A new posterior, from the data so far and these. Memory does not grow with their number.
+
+        The arguments are those of `infer`, and `dt` defaults to the last one given. A block is
+        joined to the one before it if the step between them is like any other in time and in
+        size, and is otherwise a new run.
+        """
+        stream, order = self._stream, self._problem.drift.order
+        recorded, runs = timeseries.read(data, velocities, order, dt, times, stream.dt)
+        if recorded != stream.recorded:
+            raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
+        blocks = not isinstance(velocities if data is None else data, list | tuple)
+        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
+            return self.of(self._problem, stream, runs, blocks)
+
+    def select(self, false_term_rate: float = 0.01) -> "Posterior":
+        """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
+
+        `false_term_rate` bounds the chance that any term is kept whose true coefficient is zero.
+        Error bars are those of the chosen model, as if it had been known beforehand.
+        """
+        if not 0 < false_term_rate < 1:
+            raise ValueError(f"false_term_rate must lie between 0 and 1, not {false_term_rate}")
+        prior = self._problem.prior.restricted(
+            term_selection.choose(self._gaussian, false_term_rate)
+        )
+        problem = self._problem._replace(prior=prior, false_term_rate=false_term_rate)
+        return self._solved(problem, self._stream, self._total)
+
+    def evidence(self, terms: Sequence[str] | np.ndarray) -> float:
+        """The log Bayes factor of the model with only these terms, against this one.
+
+        `terms` are names, or a boolean array of terms × equations. Above 0 the smaller model is
+        favoured, and two such models are compared by the difference.
+        """
+        kept = np.asarray(terms)
+        if kept.dtype != bool:
+            if unknown := sorted(set(kept.ravel().tolist()) - set(self.terms)):
+                raise ValueError(f"the terms {unknown} are not among {self.terms}")
+            kept = np.tile(np.isin(self.terms, kept)[:, None], self.coefficients.shape[1])
+        if kept.shape != self.coefficients.shape:
+            raise ValueError(f"terms must have the shape {self.stderr.shape}, not {kept.shape}")
+        gaussians, dropped = (self._gaussian, self._problem.prior), ~kept.ravel()
+        return term_selection.log_bayes_factor(
+            *gaussians, dropped & self._gaussian.free, self.samples
+        )
+
+    def diagnostics(self, *, key: Any = None) -> Diagnostics:
+        """Test the residuals, and compare simulations of the model with the recording.
+
+        Of a recording longer than 131,072 samples this sees the last 65,536 or more.
+        """
+        with working_precision(self._total.kernels.dtype):
+            return diagnose(self, self._stream, self._total, as_key(key))
+
+    def draws(self, count: int, *, key: Any = None) -> list[Flow]:
+        """Systems drawn from the posterior."""
+        return [self._system(*pair) for pair in zip(*self._draws(count, key), strict=True)]
+
+    def to_arviz(self, count: int = 1000, *, key: Any = None) -> "xarray.DataTree":
+        """Independent draws in ArviZ's layout, as one chain. This needs xarray."""
+        import xarray
+
+        coefficients, diffusion = self._draws(count, key)
+        axes = self._labelled()[1]
+        variables = {
+            "coefficients": (("draw", "term", "equation"), coefficients),
+            "diffusion": (("draw", "diffusion_term", "equation", "other"), diffusion),
+        }
+        draws = xarray.Dataset(variables, axes | {"draw": np.arange(count)})
+        return xarray.DataTree.from_dict({"posterior": draws.expand_dims(chain=[0])})
+
+    def _draws(self, count: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+        count, rng = whole("count", count, 10**9), generator(key)
+        drift, noise = (
+            np.inner(rng.normal(size=(count, root.shape[-1])), root)
+            for root in (self._root, self._diffusion_root)
+        )
+        drift = drift.reshape(count, *self.coefficients.shape)
+        return self.coefficients + drift, self.diffusion_coefficients + noise
+
+    def to_latex(self) -> str:
+        """The equations and D, with error bars, as an `aligned` environment of amsmath."""
+        return report.latex(self, known=self._problem.drift.known is not None)
+
+    def _labelled(self) -> Labelled:
+        drift, noise = ("term", "equation"), ("equation", "other")
+        errors, varying = ("recorded", "other_recorded"), ("diffusion_term", *noise)
+        dimensions: dict[str, Any] = {"coefficients": drift, "stderr": drift}
+        for name, dims in [
+            ("diffusion", noise),
+            ("diffusion_coefficients", varying),
+            ("measurement_noise", errors),
+        ]:
+            dimensions |= {name: dims, f"{name}_stderr": dims}
+        equations = list(self.names[-self.coefficients.shape[1] :])
+        axes = {"term": self.terms, "equation": equations, "other": equations}
+        variables = {name: (dims, getattr(self, name)) for name, dims in dimensions.items()}
+        return variables, axes | {"diffusion_term": self.diffusion_terms}
+
+    def _repr_html_(self) -> str:
+        return report.html(self, known=self._problem.drift.known is not None)
+
+    def __repr__(self) -> str:
+        return report.summary(self)

@@ -1,0 +1,56 @@
+"""Priors, and the Gaussian over coefficients that they form with the data's equations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.inference.linear.kernels import Kernels
+from jaxinfer.inference.linear.sums import Sums, transformed
+from jaxinfer.stats.covariance import spanned
+from jaxinfer.stats.gaussian import LinearGaussian
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Independent Gaussian beliefs about the coefficients.
+
+    `mean` and `std` are numbers, or arrays of terms × equations. A `std` of infinity says nothing
+    about a coefficient, and one of 0 fixes it at its mean.
+    """
+
+    mean: Any = 0.0
+    std: Any = np.inf
+
+
+def belief(prior: Prior, shape: tuple[int, int]) -> LinearGaussian:
+    """Over the flattened coefficients, of this shape."""
+    mean, std = finite_array("prior mean", prior.mean), real_array("prior std", prior.std)
+    if not np.all(std >= 0):
+        raise ValueError(f"a prior's std must be 0 or more, not {prior.std}")
+    try:
+        mean, std = (
+            np.broadcast_to(a[:, None] if a.ndim == 1 else a, shape).ravel() for a in (mean, std)
+        )
+    except ValueError:
+        raise ValueError(
+            f"a prior's mean and std are numbers or arrays of terms × equations, {shape}, "
+            f"not of the shapes {mean.shape} and {std.shape}"
+        ) from None
+    rows = np.flatnonzero((std > 0) & (std < np.inf))
+    matrix = np.zeros((len(rows), std.size))
+    matrix[np.arange(len(rows)), rows] = 1 / std[rows]
+    return LinearGaussian(matrix, matrix @ mean, std > 0, np.where(std > 0, 0, mean))
+
+
+def updated(prior: LinearGaussian, sums: Sums, kernels: Kernels) -> LinearGaussian:
+    """With the data's equations too. The quadrature's error counts as noise in them."""
+    span = spanned(sums.gram, kernels.dtype)[0].T
+    bias, target = (span @ sums.truncation).ravel(), span @ sums.target
+    # An equation that holds exactly still has the error of rounding.
+    size = np.abs(target).max(axis=0, initial=1e-100)
+    rounding = np.tile(10 * np.finfo(kernels.dtype).eps * size, len(span)) ** 2
+    covariance = transformed(span, sums.scatter) + np.outer(bias, bias) + np.diag(rounding)
+    matrix = np.kron(span @ sums.cross @ kernels.mixing, np.eye(target.shape[1]))
+    return prior.given(matrix, target.ravel(), covariance)

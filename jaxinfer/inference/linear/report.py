@@ -1,0 +1,112 @@
+"""A posterior in words."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxinfer.inference.linear.regression import Scheme
+from jaxinfer.inference.linear.scheme_choice import echoes
+from jaxinfer.inference.linear.sums import Sums
+from jaxinfer.notation import aligned, equation, html_table, latex_equation, symbol, with_error
+
+if TYPE_CHECKING:
+    from jaxinfer.inference.linear.posterior import Posterior
+
+
+def _columns(posterior: "Posterior") -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each equation's left side, its coefficients and their errors."""
+    primes = "'" * (len(posterior.names) // posterior.coefficients.shape[1])
+    columns = zip(posterior.names, posterior.coefficients.T, posterior.stderr.T, strict=False)
+    return ((name + primes, values, errors) for name, values, errors in columns)
+
+
+def _entries(posterior: "Posterior") -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
+    """The same for the upper triangle of D, whose entries each belong to two variables."""
+    values, errors = posterior.diffusion_coefficients, posterior.diffusion_coefficients_stderr
+    names = posterior.names[-len(posterior.diffusion) :]
+    for i, j in zip(*np.triu_indices(len(names)), strict=True):
+        yield names[i], names[j], values[:, i, j], errors[:, i, j]
+
+
+def equations(posterior: "Posterior", known: bool) -> list[str]:
+    return [equation(left, posterior.terms, c, e, known) for left, c, e in _columns(posterior)]
+
+
+def latex(posterior: "Posterior", known: bool) -> str:
+    names, terms = posterior.names, posterior.diffusion_terms
+    drift = [
+        latex_equation(symbol(left), posterior.terms, c, e, known, names)
+        for left, c, e in _columns(posterior)
+    ]
+    noise = [
+        latex_equation(f"D_{{{symbol(a)}, {symbol(b)}}}", terms, c, e, False, names)
+        for a, b, c, e in _entries(posterior)
+    ]
+    return aligned(drift + noise)
+
+
+def html(posterior: "Posterior", known: bool) -> str:
+    lefts = [left for left, _, _ in _columns(posterior)]
+    rows = [
+        [term, *(with_error(c, e) if c or e else "" for c, e in zip(values, errors, strict=True))]
+        for term, values, errors in zip(
+            posterior.terms, posterior.coefficients, posterior.stderr, strict=True
+        )
+        if values.any() or errors.any()
+    ]
+    rows += [["known part", *["1"] * len(lefts)]] * known
+    return html_table(["term", *lefts], rows, "\n".join(_notes(posterior)))
+
+
+def summary(posterior: "Posterior") -> str:
+    return "\n".join(posterior.equations + _notes(posterior))
+
+
+def _notes(posterior: "Posterior") -> list[str]:
+    """The lines about the noise and the method."""
+    if (terms := posterior.diffusion_terms) == ["1"]:
+        lines = _matrix("diffusion", posterior.diffusion, posterior.diffusion_stderr)
+    else:
+        lines = [equation(f"D({a}, {b})", terms, c, e, False) for a, b, c, e in _entries(posterior)]
+    if posterior.measurement_noise.any():
+        noise = posterior.measurement_noise, posterior.measurement_noise_stderr
+        lines += _matrix("measurement noise", *noise)
+    how = f"From {posterior.samples:,} steps, by the {posterior.method} method: {posterior.reason}."
+    if posterior.false_term_rate:
+        how += f" Terms are selected at a false-term rate of {posterior.false_term_rate:g}."
+    return lines + textwrap.wrap(how, 100)
+
+
+def _matrix(title: str, values: np.ndarray, errors: np.ndarray) -> list[str]:
+    cells = np.vectorize(with_error)(values, errors)
+    width = max(map(len, cells.flat))
+    rows = ["   ".join(cell.rjust(width) for cell in row) for row in cells]
+    return [f"{title}: {rows[0]}"] if len(rows) == 1 else [f"{title}:", *("  " + r for r in rows)]
+
+
+def reason(method: str, recorded: str, scheme: Scheme | None, sums: Sums) -> str:
+    if scheme is None:
+        return "it was asked for"
+    if method != "auto":
+        why = "it was asked for"
+    elif echoes(sums, scheme.lag, recorded, 1e-4):
+        why = "the residuals stay correlated, so THE MODEL LACKS A TERM OR A VARIABLE"
+    elif scheme.lag > 1:
+        why = (
+            f"the residuals are correlated over up to {scheme.lag} samples, as a filter makes them"
+        )
+    elif recorded == "positions":
+        why = "velocities from differences of positions have correlated errors"
+    elif scheme.lag == 0:
+        why = "the residuals show no measurement noise or blur"
+    elif np.diag(sums.noise[1])[-sums.target.shape[1] :].min() > 0:
+        why = "neighbouring residuals are anticorrelated, as measurement noise makes them"
+    else:
+        why = "neighbouring residuals are correlated, as motion blur makes them"
+    how = f"to order {scheme.accuracy}" if scheme.start is None else "by simulating each interval"
+    return (
+        f"{why}; the sampling interval is {sums.coarseness / sums.rows:.2g} of the fastest time "
+        f"scale, and the drift is integrated {how}"
+    )

@@ -1,0 +1,159 @@
+"""The path-integral action of a recording: a loss for a drift of any form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinfer.data import timeseries
+from jaxinfer.dynamics import Flow, System
+from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+
+_CHUNK = 4096  # Steps that are evaluated at once.
+
+
+class Transitions(eqx.Module):
+    """The steps between a recording's samples. Indexing picks some, for a minibatch.
+
+    Attributes:
+        t, x: The time and the state at each step's midpoint.
+        velocity: The change over the step, divided by its length.
+        h: That length.
+        spread: Each variable's standard deviation, in the whole recording.
+    """
+
+    t: Any
+    x: Any
+    velocity: Any
+    h: Any
+    spread: Any
+
+    def __len__(self) -> int:
+        return len(self.h)
+
+    def __getitem__(self, index: Any) -> "Transitions":
+        xp = jnp if is_traced(self, index) else np
+        index = index if isinstance(index, slice) else xp.atleast_1d(index)
+        steps = (xp.asarray(a)[index] for a in (self.t, self.x, self.velocity, self.h))
+        return Transitions(*steps, spread=self.spread)  # type: ignore[misc]
+
+
+def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Transitions:
+    """The steps of `data`, given as for `infer`. None crosses a gap, or joins two runs."""
+    parts: list[list[np.ndarray]] = []
+    names = None
+    for run in timeseries.runs(data, dt, times):
+        names = names or run.names
+        if parts and (run.x.shape[1] != parts[0][1].shape[1] or (run.names or names) != names):
+            raise ValueError("all runs of data must hold the same variables, in the same order")
+        if run.x.shape[0] < 2:
+            continue
+        t, x = timeseries.join(list(timeseries.stretches(run)))
+        h, middle, change = np.diff(t), (x[:, 1:] + x[:, :-1]).T / 2, np.diff(x).T
+        whole = np.isfinite(change).all(axis=1)
+        parts.append([a[whole] for a in (t[:-1] + h / 2, middle, change / h[:, None], h)])
+    if not sum(len(part[0]) for part in parts):
+        raise ValueError("the data hold no two samples in a row")
+    t, x, velocity, h = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return Transitions(t, x, velocity, h, np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1))
+
+
+def action(drift: Any, steps: Transitions, diffusion: Any = None, *, order: int = 1) -> Any:
+    """The negative log-likelihood of these steps, for dx = f dt + σ dW with constant D = σσᵀ.
+
+    Each step adds h/2 (v − f)ᵀ D⁻¹ (v − f) + h/2 div f + log det(2π h D) / 2, with f and its
+    divergence at the midpoint (Onsager and Machlup's action). A direction without noise is
+    weighed like the noisiest. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        drift: A `Flow`, or a field f(t, x, p) that needs no `p`, such as a neural network.
+        steps: From `transitions`, or a minibatch of those.
+        diffusion: D. By default that of the flow's noise.
+        order: 2 adds h²/8 tr J², which removes the bias that grows with the sampling interval.
+    """
+    if not isinstance(steps, Transitions):
+        raise TypeError("action takes steps, not a recording: pass ji.transitions(data, dt)")
+    if order not in (1, 2):
+        raise ValueError(f"order must be 1 or 2, not {order!r}")
+    size = steps.x.shape[1]
+    flow = as_flow(drift, size)
+    if diffusion is None and flow.noise is None:
+        raise ValueError("the action needs the noise: give diffusion=, or a Flow with noise=")
+    if diffusion is not None:
+        diffusion = checked_diffusion(diffusion, size)
+    with working_precision(None, flow, steps, diffusion) as dtype:
+        flow, steps, diffusion = cast((flow, steps, diffusion), dtype)
+        diffusion = flow.noise @ flow.noise.T if diffusion is None else diffusion
+        if not is_traced(diffusion) and not np.any(diffusion):
+            raise ValueError("the action needs some noise, but the diffusion matrix is zero")
+        value = _action(flow, steps, diffusion, order)
+        return value if is_traced(value) else float(value)
+
+
+def as_flow(drift: Any, size: int) -> Flow:
+    """`drift` as a flow of so many variables, whose noise is constant."""
+    if isinstance(drift, System) and not isinstance(drift, Flow):
+        raise TypeError("the action is that of a Flow, not of a Map")
+    flow = drift if isinstance(drift, Flow) else Flow(drift, np.zeros(size))
+    if flow.x0.size != size:
+        raise ValueError(f"the flow has {flow.x0.size} variables, but the data have {size}")
+    if callable(flow.noise):
+        raise ValueError("the action needs a constant noise matrix: use ji.infer or ji.fit")
+    return flow
+
+
+def checked_diffusion(diffusion: Any, size: int) -> Any:
+    """Return `diffusion` as an array, or raise unless it can be a covariance of this size."""
+    diffusion = real_array("diffusion", diffusion)
+    if diffusion.shape != (size, size):
+        raise ValueError(f"diffusion must have shape {(size, size)}, not {diffusion.shape}")
+    if isinstance(diffusion, np.ndarray):
+        slack = 1e-6 * np.abs(diffusion).max()
+        symmetric = np.abs(diffusion - diffusion.T).max() <= slack
+        if not (symmetric and np.linalg.eigvalsh(diffusion)[0] >= -slack):
+            raise ValueError("diffusion must be D = σσᵀ: symmetric, with no negative eigenvalue")
+    return diffusion
+
+
+def filled(diffusion: Array, spread: Array, faint: float) -> Array:
+    """D, with each direction made as noisy as the noisiest if it has under the share `faint`."""
+    scales = jnp.outer(spread, spread)
+    variances, axes = jnp.linalg.eigh(jax.lax.stop_gradient(diffusion) / scales)
+    missing = jnp.where(variances < faint * variances[-1], variances[-1], 0)
+    return diffusion + (axes * missing[None]) @ axes.T * scales
+
+
+def each_step(function: Callable[..., Any], steps: Transitions) -> Any:
+    """`function(t, x, velocity, h)` of every step, in memory that does not grow with them."""
+    arrays = steps.t, steps.x, steps.velocity, steps.h
+    if len(steps) <= _CHUNK:
+        return jax.vmap(function)(*arrays)
+    return jax.lax.map(jax.checkpoint(lambda step: function(*step)), arrays, batch_size=_CHUNK)
+
+
+def weighted(flow: Flow, steps: Transitions, diffusion: Array, weight: Array, order: int) -> Array:
+    """The terms that depend on the drift. Any `weight` for D⁻¹ leaves their minimum unbiased."""
+    mixed = diffusion @ weight
+
+    def one(t: Array, x: Array, velocity: Array, h: Array) -> Array:
+        value, linear = jax.linearize(lambda x: flow.rule(t, x), x)
+        jacobian = jax.vmap(linear, out_axes=1)(jnp.eye(x.size, dtype=x.dtype))
+        jacobian = jacobian + h / 4 * jacobian @ jacobian if order == 2 else jacobian
+        residual = velocity - value
+        return h / 2 * (residual @ weight @ residual + jnp.sum(jacobian * mixed.T))
+
+    return each_step(one, steps).sum()
+
+
+@eqx.filter_jit
+def _action(flow: Flow, steps: Transitions, diffusion: Array, order: int) -> Array:
+    whole = filled(diffusion, steps.spread, 100 * float(jnp.finfo(diffusion.dtype).eps))
+    volume = (
+        len(steps) * jnp.linalg.slogdet(whole)[1] + len(whole) * jnp.log(2 * np.pi * steps.h).sum()
+    )
+    return weighted(flow, steps, diffusion, jnp.linalg.inv(whole), order) + volume / 2

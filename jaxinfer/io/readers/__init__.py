@@ -1,0 +1,1 @@
+"""Recordings from users' files."""

@@ -1,0 +1,91 @@
+"""Physiological records, whose channels each have a rate: WFDB through wfdb, EDF through edfio."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxinfer.data.recording import Channel, Recording, Wanted, find
+from jaxinfer.extras import require
+
+
+def wfdb_header(path: Path) -> Path:
+    """The header that would belong to this file or to this name of a record."""
+    known = path.suffix.lower() in (".hea", ".dat", ".mat")
+    return path.with_suffix(".hea") if known else Path(f"{path}.hea")
+
+
+def wfdb_recording(path: Path, wanted: Wanted, start: float, until: float | None) -> Recording:
+    wfdb = require("wfdb", "io", "reading WFDB records")
+    record = str(wfdb_header(path.absolute()).with_suffix(""))
+    with _named_faults("WFDB record"):
+        header = wfdb.rdheader(record, rd_segments=True)
+        names = [str(name or f"x{i}") for i, name in enumerate(header.sig_name, 1)]
+    chosen, frames = _choose(names, wanted), float(header.fs)
+    end = _end(start, until, (header.sig_len or np.inf) / frames)
+    first, last = round(start * frames), round(end * frames) if np.isfinite(end) else None
+    with _named_faults("WFDB record"):  # wfdb can stop early only if the header gives the length
+        stop = last if header.sig_len else None
+        data = wfdb.rdrecord(record, first, stop, chosen, smooth_frames=False)
+    channels = [
+        _channel(x[: last and n * (last - first)], n * frames, n * first, names[i], unit or "")
+        for i, x, n, unit in zip(
+            chosen, data.e_p_signal, data.samps_per_frame, data.units, strict=True
+        )
+    ]
+    return _recording(channels)
+
+
+def edf_recording(path: Path, wanted: Wanted, start: float, until: float | None) -> Recording:
+    edfio = require("edfio", "io", "reading EDF files")
+    reader = edfio.read_bdf if path.suffix.lower() == ".bdf" else edfio.read_edf
+    with _named_faults("EDF file"), warnings.catch_warnings():
+        # edfio reads on with a warning where records or a calibration are missing.
+        warnings.filterwarnings("error", category=UserWarning, module="edfio")
+        warnings.filterwarnings("ignore", "num_data_records=-1|.*indicates -1 data")
+        edf = reader(path, header_encoding="latin-1")
+        continuous = "+D" not in edf.reserved or edf.is_continuous
+    if not continuous:
+        raise ValueError("it is an interrupted recording (EDF+D): export each part on its own")
+    signals = [edf.signals[i] for i in _choose(list(edf.labels), wanted)]
+    end, channels = _end(start, until, edf.duration), []
+    for one in signals:
+        if one.digital_min == one.digital_max or one.physical_min == one.physical_max:
+            raise ValueError(f"channel {one.label} has no calibration: choose other channels")
+        rate, x = one.sampling_frequency, one.get_data_slice(start, end)
+        channels.append(_channel(x, rate, round(start * rate), one.label, one.physical_dimension))
+    return _recording(channels)
+
+
+def _choose(names: list[str], wanted: Wanted) -> list[int]:
+    if not names:
+        raise ValueError("it holds no signals")
+    return [find(names, one) for one in wanted] if wanted else list(range(len(names)))
+
+
+def _end(start: float, until: float | None, length: float) -> float:
+    end = min(np.inf if until is None else until, length)
+    if not 0 <= start < end:
+        raise ValueError(f"there is nothing to read between {start:g} s and the end at {end:g} s")
+    return end
+
+
+def _channel(x: np.ndarray, rate: float, first: int, name: str, unit: str) -> Channel:
+    return Channel(x, float(rate), name, unit, np.arange(first, first + len(x)) / rate)
+
+
+def _recording(channels: list[Channel]) -> Recording:
+    """Channels of one rate share one array of times."""
+    times = {channel.rate: channel.times for channel in channels}
+    return Recording(tuple(replace(c, times=times[c.rate]) for c in channels), "s")
+
+
+@contextmanager
+def _named_faults(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, ArithmeticError, NameError, UserWarning) as error:
+        raise ValueError(f"it is not a valid {kind}, or it is cut short ({error})") from error

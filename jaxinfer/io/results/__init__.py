@@ -1,0 +1,1 @@
+"""Results to and from jaxinfer's own files."""

@@ -1,0 +1,317 @@
+"""What a saved result may hold: the stored name of each kind, and the stored names of its fields.
+
+Those names are the file format, and never change. Where a class lives, and what it and its
+attributes are called, is free: after such a change, only its line in `SCHEMAS` changes.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Fields = dict[str, Any]
+
+
+def _instance(cls: Any, attributes: Fields) -> Any:
+    """Constructors are passed by: they check users' arguments, and may call absent functions."""
+    if issubclass(cls, tuple):
+        return cls(**attributes)
+    value = object.__new__(cls)
+    vars(value).update(attributes)
+    return value
+
+
+class Schema(NamedTuple):
+    """How one class is stored.
+
+    Attributes:
+        home: "module:class". A module that starts with a dot is one of jaxinfer's.
+        fields: The stored names, as "stored=attribute" where the two differ. A file may lack one
+            that ends in "?", and the class's default then holds.
+        derived: The attributes that are not stored, because `make` restores them.
+        make: From the class and the attributes that were stored, to an instance.
+        take: From an instance to those attributes, where they cannot simply be read.
+    """
+
+    home: str
+    fields: str
+    derived: str = ""
+    make: Callable[[Any, Fields], Any] = _instance
+    take: Callable[[Any], Fields] | None = None
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """The full name of the module, and that of the class."""
+        module, name = self.home.split(":")
+        return "jaxinfer" * module.startswith(".") + module, name
+
+    @property
+    def cls(self) -> Any:
+        return getattr(import_module(self.place[0]), self.place[1])
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The attribute that each stored name stands for."""
+        pairs = (field.removesuffix("?").split("=") for field in self.fields.split())
+        return {pair[0]: pair[-1] for pair in pairs}
+
+    @property
+    def required(self) -> set[str]:
+        return {field.split("=")[0] for field in self.fields.split() if not field.endswith("?")}
+
+
+def _constructed(cls: Any, attributes: Fields) -> Any:
+    return cls(**attributes)
+
+
+def _judge_arguments(judge: Any) -> Fields:
+    box, ensemble = judge.box, judge._ensemble
+    low, high = box.named(box.low), box.named(box.high)
+    return {
+        "system": judge.system,
+        "target": judge.targets,
+        "bounds": {name: (low[name], high[name]) for name in low},
+        "log": [name for name, on in box.named(box._log).items() if np.any(on)],
+        "key": None,
+        "solver": ensemble.solver,
+        "dtype": ensemble.dtype,
+    }
+
+
+def _fit(cls: Any, attributes: Fields) -> Any:
+    errors = attributes.pop("states_stderr")
+    return cls(**attributes, _state_errors=lambda: errors)
+
+
+def _vector(cls: Any, attributes: Fields) -> Any:
+    """Its size and labels follow from its shapes."""
+    return _instance(cls, {"shapes": attributes["shapes"]})
+
+
+def _codes(home: str) -> Schema:
+    """Codes keep their names, whatever numbers those have now."""
+
+    def make(cls: Any, attributes: Fields) -> Any:
+        old = attributes["codes"]
+        now = np.array([cls.code(name) for name in attributes["names"]], old.dtype)[old]
+        return cls(np.asarray(now) if isinstance(old, np.ndarray) else now)
+
+    return Schema(home, "codes names", make=make)
+
+
+def _labelled(home: str, fields: str) -> Schema:
+    return Schema(home, fields, "", lambda cls, d: cls.from_dict(d), lambda a: a.to_dict("array"))
+
+
+def _target(home: str, fields: str, **options: Any) -> Schema:
+    return Schema(f".tuning.targets.{home}", f"{fields} precision? weight? flat?", **options)
+
+
+def _of_variable(home: str) -> Schema:
+    def make(cls: Any, attributes: Fields) -> Any:
+        target = _instance(cls, attributes)
+        target.function = target._of
+        return target
+
+    return _target(home, "low high _margin variable", derived="function", make=make)
+
+
+SCHEMAS = {
+    "Dataset": _labelled("xarray.core.dataset:Dataset", "coords attrs dims data_vars"),
+    "DataArray": _labelled("xarray.core.dataarray:DataArray", "dims attrs data coords name"),
+    # Systems and their runs
+    "Flow": Schema(".dynamics.system:Flow", "field x0 params noise names"),
+    "Map": Schema(".dynamics.system:Map", "field x0 params noise names"),
+    "Function": Schema(".dynamics.system:_Static", "function"),
+    "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names"),
+    "Ensemble": Schema(".sweeps.ensemble:Ensemble", "system dtype tolerance solver"),
+    "LocalExponents": Schema(".sweeps.local:LocalExponents", "t x growth vectors"),
+    "Regime": _codes(".lyapunov.codes:Regime"),
+    "Status": _codes(".lyapunov.codes:Status"),
+    "Trust": _codes(".lyapunov.derivatives.problem:Trust"),
+    "Average": Schema(".lyapunov.averages:Average", "value stderr spread status time spectrum"),
+    "Jacobian": Schema(
+        ".lyapunov.derivatives.jacobian:Jacobian", "value slopes stderr radius exact status"
+    ),
+    "Spectrum": Schema(
+        ".lyapunov.result:Spectrum",
+        "exponents stderr dimension dimension_stderr regime period status time time_scale state "
+        "clock engine",
+    ),
+    # Recordings and filters
+    "Recording": Schema(".data.recording:Recording", "channels time_unit"),
+    "Channel": Schema(".data.recording:Channel", "signal rate name unit times rows"),
+    "Stretch": Schema(".data.timeseries:Stretch", "t x"),
+    "Extended": Schema(".filters.extended:Extended", ""),
+    "Unscented": Schema(".filters.unscented:Unscented", "alpha beta kappa"),
+    # Bases
+    "Polynomial": Schema(".inference.bases:_Polynomial", "degree constant of"),
+    "Fourier": Schema(".inference.bases:_Fourier", "order constant of"),
+    "Radial": Schema(".inference.bases:_Radial", "centres width"),
+    "Signal": Schema(".inference.bases:_Signal", "times values name"),
+    "Custom": Schema(".inference.bases:_Custom", "function names time"),
+    "Sum": Schema(".inference.bases:_Sum", "first second"),
+    "Product": Schema(".inference.bases:_Product", "first second"),
+    "Some": Schema(".inference.bases:_Some", "basis kept"),
+    "Mixed": Schema(".inference.linear.kernels:_Mixed", "basis matrix"),
+    # Posteriors
+    "Posterior": Schema(
+        ".inference.linear.posterior:Posterior",
+        "coefficients stderr diffusion diffusion_stderr measurement_noise measurement_noise_stderr "
+        "diffusion_coefficients _root _diffusion_root _gaussian _problem _stream _total",
+    ),
+    "Problem": Schema(
+        ".inference.linear.posterior:Problem",
+        "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate",
+    ),
+    "Drift": Schema(".inference.linear.equations:Drift", "basis known order"),
+    "Sigma": Schema(".inference.linear.equations:Sigma", "basis floor"),
+    "Gaussian": Schema(".stats.gaussian:LinearGaussian", "matrix vector free fixed"),
+    "Kernels": Schema(
+        ".inference.linear.kernels:Kernels", "drift dtype mixing", "rows", _constructed
+    ),
+    "Noise": Schema(".inference.linear.noise:Noise", "value variance"),
+    "Scheme": Schema(".inference.linear.regression:Scheme", "accuracy lag width noise start"),
+    "Stream": Schema(".inference.linear.stream:Stream", "settled method recorded pending dt"),
+    "Summary": Schema(
+        ".inference.linear.stream:Summary", "kernels diffusion_kernels scheme sums squares"
+    ),
+    "Sums": Schema(
+        ".inference.linear.sums:Sums",
+        "rows gram cross target scatter truncation noise noise_variance echo coarseness strength",
+    ),
+    "PathSums": Schema(".inference.linear.midpoint:PathSums", "rows gram target squares slopes"),
+    "SquareSums": Schema(".inference.linear.diffusion:SquareSums", "gram cross target scatter"),
+    "Windows": Schema(
+        ".inference.linear.windows:Windows",
+        "t terms coefficients stderr diffusion diffusion_stderr wander names",
+    ),
+    "InferredSpectrum": Schema(
+        ".inference.posterior_spectra:InferredSpectrum", "spectra centre noise"
+    ),
+    "Diagnostics": Schema(
+        ".inference.diagnostics.checks:Diagnostics",
+        "names checks quantiles autocorrelation spectrum residuals",
+    ),
+    "Check": Schema(".inference.diagnostics.checks:Check", "passed p detail"),
+    "Comparison": Schema(".inference.diagnostics.checks:Comparison", "at recorded simulated"),
+    # Fitted and trained flows
+    "Fit": Schema(
+        ".inference.hidden.result:Fit",
+        "params stderr system states labels covariance undetermined _summary _model _plan "
+        "states_stderr",
+        "_state_errors",
+        _fit,
+    ),
+    "Model": Schema(
+        ".inference.hidden.state_space:StateSpace", "system observe scheme variances sizes slack"
+    ),
+    "Select": Schema(".inference.hidden.state_space:Select", "indices"),
+    "Plan": Schema(
+        ".inference.hidden.segments:Plan", "data centres sizes first dtype longest split warm_up"
+    ),
+    "Recordings": Schema(".inference.hidden.segments:Recordings", "t y intervals runs names"),
+    "Training": Schema(
+        ".inference.neural.training:Training",
+        "system diffusion diffusion_stderr held_out best converged",
+    ),
+    # Heart and breathing
+    "Cardiorespiratory": Schema(
+        ".physiology.analysis:Cardiorespiratory",
+        "heart_rate heart_rate_stderr breathing_rate breathing_rate_stderr cardiac respiratory "
+        "posterior coupling reverse_coupling coupling_over_time excluded rate",
+    ),
+    "ButterworthFit": Schema(
+        ".physiology.butterworth:ButterworthFit", "components posterior cutoff orders gains costs"
+    ),
+    "Coupling": Schema(
+        ".physiology.coupling:Coupling",
+        "names frequencies frequency_stderr natural_frequencies natural_frequency_stderr diffusion "
+        "links time equations windows",
+    ),
+    "Link": Schema(
+        ".physiology.coupling:Link",
+        "source target strength stderr interval p_value terms coefficients coefficient_stderr "
+        "direction direction_stderr",
+    ),
+    "PhasePosterior": Schema(
+        ".physiology.limit_cycles:PhasePosterior",
+        "names terms coefficients stderr diffusion system",
+    ),
+    "LimitCycles": Schema(".physiology.limit_cycles:_LimitCycles", "multiples"),
+    "Phases": Schema(".physiology.phase:Phases", "values dt bandwidths names"),
+    "Excluded": Schema(".physiology.quality:Excluded", "start end reason"),
+    "Equation": Schema(".physiology.regression:Equation", "terms coefficients errors"),
+    # Design and ABC
+    "Design": Schema(
+        ".tuning.result:Design",
+        "reached params system spectrum misfit misfit_stderr history judge interrupted others",
+    ),
+    "History": Schema(".tuning.result:History", "params covariance exponents misfit steps"),
+    "Judge": Schema(
+        ".tuning.judge:Judge",
+        "system target bounds log key solver dtype",
+        make=_constructed,
+        take=_judge_arguments,
+    ),
+    "Nearest": Schema(
+        ".tuning.closest:Nearest", "reached distance params change system spectrum misfit"
+    ),
+    "Robustness": Schema(
+        ".tuning.neighbourhood:Robustness", "target target_stderr regime regime_stderr"
+    ),
+    "Sensitivity": Schema(
+        ".tuning.neighbourhood:Sensitivity", "labels directions strengths stderr"
+    ),
+    "Samples": Schema(
+        ".tuning.bayes.result:Samples", "flat weights distances generations shortfall simulator"
+    ),
+    "Generation": Schema(".tuning.bayes.result:Generation", "tolerance simulations effective_size"),
+    "Simulator": Schema(
+        ".tuning.bayes.simulator:Simulator", "ensemble layout data noise summary regime"
+    ),
+    "Layout": Schema(".dynamics.parameters:ParameterVector", "shapes size labels", make=_vector),
+    "Measurements": Schema(
+        ".tuning.measurements:Measurements", "times values observe _names spread"
+    ),
+    "Bands": Schema(".tuning.bayes.bands:Bands", "t mean stderr"),
+    # Targets
+    "Data": _target("data:Data", "data tolerance"),
+    "Period": _target("quantities:Period", "low high _margin"),
+    "Statistic": _target("quantities:Statistic", "low high _margin function"),
+    "FunctionTarget": _target("quantities:Function", "low high _margin function"),
+    "Mean": _of_variable("quantities:Mean"),
+    "Amplitude": _of_variable("quantities:Amplitude"),
+    "Threshold": _of_variable("quantities:Threshold"),
+    "RegimeTarget": _target("regime:Regime", "name"),
+    "Exponents": _target("spectral:Exponents", "values _given _aim _tolerance"),
+    "AtLeast": _target("spectral:AtLeast", "values _given _aim"),
+    "Largest": _target("spectral:Largest", "index _least _margin"),
+    "Dimension": _target("spectral:Dimension", "value tolerance"),
+}
+_KINDS = {schema.place: kind for kind, schema in SCHEMAS.items()}
+
+
+def kind_of(value: Any) -> str | None:
+    return _KINDS.get((type(value).__module__, type(value).__qualname__))
+
+
+def take_apart(kind: str, value: Any) -> Fields:
+    """The fields of `value`, by their stored names."""
+    schema = SCHEMAS[kind]
+    if schema.take is None:
+        return {stored: getattr(value, name) for stored, name in schema.attributes.items()}
+    taken = schema.take(value)
+    return {stored: taken[name] for stored, name in schema.attributes.items()}
+
+
+def put_together(kind: str, fields: Fields) -> Any:
+    """The inverse of `take_apart`."""
+    if kind not in SCHEMAS:
+        raise ValueError(f"it holds a {kind}, which this jaxinfer does not know: upgrade it")
+    schema = SCHEMAS[kind]
+    names = schema.attributes
+    if not schema.required <= fields.keys() <= names.keys():
+        raise TypeError(f"a {kind} has the fields {list(names)}, not {list(fields)}")
+    return schema.make(schema.cls, {names[stored]: value for stored, value in fields.items()})

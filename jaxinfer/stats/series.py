@@ -1,0 +1,83 @@
+"""Correlated series: their memory, and the errors of their sums whatever that memory is."""
+
+from typing import Any
+
+import numpy as np
+
+FEWEST = 24  # windows that a covariance is taken from
+
+
+def block_sums(series: np.ndarray, length: int) -> np.ndarray:
+    """Along the last axis. Blocks that outlast the series' memory are all but independent."""
+    return np.add.reduceat(series, np.arange(0, series.shape[-1], length), axis=-1)
+
+
+def mean_stderr(parts: Any) -> Any:
+    """That of the mean of independent `parts`, which lie along the last axis."""
+    return np.std(parts, axis=-1, ddof=1) / np.shape(parts)[-1] ** 0.5
+
+
+def autocorrelation(x: np.ndarray, count: int) -> np.ndarray:
+    """At `count` lags from 0 (lags × variables), of runs × variables × samples about a mean of 0.
+
+    It is taken over the pairs in which neither sample is NaN.
+    """
+
+    def lagged(y: np.ndarray) -> np.ndarray:
+        size = 2 ** (2 * y.shape[-1]).bit_length()
+        power = np.sum(np.abs(np.fft.rfft(y, size)) ** 2, axis=0)
+        return np.fft.irfft(power)[:, :count].T
+
+    covariance = lagged(np.nan_to_num(x)) / lagged(np.isfinite(x)).clip(0.5)
+    return covariance / covariance[0]
+
+
+def correlation_at(series: np.ndarray, lag: int) -> np.ndarray:
+    """At one lag along the first axis, about a mean of 0. It is 0 for a series of zeros."""
+    power = np.sum(series**2, axis=0)
+    return np.sum(series[lag:] * series[:-lag], axis=0) / np.where(power > 0, power, 1)
+
+
+def score_covariance(
+    scores: np.ndarray,
+    gram: np.ndarray,
+    span: np.ndarray,
+    residuals: np.ndarray,
+    diffusion: np.ndarray,
+) -> np.ndarray:
+    """Of Σ z ⊗ r, from its parts under triangular windows (windows × terms × equations).
+
+    The windows are widened until that changes nothing, which covers correlated residuals. The
+    result is shrunk towards gram ⊗ D, what white noise would give, by as many windows as it has
+    rows: so it has full rank, and short recordings get the textbook answer.
+    """
+    _, terms, equations = scores.shape
+    white = np.tensordot(scores, span, (1, 0))
+    while (count := np.count_nonzero(scores[:, 0, 0])) >= 2 * FEWEST:
+        wider = _widened(white)
+        shift = np.abs(np.log((_power(wider) + 1e-300) / (_power(white) + 1e-300)))
+        if np.all(shift < 0.02 + 2.5 * np.sqrt(2 / count / max(span.shape[1], 1) ** 0.5)):
+            break
+        scores, white = _widened(scores), wider
+
+    flat, kept = scores.reshape(len(scores), -1), count / max(count - 1.5, 0.5)
+    measured = 1.5 * kept * flat.T @ flat  # the squares of overlapping triangles average 2/3
+    level = 1.5 * kept * _power(white) / max(span.shape[1], 1)
+    level = np.maximum(np.diag(diffusion), level if count >= FEWEST else 0)
+    products = residuals @ residuals.T
+    scale = np.sqrt(level / (np.diag(products) + 1e-300))
+    share = max(count - 4, 0) / (count + terms * equations + FEWEST)
+    return share * measured + (1 - share) * np.kron(gram, products * np.outer(scale, scale))
+
+
+def _power(white: np.ndarray) -> np.ndarray:
+    return np.einsum("bdm,bdm->d", white, white)
+
+
+def _widened(sums: np.ndarray) -> np.ndarray:
+    """Sums under triangles twice as wide."""
+    sums = np.concatenate([sums, np.zeros((1 - len(sums) % 2, *sums.shape[1:]))])
+    wider, halves = sums[::2].copy(), sums[1::2] / 2
+    wider[:-1] += halves
+    wider[1:] += halves
+    return wider
