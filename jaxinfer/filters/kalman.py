@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented, product, triangular
 
 
@@ -85,4 +86,11 @@ def unscented_filter(
         belief, innovation = update(belief, expected, measured, measurement_noise)
         return belief, (belief, innovation)
 
-    return jax.lax.scan(step, prior, measurements)[1]
+    prior, measurements = jax.tree.map(jnp.asarray, prior), jnp.asarray(measurements)
+    one = jax.ShapeDtypeStruct(measurements.shape[1:], measurements.dtype)
+    return _scan(traced(step, prior, one), prior, measurements)
+
+
+@jax.jit
+def _scan(step: Traced, prior: Gaussian, measurements: Array) -> tuple[Gaussian, Innovation]:
+    return jax.lax.scan(lambda *both: step(*both), prior, measurements)[1]

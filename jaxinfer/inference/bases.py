@@ -6,7 +6,8 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import equinox as eqx
@@ -16,6 +17,8 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics.checks import finite_array, positive, whole
+from jaxinfer.dynamics.identity import Traced, traced
+from jaxinfer.dynamics.precision import cast
 from jaxinfer.notation import combination
 
 __all__ = ["Basis", "custom", "fourier", "polynomial", "radial", "signal"]
@@ -204,48 +207,140 @@ class _Custom(Basis):
 
     def __call__(self, x: Array, t: Any = 0.0) -> Array:
         x = jnp.asarray(x)
-        terms = self._raw(x, t)
-        terms = list(terms.values()) if isinstance(terms, Mapping) else terms
-        terms = jnp.atleast_1d(jnp.asarray(terms))
-        if terms.ndim != 1 or terms.size == 0 or jnp.iscomplexobj(terms):
-            raise ValueError(
-                f"a basis returns a real vector for one state, not {terms.dtype}{list(terms.shape)}"
-            )
-        return terms.astype(x.dtype)
+        return _vector(self._raw(x, t), x.dtype)
 
     def labels(self, names: Sequence[str]) -> list[str]:
-        return list(_custom_labels(self, tuple(names)))
+        return frozen(self, len(names), jnp.result_type(float)).labels(names)
 
 
-@functools.lru_cache(maxsize=64)
-def _custom_labels(basis: _Custom, names: tuple[str, ...]) -> Sequence[str]:
-    keys: list[str] = []
+def _vector(terms: Any, dtype: np.dtype) -> Array:
+    terms = list(terms.values()) if isinstance(terms, Mapping) else terms
+    terms = jnp.atleast_1d(jnp.asarray(terms))
+    if terms.ndim != 1 or terms.size == 0 or jnp.iscomplexobj(terms):
+        raise ValueError(
+            f"a basis returns a real vector for one state, not {terms.dtype}{list(terms.shape)}"
+        )
+    return terms.astype(dtype)
 
-    def terms(x: Array, t: Array) -> Array:
-        raw = basis._raw(x, t)
-        keys.extend(map(str, raw) if isinstance(raw, Mapping) else [])
-        return basis(x, t)
 
-    # A monomial's powers show when one variable at a time is doubled; other states confirm them.
-    others = np.random.default_rng(0).normal(size=(8, len(names))) * np.logspace(-2, 2, 8)[:, None]
-    x = np.vstack([1 + np.eye(len(names)), others])
+@dataclass(frozen=True)
+class _Origin:
+    """A user's basis, and the keys of the dict that it returned. Compiled code sees neither."""
+
+    basis: Basis = field(compare=False)
+    keys: list[str] = field(compare=False)
+
+
+class FrozenBasis(Basis):
+    """A user's basis as it computed at one time. It compares by content; see `frozen`."""
+
+    trace: Traced
+    numbers: list[Any]  # the fields of a subclass
+    constant: bool = eqx.field(static=True)
+    origin: _Origin = eqx.field(static=True)
+
+    @staticmethod
+    def of(basis: Basis, variables: int, dtype: np.dtype) -> "FrozenBasis":
+        basis = thawed(basis)
+        keys: list[str] = []
+        own, rest = eqx.partition(basis, eqx.is_inexact_array_like)
+        leaves, layout = jax.tree.flatten(own)
+        numbers = cast([np.asarray(leaf) for leaf in leaves], dtype)
+
+        def terms(numbers: list[Array], x: Array, t: Array) -> Array:
+            if not isinstance(basis, _Custom):
+                return _vector(eqx.combine(layout.unflatten(numbers), rest)(x, t), dtype)
+            raw = basis._raw(x, t)
+            keys[:] = map(str, raw) if isinstance(raw, Mapping) else []
+            return _vector(raw, dtype)
+
+        with _named_faults(variables):
+            trace = traced(terms, numbers, np.zeros(variables, dtype), np.zeros((), dtype))
+        return FrozenBasis(trace, numbers, _has_constant(basis), _Origin(basis, keys))
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return self.trace(self.numbers, x, t)
+
+    def size(self, variables: int) -> int:
+        return self.trace.code.result.size
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        basis, size = self.origin.basis, self.size(len(names))
+        if not isinstance(basis, _Custom):
+            return basis.labels(names)
+        ignored = contextlib.suppress(AttributeError, TypeError, ValueError)
+        with _named_faults(len(names)), np.errstate(all="ignore"), ignored:
+            basis._raw(np.ones(len(names)), 1.0)  # NumPy objects to an index that JAX clamps
+        given = list(basis.names or self.origin.keys)
+        if given and len(given) != size:
+            raise ValueError(f"the basis has {size} terms but {len(given)} names")
+        return given or _guessed_labels(self, names)
+
+    def matches(self, other: "FrozenBasis") -> bool:
+        """Whether both are the same equations, with the same numbers in them."""
+        pairs = zip(jax.tree.leaves(self), jax.tree.leaves(other), strict=True)
+        return self.trace.code == other.trace.code and all(
+            np.all((a == b) | ((a != a) & (b != b))) for a, b in pairs
+        )
+
+    def __reduce__(self) -> Any:
+        """A trace cannot be pickled, so the user's basis stands for it."""
+        return thawed, (self.origin.basis,)
+
+
+def _is_users(node: Any) -> bool:
+    own = type(node).__module__.startswith("jaxinfer.")
+    return isinstance(node, _Custom | FrozenBasis) or (isinstance(node, Basis) and not own)
+
+
+def frozen(tree: Any, variables: int, dtype: np.dtype) -> Any:
+    """`tree` with each user's basis in it traced anew, as compiled code needs it.
+
+    Call it in the working precision of `dtype`.
+    """
+
+    def freeze(node: Any) -> Any:
+        return FrozenBasis.of(node, variables, dtype) if _is_users(node) else node
+
+    return jax.tree.map(freeze, tree, is_leaf=_is_users)
+
+
+def thawed(tree: Any) -> Any:
+    """The inverse of `frozen`."""
+
+    def thaw(node: Any) -> Any:
+        return node.origin.basis if isinstance(node, FrozenBasis) else node
+
+    return jax.tree.map(thaw, tree, is_leaf=_is_users)
+
+
+@contextlib.contextmanager
+def _named_faults(variables: int) -> Iterator[None]:
     try:
-        values = np.asarray(jax.jit(jax.vmap(terms))(x, np.sqrt(2.0 + np.arange(len(x)))))
-        with np.errstate(all="ignore"), contextlib.suppress(AttributeError, TypeError, ValueError):
-            basis._raw(x[0], 1.0)  # NumPy objects to an index past the end, which JAX clamps
+        yield
     except IndexError as error:
-        raise ValueError(f"the basis reads past the end of the state, which is {names}") from error
+        raise ValueError(
+            f"the basis reads past the end of the state, which has {variables} variables"
+        ) from error
     except jax.errors.JAXTypeError as error:
         raise TypeError("write the basis with jax.numpy, and jnp.where in place of `if`") from error
-    given = basis.names or keys
-    if given and len(given) != values.shape[1]:
-        raise ValueError(f"the basis has {values.shape[1]} terms but {len(given)} names")
-    labels = []
-    for i, term in enumerate(values.T):
+
+
+@jax.jit
+def evaluate(basis: Basis, t: Any, x: Any) -> Array:
+    """The compiled `columns` of a frozen basis."""
+    return basis.columns(x, t)
+
+
+def _guessed_labels(basis: FrozenBasis, names: Sequence[str]) -> list[str]:
+    """Doubling one variable at a time shows a monomial's powers. Other states confirm them."""
+    others = np.random.default_rng(0).normal(size=(8, len(names))) * np.logspace(-2, 2, 8)[:, None]
+    x, labels = np.vstack([1 + np.eye(len(names)), others]), []
+    for i, term in enumerate(np.asarray(evaluate(basis, np.sqrt(2.0 + np.arange(len(x))), x.T))):
         powers = np.log2(np.nan_to_num(term[: len(names)]).clip(1, 2**12)).round().astype(int)
         exact = np.allclose(term, np.prod(x**powers, axis=1), rtol=1e-4, atol=0)
         labels.append(_monomial(np.repeat(names, powers).tolist()) if exact else f"f{i + 1}")
-    return given or labels
+    return labels
 
 
 class _Sum(Basis):

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference.bases import frozen
 from jaxinfer.plot.canvas import band, lay_out, literal, one_axes
 
 _MOST_TERMS = 40
@@ -71,8 +72,9 @@ def _drift_stderr(posterior: Any, t: float, x: np.ndarray, variable: int) -> np.
     shape = posterior.coefficients.shape
     if (equation := variable - (len(posterior.names) - shape[1])) < 0:
         return np.zeros(len(x))  # A position's drift is its velocity.
-    with working_precision(None):
-        terms = np.asarray(posterior._problem.drift.basis.columns(x.T, np.full(len(x), t)))
+    with working_precision(None) as dtype:
+        basis = frozen(posterior._problem.drift.basis, x.shape[1], dtype)
+        terms = np.asarray(basis.columns(x.T, np.full(len(x), t)))
     return np.linalg.norm(terms.T @ posterior._root.reshape(*shape, -1)[:, equation], axis=1)
 
 

@@ -86,8 +86,8 @@ def states(fit: Any, *, axes: Any = None) -> Any:
     data, runs = fit._plan.data, isinstance(fit.states, list)
     mean, stderr = ((a[0] if runs else a)[:_MOST_SAMPLES] for a in (fit.states, fit.states_stderr))
     t = data.t[: len(mean)]
-    with working_precision(None):
-        expected = np.asarray(jax.vmap(fit._model.measure)(mean))
+    with working_precision(None) as dtype:
+        expected = np.asarray(jax.vmap(fit._model.frozen(dtype).measure)(mean))
 
     def measured(axes: Any) -> None:
         axes.plot(t, data.y[: len(t)], ".", color="0.6", markersize=3)[0].set_label("data")

@@ -7,6 +7,7 @@ import pytest
 from scipy import linalg, signal, stats
 
 import jaxinfer as ji
+from jaxinfer.inference.neural import training
 
 DRIFT = np.array([[-0.05, 1.0], [-1.0, -0.25]])
 DIFFUSION = np.array([[1.0, 0.3], [0.3, 0.5]])
@@ -75,6 +76,21 @@ def test_an_interrupt_keeps_the_best_round(monkeypatch):
     found = ji.train(system, linear_recording(0.2), 0.2)
     assert found.best == 1 and not found.converged
     np.testing.assert_allclose(found.system.params["matrix"], DRIFT, atol=0.2)
+
+
+def test_a_slow_round_is_cut_into_calls_that_can_be_interrupted(monkeypatch):
+    system, x = ji.Flow(linear, [0, 0], {"matrix": np.zeros((2, 2))}), linear_recording(0.2)
+    plain, repeat, counts = ji.train(system, x, 0.2, rounds=2), training._repeat, []
+
+    def counted(update, fixed, first, stop, state):
+        counts.append(stop - first)
+        return repeat(update, fixed, first, stop, state)
+
+    monkeypatch.setattr(training, "_repeat", counted)
+    monkeypatch.setattr(training, "_LONGEST_CALL", 0)
+    cut = ji.train(system, x, 0.2, rounds=2)
+    assert counts == [1] * 1000
+    np.testing.assert_array_equal(cut.system.params["matrix"], plain.system.params["matrix"])
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import jaxinfer as ji
 from benchmarks import inference_grid as grid
 from jaxinfer.inference.linear.equations import Sigma
 from jaxinfer.notation import with_error
+from tests.compiling import compilations
 from tests.inference.recordings import SPRING, assert_recovers, relaxation, spring
 
 bases = ji.bases
@@ -118,17 +119,15 @@ def test_draws_have_the_posteriors_moments():
 
 def test_the_system_simulates_the_recording_and_nothing_recompiles():
     def terms(x):
-        traces.append(x)
         return x
 
-    traces = []
     p = ji.infer(spring(30_000, 0.02)[:, 0], terms, dt=0.02, order=2)
     run = ji.simulate(p.system, time=2000, dt=0.1)
     np.testing.assert_allclose(run.x.var(axis=0), [0.25, 1], rtol=0.3)
-    traces.clear()
-    ji.simulate(p.system.replace(coefficients=SPRING), time=10, dt=0.1)
-    ji.infer(spring(9000, 0.01, seed=1)[:, 0], terms, dt=0.01, order=2)
-    assert not traces
+    with compilations() as compiled:
+        ji.simulate(p.system.replace(coefficients=SPRING), time=10, dt=0.1)
+        ji.infer(spring(9000, 0.01, seed=1)[:, 0], terms, dt=0.01, order=2)
+    assert not compiled
 
 
 def test_equal_bases_share_compiled_code():

@@ -5,6 +5,7 @@
 
 import dataclasses
 import json
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -83,6 +84,18 @@ def test_loaded_results_go_on_working(reloaded):
     loaded = reloaded(fit, system=DECAY)
     assert_array_equal(loaded.states_stderr, fit.states_stderr)
     assert loaded.log_likelihood({"rate": 1}) == fit.log_likelihood({"rate": 1})
+
+
+def test_a_fit_can_be_pickled():
+    assert_array_equal(
+        pickle.loads(pickle.dumps(made("fit"))).states_stderr, made("fit").states_stderr
+    )
+
+
+def test_samples_from_a_prior_around_a_design(reloaded):
+    options = {"prior": made("design"), "tolerance": 0.1, "particles": 50}
+    samples = ji.abc(ji.systems.logistic(), [0.55, 0.64], [1, 2], **options)
+    assert_array_equal(reloaded(samples).params["r"], samples.params["r"])
 
 
 def test_a_users_basis_is_asked_for_and_checked(reloaded):

@@ -140,7 +140,9 @@ def _residual_checks(
         return {}, {}
     valid, size = rows.valid, regression.equations
     states = rows.past[:, valid]
-    variance = _variances(posterior.system, regression.t[valid], states)[-size:]
+    variance = _variances(
+        posterior.system.frozen(regression.kernels.dtype), regression.t[valid], states
+    )[-size:]
     variance = (
         variance * np.broadcast_to(rows.rule.integral.weights.sum(axis=0), valid.shape)[valid]
     )

@@ -33,10 +33,8 @@ class _Later(eqx.Module):
 
 def replicate(posterior: "Posterior", regression: Regression, key: jax.Array) -> np.ndarray:
     """Runs with the recording's times, gaps and measurement noise."""
-    system, start = (
-        posterior.system,
-        np.asarray(regression.t[np.argmax(np.isfinite(regression.x[0]))]),
-    )
+    start = np.asarray(regression.t[np.argmax(np.isfinite(regression.x[0]))])
+    system = posterior.system.frozen(regression.kernels.dtype)
     system = eqx.tree_at(lambda s: s.field, system, _Later(system.field, start))
     if callable(system.noise):
         system = eqx.tree_at(lambda s: s.noise, system, _Later(system.noise, start))

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
@@ -88,11 +87,11 @@ def fit(
         scheme = filter or Unscented(alpha=min(1, (3 / size) ** 0.5))
         observer = _observer(system, observe, recordings)
         model = StateSpace(system, observer, scheme, noise**2, np.ones(size), np.zeros(()))
-        model, plan = first_plan(cast(model, chosen), recordings, first, key)
+        model, plan = first_plan(model.frozen(chosen), recordings, first, key)
 
         def attempt(model: StateSpace) -> Fit:
             search = Search(model, cast(unknowns, chosen), limits, plan, limits.start.copy())
-            return _result(system, search, *search.run())
+            return _result(system, observer, search, *search.run())
 
         if filter is None:
             # Sigma points can leave the model's domain, as with the logarithm of a small count.
@@ -122,7 +121,12 @@ def _observer(system: Flow, observe: Any, data: Recordings) -> Callable[[Array],
 
 
 def _result(
-    system: Flow, search: Search, score: passes.Score, survey: passes.Survey, bias: np.ndarray
+    system: Flow,
+    observe: Any,
+    search: Search,
+    score: passes.Score,
+    survey: passes.Survey,
+    bias: np.ndarray,
 ) -> Fit:
     unknowns, vector, plan = search.unknowns, search.vector[:-1], search.plan
     score, squared = without_slack(score), search.limits.squared[:-1]
@@ -145,8 +149,8 @@ def _result(
     values, stderr = search.values(search.vector), arrays.named(spread)
     del stderr[parameters.SLACK]
     params = {name: values[name].astype(float) for name in stderr}
-    unrounded = eqx.tree_at(lambda m: m.system, search.model, system)
-    fitted = parameters.with_values(unrounded, values | params)
+    own = replace(search.model, system=system, observe=observe)
+    fitted = parameters.with_values(own, values | params)
     rows = zip(labels, estimates, errors, strict=True)
     return Fit(
         params={name: value[()] for name, value in params.items()},

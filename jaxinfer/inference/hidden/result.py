@@ -59,9 +59,13 @@ class Fit(Result):
         params = {name: real_array(name, value) for name, value in (params or {}).items()}
         self.system.check_names(name for name in params if name not in self.params)
         with working_precision(None, params) as dtype:
-            model = with_values(self._model, params)
+            model = with_values(self._model.frozen(dtype), params)
             value = passes.log_likelihood(*cast((model, self._chunks), dtype))
             return value if is_traced(value) else float(value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For pickle, which cannot hold the traces that `states_stderr` is computed from."""
+        return vars(self) | {"states_stderr": self.states_stderr, "_state_errors": None}
 
     @cached_property
     def _chunks(self) -> list[Any]:

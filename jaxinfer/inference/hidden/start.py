@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
+from scipy.optimize import least_squares
 
 from jaxinfer.dynamics import DivergenceError, simulate
 from jaxinfer.inference.hidden.search import longest_step
@@ -50,30 +51,31 @@ def first_plan(
     plan = Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest)
     if not isinstance(model.observe, Select):
         starts = plan.segments[:, 0]
-        plan.centres[starts] = _towards(model, plan.centres[starts], data.y[starts])
+        plan.centres[starts] = [_towards(model, centre, y) for y in data.y[starts]]
     return model, plan
 
 
 @eqx.filter_jit
 def _linearise(model: StateSpace, x: Any) -> tuple[Array, Array]:
-    return jax.vmap(model.measure)(x), jax.vmap(jax.jacfwd(model.measure))(x)
+    return model.measure(x), jax.jacfwd(model.measure)(x)
 
 
 def _towards(model: StateSpace, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """States near `x` that are measured as `y`, by damped Gauss-Newton steps.
+    """A state near `x` that is measured as `y`, by steps within a trust region.
 
     A filter's one step from far off could leave the domain of a nonlinear `observe`.
     """
-    trial, best, step = x, np.full(len(x), np.inf), np.zeros_like(x)
-    for _ in range(12):
-        seen, slopes = map(np.asarray, _linearise(model, trial.astype(model.sizes.dtype)))
-        misses = np.where(np.isnan(y), 0 * seen, y - seen)
-        slopes = np.nan_to_num(slopes * model.sizes) * ~np.isnan(y)[..., None]
-        distances = np.linalg.norm(misses, axis=1)
-        better = (distances < best)[:, None]
-        newton = np.einsum("kij,kj->ki", np.linalg.pinv(slopes), np.nan_to_num(misses))
-        newton *= model.sizes / np.maximum(np.linalg.norm(newton, axis=1, keepdims=True), 1)
-        x, best = np.where(better, trial, x), np.fmin(best, distances)
-        step = np.where(better, newton, step / 2)
-        trial = x + step
-    return x
+    seen, sizes = ~np.isnan(y), model.sizes
+
+    def misses(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value, slope = map(np.asarray, _linearise(model, (x + sizes * z).astype(sizes.dtype)))
+        slope = np.nan_to_num(slope * sizes, posinf=0, neginf=0) * seen[:, None]
+        return np.where(seen, value - y, 0 * value), slope
+
+    start = np.zeros(x.size)
+    if not 0 < (unit := np.linalg.norm(misses(start)[0])) < np.inf:
+        return x
+    found = least_squares(
+        lambda z: misses(z)[0] / unit, start, lambda z: misses(z)[1] / unit, max_nfev=12
+    )
+    return x + sizes * found.x

@@ -1,6 +1,7 @@
 """A flow with its measurements, and one step of the filter that follows it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics.identity import traced
+from jaxinfer.dynamics.precision import cast
 from jaxinfer.dynamics.stochastic import NODE, runge_kutta
 from jaxinfer.filters import Gaussian, lanes
 
@@ -49,6 +52,13 @@ class StateSpace(eqx.Module):
     variances: Any
     sizes: Any
     slack: Any
+
+    def frozen(self, dtype: np.dtype) -> "StateSpace":
+        """With the user's functions as they compute now, in `dtype`: what compiled code needs."""
+        model = cast(self, dtype)
+        named = isinstance(self.observe, Select)
+        observe = self.observe if named else traced(model.measure, model.system.x0)
+        return replace(model, system=self.system.frozen(dtype), observe=observe)
 
     def measure(self, x: Any) -> Array:
         return jnp.atleast_1d(jnp.asarray(self.observe(x))).astype(x.dtype)

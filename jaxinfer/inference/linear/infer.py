@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.bases import Basis, as_basis, union
+from jaxinfer.inference.bases import Basis, as_basis, frozen, thawed, union
 from jaxinfer.inference.linear import refusals
 from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift
@@ -94,8 +94,15 @@ def infer(
     refusals.check_variables(first, labels[-columns:] if recorded == "velocities" else labels)
 
     with working_precision(dtype) as chosen:
-        basis, allowed = _joined(basis, labels, equations)
-        drift = Drift(basis, None if known is None else as_basis(known), order)
+
+        def as_now(given: Any) -> Basis:
+            return frozen(as_basis(given), len(labels), chosen)
+
+        if isinstance(basis, list | tuple):
+            basis, allowed = _joined([as_now(part) for part in basis], labels, equations)
+        else:
+            basis, allowed = as_now(basis), np.array(True)
+        drift = Drift(basis, None if known is None else as_now(known), order)
         terms, diffusion_kernels = _terms(basis, labels, equations), None
         diffusion_terms: tuple[str, ...] = ()
         if drift.known is not None and (size := drift.known.size(len(labels))) != equations:
@@ -103,13 +110,14 @@ def infer(
         if diffusion is not None:
             if method not in LAGS:
                 raise ValueError(f"the {method} method assumes a constant diffusion matrix")
-            diffusion = as_basis(diffusion)
+            diffusion = as_now(diffusion)
             diffusion_terms = _terms(diffusion, labels, equations * (equations + 1) // 2)
             diffusion_kernels = Kernels(Drift(diffusion, None, 1), chosen)
         before = _belief(prior, terms, equations).restricted(allowed)
         problem = Problem(
             drift, diffusion, labels, first.names, terms, diffusion_terms, before, exposure or 0.0
         )
+        problem = problem._replace(drift=thawed(drift), diffusion=thawed(diffusion))
         summary = Summary(Kernels(drift, chosen), diffusion_kernels)
         stream = Stream(summary, method, recorded, timeseries.gap(columns).cut(0, 0))
         blocks = isinstance(velocities if data is None else data, Iterator)
@@ -141,15 +149,12 @@ def _terms(basis: Basis, names: tuple[str, ...], equations: int) -> tuple[str, .
     return tuple(basis.labels(names))
 
 
-def _joined(basis: Any, names: tuple[str, ...], equations: int) -> tuple[Basis, Any]:
+def _joined(parts: list[Basis], names: tuple[str, ...], equations: int) -> tuple[Basis, np.ndarray]:
     """One basis for all equations, and the terms that each may use."""
-    if not isinstance(basis, list | tuple):
-        return as_basis(basis), True
-    if len(basis) != equations:
+    if len(parts) != equations:
         raise ValueError(
-            f"a list needs a basis for each of {equations} equations, not {len(basis)}"
+            f"a list needs a basis for each of {equations} equations, not {len(parts)}"
         )
-    parts = [as_basis(part) for part in basis]
     for part in parts:
         _terms(part, names, equations)
     return union(parts, names)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.inference.bases import Basis
+from jaxinfer.inference.bases import Basis, evaluate, frozen
 from jaxinfer.inference.linear.equations import Drift
 from jaxinfer.inference.linear.stencils import Stencil, ahead
 
@@ -66,11 +66,6 @@ class _Mixed(Basis):
 
 
 @jax.jit
-def _terms(basis: Basis, t: Array, x: Array) -> Array:
-    return basis.columns(x, t)
-
-
-@jax.jit
 def _products(
     basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, *data: Array
 ) -> Array:
@@ -118,12 +113,16 @@ class Kernels:
         self.drift, self.dtype, self.mixing = cast(drift, dtype), dtype, mixing
         self.rows = 2**13 if jax.default_backend() == "cpu" else 2**16
 
+    def frozen(self, variables: int) -> "Kernels":
+        """With the user's functions as they compute now."""
+        return Kernels(frozen(self.drift, variables, self.dtype), self.dtype, self.mixing)
+
     def conditioned(self, t: np.ndarray, x: np.ndarray) -> "Kernels":
         """In orthonormal combinations, if the terms are nearly collinear at these states.
 
         Powers of a variable far from zero are, and their sums of products would lose the answer.
         """
-        terms = np.asarray(_terms(self.drift.basis, *cast((t, x), self.dtype)), np.float64)
+        terms = np.asarray(evaluate(self.drift.basis, *cast((t, x), self.dtype)), np.float64)
         scale, eps = np.linalg.norm(terms, axis=1), np.finfo(self.dtype).eps
         if np.all((scale > 0) & (scale < np.inf)) and len(terms) < t.size:
             triangle = np.linalg.qr(terms.T / scale, mode="r")

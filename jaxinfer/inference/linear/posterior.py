@@ -1,7 +1,7 @@
 """What `infer` returns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -208,6 +208,9 @@ class Posterior(Result):
         The arguments are those of `infer`, and `dt` defaults to the last one given. A block is
         joined to the one before it if the step between them is like any other in time and in
         size, and is otherwise a new run.
+
+        Raises:
+            ValueError: A function of yours no longer computes what it did for the data so far.
         """
         stream, order = self._stream, self._problem.drift.order
         recorded, runs = timeseries.read(data, velocities, order, dt, times, stream.dt)
@@ -215,7 +218,9 @@ class Posterior(Result):
             raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
         blocks = not isinstance(velocities if data is None else data, list | tuple)
         with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
-            return self.of(self._problem, stream, runs, blocks)
+            settled = stream.settled.frozen(len(self.names))
+            refusals.check_unchanged(self._total.traces, settled.traces)
+            return self.of(self._problem, replace(stream, settled=settled), runs, blocks)
 
     def select(self, false_term_rate: float = 0.01) -> "Posterior":
         """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
@@ -255,7 +260,7 @@ class Posterior(Result):
         Of a recording longer than 131,072 samples this sees the last 65,536 or more.
         """
         with working_precision(self._total.kernels.dtype):
-            return diagnose(self, self._stream, self._total, as_key(key))
+            return diagnose(self, self._stream, self._total.frozen(len(self.names)), as_key(key))
 
     def draws(self, count: int, *, key: Any = None) -> list[Flow]:
         """Systems drawn from the posterior."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxinfer.data import conversion
 from jaxinfer.data.timeseries import Run
+from jaxinfer.inference.bases import FrozenBasis
 from jaxinfer.inference.linear.sums import Sums, solver, transformed
 from jaxinfer.stats.covariance import spanned
 from jaxinfer.stats.gaussian import LinearGaussian
@@ -33,6 +34,16 @@ def check_variables(run: Run, names: Sequence[str]) -> None:
             raise ValueError(
                 f"{name} jumps by 2π, as a wrapped angle does: pass it through np.unwrap"
             )
+
+
+def check_unchanged(before: Sequence[FrozenBasis], now: Sequence[FrozenBasis]) -> None:
+    """Raise unless the user's functions are as they were. Those of an unpickled result pass."""
+    if not all(old.matches(new) for old, new in zip(before, now, strict=False)):
+        raise ValueError(
+            "a function in basis, known or diffusion has changed since the earlier data were "
+            "summed, or a global, an array or an attribute that it reads has. Restore it, or call "
+            "infer on all the data. If its terms keep their meaning, pass this posterior as prior="
+        )
 
 
 def check_data(

@@ -69,9 +69,8 @@ def _shoot(drift: Drift, model: SimulatedModel, seed: Array, t: Array, x: Array,
 
 
 @jax.jit
-def _sensitivity(
-    drift: Drift, c: Array, steps: Array, t: Array, x: Array, h: Array, past: Array
-) -> Array:
+def _sensitivity(drift: Drift, c: Array, steps: Array, direction: Array, *rows: Array) -> Array:
+    t, x, h, past = rows
     step, z = h / steps.astype(x.dtype), drift.basis.columns(past, t)
 
     def error(c: Array) -> Array:
@@ -81,11 +80,8 @@ def _sensitivity(
         end = jax.lax.fori_loop(np.int32(0), steps, advance, x)
         return _trapezoid_error(drift, c, t, x, h, end)[-c.shape[1] :]
 
-    def column(direction: Array) -> Array:
-        slopes = jax.jvp(error, (c,), (direction.reshape(c.shape),))[1]
-        return jnp.matmul(*(jnp.where(jnp.isfinite(a), a, 0) for a in (z, slopes.T))).ravel()
-
-    return jax.lax.map(column, jnp.eye(c.size, dtype=c.dtype)).T
+    slopes = jax.jvp(error, (c,), (direction.reshape(c.shape),))[1]
+    return jnp.matmul(*(jnp.where(jnp.isfinite(a), a, 0) for a in (z, slopes.T))).ravel()
 
 
 def shoot(kernels: Kernels, model: SimulatedModel, seed: int, *rows: np.ndarray) -> Shots:
@@ -99,5 +95,9 @@ def shoot(kernels: Kernels, model: SimulatedModel, seed: int, *rows: np.ndarray)
 def sensitivity(kernels: Kernels, model: SimulatedModel, *rows: np.ndarray) -> np.ndarray:
     """∂(Σ z ⊗ error)/∂c along noise-free paths. `rows` are as for `shoot`, and then `past`."""
     fixed = kernels.drift, model.coefficients.astype(kernels.dtype), np.int32(model.steps + 1)
-    parts = [_sensitivity(*fixed, *chunk) for chunk in kernels.chunks(*rows, rows=ROWS)]
-    return np.sum(parts, axis=0, dtype=np.float64)
+    chunks = list(kernels.chunks(*rows, rows=ROWS))
+    columns = [  # One at a time, so that no call is too long to interrupt.
+        np.sum([_sensitivity(*fixed, direction, *chunk) for chunk in chunks], 0, np.float64)
+        for direction in np.eye(model.coefficients.size, dtype=kernels.dtype)
+    ]
+    return np.transpose(columns)

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Run, Stretch
+from jaxinfer.inference.bases import FrozenBasis
 from jaxinfer.inference.linear import diffusion, midpoint, stencils
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.regression import Regression, Scheme
@@ -28,6 +30,18 @@ class Summary(NamedTuple):
     scheme: Scheme | None = None
     sums: Any = None
     squares: diffusion.SquareSums | None = None
+
+    def frozen(self, variables: int) -> "Summary":
+        """With the user's functions as they compute now."""
+        first, second = self.kernels.frozen(variables), self.diffusion_kernels
+        return self._replace(kernels=first, diffusion_kernels=second and second.frozen(variables))
+
+    @property
+    def traces(self) -> list[FrozenBasis]:
+        """Those of the user's functions: the basis, the known part, and the diffusion's basis."""
+        drifts = [kernels.drift for kernels in (self.kernels, self.diffusion_kernels) if kernels]
+        nodes = jax.tree.leaves(drifts, is_leaf=lambda node: isinstance(node, FrozenBasis))
+        return [node for node in nodes if isinstance(node, FrozenBasis)]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 
-_CHUNK = 4096  # Steps that are evaluated at once.
+CHUNK = 4096  # Steps that are evaluated at once.
 
 
 class Transitions(eqx.Module):
@@ -87,7 +87,7 @@ def action(drift: Any, steps: Transitions, diffusion: Any = None, *, order: int 
     if diffusion is not None:
         diffusion = checked_diffusion(diffusion, size)
     with working_precision(None, flow, steps, diffusion) as dtype:
-        flow, steps, diffusion = cast((flow, steps, diffusion), dtype)
+        flow, (steps, diffusion) = flow.frozen(dtype), cast((steps, diffusion), dtype)
         diffusion = flow.noise @ flow.noise.T if diffusion is None else diffusion
         if not is_traced(diffusion) and not np.any(diffusion):
             raise ValueError("the action needs some noise, but the diffusion matrix is zero")
@@ -128,12 +128,12 @@ def filled(diffusion: Array, spread: Array, faint: float) -> Array:
     return diffusion + (axes * missing[None]) @ axes.T * scales
 
 
-def each_step(function: Callable[..., Any], steps: Transitions) -> Any:
+def _each_step(function: Callable[..., Any], steps: Transitions) -> Any:
     """`function(t, x, velocity, h)` of every step, in memory that does not grow with them."""
     arrays = steps.t, steps.x, steps.velocity, steps.h
-    if len(steps) <= _CHUNK:
+    if len(steps) <= CHUNK:
         return jax.vmap(function)(*arrays)
-    return jax.lax.map(jax.checkpoint(lambda step: function(*step)), arrays, batch_size=_CHUNK)
+    return jax.lax.map(jax.checkpoint(lambda step: function(*step)), arrays, batch_size=CHUNK)
 
 
 def weighted(flow: Flow, steps: Transitions, diffusion: Array, weight: Array, order: int) -> Array:
@@ -147,7 +147,7 @@ def weighted(flow: Flow, steps: Transitions, diffusion: Array, weight: Array, or
         residual = velocity - value
         return h / 2 * (residual @ weight @ residual + jnp.sum(jacobian * mixed.T))
 
-    return each_step(one, steps).sum()
+    return _each_step(one, steps).sum()
 
 
 @eqx.filter_jit

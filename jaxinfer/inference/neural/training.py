@@ -1,8 +1,9 @@
 """`train`: a drift of any form from a recording, by minibatches of the action."""
 
-import functools
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import as_key, whole
+from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.inference.neural import likelihood
@@ -23,8 +25,10 @@ from jaxinfer.stats.covariance import noise_matrix
 from jaxinfer.stats.series import correlation_at
 
 _UPDATES = 500  # In a round.
+_LONGEST_CALL = 0.25  # Seconds. Compiled code cannot be interrupted.
 _STRETCHES, _HELD_OUT = 50, 5  # Every fifth of so many stretches is held out.
 _FEWEST_STEPS = 200
+_AFTER_INTERRUPT = 1 << 16  # The most steps that D is then taken from, so that it ends soon.
 _FAINT = 0.03  # Weighing a direction with less of the noise by it would only slow the optimiser.
 
 
@@ -104,7 +108,7 @@ def train(
     """
     import optax
 
-    method = _default_method() if method is None else method
+    method = optax.adam(0.01) if method is None else method
     if not isinstance(method, optax.GradientTransformation):
         raise TypeError(
             f"method must be an optax optimiser, such as optax.adam(0.01), not {method!r}"
@@ -128,18 +132,18 @@ def train(
     aside = np.arange(len(steps)) * _STRETCHES // len(steps) % _HELD_OUT == _HELD_OUT // 2
     # optax mixes its integer counts with real numbers.
     with working_precision(dtype) as chosen, jax.numpy_dtype_promotion("standard"):
-        parts = jax.device_put(cast((steps[~aside], steps[aside]), chosen))
+        parts = jax.device_put(cast(steps[~aside], chosen)), cast(steps[aside], chosen)
         with Progress("training", rounds, progress) as bar:
-            learner = _Learner(cast(flow, chosen), parts[1], cast(diffusion, chosen), names)
+            learner = _Learner(flow.frozen(chosen), parts[1], cast(diffusion, chosen), names)
             try:
                 converged = learner.run(parts[0], method, batch, rounds, patience, as_key(key), bar)
             except KeyboardInterrupt:
                 if not learner.round:
                     raise
-                converged = False
+                converged, steps = False, steps[:_AFTER_INTERRUPT]
         values = jax.tree.map(lambda a: np.asarray(a, float), learner.best)
         best = learner.flow.with_values(learner.best)
-        residuals, rates = jax.device_get(_residuals(best, cast(steps, chosen)))
+        residuals, rates = _all_residuals(best, cast(steps, chosen))
     _check(residuals, rates, steps)
     stderr = np.zeros((flow.x0.size,) * 2)
     if diffusion is None:
@@ -153,28 +157,36 @@ def train(
     return Training(system, diffusion, stderr, held_out, learner.round, converged)
 
 
-@functools.cache
-def _default_method() -> Any:
-    import optax
-
-    return optax.adam(0.01)
-
-
 class _Learner:
     """The best parameters so far, and the held-out action of each round."""
 
     def __init__(self, flow: Flow, aside: Transitions, diffusion: Any, names: list[str]) -> None:
         self.flow, self.aside, self.known = flow, aside, diffusion
         self.best = {name: jnp.asarray(flow.parameters[name]) for name in names}
-        self.losses, self.round = [0.0], 0
+        self.losses, self.round, self.stride = [0.0], 0, 1
 
     def _noise(self) -> tuple[Array, Array]:
         """D under the best drift so far, and the weight that goes with it."""
-        residuals = _residuals(self.flow.with_values(self.best), self.aside)[0]
+        residuals = _all_residuals(self.flow.with_values(self.best), self.aside)[0]
         if not np.isfinite(residuals).all():
             raise ValueError("the drift is NaN or infinite at some of the recorded states")
         diffusion = residuals.T @ residuals / len(residuals) if self.known is None else self.known
         return diffusion, jnp.linalg.inv(likelihood.filled(diffusion, self.aside.spread, _FAINT))
+
+    def _held_out(self, values: dict[str, Array], noise: tuple[Array, Array]) -> float:
+        flow = self.flow.with_values(values)
+        return sum(float(_loss(flow, chunk, *noise, 2)) for chunk in _chunks(self.aside))
+
+    def _round(self, update: Traced, fixed: Any, state: Any) -> Any:
+        """All its updates, in calls of as many as take `_LONGEST_CALL`."""
+        done = 0
+        while count := min(self.stride, _UPDATES - done):
+            began = time.perf_counter()
+            span = np.int32(done), np.int32(done + count)
+            state = jax.block_until_ready(_repeat(update, fixed, *span, state))
+            self.stride = max(int(count * _LONGEST_CALL / (time.perf_counter() - began)), 1)
+            done += count
+        return state
 
     def run(
         self,
@@ -189,17 +201,17 @@ class _Learner:
         """Train, and return whether patience ran out before the rounds did."""
         values, memory, noise, pace = self.best, method.init(self.best), self._noise(), 1.0
         for number in range(1, rounds + 1):
-            draws = jax.random.randint(
-                jax.random.fold_in(key, number), (_UPDATES, batch), 0, len(steps)
+            fixed = steps, jax.random.fold_in(key, number), noise, np.asarray(pace, steps.h.dtype)
+            state = jax.tree.map(
+                jnp.asarray, (values, memory, jax.tree.map(jnp.zeros_like, values))
             )
-            values, memory, mean = _round(
-                self.flow, values, memory, steps, draws, noise, jnp.asarray(pace), method
-            )
+            if number == 1:
+                update = traced(
+                    partial(_update, self.flow, method, batch), fixed, np.int32(0), state
+                )
+            values, memory, mean = self._round(update, fixed, state)
             # D changes as the drift improves, so the best is judged again beside the new.
-            new, old = (
-                float(_loss(self.flow.with_values(one), self.aside, *noise, 2))
-                for one in (mean, self.best)
-            )
+            new, old = self._held_out(mean, noise), self._held_out(self.best, noise)
             self.losses.append(self.losses[self.round] + new - old)
             if new < old:
                 self.best, self.round = mean, number
@@ -217,37 +229,31 @@ class _Learner:
 _loss = eqx.filter_jit(likelihood.weighted)
 
 
-@eqx.filter_jit
-def _round(
-    flow: Flow,
-    values: dict[str, Array],
-    memory: Any,
-    steps: Transitions,
-    draws: Array,
-    noise: tuple[Array, Array],
-    pace: Array,
-    method: Any,
-) -> tuple[dict[str, Array], Any, dict[str, Array]]:
-    """The parameters and the optimiser's state after these minibatches, and the parameters' mean.
+def _update(flow: Flow, method: Any, batch: int, fixed: Any, number: Array, state: Any) -> Any:
+    """After one more minibatch: the parameters, the optimiser's state, and the round's mean.
 
     That mean lies much nearer to the optimum than any one of the noisy iterates.
     """
     import optax
 
-    def update(carry: Any, chosen: Array) -> tuple[Any, None]:
-        (values, memory, mean), batch = carry, steps[chosen]
+    (steps, key, (diffusion, weight), pace), (values, memory, mean) = fixed, state
+    drawn = steps[jax.random.randint(jax.random.fold_in(key, number), (batch,), 0, len(steps))]
 
-        def loss(values: dict[str, Array]) -> Array:
-            return likelihood.weighted(flow.with_values(values), batch, *noise, 2) / batch.h.sum()
+    def loss(values: dict[str, Array]) -> Array:
+        total = likelihood.weighted(flow.with_values(values), drawn, diffusion, weight, 2)
+        return total / drawn.h.sum()
 
-        value, slope = jax.value_and_grad(loss)(values)
-        changes, memory = optax.with_extra_args_support(method).update(
-            slope, memory, values, value=value, grad=slope, value_fn=loss
-        )
-        values = jax.tree.map(lambda a, change: a + pace.astype(a.dtype) * change, values, changes)
-        return (values, memory, jax.tree.map(lambda m, a: m + a / len(draws), mean, values)), None
+    value, slope = jax.value_and_grad(loss)(values)
+    changes, memory = optax.with_extra_args_support(method).update(
+        slope, memory, values, value=value, grad=slope, value_fn=loss
+    )
+    values = jax.tree.map(lambda a, change: a + pace * change, values, changes)
+    return values, memory, jax.tree.map(lambda m, a: m + a / _UPDATES, mean, values)
 
-    return jax.lax.scan(update, (values, memory, jax.tree.map(jnp.zeros_like, values)), draws)[0]
+
+@jax.jit
+def _repeat(update: Traced, fixed: Any, first: Array, stop: Array, state: Any) -> Any:
+    return jax.lax.fori_loop(first, stop, lambda *both: update(fixed, *both), state)
 
 
 @eqx.filter_jit
@@ -259,7 +265,16 @@ def _residuals(flow: Flow, steps: Transitions) -> tuple[Array, Array]:
         rate = jnp.sqrt(jnp.abs(jnp.sum(jacobian * jacobian.T)) / x.size)
         return jnp.sqrt(h) * (velocity - flow.rule(t, x)), h * rate
 
-    return likelihood.each_step(one, steps)
+    return jax.vmap(one)(steps.t, steps.x, steps.velocity, steps.h)
+
+
+def _all_residuals(flow: Flow, steps: Transitions) -> list[np.ndarray]:
+    parts = [jax.device_get(_residuals(flow, chunk)) for chunk in _chunks(steps)]
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
+def _chunks(steps: Transitions) -> Iterator[Transitions]:
+    return (steps[i : i + likelihood.CHUNK] for i in range(0, len(steps), likelihood.CHUNK))
 
 
 def _check(residuals: np.ndarray, rates: np.ndarray, steps: Transitions) -> None:

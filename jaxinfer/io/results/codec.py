@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxinfer.inference.bases import FrozenBasis, thawed
 from jaxinfer.io.results import functions, schemas
 
 
@@ -38,6 +39,7 @@ class Encoder:
             return value
         if isinstance(value, np.dtype):
             return {"dtype": value.name}
+        value = thawed(value) if isinstance(value, FrozenBasis) else value
         if kind := schemas.kind_of(value):
             role = role or ("system" if kind in ("Flow", "Map") else None)
             fields = {

@@ -5,10 +5,13 @@ attributes are called, is free: after such a change, only its line in `SCHEMAS` 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxinfer.dynamics.precision import working_precision
 
 Fields = dict[str, Any]
 
@@ -77,6 +80,14 @@ def _judge_arguments(judge: Any) -> Fields:
         "solver": ensemble.solver,
         "dtype": ensemble.dtype,
     }
+
+
+def _posterior(cls: Any, attributes: Fields) -> Any:
+    """It notes what the user's functions compute, if they were given, for `update` to check."""
+    total, variables = attributes["_total"], len(attributes["_problem"].names)
+    with suppress(ValueError, TypeError), working_precision(total.kernels.dtype):
+        attributes["_total"] = total.frozen(variables)
+    return _instance(cls, attributes)
 
 
 def _fit(cls: Any, attributes: Fields) -> Any:
@@ -160,6 +171,7 @@ SCHEMAS = {
         ".inference.linear.posterior:Posterior",
         "coefficients stderr diffusion diffusion_stderr measurement_noise measurement_noise_stderr "
         "diffusion_coefficients _root _diffusion_root _gaussian _problem _stream _total",
+        make=_posterior,
     ),
     "Problem": Schema(
         ".inference.linear.posterior:Problem",
