@@ -51,11 +51,16 @@ def read(
     return ("velocities", found) if data is None else ("both", _with_velocities(found, velocities))
 
 
-def aligned(found: Iterator[Run], columns: tuple[str, ...] | None) -> Iterator[Run]:
-    """Raise at a run whose variables are named otherwise than `columns`."""
+def aligned(
+    found: Iterator[Run], names: tuple[str, ...] | None = None, size: int = 0
+) -> Iterator[Run]:
+    """Raise at a run that has other variables than the first, or than these `names` and `size`."""
     for run in found:
-        if columns and run.names and run.names != columns:
-            raise ValueError(f"a run has the variables {run.names}, but the first had {columns}")
+        names, size = names or run.names, size or run.x.shape[1]
+        if run.names and run.names != names:
+            raise ValueError(f"a run has the variables {run.names}, but the first had {names}")
+        if run.x.shape[1] != size:
+            raise ValueError(f"a run has {run.x.shape[1]} variables, but the first {size}")
         yield run
 
 

@@ -14,6 +14,12 @@ def _by_name(source: System | Mapping[str, Any]) -> Mapping[str, Any]:
     return {**source.parameters, "x0": source.x0} if isinstance(source, System) else source
 
 
+def free_names(system: System, free: Iterable[str] | str | None) -> list[str]:
+    """The user's `free=` as a list without repeats. By default it is every parameter."""
+    names = system.parameters if free is None else [free] if isinstance(free, str) else free
+    return list(dict.fromkeys(names))
+
+
 @jax.tree_util.register_static
 class ParameterVector:
     """The places in one vector of named arrays: a system's parameters and "x0", or a dict's values.

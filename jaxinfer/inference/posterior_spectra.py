@@ -144,19 +144,13 @@ def inferred_spectrum(
             over["(noise)"] = [one.noise for one in models]
             system = with_noise_as_parameter(system)
     else:
-        root, system = covariance_root(posterior), system.without_noise()
-        random = generator(drawing)
-        changes = random.normal(size=(draws, root.shape[1])) @ root.T
+        root, system = factor(posterior.covariance, 1e-14), system.without_noise()
+        changes = generator(drawing).normal(size=(draws, root.shape[1])) @ root.T
         over = {
-            "coefficients": posterior.coefficients + changes.reshape(draws, *posterior.stderr.shape)
+            "coefficients": posterior.coefficients + changes.reshape(-1, *posterior.stderr.shape)
         }
     length: dict[str, Any] = {"steps": _STEPS} if time is None else {"time": time}
     options = {"k": k, "solver": solver, "dtype": dtype, "key": running, "progress": progress}
     over = {name: np.concatenate([a, [system.params[name]] * _CENTRAL]) for name, a in over.items()}
     spectra = lyapunov_spectrum(system, over=over, **length, **options)
     return InferredSpectrum(spectra[:draws], spectra.exponents[draws:].mean(axis=0), bool(noise))
-
-
-def covariance_root(posterior: Posterior) -> np.ndarray:
-    """R, for the covariance R Rᵀ of the flattened coefficients. It has no null column."""
-    return factor(posterior.covariance, 1e-14)

@@ -9,11 +9,11 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
-from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.inference import Posterior
-from jaxinfer.inference.posterior_spectra import covariance_root
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.covariance import factor
 from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict
 from jaxinfer.tuning.planes import Site
 from jaxinfer.tuning.targets import Largest, Target
@@ -91,16 +91,17 @@ def nearest(
             raise ValueError("a posterior sets its own scale: pass posterior.system to use these")
         system, names = model.system, ["coefficients"]
     elif isinstance(model, System):
-        system = model
-        names = list(
-            model.parameters if free is None else [free] if isinstance(free, str) else free
-        )
+        system, names = model, free_names(model, free)
     else:
         raise TypeError(f"nearest needs a Posterior, a Flow or a Map, not {model!r}")
     judge = Judge(system.without_noise(), target, dict.fromkeys(names), (), key, solver, dtype)
     if any(isinstance(one, Largest) for one in judge.targets):
         raise ValueError("nearest needs a fixed aim: use AtLeast in place of Largest")
-    root = covariance_root(model) if isinstance(model, Posterior) else _root(judge, scale or {})
+    root = (
+        factor(model.covariance, 1e-14)
+        if isinstance(model, Posterior)
+        else _root(judge, scale or {})
+    )
     if not root.size:
         raise ValueError("every parameter is fixed, so nothing can change")
     search = _Search(judge, root)

@@ -15,16 +15,16 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics.precision import cast, working_precision
+from jaxinfer.inference.neural.training import as_optimiser
 from jaxinfer.tuning.judge import Judge, Reading
 from jaxinfer.tuning.planes import Plane, Site
-from jaxinfer.tuning.seeker import Best, Seeker, Step
+from jaxinfer.tuning.seeker import PRECISE, Best, Seeker, Step, next_length
 
 # Lengths are in search coordinates, along the axis that changes most.
 _FIRST_REACH, _LONGEST_REACH, _RADIUS = 0.1, 0.25, 0.02
 _STEPS_PER_ROUND = 50
 _PLANE_STEPS = 1 << 13  # Of each run that measures slopes, at most.
 _PATIENCE, _ROUNDS = 12, 300  # Rounds without progress, and in all.
-_PRECISE = 0.33  # The standard error, in tolerances, of the last run before a check.
 
 
 class AcceptedPoint(NamedTuple):
@@ -65,13 +65,7 @@ class Descent:
     """Moves seekers by the optimiser `method`."""
 
     def __init__(self, judge: Judge, method: Any) -> None:
-        import optax
-
-        if not isinstance(method, optax.GradientTransformation):
-            raise TypeError(
-                f"method must be an optax optimiser, such as optax.adam(0.01), not {method!r}"
-            )
-        self.judge, self.method = judge, optax.with_extra_args_support(method)
+        self.judge, self.method = judge, as_optimiser(method)
         self._follow = jax.jit(functools.partial(_follow, self.method))
 
     def step(self, seeker: Seeker) -> Walker:
@@ -102,13 +96,12 @@ class Descent:
             return replace(walker, idle=_PATIENCE)
         mean, memory = self._move(last, reach, walker.memory)
         near = (
-            last.point is point and site.cost < 1 and site.error < 1.3 * _PRECISE and not unsettled
+            last.point is point and site.cost < 1 and site.error < 1.3 * PRECISE and not unsettled
         )
         # The step corrects a misfit that this run can tell from its own error.
         final = mean if site.cost > max(site.error, 0.3) else point
         arrival = Best(final, site.cost, site.cost, site.error, steps) if near else None
-        aim = max(site.cost / 6, _PRECISE)
-        longer = 2 if unsettled else float(np.clip((site.error / aim) ** 2, 1, 6))
+        aim = max(site.cost / 6, PRECISE)
         stuck = last.point is point and np.array_equal(mean, point)
         return replace(
             walker,
@@ -118,7 +111,7 @@ class Descent:
             reach=reach,
             coasting=0,
             arrival=arrival,
-            wanted=steps * longer,
+            wanted=2 * steps if unsettled else next_length(steps, site.error, aim),
             idle=walker.idle + 3 * stuck,
         )
 

@@ -21,7 +21,7 @@ WIDEST = 0.25  # the farthest that a sigma point goes, in coordinates
 _PATIENCE = 5  # steps without progress
 _SURE = 0.7  # A point whose misfit is below this, by two standard errors, is worth a check.
 _UNSETTLED = 1e6  # added to the cost of a run that did not settle, so that any other is better
-_PRECISE = 0.33  # the standard error, in tolerances, of the last run before a check
+PRECISE = 0.33  # the standard error, in tolerances, of the last run before a check
 
 
 class Settings(NamedTuple):
@@ -155,18 +155,18 @@ class Seeker:
             # The gain misled. Sigma points take over again, and see more clearly.
             near = size < 2 * hold.size + 2 * hold.error and not reading.unsettled[0]
             point, factor = (self.mean, self.factor) if near else (self.best.point, self.factor / 2)
-            wanted = _length(hold.first_steps, hold.first_error, max(size / 3, 0.7))
+            wanted = next_length(hold.first_steps, hold.first_error, max(size / 3, 0.7))
             return replace(self, mean=point, factor=factor, wanted=wanted, hold=None)
         mean = self.mean - hold.gain @ residual * size**2 / (size**2 + error**2 + 1e-12)
-        if steps > 3 * self.path[-2].steps > 1e5 and error > max(0.8 * hold.error, 1.3 * _PRECISE):
+        if steps > 3 * self.path[-2].steps > 1e5 and error > max(0.8 * hold.error, 1.3 * PRECISE):
             # The error is the integration's, which only the finer steps of a check can lower.
             arrival = Best(mean, size, size, 0, steps) if size < 1 else None
             return replace(self, idle=_PATIENCE, arrival=arrival)
-        arrived = size < 0.7 and error < 1.3 * _PRECISE
+        arrived = size < 0.7 and error < 1.3 * PRECISE
         return replace(
             self,
             mean=mean,
-            wanted=_length(steps, error, max(size / 3, _PRECISE)),
+            wanted=next_length(steps, error, max(size / 3, PRECISE)),
             hold=hold._replace(size=size, error=error),
             arrival=self.arrival or (Best(mean, size, size, error, steps) if arrived else None),
         )
@@ -195,7 +195,7 @@ class Seeker:
         axes, lengths, _ = np.linalg.svd(widened, full_matrices=False)
         left = float(np.linalg.norm(residuals[0] + bend.sum(axis=0) / reach + move @ slope))
         rough, size = float(np.linalg.norm(curve)), float(np.linalg.norm(residuals[0]))
-        wanted, mean = _length(steps, error, max(left / 3, size / 8, rough / 2, 1)), self.mean
+        wanted, mean = next_length(steps, error, max(left / 3, size / 8, rough / 2, 1)), self.mean
         misfits = np.where(odd | reading.unsettled, np.inf, reading.misfit())
         if (reading.unsettled & ~odd).any():  # Some orbits never settle, however long they run.
             wanted, misfits[:] = max(steps, min(wanted, SHORTEST_CHECK / 2)), np.inf
@@ -210,10 +210,10 @@ class Seeker:
         gain = self.factor @ factor @ factor.T @ (slope / noise**2)
         size = 0 if lucky else size
         hold = Hold(gain, size, error, error, steps)
-        return replace(new, hold=hold, wanted=_length(steps, error, max(size / 12, _PRECISE)))
+        return replace(new, hold=hold, wanted=next_length(steps, error, max(size / 12, PRECISE)))
 
 
-def _length(steps: float, error: float, aim: float) -> float:
+def next_length(steps: float, error: float, aim: float) -> float:
     """The next run's length, on the way from this standard error to `aim`."""
     return steps * float(np.clip((error / aim) ** 2, 1, 6))
 

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import real_array
-from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.inference.hidden.state_space import StateSpace
 
 NOISE, MEASUREMENT, SLACK = "noise", "measurement_std", "slack of the filter"
@@ -81,9 +81,7 @@ def choose(
     """The unknowns. `data_sizes` is the spread of each measured variable, if its noise is one."""
     known = system.parameters
     matrix = isinstance(system.noise, np.ndarray) and NOISE not in known
-    if free is None:
-        free = [*known, NOISE] if matrix else list(known)
-    free = [free] if isinstance(free, str) else list(dict.fromkeys(free))
+    free = [*known, NOISE] if free is None and matrix else free_names(system, free)
     if "x0" in free:
         raise ValueError("leave x0 out of free: it is always estimated, as the first of .states")
     if NOISE in free and NOISE not in known and not (matrix and system.noise.any()):

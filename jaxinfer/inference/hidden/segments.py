@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxinfer.data.conversion import numbers
-from jaxinfer.data.timeseries import Run, runs
+from jaxinfer.data.timeseries import aligned, runs
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian
 from jaxinfer.inference.hidden.state_space import Steps
@@ -34,11 +34,9 @@ class Recordings(NamedTuple):
 
 
 def read(data: Any, dt: Any, times: Any) -> Recordings:
-    found: list[Run] = list(runs(data, dt, times))
+    found = list(aligned(runs(data, dt, times)))
     if not found or min(len(run.x) for run in found) < 2:
         raise ValueError("too few samples: each run needs at least 2")
-    if len({(run.x.shape[1], run.names) for run in found}) > 1:
-        raise ValueError("the runs do not all have the same variables")
     y = np.concatenate([numbers(run.x) for run in found])
     if np.isinf(y).any():
         raise ValueError("the data hold an infinite value: mark a missing one with NaN")

@@ -90,7 +90,8 @@ class Posterior(Result):
     ) -> "Posterior":
         """The posterior after `stream` and `runs`. Call it in the stream's working precision."""
         try:
-            stream = stream.extended(timeseries.aligned(runs, problem.columns), blocks)
+            runs = timeseries.aligned(runs, problem.columns, len(stream.pending.x))
+            stream = stream.extended(runs, blocks)
             total = stream.total()
         except TermError as error:
             (bad,) = error.args

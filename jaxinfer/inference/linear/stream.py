@@ -59,8 +59,6 @@ class Stream:
         settled, dt, columns = self.settled, self.dt, len(self.pending.x)
         parts, size = [self.pending], self.pending.t.size
         for run in runs:
-            if run.x.shape[1] != columns:
-                raise ValueError(f"a run has {run.x.shape[1]} variables, but the first {columns}")
             start, dt = 0.0, run.dt
             recent = (
                 timeseries.join([part.cut(-1000, None) for part in parts[-200:]])

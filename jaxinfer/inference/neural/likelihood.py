@@ -46,11 +46,7 @@ class Transitions(eqx.Module):
 def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Transitions:
     """The steps of `data`, given as for `infer`. None crosses a gap, or joins two runs."""
     parts: list[list[np.ndarray]] = []
-    names = None
-    for run in timeseries.runs(data, dt, times):
-        names = names or run.names
-        if parts and (run.x.shape[1] != parts[0][1].shape[1] or (run.names or names) != names):
-            raise ValueError("all runs of data must hold the same variables, in the same order")
+    for run in timeseries.aligned(timeseries.runs(data, dt, times)):
         if run.x.shape[0] < 2:
             continue
         t, x = timeseries.join(list(timeseries.stretches(run)))

@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.identity import Traced, traced
+from jaxinfer.dynamics.parameters import free_names
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.inference.neural import likelihood
@@ -106,22 +107,14 @@ def train(
     Raises:
         ValueError: The data are noisy, blurred or too coarsely sampled, or the drift does not fit.
     """
-    import optax
-
-    method = optax.adam(0.01) if method is None else method
-    if not isinstance(method, optax.GradientTransformation):
-        raise TypeError(
-            f"method must be an optax optimiser, such as optax.adam(0.01), not {method!r}"
-        )
+    method = as_optimiser(method)
     batch, rounds = whole("batch", batch, 1 << 20), whole("rounds", rounds, 10**6)
-    patience, steps = (
-        whole("patience", patience, 10**6),
-        likelihood.transitions(data, dt, times=times),
-    )
+    patience = whole("patience", patience, 10**6)
+    steps = likelihood.transitions(data, dt, times=times)
     flow = likelihood.as_flow(drift, steps.x.shape[1])
     if is_traced(flow, key):
         raise TypeError("train runs a loop on the host: call it outside jit, vmap and grad")
-    names = list(flow.parameters if free is None else [free] if isinstance(free, str) else free)
+    names = free_names(flow, free)
     flow.check_names(names)
     if not names or "x0" in names:
         raise ValueError(f"free must name some of the drift's parameters: {list(flow.parameters)}")
@@ -155,6 +148,17 @@ def train(
     )
     held_out = np.array(learner.losses) - learner.losses[learner.round]
     return Training(system, diffusion, stderr, held_out, learner.round, converged)
+
+
+def as_optimiser(method: Any) -> Any:
+    """The user's optax optimiser, or Adam, in the form that is told the loss as well."""
+    import optax  # slow to import
+
+    if not isinstance(method, optax.GradientTransformation | None):
+        raise TypeError(
+            f"method must be an optax optimiser, such as optax.adam(0.01), not {method!r}"
+        )
+    return optax.with_extra_args_support(method or optax.adam(0.01))
 
 
 class _Learner:
@@ -234,8 +238,6 @@ def _update(flow: Flow, method: Any, batch: int, fixed: Any, number: Array, stat
 
     That mean lies much nearer to the optimum than any one of the noisy iterates.
     """
-    import optax
-
     (steps, key, (diffusion, weight), pace), (values, memory, mean) = fixed, state
     drawn = steps[jax.random.randint(jax.random.fold_in(key, number), (batch,), 0, len(steps))]
 
@@ -244,9 +246,7 @@ def _update(flow: Flow, method: Any, batch: int, fixed: Any, number: Array, stat
         return total / drawn.h.sum()
 
     value, slope = jax.value_and_grad(loss)(values)
-    changes, memory = optax.with_extra_args_support(method).update(
-        slope, memory, values, value=value, grad=slope, value_fn=loss
-    )
+    changes, memory = method.update(slope, memory, values, value=value, grad=slope, value_fn=loss)
     values = jax.tree.map(lambda a, change: a + pace * change, values, changes)
     return values, memory, jax.tree.map(lambda m, a: m + a / _UPDATES, mean, values)
 
