@@ -2,9 +2,9 @@
 
 from jaxinfer.inference import bases
 from jaxinfer.inference.diagnostics.checks import Diagnostics
+from jaxinfer.inference.linear.beliefs import Prior
 from jaxinfer.inference.linear.infer import infer
 from jaxinfer.inference.linear.posterior import Posterior
-from jaxinfer.inference.linear.prior import Prior
 from jaxinfer.inference.linear.windows import Windows, infer_windows
 from jaxinfer.inference.neural.likelihood import Transitions, action, transitions
 from jaxinfer.inference.neural.training import Training, train

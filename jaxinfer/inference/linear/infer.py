@@ -11,11 +11,11 @@ from jaxinfer.data import timeseries
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases import Basis, as_basis, frozen, thawed, union
 from jaxinfer.inference.linear import refusals
+from jaxinfer.inference.linear.beliefs import Prior, belief
 from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.posterior import Posterior, Problem
-from jaxinfer.inference.linear.prior import Prior, belief
 from jaxinfer.inference.linear.stream import LAGS, METHODS, Stream, Summary
 from jaxinfer.stats.gaussian import LinearGaussian
 

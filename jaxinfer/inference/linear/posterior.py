@@ -14,10 +14,10 @@ from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases import Basis
 from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
 from jaxinfer.inference.linear import diffusion, refusals, report, term_selection
+from jaxinfer.inference.linear.beliefs import updated
 from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift, Sigma
 from jaxinfer.inference.linear.kernels import TermError
-from jaxinfer.inference.linear.prior import updated
 from jaxinfer.inference.linear.stream import Stream, Summary
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.covariance import noise_matrix, semidefinite

@@ -8,9 +8,9 @@ import numpy as np
 from jaxinfer.data import conversion, timeseries
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference.linear.beliefs import updated
 from jaxinfer.inference.linear.infer import infer
 from jaxinfer.inference.linear.posterior import Posterior
-from jaxinfer.inference.linear.prior import updated
 from jaxinfer.inference.linear.refusals import SPARE
 from jaxinfer.inference.linear.stream import Summary
 from jaxinfer.notation import with_error

@@ -1,7 +1,7 @@
 """Behaviours that `design` can aim for. A list of targets asks for all of them at once."""
 
-from jaxinfer.tuning.targets.base import Misfit, Target
 from jaxinfer.tuning.targets.data import Data
+from jaxinfer.tuning.targets.misfit import Misfit, Target
 from jaxinfer.tuning.targets.quantities import (
     Amplitude,
     Function,

@@ -7,7 +7,7 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.tuning.measurements import Measurements
 from jaxinfer.tuning.runs import Runs
-from jaxinfer.tuning.targets.base import Misfit, Target
+from jaxinfer.tuning.targets.misfit import Misfit, Target
 
 
 class Data(Target):

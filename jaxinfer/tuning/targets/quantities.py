@@ -13,7 +13,7 @@ from jaxinfer.lyapunov import Spectrum
 from jaxinfer.stats.series import mean_stderr
 from jaxinfer.tuning.bounds import pair
 from jaxinfer.tuning.runs import Runs
-from jaxinfer.tuning.targets.base import MARGIN, Misfit, Target, within
+from jaxinfer.tuning.targets.misfit import MARGIN, Misfit, Target, within
 from jaxinfer.tuning.targets.regime import way_to
 
 Aim = float | tuple[float | None, float | None]

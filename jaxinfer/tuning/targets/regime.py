@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.tuning.runs import Runs
-from jaxinfer.tuning.targets.base import Misfit, Target
+from jaxinfer.tuning.targets.misfit import Misfit, Target
 
 LADDER = ("fixed point", "periodic", "quasiperiodic", "chaotic", "hyperchaotic")
 _BRINK = 0.2  # An exponent below this share of the typical rate is near a change of regime.

@@ -9,7 +9,7 @@ import numpy as np
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.checks import finite_array, positive
 from jaxinfer.tuning.runs import Runs
-from jaxinfer.tuning.targets.base import MARGIN, Misfit, Target, within
+from jaxinfer.tuning.targets.misfit import MARGIN, Misfit, Target, within
 from jaxinfer.tuning.targets.regime import way_to
 
 
