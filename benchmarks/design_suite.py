@@ -19,7 +19,7 @@ from scipy.optimize import differential_evolution
 import jaxinfer as ji
 from benchmarks.design_cases import FEASIBLE, IMPOSSIBLE
 from benchmarks.recheck import Recheck
-from jaxinfer.lyapunov.averaging import Averaging, Blocks
+from jaxinfer.integrate.observers.tangents import Blocks, Tangents
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.seeker import Best
@@ -38,9 +38,9 @@ class Meter:
     def running(self):
         run, check = Job.run, Judge.check
 
-        def counted(job, program, *args):
-            ends, table = run(job, program, *args)
-            if isinstance(program, Averaging):
+        def counted(job, observer, *args):
+            ends, table = run(job, observer, *args)
+            if isinstance(observer, Tangents):
                 blocks = Blocks.of(table)
                 self.cost = self.cost + [np.nansum(blocks.time), np.nansum(blocks.steps)]
             return ends, table

@@ -17,10 +17,11 @@ import numpy as np
 
 import jaxinfer as ji
 from benchmarks import design, five_oscillators, peers
-from jaxinfer.dynamics.precision import cast, working_precision
-from jaxinfer.lyapunov.averaging import Averaging
-from jaxinfer.lyapunov.engines import kernel_source
-from jaxinfer.lyapunov.model import Model
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate.codegen.source import kernel_source
+from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.observers.tangents import Tangents
+from jaxinfer.integrate.program import Program
 
 TIME = 1000
 MULTIPLY_ADDS = """
@@ -62,7 +63,7 @@ def operations(dtype):
     system = ji.systems.lorenz(x0=peers.LORENZ.centre)
     steps = 1e6 * TIME / ji.lyapunov_spectrum(system, steps=1e6, dtype=dtype).time
     with working_precision(dtype) as dtype:
-        program = Averaging(Model.of(cast(system, dtype), set(), dtype)[0], 3)
+        program = Program(Model.of(system.frozen(dtype)), (Tangents(3),))
         return steps * kernel_source(program).operations
 
 

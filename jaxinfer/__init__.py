@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from jaxinfer import plot as plot
     from jaxinfer import sweeps as sweeps
     from jaxinfer import systems as systems
-    from jaxinfer.dynamics import DivergenceError as DivergenceError
+    from jaxinfer.attractors import basins as basins
+    from jaxinfer.attractors import orbit_diagram as orbit_diagram
+    from jaxinfer.attractors import poincare as poincare
     from jaxinfer.dynamics import Flow as Flow
     from jaxinfer.dynamics import Map as Map
     from jaxinfer.dynamics import Trajectory as Trajectory
-    from jaxinfer.dynamics import simulate as simulate
     from jaxinfer.inference import InferredSpectrum as InferredSpectrum
     from jaxinfer.inference import Posterior as Posterior
     from jaxinfer.inference import Prior as Prior
@@ -34,20 +35,19 @@ if TYPE_CHECKING:
     from jaxinfer.inference.hidden import Fit as Fit
     from jaxinfer.inference.hidden import FitError as FitError
     from jaxinfer.inference.hidden import fit as fit
+    from jaxinfer.integrate import DivergenceError as DivergenceError
+    from jaxinfer.integrate import simulate as simulate
     from jaxinfer.io import load as load
     from jaxinfer.lyapunov import Average as Average
     from jaxinfer.lyapunov import Jacobian as Jacobian
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import average as average
     from jaxinfer.lyapunov import jacobian as jacobian
+    from jaxinfer.lyapunov import local_exponents as local_exponents
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.sweeps import LatinHypercube as LatinHypercube
     from jaxinfer.sweeps import Points as Points
     from jaxinfer.sweeps import Sobol as Sobol
-    from jaxinfer.sweeps import basins as basins
-    from jaxinfer.sweeps import local_exponents as local_exponents
-    from jaxinfer.sweeps import orbit_diagram as orbit_diagram
-    from jaxinfer.sweeps import poincare as poincare
     from jaxinfer.sweeps import sweep as sweep
     from jaxinfer.tuning import Design as Design
     from jaxinfer.tuning import DesignFilter as DesignFilter
@@ -62,7 +62,7 @@ _HOMES = {
     "Average": "lyapunov",
     "Design": "tuning",
     "DesignFilter": "tuning",
-    "DivergenceError": "dynamics",
+    "DivergenceError": "integrate",
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
     "Flow": "dynamics",
@@ -82,7 +82,7 @@ _HOMES = {
     "action": "inference",
     "average": "lyapunov",
     "bases": "inference",
-    "basins": "sweeps",
+    "basins": "attractors",
     "design": "tuning",
     "filters": "filters",
     "fit": "inference.hidden",
@@ -93,15 +93,15 @@ _HOMES = {
     "io": "io",
     "jacobian": "lyapunov",
     "load": "io",
-    "local_exponents": "sweeps",
+    "local_exponents": "lyapunov",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
     "nearest": "tuning",
-    "orbit_diagram": "sweeps",
+    "orbit_diagram": "attractors",
     "physiology": "physiology",
     "plot": "plot",
-    "poincare": "sweeps",
-    "simulate": "dynamics",
+    "poincare": "attractors",
+    "simulate": "integrate",
     "sweep": "sweeps",
     "sweeps": "sweeps",
     "systems": "systems",

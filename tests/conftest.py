@@ -2,8 +2,19 @@
 
 import os
 
+import pytest
+
 # Set through the environment, so that they hold in every thread.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_NUMPY_DTYPE_PROMOTION"] = "strict"
 # Test workers share one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows whenever something is compiled."""
+    from tests import compiling
+
+    with compiling.compilations() as found:
+        yield found

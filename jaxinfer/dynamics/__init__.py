@@ -1,7 +1,6 @@
-"""Flows, maps and their simulation."""
+"""What a system is: flows and maps, their parameters, and the identity of their equations."""
 
-from jaxinfer.dynamics.simulation import DivergenceError, simulate
 from jaxinfer.dynamics.system import Flow, Map, System
 from jaxinfer.dynamics.trajectory import Trajectory
 
-__all__ = ["DivergenceError", "Flow", "Map", "System", "Trajectory", "simulate"]
+__all__ = ["Flow", "Map", "System", "Trajectory"]

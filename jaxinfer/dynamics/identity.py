@@ -6,8 +6,9 @@ that trace.
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,10 @@ class Code:
     """
 
     def __init__(self, closed: ClosedJaxpr, result: Any, rules: Any) -> None:
-        self._jaxpr, self.result, self._tree = closed.jaxpr, result, jax.tree.structure(result)
+        # In newer JAX a jaxpr holds its constants' values, unless they are made plain inputs.
+        inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
+        self._jaxpr = closed.jaxpr.replace(constvars=[], invars=inputs)
+        self.result, self._tree = result, jax.tree.structure(result)
         # Indices and masks are part of the equations: a kernel has to know them.
         self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
         self._key = _content((self._jaxpr, self._fixed, self._tree, rules))
@@ -50,9 +54,8 @@ class Code:
     def __call__(self, constants: Sequence[Any], *arguments: Any) -> Any:
         jaxpr, given = self._jaxpr, iter(constants)
         values = [next(given) if a is None else a for a in self._fixed] + jax.tree.leaves(arguments)
-        typed = [_as(v, a) for v, a in zip([*jaxpr.constvars, *jaxpr.invars], values, strict=True)]
-        count = len(self._fixed)
-        return self._tree.unflatten(jax.core.eval_jaxpr(jaxpr, typed[:count], *typed[count:]))
+        typed = [_as(v, a) for v, a in zip(jaxpr.invars, values, strict=True)]
+        return self._tree.unflatten(jax.core.eval_jaxpr(jaxpr, [], *typed))
 
 
 class Traced(eqx.Module):
@@ -69,16 +72,19 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
     """What `function` computes now, for arguments with the shapes and types of `examples`."""
     blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
 
-    def trace() -> tuple[ClosedJaxpr, Any]:
-        return jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*blank)
+    def trace(fresh: bool) -> tuple[ClosedJaxpr, Any, Any]:
+        with afresh() if fresh else nullcontext():
+            closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*blank)
+            custom = fresh and set(_foreign(closed.jaxpr)) & set(_CUSTOM)
+            return closed, result, _derivative(closed) if custom else None
 
-    (closed, result), rules = trace(), None
+    closed, result, rules = trace(False)
     # `jit`, `cond`, `scan` and their like remember the first trace of a user's helper.
     if any(_foreign(closed.jaxpr)):
-        with afresh():
-            closed, result = trace()
-            if set(_foreign(closed.jaxpr)) & set(_CUSTOM):
-                rules = _derivative(closed)
+        closed, result, rules = trace(True)
+    if _forget_copies(closed):
+        closed, result, rules = trace(any(_foreign(closed.jaxpr)))
+        _forget_copies(closed)
     constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
     return Traced(Code(closed, result, rules), constants)
 
@@ -111,6 +117,24 @@ def _foreign(jaxpr: Jaxpr) -> Iterator[str]:
             yield from _foreign(inner)
 
 
+def _forget_copies(trace: Any) -> bool:
+    """Make JAX forget its narrow copies of the NumPy arrays in a trace. Returns if it had any.
+
+    With x64 off it converts an array once, and serves that copy for as long as any trace holds it,
+    even after the array has changed. A weak reference's callback drops it from that cache.
+    """
+    jaxpr, found = getattr(trace, "jaxpr", trace), False
+    literals = [v.val for e in jaxpr.eqns for v in e.invars if isinstance(v, Literal)]
+    for array in [*getattr(trace, "consts", ()), *literals]:
+        if isinstance(array, np.ndarray) and array.real.itemsize == 4:
+            for reference in weakref.getweakrefs(array):
+                if type(forget := reference.__callback__).__module__ == "nanobind":
+                    forget(reference)
+                    found = True
+    inner = jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns])
+    return any([found, *(_forget_copies(a) for a in inner if isinstance(a, Jaxpr | ClosedJaxpr))])
+
+
 def _derivative(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The trace of a derivative, which shows the user's own rules for it."""
 
@@ -141,7 +165,7 @@ def _content(value: Any) -> Any:
     if isinstance(value, float) or hasattr(value, "__array__"):
         array = np.asarray(value)
         return array.dtype, array.shape, array.tobytes()
-    return value if type(value).__hash__ else object()
+    return object() if type(value).__hash__ is None else value
 
 
 def _equations(jaxpr: Jaxpr) -> Any:

@@ -7,7 +7,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
+
+def transformed() -> bool:
+    """Whether `jit`, `vmap` or `grad` is at work, even if only through a closure."""
+    return get_opaque_trace_state() != _UNTRANSFORMED
+
+
+def is_tracer(leaf: Any) -> bool:
+    return isinstance(leaf, jax.core.Tracer)
 
 
 @jax.jit
@@ -17,10 +30,10 @@ def _nothing() -> jax.Array:
 
 def is_traced(*trees: Any) -> bool:
     """Whether the call runs inside the caller's `jit`, `vmap` or `grad`."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees)):
+    if any(map(is_tracer, jax.tree.leaves(trees))):
         return True
     # Under `jit`, even an operation on constants is staged.
-    return isinstance(_nothing(), jax.core.Tracer)
+    return transformed() and is_tracer(_nothing())
 
 
 @contextmanager

@@ -44,18 +44,34 @@ class _Frozen(eqx.Module):
     parameters: tuple[str, ...] = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.code.result.shape
+
     def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
         return self.code([p[n] for n in self.constants], t, x, [p[n] for n in self.parameters])
 
 
+class _NoiseParameter(eqx.Module):
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+        return p["(noise)"]
+
+
 class Observable(eqx.Module):
-    """The trace of a function of one state, from `System.observing`."""
+    """The trace of a function of one state, from `System.observing`. It gives a vector."""
 
     code: Code = eqx.field(static=True)
     constants: tuple[str, ...] = eqx.field(static=True)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of what the function itself returned."""
+        return self.code.result.shape
+
     def __call__(self, system: "System", x: jax.Array) -> jax.Array:
-        return self.code([system.params[name] for name in self.constants], x)
+        return self.code([system.params[name] for name in self.constants], x).ravel()
 
 
 def _numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:
@@ -115,7 +131,10 @@ class System(eqx.Module):
         Its functions compare by content, so it is what compiled code may be given. Its `params`
         hold every parameter, and under names in brackets the arrays that its functions close over.
         """
-        if isinstance(self.field, _Frozen) and self.field.dtype == dtype:
+        noise_is_fixed = not callable(self.noise) or isinstance(
+            self.noise, _Frozen | _NoiseParameter
+        )
+        if isinstance(self.field, _Frozen) and self.field.dtype == dtype and noise_is_fixed:
             return cast(self, dtype)
         system, size = cast(self, dtype), self.x0.size
         values, at = system.parameters, (np.zeros((), self.time_dtype(dtype)), system.x0)
@@ -135,27 +154,24 @@ class System(eqx.Module):
             return _Frozen(trace.code, tuple(constants), names, dtype)
 
         field = freeze("field", type(self).rule)
-        if (shape := field.code.result.shape) != (size,):
+        if (shape := field.shape) != (size,):
             raise ValueError(f"the field returns shape {shape}, but x0 has shape ({size},)")
         noise = freeze("noise", type(self).sigma) if callable(self.noise) else system.noise
         system = system._with(field=field, noise=noise, params=cast(params, dtype))
-        if noise is not None and (len(shape := system.noise_shape) != 2 or shape[0] != size):
+        if noise is not None and (len(shape := noise.shape) != 2 or shape[0] != size):
             raise ValueError(
                 f"noise must be a matrix with {size} rows (variables × noise sources), "
                 f"not of shape {shape}"
             )
         return system
 
-    @property
-    def noise_shape(self) -> tuple[int, ...]:
-        """That of σ, in a frozen system: variables × noise sources."""
-        return (self.noise.code.result if callable(self.noise) else self.noise).shape
-
-    def observing(self, function: Callable[[jax.Array], Any]) -> tuple[Self, Observable]:
+    def observing(self, function: Any) -> tuple[Self, Any]:
         """A frozen system with the arrays that `function` closes over, and that function's trace.
 
-        Whatever the function returns becomes an array of the state's type.
+        Whatever the function returns becomes an array of the state's type. None stays None.
         """
+        if isinstance(function, Observable | None):
+            return self, function
 
         def real(x: jax.Array) -> jax.Array:
             if jnp.iscomplexobj(value := jnp.asarray(function(x))):
@@ -205,6 +221,11 @@ class System(eqx.Module):
     def without_noise(self) -> Self:
         """The deterministic part of this system."""
         return self._with(noise=None)
+
+    def with_noise_as_parameter(self) -> Self:
+        """The same system, whose constant noise matrix is the parameter `"(noise)"`."""
+        params = self.params | {"(noise)": self.noise}
+        return self._with(params=params, noise=_NoiseParameter(self.noise.shape[-2:]))
 
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         """The type of the field's first argument when states are of `dtype`."""

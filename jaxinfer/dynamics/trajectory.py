@@ -14,7 +14,8 @@ class Trajectory(Result, eqx.Module):
 
     Attributes:
         t: The times, from 0.
-        x: The states (samples × variables). Inside `jit`, a run that fails is NaN from there on.
+        x: The states (samples × variables), with a leading axis of runs if there are several.
+            One of several runs, or one inside `jit`, is NaN from where it fails.
         names: The labels of the variables.
     """
 
@@ -23,7 +24,7 @@ class Trajectory(Result, eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
 
     def _labelled(self) -> Labelled:
-        runs = ("run",) * (np.ndim(self.x) - 2)  # as vmap gives them
+        runs = ("run",) * (np.ndim(self.x) - 2)
         t = np.reshape(self.t, (-1, np.shape(self.t)[-1]))[0]
         columns = {
             n: ((*runs, "time"), np.asarray(self.x)[..., i]) for i, n in enumerate(self.names)
@@ -38,10 +39,11 @@ class Trajectory(Result, eqx.Module):
         concrete = isinstance(self.x, np.ndarray | jax.Array) and not isinstance(
             self.x, jax.core.Tracer
         )
-        if not concrete or self.x.ndim != 2 or not len(self.x):
+        if not concrete or self.t.ndim != 1 or not self.x.size:
             return eqx.tree_pformat(self)
         names = ", ".join(
             self.names if len(self.names) < 9 else (self.names[0], "...", self.names[-1])
         )
         span = f"from t = {self.t[0]:g} to {self.t[-1]:g}"
-        return f"Trajectory of {names}: {len(self.x):,} samples {span}"
+        runs = f"{len(self.x):,} runs of " * (self.x.ndim > 2)
+        return f"Trajectory of {names}: {runs}{len(self.t):,} samples {span}"

@@ -9,7 +9,6 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, whole
-from jaxinfer.dynamics.closures import with_noise_as_parameter
 from jaxinfer.inference.linear.posterior import Posterior
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.notation import with_error
@@ -142,7 +141,7 @@ def inferred_spectrum(
         over = {name: [one.params[name] for one in models] for name in system.params}
         if not callable(system.noise):
             over["(noise)"] = [one.noise for one in models]
-            system = with_noise_as_parameter(system)
+            system = system.with_noise_as_parameter()
     else:
         root, system = factor(posterior.covariance, 1e-14), system.without_noise()
         changes = generator(drawing).normal(size=(draws, root.shape[1])) @ root.T

@@ -3,6 +3,7 @@
 from jaxinfer.lyapunov.averages import Average, average
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.derivatives.jacobian import Jacobian, jacobian
+from jaxinfer.lyapunov.local import local_exponents
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 
@@ -14,5 +15,6 @@ __all__ = [
     "Status",
     "average",
     "jacobian",
+    "local_exponents",
     "lyapunov_spectrum",
 ]

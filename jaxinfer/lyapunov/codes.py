@@ -77,8 +77,8 @@ class Status(Codes):
     - `unsettled`: the orbit was still changing its behaviour. The exponents are those of its
       latest stretch, with error bars as wide as the change. Try a larger `time` or `rounds`.
     - `inaccurate`: the exponents' sum missed the mean divergence. Try a smaller `tolerance`.
-    - `stiff`: explicit steps made no headway and no implicit solver could take over, as inside
-      `jit`. Pass `solver=diffrax.Kvaerno5()`.
+    - `stiff`: explicit steps made no headway and no implicit ones could take over, as for a large
+      system inside `jit`. Pass `solver=diffrax.Kvaerno5()`.
     """
 
     names = ("ok", "diverged", "unsettled", "inaccurate", "stiff")

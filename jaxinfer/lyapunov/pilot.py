@@ -5,10 +5,12 @@ They are measured in steps, which the error control sizes, so the unit of time d
 
 from typing import Any
 
-from jaxinfer.lyapunov.averaging import Blocks
+import numpy as np
+
+from jaxinfer.integrate.masking import namespace, repeat
+from jaxinfer.integrate.observers.tangents import Blocks
 from jaxinfer.lyapunov.codes import Status
-from jaxinfer.lyapunov.job import ORBIT, Job, next_seed
-from jaxinfer.lyapunov.members import Members, namespace, repeat
+from jaxinfer.lyapunov.job import ORBIT, Job, Members
 
 TURNS = 4  # In a member's `unit` of time.
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
@@ -34,23 +36,22 @@ def time_scale(job: Job, time: Any, turns: Any, growth: Any, still: Any) -> tupl
 
 def pilot(job: Job, members: Members) -> Members:
     """Run ever longer until the orbit shows its time scale, fails, or proves stiff."""
-    xp = namespace(members["t"])
-    explicit = job.program.solver is None
-    most = min(STIFF_STEPS if explicit else STIFF_STEPS // 16, job.steps or STIFF_STEPS)
-    limit = _NATIVE_STIFF_STEPS if job.engine.name == "native" else STIFF_STEPS
+    xp = namespace(members.t)
+    most = min(STIFF_STEPS if job.explicit else STIFF_STEPS // 16, job.steps or STIFF_STEPS)
+    limit = _NATIVE_STIFF_STEPS if job.call.runner.engine.name == "native" else STIFF_STEPS
 
     def stage(members: Members) -> Members:
-        cap, endless = members["effort"], xp.full_like(members["t"], xp.inf)
+        cap, endless = members.effort, xp.full_like(members.t, xp.inf)
         given, _ = job.lanes(members, 1, 0, first=endless, span=endless, cap=cap)
-        orbit, table = job.run(job.program, members, given, 2, ORBIT)
+        orbit, table = job.run(job.observer, members, given, np.arange(2), ORBIT)
         blocks = Blocks.of(table)
         time, speed, reach = blocks.time[1], blocks.speed[1], blocks.reach[1]
         turns, growth = blocks.swing[1] / (4 * speed), blocks.logs[1, 0] / time
         # An orbit that falls into the origin never moves little beside its own size.
-        vanishing = abs(orbit["y"][0]).max(0) < 1e-3 * abs(given["y"][0]).max(0)
+        vanishing = abs(orbit["x"]).max(0) < 1e-3 * abs(given["x"]).max(0)
         found, unit, frequency = time_scale(job, time, turns, growth, vanishing | (reach < STILL))
         # No time scale will show on a line of equilibria, or in a drift at constant speed.
-        straight = abs(orbit["y"][0] - given["y"][0]).max(0) > 0.9 * speed * blocks.time.sum(0)
+        straight = abs(orbit["x"] - given["x"]).max(0) > 0.9 * speed * blocks.time.sum(0)
         drifting = straight & (abs(speed - blocks.speed[0]) < 1e-7 * speed)
         steady = (reach < job.resolution) | drifting
         last = 4 * cap > most
@@ -58,34 +59,32 @@ def pilot(job: Job, members: Members) -> Members:
         failed = xp.isnan(orbit["h"])
         # Nothing pulls a conservative orbit back, so the steps' errors would add up.
         conservative = xp.abs(blocks.volume[1]) < 0.03 * frequency * time
-        conservative &= (turns >= TURNS) & job.program.measures_volume & ~failed
+        conservative &= (turns >= TURNS) & job.observer.measures_volume(job.model) & ~failed
         # At a bifurcation, decay is a power of time: each longer run shows the same shrinking.
         folds = growth * time
-        critical = ~found & (folds < -0.1) & (abs(folds / members["folds"] - 1) < 0.1)
+        critical = ~found & (folds < -0.1) & (abs(folds / members.folds - 1) < 0.1)
         critical &= (turns < 1) & (cap >= STIFF_STEPS * max(job.patience, 1 / 16))
         stiff = ~found & ~critical & (cap >= STIFF_STEPS)
         last &= ~stiff | (cap >= limit)
         status = xp.where(stiff & last, Status.code("stiff"), Status.code("ok"))
-        return (
-            members
-            | orbit
-            | {
-                "seed": next_seed(members),
-                "status": xp.where(failed, Status.code("diverged"), status),
-                "pending": ~(found | last | failed | critical),
-                "delicate": conservative & members["may_refine"],
-                "effort": 4 * cap,
-                "scaled": found,
-                "folds": folds,
-                "critical": critical,
-                "unit": unit,
-                "frequency": frequency,
-                "rate": blocks.steps[1] / time,
-                "growth": xp.where(growth * time > 2, growth, 0),
-                "fastest": xp.maximum(members["fastest"], blocks.speed.max(0)),
-            }
+        return members._replace(
+            **orbit,
+            seed=members.seed + np.uint32(1),
+            status=xp.where(failed, Status.code("diverged"), status),
+            pending=~(found | last | failed | critical),
+            delicate=conservative & members.may_refine,
+            effort=4 * cap,
+            scaled=found,
+            folds=folds,
+            critical=critical,
+            unit=unit,
+            frequency=frequency,
+            rate=blocks.steps[1] / time,
+            growth=xp.where(growth * time > 2, growth, 0),
+            fastest=xp.maximum(members.fastest, blocks.speed.max(0)),
         )
 
     given, _ = job.lanes(members, 1, _KICK)
-    start = {"y": given["y"], "effort": xp.full_like(members["t"], _FIRST_STEPS)}
-    return repeat(members | start | {"pending": members["active"]}, "pending", stage)
+    effort = xp.full_like(members.t, _FIRST_STEPS)
+    members = members._replace(x=given["x"], effort=effort, pending=members.active)
+    return repeat(members, lambda members: members.pending, stage)

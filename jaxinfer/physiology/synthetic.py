@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinfer.dynamics import Flow, simulate
+from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import as_key
+from jaxinfer.integrate import simulate
 from jaxinfer.stats.draws import generator
 from jaxinfer.systems.classic import Params
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from jaxinfer.dynamics import DivergenceError, Map, System, Trajectory, simulate
+from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import variable_index
+from jaxinfer.integrate import DivergenceError, simulate
 from jaxinfer.plot.canvas import lay_out, literal, one_axes
 
 _MOST_POINTS = 20_000
-_MOST_ROWS = 8
+_MOST_ROWS, _MOST_RUNS = 8, 20
 
 
 def attractor(
@@ -35,14 +36,17 @@ def attractor(
     chosen = [variable_index(names, one) for one in variables or sorted({0, len(names) - 1})]
     if len(chosen) > 2:
         raise ValueError(f"a plot shows one or two variables, not {len(chosen)}")
-    columns = [(orbit.t, "time"), *((orbit.x[:, i], names[i]) for i in chosen)][-2:]
+    states = orbit.x[:_MOST_RUNS] if orbit.x.ndim > 2 else orbit.x
+    columns = [(orbit.t, "time"), *((states[..., i].T, names[i]) for i in chosen)][-2:]
     (x, x_name), (y, y_name) = columns
     middle = len(x) // 2 if isinstance(source, System) else 0
     early, late = slice(min(middle + 1, _MOST_POINTS)), slice(middle, middle + _MOST_POINTS)
     style = {"linestyle": "", "marker": ".", "markersize": 1.5} if discrete else {"linewidth": 0.5}
     axes.plot(x[early], y[early], color="0.85", **style)
-    axes.plot(x[late], y[late], color="C0", **style)
-    axes.plot(x[late][-1:], y[late][-1:], ".", color="C0")  # all there is to see of a fixed point
+    for run, line in enumerate(axes.plot(x[late], y[late], **style)):
+        line.set_color(f"C{run}")
+        # This is all there is to see of a fixed point.
+        axes.plot(*line.get_xydata()[-1], ".", color=f"C{run}")
     axes.set(xlabel=literal(x_name), ylabel=literal(y_name))
     return axes
 

@@ -1,10 +1,8 @@
-"""Sweeps over parameters and initial states, and closer looks at the attractors that they find."""
+"""Sweeps over parameters and initial states: samplers, chunked runs, stores and clusters."""
 
-from jaxinfer.sweeps.attractors import basins
-from jaxinfer.sweeps.local import LocalExponents, local_exponents
+from jaxinfer.lyapunov.local import LocalExponents
 from jaxinfer.sweeps.regions import boundaries, near, refine, shares
 from jaxinfer.sweeps.samples import LatinHypercube, Points, Sobol
-from jaxinfer.sweeps.sections import orbit_diagram, poincare
 from jaxinfer.sweeps.verb import load, sweep
 
 __all__ = [
@@ -12,13 +10,9 @@ __all__ = [
     "LocalExponents",
     "Points",
     "Sobol",
-    "basins",
     "boundaries",
     "load",
-    "local_exponents",
     "near",
-    "orbit_diagram",
-    "poincare",
     "refine",
     "shares",
     "sweep",

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.identity import afresh
 from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.sweeps.samples import Samples, assemble
 from jaxinfer.sweeps.task import Task
@@ -49,7 +50,7 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
         values = jax.vmap(one, (None, 0, 0, 0))(cast(system, dtype), own, t, x).ravel()
         return jnp.concatenate([values, task.measure(t, x)]) if task.statistics else values
 
-    with working_precision(dtype):
+    with working_precision(dtype), afresh():
         arguments = cast((own, t.astype(dtype), x), dtype)
         text = jax.jit(probe).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
         values = np.asarray(jax.jit(probe)(*arguments), float)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, whole
-from jaxinfer.lyapunov.members import scramble
+from jaxinfer.integrate.randomness import scramble
 
 MOST_POINTS = 1 << 30
 Values = dict[str, np.ndarray]

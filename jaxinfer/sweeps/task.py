@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import System, Trajectory
+from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.lyapunov import lyapunov_spectrum
-from jaxinfer.sweeps.orbits import orbit_ensemble, settle, settled_orbits
+from jaxinfer.lyapunov.settled import LEAST_SAMPLES, orbit_ensemble, resolved_orbits, settle
 from jaxinfer.sweeps.samples import Samples, Values, assemble
 
 Statistic = Callable[[Trajectory], Any]
 Columns = dict[str, np.ndarray]  # Each has the members along its first axis.
 
-ORBIT_SAMPLES = 2048
+_TURNS = 65  # Of the orbit that a statistic sees.
+_MEASURED_SAMPLES = 1 << 17  # In one compiled call.
 PENDING = -1  # The code of a member that has not run.
 _CHUNK_WORK = 1 << 17  # Entries of states and tangents: a few seconds of one core.
 
@@ -60,17 +62,29 @@ class Task:
     def run(self, first: int, points: Values) -> Columns:
         """The results of the members numbered from `first`."""
         values = assemble(self.system, points)
+        ensemble = orbit_ensemble(self.system, self.options)
         spectra = lyapunov_spectrum(
-            self.system, over=values, first=first, progress=False, **self.options
+            ensemble.system, over=values, first=first, progress=False, **self.options
         )
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
         if self.statistics:
             found["statistics"] = np.full((len(spectra.time), len(self.statistics)), np.nan)
-            ensemble = orbit_ensemble(self.system, self.options["dtype"], self.options["solver"])
-            spectra = settle(ensemble, values, spectra)
-            seed = (self.options["key"] + first) % 2**32
-            for members, t, x in settled_orbits(ensemble, values, spectra, ORBIT_SAMPLES, seed):
-                with working_precision(self.options["dtype"]):
-                    found["statistics"][members] = jax.vmap(self.measure)(t, x)
+            spectra, seed = settle(ensemble, values, spectra), (self.options["key"] + first) % 2**32
+            length = _TURNS * spectra.time_scale, LEAST_SAMPLES
+            for members, t, x in resolved_orbits(ensemble, values, spectra, *length, seed):
+                found["statistics"][members] = self._measure_all(t.astype(x.dtype), x)
                 found["statistics"][members[np.isnan(x[:, -1, 0])]] = np.nan
         return {name: found[name].astype(dtype) for name, (_, dtype) in self.layout().items()}
+
+    def _measure_all(self, t: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """In batches of one size for each length of orbit, so that few are compiled."""
+        size = max(_MEASURED_SAMPLES // t.shape[1], 1)
+        batches = np.minimum(np.arange(len(t) + -len(t) % size), len(t) - 1).reshape(-1, size)
+        with working_precision(x.dtype):
+            measure = traced(self.measure, t[0], x[0])
+            return np.concatenate([_each(measure, t[i], x[i]) for i in batches])[: len(t)]
+
+
+@jax.jit
+def _each(measure: Traced, t: jax.Array, x: jax.Array) -> jax.Array:
+    return jax.vmap(measure)(t, x)

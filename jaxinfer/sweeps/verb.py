@@ -83,7 +83,7 @@ def sweep(
         )
 
     def run(firsts: Sequence[int], chunk: int, keep: Callable[[int, Columns], None]) -> None:
-        workers = Local(task) if client is None else Cluster(task, client)
+        workers = Local(task) if client is None else Cluster(task, client, samples.points(0, 1))
         with Progress("sweep", len(firsts), progress) as bar:
 
             def receive(first: int, columns: Columns) -> None:

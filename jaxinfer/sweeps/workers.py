@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 
-from jaxinfer.lyapunov.engines.portable import default_device
-from jaxinfer.sweeps.samples import Values
+from jaxinfer.integrate.threads import default_device, delegating
+from jaxinfer.sweeps.identity import difference, identify
+from jaxinfer.sweeps.samples import Points, Values
 from jaxinfer.sweeps.task import Columns, Task
 
 
@@ -30,42 +31,48 @@ class Local:
     def capacity(self) -> int:
         return self._threads
 
-    def submit(self, first: int, points: Values) -> Future:
+    def submit(self, call: Callable[..., Any], first: int, points: Values) -> Future:
         def run() -> Columns:
             with jax.default_device(self._own.device):
                 return self._task.run(first, points)
 
-        return self.pool.submit(run)
+        return self.pool.submit(call, run)
 
 
 class Cluster:
     """Workers send their results back, so they need not see the store."""
 
-    def __init__(self, task: Task, client: Any) -> None:
+    def __init__(self, task: Task, client: Any, example: Values) -> None:
         if not hasattr(client, "get_executor"):
             raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
         import cloudpickle
 
-        self._client, self._task = client, cloudpickle.dumps(task)
+        self._client, points = client, Points(example)
+        self._task = cloudpickle.dumps((task, points, identify(task, points)))
         self.pool = client.get_executor(pure=False)
 
     def capacity(self) -> int:
         """The spare chunks keep workers busy, and let an adaptive cluster see a need to grow."""
         return 2 * sum(self._client.nthreads().values()) + 2
 
-    def submit(self, first: int, points: Values) -> Future:
+    def submit(self, call: Callable[..., Any], first: int, points: Values) -> Future:
         return self.pool.submit(_run_remotely, self._task, first, points)
 
 
 def _run_remotely(task: bytes, first: int, points: Values) -> Columns:
-    with _UNPICKLING:
-        known = _unpickled(task)
-    return known.run(first, points)
+    return _unpickled(task).run(first, points)
 
 
-# Each unpickling makes a notebook's field a new function, which would be compiled anew.
-_unpickled = functools.lru_cache(maxsize=8)(pickle.loads)
-_UNPICKLING = threading.Lock()
+@functools.lru_cache(maxsize=8)
+def _unpickled(pickled: bytes) -> Task:
+    """A function from a module travels by name, and the worker's copy of that may differ."""
+    task, points, expected = pickle.loads(pickled)
+    if difference(expected, identify(task, points)):
+        raise ValueError(
+            "a worker computes other equations or statistics than this process. It imports your "
+            "modules by itself, and does not see what you changed in them: pass that as a parameter"
+        )
+    return task
 
 
 def run_chunks(
@@ -78,14 +85,15 @@ def run_chunks(
     running: dict[Future, int] = {}
     room = 1 if isinstance(workers, Local) else workers.capacity()  # Threads share a compilation.
     try:
-        while True:
-            for first, points in itertools.islice(waiting, max(room - len(running), 0)):
-                running[workers.submit(first, points)] = first
-            if not running:
-                return
-            for future in wait(running, timeout=10, return_when=FIRST_COMPLETED).done:
-                receive(running.pop(future), future.result())
-            room = workers.capacity()
+        with delegating() as call:
+            while True:
+                for first, points in itertools.islice(waiting, max(room - len(running), 0)):
+                    running[workers.submit(call, first, points)] = first
+                if not running:
+                    return
+                for future in wait(running, timeout=10, return_when=FIRST_COMPLETED).done:
+                    receive(running.pop(future), future.result())
+                room = workers.capacity()
     finally:
         for future in running:
             future.cancel()

@@ -15,7 +15,7 @@ from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.covariance import factor
 from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict
-from jaxinfer.tuning.planes import Site
+from jaxinfer.tuning.planes import Candidate
 from jaxinfer.tuning.targets import Largest, Target
 
 _STEPS, _ROUNDS, _CHECKS = 1 << 13, 16, 8
@@ -107,7 +107,7 @@ def nearest(
     search = _Search(judge, root)
     change, verdict = search.run()
     params = judge.box.named(search.place(change))
-    changes, misfit = judge.box.named(root @ change), float(verdict.reading.misfit()[0])
+    changes, misfit = judge.box.named(root @ change), float(verdict.distances.misfit()[0])
     distance, changed = float(np.linalg.norm(change)), system.replace(**params)
     return Nearest(verdict.reached, distance, params, changes, changed, verdict.spectrum, misfit)
 
@@ -171,17 +171,19 @@ class _Search:
 
     def _scan(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these are on target, and their costs."""
-        reading = self.judge.read(self.judge.runs(self.place(changes), self.steps, 3))
-        inside = (reading.misfit(1.5) <= 1) & ~reading.unsettled
+        distances = self.judge.read(self.judge.runs(self.place(changes), self.steps, 3))
+        inside = (distances.misfit(1.5) <= 1) & ~distances.unsettled
         self.hits += list(changes[inside])
-        return inside, np.where(reading.unsettled, np.inf, reading.cost())
+        return inside, np.where(distances.unsettled, np.inf, distances.cost())
 
     def _round(self, change: np.ndarray) -> tuple[np.ndarray, float]:
         """Where to measure the next plane, and the length of this round's shortest hit."""
-        site = Site(self.judge, self.place(change), self.steps)
+        candidate = Candidate(self.judge, self.place(change), self.steps)
         goal = np.zeros(self.axes)
-        if site.cost < np.inf:
-            plane = site.plane(lambda by: self.place(change + by), self.axes, self.radius, _STEPS)
+        if candidate.cost < np.inf:
+            plane = candidate.plane(
+                lambda by: self.place(change + by), self.axes, self.radius, _STEPS
+            )
             goal = change + plane.nearest(-change)[0]
         between = change + np.outer(np.linspace(0, 1, 17)[1:], goal - change)
         tries = np.vstack([np.outer(_ALONG, goal), between])
@@ -190,7 +192,9 @@ class _Search:
             tries = np.vstack([tries, rays * self.radius * np.geomspace(0.3, 100, 80)[:, None]])
         inside, costs = self._scan(tries)
         if not inside.any():
-            if site.cost < 10 * site.error:  # Runs this short cannot show that a target is met.
+            if (
+                candidate.cost < 10 * candidate.error
+            ):  # Runs this short cannot show that a target is met.
                 self.steps = min(4 * self.steps, self.judge.longest)
             return tries[costs.argmin()] if np.isfinite(costs).any() else change, np.inf
         hit = min(tries[inside], key=np.linalg.norm)

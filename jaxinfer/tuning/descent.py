@@ -16,8 +16,8 @@ from jax import Array
 
 from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.inference.neural.training import as_optimiser
-from jaxinfer.tuning.judge import Judge, Reading
-from jaxinfer.tuning.planes import Plane, Site
+from jaxinfer.tuning.judge import Distances, Judge
+from jaxinfer.tuning.planes import Candidate, Plane
 from jaxinfer.tuning.seeker import PRECISE, Best, Seeker, Step, next_length
 
 # Lengths are in search coordinates, along the axis that changes most.
@@ -54,8 +54,8 @@ class Walker(Seeker):
     def stalled(self) -> bool:
         return self.idle >= _PATIENCE or len(self.path) >= _ROUNDS
 
-    def refuted(self, point: np.ndarray, reading: Reading) -> "Walker":
-        misfit = max(reading.misfit(2)[0], 1.1)
+    def refuted(self, point: np.ndarray, distances: Distances) -> "Walker":
+        misfit = max(distances.misfit(2)[0], 1.1)
         best = self.best._replace(cost=max(misfit, self.best.cost), misfit=misfit)
         new = replace(self, mean=point, best=best, arrival=None, accepted=None)
         return replace(new, wanted=2 * self.wanted, idle=self.idle + 3)
@@ -73,35 +73,43 @@ class Descent:
         judge = self.judge
         walker = seeker if isinstance(seeker, Walker) else Walker(**vars(seeker))
         point, steps = walker.mean, min(walker.wanted, judge.longest)
-        site = Site(judge, judge.box.flat(point), steps)
-        walker, last = _noted(walker, site, steps), walker.accepted
-        unsettled = site.reading.unsettled[0]
+        candidate = Candidate(judge, judge.box.flat(point), steps)
+        walker, last = _noted(walker, candidate, steps), walker.accepted
+        unsettled = candidate.distances.unsettled[0]
         if unsettled and last is not None and walker.coasting < 2:
             # Runs do not settle at a bifurcation, and the way on lies beyond it.
             return replace(
                 walker, mean=point + (point - last.point) / 2, coasting=walker.coasting + 1
             )
-        if last is not None and not site.cost < 1.1 * last.cost + 3 * (site.error + last.error) + 1:
+        if (
+            last is not None
+            and not candidate.cost < 1.1 * last.cost + 3 * (candidate.error + last.error) + 1
+        ):
             reach = np.abs(point - last.point).max() / 3
-        elif site.cost < np.inf:
+        elif candidate.cost < np.inf:
             radius = _RADIUS if last is None else min(2 * last.plane.radius, _RADIUS)
 
             def place(offsets: np.ndarray) -> np.ndarray:
                 return judge.box.flat(point + offsets)
 
-            plane = site.plane(place, point.size, radius, min(steps, _PLANE_STEPS))
-            last = AcceptedPoint(point, site.cost, site.error, plane)
+            plane = candidate.plane(place, point.size, radius, min(steps, _PLANE_STEPS))
+            last = AcceptedPoint(point, candidate.cost, candidate.error, plane)
             reach = min(1.5 * walker.reach, _LONGEST_REACH)
         else:
             return replace(walker, idle=_PATIENCE)
         mean, memory = self._move(last, reach, walker.memory)
         near = (
-            last.point is point and site.cost < 1 and site.error < 1.3 * PRECISE and not unsettled
+            last.point is point
+            and candidate.cost < 1
+            and candidate.error < 1.3 * PRECISE
+            and not unsettled
         )
         # The step corrects a misfit that this run can tell from its own error.
-        final = mean if site.cost > max(site.error, 0.3) else point
-        arrival = Best(final, site.cost, site.cost, site.error, steps) if near else None
-        aim = max(site.cost / 6, PRECISE)
+        final = mean if candidate.cost > max(candidate.error, 0.3) else point
+        arrival = (
+            Best(final, candidate.cost, candidate.cost, candidate.error, steps) if near else None
+        )
+        aim = max(candidate.cost / 6, PRECISE)
         stuck = last.point is point and np.array_equal(mean, point)
         return replace(
             walker,
@@ -111,7 +119,7 @@ class Descent:
             reach=reach,
             coasting=0,
             arrival=arrival,
-            wanted=2 * steps if unsettled else next_length(steps, site.error, aim),
+            wanted=2 * steps if unsettled else next_length(steps, candidate.error, aim),
             idle=walker.idle + 3 * stuck,
         )
 
@@ -128,14 +136,14 @@ class Descent:
             return last.point + np.asarray(move), memory
 
 
-def _noted(walker: Walker, site: Site, steps: float) -> Walker:
-    """After seeing `site`, which is at its mean."""
-    reading, point = site.reading, walker.mean
-    plain, misfit = reading.misfit()[0], reading.misfit(2)[0]
+def _noted(walker: Walker, candidate: Candidate, steps: float) -> Walker:
+    """After seeing `candidate`, which is at its mean."""
+    distances, point = candidate.distances, walker.mean
+    plain, misfit = distances.misfit()[0], distances.misfit(2)[0]
     points = np.broadcast_to(point, (2 * point.size + 1, point.size))
-    path = (*walker.path, Step(points, reading.exponents[0], plain, steps))
-    best, cost = walker.best, site.cost + 2 * site.error
-    if not reading.unsettled[0] and (cost < best.cost or len(path) <= 2):
+    path = (*walker.path, Step(points, distances.exponents[0], plain, steps))
+    best, cost = walker.best, candidate.cost + 2 * candidate.error
+    if not distances.unsettled[0] and (cost < best.cost or len(path) <= 2):
         best = Best(point, cost, misfit, np.nan_to_num(misfit - plain) / 2, steps)
     if cost < 0.97 * walker.record or (walker.accepted is None and len(path) <= 2):
         return replace(walker, path=path, best=best, record=cost, idle=0)

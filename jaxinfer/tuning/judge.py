@@ -11,9 +11,9 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.stats.draws import generator
-from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.bounds import Box
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets import Misfit, Target
@@ -24,7 +24,7 @@ SHORTEST_CHECK = 1 << 17  # steps
 
 
 @dataclass(frozen=True)
-class Reading:
+class Distances:
     """How far the members of a batch are from each condition of the targets."""
 
     conditions: list[Misfit]
@@ -34,10 +34,10 @@ class Reading:
     chaotic: np.ndarray
     exponents: np.ndarray
 
-    def __getitem__(self, members: Any) -> "Reading":
+    def __getitem__(self, members: Any) -> "Distances":
         conditions = [Misfit(*(part[members] for part in one)) for one in self.conditions]
         arrays = self.failed, self.unsettled, self.chaotic, self.exponents
-        return Reading(conditions, self.weights, *(array[members] for array in arrays))
+        return Distances(conditions, self.weights, *(array[members] for array in arrays))
 
     @cached_property
     def joint(self) -> Misfit:
@@ -62,7 +62,7 @@ class Verdict(NamedTuple):
     """What a run of one member shows."""
 
     reached: bool
-    reading: Reading
+    distances: Distances
     spectrum: Spectrum
 
 
@@ -119,7 +119,7 @@ class Judge:
         ensemble = self._ensemble._replace(tolerance=max(tolerance / 100, self._finest / 2))
         return Runs(ensemble, values, int(self.random.integers(2**31)), options, self._scales)
 
-    def read(self, runs: Runs) -> Reading:
+    def read(self, runs: Runs) -> Distances:
         """The targets' misfits. A member fails if some target can say nothing about it."""
         groups = [one.misfits(runs) for one in self.targets]
         silent = [np.all([np.isnan(one.distance(1)) for one in group], axis=0) for group in groups]
@@ -130,9 +130,9 @@ class Judge:
             seen = status == "unsettled", runs.nonzero[:, 0] > 0, runs.spectra.exponents
             failed |= (status != "ok") & (status != "unsettled")
         weights = np.repeat([one.weight for one in self.targets], list(map(len, groups)))
-        return Reading(sum(groups, []), list(weights / weights.max()), failed, *seen)
+        return Distances(sum(groups, []), list(weights / weights.max()), failed, *seen)
 
-    def measure(self, points: np.ndarray, steps: float, rounds: int = 1) -> Reading:
+    def measure(self, points: np.ndarray, steps: float, rounds: int = 1) -> Distances:
         """The misfits at many coordinates, from one batch of quick runs."""
         return self.read(self.runs(self.box.flat(points), steps, rounds))
 
@@ -146,16 +146,18 @@ class Judge:
         x0 = self.box.named(flat).get("x0", self.system.x0[None])
         moved = x0 * (1 + 1e-4 * self.random.uniform(-1, 1, x0.shape))
         verdict = self._verdict(self.runs(flat, steps, None, moved), 2)
-        if not verdict.reached and verdict.reading.misfit(0.7)[0] < 1 and steps < self.longest:
+        if not verdict.reached and verdict.distances.misfit(0.7)[0] < 1 and steps < self.longest:
             verdict = self._verdict(self.runs(flat, 5 * steps, None, moved), 2)  # too close to call
         if verdict.reached:
             own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), -3)
             return verdict if own.reached else own
-        if verdict.reading.misfit()[0] < 5:  # The search's coarser steps may have misled it.
+        if verdict.distances.misfit()[0] < 5:  # The search's coarser steps may have misled it.
             self._tolerance = max(self._tolerance / 2, self._finest)
         return verdict
 
     def _verdict(self, runs: Runs, errors: float) -> Verdict:
-        reading, spectrum = self.read(runs), runs.spectra[0]
-        reached = reading.misfit(errors)[0] <= 1 and (spectrum.status == "ok" or not self.spectral)
-        return Verdict(bool(reached), reading, spectrum)
+        distances, spectrum = self.read(runs), runs.spectra[0]
+        reached = distances.misfit(errors)[0] <= 1 and (
+            spectrum.status == "ok" or not self.spectral
+        )
+        return Verdict(bool(reached), distances, spectrum)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, variable_index
-from jaxinfer.sweeps.ensemble import Ensemble, Observe
+from jaxinfer.integrate.ensemble import Ensemble, Observe
 
 
 class Measurements:
@@ -53,12 +53,12 @@ class Measurements:
         if isinstance(system, Map) and (self.times % 1).any():
             raise ValueError("a map's data must be measured at whole numbers of steps")
         chosen: list[int] | slice
-        if callable(self.observe):
-            shapes = jax.tree.leaves(jax.eval_shape(self.observe, system.x0))
+        if callable(observe := self.observe):
+            shapes = jax.tree.leaves(jax.eval_shape(lambda x: observe(x), system.x0))
             chosen, count = slice(None), sum(leaf.size for leaf in shapes)
         else:
             named = self._names and set(self._names) <= set(system.names)
-            names = self.observe or (self._names if named else system.names)
+            names: Any = observe or (self._names if named else system.names)
             names = [names] if isinstance(names, str) else names
             chosen, count = [variable_index(system.names, name) for name in names], len(names)
         if count != self.values.shape[1]:
@@ -74,5 +74,5 @@ class Measurements:
         """The measured variables of each member, at the data's times or at others."""
         distinct, repeats = np.unique(self.times if times is None else times, return_inverse=True)
         function = self.observe if callable(self.observe) else None
-        seen = ensemble.sample(values, distinct, seed, function)
+        seen = ensemble.sample(values, np.diff(distinct, prepend=0), seed, observe=function)
         return seen[:, repeats][..., self.columns(ensemble.system)]

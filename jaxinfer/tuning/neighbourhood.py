@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxinfer.stats.intervals import share_stderr
-from jaxinfer.tuning.judge import Judge, Reading
+from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.runs import Runs
 
 _RADII = 0.16, 0.16, 0.04, 0.01  # of the clouds that seek the middle, in coordinates
@@ -68,10 +68,10 @@ def robustness(
     judge: Judge, flat: np.ndarray, regime: str, steps: float, spread: float, samples: int
 ) -> Robustness:
     """See `Design.robustness`."""
-    _, runs, reading = _nearby(judge, flat, steps, spread, samples)
+    _, runs, distances = _nearby(judge, flat, steps, spread, samples)
     ok = runs.spectra.status == "ok"
     kept = (
-        (reading.misfit() <= 1) & (ok | (not judge.spectral)),
+        (distances.misfit() <= 1) & (ok | (not judge.spectral)),
         ok & (runs.spectra.regime == regime),
     )
     pairs = [(one.mean(), share_stderr(one.sum(), samples)) for one in kept]
@@ -83,9 +83,9 @@ def sensitivity(
 ) -> Sensitivity:
     """See `Design.sensitivity`."""
     n = flat.size
-    changes, runs, reading = _nearby(judge, flat, steps, spread, 16 + 8 * n)
-    levels = np.hstack([one.level for one in reading.conditions])
-    usable = np.isfinite(levels).all(axis=1) & ~reading.failed
+    changes, runs, distances = _nearby(judge, flat, steps, spread, 16 + 8 * n)
+    levels = np.hstack([one.level for one in distances.conditions])
+    usable = np.isfinite(levels).all(axis=1) & ~distances.failed
     if judge.spectral:
         usable &= runs.spectra.regime == regime
     if usable.sum() < 2 * n + 4:
@@ -106,7 +106,7 @@ def sensitivity(
 
 def _nearby(
     judge: Judge, flat: np.ndarray, steps: float, spread: float, count: int
-) -> tuple[np.ndarray, Runs, Reading]:
+) -> tuple[np.ndarray, Runs, Distances]:
     """Runs at uniform relative changes of up to `spread`, as far as the bounds allow."""
     box = judge.box
     size = np.where(flat != 0, np.abs(flat), np.where(box.high > box.low, box.high - box.low, 1))

@@ -12,15 +12,15 @@ from jax import Array
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.dynamics.precision import cast, working_precision
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate.model import Model
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.lyapunov.derivatives import ensemble
 from jaxinfer.lyapunov.derivatives.choice import regular_slopes
-from jaxinfer.lyapunov.derivatives.equilibria import linearised
 from jaxinfer.lyapunov.derivatives.exact import possible
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, read_spectrum
-from jaxinfer.lyapunov.model import Model
-from jaxinfer.tuning.judge import Judge, Reading
+from jaxinfer.orbits.equilibria import linearised
+from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets import Amplitude, Period, Regime
 
@@ -51,7 +51,7 @@ class Plane(NamedTuple):
         return origin - moves @ right[kept], right[kept]
 
 
-class Site:
+class Candidate:
     """A run at one parameter vector.
 
     Attributes:
@@ -60,15 +60,15 @@ class Site:
 
     def __init__(self, judge: Judge, flat: np.ndarray, steps: float) -> None:
         self.judge, self.flat, self.runs = judge, flat, judge.runs(flat[None], steps, 3)
-        self.reading = judge.read(self.runs)
-        self.cost = float(self.reading.cost()[0])
-        self.error = float(np.linalg.norm(np.nan_to_num(self.reading.joint.stderr)))
+        self.distances = judge.read(self.runs)
+        self.cost = float(self.distances.cost()[0])
+        self.error = float(np.linalg.norm(np.nan_to_num(self.distances.joint.stderr)))
         self._dtype, self._unknowns = (
             self.runs.ensemble.dtype,
             ParameterVector(judge.system, judge.box.shapes),
         )
-        self._system = cast(judge.system.with_values(judge.box.named(flat)), self._dtype)
         with working_precision(self._dtype):
+            self._system = judge.system.with_values(judge.box.named(flat)).frozen(self._dtype)
             self._spiral = self._way_to_a_cycle()
         if self._spiral is not None:
             self.cost = _AT_REST * (0.1 + float(np.linalg.norm(self._spiral[0])))
@@ -78,7 +78,7 @@ class Site:
 
         To weaken its attraction would not do, as that mostly leads to another equilibrium.
         """
-        targets, model = self.judge.targets, Model.of(self._system, set(), self._dtype)[0]
+        targets, model = self.judge.targets, Model.of(self._system)
         cycle = any(isinstance(one, Regime) and one.name == "periodic" for one in targets)
         cycle |= any(isinstance(one, Period | Amplitude) and one.low > 0 for one in targets)
         if not (cycle and possible(model)[0] and model.size > 1):
@@ -92,7 +92,7 @@ class Site:
         return (residual, slope) if np.isfinite(slope).all() else None
 
     def plane(self, place: Place, axes: int, radius: float, steps: float) -> Plane:
-        """The plane round this site, which is `place` of no offset, from runs of this length."""
+        """The plane round this run, which is `place` of no offset, from runs of this length."""
         signs = ensemble.design(axes)
         unit = signs * self.judge.random.uniform(0.5, 1, (len(signs), 1))
         both = np.vstack([unit, -unit])
@@ -102,16 +102,16 @@ class Site:
             slope, stderr, _ = ensemble.fit(unit, (above - below) / 2e-4, np.ones(len(unit), bool))
             return Plane(residual, slope, stderr, radius)
         exact = self._exact_slopes() if axes > _FEW and self.judge.spectral else None
-        residual = np.nan_to_num(self.reading.joint.residual[0])
-        defined = np.isfinite(self.reading.joint.residual[0])
+        residual = np.nan_to_num(self.distances.joint.residual[0])
+        defined = np.isfinite(self.distances.joint.residual[0])
         for tried in radius / 4.0 ** np.arange(4):
             cloud = place(tried * both)
             runs = self.judge.runs(cloud, steps) if exact is None else self._foreseen(cloud, exact)
             if runs is None:
                 continue
-            reading = self.judge.read(runs)
-            values = np.where(defined, reading.joint.residual, 0)
-            alike = np.isfinite(values).all(1) & self._alike(runs, reading)
+            distances = self.judge.read(runs)
+            values = np.where(defined, distances.joint.residual, 0)
+            alike = np.isfinite(values).all(1) & self._alike(runs, distances)
             kept, (above, below) = alike.reshape(2, -1).all(0), np.split(values, 2)
             if kept.sum() >= max(axes + 4, 0.6 * len(kept)):
                 slope, stderr, _ = ensemble.fit(unit, (above - below) / (2 * tried), kept)
@@ -119,12 +119,12 @@ class Site:
         level = np.zeros((len(residual), axes))
         return Plane(residual, level, level, tried)
 
-    def _alike(self, runs: Runs, reading: Reading) -> np.ndarray:
-        """Which runs are in this site's regime. Misfits jump where that changes."""
+    def _alike(self, runs: Runs, distances: Distances) -> np.ndarray:
+        """Which runs are in this candidate's regime. Misfits jump where that changes."""
         if not self.judge.spectral:
-            return ~reading.failed
+            return ~distances.failed
         same = runs.spectra.regime == self.runs.spectra.regime[0]
-        return ~reading.failed & (same | (reading.chaotic & self.reading.chaotic[0]))
+        return ~distances.failed & (same | (distances.chaotic & self.distances.chaotic[0]))
 
     def _exact_slopes(self) -> np.ndarray | None:
         with working_precision(self._dtype):

@@ -77,9 +77,9 @@ class Design(Result):
     def of(judge: Judge, seeker: Seeker, point: np.ndarray, verdict: Verdict) -> "Design":
         values = judge.box.named(judge.box.flat(point))
         params = {name: value if value.ndim else float(value) for name, value in values.items()}
-        reached, reading, spectrum = verdict
-        worst = max(reading.conditions, key=lambda one: np.nan_to_num(one.distance(2)[0]))
-        misfit, stderr = float(reading.misfit()[0]), float(np.linalg.norm(worst.stderr))
+        reached, distances, spectrum = verdict
+        worst = max(distances.conditions, key=lambda one: np.nan_to_num(one.distance(2)[0]))
+        misfit, stderr = float(distances.misfit()[0]), float(np.linalg.norm(worst.stderr))
         system, history = judge.system.replace(**params), History.of(judge, seeker)
         return Design(reached, params, system, spectrum, misfit, stderr, history, judge)
 

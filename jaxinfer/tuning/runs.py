@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.dynamics import Map, Trajectory
+from jaxinfer.dynamics import Trajectory
+from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
-from jaxinfer.sweeps.ensemble import Ensemble
-from jaxinfer.sweeps.orbits import settled_orbits
+from jaxinfer.lyapunov.settled import LEAST_SAMPLES, resolved_orbits
 
-_MOST_SAMPLES = 1 << 17  # of one orbit
+_MOST_STEPS = 1 << 17  # that one orbit covers
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Runs:
 
     @cached_property
     def spectra(self) -> Spectrum:
-        system, dtype, _, solver = self.ensemble
+        system, dtype, _, solver = self.ensemble[:4]
         return lyapunov_spectrum(
             system,
             over=self.values,
@@ -72,19 +72,16 @@ class Runs:
         return self.scales.get(name, 1.0)
 
     def orbits(self) -> Iterator[tuple[int, Trajectory]]:
-        """Each member that has an orbit, with that orbit on its attractor, sampled once a step."""
-        system, spectra, steps = self.ensemble.system, self.spectra, self.options["steps"]
-        samples = int(np.clip(steps, 2048, _MOST_SAMPLES))
-        dt = (
-            np.ones(len(spectra.time))
-            if isinstance(system, Map)
-            else spectra.time / max(steps, samples)
-        )
-        skipped = samples // 8
-        batches = settled_orbits(
-            self.ensemble, self.values, spectra, skipped + samples, self.seed, dt
-        )
+        """Each member that has an orbit, with that orbit on its attractor, finely sampled."""
+        spectra, steps = self.spectra, self.options["steps"]
+        duration = spectra.time * min(_MOST_STEPS / steps, 1) * 8 / 7
+        least = 1 << int(np.clip(steps, LEAST_SAMPLES, _MOST_STEPS) - 1).bit_length()
+        batches = resolved_orbits(self.ensemble, self.values, spectra, duration, least, self.seed)
         for chosen, times, paths in batches:
+            skipped = times.shape[1] // 8  # What is left of the transient.
             for member, t, x in zip(chosen, times, paths, strict=True):
                 if np.isfinite(x[-1]).all():
-                    yield int(member), Trajectory(t[skipped:], x[skipped:], system.names)
+                    yield (
+                        int(member),
+                        Trajectory(t[skipped:], x[skipped:], self.ensemble.system.names),
+                    )

@@ -114,7 +114,7 @@ class _Search:
                 if len(self.missed) - refuted >= _REFUTALS * solutions:
                     break
                 if not checked:
-                    seekers.append(seeker.refuted(best.point, verdict.reading))
+                    seekers.append(seeker.refuted(best.point, verdict.distances))
 
     def climb(self, place: int) -> None:
         """Ask for ever more of an exponent, in steps that shrink when they cannot be made."""
@@ -183,10 +183,10 @@ class _Search:
         runs = judge.runs(judge.box.flat(points), _GLANCE_STEPS)
         if judge.spectral and not runs.settled:
             return []
-        reading = judge.read(runs)
-        i = np.lexsort((reading.cost(2), reading.unsettled | reading.failed))[0]
+        distances = judge.read(runs)
+        i = np.lexsort((distances.cost(2), distances.unsettled | distances.failed))[0]
         seeker = Seeker.at(points[i], 0.1, _GLANCE_STEPS, Settings())
-        return [] if reading.failed[i] else [seeker.noted(reading[[i]], _GLANCE_STEPS)]
+        return [] if distances.failed[i] else [seeker.noted(distances[[i]], _GLANCE_STEPS)]
 
     def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
         """Filters at the best of some new points, kept apart."""
@@ -196,20 +196,20 @@ class _Search:
             runs = judge.runs(box.flat(points), self.steps)
             if not judge.spectral or runs.settled:
                 break
-        reading = judge.read(runs)
-        cost, misses = reading.cost(2), reading.misfit() > 1
+        distances = judge.read(runs)
+        cost, misses = distances.cost(2), distances.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
         room = box.room(points, points[misses])
-        ranks = np.lexsort((-room, np.maximum(cost, 1), reading.unsettled | reading.failed))
+        ranks = np.lexsort((-room, np.maximum(cost, 1), distances.unsettled | distances.failed))
         order = [i for i in ranks if self._is_new(points[i])]
         spacing, chosen = size ** (-1 / box.size), order[:1]
         for i in order[1:]:
-            if len(chosen) == filters or reading.failed[i]:
+            if len(chosen) == filters or distances.failed[i]:
                 break
             if cdist(points[[i]], points[chosen]).min() > min(2 * spacing, 0.1):
                 chosen.append(i)
         seekers = (Seeker.at(points[i], spacing / 2, 2 * self.steps, Settings()) for i in chosen)
-        return [s.noted(reading[[i]], self.steps) for s, i in zip(seekers, chosen, strict=True)]
+        return [s.noted(distances[[i]], self.steps) for s, i in zip(seekers, chosen, strict=True)]
 
     def _arrivals(self, seekers: list[Seeker]) -> Iterator[tuple[int, Best]]:
         """Step the filters in place, their sigma points as one batch, and yield each arrival."""
@@ -235,6 +235,6 @@ class _Search:
                 seekers[alive[0]] = self.descent.step(first)
                 continue
             points = [seekers[i].points() for i in alive]
-            reading = judge.measure(np.vstack(points), steps, 3 if first.hold else 1)
+            distances = judge.measure(np.vstack(points), steps, 3 if first.hold else 1)
             for i, own, end in zip(alive, points, np.cumsum(list(map(len, points))), strict=True):
-                seekers[i] = seekers[i].step(reading[end - len(own) : end], steps)
+                seekers[i] = seekers[i].step(distances[end - len(own) : end], steps)

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxinfer import filters
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.tuning.judge import SHORTEST_CHECK, Reading
+from jaxinfer.tuning.judge import SHORTEST_CHECK, Distances
 
 WIDEST = 0.25  # the farthest that a sigma point goes, in coordinates
 _PATIENCE = 5  # steps without progress
@@ -107,17 +107,17 @@ class Seeker:
         """What is to be simulated next."""
         return self.mean[None] if self.hold else self.sigma_points()
 
-    def noted(self, reading: Reading, steps: float) -> "Seeker":
-        """After seeing `reading` of its first points, but without learning from it."""
-        points, costs = self.sigma_points(), reading.cost(2) + _UNSETTLED * reading.unsettled
-        plain, misfits = reading.misfit(), reading.misfit(2)
-        path = (*self.path, Step(points, reading.exponents[0], plain[0], steps))
+    def noted(self, distances: Distances, steps: float) -> "Seeker":
+        """After seeing `distances` of its first points, but without learning from it."""
+        points, costs = self.sigma_points(), distances.cost(2) + _UNSETTLED * distances.unsettled
+        plain, misfits = distances.misfit(), distances.misfit(2)
+        path = (*self.path, Step(points, distances.exponents[0], plain[0], steps))
         best, record, i = self.best, self.record, costs.argmin()
         # Holding is cheap, and runs that do not settle are dear.
-        idle = self.idle + (0.5 if self.hold else 2.5 if reading.unsettled.mean() > 0.5 else 1)
+        idle = self.idle + (0.5 if self.hold else 2.5 if distances.unsettled.mean() > 0.5 else 1)
         if fresh := costs[i] < best.cost:
             misfit, stderr = misfits[i], (misfits[i] - plain[i]) / 2
-            if reading.unsettled[i]:
+            if distances.unsettled[i]:
                 misfit, stderr = costs[i], 0
             best = Best(points[i], costs[i], misfit, stderr, steps)
         if best.cost < record * (0.85 if best.misfit > 3 else 0.97):
@@ -126,34 +126,36 @@ class Seeker:
         arrival = best if arrived else None
         return replace(self, path=path, best=best, record=record, idle=idle, arrival=arrival)
 
-    def step(self, reading: Reading, steps: float) -> "Seeker":
-        """After learning from `reading` of its points."""
-        new = self.noted(reading, steps)
+    def step(self, distances: Distances, steps: float) -> "Seeker":
+        """After learning from `distances` of its points."""
+        new = self.noted(distances, steps)
         if self.hold:
-            return new._corrected(self.hold, reading, steps)
-        odd, costs = _odd(reading), reading.cost(-2)
+            return new._corrected(self.hold, distances, steps)
+        odd, costs = _odd(distances), distances.cost(-2)
         centre = np.median(costs) if odd[0] else costs[0]
         if not centre < 2 * new.best.cost + 1:  # The last step fell off a cliff.
             return replace(new, mean=new.best.point, factor=self.factor / 2)
-        return new._updated(reading, odd, steps)
+        return new._updated(distances, odd, steps)
 
-    def refuted(self, point: np.ndarray, reading: Reading) -> "Seeker":
-        """After `point` failed a check with this reading. A near miss is worth more steps."""
-        misfit = max(reading.misfit(2)[0], 1.1)
+    def refuted(self, point: np.ndarray, distances: Distances) -> "Seeker":
+        """After `point` failed a check with these distances. A near miss is worth more steps."""
+        misfit = max(distances.misfit(2)[0], 1.1)
         best = self.best._replace(cost=max(misfit, self.best.cost), misfit=misfit)
         idle = min(self.idle + 1, _PATIENCE - 2) if misfit < 5 else _PATIENCE
         new = replace(self, mean=point, best=best, idle=idle, arrival=None)
         if self.hold:
-            return replace(new._corrected(self.hold, reading, 0), wanted=self.wanted, arrival=None)
+            return replace(
+                new._corrected(self.hold, distances, 0), wanted=self.wanted, arrival=None
+            )
         return replace(new, wanted=2 * self.wanted)
 
-    def _corrected(self, hold: Hold, reading: Reading, steps: float) -> "Seeker":
-        size = reading.cost()[0]
-        residual, stderr, _ = (np.nan_to_num(part[0]) for part in reading.joint)
+    def _corrected(self, hold: Hold, distances: Distances, steps: float) -> "Seeker":
+        size = distances.cost()[0]
+        residual, stderr, _ = (np.nan_to_num(part[0]) for part in distances.joint)
         error = float(np.linalg.norm(stderr))
-        if reading.unsettled[0] or not size < max(0.6 * hold.size + error, 2 * hold.error, 0.5):
+        if distances.unsettled[0] or not size < max(0.6 * hold.size + error, 2 * hold.error, 0.5):
             # The gain misled. Sigma points take over again, and see more clearly.
-            near = size < 2 * hold.size + 2 * hold.error and not reading.unsettled[0]
+            near = size < 2 * hold.size + 2 * hold.error and not distances.unsettled[0]
             point, factor = (self.mean, self.factor) if near else (self.best.point, self.factor / 2)
             wanted = next_length(hold.first_steps, hold.first_error, max(size / 3, 0.7))
             return replace(self, mean=point, factor=factor, wanted=wanted, hold=None)
@@ -171,10 +173,10 @@ class Seeker:
             arrival=self.arrival or (Best(mean, size, size, error, steps) if arrived else None),
         )
 
-    def _updated(self, reading: Reading, odd: np.ndarray, steps: float) -> "Seeker":
+    def _updated(self, distances: Distances, odd: np.ndarray, steps: float) -> "Seeker":
         scheme, fading, process_noise, measurement_noise, caution = self.settings
         n, reach = self.mean.size, scheme.reach(self.mean.size)
-        residuals, stderr, _ = reading.joint.where(~odd)
+        residuals, stderr, _ = distances.joint.where(~odd)
         defined = np.isfinite(residuals[odd.argmin()])
         residuals, stderr = _mended(np.where(defined, residuals, 0)), np.where(defined, stderr, 0)
         stderr = np.nanmedian(stderr[~odd], axis=0)
@@ -190,14 +192,14 @@ class Seeker:
         curving = np.linalg.norm(curve / noise, axis=1)
         shrink = np.clip(1 / (fading * np.sqrt(curving + 1e-9)), 0.2, 1)
         shrink = np.minimum(shrink, np.where(odd[1:].reshape(2, n).any(axis=0), 1 / fading, 1))
-        shrink[reading.failed[1:].reshape(2, n).any(axis=0)] = 0.3
+        shrink[distances.failed[1:].reshape(2, n).any(axis=0)] = 0.3
         widened = np.hstack([fading * (self.factor * shrink) @ factor, process_noise * np.eye(n)])
         axes, lengths, _ = np.linalg.svd(widened, full_matrices=False)
         left = float(np.linalg.norm(residuals[0] + bend.sum(axis=0) / reach + move @ slope))
         rough, size = float(np.linalg.norm(curve)), float(np.linalg.norm(residuals[0]))
         wanted, mean = next_length(steps, error, max(left / 3, size / 8, rough / 2, 1)), self.mean
-        misfits = np.where(odd | reading.unsettled, np.inf, reading.misfit())
-        if (reading.unsettled & ~odd).any():  # Some orbits never settle, however long they run.
+        misfits = np.where(odd | distances.unsettled, np.inf, distances.misfit())
+        if (distances.unsettled & ~odd).any():  # Some orbits never settle, however long they run.
             wanted, misfits[:] = max(steps, min(wanted, SHORTEST_CHECK / 2)), np.inf
         smooth = left < max(error, 0.5) and rough < max(2 * error, 1) and misfits.min() < np.inf
         # Where the misfit is rough, a sigma point that may be on target is the better guess.
@@ -234,12 +236,12 @@ def _update(scheme: filters.Unscented, residuals: jax.Array) -> filters.Gaussian
     return filters.update(belief, scheme.linearise(residuals), 0 * unit[0], unit)[0]
 
 
-def _odd(reading: Reading) -> np.ndarray:
+def _odd(distances: Distances) -> np.ndarray:
     """The few points that say nothing of the slope: failed, unsettled, or in a window of chaos."""
-    cost, odd = reading.cost(), reading.failed | reading.unsettled
-    if (chaotic := reading.chaotic & ~odd).any():
+    cost, odd = distances.cost(), distances.failed | distances.unsettled
+    if (chaotic := distances.chaotic & ~odd).any():
         odd = odd | (~chaotic & (cost > np.median(cost[chaotic])))
-    return odd if odd.mean() < 0.7 else reading.failed
+    return odd if odd.mean() < 0.7 else distances.failed
 
 
 def _mended(residuals: np.ndarray) -> np.ndarray:

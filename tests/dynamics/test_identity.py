@@ -51,6 +51,22 @@ def test_arrays_are_copied_and_are_no_part_of_the_code():
     assert (before(X).tolist(), after(X).tolist()) == ([1.5, 2], [1.5, 6])
 
 
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize("inner", [False, True], ids=["plain", "jit"])
+def test_an_array_changes_after_the_users_own_jit_has_seen_it(shape, inner):
+    def function(x):
+        return jnp.asarray(weights) * x
+
+    weights, users = np.full(shape, 1 / 3), jax.jit(function)
+    users(X)
+    for value in (0.7, 0.9):
+        weights[...] = value
+        assert traced(users if inner else function, X)(X) == pytest.approx(value * X)
+    with jax.enable_x64(True):
+        wide = X.astype(float)
+        assert traced(users if inner else function, wide)(wide).tolist() == [0.45, 1.8]
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [

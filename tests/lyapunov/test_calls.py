@@ -9,7 +9,7 @@ import pytest
 
 import jaxinfer as ji
 from jaxinfer.dynamics import progress
-from jaxinfer.lyapunov import driver
+from jaxinfer.lyapunov import course
 from tests.lyapunov.cases import assert_within_errors, hopf
 
 
@@ -22,7 +22,7 @@ def test_inside_jit_and_vmap():
 
     found, chaotic = spectra(jnp.array([0.5, 28.0, 160.0]))
     assert found.exponents.dtype == np.float32
-    assert found.engine == "portable"
+    assert found.engine == ji.lyapunov_spectrum(ji.systems.henon()).engine
     assert chaotic.tolist() == [False, True, False]
     assert found.regime.tolist() == ["fixed point", "chaotic", "periodic"]
     origin = np.sort([*np.roots([1, 11, 10 * (1 - 0.5)]), -8 / 3])[::-1]
@@ -43,26 +43,18 @@ def test_eager_calls_give_float64_and_change_no_setting():
     assert jnp.zeros(1).dtype == np.float32
 
 
-def test_new_values_never_recompile():
+def test_new_values_never_recompile(compilations):
     def field(t, x, p):
         return jnp.array([x[1], p["mu"] * (1 - x[0] ** 2) * x[1] - x[0]])
 
     system = ji.Flow(field, [2, 0], {"mu": 1.0})
     ji.lyapunov_spectrum(system)
-    compiled = []
-
-    def listen(event, *args, **kwargs):
-        compiled.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        ji.lyapunov_spectrum(system.replace(mu=2.0, x0=[1, 1]), time=77, key=5)
-        ji.lyapunov_spectrum(system, over={"mu": np.linspace(1, 2, 37)}, tolerance=1e-6)
-        assert not compiled
-        ji.lyapunov_spectrum(system, k=1)
-        assert compiled
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    compilations.clear()
+    ji.lyapunov_spectrum(system.replace(mu=2.0, x0=[1, 1]), time=77, key=5)
+    ji.lyapunov_spectrum(system, over={"mu": np.linspace(1, 2, 37)}, tolerance=1e-6)
+    assert not compilations
+    ji.lyapunov_spectrum(ji.Flow(lambda t, x, p: 1.25 * field(t, x, p), [2, 0], {"mu": 1.0}))
+    assert compilations
 
 
 def test_a_modules_arrays_are_parameters():
@@ -91,7 +83,7 @@ def test_keys_repeat_and_differ():
 def test_results_do_not_depend_on_chunks(monkeypatch):
     over = {"a": np.linspace(0.2, 1.5, 100)}
     whole = ji.lyapunov_spectrum(ji.systems.henon(), over=over)
-    monkeypatch.setattr(driver, "_CHUNK_ENTRIES", 200)
+    monkeypatch.setattr(course, "_CHUNK_ENTRIES", 200)
     chunked = ji.lyapunov_spectrum(ji.systems.henon(), over=over)
     np.testing.assert_allclose(chunked.exponents, whole.exponents, rtol=1e-9)
     assert np.all(chunked.regime == whole.regime)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxinfer as ji
-from jaxinfer.lyapunov import noise
+from jaxinfer.integrate import randomness
 from tests.lyapunov.cases import assert_within_errors
 
 COPIES = 100
@@ -66,9 +66,9 @@ def test_noisy_lorenz_is_chaotic_and_its_drift_is_lorenz():
 
 def test_the_stream_gives_independent_normal_numbers():
     def draw(stream, _):
-        return noise.advance(stream), noise.normals(stream, 3)
+        return randomness.advance(stream), randomness.normals(stream, 3)
 
-    end, numbers = jax.lax.scan(draw, jnp.array([noise.WORD - 20_000.0, 5.0]), length=50_000)
+    end, numbers = jax.lax.scan(draw, jnp.array([randomness.WORD - 20_000.0, 5.0]), length=50_000)
     assert end.tolist() == [30_000, 6]
     assert stats.kstest(np.ravel(numbers), "norm").pvalue > 1e-3
     lagged = np.hstack([numbers[1:], numbers[:-1]])

@@ -27,3 +27,19 @@ def test_a_stiff_system_needs_no_option():
     assert spectra.stderr[:, :2].max() < 0.02
     assert np.all(spectra.regime == "periodic")
     assert spectra.period == pytest.approx(2 * np.pi, rel=1e-3)
+
+
+def test_a_relaxation_oscillator():
+    spectrum = ji.lyapunov_spectrum(ji.systems.van_der_pol(mu=1000.0))
+    assert spectrum.regime == "periodic" and spectrum.period == pytest.approx(1614.40, abs=0.02)
+    # The mean divergence, with the mean of x² on the slow branch from x = 2 to 1.
+    assert spectrum.exponents[1] == pytest.approx(1000 * (1 - 2.25 / (1.5 - np.log(2))), rel=0.01)
+    assert abs(spectrum.exponents[0]) < 3 * spectrum.stderr[0]
+
+
+def test_a_stiff_system_with_noise():
+    def field(t, x, p):
+        return jnp.array([-x[1], 1e7 * (x[0] - x[1])])
+
+    spectrum = ji.lyapunov_spectrum(ji.Flow(field, [1, 1], noise=[[1], [0]]), k=1)
+    assert_within_errors(spectrum, [-1])

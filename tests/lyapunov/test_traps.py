@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxinfer as ji
-from jaxinfer.lyapunov import driver
+from jaxinfer.integrate import driver
 from tests.lyapunov.cases import assert_within_errors, linear
 
 
@@ -36,7 +36,7 @@ def test_the_period_of_a_cycle_that_dives_below_any_tolerance():
 
 
 def test_decay_at_a_bifurcation_is_unsettled_and_not_taken_for_stiffness(monkeypatch):
-    monkeypatch.delattr(driver, "stiff_solver")
+    monkeypatch.delattr(driver, "Rosenbrock")
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=1.0), over={"sigma": [1.0, 10, 30]})
     assert np.all(spectra.status == "unsettled")
     assert spectra.exponents[1] == pytest.approx([0, -8 / 3, -11], abs=1e-3)

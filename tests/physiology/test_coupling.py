@@ -18,11 +18,14 @@ def chain(omega, k, key, time=500, noise=0.2):
 
 
 def test_a_chain_has_its_links_and_no_others():
-    found = phase_coupling(chain([2, 4.7, 7.9], [0.5, 0.3], 0) % (2 * np.pi), 0.05, names="abc")
+    runs = (chain([2, 4.7, 7.9], [0.5, 0.3], key) % (2 * np.pi) for key in range(3))
+    found, *others = (phase_coupling(run, 0.05, names="abc") for run in runs)
     for pair, link in found.links.items():
         truth = {("a", "b"): 0.5, ("b", "c"): 0.3}.get(pair, 0)
         assert abs(link.strength - truth) < 3.5 * link.stderr
-        assert link.p_value == 0.001 if truth else link.p_value > 0.002
+        # One recording in a hundred shows some absent link at p = 0.002, but it does not recur.
+        p_values = [one.links[pair].p_value for one in (found, *others)]
+        assert max(p_values) == 0.001 if truth else np.median(p_values) > 0.01
     assert found["a", "b"].direction > 0.8 and found[2, 1].direction < -0.7
     assert found["a", "b"](1.0, 0.2) == pytest.approx(0.5 * np.sin(0.8), abs=0.15)
     np.testing.assert_allclose(found.diffusion, 0.04 * np.eye(3), atol=0.003)

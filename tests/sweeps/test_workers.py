@@ -14,16 +14,16 @@ from jaxinfer.sweeps.store import Store
 
 DEVICES = """
 import jax, numpy as np, xarray, jaxinfer as ji
-from jaxinfer.lyapunov.engines import portable
+from jaxinfer.integrate.engines import portable
 
 jax.config.update("jax_num_cpu_devices", 3)
 used, compiled = set(), portable._compiled
 
 def spy(*key):
     def advance(*arguments):
-        lane, record = compiled(*key)(*arguments)
-        used.update(device.id for device in record.devices())
-        return lane, record
+        launch = compiled(*key)(*arguments)
+        used.update(device.id for device in launch.table.devices())
+        return launch
     return advance
 
 portable._compiled = spy

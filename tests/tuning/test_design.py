@@ -67,20 +67,17 @@ def test_an_impossible_target_is_not_reached(system, target, bounds):
     assert all(low <= found.params[name] <= high for name, (low, high) in bounds.items())
 
 
-def test_a_key_fixes_the_result_and_nothing_compiles_again():
-    traces = []
-
+def test_a_key_fixes_the_result_and_nothing_compiles_again(compilations):
     def field(t, x, p):
-        traces.append(1)
         return p["r"] * x * (1 - x)
 
     system, bounds = ji.Map(field, [0.3], {"r": 3.0}), {"r": (1.1, 2.9)}
     first = ji.design(system, targets.Exponents([-0.5]), bounds, key=3)
-    before = len(traces)
+    compilations.clear()
     assert_allclose(np.log(abs(2 - first.params["r"])), -0.5, atol=0.005)
     assert ji.design(system, targets.Exponents([-0.5]), bounds, key=3).params == first.params
     assert ji.design(system, targets.Exponents([-1]), {"r": (1.2, 2.5)}).reached
-    assert len(traces) == before
+    assert not compilations
 
 
 @pytest.mark.parametrize("speed", [1e-3, 1e3])

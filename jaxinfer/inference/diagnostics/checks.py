@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from jaxinfer.dynamics import DivergenceError, Flow
+from jaxinfer.dynamics import Flow
 from jaxinfer.inference.diagnostics import replicas
 from jaxinfer.inference.linear.regression import Regression, Scheme
 from jaxinfer.inference.linear.stencils import ahead
 from jaxinfer.inference.linear.stream import Stream, Summary
+from jaxinfer.integrate import DivergenceError
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.series import block_sums, mean_stderr
 

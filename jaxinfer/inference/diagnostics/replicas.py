@@ -9,8 +9,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxinfer.dynamics import simulate
 from jaxinfer.inference.linear.regression import Regression
+from jaxinfer.integrate import simulate
 from jaxinfer.stats import series
 from jaxinfer.stats.covariance import noise_matrix
 from jaxinfer.stats.draws import generator

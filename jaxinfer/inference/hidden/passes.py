@@ -14,6 +14,7 @@ from jaxinfer.filters import Gaussian, lanes
 from jaxinfer.inference.hidden.parameters import Unknowns, with_values
 from jaxinfer.inference.hidden.segments import BLOCK, Chunk, Plan
 from jaxinfer.inference.hidden.state_space import StateSpace, Steps, Trace
+from jaxinfer.integrate.threads import interruptible
 
 
 class Score(NamedTuple):
@@ -25,6 +26,7 @@ class Score(NamedTuple):
     scatter: Any  # the sum of outer products of each step's gradient
 
 
+@interruptible
 @eqx.filter_jit
 def _score_block(
     model: StateSpace, unknowns: Unknowns, vector: Any, state: Any, steps: Steps
@@ -65,6 +67,7 @@ def _add(parts: list[Score]) -> Score:
         return Score(*(np.sum(field, axis=0, dtype=float) for field in zip(*parts, strict=True)))
 
 
+@interruptible
 @eqx.filter_jit
 def log_likelihood(model: StateSpace, chunks: Sequence[tuple[Gaussian, Steps]]) -> Array:
     """Differentiable in both modes. `chunks` are stacked along a first axis, in groups."""
@@ -95,6 +98,7 @@ class Survey(NamedTuple):
     seam: float
 
 
+@interruptible
 @eqx.filter_jit
 def _forward(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
     return jax.lax.scan(lambda belief, step: model.step(belief, step), belief, steps)

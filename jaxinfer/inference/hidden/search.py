@@ -8,13 +8,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxinfer.dynamics import scales
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.hidden import passes, scoring, uncertainty
 from jaxinfer.inference.hidden.parameters import SLACK, Limits, Unknowns, with_values
 from jaxinfer.inference.hidden.result import FitError
 from jaxinfer.inference.hidden.segments import Plan
 from jaxinfer.inference.hidden.state_space import StateSpace
+from jaxinfer.integrate import scales
 
 STEP = 0.3  # the longest step, times the fastest rate
 MAX_SPLIT = 16

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from scipy.optimize import least_squares
 
-from jaxinfer.dynamics import DivergenceError, simulate
 from jaxinfer.inference.hidden.search import longest_step
 from jaxinfer.inference.hidden.segments import Plan, Recordings
 from jaxinfer.inference.hidden.state_space import Select, StateSpace
+from jaxinfer.integrate import DivergenceError, simulate
 
 
 def first_plan(

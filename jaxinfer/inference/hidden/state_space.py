@@ -13,8 +13,9 @@ from jax import Array
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.identity import traced
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.dynamics.stochastic import NODE, runge_kutta
 from jaxinfer.filters import Gaussian, lanes
+from jaxinfer.integrate.steppers.explicit import runge_kutta
+from jaxinfer.integrate.steppers.splitting import NODE
 
 
 class Steps(NamedTuple):
@@ -76,8 +77,8 @@ class StateSpace(eqx.Module):
     def step(self, belief: Gaussian, step: Steps) -> tuple[Gaussian, Trace]:
         """Predict and update in every lane."""
         t, h, y, _ = step
-        change = jax.vmap(lambda t, x, h: runge_kutta(self.system, t, x, h), -1, -1)
-        moved = lanes.transform(self.scheme, lambda x: x + change(t, x, h), belief)
+        moves = jax.vmap(lambda t, x, h: runge_kutta(self.system.rule, t, x, h), -1, -1)
+        moved = lanes.transform(self.scheme, lambda x: moves(t, x, h), belief)
         # A trace of noise, a little above rounding, keeps the factor of full rank.
         extra = jnp.sqrt(self.slack * h + np.finfo(h.dtype).eps.item() ** (4 / 3))
         factors = [moved.slope, moved.bend, jnp.diag(self.sizes)[..., None] * extra[None, None]]

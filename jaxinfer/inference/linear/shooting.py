@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.dynamics.stochastic import NODE
 from jaxinfer.inference.linear.equations import Drift
 from jaxinfer.inference.linear.kernels import Kernels
+from jaxinfer.integrate.steppers.splitting import NODE
 
 ROWS = 2**11  # intervals simulated together, so that they stay in cache
 

@@ -21,6 +21,7 @@ from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.inference.neural import likelihood
 from jaxinfer.inference.neural.likelihood import Transitions
+from jaxinfer.integrate.threads import interruptible
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.covariance import noise_matrix
 from jaxinfer.stats.series import correlation_at
@@ -251,6 +252,7 @@ def _update(flow: Flow, method: Any, batch: int, fixed: Any, number: Array, stat
     return values, memory, jax.tree.map(lambda m, a: m + a / _UPDATES, mean, values)
 
 
+@interruptible
 @jax.jit
 def _repeat(update: Traced, fixed: Any, first: Array, stop: Array, state: Any) -> Any:
     return jax.lax.fori_loop(first, stop, lambda *both: update(fixed, *both), state)

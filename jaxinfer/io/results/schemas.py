@@ -136,8 +136,10 @@ SCHEMAS = {
     "Map": Schema(".dynamics.system:Map", "field x0 params noise names"),
     "Function": Schema(".dynamics.system:_Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names"),
-    "Ensemble": Schema(".sweeps.ensemble:Ensemble", "system dtype tolerance solver"),
-    "LocalExponents": Schema(".sweeps.local:LocalExponents", "t x growth vectors"),
+    "Ensemble": Schema(
+        ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"
+    ),
+    "LocalExponents": Schema(".lyapunov.local:LocalExponents", "t x growth vectors"),
     "Regime": _codes(".lyapunov.codes:Regime"),
     "Status": _codes(".lyapunov.codes:Status"),
     "Trust": _codes(".lyapunov.derivatives.problem:Trust"),

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.model import Model
 from jaxinfer.lyapunov.derivatives import ensemble, exact
-from jaxinfer.lyapunov.derivatives.problem import Reading, Slopes, Subject, Trust
-from jaxinfer.lyapunov.members import namespace
-from jaxinfer.lyapunov.model import Model
+from jaxinfer.lyapunov.derivatives.problem import Quantities, Slopes, Trust, Verb
 
 
 def _unless(skip: Any, found: Slopes, compute: Callable[[], Slopes]) -> Slopes:
@@ -21,7 +21,7 @@ def _unless(skip: Any, found: Slopes, compute: Callable[[], Slopes]) -> Slopes:
     return found if skip else jax.tree.map(np.asarray, compute())
 
 
-def _nothing(system: System, unknowns: ParameterVector, base: Reading, status: Any) -> Slopes:
+def _nothing(system: System, unknowns: ParameterVector, base: Quantities, status: Any) -> Slopes:
     xp, dtype = namespace(base.value), base.value.dtype
     blank = xp.full((len(base.value), unknowns.size), xp.nan, dtype)
     state = xp.zeros((system.x0.size, unknowns.size), dtype)
@@ -31,10 +31,10 @@ def _nothing(system: System, unknowns: ParameterVector, base: Reading, status: A
 
 
 def regular_slopes(
-    system: System, observable: Any, unknowns: ParameterVector, base: Reading
+    system: System, observable: Any, unknowns: ParameterVector, base: Quantities
 ) -> Slopes:
     """Exact derivatives, if `exact` says so. `system` is in the type of `base`."""
-    model, spectrum = Model.of(system, set(), base.value.dtype)[0], base.spectrum
+    model, spectrum = Model.of(system), base.spectrum
     resting = spectrum.regime == "fixed point"
     closed = (spectrum.period > 0) | (resting & model.discrete)
     found = _nothing(system, unknowns, base, Trust.code("failed"))
@@ -48,16 +48,16 @@ def regular_slopes(
 
 
 def slopes(
-    subject: Subject, system: System, unknowns: ParameterVector, base: Reading, key: Any
+    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: Any
 ) -> Slopes:
     """The derivatives of one run's `base` reading. `system` is in the type of that."""
     xp, small = namespace(base.value), unknowns.size <= ensemble.MOST_UNKNOWNS
-    found = regular_slopes(system, subject.observable, unknowns, base)
+    found = regular_slopes(system, verb.observable, unknowns, base)
     status = xp.where(base.ok, Trust.code("too large"), Trust.code("failed"))
     settled = found.exact & base.ok
     found = _unless(settled, found, lambda: _nothing(system, unknowns, base, status))
     if small:
-        arguments = subject, system, unknowns, base, key
+        arguments = verb, system, unknowns, base, key
         found = _unless(settled | ~base.ok, found, lambda: ensemble.ensemble_slopes(*arguments))
     slope, stderr = (xp.where(xp.isfinite(base.value)[:, None], a, xp.nan) for a in found[:2])
     return found._replace(slope=slope, stderr=stderr)

@@ -14,11 +14,12 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import Map, System
-from jaxinfer.dynamics.closures import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.lyapunov import tangent
-from jaxinfer.lyapunov.derivatives import shooting
-from jaxinfer.lyapunov.derivatives.shooting import Turn
+from jaxinfer.dynamics.system import Observable
+from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
+from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.orbits import cycles
+from jaxinfer.orbits.cycles import Turn
 
 _PASSES = 4  # Round the cycle. They separate the directions that rounding hides from `eig`.
 
@@ -35,16 +36,16 @@ def _frames(turn: Turn, count: int) -> tuple[Array, Array, Array]:
     """The right subspaces before each step and after the last, and the left ones at the start."""
 
     def moved(rows: Array) -> Array:
-        return tangent.orthonormalise(rows, singular=True)[0]
+        return orthonormalise(rows, singular=True)[0]
 
     def both_ways(j: Array, carry: Any) -> Any:
         (frames, right, left), i = carry, j % turn.count
         backward = turn.jacobians[turn.count - 1 - i]
         return frames.at[i].set(right), moved(right @ turn.jacobians[i].T), moved(left @ backward)
 
-    matrix = shooting.monodromy(turn)
+    matrix = cycles.monodromy(turn)
     # Mixed a little, since rounding may have left a vector in a subspace that is not the leading.
-    blur = float(jnp.finfo(matrix.dtype).eps) * tangent.generic_frame(count, len(matrix))
+    blur = float(jnp.finfo(matrix.dtype).eps) * generic_frame(count, len(matrix))
     right, left = (_leading(m, count) + blur.astype(m.dtype) for m in (matrix, matrix.T))
     frames = jnp.zeros((len(turn.h), *right.shape), right.dtype)
     return jax.lax.fori_loop(0, _PASSES * turn.count, both_ways, (frames, right, left))
@@ -65,7 +66,7 @@ def _closing(first: Array, last: Array, left: Array) -> tuple[Array, Array]:
         return jnp.abs(leak).max(), jnp.linalg.solve(overlap.T, left * mask[:, None])
 
     leak, term = jax.vmap(one)(inside)
-    closed = leak < 0.3 * shooting.tolerance(dtype) ** 0.5
+    closed = leak < 0.3 * cycles.tolerance(dtype) ** 0.5
     return closed, jnp.where(closed[:, None, None], term, 0)
 
 
@@ -82,8 +83,8 @@ def _shares(closed: Array, dtype: np.dtype) -> Array:
 
 def _jumps(system: System, observable: Observable | None, turn: Turn, start: Array) -> Array:
     """Whether what is averaged jumps along a flow. Autodiff misses the shift of such a point."""
-    field, dtype = shooting.field_of(system), start.dtype
-    generic = turn.unit * tangent.generic_frame(1, turn.end.size)[0].astype(dtype)
+    field, dtype = cycles.field_of(system), start.dtype
+    generic = turn.unit * generic_frame(1, turn.end.size)[0].astype(dtype)
 
     def averaged(t: Array, x: Array) -> Array:
         if observable is not None:
@@ -101,7 +102,11 @@ def _jumps(system: System, observable: Observable | None, turn: Turn, start: Arr
 
     nothing = jnp.zeros((2, *jax.eval_shape(averaged, start, turn.end).shape), dtype)
     jump, size = jax.lax.fori_loop(0, turn.count, step, nothing)
-    return jnp.any(jump > 1e-3 * size + shooting.tolerance(dtype) * 100 * size.max())
+    return jnp.any(jump > 1e-3 * size + cycles.tolerance(dtype) * 100 * size.max())
+
+
+def _nothing(system: System, x: Array) -> Array:
+    return x[:0]
 
 
 def cycle_slopes(
@@ -113,7 +118,7 @@ def cycle_slopes(
     near: tuple[Array, Array, Array],
 ) -> dict[str, Any]:
     """As `equilibrium_slopes`, for the cycle near this time, state and period."""
-    turn, anchor, correction = shooting.close(system, observable, forced, near)
+    turn, anchor, correction = cycles.close(system, observable, forced, near)
     (start, x, period), flat = anchor, unknowns.flatten(system, jnp)
     size, dtype, discrete = x.size, x.dtype, isinstance(system, Map)
     turn = turn._replace(count=jnp.maximum(turn.count, 1))
@@ -127,12 +132,17 @@ def cycle_slopes(
     def advance(y: Array, flat: Array, length: Array, i: Array) -> tuple[Array, Array]:
         changed, stretch = system.with_values(unknowns.named(flat)), length / period
         t, h = start + turn.since[i] * stretch, turn.h[i] * stretch
+        field, seen = cycles.field_of(changed), functools.partial(observable or _nothing, changed)
+
+        def rates(since: Array, both: Any) -> tuple[Array, Array]:
+            rule, y = functools.partial(field, t + since), both[0]
+            return jnp.concatenate([rule(y[0])[None], push(rule, y[0], y[1:])]), seen(y[0])
+
+        both = y, jnp.zeros_like(seen(y[0]))
+        y, integral = rates(0 * h, both) if discrete else EXPLICIT(rates, both, h).end
         if observable is not None:
-            end, integral = shooting.integral_step(changed, observable, t, y[0], h)[0]
-            return end[None], integral
-        field = shooting.field_of(changed)
-        y = tangent.push(field, t, y) if discrete else tangent.flow_step(field, t, y, h).y
-        frame, inverses = tangent.orthonormalise(y[1:], singular=discrete)
+            return y, integral
+        frame, inverses = orthonormalise(y[1:], singular=discrete)
         return jnp.concatenate([y[:1], frame]), jnp.cumsum(-jnp.log(inverses))
 
     # The pass carries a row for each total over the turn, and one for each variable at its end.
@@ -153,9 +163,9 @@ def cycle_slopes(
 
     def phase(flat: Array) -> Array:
         changed = system.with_values(unknowns.named(flat))
-        return shooting.phase_condition(changed, forced, x, period, anchor)
+        return cycles.phase_condition(changed, forced, x, period, anchor)
 
-    matrix = shooting.newton_matrix(system, forced, turn, anchor)
+    matrix = cycles.newton_matrix(system, forced, turn, anchor)
     moves = -jnp.linalg.solve(
         matrix, jnp.concatenate([by_flat[rows:], jax.grad(phase)(flat)[None]])
     )
@@ -174,7 +184,7 @@ def cycle_slopes(
     # A multiplier near 1, but for that along an autonomous flow, magnifies every error.
     gaps = jnp.sort(jnp.abs(jnp.linalg.eigvals(matrix[:-1, :-1])))
     gap = jnp.minimum(gaps[0 if discrete or forced else min(1, size - 1)], 1)
-    error = 30 * float(jnp.finfo(dtype).eps) if discrete else shooting.tolerance(dtype)
+    error = 30 * float(jnp.finfo(dtype).eps) if discrete else cycles.tolerance(dtype)
     accuracy = jnp.maximum(30 * error, correction) / gap
     sound = discrete or ~_jumps(system, observable, turn, start)
     sound &= gap > 10 * error**0.5

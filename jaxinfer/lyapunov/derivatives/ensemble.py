@@ -17,9 +17,11 @@ from scipy.linalg import hadamard
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Subject, Trust
-from jaxinfer.lyapunov.means import Means
-from jaxinfer.lyapunov.members import namespace
+from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.masking import loop, namespace
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Trust, Verb
+from jaxinfer.lyapunov.result import Spectrum
+from jaxinfer.stats.intervals import student_widening
 
 MOST_UNKNOWNS = 1000
 _RADIUS = 0.1  # The first changes, as a share of what would change the field by its own size.
@@ -48,13 +50,17 @@ def fit(offsets: Any, differences: Any, kept: Any) -> tuple[Any, Any, Any]:
     slope = differences.T @ offsets @ inverse
     freedom = xp.maximum(kept.sum().astype(offsets.dtype) - n, 0)
     scatter = xp.sqrt(((differences - offsets @ slope.T) ** 2).sum(0) / freedom)
-    # Widened so that ±1.96 of it is Student's 95% interval.
-    stderr = scatter[:, None] * xp.sqrt(xp.diag(inverse))[None] * (1 + 1.3 / freedom)
+    stderr = scatter[:, None] * xp.sqrt(xp.diag(inverse))[None] * student_widening(freedom)
     return slope, stderr, scatter
 
 
-def _first(system: System, x: Array) -> Array:
-    return x[:1]
+def _states(system: System, spectrum: Spectrum, solver: Any) -> Any:
+    """Some states from all over the attractor (states × variables)."""
+    dtype = spectrum.state.dtype
+    span = 17 if isinstance(system, Map) else 1.618 * spectrum.time_scale
+    schedule = Schedule(spectrum.clock, span=span, interval=span / 64)
+    ensemble = Ensemble(system, dtype, 1e-6 if dtype == np.float64 else 1e-5, solver)
+    return ensemble.sample({"x0": spectrum.state[None]}, np.ones(16), None, schedule)[0]
 
 
 @eqx.filter_jit
@@ -101,7 +107,7 @@ def _scales(system: System, unknowns: ParameterVector, states: Array, turn: Arra
     return jnp.where(moving & (scales > 0) & (scales < jnp.inf), scales, own)
 
 
-def _alike(base: Reading, members: Reading, noisy: bool) -> Any:
+def _alike(base: Quantities, members: Quantities, noisy: bool) -> Any:
     """Which members ran well, and stayed in the regime. Noise blurs the borders between those."""
     ours, theirs = base.spectrum.regime, members.spectrum.regime
     chaos = [(one == "chaotic") | (one == "hyperchaotic") for one in (ours, theirs)]
@@ -109,29 +115,18 @@ def _alike(base: Reading, members: Reading, noisy: bool) -> Any:
     return members.ok & ((theirs == ours) | (chaos[0] & chaos[1]) | unknown | noisy)
 
 
-def _repeat(step: Callable[[Any], Any], state: dict[str, Any]) -> dict[str, Any]:
-    if namespace(state["going"]) is jnp:
-        return jax.lax.while_loop(lambda state: state["going"], step, state)
-    while state["going"]:
-        state = step(state)
-    return state
-
-
 def ensemble_slopes(
-    subject: Subject, system: System, unknowns: ParameterVector, base: Reading, key: Any
+    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: Any
 ) -> Slopes:
     """The slopes of the plane that fits best, at the radius where that is known best."""
     xp, dtype, n = namespace(base.value), base.value.dtype, unknowns.size
-    one = jax.tree.map(lambda a: a[None], base.spectrum)
-    states = Means(
-        system, _first, {}, one, xp.zeros(1, np.uint32), subject.options["solver"]
-    ).states()
+    states = _states(system, base.spectrum, verb.options["solver"])
     scales = xp.asarray(_scales(system, unknowns, states, base.spectrum.time_scale))
     flat, signs = unknowns.flatten(system, xp), design(n).astype(dtype)
     pairs, defined = len(signs), xp.isfinite(base.value)
     # Of a spectrum's further rows, only the period says something that the exponents do not.
     judged = np.ones(len(base.value), bool)
-    if subject.observable is None:
+    if verb.observable is None:
         judged[-len(EXTRA) :] = [name == "period" for name in EXTRA]
     judged = judged & defined
 
@@ -140,10 +135,10 @@ def ensemble_slopes(
         shares = errors.max(1) / xp.maximum(abs(slope).max(1), _LEAST_SLOPE * base.size)
         return xp.where(judged, xp.where(shares >= 0, shares, xp.inf), 0).max()
 
-    probing = dict(subject.probing)
+    probing = dict(verb.probing)
 
-    def probe(values: dict[str, Any], key: Any) -> Reading:
-        members = subject.read(subject(system, values, key, **probing))
+    def probe(values: dict[str, Any], key: Any) -> Quantities:
+        members = verb.read(verb(system, values, key, **probing))
         if xp is np and probing["steps"] and np.mean(members.spectrum.status == "unsettled") > 0.5:
             # So few steps may not cover a turn of a stiff orbit. The runs now set their own length.
             probing.update(steps=None, precision=max(probing["precision"], _COARSE))
@@ -215,7 +210,7 @@ def ensemble_slopes(
         "going": xp.ones((), bool),
     }
     with np.errstate(all="ignore"):  # Failed members carry NaNs along.
-        state = _repeat(step, state)
+        state = loop(lambda state: state["going"], step, state)
     known = state["score"] < xp.inf
     slope, stderr = (
         xp.where(known, state[name] / scales[None], xp.nan) for name in ("best", "stderr")

@@ -7,21 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.closures import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.lyapunov.program import error_scale
-
-
-def linearised(system: System, x: Array) -> tuple[Array, Array]:
-    """The equilibrium near `x` and the field's Jacobian there. Both can be differentiated."""
-
-    def newton(x: Array, _: None) -> tuple[Array, None]:
-        jacobian = jax.lax.stop_gradient(jax.jacfwd(system.rule, 1)(t, x))
-        return x - jnp.linalg.solve(jacobian, system.rule(t, x)), None
-
-    t, frozen = jnp.zeros((), x.dtype), jax.lax.stop_gradient
-    x = newton(frozen(jax.lax.scan(newton, frozen(x), length=6)[0]), None)[0]
-    return x, jax.jacfwd(system.rule, 1)(t, x)
+from jaxinfer.dynamics.system import Observable
+from jaxinfer.integrate.steppers.curve import error_scale
+from jaxinfer.orbits.equilibria import linearised
 
 
 def equilibrium_slopes(

@@ -4,12 +4,13 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.closures import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.system import Observable
+from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.threads import interruptible
 from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes
 from jaxinfer.lyapunov.derivatives.equilibria import equilibrium_slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Reading, Slopes, Trust
-from jaxinfer.lyapunov.model import Model
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Trust
 
 MOST_AT_REST, MOST_ON_CYCLE = 256, 64  # Variables.
 _LEAST_ACCURACY = 0.01
@@ -25,12 +26,13 @@ def possible(model: Model) -> tuple[bool, bool]:
     return at_rest, closes and model.size <= MOST_ON_CYCLE
 
 
+@interruptible
 @eqx.filter_jit
 def exact_slopes(
     system: System,
     observable: Observable | None,
     unknowns: ParameterVector,
-    base: Reading,
+    base: Quantities,
     at_rest: bool,
     forced: bool,
 ) -> Slopes:

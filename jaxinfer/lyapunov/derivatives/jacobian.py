@@ -9,12 +9,13 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.closures import transformed
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.lyapunov.averages import average_subject
+from jaxinfer.dynamics.precision import transformed
+from jaxinfer.integrate.driver import check_system
+from jaxinfer.lyapunov.averages import average_verb
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust
 from jaxinfer.lyapunov.derivatives.rule import guarded, member_slopes, opened
-from jaxinfer.lyapunov.spectrum import check_system, spectrum_subject
+from jaxinfer.lyapunov.spectrum import spectrum_verb
 from jaxinfer.result import Labelled, Result
 
 
@@ -102,16 +103,16 @@ def jacobian(
         if of not in ("exponents", *EXTRA):
             known = ["exponents", *EXTRA, *system.names]
             raise ValueError(f"of must be a function of one state or one of {known}, not {of!r}")
-        subject = spectrum_subject(k=k, solver=solver, dtype=dtype, progress=False)
+        verb = spectrum_verb(k=k, solver=solver, dtype=dtype, progress=False)
         rows = slice(-len(EXTRA)) if of == "exponents" else EXTRA.index(of) - len(EXTRA)
     elif k is not None:
         raise ValueError("k counts exponents, and an average has none: leave it out")
     else:
-        subject = average_subject(system, of, solver=solver, dtype=dtype)
+        verb = average_verb(system, of, solver=solver, dtype=dtype)
     if transformed():
-        subject, system = opened(subject, system)
-    result, found = member_slopes(subject, guarded(system), unknowns, key)
-    value = subject.read(result).value[rows] if subject.observable is None else result.value
+        verb, system = opened(verb, system)
+    result, found = member_slopes(verb, guarded(system), unknowns, key)
+    value = verb.read(result).value[rows] if verb.observable is None else result.value
 
     def named(matrix: Any) -> dict[str, Any]:
         parts = unknowns.named(matrix[rows].reshape(*value.shape, -1))

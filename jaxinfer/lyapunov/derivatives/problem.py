@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.closures import Observable
+from jaxinfer.integrate.masking import namespace
 from jaxinfer.lyapunov.codes import Codes
-from jaxinfer.lyapunov.members import namespace
 from jaxinfer.lyapunov.result import Spectrum
 
 
@@ -22,7 +21,7 @@ class Trust(Codes):
     names = ("ok", "rough", "failed", "too large")
 
 
-class Reading(NamedTuple):
+class Quantities(NamedTuple):
     """A result as rows of numbers, which lie along the last axis.
 
     A spectrum's rows are its exponents, and then those of `EXTRA`. An average's are its values.
@@ -38,7 +37,7 @@ class Reading(NamedTuple):
 EXTRA = ("sum", "dimension", "period")
 
 
-def read_spectrum(spectrum: Spectrum) -> Reading:
+def read_spectrum(spectrum: Spectrum) -> Quantities:
     xp, exponents, stderr = namespace(spectrum.time), spectrum.exponents, spectrum.stderr
     size, one = abs(exponents), xp.ones_like(spectrum.time)
     slowest = xp.where(size > 4 * stderr, size, xp.inf).min(-1)
@@ -47,7 +46,7 @@ def read_spectrum(spectrum: Spectrum) -> Reading:
     def rows(first: Any, *extra: Any) -> Any:
         return xp.concatenate([first, xp.stack(extra, -1)], -1)
 
-    return Reading(
+    return Quantities(
         rows(exponents, exponents.sum(-1), spectrum.dimension, spectrum.period),
         rows(stderr, stderr.sum(-1), spectrum.dimension_stderr, 1e-5 * spectrum.period),
         rows(size, size.max(-1), one, spectrum.period),
@@ -56,20 +55,21 @@ def read_spectrum(spectrum: Spectrum) -> Reading:
     )
 
 
-class Subject(NamedTuple):
+class Verb(NamedTuple):
     """A verb with its options.
 
     Attributes:
         run: The verb, as `run(system, observable, values, key, **options)`, without derivatives.
-        read: Makes a `Reading` of what it returns.
+        read: Makes a `Quantities` of what it returns.
+        observable: The user's function, its trace, or for a spectrum None.
         options: The caller's.
         thorough: What changes in them for a run that is sure to show the regime.
         probing: What changes in them for the members of an ensemble.
     """
 
     run: Callable[..., Any]
-    read: Callable[[Any], Reading]
-    observable: Observable | None
+    read: Callable[[Any], Quantities]
+    observable: Any
     options: Mapping[str, Any]
     thorough: Mapping[str, Any]
     probing: Mapping[str, Any]
@@ -79,7 +79,7 @@ class Subject(NamedTuple):
 
 
 class Slopes(NamedTuple):
-    """The derivatives of a `Reading` (rows × unknowns), and of a fixed point's position."""
+    """The derivatives of a `Quantities` (rows × unknowns), and of a fixed point's position."""
 
     slope: Any
     stderr: Any

@@ -13,30 +13,31 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.closures import exposed, is_tracer, with_noise_as_parameter
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
 from jaxinfer.lyapunov.derivatives.choice import slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Subject, Trust
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Trust, Verb
 
 
 def member_slopes(
-    subject: Subject, system: System, unknowns: ParameterVector, key: Any, result: Any = None
+    verb: Verb, system: System, unknowns: ParameterVector, key: Any, result: Any = None
 ) -> tuple[Any, Slopes]:
     """A run of one system that is long enough to judge it, and its derivatives."""
-    with working_precision(subject.options["dtype"], system, key) as dtype:
-        if result is None or any(subject.options[n] != v for n, v in subject.thorough.items()):
-            result = subject(system, {}, key, **subject.thorough)
-        return result, slopes(subject, cast(system, dtype), unknowns, subject.read(result), key)
+    with working_precision(verb.options["dtype"], system, key) as dtype:
+        system, observable = system.frozen(dtype).observing(verb.observable)
+        verb = verb._replace(observable=observable)
+        if result is None or any(verb.options[n] != v for n, v in verb.thorough.items()):
+            result = verb(system, {}, key, **verb.thorough)
+        return result, slopes(verb, system, unknowns, verb.read(result), key)
 
 
-def _all_slopes(subject: Subject, names: list[str], inputs: Any, result: Any) -> Slopes:
+def _all_slopes(verb: Verb, names: list[str], inputs: Any, result: Any) -> Slopes:
     """Those of each member, along a leading axis if there is an ensemble."""
     system, values, key = inputs
     unknowns = ParameterVector(system, names)
 
     def one(member: Any) -> Slopes:
-        return member_slopes(subject, system.with_values(member[0]), unknowns, key, member[1])[1]
+        return member_slopes(verb, system.with_values(member[0]), unknowns, key, member[1])[1]
 
     if not values:
         return one(({}, result))
@@ -82,25 +83,27 @@ def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
     return dataclasses.replace(zeros, exponents=along(exponents), state=along(found.state), **rows)
 
 
-def opened(subject: Subject, system: System) -> tuple[Subject, System]:
+def opened(verb: Verb, system: System) -> tuple[Verb, System]:
     """The two, with the traced numbers that their functions close over as parameters."""
-    system, observable, rebuilt = exposed(system, subject.observable, _type(subject))
-    options = {**subject.options, "dtype": _type(subject)} if rebuilt else subject.options
-    return subject._replace(observable=observable, options=options), system
+    with working_precision(_type(verb)) as dtype:
+        frozen, observable = system.frozen(dtype).observing(verb.observable)
+    if not any(is_tracer(frozen.params[name]) for name in frozen.params.keys() - system.parameters):
+        return verb, system  # Under `grad` alone, it may then still run in float64.
+    return verb._replace(observable=observable, options={**verb.options, "dtype": dtype}), frozen
 
 
-def differentiable(subject: Subject, system: System, values: Mapping[str, Any], key: Any) -> Any:
-    """`subject`'s result, for a call under `jit`, `vmap` or `grad`."""
+def differentiable(verb: Verb, system: System, values: Mapping[str, Any], key: Any) -> Any:
+    """`verb`'s result, for a call under `jit`, `vmap` or `grad`."""
     staged = is_traced()
-    subject, system = opened(subject, system)
+    verb, system = opened(verb, system)
     traced, constants = eqx.partition((system, dict(values), key), is_tracer)
     if not jax.tree.leaves(traced):
-        return subject(system, values, key)
-    with working_precision(subject.options["dtype"], traced) as dtype:
-        return _with_rule(subject, traced, constants, staged, dtype)
+        return verb(system, values, key)
+    with working_precision(verb.options["dtype"], traced) as dtype:
+        return _with_rule(verb, traced, constants, staged, dtype)
 
 
-def _with_rule(subject: Subject, traced: Any, constants: Any, staged: bool, dtype: np.dtype) -> Any:
+def _with_rule(verb: Verb, traced: Any, constants: Any, staged: bool, dtype: np.dtype) -> Any:
     """The result for the inputs (system, values, key), whose leaves are split between two trees."""
     values = constants[1]
 
@@ -108,14 +111,14 @@ def _with_rule(subject: Subject, traced: Any, constants: Any, staged: bool, dtyp
     def run(traced: Any) -> Any:
         inputs = eqx.combine(traced, constants)
         if staged or is_traced(inputs):
-            return subject(*inputs)
-        return jax.tree.map(jnp.asarray, cast(subject(*inputs), dtype))
+            return verb(*inputs)
+        return jax.tree.map(jnp.asarray, cast(verb(*inputs), dtype))
 
     def measure(names: list[str], traced: Any) -> tuple[Any, Slopes]:
         system, values, key = eqx.combine(traced, constants)
-        system = with_noise_as_parameter(system) if "(noise)" in names else system
-        result = subject(system, values, key)
-        return result, _all_slopes(subject, names, (system, values, key), result)
+        system = system.with_noise_as_parameter() if "(noise)" in names else system
+        result = verb(system, values, key)
+        return result, _all_slopes(verb, names, (system, values, key), result)
 
     @functools.partial(run.defjvp, symbolic_zeros=True)
     def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -143,14 +146,14 @@ def _with_rule(subject: Subject, traced: Any, constants: Any, staged: bool, dtyp
             for name, a in changes.items()
         ]
         change = jnp.concatenate([a.astype(dtype) for a in parts], axis=-1)
-        return result, _tangents(result, found, change, subject.observable is None)
+        return result, _tangents(result, found, change, verb.observable is None)
 
     return run(traced)
 
 
-def _type(subject: Subject) -> np.dtype:
+def _type(verb: Verb) -> np.dtype:
     """The type that a traced call computes in."""
-    asked = subject.options["dtype"]
+    asked = verb.options["dtype"]
     return jax.dtypes.canonicalize_dtype(float if asked is None else asked)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
-from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once
@@ -88,7 +88,7 @@ class Simulator:
     def _spectra(
         self, flat: np.ndarray, random: np.random.Generator, steps: int | None
     ) -> Spectrum:
-        system, dtype, _, solver = self.ensemble
+        system, dtype, _, solver = self.ensemble[:4]
         return lyapunov_spectrum(
             system,
             over=self.layout.named(flat),

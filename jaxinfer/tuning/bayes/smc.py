@@ -10,8 +10,8 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.stats.draws import generator
-from jaxinfer.sweeps.ensemble import Ensemble
 from jaxinfer.tuning.bayes import mixture
 from jaxinfer.tuning.bayes.mixture import Mixture
 from jaxinfer.tuning.bayes.priors import Prior, as_prior

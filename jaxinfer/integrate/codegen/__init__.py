@@ -1,0 +1,1 @@
+"""From a jaxpr to the text of a kernel."""

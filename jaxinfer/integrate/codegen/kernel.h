@@ -1,0 +1,187 @@
+// The loop of a Program (see program.py), for NVRTC and for the host's C++ compiler.
+// source.py defines the sizes above this text and puts the program's functions into it.
+//
+// A caller holds WIDTH lanes at a time: a GPU thread one, a CPU core a vector's worth. A lane
+// that finishes is written back and its slot is refilled, so no lane waits for another.
+
+typedef REAL real;
+
+#ifdef __CUDACC__
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
+#define INLINE static __device__ __forceinline__
+#define WIDTH 1
+typedef bool flag;
+#define THREADS 64
+#define EACH_SLOT for (int slot = 0; slot < WIDTH; ++slot)
+#define ROLLED _Pragma("unroll 1")
+#define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
+#define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000LL)
+// Rows that no step touches wait in shared memory, if they fit, and leave the registers free.
+#define COLD_IS_SHARED (COLD_ROWS * THREADS * 8 <= 48 * 1024)
+#else
+#if __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")  // Fewer spills of vector registers.
+#endif
+// GCC vectorises logic only if its values are as wide as the numbers, and stay out of branches.
+typedef WHOLE flag;
+#ifndef __clang__
+#pragma GCC optimize("no-thread-jumps", "no-tree-pre", "no-tree-sink")
+#endif
+#define KERNEL extern "C"
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_SLOT _Pragma("omp simd") for (int slot = 0; slot < WIDTH; ++slot)
+#define ROLLED
+#define ENDLESS __builtin_inf()
+#define NOT_A_NUMBER __builtin_nan("")
+#define COLD_IS_SHARED 0
+
+#if __has_include(<features.h>)
+#include <features.h>
+#endif
+// The GNU C library has vector versions of its functions on x86-64.
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2
+#define VECTOR_SINCE_22 __attribute__((simd("notinbranch")))
+#else
+#define VECTOR_SINCE_22
+#endif
+#if __GLIBC_MINOR__ >= 35
+#define VECTOR_SINCE_35 VECTOR_SINCE_22
+#else
+#define VECTOR_SINCE_35
+#endif
+// A single lane is stepped as scalars, but those functions beat the scalar ones even for it.
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC_MINOR__ >= 35
+#define WIDTH (ALONE && !CALLS ? 1 : (ALONE ? 32 : 64) / (int)sizeof(real))
+#else
+#define WIDTH (ALONE ? 1 : 64 / (int)sizeof(real))
+#endif
+#define DECLARE(vector, signature) extern "C" vector __attribute__((const, nothrow)) signature;
+#define ONE(vector, name) DECLARE(vector, double name(double)) DECLARE(vector, float name##f(float))
+#define TWO(vector, name) \
+  DECLARE(vector, double name(double, double)) DECLARE(vector, float name##f(float, float))
+#define OLD(name) ONE(VECTOR_SINCE_22, name)
+#define NEW(name) ONE(VECTOR_SINCE_35, name)
+OLD(sin) OLD(cos) OLD(exp) OLD(log) TWO(VECTOR_SINCE_22, pow) TWO(VECTOR_SINCE_35, atan2)
+NEW(tan) NEW(asin) NEW(acos) NEW(atan) NEW(sinh) NEW(cosh) NEW(tanh) NEW(asinh) NEW(acosh)
+NEW(atanh) NEW(exp2) NEW(expm1) NEW(log2) NEW(log1p) NEW(erf) NEW(erfc) NEW(cbrt)
+ONE(, sqrt) ONE(, fabs) ONE(, floor) ONE(, ceil) TWO(, fmod)
+INLINE double rsqrt(double x) { return 1 / sqrt(x); }
+INLINE float rsqrtf(float x) { return 1 / sqrtf(x); }
+#endif
+
+template <class To, class From>
+INLINE To reinterpret(From from) {
+  union {
+    From from;
+    To to;
+  } both = {from};
+  return both.to;
+}
+
+struct Hot {
+  real row[HOT_ROWS][WIDTH];
+};
+#define HOT(i) hot.row[i][slot]
+#if COLD_IS_SHARED
+struct Cold {
+  volatile real row[COLD_ROWS][THREADS];
+};
+#define COLD(i) cold.row[i][threadIdx.x]
+#else
+struct Cold {
+  real row[COLD_ROWS][WIDTH];
+};
+#define COLD(i) cold.row[i][slot]
+#endif
+#define LANE Hot& __restrict__ hot, Cold& __restrict__ cold, const real* __restrict__ shared, int slot
+#define THIS_LANE hot, cold, shared, slot
+
+// PROGRAM
+
+// The table is blocks x RECORD x lanes, or for the many blocks of a path lanes x blocks x RECORD.
+#define PLACE(block, lane) \
+  (BY_LANE ? ((long long)lane * blocks + block) * RECORD : block * lanes * RECORD + lane)
+#define STRIDE (BY_LANE ? 1 : lanes)
+
+#define READ(place, row) place = state[row * lanes + lane];
+#define WRITE(place, row) state[row * lanes + lane] = place;
+INLINE void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
+INLINE void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
+
+// Advance the lanes from `next` up to `end` by at most `quota` groups and blocks. `state` is
+// rows x lanes. `progress` holds how many blocks each lane has finished, or -1 before it has begun.
+INLINE void advance(real* state, const real* __restrict__ shared, const real* marks, real* table,
+                    int* progress, long long lanes, int next, int end, int blocks, int quota) {
+  alignas(64) Hot hot;
+#if COLD_IS_SHARED
+  __shared__ Cold cold;
+#else
+  alignas(64) Cold cold;
+#endif
+  alignas(64) real running[WIDTH];
+  bool holding[WIDTH];
+  int held[WIDTH], block[WIDTH];
+  for (int slot = 0; slot < WIDTH; ++slot) {
+    holding[slot] = false;
+    // An idle slot computes too, and NaNs would send the library's functions down a slow path.
+    if (WIDTH > 1) load(THIS_LANE, state, lanes, next), begin(THIS_LANE, marks[0]);
+  }
+  for (int slots = WIDTH; slots > 0 && quota > 0;) {
+    const int before = slots;
+    slots = 0;
+    for (int slot = 0; slot < WIDTH && slot < before; ++slot) {
+      // Record each block that has ended, and take new lanes, until one has steps to take.
+      while (holding[slot] ? !running[slot] && --quota > 0 : next < end) {
+        bool fresh = true;
+        if (holding[slot]) {
+          record(THIS_LANE, table + PLACE(block[slot], held[slot]), STRIDE);
+          if (++block[slot] == blocks) {
+            store(THIS_LANE, state, lanes, held[slot]);
+            progress[held[slot]] = blocks;
+            holding[slot] = false;
+            continue;
+          }
+        } else {
+          held[slot] = next++;
+          block[slot] = progress[held[slot]];
+          if (block[slot] == blocks) continue;
+          load(THIS_LANE, state, lanes, held[slot]);
+          holding[slot] = true;
+          fresh = block[slot] < 0;
+          block[slot] += fresh;
+        }
+        if (fresh) begin(THIS_LANE, marks[block[slot]]);
+        check(THIS_LANE, running[slot]);
+      }
+      if (holding[slot]) slots = slot + 1;
+    }
+    for (bool ended = slots == 0; !ended && quota > 0; --quota) {
+      ROLLED for (int i = 0; i < GROUP; ++i) { EACH_SLOT step(THIS_LANE); }
+      EACH_SLOT tally(THIS_LANE, running[slot]);
+      for (int slot = 0; slot < WIDTH && slot < slots; ++slot)
+        ended |= holding[slot] & !running[slot];
+    }
+  }
+  for (int slot = 0; slot < WIDTH; ++slot) {
+    if (!holding[slot]) continue;
+    store(THIS_LANE, state, lanes, held[slot]);
+    progress[held[slot]] = block[slot];
+  }
+}
+
+KERNEL void run(real* state, const real* shared, const real* marks, real* table, int* progress,
+                long long lanes, long long first, long long end, int blocks, int quota) {
+#ifdef __CUDACC__
+  first += blockIdx.x * (long long)THREADS + threadIdx.x;
+  if (first >= end) return;
+  end = first + 1;
+#elif defined(__x86_64__)
+  // Orbits that decay reach subnormal numbers, which are slow. Flush them, as XLA does.
+  const unsigned mode = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(mode | 0x8040);
+#endif
+  advance(state, shared, marks, table, progress, lanes, first, end, blocks, quota);
+#if !defined(__CUDACC__) && defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(mode);
+#endif
+}

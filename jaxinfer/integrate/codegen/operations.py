@@ -1,0 +1,49 @@
+"""How each of JAX's elementwise primitives is spelled in C."""
+
+# In a template, {f} is the suffix of single-precision functions and {type} the result's type.
+_LIBRARY = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
+    *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log1p"),
+    *("erf", "erfc", "sqrt", "cbrt", "floor", "ceil"),
+)
+CALLED = {*_LIBRARY, "pow", "atan2", "logistic"} - {"sqrt", "floor", "ceil"}  # No instructions.
+_INFIX = {
+    **{"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+}
+
+OPERATIONS = {
+    **{name: f"{name}{{f}}({{0}})" for name in _LIBRARY},
+    **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _INFIX.items()},
+    "div": "{0} / {1}",
+    "rem": "fmod{f}({0}, {1})",
+    "pow": "pow{f}({0}, ({type}){1})",
+    "atan2": "atan2{f}({0}, {1})",
+    "abs": "fabs{f}({0})",
+    "rsqrt": "rsqrt{f}({0})",
+    "logistic": "1 / (1 + exp{f}(-{0}))",
+    "one_minus_square": "(1 - {0}) * (1 + {0})",
+    "neg": "-{0}",
+    "not": "!{0}",
+    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    "is_finite": "{0} - {0} == 0",
+    # A NaN in either operand is the result, as in JAX.
+    "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
+    "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "shift_right_logical": "{1} < 8 * sizeof({type}) ? {0} >> {1} : 0",
+    "bitcast_convert_type": "reinterpret<{type}>({0})",
+    "select_n": "{0} ? {2} : {1}",
+    "convert_element_type": "({type}){0}",
+}
+
+# Where integers need another spelling. A division by zero must not stop the process.
+INTEGER_OPERATIONS = {
+    "b": {"convert_element_type": "{0} != 0"},
+    "i": {
+        "div": "{1} == 0 ? -1 : {1} == -1 ? -{0} : {0} / {1}",
+        "rem": "{1} == 0 ? {0} : {1} == -1 ? 0 : {0} % {1}",
+        "abs": "{0} < 0 ? -{0} : {0}",
+        "not": "~{0}",
+    },
+    "u": {"div": "{1} == 0 ? ~{1} : {0} / {1}", "rem": "{1} == 0 ? {0} : {0} % {1}", "not": "~{0}"},
+}

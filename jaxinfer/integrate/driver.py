@@ -1,0 +1,235 @@
+"""A verb's work on an ensemble: on the fastest engine, on the host or inside the caller's trace.
+
+A verb says what it observes, and how it gets its results from an engine. Everything else is here:
+the choice of that engine, the second try of stiff members, and the way into `jit` and `vmap`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.integrate import engines
+from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.model import Inputs, Model
+from jaxinfer.integrate.observers.base import Observer
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.steppers.curve import Method
+from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
+from jaxinfer.integrate.steppers.solvers import Diffrax
+from jaxinfer.integrate.threads import default_device
+
+
+class Batch(NamedTuple):
+    """Variants of a frozen system. Each array of the last two has a leading axis of members.
+
+    Attributes:
+        values: Those of the parameters, and of `"x0"`, that differ between members.
+        extra: A tree of whatever else a verb knows of each. It has at least one array.
+    """
+
+    system: System
+    values: dict[str, Any]
+    extra: Any
+
+    @property
+    def size(self) -> int:
+        return len(jax.tree.leaves(self.extra)[0])
+
+    def some(self, chosen: Any) -> "Batch":
+        return Batch(self.system, *jax.tree.map(lambda a: a[chosen], self[1:]))
+
+
+class Call(NamedTuple):
+    """A batch as an engine takes it: `inputs.own` and `x0` have the members last.
+
+    Attributes:
+        may_switch: Whether stiff members get a second try, so that they should give up early.
+    """
+
+    program: Program
+    runner: engines.Runner
+    inputs: Inputs
+    x0: Any
+    extra: Any
+    may_switch: bool
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a verb does with a batch.
+
+    Attributes:
+        run: Gives a tree of results with a leading axis of members, and which members were stiff.
+        blank: Gives the shapes and types of one member's results.
+        solver, engine: The user's choices.
+    """
+
+    observers: tuple[Observer, ...]
+    run: Callable[[Call], tuple[Any, Any]]
+    blank: Callable[[Program], Any]
+    solver: Any = None
+    engine: str | None = None
+    reversible: bool = False
+
+    def __call__(self, batch: Batch) -> tuple[Any, str]:
+        """The results, and the name of the engine. Call it in the system's working precision."""
+        if not is_traced(batch):
+            call = self._call(batch)
+            return self._on_host(batch, call), call.runner.engine.name
+        if self.reversible:
+            return self.run(self._call(batch, engines.Runner(engines.PORTABLE, True)))[
+                0
+            ], "portable"
+        names = []
+
+        @jax.custom_batching.custom_vmap
+        def traced(batch: Batch) -> Any:
+            call = self._call(batch)
+            names.append(call.runner.engine.name)
+            if call.runner.engine is engines.PORTABLE:
+                return self.run(call._replace(may_switch=False))[0]
+            return self._called_back(batch, engines.Runner(call.runner.engine, True), call.program)
+
+        @traced.def_vmap
+        def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Any, Any]:
+            """The caller's batch joins the members."""
+            with working_precision(batch.system.x0.dtype, batch):
+                results = self(_joined(size, batched[0], batch))[0]
+            results = jax.tree.map(lambda a: jnp.reshape(a, (size, -1, *a.shape[1:])), results)
+            return results, jax.tree.map(lambda _: True, results)
+
+        return traced(batch), names[0]
+
+    def _call(
+        self, batch: Batch, runner: engines.Runner | None = None, method: Method | None = None
+    ) -> Call:
+        system, xp = batch.system, jnp if is_traced(batch) else np
+        model, known = Model.of(system, batch.values), system.params | {"x0": system.x0}
+        alone = batch.size == 1 and all(observer.stepwise for observer in self.observers)
+        method = method or method_of(self.solver)
+        program = Program(model, self.observers, method, self.reversible, alone)
+
+        def per_member(name: str) -> Any:
+            shape = batch.size, *known[name].shape
+            return xp.moveaxis(xp.broadcast_to(batch.values.get(name, known[name]), shape), 0, -1)
+
+        inputs = Inputs(tuple(jax.tree.leaves(system)), {n: per_member(n) for n in model.own})
+        x0 = per_member("x0")
+        runner = runner or engines.choose(self.engine, program, inputs, x0)
+        may_switch = program.method == EXPLICIT and not self.reversible
+        return Call(program, runner, inputs, x0, batch.extra, may_switch)
+
+    def _on_host(self, batch: Batch, call: Call, only_fused: bool = False) -> Any:
+        with np.errstate(all="ignore"):  # Failed members carry NaNs along.
+            results, stiff = self.run(call)
+            if not (call.may_switch and stiff.any()):
+                return results
+            implicit = self._call(batch.some(stiff), call.runner, Rosenbrock())
+            if only_fused and not call.runner.serves(implicit.program):
+                return results
+            redone = self.run(implicit)[0]
+
+        def merged(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            old = old if old.flags.writeable else old.copy()
+            old[stiff] = new
+            return old
+
+        return jax.tree.map(merged, results, redone)
+
+    def _called_back(self, batch: Batch, runner: engines.Runner, program: Program) -> Any:
+        """Let the trace call the host, which then works as it does for an eager call.
+
+        XLA must not be asked to run anything substantial from there, as it may wait for itself.
+        """
+        dtype, device, blank = program.model.dtype, default_device(), self.blank(program)
+
+        def work(words: Any) -> Any:
+            with working_precision(dtype), jax.default_device(device):
+                given = jax.tree.map(_from_words, shapes, jax.tree.map(np.asarray, words))
+                results = self._on_host(given, self._call(given, runner), only_fused=True)
+            return jax.tree.map(lambda a, b: _to_words(np.asarray(a, b.dtype)), results, blank)
+
+        shapes = jax.eval_shape(lambda batch: batch, batch)
+        blank = jax.tree.map(lambda a: a.update(shape=(batch.size, *a.shape)), blank)
+        wanted = jax.eval_shape(lambda tree: jax.tree.map(_to_words, tree), blank)
+        words = jax.pure_callback(work, wanted, jax.tree.map(_to_words, batch))
+        return jax.tree.map(_from_words, blank, words)
+
+
+def _to_words(array: Any) -> Any:
+    """Wide numbers cross as pairs of words: the calling thread may not have x64 on."""
+    if array.dtype.itemsize < 8:
+        return array
+    if namespace(array) is np:
+        return np.ascontiguousarray(array).view(np.uint32).reshape(*array.shape, 2)
+    return jax.lax.bitcast_convert_type(array, np.uint32)
+
+
+def _from_words(blank: Any, words: Any) -> Any:
+    if blank.dtype.itemsize < 8:
+        return words
+    if namespace(words) is np:
+        return np.ascontiguousarray(words).view(blank.dtype).reshape(blank.shape)
+    return jax.lax.bitcast_convert_type(words, blank.dtype)
+
+
+def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
+    """One batch for `size` of them, whose `batched` arrays have that leading axis."""
+    flags = batched.system
+    system = batch.system.with_noise_as_parameter() if flags.noise is True else batch.system
+
+    def join(is_batched: bool, array: Any) -> Any:
+        array = array if is_batched else jnp.broadcast_to(array, (size, *array.shape))
+        return array.reshape(-1, *array.shape[2:])
+
+    values, extra = jax.tree.map(join, batched[1:], batch[1:])
+    known, varies = (
+        system.params | {"x0": system.x0},
+        {"(noise)": True, "x0": flags.x0} | flags.params,
+    )
+    own = {name: array for name, array in known.items() if varies[name]}
+    count = len(jax.tree.leaves(extra)[0]) // size
+    values = {name: jnp.repeat(array, count, axis=0) for name, array in own.items()} | values
+    joined = Batch(system.with_values({n: a[0] for n, a in own.items()}), values, extra)
+    return joined if is_traced(joined) else jax.tree.map(np.asarray, joined)
+
+
+def method_of(solver: Any) -> Method:
+    return EXPLICIT if solver is None else Diffrax(solver)
+
+
+def check_system(system: Any, solver: Any = None) -> None:
+    if not isinstance(system, System):
+        raise TypeError(f"system must be a Flow or a Map, not {system!r}")
+    if solver is not None and isinstance(system, Map):
+        raise ValueError("a map is iterated, not integrated: leave out solver")
+
+
+def member_values(system: System, over: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The arrays of `over`, checked against the system."""
+    check_system(system)
+    if not isinstance(over, Mapping | None):
+        raise TypeError(f"over must be a dict such as {{'rho': values}}, not {over!r}")
+    system.check_names(over or ())
+    values = {name: real_array(f"over[{name!r}]", value) for name, value in (over or {}).items()}
+    for name, value in values.items():
+        shape = np.shape({**system.parameters, "x0": system.x0}[name])
+        if value.ndim == 0 or value.shape[1:] != shape or not len(value):
+            wanted = ", ".join(["members", *map(str, shape)])
+            raise ValueError(f"over[{name!r}] must have shape ({wanted}), not {value.shape}")
+    lengths = {name: len(value) for name, value in values.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the entries of over must be equally long, not {lengths}")
+    return values
+
+
+def member_count(values: Mapping[str, Any]) -> int:
+    return max(map(len, values.values()), default=1)

@@ -1,0 +1,100 @@
+"""Kernels built by the host's C++ compiler, and kept between runs under a checksum."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxinfer.integrate.codegen.scalars import Unsupported
+from jaxinfer.integrate.engines.base import KernelError
+
+# No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
+# built-in sine it does not merge a sine and a cosine into one call that has no vector version.
+_FLAGS = [
+    *("-O2", "-shared", "-fPIC", "-fwrapv", "-fopenmp-simd", "-ffp-contract=fast"),
+    *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
+]
+_TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}
+
+
+def command() -> tuple[str, ...]:
+    """The compiler with its flags. Raises `Unsupported` if there is none."""
+    return _located(os.environ.get("CXX") or "c++")
+
+
+@functools.cache
+def _located(name: str) -> tuple[str, ...]:
+    words = shlex.split(name)
+    if os.name != "posix" or shutil.which(words[0]) is None:
+        raise Unsupported("no C++ compiler was found")
+    return *words, *_FLAGS, *_TUNING.get(platform.machine(), [])
+
+
+def _call(*arguments: str, text: str = "") -> str:
+    return subprocess.run(arguments, input=text, check=True, capture_output=True, text=True).stdout
+
+
+@functools.cache
+def _target(command: tuple[str, ...]) -> str:
+    """The compiler's own macros name its version, and each feature of the processor."""
+    return _call(*command, "-dM", "-E", "-x", "c++", "-") + repr(platform.libc_ver())
+
+
+def _cache() -> Path | None:
+    """JAX's persistent cache, if that is a folder of this user alone."""
+    folder = Path(jax.config.jax_compilation_cache_dir or os.devnull)
+    if not folder.is_dir() or folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o22:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def _compile(command: tuple[str, ...], text: str, library: Path) -> None:
+    _call(*command, "-x", "c++", "-", "-o", str(library), "-lm", text=text)
+
+
+def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> None:
+    """Write the `library` from the cache, or build it and keep it there.
+
+    A kept file is a checksum of the key and the library, and then that library.
+    """
+    key = hashlib.sha256(repr((_target(command), command, text)).encode())
+    kept, size = cache / f"jaxinfer-{key.hexdigest()}.kernel", key.digest_size
+
+    def sealed(content: bytes) -> bytes:
+        return hashlib.sha256(key.digest() + content).digest() + content
+
+    with suppress(OSError):
+        if (content := kept.read_bytes()) == sealed(content[size:]):
+            library.write_bytes(content[size:])
+            return
+    _compile(command, text, library)
+    with suppress(OSError):  # A full disk costs only the next run's time.
+        (draft := library.with_suffix(".part")).write_bytes(sealed(library.read_bytes()))
+        draft.replace(kept)
+
+
+@functools.lru_cache(maxsize=128)
+def build(text: str) -> Any:
+    """The function `run` of this kernel. What is loaded is a copy that nobody else can change."""
+    compiler, cache = command(), _cache()
+    try:
+        with tempfile.TemporaryDirectory(dir=cache) as folder:
+            library = Path(folder, "kernel.so")
+            _fetch(compiler, text, library, cache) if cache else _compile(compiler, text, library)
+            run = ctypes.CDLL(str(library)).run
+    except (OSError, subprocess.CalledProcessError) as error:
+        reason = getattr(error, "stderr", None) or error
+        raise KernelError(f"{compiler[0]} could not build it: {str(reason)[:500]}") from error
+    run.argtypes = [*[ctypes.c_void_p] * 5, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
+    run.restype = None
+    return run

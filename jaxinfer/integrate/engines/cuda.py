@@ -1,0 +1,93 @@
+"""The fused kernel on an NVIDIA GPU, compiled by NVRTC through CuPy."""
+
+import functools
+import threading
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxinfer.integrate.codegen.scalars import Unsupported
+from jaxinfer.integrate.codegen.source import Source, kernel_source
+from jaxinfer.integrate.engines import fused
+from jaxinfer.integrate.engines.base import KernelError, Run
+from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.threads import default_device, launches
+
+THREADS = 64  # As in kernel.h.
+OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
+FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
+_THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
+_MOST_BYTES = 1 << 27  # Held on the GPU at once by one caller. JAX reserves most of its memory.
+
+
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError:
+        raise Unsupported("CuPy is not installed; the extras cuda12 and cuda13 have it") from None
+    except OSError as error:
+        hint = "If its cache cannot be made, set CUPY_CACHE_DIR to a folder that you can write to"
+        raise KernelError(f"CuPy could not be imported: {error}. {hint}") from error
+    return cupy
+
+
+@functools.lru_cache(maxsize=128)
+def _build(text: str) -> Any:
+    return _cupy().RawKernel(text, "run", options=OPTIONS)
+
+
+@functools.cache
+def _processors(index: int) -> int:
+    return _cupy().cuda.Device(index).attributes["MultiProcessorCount"]
+
+
+@functools.cache
+def _stream(index: int, thread: int) -> Any:
+    """A stream for each thread. CuPy's pool reuses memory only within one stream."""
+    return _cupy().cuda.Stream(non_blocking=True)
+
+
+class Cuda:
+    """Each thread keeps one lane in its registers."""
+
+    name = "cuda"
+
+    def require(self, program: Program) -> None:
+        device = default_device()
+        if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
+            raise Unsupported("JAX's default device is not an NVIDIA GPU")
+        _cupy()
+        kernel_source(program)
+
+    def width(self, program: Program) -> int:
+        return _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
+
+    def run(self, run: Run) -> tuple[Entries, Any]:
+        cupy, index = _cupy(), default_device().local_hardware_id
+        source = kernel_source(run.program)
+        each = (source.height + len(run.marks) * source.record) * run.program.model.dtype.itemsize
+        share = max(_MOST_BYTES // each, 1)
+        try:
+            with cupy.cuda.Device(index), _stream(index, threading.get_ident()):
+                firsts = range(0, run.lanes, share)
+                parts = [self._part(run, source, slice(i, i + share)) for i in firsts]
+        except (RuntimeError, MemoryError, OSError, cupy.cuda.compiler.CompileException) as error:
+            raise KernelError(f"{type(error).__name__}: {str(error)[:500]}") from error
+        return (
+            parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a, -1), *parts)
+        )
+
+    def _part(self, run: Run, source: Source, part: slice) -> tuple[Entries, Any]:
+        arrays = fused.pack(run, source, part, _cupy())
+        lanes, blocks, done = arrays.progress.size, len(run.marks), 0
+        waves = max(1, lanes / self.width(run.program))
+        for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH / waves)):
+            sizes = *map(np.int64, (lanes, 0, lanes)), *map(np.int32, (blocks, quota))
+            _build(source.text)((-(-lanes // THREADS),), (THREADS,), (*arrays, *sizes))
+            before, done = done, int(arrays.progress.get().sum(dtype=np.int64))
+            run.report((done - before) / (blocks * run.lanes))
+            if done == blocks * lanes:
+                break
+        return fused.unpack(run, source, arrays.state.get(), arrays.table.get())

@@ -1,0 +1,48 @@
+"""The fused kernel on the CPU."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.integrate.codegen.source import kernel_source
+from jaxinfer.integrate.engines import compiler, fused
+from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.threads import cores, in_threads, launches
+
+FIRST_LAUNCH = 3e7  # Operations of each slot: about a hundredth of a second.
+
+
+class Native:
+    """Each core steps one vector of lanes at a time."""
+
+    name = "native"
+
+    def require(self, program: Program) -> None:
+        compiler.command()
+        kernel_source(program)
+
+    def width(self, program: Program) -> int:
+        return cores() * 64 // program.model.dtype.itemsize
+
+    def run(self, run: Run) -> tuple[Entries, Any]:
+        source, lanes, blocks = kernel_source(run.program), run.lanes, len(run.marks)
+        kernel = compiler.build(source.text)
+        arrays = fused.pack(run, source, slice(None), np)
+        pointers, width = [array.ctypes.data for array in arrays], self.width(run.program)
+        # Four parts for each core, unless that leaves a part too few lanes to refill its slots.
+        vectors = -(-lanes // width)
+        share = width // cores() * max(-(-vectors // 4), min(vectors, 8))
+
+        def work(first: int) -> None:
+            part, done = arrays.progress[first : first + share], 0
+            for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH)):
+                kernel(*pointers, lanes, first, first + len(part), blocks, quota)
+                before, done = done, int(np.maximum(part, 0).sum())
+                run.report((done - before) / (blocks * lanes))
+                if done == blocks * len(part):
+                    return
+
+        in_threads(work, range(0, lanes, share))
+        return fused.unpack(run, source, arrays.state, arrays.table)

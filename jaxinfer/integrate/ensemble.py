@@ -1,0 +1,156 @@
+"""Many variants of one system, followed as a batch: their samples and their events."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxinfer.dynamics import Flow, System
+from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
+from jaxinfer.integrate.driver import Batch, Call, Work, member_count
+from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.observers.base import Observer
+from jaxinfer.integrate.observers.events import Crossings, Maxima
+from jaxinfer.integrate.observers.samples import Probe, Samples
+from jaxinfer.integrate.program import STIFF, Program
+from jaxinfer.integrate.randomness import WORD, seeds, uniform
+from jaxinfer.integrate.steppers import splitting
+
+Observe = Callable[[jax.Array], Any]
+
+_STIFF_STEPS = 64  # A member that stability holds to more explicit steps in a block turns implicit.
+
+
+class Schedule(NamedTuple):
+    """When a member's blocks end. Each of these is one number for all members, or one for each.
+
+    Attributes:
+        start: The time of `x0`.
+        first, span: A block lasts `first` where its mark is 0, and otherwise mark × `span`.
+        interval: Where blocks are long, the time that counts as one for the limits on steps.
+    """
+
+    start: Any = 0
+    first: Any = 0
+    span: Any = 1
+    interval: Any = np.inf
+
+
+class Paths(NamedTuple):
+    """What was recorded (members × blocks × record), and each member's last state."""
+
+    records: Any
+    x: Any
+
+
+class Ensemble(NamedTuple):
+    """A system and the settings of its integration.
+
+    In its methods, `values` holds parameters and `"x0"`, each with a leading axis of members. What
+    a member would have recorded after a failure is NaN.
+
+    Attributes:
+        patience: The most steps in a block.
+    """
+
+    system: System
+    dtype: np.dtype
+    tolerance: float
+    solver: Any = None
+    engine: str | None = None
+    patience: float = 2**18
+
+    def sample(
+        self,
+        values: Mapping[str, Any],
+        marks: np.ndarray,
+        key: Any = None,
+        schedule: Schedule = Schedule(),  # noqa: B008
+        observe: Observe | None = None,
+    ) -> Any:
+        """The state, or what `observe` makes of it, after each block."""
+        ensemble, observable = self._observing(observe)
+        return ensemble.follow(values, (Samples(observable),), marks, key, schedule).records
+
+    def events(
+        self, values: Mapping[str, Any], event: Observe | int, count: int, schedule: Schedule
+    ) -> np.ndarray:
+        """Time and state where a function rises through zero, or the variable at a place peaks.
+
+        The search ends after `count` events, or after the schedule's `span`.
+        """
+        ensemble, surface = self._observing(event if callable(event) else None)
+        if surface is not None and (shape := surface.shape):
+            raise ValueError(f"surface must return one number, not shape {shape}")
+        observer = Crossings(surface) if surface else Maxima(event)  # type: ignore[arg-type]
+        return ensemble.follow(values, (observer,), np.ones(count), None, schedule).records
+
+    def _observing(self, function: Observe | None) -> tuple["Ensemble", Any]:
+        with working_precision(self.dtype, self.system):
+            system, observable = self.system.frozen(self.dtype).observing(function)
+        return self._replace(system=system), observable
+
+    def follow(
+        self,
+        values: Mapping[str, Any],
+        observers: tuple[Observer, ...],
+        marks: np.ndarray,
+        key: Any = None,
+        schedule: Schedule = Schedule(),  # noqa: B008
+    ) -> Paths:
+        """Run any stepwise observers. Under a transformation, the paths have derivatives."""
+        count, marks = member_count(values), np.asarray(marks, float)
+        with working_precision(self.dtype, self.system, values, key) as dtype:
+            schedule = Schedule(
+                *(namespace(a).broadcast_to(a, (count,)).astype(dtype) for a in schedule)
+            )
+            extra = schedule, seeds(key, np.arange(count))
+            batch = Batch(self.system.frozen(dtype), cast(dict(values), dtype), extra)
+
+            def blank(program: Program) -> Paths:
+                shapes = (len(marks), program.record_size), (program.model.size,)
+                return Paths(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
+
+            def work(batch: Batch, reversible: bool = False) -> Paths:
+                probed = reversible and isinstance(self.system, Flow) and self.system.noise is None
+                seen, run = observers + (Probe(),) * probed, functools.partial(self._run, marks)
+                with working_precision(dtype, batch):
+                    return Work(seen, run, blank, self.solver, self.engine, reversible)(batch)[0]
+
+            if not (transformed() and is_traced(batch)):
+                return work(batch)
+            differentiable = eqx.filter_custom_jvp(work)
+            differentiable.def_jvp(
+                lambda *both: eqx.filter_jvp(functools.partial(work, reversible=True), *both)
+            )
+            return differentiable(batch)
+
+    def _run(self, marks: np.ndarray, call: Call) -> tuple[Paths, Any]:
+        (schedule, words), model = call.extra, call.program.model
+        xp, positive = namespace(call.x0), marks[marks > 0]
+        block = xp.minimum(
+            schedule.span * (positive.mean() if positive.size else 1), schedule.interval
+        )
+        given = {
+            "x": call.x0,
+            "t": schedule.start,
+            "first": schedule.first,
+            "span": schedule.span,
+            "h": 1e-3 * xp.minimum(block, schedule.span * positive.min(initial=np.inf)),
+            "tolerance": xp.full_like(
+                block, splitting.TOLERANCE if model.noisy else self.tolerance
+            ),
+            "cap": xp.full_like(block, np.inf if model.discrete else self.patience),
+            "pace": self.patience / schedule.interval,
+            "shortest": block / _STIFF_STEPS * float(call.may_switch),
+        }
+        if model.noisy:
+            given["stream"] = uniform(words, 2, 1, model.dtype) * WORD
+        given = {name: value.astype(model.dtype) for name, value in given.items()}
+        ends, table = call.runner.run(Run(call.program, call.inputs, given, marks, ["x", "strain"]))
+        x = xp.where(xp.isnan(table[-1, :1]), xp.nan, ends["x"])
+        return Paths(xp.moveaxis(table, -1, 0), x.T), ends["strain"] >= STIFF

@@ -1,0 +1,88 @@
+"""What is fixed when a system is compiled: its equations and the shape of the problem."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.interpreters import partial_eval
+
+from jaxinfer.dynamics import Map, System
+
+# Up to this many numbers, every parameter is held per lane, so that one compilation serves
+# every choice of `over`.
+_FEW_PARAMETERS = 16
+
+
+class Inputs(NamedTuple):
+    """A system's arrays: those common to all lanes, and parameters with a value for each lane."""
+
+    shared: tuple[Any, ...]
+    own: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A frozen system without its numbers. Equal models share their compiled code."""
+
+    structure: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+    own: tuple[str, ...]  # The parameters that each lane has its own value of.
+    size: int
+    dtype: np.dtype
+    discrete: bool
+    noisy: bool
+
+    @staticmethod
+    def of(system: System, varied: Iterable[str] = ()) -> "Model":
+        """The model of a frozen `system`, whose parameters `varied` differ by lane."""
+        own = set(varied) - {"x0"}
+        named = {n: a.size for n, a in system.params.items() if not n.startswith("(")}
+        if sum(named.values()) <= _FEW_PARAMETERS:
+            own |= named.keys()
+        leaves, structure = jax.tree.flatten(system)
+        blank = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
+        kind = system.x0.size, system.x0.dtype, isinstance(system, Map), system.noise is not None
+        return Model(structure, blank, tuple(sorted(own)), *kind)
+
+    @functools.cached_property
+    def blank(self) -> System:
+        """The system with shapes and types in place of its arrays."""
+        return self.structure.unflatten(self.leaves)
+
+    def blank_inputs(self) -> Inputs:
+        """The shapes and types of one lane's inputs."""
+        return Inputs(self.leaves, {name: self.blank.params[name] for name in self.own})
+
+    def system(self, inputs: Inputs) -> System:
+        """One lane's system."""
+        return self.structure.unflatten(inputs.shared).with_values(inputs.own)
+
+    @functools.cached_property
+    def forced(self) -> bool:
+        """Whether the rule depends on time, as it does through noise."""
+        return self.noisy or _reads(self, "rule")[0]
+
+    @property
+    def multiplicative(self) -> bool:
+        """Whether there is noise that depends on the state."""
+        return self.noisy and _reads(self, "sigma")[1]
+
+    @property
+    def clocked(self) -> bool:
+        """Whether the rule or the noise's matrix reads the time."""
+        return _reads(self, "rule")[0] or (self.noisy and _reads(self, "sigma")[0])
+
+    @property
+    def autonomous_flow(self) -> bool:
+        return not (self.discrete or self.forced)
+
+
+@functools.lru_cache(maxsize=256)
+def _reads(model: Model, method: str) -> list[bool]:
+    """Whether a method of the system uses the time, and the state."""
+    t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
+    traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x))
+    return partial_eval.dce_jaxpr(traced(t, model.blank.x0, model.blank).jaxpr, [True])[1][:2]

@@ -1,0 +1,205 @@
+"""The growth of tangent vectors, summed over each block, and how the orbit moves meanwhile."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics.precision import two_sum
+from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
+from jaxinfer.integrate.randomness import next_dither
+
+if TYPE_CHECKING:
+    from jaxinfer.integrate.program import Program
+
+# Up to this many entries in the tangents, a flow's are orthonormalised after every step; above
+# it, after every group.
+_SMALL = 100
+_LONGEST_STEP = 1e12
+
+
+class Blocks(NamedTuple):
+    """A table of `Tangents`' records by name. Each array is blocks × ... × lanes."""
+
+    time: Any
+    logs: Any  # The logarithm of each tangent's growth.
+    volume: Any  # The integral of the divergence.
+    ramp_time: Any  # `time` and `logs` again, under a weight that rises from 0 to 1.
+    ramp_logs: Any
+    error2: Any  # The sum of each tangent's squared step errors.
+    steps: Any
+    swing: Any  # The total variation of the velocity.
+    speed: Any  # The largest speed.
+    reach: Any  # The farthest move from the block's start, relative to the state's size.
+
+    @staticmethod
+    def of(table: Any) -> "Blocks":
+        k = (table.shape[1] - 7) // 3
+        columns = [0, slice(1, k + 1), k + 1, k + 2, slice(k + 3, 2 * k + 3)]
+        return Blocks(*(table[:, c] for c in [*columns, slice(2 * k + 3, -4), -4, -3, -2, -1]))
+
+
+class _Riders(NamedTuple):
+    tangents: Any
+    logs: Any  # Of the growth that has been taken out of them within the step.
+    volume: Any  # The logarithm of the growth of volumes; zero for a partial spectrum.
+
+
+@dataclass(frozen=True)
+class Tangents(Observer):
+    """Records `Blocks` of `k` tangents. A lane is given them as orthonormal rows."""
+
+    k: int
+    stepwise, typical = False, True
+
+    def shapes(self, program: "Program") -> Shapes:
+        k, size = self.k, program.model.size
+        sums = ["sums", "lost"] if program.model.dtype == np.float32 else ["sums"]
+        return {
+            "tangents": (k, size),
+            **dict.fromkeys(["volume", "swing", "speed", "reach", "stale"], ()),
+            **dict.fromkeys(["origin", "previous", "velocity"], (size,)),
+            **dict.fromkeys(["gain", "error2"], (k,)),
+            **dict.fromkeys(sums, (2 * k + 3,)),
+        }
+
+    def measures_volume(self, model: Model) -> bool:
+        """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
+        return self.k == model.size or (model.size <= 64 and not model.noisy)
+
+    def _logarithmic(self, program: "Program") -> bool:
+        """Whether `gain` is a sum of logarithms, not a product of inverse lengths."""
+        return program.model.discrete or program.model.multiplicative or program.method.implicit
+
+    def _deferred(self, program: "Program") -> bool:
+        return not self._logarithmic(program) and self.k * program.model.size > _SMALL
+
+    def begin(self, lane: Lane) -> Entries:
+        sums = ["sums", "lost", "error2", "swing", "speed", "reach"]
+        new = {name: jnp.zeros_like(lane[name]) for name in sums if name in lane}
+        # What a block ran over its length comes off the next one.
+        new |= {"since": jnp.maximum(lane["since"] - lane["length"], 0), "origin": lane["x"]}
+        # Lanes that are given no tangents start with some in no special position.
+        frame = generic_frame(*lane["tangents"].shape).astype(lane["x"].dtype)
+        new["tangents"] = jnp.where(jnp.any(lane["tangents"] != 0), lane["tangents"], frame)
+        return new | self._next_group(lane, lane["h"])
+
+    def _next_group(self, lane: Lane, h: jax.Array) -> Entries:
+        longest = jnp.minimum(lane["span"] / lane.program.group, _LONGEST_STEP)
+        return {
+            "h": jnp.where(h > longest, longest, h),
+            "previous": lane["x"],
+            "gain": jnp.full_like(lane["gain"], 0 if self._logarithmic(lane.program) else 1),
+            **dict.fromkeys(["volume", "stale"], jnp.zeros_like(h)),
+        }
+
+    def riders(self, lane: Lane) -> _Riders:
+        return _Riders(lane["tangents"], jnp.zeros_like(lane["gain"]), jnp.zeros_like(lane["t"]))
+
+    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: _Riders) -> _Riders:
+        field, volume = functools.partial(lane.field, since), jnp.zeros_like(since)
+        if self.k == x.size:
+            volume = jnp.trace(jax.jacfwd(field)(x))
+        if not lane.program.method.implicit:
+            return _Riders(push(field, x, riders.tangents), jnp.zeros_like(riders.logs), volume)
+        # A tangent that shrinks at the stiff rate would force steps as short as that rate. An
+        # orthonormal frame turns only as fast as the orbit (continuous QR).
+        frame = orthonormalise(riders.tangents)[0]
+        moved = push(field, x, frame)
+        overlap, lower = moved @ frame.T, np.tri(self.k, k=-1, dtype=x.dtype)
+        inside = overlap * (1 - lower.T) + overlap.T * lower
+        return _Riders(moved - inside @ frame, jnp.diagonal(overlap), volume)
+
+    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: _Riders) -> _Riders:
+        frame, inverses = orthonormalise(push(jump, x, riders.tangents), singular=True)
+        volume = riders.volume
+        if self.k == x.size:
+            volume -= jnp.sum(jnp.log(orthonormalise(jax.jacfwd(jump)(x), singular=True)[1]))
+        return _Riders(frame, riders.logs - jnp.log(inverses), volume)
+
+    def _errors(self, lane: Lane, step: Step) -> jax.Array:
+        """The squared error of each tangent, with that of the growth that was taken out of it."""
+        end, error = step.riders.end, step.riders.error
+        errors = jnp.sum(error.tangents**2, axis=1)
+        if lane.program.method.implicit:
+            errors += (error.logs / (1 + jnp.abs(end.logs))) ** 2
+        return errors
+
+    def error2(self, lane: Lane, step: Step) -> jax.Array:
+        return jnp.sum(self._errors(lane, step))
+
+    def observe(self, lane: Lane, step: Step) -> Entries:
+        program, (tangents, logs, volume) = lane.program, step.riders.end
+        new = {
+            "error2": lane["error2"] + self._errors(lane, step),
+            "volume": lane["volume"] + volume,
+        }
+        if program.model.discrete:
+            return new | {"tangents": tangents, "gain": lane["gain"] + logs}
+        if self._deferred(program):
+            # Only fresh tangents show the error in every direction, so only they may lengthen h.
+            h = jnp.where((lane["stale"] > 0) & (not program.model.noisy), step.h, jnp.inf)
+            return new | {"tangents": tangents, "stale": jnp.ones_like(h), "h": h}
+        frame, inverses = orthonormalise(tangents)
+        logs = logs if program.method.implicit else logs - jnp.log(inverses)
+        gain = lane["gain"] + logs if self._logarithmic(program) else lane["gain"] * inverses
+        return new | {"tangents": frame, "gain": gain}
+
+    def tally(self, lane: Lane) -> Entries:
+        program, model, x = lane.program, lane.program.model, lane["x"]
+        tangents, gain, volume, elapsed = (
+            lane[n] for n in ("tangents", "gain", "volume", "elapsed")
+        )
+        if self._deferred(program):
+            tangents, gain = orthonormalise(tangents)
+        if self.k < model.size and self.measures_volume(model) and not model.discrete:
+            volume = lane.system.volume_rate(lane["t"], x) * elapsed
+        growth = jnp.append(elapsed, gain if self._logarithmic(program) else -jnp.log(gain))
+        phase = (lane["since"] - elapsed / 2) / lane["length"]
+        phase = jnp.where(phase < 1, phase, 1)
+        terms = jnp.concatenate([growth, volume[None], phase**2 * (3 - 2 * phase) * growth])
+        new = {"sums": lane["sums"] + terms, "tangents": tangents}
+        if "lost" in lane:
+            new["sums"], new["lost"] = two_sum(lane["sums"], lane["lost"], terms)
+        alive = jnp.isfinite(jnp.sum(tangents))
+        if not (model.discrete or program.method.implicit):
+            alive &= lane["h"] > 1e-15 * jnp.abs(lane["t"])
+        # Groups that locked on to the period of a cycle would see it stand still.
+        new["dither"] = next_dither(lane["dither"])
+        h = jnp.where(alive, lane["h"] * (1 - 0.15 * new["dither"]), jnp.nan)
+        return new | self._motion(lane) | self._next_group(lane, h)
+
+    def _motion(self, lane: Lane) -> Entries:
+        """How far and how unevenly the state moves, which sets the orbit's time scale."""
+        x = lane["x"]
+        rate = jnp.where(lane["elapsed"] > 0, 1 / lane["elapsed"], 0)
+        velocity = (x - lane["previous"]) * rate
+        # In a direction that no tangent follows, steps at their stability limit shake the state.
+        shaken = self.k < len(x) and not lane.program.model.discrete
+        share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(x.dtype).eps)
+        change = jnp.max(jnp.abs(velocity - lane["velocity"]) - share * rate * lane["size"])
+        reach = jnp.max(jnp.abs(x - lane["origin"]) * lane["weight"])
+        later = lane["steps"] > lane.program.group
+        return {
+            "velocity": velocity,
+            "swing": lane["swing"] + jnp.where((change > 0) & later, change, 0),
+            "speed": jnp.maximum(lane["speed"], jnp.max(jnp.abs(velocity))),
+            "reach": jnp.maximum(lane["reach"], reach),
+        }
+
+    def record(self, lane: Lane) -> jax.Array:
+        motion = jnp.stack([lane[name] for name in ["steps", "swing", "speed", "reach"]])
+        return jnp.concatenate([lane["sums"], lane["error2"], motion])
+
+    def witness(self, program: "Program", ends: Entries) -> list[np.ndarray]:
+        tangents, sums = ends["tangents"], ends["sums"][1 : self.k + 2]
+        if not program.model.discrete:
+            return [tangents, sums]
+        # What a singular step leaves of a tangent is rounding error.
+        lost = np.logical_or.accumulate(sums < np.log(np.finfo(sums.dtype).eps) / 2)
+        return [np.where(lost[:-1, None], 0, tangents), np.where(lost, 0, sums)]

@@ -1,0 +1,62 @@
+"""Random numbers that every engine can compute, and that depend only on a seed and a counter."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics.checks import as_key
+
+WORD = 2**24  # A lane's `stream` is a counter of two such digits, which float32 holds exactly.
+# The constants of MurmurHash3's finaliser, and an increment that visits every 32-bit integer.
+_MIXING = [(np.uint32(16), np.uint32(0x85EBCA6B)), (np.uint32(13), np.uint32(0xC2B2AE35))]
+_GOLDEN = np.uint32(0x9E3779B9)
+
+
+def scramble(seed: Any, counter: Any) -> Any:
+    """Random 32-bit integers that depend only on `seed` and `counter`, which broadcast."""
+    bits = seed + _GOLDEN * counter.astype(np.uint32)
+    for shift, factor in _MIXING:
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits ^ (bits >> _MIXING[0][0])
+
+
+def seeds(key: Any, numbers: np.ndarray) -> Any:
+    """A random word for each of the members with these numbers."""
+    if key is None or isinstance(key, int | np.integer):  # The words of JAX's key, but sooner.
+        words = np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32)
+    else:
+        words = jax.random.key_data(as_key(key))
+        words = words if isinstance(words, jax.core.Tracer) else np.asarray(words)
+    return scramble(functools.reduce(scramble, words[:, None]), numbers)
+
+
+def uniform(seeds: Any, rows: int, lanes: int, dtype: np.dtype) -> Any:
+    """Numbers in [0, 1): `rows` of them for each of the `lanes` that belong to each seed."""
+    counters = np.arange(1, 1 + rows * lanes).reshape(rows, 1, lanes)
+    bits = scramble(seeds[None, :, None], counters).reshape(rows, -1)
+    return (bits >> np.uint32(8)).astype(dtype) / WORD
+
+
+def advance(stream: jax.Array) -> jax.Array:
+    """The counter's next value."""
+    low, high = stream
+    carry = low + 1 >= WORD
+    return jnp.stack([jnp.where(carry, 0, low + 1), jnp.where(carry, high + 1, high)])
+
+
+def normals(stream: jax.Array, count: int) -> jax.Array:
+    """Standard normal numbers that depend only on the counter (Box and Muller 1958)."""
+    (low, high), pairs = stream.astype(np.int32).astype(np.uint32), -(-count // 2)
+    bits = scramble(scramble(scramble(np.uint32(0), low), high), np.arange(2 * pairs))
+    uniform = ((bits >> np.uint32(9)).astype(np.int32).astype(stream.dtype) + 0.5) / 2**23
+    radius, angle = jnp.sqrt(-2 * jnp.log(uniform[:pairs])), 2 * np.pi * uniform[pairs:]
+    return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:count]
+
+
+def next_dither(dither: jax.Array) -> jax.Array:
+    """The next of a sequence of numbers that spread evenly over [0, 1)."""
+    dither = dither + 0.6180339887498949
+    return dither - jnp.floor(dither)

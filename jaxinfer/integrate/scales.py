@@ -1,0 +1,40 @@
+"""The time scales of a flow, from which a simulation takes its default length and sampling."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+
+from jaxinfer.dynamics import System
+from jaxinfer.integrate.steppers.splitting import forcing_rate, time_derivatives
+
+
+@eqx.filter_jit
+def _linearise(system: System, t: Any, x: Any) -> tuple[Array, Array, Array]:
+    jacobians = jax.vmap(jax.jacfwd(system.rule, argnums=1))(t, x)
+    changes = jax.vmap(lambda t, x: time_derivatives(lambda t: system.rule(t, x), t))(t, x)
+    return jacobians, jax.vmap(system.rule)(t, x), forcing_rate(changes.max(0))
+
+
+def rates(system: System, t: np.ndarray, x: np.ndarray) -> tuple[float, float]:
+    """The slowest and the fastest rate that are typical of these states.
+
+    They are moduli of the Jacobian's eigenvalues, or the frequency of a forcing. A field with
+    neither is judged by how fast it moves the state, and a field at rest has the rate 1.
+    """
+    jacobians, speeds, forcing = map(np.asarray, _linearise(system.frozen(x.dtype), t, x))
+    moduli = np.abs(np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0)))
+    moduli = np.append(np.median(np.sort(moduli, axis=1), axis=0), forcing)
+    moduli = moduli[moduli > 100 * np.finfo(x.dtype).eps * moduli.max()]
+    if moduli.size:
+        return float(moduli.min()), float(moduli.max())
+    speed = float(np.nan_to_num(np.abs(speeds[0]).max()) / (np.abs(x[0]).max() or 1)) or 1.0
+    return speed, speed
+
+
+def rounded(value: float) -> float:
+    """The largest of 1, 2 or 5 times a power of ten that does not exceed `value`."""
+    digit, exponent = f"{value:.3e}".split("e")
+    return float(f"{max(d for d in (1, 2, 5) if d <= float(digit))}e{exponent}")

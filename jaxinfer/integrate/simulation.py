@@ -1,0 +1,149 @@
+"""`simulate`: the orbit of a flow or a map, with or without noise, sampled at even times."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxinfer.dynamics import Map, System, Trajectory
+from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.integrate import scales
+from jaxinfer.integrate.driver import member_count, member_values
+from jaxinfer.integrate.ensemble import Ensemble, Schedule
+
+MAX_VALUES = 10**9  # members × samples × variables
+_PATIENCE = 2**24  # steps between two samples
+
+
+class DivergenceError(ValueError):
+    """A simulation could not be followed to its end. `trajectory` is the part before that."""
+
+    trajectory: Trajectory
+
+
+def simulate(
+    system: System,
+    time: float | None = None,
+    dt: float | None = None,
+    *,
+    over: Mapping[str, Any] | None = None,
+    key: Any = None,
+    solver: Any = None,
+    engine: str | None = None,
+    dtype: DTypeLike | None = None,
+) -> Trajectory:
+    """Follow `system` from its `x0`, and sample it at 0, dt, 2 dt, ... up to `time`.
+
+    Args:
+        system: A `Flow` or a `Map`.
+        time: The length of the run. By default about 200 of a flow's slowest time scales (1,000
+            with noise), or 1,000 samples of a map.
+        dt: The sampling interval, which is not the integration step. By default about a tenth of
+            a flow's fastest time scale, within 1,000 to 100,000 samples, or each step of a map.
+        over: Values of parameters and of `"x0"`, with a common leading axis of members, which the
+            states gain. Each member has noise of its own, and is NaN from where it fails.
+        key: A random key or an integer, for a system with noise. By default a fixed one.
+        solver: A diffrax solver for a flow without noise. By default the steps are explicit,
+            or linearly implicit if the flow proves stiff.
+        engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
+        dtype: float64 (the default, but on a TPU) or float32.
+
+    Inside `jit`, `vmap` or `grad`, a flow needs `time` and `dt`, which fix the result's shape.
+
+    Raises:
+        DivergenceError: The state of a single run became infinite or NaN, or too fast to follow.
+    """
+    values = member_values(system, over)
+    if solver is not None and (isinstance(system, Map) or system.noise is not None):
+        raise ValueError("solver= applies only to a flow without noise")
+    time = None if time is None else positive("time", time)
+    dt = None if dt is None else positive("dt", dt)
+    with working_precision(dtype, system, values, key) as chosen:
+        tolerance = 1e-9 if chosen == np.float64 else 1e-6
+        ensemble = Ensemble(system.frozen(chosen), chosen, tolerance, solver, engine, _PATIENCE)
+        traced, members = is_traced(ensemble.system, values, key), member_count(values)
+        if isinstance(system, Map):
+            dt = dt or 1
+            if dt != int(dt):
+                raise ValueError(f"a map is sampled every whole number of steps, not at dt = {dt}")
+            time, dt = time or 1000 * dt, int(dt)
+        elif time is None or dt is None:
+            if traced:
+                raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
+            time, dt = _defaults(ensemble, cast(values, chosen), time, dt, key)
+        count = _count(time, dt, members * system.x0.size)
+        x = _samples(ensemble, values, dt, count, key)
+        t = (
+            jnp.arange(count + 1, dtype=system.time_dtype(chosen))
+            if traced
+            else np.arange(count + 1)
+        ) * dt
+        if values or traced:
+            return Trajectory(t, x if values else x[0], system.names)
+    if np.isnan(x[0, -1]).any():
+        kept = np.argmax(np.isnan(x[0]).any(axis=1))
+        raise _divergence(Trajectory(t[:kept], x[0, :kept], system.names))
+    return Trajectory(t, x[0], system.names)
+
+
+def _samples(ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int, key: Any) -> Any:
+    """`x0` and `count` more samples of each member."""
+    return ensemble.sample(values, np.arange(count + 1) > 0, key, Schedule(span=dt))
+
+
+def _count(time: float, dt: float, variables: int) -> int:
+    steps = time / dt * (1 + 1e-12)
+    if steps < 1:
+        raise ValueError(f"dt = {dt} is longer than time = {time}")
+    if steps * variables > MAX_VALUES:
+        raise ValueError(
+            f"time / dt asks for {steps:.3g} samples of {variables} values, and the limit is "
+            f"{MAX_VALUES:.0e} values: raise dt, or simulate in pieces"
+        )
+    return int(steps)
+
+
+def _defaults(
+    ensemble: Ensemble, values: Mapping[str, Any], time: float | None, dt: float | None, key: Any
+) -> tuple[float, float]:
+    """Fill in `time` and `dt`, so that they suit some members from all over the ensemble."""
+    system, chosen = (
+        ensemble.system,
+        np.unique(np.linspace(0, member_count(values) - 1, 8, dtype=int)),
+    )
+    members = (system.with_values({name: a[i] for name, a in values.items()}) for i in chosen)
+    slows, fasts = zip(
+        *(_rates(ensemble._replace(system=m), time, key) for m in members), strict=True
+    )
+    if time is None:
+        turns = 300 if system.noise is None else 2000
+        time = max(scales.rounded(turns / min(slows)), 100 * (dt or 0))
+    return time, dt or scales.rounded(np.clip(0.1 / max(fasts), time / 4e4, time / 1e3))
+
+
+def _rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float, float]:
+    """The slowest and the fastest rate along a pilot run, as `x0` may be untypical."""
+    system, t = ensemble.system, np.linspace(0, 1e-3, 257, dtype=ensemble.dtype)
+    slow, fast = scales.rates(system, t, np.tile(system.x0, (t.size, 1)))
+    for span in (1, 30):
+        step = min(span / max(slow, fast / 1e3), time or np.inf) / (t.size - 1)
+        x = _samples(ensemble, {}, step, t.size - 1, key)[0]
+        if np.isnan(x[-1]).any():
+            break
+        slow, fast = scales.rates(system, np.arange(t.size, dtype=x.dtype) * step, x)
+    return slow, fast
+
+
+def _divergence(trajectory: Trajectory) -> DivergenceError:
+    last = zip(trajectory.names[:6], trajectory.x[-1], strict=False)
+    state = ", ".join(f"{name} = {value:.3g}" for name, value in last)
+    error = DivergenceError(
+        f"the simulation diverged after t = {trajectory.t[-1]:g} ({state}): the state grew without "
+        "bound, left the domain of the field or the noise, or moved too fast to follow. Check the "
+        "parameters and x0; this error's .trajectory holds the run up to there"
+    )
+    error.trajectory = trajectory
+    return error

@@ -1,0 +1,1 @@
+"""How the state advances: by a map, by a method for flows, or between kicks of noise."""

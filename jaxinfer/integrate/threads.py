@@ -1,0 +1,128 @@
+"""Work spread over the cores, which an error or an interrupt stops within a moment."""
+
+import contextvars
+import functools
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+
+from jaxinfer.dynamics.precision import transformed
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+LAUNCH = 0.1  # Seconds of compiled work between two looks at whether to stop.
+_stops: contextvars.ContextVar[tuple[threading.Event, ...]]
+_stops = contextvars.ContextVar("stops", default=())
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def default_device() -> Any:
+    """The device on which JAX puts new arrays."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
+def launches(first: int) -> Iterator[int]:
+    """Quotas of work that each take about `LAUNCH`. It raises once its caller has gone."""
+    quota = float(first)
+    while threading.main_thread().is_alive() and not any(stop.is_set() for stop in _stops.get()):
+        start = time.perf_counter()
+        yield max(int(quota), 2)
+        quota = min(quota * min(LAUNCH / (time.perf_counter() - start + 1e-9), 4), 2**30)
+    raise CancelledError
+
+
+@contextmanager
+def delegating() -> Iterator[Callable[..., Any]]:
+    """Gives `call(function, *arguments)` for other threads, whose `launches` end with the block.
+
+    They also get this thread's types and device.
+    """
+    stops = (*_stops.get(), threading.Event())
+    config: Any = jax.config
+    wide, device = config.jax_enable_x64, config.jax_default_device
+    promotion = config.jax_numpy_dtype_promotion
+
+    def call(function: Callable[..., Result], *arguments: Any) -> Result:
+        token = _stops.set(stops)
+        try:
+            with (
+                jax.enable_x64(wide),
+                jax.default_device(device),
+                jax.numpy_dtype_promotion(promotion),
+                jax.default_matmul_precision("highest"),
+            ):
+                return function(*arguments)
+        finally:
+            _stops.reset(token)
+
+    try:
+        yield call
+    finally:
+        stops[-1].set()
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads are kept, since starting one takes as long as a small job. A fork gets its own."""
+    return ThreadPoolExecutor(cores() + 8, "jaxinfer")
+
+
+def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Outside a trace it runs in another thread, so that Ctrl-C is heard while XLA compiles."""
+
+    @functools.wraps(function)
+    def waiting(*arguments: Any) -> Result:
+        if threading.current_thread() is not threading.main_thread() or transformed():
+            return function(*arguments)
+        with delegating() as call:
+            return _pool(os.getpid()).submit(call, function, *arguments).result()
+
+    return waiting
+
+
+def in_threads(
+    work: Callable[[Job], Result], jobs: Sequence[Job], most: int | None = None
+) -> list[Result]:
+    """`work(job)` for each job. The calling thread works too, so calls may nest."""
+    if len(jobs) == 1:
+        return [work(jobs[0])]
+    waiting, errors = deque(enumerate(jobs)), list[BaseException]()
+    results: dict[int, Result] = {}
+
+    def serve() -> None:
+        while not errors:
+            try:
+                index, job = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = work(job)
+            except BaseException as error:
+                errors.append(error)
+                _stops.get()[-1].set()
+
+    with delegating() as call:
+        count = min(most or cores(), len(jobs)) - 1
+        helpers = [_pool(os.getpid()).submit(call, serve) for _ in range(count)]
+        call(serve)
+        for helper in helpers:
+            if not (helper.cancel() or errors):
+                helper.result()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(jobs))]

@@ -1,0 +1,127 @@
+"""Stretching along one orbit: finite-time exponents and covariant Lyapunov vectors."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.checks import positive
+from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.integrate.observers.frames import generic_frame, push
+from jaxinfer.lyapunov.settled import orbit_ensemble
+from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
+from jaxinfer.result import Labelled, Result
+
+MOST_ENTRIES = 1 << 26  # Samples × variables².
+_FOLDS = 25.0  # By how many factors of e the vectors converge, at either end of the orbit.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalExponents(Result):
+    """An orbit on the attractor, with what its tangents do.
+
+    Attributes:
+        t, x: The times and the states (samples × variables).
+        growth: The logarithm of each orthonormal tangent's growth since `t[0]`.
+        vectors: The covariant Lyapunov vectors, of length one (samples × exponents × variables).
+            Those of equal exponents span their subspace, but are not unique.
+    """
+
+    t: np.ndarray
+    x: np.ndarray
+    growth: np.ndarray
+    vectors: np.ndarray
+
+    @property
+    def history(self) -> np.ndarray:
+        """How the exponents converge: their estimates up to each of `t[1:]`."""
+        return self.growth[1:] / (self.t[1:, None] - self.t[0])
+
+    def finite_time(self, window: float) -> np.ndarray:
+        """The exponents over a window that starts at each sample, rounded to whole samples."""
+        dt = self.t[1] - self.t[0]
+        lag = max(round(positive("window", window) / dt), 1)
+        if lag >= len(self.t):
+            raise ValueError(f"the window {window} is longer than the orbit, {np.ptp(self.t):.6g}")
+        return (self.growth[lag:] - self.growth[:-lag]) / (lag * dt)
+
+    def _labelled(self) -> Labelled:
+        variables = {
+            "growth": (("time", "exponent"), self.growth),
+            "x": (("time", "variable"), self.x),
+            "vectors": (("time", "exponent", "variable"), self.vectors),
+        }
+        return variables, {"time": self.t}
+
+    def __repr__(self) -> str:
+        means = ", ".join(f"{value:z.3g}" for value in self.history[-1])
+        return f"Local exponents at {len(self.t):,} states, whose means over them are {means}"
+
+
+class _WithTangents(eqx.Module):
+    system: System
+
+    def __call__(self, t: jax.Array, y: jax.Array, p: Any) -> jax.Array:
+        (x, tangents), rule = jnp.split(y, [self.system.x0.size]), partial(self.system.rule, t)
+        return jnp.append(rule(x), push(rule, x, tangents.reshape(x.size, -1)))
+
+
+def local_exponents(system: System, time: float | None = None, **options: Any) -> LocalExponents:
+    """Follow the attractor for `time`, by default 200 turns or 10,000 iterations.
+
+    The covariant vectors come from the forward and backward passes of Ginelli et al. (2007).
+    `options` go to `lyapunov_spectrum`, which passes the transient.
+    """
+    if system.noise is not None:
+        raise ValueError("local exponents need a deterministic system: use system.without_noise()")
+    spectrum, size = lyapunov_spectrum(system, k=None, **options), system.x0.size
+    if not spectrum.time > 0:
+        raise ValueError(f"x0 leads to no attractor: the orbit's status is {spectrum.status}")
+    discrete, turn = isinstance(system, Map), float(spectrum.time_scale)
+    time = (10_000 if discrete else 200 * turn) if time is None else positive("time", time)
+    # Within one interval, no direction may shrink out of sight beside another.
+    dt = 1 if discrete else 1 / max(16 / turn, np.ptp(spectrum.exponents) / 4, 1 / time)
+    gaps = -np.diff(spectrum.exponents)
+    gaps = gaps[gaps > 4 * np.hypot(spectrum.stderr[1:], spectrum.stderr[:-1])]
+    margin = int(np.clip(_FOLDS / gaps.min(initial=np.inf), 16 * turn, 1000 * turn) / dt)
+    count = max(round(time / dt), 1) + 2 * margin
+    if count * size**2 > MOST_ENTRIES:
+        raise ValueError(
+            f"{count} samples of {size} vectors are needed; the limit is {MOST_ENTRIES} numbers"
+        )
+    ensemble = orbit_ensemble(system, options)
+    t = float(spectrum.clock) + dt * np.arange(count + 1.0)
+    x = ensemble.sample({"x0": spectrum.state[None]}, t > t[0], None, Schedule(t[0], span=dt))[0]
+    if np.isnan(x).any():
+        raise ValueError("the orbit diverged after a long transient")
+    # Each interval's Jacobian, from tangents as large as the state, so one tolerance suits both.
+    unit = np.abs(x).max() or 1.0
+    starts = np.hstack([x[:-1], np.tile(unit * np.eye(size).ravel(), (count, 1))])
+    ensemble = ensemble._replace(system=type(system)(_WithTangents(system), starts[0]))
+    ends = ensemble.sample({"x0": starts}, np.ones(1), None, Schedule(t[:-1], span=dt))
+    logs, vectors = _passes(ends[:, 0, size:].reshape(count, size, size).mT / unit)
+    kept = slice(margin, count + 1 - margin)
+    growth = np.cumsum(np.vstack([np.zeros(size), logs]), axis=0)[kept]
+    return LocalExponents(t[kept], x[kept], growth - growth[0], vectors[kept].mT)
+
+
+def _passes(jacobians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithm of each growth in each interval, and the covariant vectors as columns."""
+    count, size, _ = jacobians.shape
+    frames, triangles = np.empty((count + 1, size, size)), np.empty((count, size, size))
+    frames[0] = generic_frame(size, size).T
+    for i, jacobian in enumerate(jacobians):
+        q, r = np.linalg.qr(jacobian @ frames[i])
+        signs = np.where(np.diag(r) < 0, -1, 1)
+        frames[i + 1], triangles[i] = q * signs, r * signs[:, None] + 1e-100 * np.eye(size)
+    weights = np.eye(size)
+    for i in reversed(range(count)):
+        weights = np.linalg.solve(triangles[i], weights)
+        weights /= np.linalg.norm(weights, axis=0)
+        frames[i] = frames[i] @ weights
+    return np.log(np.diagonal(triangles, axis1=1, axis2=2)), frames

@@ -1,0 +1,126 @@
+"""From the blocks of a run to exponents, their errors, and signs that the orbit is unsettled.
+
+A block's sums include a bounded term from each of its ends, which would blur the exponents of a
+regular orbit and inflate every error bar. So the average runs over windows that rise smoothly
+through one block and fall through the next. Together they weigh all but the run's ends equally.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.observers.tangents import Blocks
+from jaxinfer.stats.intervals import student_widening
+
+_SQUARE = 26 / 35  # The integral of a window's square, in blocks.
+WATCHED = 4  # Leading exponents tested for change. Testing all would raise false alarms.
+
+
+class Summary(NamedTuple):
+    """What a round shows of each member, along the last axis. The first ten are by exponent."""
+
+    exponents: Any
+    scatter: Any  # Their statistical errors.
+    drift: Any  # Their change from the first half to the second, if it is clear.
+    apart: Any  # Their spread among lanes, if those are not on one attractor.
+    median: Any  # These three describe the windows of the `WATCHED` exponents.
+    median_deviation: Any
+    largest_deviation: Any
+    latest: Any  # Those of the leader's last window.
+    range: Any  # That of all windows.
+    truncation: Any  # The estimated errors of the steps.
+    leader: Any  # The lane that ended least chaotic.
+    mismatch: Any  # Between the exponents' sum and the mean divergence.
+    contracting: Any  # Whether volumes shrank in every block.
+    time: Any
+    steps: Any
+    longest: Any  # The most steps in a block.
+    turns: Any  # In a lane.
+    early_speed: Any  # The largest speed in the first half, in the second, and in the last block.
+    late_speed: Any
+    last_speed: Any
+    lasting_speed: Any  # One that the last two blocks both reached.
+    reach: Any
+
+
+def summarise(table: Any, lanes: int) -> Summary:
+    """From a table of records, whose first block was a warm-up.
+
+    Each member has `lanes` neighbouring columns.
+    """
+    if namespace(table) is np and table.shape[-1] == 1:
+        # NumPy would add a lone column up in another order, and chaos magnifies the difference.
+        return Summary(*(a[..., :1] for a in _summarise(np.repeat(table, 2, -1), 1)))
+    return _summarise(table, lanes)
+
+
+def _summarise(table: Any, lanes: int) -> Summary:
+    xp = namespace(table)
+    blocks = Blocks.of(table[1:].reshape(len(table) - 1, table.shape[1], -1, lanes))
+    count = len(blocks.time)
+    # windows × exponents × members × lanes
+    logs = blocks.ramp_logs[:-1] + (blocks.logs - blocks.ramp_logs)[1:]
+    times = (blocks.ramp_time[:-1] + (blocks.time - blocks.ramp_time)[1:])[:, None]
+    weight = times.sum((0, 3))
+    exponents = logs.sum((0, 3)) / weight
+    residuals = logs - exponents[None, ..., None] * times
+    rates = logs / times
+    half = (count - 1) // 2
+    drifts = (rates[-half:] - rates[:half]).sum(0) / half
+    drift = xp.abs(drifts.sum(-1)) / lanes
+    steps2 = ((rates[1:] - rates[:-1]) ** 2).sum((0, 3)) / ((count - 2) * lanes)
+    if lanes == 1:
+        # Neighbouring windows overlap, which the two factors with _SQUARE allow for.
+        windows, freedom = count - 1, count - 3
+        variance = (residuals**2).sum((0, 3)) * (windows - 1 + _SQUARE) / (_SQUARE * windows - 1)
+        drift_error = xp.sqrt(steps2 * 2 / (3 * _SQUARE - 1) / half)
+        apart = xp.zeros_like(exponents)
+    else:
+        freedom = lanes - 1
+        variance = (residuals.sum(0) ** 2).sum(-1) * lanes / freedom
+        drift_error = _deviation(drifts) / freedom**0.5
+        # Lanes that differ far more than their own windows do are not on one attractor.
+        spread = _deviation(rates.sum(0)) / (count - 1)
+        apart = xp.where(spread**2 > 4 * steps2, spread, 0)
+    cells = rates[:, :WATCHED].transpose(1, 2, 3, 0).reshape(*exponents[:WATCHED].shape, -1)
+    typical = _middle(cells)
+    deviations = xp.abs(cells - typical[..., None])
+    leader = xp.argmin(rates[-1, 0], axis=-1)
+    time, steps = blocks.time.sum((0, 2)), blocks.steps.sum((0, 2))
+    speeds = blocks.speed.max(-1)
+    turns = blocks.swing.sum(0) / (4 * blocks.speed.max(0))
+    return Summary(
+        exponents=exponents,
+        scatter=xp.sqrt(variance) / weight * student_widening(freedom),
+        drift=xp.where(drift > 5 * drift_error, drift, 0),
+        apart=apart,
+        median=typical,
+        median_deviation=_middle(deviations),
+        largest_deviation=deviations.max(-1),
+        leader=leader,
+        latest=xp.take_along_axis(rates[-1], leader[None, :, None], axis=-1)[..., 0],
+        range=rates.max((0, 3)) - rates.min((0, 3)),
+        truncation=xp.sqrt(steps[None] * blocks.error2.sum((0, 3))) / time[None],
+        mismatch=xp.abs(blocks.logs.sum((0, 1, 3)) - blocks.volume.sum((0, 2))) / time,
+        contracting=(blocks.volume < -1e-9 * xp.abs(blocks.logs).sum(1)).all((0, 2)),
+        time=time,
+        steps=steps,
+        longest=blocks.steps.max((0, 2)),
+        turns=xp.where(turns > 0, turns, 0).sum(-1) / lanes,
+        early_speed=speeds[: count // 2].max(0),
+        late_speed=speeds[count // 2 :].max(0),
+        last_speed=speeds[-1],
+        lasting_speed=blocks.speed[-2:].min(0).max(-1),
+        reach=blocks.reach[-1].max(-1),
+    )
+
+
+def _deviation(values: Any) -> Any:
+    """The standard deviation along the last axis, without the overhead of NumPy's."""
+    count = values.shape[-1]
+    return (((values - values.sum(-1)[..., None] / count) ** 2).sum(-1) / count) ** 0.5
+
+
+def _middle(values: Any) -> Any:
+    return namespace(values).sort(values, axis=-1)[..., values.shape[-1] // 2]

@@ -1,0 +1,164 @@
+"""Rounds of time averages on the attractors that spectra have found."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.masking import namespace, repeat
+from jaxinfer.integrate.model import Inputs
+from jaxinfer.integrate.observers.averages import Windows
+from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.randomness import WORD, uniform
+from jaxinfer.integrate.steppers import splitting
+from jaxinfer.lyapunov.codes import Status
+from jaxinfer.stats.intervals import student_widening
+
+_LANES, _BLOCKS = 16, 4  # Of each member.
+_FOLDS, _LONGEST_WARMING = 16, 4096  # Factors of e, and turns.
+_STIFF_STEPS, _NATIVE_STIFF_STEPS = 1 << 13, 1 << 19  # In a turn.
+
+
+class Means(NamedTuple):
+    """The fields of an `Average`, with its values in a row."""
+
+    value: Any
+    stderr: Any
+    spread: Any
+    status: Any
+    time: Any
+
+
+class _Members(NamedTuple):
+    """What is known of each member, along the last axis."""
+
+    own: dict[str, Any]  # Its parameters.
+    x: Any  # The state and the time of each lane.
+    t: Any
+    turn: Any
+    warm: Any  # The next round's transient, and the length of its windows.
+    span: Any
+    tolerance: Any
+    kick: Any  # The share by which each lane's state is disturbed.
+    resting: Any
+    seed: Any
+    active: Any
+    pending: Any
+    round: Any
+    means: Means
+
+
+def blank(program: Program) -> Means:
+    """The shapes and types of one member's result."""
+    row, one = (jax.ShapeDtypeStruct(program.shapes[n], program.model.dtype) for n in ("low", "t"))
+    return Means(row, row, row, jax.ShapeDtypeStruct((), np.int8), one)
+
+
+def measure(
+    time: float | None, precision: float, rounds: int, turns: int, call: Call
+) -> tuple[Means, Any]:
+    """The results of members whose spectra and seeds are the call's `extra`, and which are stiff.
+
+    Unless a `time` is given, the first round's windows last for so many `turns`.
+    """
+    (spectra, seeds), model, xp = call.extra, call.program.model, namespace(call.x0)
+    spectra = jax.tree.map(xp.asarray, spectra)
+    size = abs(spectra.exponents)
+    slowest = xp.where(size > 4 * spectra.stderr, size, xp.inf).min(1)
+    turn = xp.fmax(spectra.time_scale * (16 if model.discrete else 1), spectra.period)
+    resting = spectra.regime == "fixed point"
+    regular = resting | (spectra.regime == "periodic") | (spectra.regime == "quasiperiodic")
+    fine, coarse = (1e-9, 1e-6) if model.dtype == np.float64 else (1e-6, 1e-5)
+    fine, coarse = (splitting.TOLERANCE,) * 2 if model.noisy else (fine, coarse)
+    rows = xp.full((*call.program.shapes["low"], len(turn)), xp.nan, model.dtype)
+    members = _Members(
+        own=call.inputs.own,
+        x=xp.repeat(spectra.state.T[:, None], _LANES, 1),
+        t=xp.repeat(spectra.clock[None], _LANES, 0),
+        turn=turn,
+        warm=xp.clip(_FOLDS / slowest, 4 * turn, _LONGEST_WARMING * turn),
+        span=turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn),
+        tolerance=xp.where(regular, fine, coarse).astype(model.dtype),
+        kick=xp.where(regular, 0, 1e-5).astype(model.dtype),
+        resting=resting,
+        seed=xp.asarray(seeds),
+        active=turn > 0,
+        pending=turn > 0,
+        round=xp.zeros(len(turn), np.int32),
+        means=Means(rows, rows, rows, xp.zeros(len(turn), np.int8), rows[0]),
+    )
+    again = functools.partial(_round, call, precision if time is None else np.inf, rounds)
+    means = repeat(members, lambda members: members.pending, again).means
+    return Means(*(a.T.copy() for a in means)), means.status == Status.code("stiff")
+
+
+def _run(call: Call, members: _Members) -> tuple[Entries, Any]:
+    """A warm-up and some windows, in each of a member's lanes."""
+    model, xp = call.program.model, namespace(members.turn)
+    draws = uniform(members.seed, 4 + model.size, _LANES, model.dtype)
+    each = jax.tree.map(
+        lambda a: xp.repeat(a, _LANES, -1),
+        members._replace(x=None, t=None, means=None),  # type: ignore[arg-type]
+    )
+    x, t = (xp.swapaxes(a, -1, -2) for a in (members.x, members.t))
+    most = _NATIVE_STIFF_STEPS if call.runner.engine.name == "native" else _STIFF_STEPS
+    steps = xp.where(each.active, most, 0).astype(model.dtype)
+    given = {
+        "x": x.reshape(model.size, -1) * (1 - each.kick[None] * draws[4:]),
+        "t": t.reshape(-1) * float(model.forced),
+        "h": 1e-4 * each.turn,
+        "turn": each.turn,
+        "first": each.warm + 4 * draws[0] * each.turn,
+        "span": each.span,
+        "tolerance": each.tolerance,
+        "dither": draws[1],
+        "cap": 4 * steps,
+        "pace": steps / each.turn,
+        **({"stream": draws[2:4] * WORD} if model.noisy else {}),
+    }
+    given = {name: value.astype(model.dtype) for name, value in given.items()}
+    inputs, marks = Inputs(call.inputs.shared, each.own), np.arange(1 + _BLOCKS) > 0
+    ends, table = call.runner.run(Run(call.program, inputs, given, marks, ["x", "t", "h"]))
+    ends = {n: xp.swapaxes(a.reshape(*a.shape[:-1], -1, _LANES), -1, -2) for n, a in ends.items()}
+    return ends, table.reshape(*table.shape[:-1], -1, _LANES)
+
+
+def _round(call: Call, aim: float, rounds: int, members: _Members) -> _Members:
+    xp, span = namespace(members.turn), members.span
+    ends, table = _run(call, members)
+    means, low, high, finished = Windows.of(table[1:])  # blocks × values × members × lanes
+    value, spread = means.mean((0, 3)), (high.max((0, 3)) - low.min((0, 3))) / 4
+    share = 0.001 if call.program.model.noisy else 10 * members.tolerance[None]
+    numerical = share * spread + 10 * float(np.finfo(span.dtype).eps) * abs(value)
+    between = means.mean(0).std(-1, ddof=1)
+    within = xp.sqrt((xp.diff(means, axis=0) ** 2).mean((0, 3)) / 2)
+    drifts = means[-1] - means[0]
+    drift = abs(drifts.mean(-1))
+    drift = xp.where(drift > 5 * drifts.std(-1, ddof=1) / _LANES**0.5, drift, 0)
+    scatter = between / _LANES**0.5 * student_widening(_LANES - 1)
+    stderr = xp.sqrt(scatter**2 + drift**2 + numerical**2)
+    # Lanes that differ far more than their own windows have seen only parts of the attractor.
+    apart = xp.where(between > 1.5 * within, between, 0)
+    scale = xp.maximum(spread, 1e-3 * abs(value))
+    unsettled = (xp.maximum(drift, apart) > 0.01 * scale).any(0) & ~members.resting
+    status = xp.where(unsettled, Status.code("unsettled"), Status.code("ok"))
+    status = xp.where(finished.all((0, 2)), status, Status.code("stiff"))
+    status = xp.where(xp.isnan(ends["h"]).any(0), Status.code("diverged"), status)
+    sound = (status == Status.code("ok")) | (status == Status.code("unsettled"))
+    again = (unsettled | (scatter / aim > scale).any(0)) & ~members.resting
+    value, stderr = (xp.where(sound[None], a, xp.nan) for a in (value, stderr))
+    time = xp.where(sound, _LANES * _BLOCKS * span, xp.nan)
+    return members._replace(
+        x=ends["x"],
+        t=ends["t"],
+        means=Means(value, stderr, spread, status.astype(np.int8), time),
+        pending=again & sound & (members.round + 1 < rounds),
+        round=members.round + 1,
+        seed=members.seed + np.uint32(1),
+        warm=xp.where(unsettled, 4 * span, 0),
+        span=4 * span,
+    )

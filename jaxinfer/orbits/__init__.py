@@ -1,0 +1,1 @@
+"""Equilibria and cycles, found exactly by Newton's method."""

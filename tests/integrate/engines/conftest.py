@@ -1,0 +1,67 @@
+"""The fused engines that this machine can run, and a way to run one trial on any engine."""
+
+import shutil
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxinfer as ji
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate import engines
+from jaxinfer.integrate.engines import cuda
+from tests.integrate.engines import cupy_stand_in
+
+
+@pytest.fixture
+def fused():
+    """On a GPU the CUDA engine, and otherwise the same kernel text compiled for the host."""
+    if jax.default_backend() != "gpu" and not shutil.which("c++"):
+        pytest.skip("no C++ compiler was found")
+    return "cuda" if jax.default_backend() == "gpu" else "native"
+
+
+@pytest.fixture
+def gpu(fused, monkeypatch):
+    """The CUDA engine: on a GPU if there is one, and otherwise through the stand-in for CuPy."""
+    if fused != "cuda":
+        monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in)
+        monkeypatch.setattr(cuda, "default_device", lambda: cupy_stand_in.GPU)
+    return "cuda"
+
+
+class Captured(Exception):
+    pass
+
+
+@pytest.fixture
+def capture(monkeypatch):
+    """The trial of a call: a few steps of 16 lanes."""
+
+    def interrupt(name, *members):
+        raise Captured(engines.trial(*members))
+
+    def capture(system, verb=ji.lyapunov_spectrum, **options):
+        with monkeypatch.context() as patch, pytest.raises(Captured) as caught:
+            patch.setattr(engines, "choose", interrupt)
+            verb(system, **options)
+        return caught.value.args[0]
+
+    return capture
+
+
+@pytest.fixture
+def assert_same_steps(fused, capture):
+    def check(system, **options):
+        trial = capture(system, **options)
+        with working_precision(trial.program.model.dtype) as dtype:
+            ours = engines.outcome(engines.ENGINES[fused], trial)
+            plain = engines.outcome(engines.REFERENCE, trial)
+        assert np.isfinite(plain).all()
+        # A step's size follows its error estimate, a small difference that magnifies rounding.
+        error = np.abs(ours - plain).max(0) / np.abs(plain).max(0)
+        assert error.max() < (1e-8 if dtype == np.float64 else 1e-2)
+        assert np.median(error) < (1e-10 if dtype == np.float64 else 1e-3)
+
+    return check

@@ -1,0 +1,99 @@
+"""A stand-in for the part of CuPy that the CUDA engine uses, on an H100 that is not there.
+
+A kernel's CUDA branch is compiled for the host, and the threads of a launch run one after another.
+Arrays are opaque, as a GPU's are, so the engine can read them only with `get`.
+"""
+
+import ctypes
+import subprocess
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+PROCESSORS = 132
+PRELUDE = """
+#include <math.h>
+#include <string.h>
+#define __CUDACC__
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static thread_local
+static thread_local struct { unsigned x; } blockIdx, threadIdx;
+static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
+#define rsqrt(x) (1 / sqrt(x))
+#define rsqrtf(x) (1 / sqrtf(x))
+"""
+LAUNCH = """
+extern "C" void launch(unsigned grid, unsigned threads, real* a, real* b, real* c, real* d, int* e,
+                       long long lanes, long long first, long long end, int blocks, int quota) {
+  for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x)
+    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
+      run(a, b, c, d, e, lanes, first, end, blocks, quota);
+}
+"""
+launched = []  # The threads of each launch.
+
+
+class CompileException(Exception):
+    pass
+
+
+class ndarray:
+    def __init__(self, values):
+        self._values, self.size = values, values.size
+
+    def get(self):
+        return self._values.copy()
+
+
+def asarray(values):
+    return ndarray(np.array(values, order="C"))
+
+
+def empty(shape, dtype):
+    return full(shape, 12345, dtype)
+
+
+def full(shape, value, dtype):
+    return ndarray(np.full(shape, value, dtype))
+
+
+class RawKernel:
+    def __init__(self, text, name, options):
+        # CuPy appends this option itself, and NVRTC 12.1 to 12.6 refuse it twice.
+        if any("-ftz" in option for option in options):
+            raise CompileException("--ftz (-ftz) defined more than once")
+        with tempfile.TemporaryDirectory() as folder:
+            library = str(Path(folder, f"{name}.so"))
+            command = ["c++", "-O1", "-fwrapv", "-shared", "-fPIC", "-xc++", "-", "-o", library]
+            text = PRELUDE + text + LAUNCH
+            done = subprocess.run(command, input=text, capture_output=True, text=True)
+            if done.returncode:
+                raise CompileException(done.stderr)
+            self._launch = ctypes.CDLL(library).launch
+
+    def __call__(self, grid, block, arguments):
+        arrays, numbers = arguments[:5], arguments[5:]
+        assert [number.dtype for number in numbers] == [np.int64] * 3 + [np.int32] * 2
+        pointers = [ctypes.c_void_p(array._values.ctypes.data) for array in arrays]
+        launched.append(grid[0] * block[0])
+        self._launch(*grid, *block, *pointers, *map(np.ctypeslib.as_ctypes, map(np.array, numbers)))
+
+
+class Device(nullcontext):
+    attributes = {"MultiProcessorCount": PROCESSORS}
+
+
+cuda = SimpleNamespace(
+    Device=Device,
+    Stream=lambda non_blocking: nullcontext(),
+    compiler=SimpleNamespace(CompileException=CompileException),
+)
+GPU = SimpleNamespace(
+    platform="gpu", client=SimpleNamespace(platform_version="cuda 13000"), local_hardware_id=0
+)

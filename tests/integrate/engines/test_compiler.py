@@ -1,0 +1,63 @@
+"""Kernels that are kept between runs."""
+
+import ctypes
+from types import SimpleNamespace
+
+import pytest
+
+from jaxinfer.integrate.engines import compiler
+
+DAMAGES = {
+    "cut": lambda content: content[: len(content) // 2],
+    "emptied": lambda content: b"",
+    "flipped": lambda content: content[:999] + bytes([content[999] ^ 1]) + content[1000:],
+}
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch, fused):
+    """Counts the compilations that loading a kernel takes, and checks that it is the right one."""
+    compile_, made = compiler._compile, []
+    monkeypatch.setattr(compiler, "_compile", lambda *given: made.append(1) or compile_(*given))
+    config = SimpleNamespace(jax_compilation_cache_dir=str(tmp_path))
+    monkeypatch.setattr(compiler, "jax", SimpleNamespace(config=config))
+
+    def builds(number=7):
+        before, out = len(made), ctypes.c_int()
+        run = compiler.build.__wrapped__(f'extern "C" void run(int* out) {{ *out = {number}; }}')
+        run(ctypes.byref(out), *[0] * 9)
+        assert out.value == number
+        return len(made) - before
+
+    return builds
+
+
+@pytest.mark.parametrize(("mode", "kept"), [(0o755, 1), (0o777, 0)])
+def test_only_a_private_cache_keeps_the_kernel(mode, kept, builds, tmp_path):
+    tmp_path.chmod(mode)
+    assert (builds(), builds()) == (1, 1 - kept)
+    assert len(list(tmp_path.iterdir())) == kept
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_kernel_is_built_again(damage, builds, tmp_path):
+    builds()
+    (kept,) = tmp_path.iterdir()
+    kept.write_bytes(DAMAGES[damage](kept.read_bytes()))
+    assert (builds(), builds()) == (1, 0)
+
+
+def test_a_kernel_under_anothers_name_is_built_again(builds, tmp_path):
+    builds(7), builds(8)
+    one, other = tmp_path.iterdir()
+    one.write_bytes(other.read_bytes())
+    assert builds(7) + builds(8) == 1
+
+
+@pytest.mark.parametrize("macro", ["__VERSION__", "__SOME_NEW_INSTRUCTIONS__"])
+def test_another_compiler_or_processor_gets_its_own(macro, builds, monkeypatch):
+    builds()
+    target = compiler._target(compiler.command())
+    assert "__VERSION__" in target
+    monkeypatch.setattr(compiler, "_target", lambda _: f"{target}#define {macro} 99")
+    assert (builds(), builds()) == (1, 0)

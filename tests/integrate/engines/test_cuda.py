@@ -1,0 +1,76 @@
+"""The CUDA engine's own code, on a GPU or through a stand-in for CuPy at an H100's width."""
+
+import builtins
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxinfer as ji
+from jaxinfer.integrate import engines
+from jaxinfer.integrate.engines import cuda
+from tests.integrate.engines import cupy_stand_in
+from tests.lyapunov.cases import assert_within_errors, hopf
+
+LORENZ = [0.9056, 0, -14.5723]
+
+
+def test_an_ensemble_wider_than_the_card(gpu):
+    r = np.linspace(1.2, 1.9, 70_001)
+    spectra = ji.lyapunov_spectrum(ji.systems.logistic(), over={"r": r}, time=256, engine=gpu)
+    assert spectra.engine == "cuda" and isinstance(spectra.exponents, np.ndarray)
+    assert spectra.exponents[:, 0] == pytest.approx(np.log(2 - r))
+    assert np.all(spectra.regime == "fixed point")
+
+
+def test_many_lorenz_members_in_several_parts(gpu, monkeypatch):
+    monkeypatch.setattr(cuda, "_MOST_BYTES", 1 << 24)
+    beta = np.linspace(2.6, 2.7, 17_500)
+    options = {"over": {"beta": beta}, "time": 10, "rounds": 1, "engine": gpu}
+    spectra = ji.lyapunov_spectrum(ji.systems.lorenz(x0=[-5, -7, 20]), **options)
+    ok = spectra.status == "ok"
+    assert np.all(ok | (spectra.status == "unsettled")) and ok[:100].any() and ok[-100:].any()
+    assert spectra.exponents[ok].sum(1) == pytest.approx(-11 - beta[ok], rel=1e-3)
+
+
+def test_one_member_is_split_among_many_threads(gpu, fused):
+    cupy_stand_in.launched.clear()
+    spectrum = ji.lyapunov_spectrum(ji.systems.lorenz(), time=2e4, engine=gpu)
+    assert_within_errors(spectrum, LORENZ)
+    assert fused == "cuda" or max(cupy_stand_in.launched) > 4 * cuda.THREADS
+
+
+def test_inside_jit_and_vmap(gpu):
+    def exponent(r):
+        spectrum = ji.lyapunov_spectrum(ji.systems.logistic(r=r), time=256, engine=gpu)
+        return spectrum.exponents[0]
+
+    r = jnp.array([1.5, 2.5])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(exponent)))(r)
+    np.testing.assert_allclose([values, slopes], [[np.log(0.5)] * 2, [-2, 2]], rtol=1e-3)
+
+
+def test_paths_and_events(gpu):
+    rate = np.linspace(0.5, 2, 100)
+    system = ji.Flow(lambda t, x, p: -p["rate"] * x, [1.0], {"rate": 1.0})
+    run = ji.simulate(system, 2, 0.1, over={"rate": rate}, engine=gpu)
+    np.testing.assert_allclose(run.x[..., 0], np.exp(-np.outer(rate, run.t)), rtol=1e-7)
+    section = ji.poincare(hopf(4.0, 3.0), lambda x: x[1] - 1, points=5, time=50, engine=gpu)
+    assert section.x == pytest.approx(np.tile([3**0.5, 1], (5, 1)), abs=1e-5)
+
+
+def test_a_cupy_that_cannot_make_its_cache_leaves_the_portable_engine(gpu, monkeypatch):
+    def without_home(name, *arguments, **options):
+        if name == "cupy":
+            raise PermissionError(13, "Permission denied", "/home/.cupy")
+        return usual(name, *arguments, **options)
+
+    usual = builtins.__import__
+    monkeypatch.setattr(builtins, "__import__", without_home)
+    monkeypatch.setattr(engines, "_objections", {})
+    monkeypatch.setitem(engines.ENGINES, "native", engines.ENGINES[gpu])  # As the default.
+    with pytest.warns(RuntimeWarning, match="CUPY_CACHE_DIR"):
+        assert ji.lyapunov_spectrum(ji.systems.logistic()).engine == "portable"
+    with pytest.raises(RuntimeError, match="Permission denied"):
+        ji.lyapunov_spectrum(ji.systems.logistic(), engine=gpu)
