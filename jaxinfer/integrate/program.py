@@ -1,52 +1,24 @@
 """What an engine runs: a stepper and some observers, as a loop written for one lane."""
 
 import functools
-import math
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.steppers import splitting
-from jaxinfer.integrate.steppers.curve import Curve, Method, error_scale, step_factor
-from jaxinfer.integrate.steppers.explicit import EXPLICIT, runge_kutta
+from jaxinfer.integrate.steppers.attempts import attempt
+from jaxinfer.integrate.steppers.curve import Method, error_scale
+from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.solvers import Diffrax
 
 GROUP = 8  # Steps between two tallies, unless an observer is stepwise.
 STIFF = 1 << 14  # The `strain` at which a lane gives up.
-
-
-class _Attempt(NamedTuple):
-    curve: Curve  # Of the state and every observer's riders.
-    accepted: Any
-    following: jax.Array  # The next step's length.
-    entries: Entries  # The stepper's own, to be kept if the step is.
-
-
-def _stack(y: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
-    """The state above the riders that are rows like it, then the others; and the way back.
-
-    XLA computes a stage once if it is one array, and otherwise again for each use.
-    """
-    (x, *riders), tree = jax.tree.flatten(y)
-    alike = [rider.shape[1:] == x.shape for rider in riders]
-    rows, others = (list(compress(riders, mask)) for mask in (alike, np.logical_not(alike)))
-
-    def unstack(stacked: Any) -> Any:
-        x, *parts = jnp.split(stacked[0], np.cumsum([1, *map(len, rows)])[:-1])
-        sources = iter(stacked[1:]), iter(parts)
-        return tree.unflatten([x[0], *(next(sources[is_rows]) for is_rows in alike)])
-
-    return [jnp.concatenate([x[None], *rows]), *others], unstack
 
 
 @dataclass(frozen=True)
@@ -82,9 +54,13 @@ class Program:
     reversible: bool = False
     alone: bool = False
 
+    def __post_init__(self) -> None:
+        if len({observer.stepwise for observer in self.observers}) != 1:
+            raise ValueError("a run needs observers that are all stepwise, or none of them")
+
     @property
     def stepwise(self) -> bool:
-        return all(observer.stepwise for observer in self.observers)
+        return self.observers[0].stepwise
 
     @property
     def group(self) -> int:
@@ -95,7 +71,8 @@ class Program:
         return not (self.model.discrete or self.model.noisy)
 
     @property
-    def _dense(self) -> bool:
+    def dense(self) -> bool:
+        """Whether a lane keeps the curve of its last step."""
         return self._smooth and any(observer.dense for observer in self.observers)
 
     @property
@@ -105,7 +82,8 @@ class Program:
         return self.stepwise and not (curved and all(o.dense for o in self.observers))
 
     @property
-    def _strains(self) -> bool:
+    def strains(self) -> bool:
+        """Whether a lane watches for stiffness."""
         return self.stepwise and self._smooth and self.method == EXPLICIT
 
     @functools.cached_property
@@ -114,14 +92,14 @@ class Program:
         given = ["t", "h", "tolerance", "first", "span", "cap", "pace", "shortest", "dither"]
         counted = ["length", "since", "steps", "elapsed", "strain", "t_lost", "since_lost"]
         size = self.model.size
-        shapes: Shapes = dict.fromkeys(["x", "size", "weight"], (size,))
+        shapes: Shapes = dict.fromkeys(["x", "size"] + ["weight"] * (not self.stepwise), (size,))
         shapes |= dict.fromkeys(given + counted, ())
-        if self._dense:
+        if self.dense:
             shapes |= {"before": (size,), "bends": (3, size), "taken": ()}
         if self.model.noisy:
-            shapes |= {"stream": (2,)} | (
-                {} if self.model.discrete else splitting.shapes(self.model)
-            )
+            shapes["stream"] = (2,)
+        if self.model.noisy and not self.model.discrete:
+            shapes |= splitting.shapes(self.model)
         for observer in self.observers:
             if taken := shapes.keys() & (own := observer.shapes(self)):
                 raise ValueError(f"{observer} adds the entries {sorted(taken)}, which a lane has")
@@ -151,118 +129,22 @@ class Program:
             h = jnp.where((left > 0) & (left < 16 * h), left / jnp.ceil(left / h * 0.999), h)
         if self.model.noisy and not self.model.discrete:
             h = jnp.where(lane["widest"] > 0, h, 0)  # The first step only finds the rates.
-        curve, accepted, following, new = self._attempt(
+        curve, accepted, following, new = attempt(
             self._lane(*jax.lax.stop_gradient((inputs, entries))) if self.reversible else lane, h
         )
         if self.reversible:
-            curve = self._attempt(lane, jnp.where(accepted, h, 0)).curve
+            curve = attempt(lane, jnp.where(accepted, h, 0)).curve
         x = curve.part(0)
         new |= {"x": x.end, "elapsed": lane["elapsed"] + h, "h": following}
-        if self._dense:
+        if self.dense:
             new |= {"before": x.start, "bends": jnp.stack(x[3:]), "taken": h}
         for place, observer in enumerate(self.observers, 1):
             seen = observer.observe(lane, Step(h, x, curve.part(place)))
             new |= seen | {"h": jnp.minimum(new["h"], seen["h"]) if "h" in seen else new["h"]}
-        always = {"h": following}
+        old = lane | {"h": following}
         if self.model.noisy:
-            always["stream"] = randomness.advance(lane["stream"])
-        old = lane | always
+            old["stream"] = randomness.advance(lane["stream"])
         return old | {name: jnp.where(accepted, value, old[name]) for name, value in new.items()}
-
-    def _attempt(self, lane: Lane, h: jax.Array) -> _Attempt:
-        """The stepper. `y` holds the state, and then each observer's riders."""
-        y = lane["x"], *(observer.riders(lane) for observer in self.observers)
-        stepper = self._diffuse if self.model.noisy else self._integrate
-        return (self._iterate if self.model.discrete else stepper)(lane, y, h)
-
-    def _rates(self, lane: Lane, since: jax.Array, y: Any) -> Any:
-        riders = zip(self.observers, y[1:], strict=True)
-        return lane.field(since, y[0]), *(o.rates(lane, since, y[0], own) for o, own in riders)
-
-    def _jumped(self, lane: Lane, jump: Callable[[jax.Array], jax.Array], y: Any) -> Any:
-        riders = zip(self.observers, y[1:], strict=True)
-        return jump(y[0]), *(o.jumped(lane, jump, y[0], own) for o, own in riders)
-
-    def _iterate(self, lane: Lane, y: Any, h: jax.Array) -> _Attempt:
-        @jax.jit
-        def rule(x: jax.Array) -> jax.Array:
-            if not self.model.noisy:
-                return lane.field(0, x)
-            n = (lane["t"] + lane["elapsed"]).astype(lane.system.time_dtype(x.dtype))
-            sigma = lane.system.sigma(n, x)
-            return lane.field(0, x) + sigma @ randomness.normals(lane["stream"], sigma.shape[1])
-
-        (x, *riders), new = self._jumped(lane, rule, y), {}
-        if any(observer.typical for observer in self.observers):
-            new["dither"] = randomness.next_dither(lane["dither"])
-            # Shrinking keeps a state inside [0, 1].
-            x = x - x * (float(jnp.finfo(x.dtype).eps) * (0.5 + new["dither"]))
-        return _Attempt(Curve.straight(y, (x, *riders)), True, h, new)
-
-    def _flow(self, lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Array]:
-        """A step of the flow by `method`, and its squared error in tolerances."""
-
-        def rates(since: jax.Array, y: Any) -> Any:
-            return _stack(self._rates(lane, start + since, unstack(y)))[0]
-
-        speed = h * jnp.abs(lane.field(start, y[0])) * 1e-6  # For a variable that starts at zero.
-        unit = jax.lax.stop_gradient(error_scale(jnp.maximum(lane["size"], speed)))
-        unit = unit, *jax.tree.map(jnp.ones_like, y[1:])
-        (stacked, unstack), unit = _stack(y), _stack(unit)[0]
-        curve = self.method(
-            rates, stacked, h, unit, lane["tolerance"], self._dense or self._strains
-        )
-        curve = Curve(*map(unstack, curve))
-        x = curve.part(0)
-        error2 = jnp.sum((x.error * lane["weight"]) ** 2)
-        for place, observer in enumerate(self.observers, 1):
-            error2 += observer.error2(lane, Step(h, x, curve.part(place)))
-        if self._dense:  # Past its last stage, a step may still have left the field's domain.
-            error2 = jnp.where(jnp.isfinite(jnp.sum(x.late)), error2, jnp.nan)
-        return curve, error2 * (1 / lane["tolerance"] ** 2)
-
-    def _integrate(self, lane: Lane, y: Any, h: jax.Array) -> _Attempt:
-        curve, error2 = self._flow(lane, 0, y, h)
-        following, new = h * step_factor(error2), {}
-        if self.lands:  # A step that was cut short says little about the next.
-            following = jnp.where(following > h, jnp.maximum(following, lane["h"]), following)
-        if self._strains:
-            # Where step × rate is 1, the error is a hundredth of the curve's last term.
-            x, weight = curve.part(0), lane["weight"]
-            fast = jnp.sum((100 * x.error * weight) ** 2) > jnp.sum((x.middle * weight) ** 2)
-            gain = jnp.where(fast & (h < lane["shortest"]), 1, -0.25).astype(h.dtype)
-            new["strain"] = jnp.maximum(lane["strain"] + gain, 0)
-        return _Attempt(curve, error2 <= 1, following, new)
-
-    def _diffuse(self, lane: Lane, y: Any, h: jax.Array) -> _Attempt:
-        shape, errors = splitting.draws_shape(self.model), []
-        draws = randomness.normals(lane["stream"], math.prod(shape)).reshape(shape)
-        rates, bent = jax.jit(functools.partial(self._rates, lane)), self.model.multiplicative
-
-        def leg(start: jax.Array, y: Any, length: jax.Array) -> Any:
-            if self.method == EXPLICIT:
-                return runge_kutta(rates, start, y, length)
-            curve, error2 = self._flow(lane, start, y, length)
-            errors.append(error2)
-            return curve.end
-
-        def kick(number: int, since: jax.Array, y: Any) -> Any:
-            noise = functools.partial(lane.system.sigma, lane["t"] + lane["elapsed"] + since)
-            jump = functools.partial(
-                splitting.kicked, noise, h=h / 2, draws=draws[number], bent=bent
-            )
-            return self._jumped(lane, jump, y) if bent else (jump(y[0]), *y[1:])
-
-        end = splitting.split(leg, kick, y, h)
-        stable, following, new = splitting.pace(lane, h, end[0], not self.method.implicit)
-        if errors:
-            # Rejecting steps would select their noise, so only a gross error does, and steps aim
-            # at a tenth of the tolerance. One step's error is random, so it moves h only a little.
-            stable &= sum(errors) <= 1e4
-            gentle = jnp.sqrt(jnp.sqrt(step_factor(100 * sum(errors))))
-            following = jnp.minimum(following, lane["h"] * gentle)
-        following = jnp.where(stable, following, h / 8)
-        return _Attempt(Curve.straight(y, end), stable, following, new)
 
     def tally(self, inputs: Inputs, entries: Entries) -> Entries:
         lane, limits = self._lane(inputs, entries), jnp.finfo(self.model.dtype)
@@ -279,14 +161,9 @@ class Program:
         return self._weighed(functools.reduce(operator.or_, tallies, new))
 
     def _weighed(self, entries: Entries) -> Entries:
-        """With the `weight` of each variable's error.
-
-        A path is followed down to where the largest variable's rounding drowns a small one.
-        """
         size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
-        rounding = 0.01 * float(jnp.finfo(size.dtype).eps) / entries["tolerance"]
-        scale = error_scale(size, rounding) if self.stepwise else error_scale(size)
-        return entries | {"size": size, "weight": 1 / scale}
+        weight = {} if self.stepwise else {"weight": 1 / error_scale(size)}
+        return entries | {"size": size} | weight
 
     def unfinished(self, lane: Entries) -> jax.Array:
         slack = 0 if self.model.discrete else 4 * float(jnp.finfo(self.model.dtype).eps)

@@ -39,11 +39,26 @@ def default_device() -> Any:
 def launches(first: int) -> Iterator[int]:
     """Quotas of work that each take about `LAUNCH`. It raises once its caller has gone."""
     quota = float(first)
-    while threading.main_thread().is_alive() and not any(stop.is_set() for stop in _stops.get()):
+    while not any(stop.is_set() for stop in _stops.get()):
         start = time.perf_counter()
         yield max(int(quota), 2)
         quota = min(quota * min(LAUNCH / (time.perf_counter() - start + 1e-9), 4), 2**30)
     raise CancelledError
+
+
+class _Exit(threading.Event):
+    def is_set(self) -> bool:
+        return not threading.main_thread().is_alive()
+
+
+@contextmanager
+def until_exit() -> Iterator[None]:
+    """For work that JAX runs in the background: its `launches` end when the program does."""
+    token = _stops.set((*_stops.get(), _Exit()))
+    try:
+        yield
+    finally:
+        _stops.reset(token)
 
 
 @contextmanager

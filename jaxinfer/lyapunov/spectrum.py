@@ -1,4 +1,4 @@
-"""The verb `lyapunov_spectrum`: its arguments, their checks, and the choice of an engine."""
+"""The verb `lyapunov_spectrum`: its arguments and their checks."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -23,9 +23,7 @@ from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
 
-# Past these sizes a lane is far too large for registers, and compiling takes longer than it saves.
-MOST_OPERATIONS = 12_000
-MOST_VARIABLES = 256
+MOST_OPERATIONS = 12_000  # In a step. Past that, compiling takes longer than it saves.
 
 _C_TYPES = {
     **{"float64": "double", "float32": "float", "int64": "long long", "int32": "int"},
@@ -135,8 +133,8 @@ def _translate(program: Program) -> Source:
     height = sum(map(len, [*rows.values(), *own_rows.values()]))
     if isinstance(program.method, Diffrax):
         raise Unsupported("a diffrax solver was chosen")
-    if height > MOST_VARIABLES:
-        raise Unsupported(f"a lane holds {height} numbers, more than {MOST_VARIABLES}")
+    if height > (room := min(observer.room for observer in program.observers)):
+        raise Unsupported(f"a lane holds {height} numbers, more than {room}")
     if any(leaf.dtype != model.dtype for leaf in model.leaves):
         raise Unsupported("the field closes over integers or keys that are traced")
     shared = _lay_out(((i, array.shape) for i, array in enumerate(blank.shared)), 0)

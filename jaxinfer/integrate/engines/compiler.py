@@ -41,7 +41,9 @@ def _located(name: str) -> tuple[str, ...]:
 
 
 def _call(*arguments: str, text: str = "") -> str:
-    return subprocess.run(arguments, input=text, check=True, capture_output=True, text=True).stdout
+    """It gets a session of its own: a compiler that Ctrl-C ended would pass for a broken one."""
+    options: Any = {"capture_output": True, "text": True, "start_new_session": True}
+    return subprocess.run(arguments, input=text, check=True, **options).stdout
 
 
 @functools.cache

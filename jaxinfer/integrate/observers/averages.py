@@ -96,7 +96,7 @@ class Averages(Observer):
 
     def tally(self, lane: Lane) -> Entries:
         sums, lost = two_sum(lane["sums"], lane["lost"], lane["terms"])
-        now = magnitude(functools.partial(self._values, lane), lane["x"], 1 / lane["weight"])
+        now = magnitude(functools.partial(self._values, lane), lane["x"], 1 / lane.weight)
         return {
             "sums": sums,
             "lost": lost,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.integrate.steppers.curve import Curve
+from jaxinfer.integrate.steppers.curve import Curve, error_scale
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -31,6 +31,17 @@ class Lane(dict[str, Any]):
         kind = self.system.time_dtype(x.dtype)  # A map counts in integers, past float32's reach.
         offset = self["elapsed"] + since + (self["t_lost"] if kind != x.dtype else 0)
         return self.system.rule(self["t"].astype(kind) + offset.astype(kind), x)
+
+    @property
+    def weight(self) -> jax.Array:
+        """That of each variable's error. Steps that come in groups share one.
+
+        A path is followed down to where the largest variable's rounding drowns a small one.
+        """
+        if "weight" in self:
+            return self["weight"]
+        floor = 0.01 * float(jnp.finfo(self["x"].dtype).eps) / self["tolerance"]
+        return 1 / error_scale(jnp.maximum(self["size"], jnp.abs(self["x"])), floor)
 
     def last_step(self) -> Curve:
         """The state over the step that ended at `x`, for a `dense` observer."""
@@ -58,11 +69,13 @@ class Observer:
             last step is cut to end with it.
         typical: Whether a map's orbit should be typical rather than exact. With finitely many
             states, an orbit falls into a spurious cycle unless its last bit is disturbed.
+        room: The most numbers that a kernel's lane may hold. Past that, XLA is the better choice.
     """
 
     stepwise: ClassVar[bool] = True
     dense: ClassVar[bool] = False
     typical: ClassVar[bool] = False
+    room: ClassVar[int] = 512
 
     def shapes(self, program: "Program") -> Shapes:
         """The entries that it adds to a lane. Those that a run is not given start at zero."""

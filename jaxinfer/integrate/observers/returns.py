@@ -49,7 +49,7 @@ class Returns(Observer):
         model, point = lane.program.model, self._point(lane, 0, lane["x"])
         extents = jnp.split(lane["extent"], 1 + _lifted(model))
         near = [accuracy(model)[1] * error_scale(extent) for extent in extents]
-        blur = 10 * lane["tolerance"] / lane["weight"]
+        blur = 10 * lane["tolerance"] / lane.weight
         # A spiral that has shrunk almost to the steps' errors would seem to close.
         resolved = jnp.any(10 * near[0] > blur) | model.discrete
         return {

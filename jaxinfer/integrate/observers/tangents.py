@@ -55,7 +55,7 @@ class Tangents(Observer):
     """Records `Blocks` of `k` tangents. A lane is given them as orthonormal rows."""
 
     k: int
-    stepwise, typical = False, True
+    stepwise, typical, room = False, True, 256
 
     def shapes(self, program: "Program") -> Shapes:
         k, size = self.k, program.model.size
@@ -183,7 +183,7 @@ class Tangents(Observer):
         shaken = self.k < len(x) and not lane.program.model.discrete
         share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(x.dtype).eps)
         change = jnp.max(jnp.abs(velocity - lane["velocity"]) - share * rate * lane["size"])
-        reach = jnp.max(jnp.abs(x - lane["origin"]) * lane["weight"])
+        reach = jnp.max(jnp.abs(x - lane["origin"]) * lane.weight)
         later = lane["steps"] > lane.program.group
         return {
             "velocity": velocity,

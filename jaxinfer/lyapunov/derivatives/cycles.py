@@ -18,6 +18,7 @@ from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
 from jaxinfer.orbits import cycles
 from jaxinfer.orbits.cycles import Turn
 
@@ -116,7 +117,7 @@ def cycle_slopes(
     k: int,
     forced: bool,
     near: tuple[Array, Array, Array],
-) -> dict[str, Any]:
+) -> OrbitSlopes:
     """As `equilibrium_slopes`, for the cycle near this time, state and period."""
     turn, anchor, correction = cycles.close(system, observable, forced, near)
     (start, x, period), flat = anchor, unknowns.flatten(system, jnp)
@@ -188,11 +189,11 @@ def cycle_slopes(
     accuracy = jnp.maximum(30 * error, correction) / gap
     sound = discrete or ~_jumps(system, observable, turn, start)
     sound &= gap > 10 * error**0.5
-    return {
-        "value": value,
-        "slope": slope,
-        "state": moves[:-1],
-        "period": moves[-1],
-        "reach": jnp.max(jnp.abs(moves) / jnp.append(turn.unit, period)[:, None], axis=0),
-        "accuracy": jnp.where(sound, accuracy, jnp.nan),
-    }
+    return OrbitSlopes(
+        value=value,
+        slope=slope,
+        state=moves[:-1],
+        period=moves[-1],
+        reach=jnp.max(jnp.abs(moves) / jnp.append(turn.unit, period)[:, None], axis=0),
+        accuracy=jnp.where(sound, accuracy, jnp.nan),
+    )

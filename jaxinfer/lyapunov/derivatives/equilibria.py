@@ -1,7 +1,5 @@
 """Derivatives at an equilibrium of an autonomous flow, by the implicit function theorem."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,16 +8,14 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.steppers.curve import error_scale
+from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
 from jaxinfer.orbits.equilibria import linearised
 
 
 def equilibrium_slopes(
     system: System, observable: Observable | None, unknowns: ParameterVector, k: int, near: Array
-) -> dict[str, Any]:
-    """The `value` and `slope` of `k` exponents or of the observable, and the slope of the `state`.
-
-    `accuracy` is their relative error. It is large or NaN where they are not to be used.
-    """
+) -> OrbitSlopes:
+    """Those of `k` exponents or of the observable, at the equilibrium near this state."""
     eps = float(jnp.finfo(near.dtype).eps)
     x, jacobian = linearised(system, near)
     eigenvalues, right = jnp.linalg.eig(jacobian)
@@ -47,11 +43,11 @@ def equilibrium_slopes(
         accuracy = jnp.maximum(accuracy, 10 * eps * jnp.max(shares @ merging) ** 2)
     unit = error_scale(jnp.maximum(jnp.abs(x), jnp.abs(system.x0)))
     found = jnp.all(jnp.abs(x - near) < 0.1 * unit.max())
-    return {
-        "value": rates[:k] if observable is None else observable(system, x),
-        "slope": slope,
-        "state": state,
-        "period": jnp.zeros_like(slope[0]),
-        "reach": jnp.max(jnp.abs(state) / unit[:, None], axis=0),
-        "accuracy": jnp.where(found, accuracy, jnp.nan),
-    }
+    return OrbitSlopes(
+        value=rates[:k] if observable is None else observable(system, x),
+        slope=slope,
+        state=state,
+        period=jnp.zeros_like(slope[0]),
+        reach=jnp.max(jnp.abs(state) / unit[:, None], axis=0),
+        accuracy=jnp.where(found, accuracy, jnp.nan),
+    )

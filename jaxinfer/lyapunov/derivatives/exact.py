@@ -44,17 +44,17 @@ def exact_slopes(
     else:
         near = spectrum.clock, spectrum.state, jnp.where(resting, 1, spectrum.period)
         found = cycle_slopes(system, observable, unknowns, k, forced, near)
-    value, slope, rows = found["value"], found["slope"], len(found["value"])
+    value, slope, rows = found.value, found.slope, len(found.value)
     size = jnp.maximum(base.size[:rows], jnp.abs(value))
     agrees = jnp.abs(value - base.value[:rows]) <= 6 * base.stderr[:rows] + 0.02 * size
-    usable = agrees.all() & (found["accuracy"] < _LEAST_ACCURACY) & jnp.isfinite(slope).all()
+    usable = agrees.all() & (found.accuracy < _LEAST_ACCURACY) & jnp.isfinite(slope).all()
     if observable is None:
         size = jnp.full_like(size, size.max())
-    reach = jnp.maximum(found["reach"], jnp.max(jnp.abs(slope) / size[:, None], axis=0))
+    reach = jnp.maximum(found.reach, jnp.max(jnp.abs(slope) / size[:, None], axis=0))
     if observable is None:
-        extra = {"sum": slope.sum(0), "dimension": 0 * slope[0], "period": found["period"]}
+        extra = {"sum": slope.sum(0), "dimension": 0 * slope[0], "period": found.period}
         slope = jnp.concatenate([slope, jnp.stack([extra[name] for name in EXTRA])])
         size = jnp.concatenate([size, base.size[rows:].at[EXTRA.index("dimension")].set(0)])
-    stderr = found["accuracy"] * size[:, None] * reach[None]
-    state = jnp.where(resting, found["state"], 0)
+    stderr = found.accuracy * size[:, None] * reach[None]
+    state = jnp.where(resting, found.state, 0)
     return Slopes(slope, stderr, state, 0 * reach, usable, jnp.asarray(Trust.code("ok"), jnp.int8))

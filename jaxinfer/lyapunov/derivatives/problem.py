@@ -79,7 +79,7 @@ class Verb(NamedTuple):
 
 
 class Slopes(NamedTuple):
-    """The derivatives of a `Quantities` (rows × unknowns), and of a fixed point's position."""
+    """The derivatives of `Quantities` (rows × unknowns), and of a fixed point's position."""
 
     slope: Any
     stderr: Any
@@ -87,3 +87,14 @@ class Slopes(NamedTuple):
     radius: Any  # The largest change of each unknown that was tried.
     exact: Any
     status: Any
+
+
+class OrbitSlopes(NamedTuple):
+    """What a fixed point or a closed cycle gives. The unknowns lie along the last axis."""
+
+    value: Any  # Of the exponents or the observable.
+    slope: Any
+    state: Any  # The slopes of a point on the orbit, and of the period.
+    period: Any
+    reach: Any  # How far each unknown moves the orbit, as a share of its size.
+    accuracy: Any  # The relative error. It is large or NaN where they are not to be used.
