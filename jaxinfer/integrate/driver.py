@@ -24,7 +24,7 @@ from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.integrate.steppers.solvers import Diffrax
-from jaxinfer.integrate.threads import default_device, until_exit
+from jaxinfer.integrate.threads import default_device
 
 
 class Batch(NamedTuple):
@@ -152,7 +152,7 @@ class Work:
         dtype, device, blank = program.model.dtype, default_device(), self.blank(program)
 
         def work(words: Any) -> Any:
-            with working_precision(dtype), jax.default_device(device), until_exit():
+            with working_precision(dtype), jax.default_device(device):
                 given = jax.tree.map(_from_words, shapes, jax.tree.map(np.asarray, words))
                 results = self._on_host(given, self._call(given, runner), only_fused=True)
             return jax.tree.map(lambda a, b: _to_words(np.asarray(a, b.dtype)), results, blank)

@@ -46,21 +46,6 @@ def launches(first: int) -> Iterator[int]:
     raise CancelledError
 
 
-class _Exit(threading.Event):
-    def is_set(self) -> bool:
-        return not threading.main_thread().is_alive()
-
-
-@contextmanager
-def until_exit() -> Iterator[None]:
-    """For work that JAX runs in the background: its `launches` end when the program does."""
-    token = _stops.set((*_stops.get(), _Exit()))
-    try:
-        yield
-    finally:
-        _stops.reset(token)
-
-
 @contextmanager
 def delegating() -> Iterator[Callable[..., Any]]:
     """Gives `call(function, *arguments)` for other threads, whose `launches` end with the block.
