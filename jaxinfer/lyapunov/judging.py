@@ -67,7 +67,9 @@ def judge(
     pace = found.steps / found.time / 50 if job.model.noisy else members.frequency
     inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), pace)
     last = members.round + 1 >= job.rounds
-    runaway = motion.growing & members.growing & (last | cut)
+    # Two bursts in a row do not leave all earlier speeds behind for good, as a runaway does.
+    outgrown = found.lasting_speed > 2 * members.fastest
+    runaway = motion.growing & members.growing & ((last & outgrown) | cut)
     stiff = found.steps / lanes > STIFF_STEPS * xp.maximum(found.turns / TURNS, 1)
     stiff &= cut & ~motion.growing & ~motion.resting
     status = xp.full_like(members.status, Status.code("ok"))

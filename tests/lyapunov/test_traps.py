@@ -24,7 +24,9 @@ def test_a_runaway_that_spins_ever_faster_is_no_attractor(options):
 
 
 def test_bursts_of_bounded_chaos_are_no_runaway():
-    spectra = ji.lyapunov_spectrum(ji.systems.qi(), over={"c": [12.0] * 500}, steps=4e3, rounds=2)
+    spectra = ji.lyapunov_spectrum(
+        ji.systems.qi(), over={"c": [12.0] * 20_000}, steps=4e3, rounds=2
+    )
     assert not np.any(spectra.status == "diverged") and np.mean(spectra.status == "ok") > 0.97
 
 
