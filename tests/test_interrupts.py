@@ -20,6 +20,7 @@ def launches(first):
             os.kill(os.getpid(), signal.SIGINT)
         yield quota
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
 native.launches = portable.launches = launches
 henon, over = ji.systems.henon(), {"a": np.linspace(1.39, 1.4, 600)}
 for call in [
