@@ -79,8 +79,9 @@ def interrupted(call, delay):
 
 def main():
     if len(sys.argv) == 3 and sys.argv[1] == "--child":
-        delays = DELAYS
-        print(*(f"{interrupted(CALLS[sys.argv[2]], delay):5.2f}" for delay in delays))
+        # A background job inherits "ignore", and would never stop.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        print(*(f"{interrupted(CALLS[sys.argv[2]], delay):5.2f}" for delay in DELAYS))
         return
     print(f"Seconds to stop, for signals after {DELAYS} s; and the exit status")
     for name in sys.argv[1:] or CALLS:
