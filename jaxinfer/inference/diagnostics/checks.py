@@ -5,21 +5,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import ndtr, stdtr
+from scipy.special import stdtr
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.inference.diagnostics import replicas
+from jaxinfer.inference.diagnostics.residuals import Check, judge, residual_checks, standardised
 from jaxinfer.inference.linear.regression import Regression, Scheme
-from jaxinfer.inference.linear.stencils import ahead
 from jaxinfer.inference.linear.stream import Stream, Summary
 from jaxinfer.integrate import DivergenceError
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.series import block_sums, mean_stderr
 
 if TYPE_CHECKING:
     from jaxinfer.inference.linear.posterior import Posterior
 
-LEVEL = 0.002  # the chance that one check fails a true model
 BLOCKS = 24
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _CURVES = {
@@ -27,14 +25,6 @@ _CURVES = {
     "autocorrelation": "lag",
     "spectrum": "frequency",
 }
-
-
-class Check(NamedTuple):
-    """It fails if a departure is both significant and large enough to matter."""
-
-    passed: bool
-    p: float  # of the most significant departure, allowing for how many were looked at
-    detail: str
 
 
 class Comparison(NamedTuple):
@@ -115,21 +105,6 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
     return Diagnostics(names, checks, quantiles, autocorrelation, spectrum, residuals)
 
 
-def _judge(effect: np.ndarray, p: np.ndarray, tolerated: float, what: str) -> Check:
-    effect, p = np.nan_to_num(effect).ravel(), np.nan_to_num(p, nan=1).ravel() * p.size
-    failed = (p < LEVEL) & (np.abs(effect) > tolerated)
-    worst = np.argmax(np.abs(effect) * (failed if failed.any() else p == p.min()))
-    least = float(min(p.min(), 1))
-    return Check(not failed.any(), least, f"{what} {effect[worst]:.2g} (p = {least:.2g})")
-
-
-def _mean_test(series: np.ndarray, valid: np.ndarray, tolerated: float, what: str) -> Check:
-    """Whether each of `series` (tests × samples, 0 where not valid) has a mean of zero."""
-    blocks = block_sums(series, max(valid.size // 256, 8))
-    z = blocks.mean(axis=-1) / (mean_stderr(blocks) + 1e-300)
-    return _judge(blocks.sum(axis=-1) / valid.sum(), 2 * ndtr(-np.abs(z)), tolerated, what)
-
-
 def _residual_checks(
     posterior: "Posterior", regression: Regression, scheme: Scheme
 ) -> tuple[dict[str, Check], dict[str, np.ndarray]]:
@@ -151,29 +126,10 @@ def _residual_checks(
     variance = variance * (2 / 3 if regression.positions else 1)
     variance += np.diag(posterior.measurement_noise)[-size:, None] * jitter
 
-    def spread(values: np.ndarray) -> np.ndarray:
-        """Standardised, and laid out on the samples."""
-        values = values - values.mean(axis=1, keepdims=True)
-        full = np.zeros((len(values), valid.size))
-        full[:, valid] = values / (values.std(axis=1, keepdims=True) + 1e-300)
-        return full
-
-    r = spread(found.own[-size:, valid][noisy] / np.sqrt(variance[noisy]))
-    first = 1 + scheme.lag - rows.rule.first
-    products = np.concatenate([r * ahead(r, first + lag) for lag in (0, 1, 2, 3, 7, 15)])
-    centred = spread(states)[:, valid]
-    causes = spread(np.vstack([centred, centred**2, np.arange(rows.size)]))
-    squares = (r**2 - valid)[:, None] * causes[None]
-    # Under Gaussian noise, skewness and kurtosis have known errors; neighbours may share noise.
-    shape = np.array([np.sum(r**3, axis=1), np.sum(r**4, axis=1)]) / rows.size - [[0], [3]]
-    z = shape / np.sqrt(np.array([[6], [24]]) * first / rows.size)
-    checks = {
-        "correlation": _mean_test(products, valid, 0.03, "residuals have an autocorrelation of"),
-        "normality": _judge(shape, 2 * ndtr(-np.abs(z)), 0.3, "skewness or excess kurtosis is"),
-        "variance": _mean_test(
-            squares, valid, 0.1, "per standard deviation of state or time, it changes by"
-        ),
-    }
+    r = np.full((np.count_nonzero(noisy), valid.size), np.nan)
+    r[:, valid] = found.own[-size:, valid][noisy] / np.sqrt(variance[noisy])
+    checks = residual_checks(r, rows.past, 1 + scheme.lag - rows.rule.first)
+    r = standardised(r, valid)
     names = np.array(posterior.names[-size:])[noisy].tolist()
     return checks, dict(zip(names, np.where(valid, r, np.nan), strict=True))
 
@@ -220,4 +176,4 @@ def _two_samples(a: np.ndarray, b: np.ndarray, tolerated: float, what: str) -> C
     effect = b.mean(axis=0) - a.mean(axis=0)
     variance = np.maximum(a.var(axis=0, ddof=1), b.var(axis=0, ddof=1)) * (1 / len(a) + 1 / len(b))
     t = effect / (np.sqrt(variance) + 1e-300)
-    return _judge(effect, 2 * stdtr(len(a) - 1, -np.abs(t)), tolerated, what)
+    return judge(effect, 2 * stdtr(len(a) - 1, -np.abs(t)), tolerated, what)

@@ -208,7 +208,8 @@ SCHEMAS = {
         ".inference.diagnostics.checks:Diagnostics",
         "names checks quantiles autocorrelation spectrum residuals",
     ),
-    "Check": Schema(".inference.diagnostics.checks:Check", "passed p detail"),
+    "Check": Schema(".inference.diagnostics.residuals:Check", "passed p detail"),
+    "ModelStatus": Schema(".inference.status:ModelStatus", "cause explanation"),
     "Comparison": Schema(".inference.diagnostics.checks:Comparison", "at recorded simulated"),
     # Fitted and trained flows
     "Fit": Schema(
