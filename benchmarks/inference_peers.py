@@ -1,6 +1,6 @@
-"""Errors of `infer`, SFI and PySINDy on the same records, in each cell of the grid.
+"""Errors of `infer`, SFI and PySINDy on the same records, under the faults that all three can read.
 
-python -m benchmarks.inference_peers [--seeds 20] [--screen 2] [--only lorenz]
+python -m benchmarks.inference_peers [--seeds 20] [--screen 2] [--models lorenz]
 
 All of SFI's presets fit the first `--screen` records, and the best of them fits the rest.
 PySINDy counts with the better of forward and central differences.
@@ -15,8 +15,10 @@ import pysindy
 import SFI
 from SFI.bases import monomials_up_to
 
-from benchmarks import inference_grid as grid
+from benchmarks import inference_faults as faults
+from benchmarks.inference_models import CASES
 
+CONDITIONS = ("clean", "white noise", "gaps", "uneven", "coarse", *faults.POSITIONS)
 FIRST_ORDER = ("clean", "robust", "KM", "legacy-sfi-v1.0")
 SECOND_ORDER = ("clean", "robust", "legacy-clean-v1.0", "legacy-noisy-v1.0")
 
@@ -52,7 +54,7 @@ def sindy(x, degree, clock, order, inertia=False):
     return model.fit(x, t=clock["dt"] if even else t).predict
 
 
-def compare(case, condition, samples, seeds, screen):
+def compare(case, condition, seeds, screen):
     """SFI's best preset, and each library's rms errors of the coefficients and of the drift."""
     states = case.simulate(4000, 10 * case.dt, 10**6)
     terms, inertia = np.asarray(jax.vmap(case.basis)(states)), "positions" in condition
@@ -62,12 +64,12 @@ def compare(case, condition, samples, seeds, screen):
         return min(names, key=lambda name: np.mean(errors[name], axis=0)[1])
 
     for seed in range(seeds):
-        ((_, x, clock),) = grid.recordings(case, samples, seed, [condition])
+        ((_, x, clock),) = faults.recordings(case, [seed], [condition])
         if seed == screen:
             presets = [best(presets)]
         drifts = {preset: sfi(x, case.degree, clock, preset, inertia) for preset in presets}
         drifts |= {order: sindy(x, case.degree, clock, order, inertia) for order in (1, 2)}
-        ours = grid.fit(case, x, clock)
+        ours = case.fit(x, **clock)
         found = {"jaxinfer": ours.coefficients}
         for name, drift in drifts.items():
             values = np.asarray(drift(states))[:, -len(case.truth) :]
@@ -83,15 +85,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--screen", type=int, default=2)
-    arguments, chosen = grid.cells(parser)
+    parser.add_argument("--models", nargs="+", choices=CASES, default=CASES)
+    arguments = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore")
     print("jaxinfer's rms error over the peer's: of the coefficients, and of the drift on the data")
     print(f"{'':30} {'SFI':>13} {'PySINDy':>13}  SFI's best preset")
-    for name, wanted in chosen.items():
-        for condition in wanted:
-            settings = arguments.samples, arguments.seeds, arguments.screen
-            best, (ours, *peers) = compare(grid.CASES[name], condition, *settings)
+    for name in arguments.models:
+        for condition in filter(CONDITIONS.__contains__, faults.faults_of(CASES[name])):
+            settings = arguments.seeds, arguments.screen
+            best, (ours, *peers) = compare(CASES[name], condition, *settings)
             ratios = (f"{ratio:6.3f}" for peer in peers for ratio in ours / peer)
             print(f"{name:12} {condition:17}", *ratios, f" {best}")
             jax.clear_caches()  # SFI compiles anew for each fit

@@ -12,7 +12,7 @@ import numpy as np
 import pysindy
 
 import jaxinfer as ji
-from benchmarks.inference_grid import CASES
+from benchmarks.inference_models import CASES
 from benchmarks.inference_peers import sfi
 
 CASE = CASES["lorenz"]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxinfer as ji
-from benchmarks.inference_grid import CASES
+from benchmarks.inference_models import CASES
 
 ONSET, WINDOW = 1000, 100
 

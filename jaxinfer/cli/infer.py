@@ -64,7 +64,8 @@ def posterior_fields(posterior: Any) -> dict[str, Any]:
     drift = fields(posterior, "names", "terms", "coefficients", "stderr", "equations")
     noise = fields(posterior, "diffusion", "diffusion_stderr")
     noise |= fields(posterior, "measurement_noise", "measurement_noise_stderr")
-    return drift | noise | fields(posterior, "samples", "method", "reason")
+    how = fields(posterior, "samples", "outliers", "method", "reason", "inclusion")
+    return drift | noise | how | {"status": str(posterior.status)}
 
 
 def _check(file: Path, run: Any, first: Any) -> None:

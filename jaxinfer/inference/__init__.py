@@ -2,6 +2,7 @@
 
 from jaxinfer.inference import bases
 from jaxinfer.inference.diagnostics.checks import Diagnostics
+from jaxinfer.inference.differentiable import Estimate
 from jaxinfer.inference.linear.beliefs import Prior
 from jaxinfer.inference.linear.infer import infer
 from jaxinfer.inference.linear.posterior import Posterior
@@ -12,6 +13,7 @@ from jaxinfer.inference.posterior_spectra import InferredSpectrum, inferred_spec
 
 __all__ = [
     "Diagnostics",
+    "Estimate",
     "InferredSpectrum",
     "Posterior",
     "Prior",

@@ -7,7 +7,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import equinox as eqx
@@ -18,7 +18,7 @@ from jax import Array
 
 from jaxinfer.dynamics.checks import finite_array, positive, whole
 from jaxinfer.dynamics.identity import Traced, traced
-from jaxinfer.dynamics.precision import cast
+from jaxinfer.dynamics.precision import cast, is_tracer
 from jaxinfer.notation import combination
 
 __all__ = ["Basis", "custom", "fourier", "polynomial", "radial", "signal"]
@@ -60,22 +60,30 @@ def polynomial(degree: int, *, constant: bool = True, of: Sequence[int] | None =
 
 
 def fourier(order: int, *, constant: bool = True, of: Sequence[int] | None = None) -> Basis:
-    """sin(k·x) and cos(k·x) for whole k with every |k_i| ≤ `order`. Unwrap phases first."""
+    """sin(k·x) and cos(k·x) for whole k with every |k_i| ≤ `order`."""
     return _Fourier(whole("order", order, 10**6), constant, _numbers(of))
 
 
 def radial(centres: Any, width: float) -> Basis:
     """A Gaussian exp(−|x − c|² / 2 width²) at each of `centres` (centres × variables)."""
     centres = finite_array("centres", centres)
-    return _Radial(centres.reshape(len(centres), -1), np.asarray(positive("width", width)))
+    return _Radial(
+        centres.reshape(len(centres), -1),
+        width if is_tracer(width) else np.asarray(positive("width", width)),
+    )
 
 
-def signal(times: Any, values: Any, name: str = "u") -> Basis:
-    """One term: a recorded input, joined by straight lines and held constant past its ends."""
+def signal(times: Any, values: Any, name: str = "u", *, hold: bool | None = None) -> Basis:
+    """One term: a recorded input, which is constant past its ends.
+
+    With `hold` it keeps each value until the next, and without it is joined by straight lines. By
+    default `infer` takes whichever the response shows.
+    """
     times, values = finite_array("times", times), finite_array("values", values)
-    if times.ndim != 1 or times.shape != values.shape or np.any(np.diff(times) <= 0):
+    back = isinstance(times, np.ndarray) and times.ndim == 1 and np.any(np.diff(times) <= 0)
+    if times.ndim != 1 or times.shape != values.shape or back:
         raise ValueError("a signal needs increasing times, and one value for each")
-    return _Signal(times, values, name)
+    return _Signal(times, values, name, None if hold is None else np.asarray(bool(hold)))
 
 
 def custom(
@@ -189,12 +197,36 @@ class _Signal(Basis):
     times: Any
     values: Any
     name: str = eqx.field(static=True)
+    hold: Any = None
 
     def __call__(self, x: Array, t: Any = 0.0) -> Array:
-        return jnp.interp(t, self.times, self.values)[None]
+        joined = jnp.interp(t, self.times, self.values)
+        if self.hold is None:
+            return joined[None]
+        latest = jnp.maximum(jnp.searchsorted(self.times, t, side="right") - 1, 0)
+        return jnp.where(self.hold, jnp.asarray(self.values)[latest], joined)[None]
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return [self.name]
+
+    @property
+    def abrupt(self) -> bool:
+        """Whether it is held, or its slope changes from sample to sample by as much as it is."""
+        if is_tracer(self.values) or is_tracer(self.hold) or self.hold:
+            return True
+        steps = np.diff(np.asarray(self.values)[: 2**16])
+        return bool(np.sum(np.diff(steps) ** 2) > 0.5 * np.sum(steps**2))
+
+
+def signals(tree: Any) -> list[_Signal]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, _Signal))
+    return [node for node in nodes if isinstance(node, _Signal)]
+
+
+def with_holds(tree: Any, holds: Sequence[bool]) -> Any:
+    """`tree` with each of its `signals` held or not."""
+    now = zip(signals(tree), holds, strict=True)
+    return eqx.tree_at(signals, tree, [replace(one, hold=np.asarray(hold)) for one, hold in now])
 
 
 class _Custom(Basis):

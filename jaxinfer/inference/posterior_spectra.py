@@ -9,7 +9,10 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, whole
+from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.linear.posterior import Posterior
+from jaxinfer.inference.status import require_ok
+from jaxinfer.integrate.model import Model
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
@@ -109,6 +112,18 @@ class InferredSpectrum(Result):
         return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
 
 
+def beyond(posterior: Posterior, positive: int) -> str:
+    """Why no coefficients could give the drift this many positive exponents, or "" if some may."""
+    with working_precision(None) as dtype:
+        forced = Model.of(posterior.system.without_noise().frozen(dtype)).forced
+    if not positive or (size := len(posterior.names)) >= (least := positive + 2 - forced):
+        return ""
+    return (
+        f"The model cannot be {'hyper' * (positive > 1)}chaotic: that takes {least} variables in "
+        f"a flow{'' if forced else ' without forcing'}, and it has {size}. "
+    )
+
+
 def inferred_spectrum(
     posterior: Posterior,
     *,
@@ -130,9 +145,13 @@ def inferred_spectrum(
         draws: How many models to draw.
         time: The length of each one's run. By default 32,768 integration steps.
         k, solver, dtype, key, progress: As in `lyapunov_spectrum`.
+
+    Raises:
+        ValueError: The posterior's `status` is not "ok".
     """
     if not isinstance(posterior, Posterior):
         raise TypeError(f"inferred_spectrum needs a Posterior from ji.infer, not {posterior!r}")
+    require_ok(posterior, "inferred_spectrum", "" if noise else beyond(posterior, 1))
     drawing, running = jax.random.split(as_key(key))
     draws = whole("draws", draws, 10**6, least=2)
     system: System = posterior.system

@@ -32,10 +32,10 @@ class ModelStatus:
         return f"{self.cause}: {self.explanation}" if self.explanation else self.cause
 
 
-def require_ok(model: Any, verb: str) -> None:
+def require_ok(model: Any, verb: str, remark: str = "") -> None:
     """Raise unless the `status` of `model`, a `Posterior` or a `Fit`, lets `verb` rely on it."""
     if model.status != "ok":
         raise ValueError(
             f'{verb} refuses a model whose status is "{model.status}": {model.status.explanation}. '
-            "To study its equations all the same, use its .system"
+            f"{remark}To study its equations all the same, use its .system"
         )

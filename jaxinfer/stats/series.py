@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+HOP = 32  # samples between the peaks of the finest triangular windows
 FEWEST = 24  # windows that a covariance is taken from
 
 
@@ -36,6 +37,48 @@ def correlation_at(series: np.ndarray, lag: int) -> np.ndarray:
     """At one lag along the first axis, about a mean of 0. It is 0 for a series of zeros."""
     power = np.sum(series**2, axis=0)
     return np.sum(series[lag:] * series[:-lag], axis=0) / np.where(power > 0, power, 1)
+
+
+def triangles(series: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
+    """Sums under triangular windows that add up to one (windows × series).
+
+    With `others`, those of the products of each series with each of them (one more axis).
+    """
+    rising = (np.arange(HOP) + 0.5) / HOP
+    blocks, ramps = _hops(series), np.array([1 - rising, rising])
+    if others is None:
+        return joined_halves(np.moveaxis(blocks @ ramps.T, 0, -1))
+    return joined_halves(np.einsum("abk,hk,cbk->bhac", blocks, ramps, _hops(others), optimize=True))
+
+
+def _hops(series: np.ndarray) -> np.ndarray:
+    padded = np.zeros((len(series), series.shape[1] // HOP + 1, HOP))
+    padded.reshape(len(series), -1)[:, : series.shape[1]] = series
+    return padded
+
+
+def joined_halves(halves: np.ndarray) -> np.ndarray:
+    """From sums under each block's falling and rising ramp (blocks × 2 × ...), one window more."""
+    windows = np.zeros((len(halves) + 1, *halves.shape[2:]))
+    windows[:-1] = halves[:, 0]
+    windows[1:] += halves[:, 1]
+    return windows
+
+
+def coarsened(sums: np.ndarray, most: float) -> np.ndarray:
+    """Sums under triangles so much wider that there are about `most` at most."""
+    while len(sums) > max(most, 4) + 2:
+        sums = _widened(sums)
+    return sums
+
+
+def slow_modes(weights: np.ndarray, degree: int) -> np.ndarray:
+    """Polynomials of the place, from degree 0 on, that are orthonormal in the weighted mean."""
+    degree = max(min(degree, np.count_nonzero(weights) // 4), 0)
+    places = (2 * np.cumsum(weights) - weights) / weights.sum() - 1
+    plain = np.polynomial.legendre.legvander(places, degree)
+    triangle = np.linalg.qr(plain * np.sqrt(weights / weights.sum())[:, None], mode="r")
+    return np.linalg.solve(triangle.T, plain.T)
 
 
 def score_covariance(

@@ -11,12 +11,14 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.inference import Posterior
+from jaxinfer.inference.posterior_spectra import beyond
+from jaxinfer.inference.status import require_ok
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.covariance import factor
 from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict
 from jaxinfer.tuning.planes import Candidate
-from jaxinfer.tuning.targets import Largest, Target
+from jaxinfer.tuning.targets import AtLeast, Exponents, Largest, Regime, Target
 
 _STEPS, _ROUNDS, _CHECKS = 1 << 13, 16, 8
 _ALONG = np.geomspace(0.02, 2, 32)  # Where a ray is tried, as shares of the plane's own answer.
@@ -84,11 +86,18 @@ def nearest(
         scale: For some of those, the change that counts as 1: a number, or one for each entry.
             0 fixes an entry. By default 1.
         key, solver, dtype: As in `design`.
+
+    Raises:
+        ValueError: A posterior's `status` is not "ok", or it has too few variables for the target.
     """
     system: System
     if isinstance(model, Posterior):
         if free is not None or scale is not None:
             raise ValueError("a posterior sets its own scale: pass posterior.system to use these")
+        require_ok(model, "nearest")
+        aims = target if isinstance(target, Sequence) else [target]
+        if cause := beyond(model, max(map(_positive_exponents, aims), default=0)):
+            raise ValueError(f"nearest cannot reach this target. {cause.strip()}")
         system, names = model.system, ["coefficients"]
     elif isinstance(model, System):
         system, names = model, free_names(model, free)
@@ -110,6 +119,15 @@ def nearest(
     changes, misfit = judge.box.named(root @ change), float(verdict.distances.misfit()[0])
     distance, changed = float(np.linalg.norm(change)), system.replace(**params)
     return Nearest(verdict.reached, distance, params, changes, changed, verdict.spectrum, misfit)
+
+
+def _positive_exponents(target: Any) -> int:
+    """The number that an attractor needs to meet `target`."""
+    if isinstance(target, Exponents | AtLeast):
+        return sum(value is not None and value > 0 for value in target.values)
+    return (
+        {"chaotic": 1, "hyperchaotic": 2}.get(target.name, 0) if isinstance(target, Regime) else 0
+    )
 
 
 def _root(judge: Judge, scale: Mapping[str, Any]) -> np.ndarray:

@@ -49,7 +49,7 @@ def test_containers(data, clock, name):
 def test_no_gap_is_differenced_across():
     runs = [X[:700], X[2000:], X[1000:1003], X[1200:1900]]
     expected = ji.infer(runs, LINEAR, dt=0.05)
-    assert expected.samples == 700 + 1000 + 700 - 3 * 3
+    assert expected.samples == 700 + 1000 + 3 + 700 - 4 * 2
     marked = np.concatenate([np.append(run, np.nan) for run in runs])
     kept = np.isfinite(marked)
     for data, clock in [
@@ -67,7 +67,7 @@ def test_update_joins_only_blocks_that_continue():
     assert_same(first.update(X[1000:1001]).update(X[1001:]), ji.infer(X, LINEAR, dt=0.05))
     far = 1000 + np.argmax(np.abs(X[1000:2000] - X[999]))
     assert_same(first.update(X[far:]), ji.infer([X[:1000], X[far:]], LINEAR, dt=0.05))
-    assert first.samples == 997
+    assert first.samples == 998
 
 
 def test_memory_does_not_grow_with_the_data(tmp_path):
@@ -101,7 +101,6 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
         ({"data": np.append(X, np.inf)}, "sample 3000 is infinite"),
         ({"data": np.array([X, -X])}, "Samples go down the rows"),
         ({"data": np.column_stack([T, X])}, "as a time or an index"),
-        ({"data": (3 * T + X) % (2 * np.pi)}, "np.unwrap"),
         ({"data": np.ones(100)}, "collinear"),
         ({"data": np.column_stack([X, 2 * X])}, r"\['x1', 'x2'\] are collinear"),
         ({"data": [X, np.column_stack([X, X])]}, "a run has 2 variables"),

@@ -39,7 +39,7 @@ def test_true_models_pass():
 def test_a_missing_variable():
     x = spring(20_000, 0.05)[:, 0]
     assert {"correlation", "spectrum"} <= failures(x)
-    assert "LACKS" in ji.infer(x, LINEAR, dt=0.05).reason
+    assert ji.infer(x, LINEAR, dt=0.05).status == "correlated residuals"
 
 
 def test_heavy_tails():

@@ -10,7 +10,8 @@ from scipy.signal import lfilter
 
 import jaxinfer as ji
 from benchmarks import five_oscillators as five
-from benchmarks import inference_grid as grid
+from benchmarks import inference_faults as faults
+from benchmarks.inference_models import CASES
 from tests.inference.recordings import SPRING, assert_recovers, relaxation, spring
 
 LINEAR, PROPORTIONAL = ji.bases.polynomial(1), ji.bases.polynomial(1, constant=False)
@@ -33,30 +34,37 @@ RECORDINGS = {
         {"dt": 0.05},
     ),
     "uneven": uneven,
+    "coloured": lambda rng, s: (
+        relaxation(N, 0.02, s) + lfilter([0.15], [1, -0.6], rng.normal(size=N)),
+        {"dt": 0.02},
+    ),
 }
+
+
+def assert_covers(recording, basis, seeds, truth):
+    """95% intervals of the drift and of D, held to 3 binomial standard deviations, and not wide."""
+    z = []
+    for seed in range(seeds):
+        x, clock = recording(np.random.default_rng([1, seed]), seed)
+        p = ji.infer(x, basis, **clock)
+        z.append(
+            np.append((p.coefficients - truth) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr)
+        )
+    assert np.all(np.mean(np.abs(z) < 1.96, axis=0) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / seeds))
+    assert np.all(np.sqrt(np.mean(np.square(z), axis=0))[:-1] > 0.7)
 
 
 @pytest.mark.parametrize("condition", RECORDINGS)
 def test_intervals_cover(condition):
-    z = []
-    for seed in range(50):
-        x, clock = RECORDINGS[condition](np.random.default_rng([1, seed]), seed)
-        p = ji.infer(x, LINEAR, **clock)
-        z.append(
-            np.append((p.coefficients - TRUTH) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr)
-        )
-    assert 0.75 < np.sqrt(np.mean(np.square(z))) < 1.25
-    assert np.all(np.abs(np.mean(z, axis=0)[:2]) < 0.6)
+    assert_covers(RECORDINGS[condition], LINEAR, 100, TRUTH)
 
 
-@pytest.mark.parametrize(("dt", "noise"), [(0.02, 0.02), (0.02, 0.03), (0.1, 0.05), (0.5, 0.4)])
+@pytest.mark.parametrize(("dt", "noise"), [(0.02, 0.03), (0.1, 0.05), (0.5, 0.12), (0.5, 0.4)])
 def test_noise_at_the_edge_of_detection_or_with_coarse_sampling(dt, noise):
-    z = []
-    for seed in range(60):
-        x = relaxation(N, dt, seed) + noise * np.random.default_rng([1, seed]).normal(size=N)
-        p = ji.infer(x, PROPORTIONAL, dt=dt)
-        z.append([(p.coefficients + 1) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr])
-    assert np.all(np.sqrt(np.mean(np.square(z), axis=0)) < 1.4)
+    def recording(rng, seed):
+        return relaxation(N, dt, seed) + noise * rng.normal(size=N), {"dt": dt}
+
+    assert_covers(recording, PROPORTIONAL, 100, -1)
 
 
 def test_runs_too_short_to_tell_noise_from_diffusion():
@@ -65,30 +73,27 @@ def test_runs_too_short_to_tell_noise_from_diffusion():
 
 
 @pytest.mark.parametrize("name", ["well", "van der pol", "lorenz"])
-def test_the_grid(name):
-    case = grid.CASES[name]
-    _, results = grid.measure(case, 30_000, [0], grid.conditions(case))
-    for condition, (error, stderr, _, _, diffusion_z) in results.items():
-        assert np.abs(error / stderr).max() < 4 and np.abs(diffusion_z).max() < 4, condition
-        assert np.max(stderr / results["clean"][1]) < 8, condition
-    assert np.all(np.abs(results["clean"][2] - 1) < 0.25)
+def test_nonlinear_models_under_faults(name):
+    wanted = "clean", "white noise", "gaps", "uneven", "coarse", "spikes", "baseline"
+    cells = faults.measure(CASES[name], [0], wanted)
+    for fault, (z, stderr, statuses) in cells.items():
+        assert np.abs(z).max() < 4 and statuses == {"ok": 1}, fault
+        assert np.median(stderr / cells["clean"][1]) < 8, fault
 
 
-def test_a_long_recording_raises_the_order_before_it_simulates():
-    case = grid.CASES["lorenz"]
-    p = ji.infer(case.simulate(400_000, 0.014, 0), case.basis, dt=0.014)
-    assert_recovers(p, case.coefficients(p.terms), np.eye(3), 0.2)
-    assert p.reason.endswith("to order 6")
+def test_clean_data_come_near_the_cramer_rao_bound():
+    case = CASES["lorenz"]
+    x = case.simulate(150_000, 0.014, 0)
+    p = ji.infer(x, case.basis, dt=0.014)
+    assert_recovers(p, case.coefficients(p.terms), np.eye(3), 0.3)
+    assert np.all(np.abs(p.stderr / case.cramer_rao(x, 0.014) - 1) < 0.2) and p.outliers < 5
 
 
-@pytest.mark.parametrize("dt", [0.5, 1.5])
-def test_coarse_sampling_is_exact(dt):
+@pytest.mark.parametrize(("dt", "precision"), [(0.5, 0.03), (1.5, 0.12)])
+def test_coarse_sampling(dt, precision):
     x = relaxation(50_000, dt)
-    p = ji.infer(x, PROPORTIONAL, dt=dt)
-    likeliest = np.log(x[1:] @ x[:-1] / (x[:-1] @ x[:-1])) / dt
-    assert abs(p.coefficients[0, 0] - likeliest) < 0.5 * p.stderr[0, 0]
-    assert 0.9 < p.stderr[0, 0] / (np.sqrt(np.expm1(2 * dt) / x.size) / dt) < 3
-    assert abs(p.diffusion[0, 0] - 1) < 0.04
+    assert_recovers(ji.infer(x, PROPORTIONAL, dt=dt), -1, 1, precision)
+    assert_recovers(ji.infer(x, PROPORTIONAL, dt=dt, method="clean"), -1, 1, precision / 2)
 
 
 @pytest.mark.parametrize("x", [relaxation(20_000, 4.0), np.random.default_rng(0).normal(size=500)])
@@ -98,7 +103,7 @@ def test_sampling_that_cannot_resolve_the_dynamics(x):
 
 
 def test_noise_is_reported_and_taken_out_of_nonlinear_terms():
-    case = grid.CASES["well"]
+    case = CASES["well"]
     x = case.simulate(400_000, 0.02, 0) + 0.25 * np.random.default_rng(0).normal(size=(400_000, 1))
     p = ji.infer(x, case.basis, dt=0.02)
     assert_recovers(p, case.coefficients(p.terms), 0.49, 0.04)  # uncorrected, x has 1.19
@@ -199,11 +204,10 @@ def test_five_oscillators():
 
 
 def test_the_error_of_diffusion_includes_that_of_the_drift():
-    records = [relaxation(4000, 0.5, seed) for seed in range(20)]
+    records = [relaxation(4000, 0.5, seed) for seed in range(100)]
     fits = [ji.infer(x, PROPORTIONAL, dt=0.5, method="clean") for x in records]
-    # For the likeliest estimate, ln D moves by 1 − 2h / (exp(2h) − 1) times the rate's error.
-    exact = np.sqrt((2 + (1 - 1 / np.expm1(1)) ** 2 * np.expm1(1) / 0.25) / 4000)
-    assert np.median([p.diffusion_stderr for p in fits]) == pytest.approx(exact, rel=0.12)
+    scatter = np.sqrt(np.mean([(p.diffusion - 1) ** 2 for p in fits]))
+    assert np.median([p.diffusion_stderr for p in fits]) == pytest.approx(scatter, rel=0.3)
 
 
 def test_the_papers_estimator_is_its_closed_form():

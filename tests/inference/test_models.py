@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import jaxinfer as ji
-from benchmarks import inference_grid as grid
+from benchmarks.inference_models import CASES
 from jaxinfer.inference.linear.equations import Sigma
 from jaxinfer.notation import with_error
 from tests.compiling import compilations
@@ -90,13 +90,14 @@ def test_terms_that_depend_on_time_or_on_an_input():
 
 
 def test_selection_finds_lorenz_among_sixty_candidates():
-    case = grid.CASES["lorenz"]
+    case = CASES["lorenz"]
     x = case.simulate(40_000, 0.01, 0)
     full = ji.infer(x[:20_000], bases.polynomial(3), dt=0.01)
     truth = case.coefficients(full.terms)
     for sparse in (full.select(), full.select().update(x[20_000:])):
         np.testing.assert_array_equal(sparse.coefficients != 0, truth != 0)
-        assert_recovers(sparse, truth, np.eye(3), 0.1)
+        assert_recovers(sparse, truth, np.eye(3), full.stderr[truth != 0].max())
+        assert sparse.inclusion[truth != 0].min() > 0.99 > 0.5 > sparse.inclusion[truth == 0].max()
     assert full.evidence(truth != 0) > 0 > full.evidence(["x1", "x2", "x3"])
 
 

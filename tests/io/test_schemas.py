@@ -67,6 +67,10 @@ def assert_holds(new, old, new_arrays, old_arrays):
     elif isinstance(old, dict) and "dict" in old:  # xarray orders its dimensions anew
         both = ({f"at {key}": value for key, value in one["dict"]} for one in (new, old))
         assert_holds(*both, new_arrays, old_arrays)
+    elif isinstance(old, dict) and "kind" in old:
+        assert new["kind"] == old["kind"]
+        for name in old["fields"].keys() - SCHEMAS[old["kind"]].retired.split():
+            assert_holds(new["fields"][name], old["fields"][name], new_arrays, old_arrays)
     elif isinstance(old, dict):
         for name in old:
             assert_holds(new[name], old[name], new_arrays, old_arrays)

@@ -10,9 +10,9 @@ from scipy.special import stdtr
 from jaxinfer.dynamics import Flow
 from jaxinfer.inference.diagnostics import replicas
 from jaxinfer.inference.diagnostics.residuals import Check, judge, residual_checks, standardised
+from jaxinfer.inference.linear.pieces import Summary
 from jaxinfer.inference.linear.regression import Regression, Scheme
-from jaxinfer.inference.linear.stream import Stream, Summary
-from jaxinfer.integrate import DivergenceError
+from jaxinfer.inference.linear.stream import Stream
 from jaxinfer.result import Labelled, Result
 
 if TYPE_CHECKING:
@@ -78,21 +78,22 @@ class Diagnostics(Result):
 
 
 def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Array) -> Diagnostics:
-    regression = Regression(total.kernels, stream.closed(stream.pending), stream.recorded, None)
+    regression = Regression(
+        total.kernels, stream.cleaned(), stream.recorded, None, total.findings.rails
+    )
     scheme = total.scheme or Scheme(2, 0)
     if (present := np.count_nonzero(np.isfinite(regression.x[0]))) < 20 * BLOCKS:
         raise ValueError(f"diagnostics need {20 * BLOCKS} samples, and there are {present}")
     checks, residuals = _residual_checks(posterior, regression, scheme)
     own = slice(-len(stream.pending.x), None)
-    recorded = regression.x[None, own, :-1]
-    try:
-        simulated = replicas.replicate(posterior, regression, key)[:, own, :-1]
-    except DivergenceError as error:
-        when = error.trajectory.t[-1]
-        checks["bounded"] = Check(False, 0.0, f"a simulation diverged after a time of {when:.4g}")
-        simulated = None
+    copies = replicas.replicate(posterior, regression, key)[:, own, :-1]
+    recorded = np.where(np.isnan(copies[:1]), np.nan, regression.x[None, own, :-1])
+    simulated = None if np.isinf(copies).any() else copies
+    if simulated is None:
+        checks["bounded"] = Check(False, 0.0, "a simulation diverged")
     else:
-        checks |= _simulation_checks(recorded, simulated, scheme.lag > 0)
+        noise, variance = np.diag(total.sums.noise[1]), np.diag(total.sums.noise_variance[1])
+        checks |= _simulation_checks(recorded, simulated, bool(np.any(noise**2 > 9 * variance)))
 
     def compare(curve: Any) -> Comparison:
         at, values = curve(recorded, regression.step)
@@ -110,9 +111,9 @@ def _residual_checks(
 ) -> tuple[dict[str, Check], dict[str, np.ndarray]]:
     """The checks, and the residuals that they saw."""
     noisy = np.diag(posterior.diffusion) > 2 * np.diag(posterior.diffusion_stderr)
-    rows = regression.rows(scheme if regression.positions else scheme._replace(accuracy=2))
+    rows = regression.rows(scheme)
     found = regression.residuals(rows, regression.kernels.mixing @ posterior.coefficients)
-    if found is None or not noisy.any():
+    if not noisy.any():
         return {}, {}
     valid, size = rows.valid, regression.equations
     states = rows.past[:, valid]
@@ -128,7 +129,8 @@ def _residual_checks(
 
     r = np.full((np.count_nonzero(noisy), valid.size), np.nan)
     r[:, valid] = found.own[-size:, valid][noisy] / np.sqrt(variance[noisy])
-    checks = residual_checks(r, rows.past, 1 + scheme.lag - rows.rule.first)
+    apart = 1 - rows.rule.first if regression.positions else rows.rule.last
+    checks = residual_checks(r, rows.past, scheme.lag + apart)
     r = standardised(r, valid)
     names = np.array(posterior.names[-size:])[noisy].tolist()
     return checks, dict(zip(names, np.where(valid, r, np.nan), strict=True))
@@ -160,7 +162,11 @@ def _simulation_checks(
 
     shares = [np.mean(blocks(x)[:, :, None] < cuts[..., None], axis=-1) for x in both]
     # Blur is not simulated, so with noise of either kind the two highest octaves are left out.
-    powers = [np.log(replicas.octaves(blocks(x))[..., 2 * noisy :] + 1e-300) for x in both]
+    # Steps, unlike values, do not reach across a break. The faintest octaves hold only rounding.
+    steps = (np.nan_to_num(np.diff(x, append=np.nan)) for x in both)
+    powers = [replicas.octaves(blocks(x))[..., 2 * noisy :] for x in steps]
+    floor = 1e-3 * powers[0].sum(axis=-1, keepdims=True).mean(axis=0) + 1e-300
+    powers = [np.log(power + floor) for power in powers]
     return {
         "bounded": Check(True, 1.0, f"in {len(simulated)} simulations as long as the recording"),
         "distribution": _two_samples(

@@ -9,6 +9,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxinfer.dynamics import Flow
+from jaxinfer.inference.linear import stencils
 from jaxinfer.inference.linear.regression import Regression
 from jaxinfer.integrate import simulate
 from jaxinfer.stats import series
@@ -22,35 +24,42 @@ RUNS = 4
 
 
 class _Later(eqx.Module):
-    """A field or a noise, with its clock started at `start`."""
+    """A field or a noise, with its clock started at the parameter "start"."""
 
     function: Any
-    start: Any
 
     def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
-        return self.function(t + self.start, x, p)
+        return self.function(t + p["start"], x, p)
 
 
 def replicate(posterior: "Posterior", regression: Regression, key: jax.Array) -> np.ndarray:
-    """Runs with the recording's times, gaps and measurement noise."""
-    start = np.asarray(regression.t[np.argmax(np.isfinite(regression.x[0]))])
-    system = posterior.system.frozen(regression.kernels.dtype)
-    system = eqx.tree_at(lambda s: s.field, system, _Later(system.field, start))
-    if callable(system.noise):
-        system = eqx.tree_at(lambda s: s.noise, system, _Later(system.noise, start))
-    steps = np.diff(regression.t, prepend=regression.t[0] - regression.step)
-    dt = regression.step / (1 if regression.h.size == 1 else 8)
-    ticks = np.round(np.cumsum(np.where(steps > 0, steps, regression.step)) / dt).astype(int)
-    ticks -= ticks[0]
-    rng = generator(key)
+    """With the recording's times, gaps and measurement noise. Each of its runs starts where it did.
+
+    A simulation is infinite from where it diverges.
+    """
+    dtype, step = regression.kernels.dtype, regression.step
+    model = posterior.system.frozen(dtype)
+    noise = _Later(model.noise) if callable(model.noise) else model.noise
+    system = Flow(_Later(model.field), model.x0, {**model.params, "start": 0.0}, noise=noise)
+    states = stencils.rule(regression.h, 2, regression.positions).states(regression.x)
+    whole = np.flatnonzero(np.isfinite(states[0] + states[-1]))
+    pauses = np.diff(regression.t[whole])
+    dt = step / (1 if regression.h.size == 1 else 8)
+    runs = np.split(whole, 1 + np.flatnonzero((pauses <= 0) | (pauses > 20 * step)))
+    ticks = [np.round((regression.t[run] - regression.t[run[0]]) / dt).astype(int) for run in runs]
+    sizes = np.array([int(own[-1]).bit_length() for own in ticks])
+    x = np.full((RUNS, *regression.x.shape), np.nan)
+    for size in np.unique(sizes):  # runs of about one length go together
+        alike = np.flatnonzero(sizes == size)
+        firsts = np.repeat([runs[i][0] for i in alike], RUNS)
+        over = {"x0": states[:, firsts].T, "start": regression.t[firsts]}
+        time, own = (max(ticks[i][-1] for i in alike) + 1) * dt, jax.random.fold_in(key, size)
+        paths = simulate(system, time, dt, over=over, key=own, dtype=dtype).x[..., : x.shape[1]]
+        for i, some in zip(alike, np.split(paths, len(alike)), strict=True):
+            x[:, :, runs[i]] = np.nan_to_num(some[:, ticks[i]].mT, nan=np.inf)
     sigma = noise_matrix(posterior.measurement_noise)
-    runs = []
-    for own in jax.random.split(key, RUNS):
-        x = simulate(system, (ticks[-1] + 1) * dt, dt, key=own, dtype=regression.kernels.dtype).x
-        x = x[ticks, : len(regression.x)].T + 0 * regression.x
-        x[-len(sigma) :] += sigma @ rng.normal(size=(len(sigma), len(ticks)))
-        runs.append(x)
-    return np.array(runs)
+    x[:, -len(sigma) :] += sigma @ generator(key).normal(size=(RUNS, len(sigma), x.shape[2]))
+    return x
 
 
 def quantiles(x: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:

@@ -51,6 +51,8 @@ def updated(prior: LinearGaussian, sums: Sums, kernels: Kernels) -> LinearGaussi
     # An equation that holds exactly still has the error of rounding.
     size = np.abs(target).max(axis=0, initial=1e-100)
     rounding = np.tile(10 * np.finfo(kernels.dtype).eps * size, len(span)) ** 2
+    # The quadrature's error is known in size, but only roughly in direction.
+    rounding += np.tile(np.mean(bias.reshape(target.shape) ** 2, axis=0), len(span))
     covariance = transformed(span, sums.scatter) + np.outer(bias, bias) + np.diag(rounding)
     matrix = np.kron(span @ sums.cross @ kernels.mixing, np.eye(target.shape[1]))
     return prior.given(matrix, target.ravel(), covariance)

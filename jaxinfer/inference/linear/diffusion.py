@@ -27,8 +27,8 @@ def gather(
     """∫D dt is the mean of a residual's square plus its products with those sharing its noise."""
     rows, size = fit.rows, regression.equations
     i, j = np.triu_indices(size)
-    r = np.where(rows.valid, fit.residuals[-size:], np.nan)
-    shared = range(1, 1 - rows.rule.first + fit.scheme.lag)
+    r = np.where(rows.valid, fit.residuals.own[-size:], np.nan)
+    shared = range(1, max(len(rows.rule.change.weights) - 1, 1 - rows.rule.first) + fit.scheme.lag)
     later = sum((ahead(r, lag) for lag in shared), 0 * r)
     squares = r[i] * (r + later)[j] + later[i] * r[j]
     valid = np.isfinite(squares[0])
@@ -39,7 +39,7 @@ def gather(
     squares += np.outer(mean - squares.sum(axis=1) / max(span.sum(), 1e-300), span)
 
     t, integral = regression.t, rows.rule.integral
-    sums = kernels.products(t, past, rows.states, integral, rows.excess, squares)
+    sums = kernels.products(t, past, t, rows.states, integral, rows.excess, squares)
     gram, cross, target = sums if before is None else map(np.add, sums, before[:3])
     fitted = kernels.drifts(
         solver(gram, cross, kernels.dtype) @ target, t, rows.states, rows.excess

@@ -2,21 +2,24 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.data import timeseries
-from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.bases import Basis, as_basis, frozen, thawed, union
-from jaxinfer.inference.linear import refusals
+from jaxinfer.dynamics.precision import cast, is_tracer, transformed, working_precision
+from jaxinfer.inference.bases import Basis, as_basis, frozen, signals, thawed, union
+from jaxinfer.inference.differentiable import estimate
+from jaxinfer.inference.linear import inputs, refusals
 from jaxinfer.inference.linear.beliefs import Prior, belief
 from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift
 from jaxinfer.inference.linear.kernels import Kernels
+from jaxinfer.inference.linear.pieces import LAGS, Findings, Summary
 from jaxinfer.inference.linear.posterior import Posterior, Problem
-from jaxinfer.inference.linear.stream import LAGS, METHODS, Stream, Summary
+from jaxinfer.inference.linear.stream import METHODS, Stream
 from jaxinfer.stats.gaussian import LinearGaussian
 
 MAX_COEFFICIENTS = 4000  # terms × equations
@@ -36,13 +39,15 @@ def infer(
     diffusion: Any = None,
     prior: Prior | Posterior | None = None,
     exposure: float | None = None,
+    baseline: bool = True,
     method: str = "auto",
     dtype: DTypeLike | None = None,
 ) -> Posterior:
     """Infer dx = f(x) dt + σ dW from a recording, with f a weighted sum of the terms of `basis`.
 
-    The estimator is chosen from the residuals, so that measurement noise, motion blur, gaps and
-    coarse or uneven sampling need no setting. `posterior.reason` says what was chosen and why.
+    Measurement noise of any colour, motion blur, outliers, clipping, hum, a slow baseline, wrapped
+    angles, gaps and coarse or uneven sampling need no setting. `posterior.reason` says what was
+    allowed for, and `posterior.status` whether the model passed its checks.
 
     Args:
         data: An array (samples × variables), a `Trajectory`, a pandas or xarray object, a list of
@@ -63,9 +68,11 @@ def infer(
         prior: A `Prior`, or a `Posterior` over the same terms. By default, none.
         exposure: The time over which each sample was averaged. Drift and diffusion do not need it;
             it separates blur from `measurement_noise`, which is otherwise a lower bound.
-        method: "auto"; "clean" or "lagged", to assume that there is no measurement noise or that
-            there is; "midpoint" for the estimator of Smelyanskiy and others, and "uncompensated"
-            for theirs without its compensation term. The last two check nothing.
+        baseline: Whether a slow change of level belongs to the recording, and not to the dynamics.
+        method: "auto"; "clean" or "lagged", to assume no fault, or none but white measurement
+            noise and blur; "midpoint" for the estimator of Smelyanskiy and others, and
+            "uncompensated" for theirs without its compensation term. With any but "auto" the call
+            also runs inside `jit`, `vmap` and `grad`, where it returns an `Estimate`.
         dtype: float64 (the default, but on a TPU) or float32.
 
     Raises:
@@ -79,6 +86,18 @@ def infer(
         raise ValueError("velocities= needs order=2")
     if exposure is not None and not 0 <= exposure < np.inf:
         raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
+    if transformed() and method != "auto":
+        if isinstance(basis, list | tuple) or prior is not None or diffusion is not None:
+            raise TypeError(
+                "inside jit, vmap and grad, infer takes no list of bases, prior or diffusion"
+            )
+        drift = Drift(as_basis(basis), None if known is None else as_basis(known), order)
+        with working_precision(dtype, data, velocities, drift) as chosen:
+            return estimate(cast(drift, chosen), data, velocities, dt, times, method, chosen)  # type: ignore[return-value]
+    if any(map(is_tracer, (data, getattr(data, "x", None), velocities))):
+        raise TypeError(
+            'the data are traced: call infer outside jit, vmap and grad, or give method="lagged"'
+        )
     recorded, runs = timeseries.read(data, velocities, order, dt, times)
     if (first := next(runs, None)) is None:
         raise ValueError("the data hold no runs")
@@ -117,12 +136,32 @@ def infer(
         problem = Problem(
             drift, diffusion, labels, first.names, terms, diffusion_terms, before, exposure or 0.0
         )
-        problem = problem._replace(drift=thawed(drift), diffusion=thawed(diffusion))
-        summary = Summary(Kernels(drift, chosen), diffusion_kernels)
-        stream = Stream(summary, method, recorded, timeseries.gap(columns).cut(0, 0))
+        stream = Stream(
+            Summary(Kernels(drift, chosen), diffusion_kernels),
+            *(method, recorded, timeseries.gap(columns).cut(0, 0), None, bool(baseline)),
+        )
         blocks = isinstance(velocities if data is None else data, Iterator)
         with blas_for(before.free.size):
-            return Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
+            if any(one.hold is None for one in signals(drift)):
+                drift = inputs.decided(drift, stream, first)
+                stream = replace(stream, settled=Summary(Kernels(drift, chosen), diffusion_kernels))
+            problem = problem._replace(drift=thawed(drift), diffusion=thawed(diffusion))
+            found = Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
+            # The first piece set the baseline's zero. Again, until its mean is the zero.
+            for _ in range(3 * (not blocks)):
+                seen = found._total.findings
+                if not np.any(seen.baseline) or np.all(
+                    seen.baseline[0] ** 2 <= 1e-3 * found.samples * seen.baseline[1]
+                ):
+                    break
+                start = Findings(
+                    level=stream.settled.findings.level - seen.baseline[0] / found.samples
+                )
+                stream = replace(stream, settled=stream.settled._replace(findings=start))
+                found = Posterior.of(
+                    problem, stream, timeseries.read(data, velocities, order, dt, times)[1], blocks
+                )
+            return found
 
 
 def _labels(

@@ -1,45 +1,63 @@
 """The state at which a row's instruments are taken: a forecast from samples before the row."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxinfer.inference.linear.stencils import ahead
 from jaxinfer.stats.covariance import spanned
 
 
+class Forecast(NamedTuple):
+    """`states` is NaN where the samples before a row are broken."""
+
+    states: np.ndarray
+    strength: float = 1.0  # the least squared correlation with the truth, beyond chance
+    weakest: np.ndarray | None = None  # the combination of variables that has it
+    error: np.ndarray | float = 0.0  # the standard error of each variable's forecast
+
+
 def forecast(
     x: np.ndarray, h: np.ndarray, states: np.ndarray, latest: int, width: float
-) -> tuple[np.ndarray, float]:
-    """Predict each state linearly from the samples up to `latest` ≤ 0 steps after its own.
+) -> Forecast:
+    """Predict each state linearly from a stack of lags, which ends `latest` < 0 steps after it.
 
-    Returns the forecasts, and their least squared canonical correlation with the states. Samples
-    are first smoothed with a delay of `width`, as noise in an instrument costs precision.
+    The stack holds that sample, the step before it, and means over about 1, 2 and 3 times `width`
+    earlier samples. The step shows where a state is heading, and the means see through noise.
     """
-    positions, past = len(states) > len(x), x
-    for _ in range((3 if positions else 1) * (width > 0)):
-        past = _smoothed(past, width)
-    if positions:
-        past = np.concatenate([past, (past - ahead(past, -1)) / ahead(h, -1)])
-    past = ahead(past, latest)
-    unbroken = 0 * sum((ahead(x[0], j) for j in range(latest, 0)), past[-1])
+    step = x - ahead(x, -1)
+    broken = np.isnan(step[0])
+    step[:, broken] = 0
+    stack = [x, step if h.size == 1 else step / np.nan_to_num(ahead(h, -1), nan=1)]
+    for _ in range((2 + (len(states) > len(x))) * (width > 0)):
+        from scipy.signal import lfilter  # slow to import, and clean data do without
 
-    rows = np.flatnonzero(np.isfinite(unbroken + states[-1]))
+        stack.append(lfilter([1], [1, -width / (1 + width)], stack[-1] if stack[2:] else step))
+    # The rows' velocities cannot be told from one position.
+    reach = range(latest + (len(states) == len(x)), 1)
+    unseen = np.logical_or.reduce([ahead(broken, j) for j in reach])
+    rows = np.flatnonzero(np.isfinite(states[-1] + states[0]) & ~unseen)
+    past = np.concatenate(stack)
     if rows.size < 10 * len(past):
-        return past + unbroken, 1.0
-    rows = rows[:: rows.size // 2**14 + 1]
-    a, b = past[:, rows], states[:, rows]
+        last = (
+            past[: len(states)]
+            / np.repeat([1, h[0] if h.size == 1 else 1], len(x))[: len(states), None]
+        )
+        return Forecast(np.where(unseen, np.nan, ahead(last, latest)))
+    rows = rows[:: rows.size // 2**13 + 1]
+    a, b = past.take(rows + latest, axis=1), states.take(rows, axis=1)
     centres = a.mean(axis=1, keepdims=True), b.mean(axis=1, keepdims=True)
     low, high = b.min(axis=1, keepdims=True), b.max(axis=1, keepdims=True)
     a, b = a - centres[0], b - centres[1]
     white_a, white_b = (spanned(y @ y.T, np.dtype(float))[0] for y in (a, b))
     shared = b @ a.T @ white_a
-    correlations = np.linalg.svd(white_b.T @ shared, compute_uv=False)
-    predicted = centres[1] + shared @ white_a.T @ (past - centres[0]) + unbroken
-    return predicted.clip(low, high), correlations.min(initial=1) ** 2
-
-
-def _smoothed(x: np.ndarray, width: float) -> np.ndarray:
-    """An exponential mean of the samples so far, made of increments so that no break enters it."""
-    from scipy.signal import lfilter  # slow to import, and clean data do without
-
-    pole = width / (1 + width)
-    return x - lfilter([pole], [1, -pole], np.nan_to_num(x - ahead(x, -1)))
+    weights = shared @ white_a.T
+    predicted = ahead(weights @ past, latest)
+    predicted += centres[1] - weights @ centres[0]
+    predicted.clip(low, high, out=predicted)[:, unseen] = np.nan
+    if not white_b.size:
+        return Forecast(predicted)
+    axes, correlations, _ = np.linalg.svd(white_b.T @ shared, full_matrices=False)
+    chance = (len(a) + 3 * np.sqrt(2 * len(a))) / rows.size
+    error = np.sqrt(np.mean((b - weights @ a) ** 2, axis=1))
+    return Forecast(predicted, correlations[-1] ** 2 - chance, white_b @ axes[:, -1], error)

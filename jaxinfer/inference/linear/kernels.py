@@ -16,8 +16,8 @@ from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.bases import Basis, evaluate, frozen
 from jaxinfer.inference.linear.equations import Drift
 from jaxinfer.inference.linear.stencils import Stencil, ahead
+from jaxinfer.stats.series import HOP, joined_halves
 
-HOP = 32  # samples between the peaks of the finest windows of `scores`
 HALO = 16  # samples past a chunk that its last row may read
 
 
@@ -40,7 +40,7 @@ class Excess(NamedTuple):
         return cls(shifts, np.sign(values), np.int32(len(scale) * covariance.any()))
 
 
-def _denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess) -> Array:
+def denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess) -> Array:
     """Values whose mean over the scatter is the value at the true state; exactly, for a cubic."""
     plain = function(x, t)
 
@@ -71,7 +71,7 @@ def _products(
 ) -> Array:
     rows = t.size - HALO
     weights, series = (jnp.where(jnp.isnan(past[:1, :rows]), 0, a[:, :rows]) for a in data)
-    terms = _denoised(basis.columns, x, nodes, excess)
+    terms = denoised(basis.columns, x, nodes, excess)
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     duration = weights.sum(axis=0, keepdims=True)
     z = jnp.where(duration > 0, basis.columns(past[:, :rows], t[:rows]), 0)
@@ -90,8 +90,19 @@ def _scores(basis: Basis, t: Array, past: Array, series: Array, *others: Array) 
 
 
 @jax.jit
+def _sums(basis: Basis, t: Array, past: Array, series: Array) -> Array:
+    return jnp.where(jnp.isnan(past[:1]), 0, basis.columns(past, t)) @ series.T
+
+
+@jax.jit
+def _pulls(drift: Drift, coefficients: Array, t: Array, past: Array, series: Array) -> Array:
+    pulls = jax.vjp(lambda x: drift.fields(coefficients, t, x)[-len(series) :], past)[1](series)[0]
+    return jnp.where(jnp.isfinite(pulls), pulls, 0)
+
+
+@jax.jit
 def _drifts(drift: Drift, coefficients: Array, excess: Excess, t: Array, x: Array) -> Array:
-    return _denoised(lambda x, t: drift.fields(coefficients, t, x), x, t, excess)
+    return denoised(lambda x, t: drift.fields(coefficients, t, x), x, t, excess)
 
 
 @jax.jit
@@ -154,13 +165,14 @@ class Kernels:
         self,
         t: np.ndarray,
         past: np.ndarray,
+        times: np.ndarray,
         x: np.ndarray,
         integral: Stencil,
         excess: Excess,
         series: np.ndarray,
     ) -> list[np.ndarray]:
-        """Σ h z zᵀ, Σ z (∫ basis dt)ᵀ and Σ z seriesᵀ, for the instruments z = basis(past)."""
-        nodes = ahead(t, integral.first), ahead(x, integral.first)
+        """Σ h z zᵀ, Σ z (∫ basis(x, times) dt)ᵀ and Σ z seriesᵀ, for z = basis(past, t)."""
+        nodes = ahead(times, integral.first), ahead(x, integral.first)
         arrays = t, past, *nodes, integral.weights, series
         fixed = self.drift.basis, cast(excess, self.dtype)
         sums = [_products(*fixed, *chunk) for chunk in self.chunks(*arrays, halo=HALO)]
@@ -174,15 +186,32 @@ class Kernels:
         """Σ z seriesᵀ for each. The first is split among triangular windows that add up to one."""
         sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, *series)]
         windowed, *others = zip(*sums, strict=True)
-        halves = np.concatenate(windowed, dtype=np.float64)[: t.size // HOP + 2]
-        windows = halves[:, 0] + np.roll(halves[:, 1], 1, axis=0)
+        windows = joined_halves(np.concatenate(windowed, dtype=np.float64)[: t.size // HOP + 1])
         return [windows, *(np.sum(other, axis=0, dtype=np.float64) for other in others)]
+
+    def sums(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Σ z seriesᵀ. The series go a few at a time, so that their number compiles nothing."""
+        count, total = 4 * len(past), []
+        for first in range(0, len(series), count):
+            some = np.pad(
+                series[first:][:count], [(0, max(first + count - len(series), 0)), (0, 0)]
+            )
+            parts = [_sums(self.drift.basis, *chunk) for chunk in self.chunks(t, past, some)]
+            total.append(np.sum(parts, axis=0, dtype=np.float64))
+        return np.hstack(total)[:, : len(series)]
 
     def drifts(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
         """The field at every state."""
-        fixed = cast((self.drift, c, excess), self.dtype)
-        values = [_drifts(*fixed, *chunk) for chunk in self.chunks(t, x)]
-        values[-1] = np.asarray(values[-1])[:, : (t.size - 1) % self.rows + 1]
+        return self._mapped(_drifts, (c, excess), t, x)
+
+    def pulls(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Jᵀ series at every state, for the last rows J of the field's Jacobian."""
+        return self._mapped(_pulls, (c,), t, x, series)
+
+    def _mapped(self, kernel: Any, fixed: tuple[Any, ...], *arrays: np.ndarray) -> np.ndarray:
+        fixed = cast(fixed, self.dtype)
+        values = [kernel(self.drift, *fixed, *chunk) for chunk in self.chunks(*arrays)]
+        values[-1] = np.asarray(values[-1])[:, : (arrays[0].size - 1) % self.rows + 1]
         return np.concatenate(values, axis=1, dtype=np.float64)
 
     def jacobians(self, c: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:

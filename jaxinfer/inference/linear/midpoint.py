@@ -46,7 +46,7 @@ def gather(kernels: Kernels, data: Stretch, recorded: str) -> PathSums:
             h * kernels.drifts(np.zeros((len(kernels.mixing), size)), t, states, plain)[-size:]
         )
     change = np.where(valid, change, 0)
-    gram, _, target = kernels.products(t, states, states, Stencil(0, h[None]), plain, change)
+    gram, _, target = kernels.products(t, states, t, states, Stencil(0, h[None]), plain, change)
     squares = (change / np.where(valid, h, 1)) @ change.T
     return PathSums(
         int(valid.sum()), gram, target, squares, kernels.gradients(t, states, h)[:, -size:]
@@ -78,7 +78,6 @@ def solve(path: PathSums, recorded: str, compensated: bool, dtype: np.dtype) -> 
         np.zeros_like(target),
         rows * np.array([diffusion, 0 * diffusion]),
         np.array([variance, 0 * variance]),
-        np.zeros(0),
         0.0 if settled else np.inf,
         np.inf,
     )

@@ -16,6 +16,8 @@ from jaxinfer.stats.series import block_sums
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(3)
 BLOCKS = 256
+PAIRS = 30  # of neighbouring residuals; with fewer, noise cannot be told from diffusion
+COARSE = 0.3  # past this the expansion fails, but for a window that is flat over a rule's reach
 
 
 class Noise(NamedTuple):
@@ -25,30 +27,52 @@ class Noise(NamedTuple):
     variance: np.ndarray
 
 
+class Window(NamedTuple):
+    """A windowed sum of residuals is multiplied by itself, and by `flat` others on either side."""
+
+    taps: np.ndarray
+    flat: int = 0
+
+    @property
+    def overlap(self) -> np.ndarray:
+        """The weight that this gives to the product of two residuals, from a lag of 0 on."""
+        both = np.convolve(np.correlate(self.taps, self.taps, "full"), np.ones(2 * self.flat + 1))
+        return both[len(both) // 2 :]
+
+    @property
+    def length(self) -> float:
+        """The samples over which D is measured, once the narrow window has been taken away."""
+        return 2 * self.flat + min(1.5, len(self.taps)) * self.taps.sum() ** 2 / (
+            self.taps @ self.taps
+        )
+
+
 def estimate(
     residuals: np.ndarray,
     valid: np.ndarray,
     h: np.ndarray,
     accuracy: int,
     jacobians: np.ndarray,
-    windows: list[np.ndarray],
+    windows: list[Window],
 ) -> Noise:
     """D and Λ from two windows, or D alone from one. `residuals` are 0 where not `valid`."""
+    if np.count_nonzero(valid[1:] & valid[:-1]) < min(PAIRS, np.count_nonzero(valid) / 2):
+        windows = [Window(np.ones(1))]
     size, count = len(residuals), len(windows)
     positions = jacobians.shape[1] > size
     scale = np.sqrt(np.einsum("in,in->i", residuals, residuals)) + 1e-150
     words = _words(jacobians, positions) * (scale / scale[:, None])
     pairs = np.tensordot(words, words, (1, 1)) / words.shape[1]  # a i k b j l
-    lagged = _lagged_sums(valid, h, accuracy, positions)[:count]
+    lagged = lagged_sums(valid, h, accuracy, positions)[:count]
 
-    def response(window: np.ndarray, source: np.ndarray) -> np.ndarray:
-        overlap = np.correlate(window, window, "full")[len(window) - 1 :][: len(source)]
+    def response(window: Window, source: np.ndarray) -> np.ndarray:
+        overlap = window.overlap[: len(source)]
         weights = np.tensordot(overlap, source[: len(overlap)], 1)
         weights = weights + weights.T - overlap[0] * source[0]
         return np.einsum("ab,aikbjl->ijkl", weights, pairs).reshape(size**2, size**2)
 
     matrix = np.block([[response(window, source) for source in lagged] for window in windows])
-    length = max(len(valid) // BLOCKS, min(8 * len(windows[-1]), len(valid) // 8), 1)
+    length = max(len(valid) // BLOCKS, min(8 * len(windows[-1].overlap), len(valid) // 8), 1)
     units = np.outer(scale, scale).ravel()
     blocks = np.hstack([_squares(residuals, w, length) / units for w in windows])
     share = block_sums(valid * (np.nan_to_num(h) if h.size > 1 else 1.0), length)
@@ -59,15 +83,16 @@ def estimate(
     return Noise(solved[..., 0], np.sum(solved[..., 1:] ** 2, axis=-1))
 
 
-def windows(lag: int, width: float, positions: bool) -> list[np.ndarray]:
+def windows(lag: int, width: float, rule: Rule, coarseness: float) -> list[Window]:
     """For instruments with this lag and smoothing. Boxes also suit noise that is not white."""
-    if lag == 0:
-        return [np.ones(1)]
-    if lag == 1:
-        length = 4 + round(10 * width) if positions else 2 + round(4 * width)
-        return [np.ones(1), np.hanning(length + 2)[1:-1]]
-    boxes = [np.ones(lag), np.ones(2 * lag + round(4 * width))]
-    return [np.convolve(box, box) for box in boxes] if positions else boxes
+    positions = rule.slope is not None
+    if lag > 1:
+        boxes = [np.ones(lag), np.ones(2 * lag + round(4 * width))]
+        return [Window(np.convolve(box, box) if positions else box) for box in boxes]
+    if lag and coarseness > COARSE and not positions:
+        return [Window(np.ones(1)), Window(np.ones(1), rule.last)]
+    length = 4 + round(10 * width) if positions else 2 + round(4 * width)
+    return [Window(np.ones(1)), Window(np.hanning(length + 2)[1:-1])][: 1 + lag]
 
 
 def excess(noise: Noise, h: np.ndarray, rule: Rule) -> np.ndarray:
@@ -110,7 +135,7 @@ def _peano(weights: np.ndarray, times: np.ndarray, power: int) -> np.ndarray:
     return total * np.sqrt(steps * WEIGHTS[:, None] / 2) / math.factorial(power)
 
 
-def _lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: bool) -> np.ndarray:
+def lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: bool) -> np.ndarray:
     """Σ_k E[r_k r_{k+lag}ᵀ] for unit D and for unit Λ (2 × lags × words × words)."""
     steps = h if h.size == 1 else h[valid][:: max(np.count_nonzero(valid) // 512, 1)]
     rule = stencils.rule(steps, accuracy, positions)
@@ -150,13 +175,23 @@ def _lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: boo
     return sums
 
 
-def _squares(residuals: np.ndarray, window: np.ndarray, length: int) -> np.ndarray:
+def _squares(residuals: np.ndarray, window: Window, length: int) -> np.ndarray:
     """The outer products of windowed sums, block by block (blocks × d²)."""
-    if len(window) > 1:
-        wrapped = np.concatenate([residuals, residuals[:, : len(window) - 1]], axis=1)
-        sums = np.correlate(wrapped.ravel(), window, "full")[len(window) - 1 :]
-        residuals = sums.reshape(wrapped.shape)[:, : residuals.shape[1]]
-    whole = (residuals.shape[1] - 1) // length * length
-    blocks = residuals[:, :whole].reshape(len(residuals), -1, length).swapaxes(0, 1)
-    parts = [b @ b.swapaxes(1, 2) for b in (blocks, residuals[None, :, whole:])]
-    return np.concatenate(parts).reshape(-1, len(residuals) ** 2)
+
+    def blocks(series: np.ndarray) -> list[np.ndarray]:
+        whole = (series.shape[1] - 1) // length * length
+        first = series[:, :whole].reshape(len(series), -1, length).swapaxes(0, 1)
+        return [first, series[None, :, whole:]]
+
+    sums = _summed(residuals, window.taps)
+    others = ahead(_summed(sums, np.ones(2 * window.flat + 1)), -window.flat)
+    parts = np.concatenate([a @ b.mT for a, b in zip(blocks(sums), blocks(others), strict=True)])
+    return (parts + parts.mT).reshape(len(parts), -1) / 2
+
+
+def _summed(series: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    if len(taps) == 1:
+        return series
+    wrapped = np.concatenate([series, series[:, : len(taps) - 1]], axis=1)
+    sums = np.correlate(wrapped.ravel(), taps, "full")[len(taps) - 1 :]
+    return sums.reshape(wrapped.shape)[:, : series.shape[1]]

@@ -18,7 +18,9 @@ from jaxinfer.inference.linear.beliefs import updated
 from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift, Sigma
 from jaxinfer.inference.linear.kernels import TermError
-from jaxinfer.inference.linear.stream import Stream, Summary
+from jaxinfer.inference.linear.pieces import Summary
+from jaxinfer.inference.linear.stream import Stream
+from jaxinfer.inference.status import ModelStatus
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.covariance import noise_matrix, semidefinite
 from jaxinfer.stats.draws import generator
@@ -42,6 +44,7 @@ class Problem(NamedTuple):
     prior: LinearGaussian
     exposure: float
     false_term_rate: float | None = None
+    candidates: np.ndarray | None = None  # the coefficients that were free before `select`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,11 +62,15 @@ class Posterior(Result):
         diffusion_terms: The names of the terms of D.
         diffusion_coefficients: Theirs (terms × equations × equations).
         diffusion_coefficients_stderr: The standard error of each.
-        measurement_noise: The covariance of the recorded variables' errors; 0 if none were found.
+        measurement_noise: The covariance of the recorded variables' errors; never negative.
         measurement_noise_stderr: The standard error of each entry.
         samples: The number of sampling intervals that the fit could use.
         method: The estimator that was used.
-        reason: Why, in words.
+        reason: What it allowed for, in words.
+        status: "ok", "correlated residuals", "missing term" or "not stationary"; see its
+            `explanation`.
+        outliers: The number of samples that were set aside.
+        inclusion: After `select`, the probability that each coefficient is not zero.
         equations: Each equation as text, with error bars.
         false_term_rate: The one that `select` was given, or None.
         system: The mean model, as a `Flow` with the parameter "coefficients", and "diffusion" if
@@ -83,6 +90,7 @@ class Posterior(Result):
     _problem: Problem
     _stream: Stream
     _total: Summary
+    inclusion: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -99,11 +107,11 @@ class Posterior(Result):
             guilty = [terms[i] for i in np.flatnonzero(bad)]
             raise ValueError(f"the terms {guilty} are NaN or infinite on the data") from None
         dtype = total.kernels.dtype
-        refusals.check_data(total.sums, problem.terms, problem.prior, dtype)
+        refusals.check_data(total.sums, problem.terms)
         if total.squares is not None:
-            terms = problem.diffusion_terms
-            refusals.check_terms(total.squares.gram, terms, np.zeros((len(terms), 1), bool), dtype)
-        refusals.check_sampling(total.sums, dtype)
+            refusals.check_terms(total.squares.gram, problem.diffusion_terms, dtype)
+        pilot = stream.states(stream.closed(stream.pending))
+        refusals.check_sampling(total, pilot, problem.names, problem.terms, problem.prior)
         return cls._solved(problem, stream, total)
 
     @classmethod
@@ -111,6 +119,10 @@ class Posterior(Result):
         sums, kernels = total.sums, total.kernels
         gaussian = updated(problem.prior, sums, kernels)
         mean, root = gaussian.solve()
+        inclusion = None
+        if problem.candidates is not None and problem.false_term_rate:
+            whole = gaussian._replace(free=problem.candidates)
+            inclusion, root = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
         shape, last = sums.target.shape, slice(-sums.target.shape[1], None)
         own = slice(-len(stream.pending.x), None)
         constant, measurement = sums.noise / sums.rows
@@ -131,6 +143,7 @@ class Posterior(Result):
             semidefinite(measurement[own, own], scales[1, own]),
             errors[1, own, own],
             *(varying[0], root, varying[1], gaussian, problem, stream, total),
+            None if inclusion is None else inclusion.reshape(shape),
         )
 
     @property
@@ -169,9 +182,24 @@ class Posterior(Result):
 
     @property
     def reason(self) -> str:
-        return report.reason(
-            self._stream.method, self._stream.recorded, self._total.scheme, self._total.sums
-        )
+        return report.reason(self._stream.method, self._total, self.names)
+
+    @property
+    def outliers(self) -> int:
+        return self._total.findings.outliers
+
+    @cached_property
+    def status(self) -> ModelStatus:
+        if (status := self._total.findings.status) is not None:
+            return status
+        # The paper's estimators, and posteriors that 0.2 stored, have the latest data checked.
+        method = "clean" if self._total.scheme is None else self._stream.method
+        with working_precision(self._total.kernels.dtype):
+            fresh = Summary(
+                self._total.kernels.frozen(len(self.names)), self._total.diffusion_kernels
+            )
+            found = replace(self._stream, settled=fresh, method=method).total().findings.status
+        return found or ModelStatus()
 
     @property
     def equations(self) -> list[str]:
@@ -227,14 +255,16 @@ class Posterior(Result):
         """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
 
         `false_term_rate` bounds the chance that any term is kept whose true coefficient is zero.
-        Error bars are those of the chosen model, as if it had been known beforehand.
+        The kept terms' error bars allow for a real term that was too faint to keep.
         """
         if not 0 < false_term_rate < 1:
             raise ValueError(f"false_term_rate must lie between 0 and 1, not {false_term_rate}")
-        prior = self._problem.prior.restricted(
-            term_selection.choose(self._gaussian, false_term_rate)
-        )
-        problem = self._problem._replace(prior=prior, false_term_rate=false_term_rate)
+        problem, gaussian = self._problem, self._gaussian
+        free = gaussian.free if problem.candidates is None else problem.candidates
+        constants = np.tile(np.equal(self.terms, "1")[:, None], self.coefficients.shape[1])
+        kept = term_selection.choose(gaussian._replace(free=free), false_term_rate, constants)
+        prior = problem.prior._replace(free=kept)
+        problem = problem._replace(prior=prior, false_term_rate=false_term_rate, candidates=free)
         return self._solved(problem, self._stream, self._total)
 
     def evidence(self, terms: Sequence[str] | np.ndarray) -> float:
@@ -261,7 +291,8 @@ class Posterior(Result):
         Of a recording longer than 131,072 samples this sees the last 65,536 or more.
         """
         with working_precision(self._total.kernels.dtype):
-            return diagnose(self, self._stream, self._total.frozen(len(self.names)), as_key(key))
+            stream = replace(self._stream, settled=self._stream.settled.frozen(len(self.names)))
+            return diagnose(self, stream, self._total.frozen(len(self.names)), as_key(key))
 
     def draws(self, count: int, *, key: Any = None) -> list[Flow]:
         """Systems drawn from the posterior."""
@@ -297,6 +328,7 @@ class Posterior(Result):
         drift, noise = ("term", "equation"), ("equation", "other")
         errors, varying = ("recorded", "other_recorded"), ("diffusion_term", *noise)
         dimensions: dict[str, Any] = {"coefficients": drift, "stderr": drift}
+        dimensions |= {} if self.inclusion is None else {"inclusion": drift}
         for name, dims in [
             ("diffusion", noise),
             ("diffusion_coefficients", varying),

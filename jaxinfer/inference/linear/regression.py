@@ -1,33 +1,33 @@
-"""One fit of samples in memory by instrumental variables, under a given scheme.
+"""The moment estimator: one fit of samples in memory, under a given scheme.
 
-A residual has mean zero given the past, so it is uncorrelated with the basis at any earlier state.
-Setting that correlation to zero gives linear equations for the coefficients.
+A residual has mean zero given the past, so it is uncorrelated with the basis at any forecast from
+samples that share no noise with it. Setting that correlation to zero gives linear equations.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxinfer.data.timeseries import Stretch
-from jaxinfer.inference.linear import instruments, noise, shooting, stencils
+from jaxinfer.inference.linear import noise, stencils
+from jaxinfer.inference.linear.instruments import Forecast, forecast
 from jaxinfer.inference.linear.kernels import Excess, Kernels
 from jaxinfer.inference.linear.noise import Noise
-from jaxinfer.inference.linear.stencils import Rule, ahead
+from jaxinfer.inference.linear.stencils import Rule
 from jaxinfer.inference.linear.sums import Sums, solver, transformed
-from jaxinfer.stats.covariance import noise_matrix, spanned
-from jaxinfer.stats.series import block_sums, score_covariance
+from jaxinfer.stats.covariance import spanned
+from jaxinfer.stats.series import score_covariance
 
-LAGS = (0, 1, 2, 4, 8, 16)
-PAIRS = 200  # of neighbouring residuals; with fewer, noise cannot be told from diffusion
+SLIGHT = 0.03  # of the drift: an error that shows no fault of the model
+SWAMPED = 0.15  # a slope of terms on their instruments, which is 1 without noise
+REPEATS = 10  # a smooth error is taken to average out as this many independent samples would
 
 
 class Scheme(NamedTuple):
     accuracy: int  # the order of the quadrature
     lag: int  # samples between an instrument and the first that its row reads
-    width: float = 0.0  # the delay, in samples, of each stage that smooths the instruments
-    noise: Noise | None = None  # what the basis is corrected for, and paths are driven by
-    start: np.ndarray | None = None  # coefficients with which each interval is simulated
+    width: float = 0.0  # the number of samples over which instruments are smoothed
+    noise: Noise | None = None  # what the basis is corrected for
 
 
 class Rows(NamedTuple):
@@ -38,13 +38,22 @@ class Rows(NamedTuple):
     states: np.ndarray
     change: np.ndarray
     valid: np.ndarray
-    past: np.ndarray  # where the instruments are taken; NaN where not valid
-    strength: float
+    times: np.ndarray  # when the instruments are taken
+    forecast: Forecast
     excess: Excess
+
+    @property
+    def past(self) -> np.ndarray:
+        """Where the instruments are taken; NaN where not valid."""
+        return self.forecast.states
 
     @property
     def size(self) -> int:
         return int(np.count_nonzero(self.valid))
+
+    @property
+    def duration(self) -> np.ndarray:
+        return np.nan_to_num(self.rule.integral.weights.sum(axis=0))
 
     def sample(self, count: int) -> np.ndarray:
         return np.flatnonzero(self.valid)[np.linspace(0, self.size - 1, count, dtype=int)]
@@ -54,20 +63,22 @@ class Residuals(NamedTuple):
     """Of given coefficients, with what they show. Series are 0 in rows that are not valid."""
 
     own: np.ndarray
-    short: np.ndarray  # under the rule that reads the fewest samples
     missed: np.ndarray  # sums with the instruments to the error of integration
-    noise: Noise
-    coarseness: float
-    gain: np.ndarray | None = None  # turns a score into Newton's step, if intervals are simulated
+    rough: np.ndarray  # the mean square of that error
+    drift: np.ndarray  # the standard deviation of each equation's
+    jacobians: np.ndarray  # at a sample of the states
+    coarseness: float  # the sampling interval × the drift's fastest rate
 
 
 class Attempt(NamedTuple):
     """`total` and the last three include the pieces before; the rest is the piece's own."""
 
     rows: Rows
-    residuals: np.ndarray
+    residuals: Residuals
+    smooth: np.ndarray  # the equations whose residuals are a slight, smooth error and not noise
+    scores: np.ndarray  # Σ z rᵀ under triangular windows
     noise: Noise
-    coarseness: float
+    own: Sums
     total: Sums
     coefficients: np.ndarray
     variance: np.ndarray
@@ -77,249 +88,180 @@ class Attempt(NamedTuple):
     def scheme(self) -> Scheme:
         return self.rows.scheme
 
+    @property
+    def coarseness(self) -> float:
+        return self.residuals.coarseness
+
 
 class Regression:
-    """That of one piece, on top of the sums of all before it. `exact` samples have no error."""
+    """That of one piece, on top of the sums of all before it. Variables are clipped at `rails`."""
 
     def __init__(
         self,
         kernels: Kernels,
         data: Stretch,
         recorded: str,
-        before: Sums | None,
-        exact: bool = False,
+        before: Sums | None = None,
+        rails: np.ndarray | None = None,
     ) -> None:
-        self.kernels, self.before, self.recorded, self.exact = kernels, before, recorded, exact
+        self.kernels, self.before, self.recorded, self.rails = kernels, before, recorded, rails
         self.t, self.x = data
         self.h = stencils.intervals(*data)
         self.step = float(np.nanmean(self.h))
-        self.positions = recorded == "positions"
+        self.positions, self.abrupt = recorded == "positions", stencils.abrupt(kernels.drift)
         self.equations = len(self.x) // (2 if recorded in ("both", "velocities") else 1)
 
     def rows(self, scheme: Scheme) -> Rows:
         rule = stencils.rule(self.h, scheme.accuracy, self.positions)
         states, change = rule.states(self.x), rule.change(self.x)
-        past, strength = states, 1.0
+        duration, mean = rule.integral.weights.sum(axis=0), rule.integral(states)
+        valid = np.isfinite(mean[-1] + change[0])
         if scheme.lag or self.positions:
-            latest = rule.first - scheme.lag
-            past, strength = instruments.forecast(self.x, self.h, states, latest, scheme.width)
-        valid = np.isfinite(rule.integral(states[-1]) + change[0] + past[0])
-        past, excess = np.where(valid, past, np.nan), self._excess(rule, scheme)
-        return Rows(scheme, rule, states, change, valid, past, strength, excess)
+            mean /= duration
+            found = forecast(self.x, self.h, mean, rule.first - scheme.lag, scheme.width)
+            valid &= np.isfinite(found.states[0])
+        else:
+            found = Forecast(states.copy())
+        if self.rails is not None:  # Rows chosen by their past alone leave the moments at zero.
+            low, high = (self.rails + np.outer([4, -4], found.error)[:, : len(self.x)])[..., None]
+            valid &= np.all((low < found.states[: len(low)]) & (found.states[: len(low)] < high), 0)
+        found.states[:, ~valid] = np.nan
+        times = self.t + self.step * rule.middle
+        return Rows(scheme, rule, states, change, valid, times, found, self._excess(rule, scheme))
 
     def attempt(self, scheme: Scheme) -> Attempt | None:
-        """None if the scheme leaves no rows, or its simulation fails."""
+        """None if the scheme leaves no rows."""
         kernels, rows, last = self.kernels, self.rows(scheme), slice(-self.equations, None)
         if not (count := rows.size):
             return None
         gram, cross, target = self._products(rows)
-        old = self.before[:4] if self.before else (0, 0, 0, 0)
+        old = self.before[:5] if self.before else (0, 0, 0, 0, 0)
         inverse = solver(gram + old[1], cross + old[2], kernels.dtype)
-        c = inverse @ (target + old[3]) if scheme.start is None else scheme.start
-        if (found := self.residuals(rows, c)) is None:
-            return None
+        c = inverse @ (target + old[3])
+        if (
+            scheme.width
+        ):  # Where noise swamps a term, its wild coefficient would swell the residuals.
+            c = solver(gram + old[1], cross + old[2], kernels.dtype, SWAMPED) @ (target + old[3])
+        found = self.residuals(rows, c)
+        windows = noise.windows(scheme.lag, scheme.width, rows.rule, found.coarseness)
+        fixed = rows.valid, self.h, scheme.accuracy, found.jacobians, windows
+        level, r = noise.estimate(found.own, *fixed), found.own[last]
+        scores, truncation = kernels.scores(rows.times, rows.past, r, found.missed)
+        span = spanned(gram, kernels.dtype)[0]
+        spread = score_covariance(scores, gram, span, r, level.value[0, last, last])
 
-        latest = rows.rule.first - scheme.lag - 1
-        earlier = ahead(found.short, latest)
-        for j in range(1, scheme.lag):
-            earlier += ahead(found.short, latest - j)
-        earlier *= rows.valid
-        own, span = found.own[last], spanned(gram, kernels.dtype)[0]
-        scores, truncation, known = kernels.scores(self.t, rows.past, own, found.missed, earlier)
-        score = scores.sum(axis=0)
-        spread = score_covariance(scores, gram, span, own, found.noise.value[0, last, last])
-        if (gain := found.gain) is not None:
-            score, spread = (gain @ score.ravel()).reshape(c.shape), gain @ spread @ gain.T
-        echo = np.zeros((len(LAGS), 2, len(self.x)))
-        squares = np.einsum("in,in->i", earlier, earlier) + 1e-300
-        # The fit has already taken out the part of `earlier` that the instruments explain.
-        left = (1 - np.sum((span.T @ known) ** 2, axis=0) * self.step / squares).clip(0.05)
-        echo[LAGS.index(scheme.lag)] = _echo(found.own, earlier, left, scheme.lag)
-        doubt, pieces = found.noise.variance.copy(), 1 + 2 * old[0] / count
-        if scheme.start is None:  # the next term of its expansion, which no amount of data lessens
-            doubt[0] += pieces * (found.noise.value[0] * found.coarseness**3 / 24) ** 2
-        if not (scheme.lag or self.exact):
-            # Noise too faint to be certain of is a bias, which counts as error. It reaches D
-            # through the coefficients, and directly unless D allows for it.
-            faint = _correlation(echo[0], squares, count)
-            missed = faint * (3 * (1 - left) + 2 * left * (not self._wary(rows)))
-            doubt[0] += np.diag(missed * np.diag(found.noise.value[0])) ** 2
-            bias = (known * faint)[:, last].ravel()
-            spread += np.outer(bias, bias) * np.tile(np.eye(self.equations), gram.shape)
+        # What no amount of data lessens counts once for each pair of pieces.
+        pieces, squares = 1 + 2 * old[0] / count, np.einsum("in,in->i", r, r)
+        smooth = squares < count * (SLIGHT * self.step * found.drift) ** 2
+        if smooth.any():  # Residuals further apart than this share no white noise.
+            apart = rows.rule.last - rows.rule.first + np.arange(1, 4)
+            echoes = np.abs([np.einsum("in,in->i", r[:, k:], r[:, :-k]) for k in apart])
+            smooth &= echoes.max(axis=0) > min(0.1 + 5 / count**0.5, 0.4) * squares
+        if smooth.any():
+            spread += pieces * np.kron(gram, np.diag(smooth * squares / self.step / REPEATS))
         spare = (count + old[0]) / max(count + old[0] - len(gram), 1)
-        errors = transformed(inverse, spare * spread + (self.before.scatter if self.before else 0))
-        inherited = self._inherited(rows, found.noise.value[0], errors)
-        if scheme.lag:  # both errors stem from the same echoes, and correlate by about a half
-            inherited += np.sqrt(inherited * found.noise.variance[0, last, last] / pieces)
-        doubt[0, last, last] += pieces * inherited
-        total = Sums(
+        errors = transformed(inverse, spare * spread + old[4])
+        doubt = level.variance.copy()
+        doubt[0] += pieces * (level.value[0] * min(found.coarseness, 2) ** 3 / 24) ** 2
+        rough = 3 * found.rough / self.step  # what the quadrature's error may add to D
+        strays = np.einsum("aibi,ab->i", errors.reshape(*c.shape, *c.shape), gram) / count
+        rough += strays * windows[-1].length  # and what the drift's may
+        doubt[0, last, last] += pieces * (
+            np.outer(rough, rough)
+            + self._inherited(rows, level.value[0], errors, windows[-1], found.coarseness)
+            + np.outer(*2 * [smooth * np.diag(level.value[0])[last]])
+        )
+        if scheme.lag > 1:  # Noise with a memory passes through the drift, unlike white noise.
+            slopes = found.jacobians[:, -len(self.x) :, -len(self.x) :]
+            passed = np.einsum("nia,a->i", slopes**2, np.abs(np.diag(level.value[1]))) / len(slopes)
+            doubt[0] += pieces * np.outer(passed, passed) * (self.step * scheme.lag) ** 2
+        own = Sums(
             rows=count,
             gram=gram,
             cross=cross,
-            target=cross @ c + score,  # as above, with less rounding
+            target=cross @ c + scores.sum(axis=0),  # as above, with less rounding
             scatter=spare * spread,
             truncation=truncation,
-            noise=count * spare * found.noise.value,
+            noise=count * spare * level.value,
             noise_variance=(count * spare) ** 2 * doubt,
-            echo=echo,
             coarseness=count * found.coarseness,
-            strength=count * min(rows.strength, np.exp(-2 * found.coarseness)),
-        ).plus(self.before)
-        variance = np.diag(errors).reshape(c.shape)
+            strength=count * rows.forecast.strength,
+        )
+        total = own.plus(self.before)
         c, bias = inverse @ total.target, inverse @ total.truncation
-        variance = variance + np.finfo(kernels.dtype).eps ** 1.5 * c**2 + 1e-300
-        return Attempt(rows, found.own, found.noise, found.coarseness, total, c, variance, bias)
+        variance = np.diag(errors).reshape(c.shape) + np.finfo(kernels.dtype).eps ** 1.5 * c**2
+        return Attempt(rows, found, smooth, scores, level, own, total, c, variance + 1e-300, bias)
 
-    def residuals(self, rows: Rows, c: np.ndarray) -> Residuals | None:
-        """None if the intervals are to be simulated, and cannot be."""
-        kernels, scheme = self.kernels, rows.scheme
-        drifts = kernels.drifts(c, self.t, rows.states, rows.excess)[-len(self.x) :]
-        integrals = rows.rule.integral(drifts)
-        own = short = _within(rows.valid, rows.change - integrals)
-        sample = rows.sample(int(np.clip(2e6 / len(self.x) ** 4, 32, 2048)))
+    def residuals(self, rows: Rows, c: np.ndarray) -> Residuals:
+        kernels, rule, last = self.kernels, rows.rule, slice(-self.equations, None)
+        drifts, integrals = self._integrated(rows, c)
+        sample = rows.sample(int(np.clip(2e6 / len(self.x) ** 4, 32, 1024)))
         jacobians = kernels.jacobians(c, self.t[sample], rows.states[:, sample])
         rates = np.abs(np.linalg.eigvals(jacobians[:: len(sample) // 32])).max(axis=1)
         coarseness = float(np.median(rates)) * self.step
-        if scheme.start is not None:
-            try:
-                found = self._simulated(rows, c, own, jacobians, rates.max())
-            except np.linalg.LinAlgError:  # the model forgets its state within an interval
-                return None
-            return found and found._replace(coarseness=coarseness)
-        if scheme.accuracy > 2:
-            short = stencils.rule(self.h, 2, self.positions).integral(drifts)
-            short = np.subtract(rows.change, short, out=short)
-            short = _within(np.isfinite(short[0]), short)
 
-        # The next order shows the first term of the quadrature's error. Each later term is at
-        # most 1 − exp(−coarseness) of the one before.
-        finer = stencils.rule(self.h, scheme.accuracy + 1 + self.positions, self.positions)
-        if self.positions:
-            drifts = kernels.drifts(c, self.t, finer.states(self.x), self._excess(finer, scheme))
-        missed = finer.integral(drifts[-self.equations :])
-        missed -= integrals[-self.equations :]
-        if not (both := rows.valid & np.isfinite(missed[0])).any():  # runs too short to tell
-            missed, both = integrals[-self.equations :] * coarseness**2 / 12, rows.valid
+        # The first term of the quadrature's error. Each later term is at most
+        # 1 − exp(−coarseness) of the one before.
+        if rule.error is not None:
+            first = max(rule.error.first, -rows.scheme.lag)  # no node may precede the instrument
+            missed = rule.error._replace(first=first)(drifts[last])
+        else:
+            finer = stencils.rule(self.h, rows.scheme.accuracy + 2, True)
+            states, excess = finer.states(self.x), self._excess(finer, rows.scheme)
+            missed = finer.integral(kernels.drifts(c, self.t, states, excess)[last]) - integrals
+        if self.abrupt or not (both := rows.valid & np.isfinite(missed[0])).any():
+            missed, both = integrals[last] * coarseness**2 / 12, rows.valid
+        size = drifts[last][:, sample].std(axis=1)
+        own = np.subtract(rows.change, integrals, out=integrals)
+        own[:, ~rows.valid], missed[:, ~both] = 0, 0
+        rough = np.einsum("in,in->i", missed, missed) / np.count_nonzero(both)
         missed *= rows.size / np.count_nonzero(both) * np.exp(min(coarseness, 2))
-        found_noise = self._noise(rows, own, jacobians)
-        return Residuals(own, short, _within(both, missed), found_noise, coarseness)
+        return Residuals(own, missed, rough, size, jacobians, coarseness)
 
-    def _inherited(self, rows: Rows, diffusion: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    def _integrated(self, rows: Rows, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The drift of each recorded variable, and its integral over each row."""
+        total = None
+        for times, integral in stencils.sides(rows.rule.integral, self.t, self.h, self.abrupt):
+            drifts = self.kernels.drifts(c, times, rows.states, rows.excess)[-len(self.x) :]
+            total = integral(drifts) if total is None else total + integral(drifts)
+        assert total is not None
+        return drifts, total
+
+    def _products(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        kernels, change = self.kernels, rows.change[-self.equations :]
+        if kernels.drift.known is not None:
+            none = np.zeros((len(kernels.mixing), self.equations))
+            change = change - self._integrated(rows, none)[1][-self.equations :]
+            if not np.isfinite(change[:, rows.valid]).all():
+                raise ValueError("the known part of the drift is NaN or infinite on the data")
+        parts = [
+            kernels.products(rows.times, rows.past, times, rows.states, rule, rows.excess, change)
+            for times, rule in stencils.sides(rows.rule.integral, self.t, self.h, self.abrupt)
+        ]
+        return sum(part[0] for part in parts), sum(part[1] for part in parts), parts[0][2]
+
+    def _inherited(
+        self,
+        rows: Rows,
+        diffusion: np.ndarray,
+        errors: np.ndarray,
+        window: noise.Window,
+        fading: float,
+    ) -> np.ndarray:
         """The variance that D takes from coefficients whose covariance is `errors`.
 
-        An error δJ of the drift's slope tilts a window of length T, and moves D by T δJ D.
+        An error δJ of the drift's slope tilts a window of length T, and moves D by T δJ D. A
+        disturbance that is `fading` at each step reaches less far.
         """
-        window, size = self._windows(rows)[-1], self.equations
-        length = self.step * window.sum() ** 2 / (window @ window)
-        sample = rows.sample(256)
-        slopes = self.kernels.gradients(
-            self.t[sample], rows.states[:, sample], np.full(256, 1 / 256)
-        )
+        size, sample = self.equations, rows.sample(256)
+        slopes = self.kernels.gradients(self.t[sample], rows.states[:, sample], np.ones(256) / 256)
+        length = self.step * window.length / (1 + window.length * fading / 4)
         shifts = slopes[:, -size:] @ diffusion[-size:, -size:] * length / 2
         own = np.einsum("aibi->iab", errors.reshape(len(slopes), size, -1, size))
         half = np.sum(shifts * (own @ shifts), axis=1).clip(0)
         return (half + half.T) * (1 + np.eye(size))
 
     def _excess(self, rule: Rule, scheme: Scheme) -> Excess:
-        if scheme.noise is None or not (scheme.lag or self.positions):
+        if scheme.noise is None:
             return Excess.of(np.zeros((len(self.x) * (1 + self.positions),) * 2))
         return Excess.of(noise.excess(scheme.noise, self.h, rule))
-
-    def _products(self, rows: Rows) -> list[np.ndarray]:
-        kernels, change = self.kernels, rows.change[-self.equations :]
-        if kernels.drift.known is not None:
-            none = np.zeros((len(kernels.mixing), self.equations))
-            known = kernels.drifts(none, self.t, rows.states, rows.excess)[-self.equations :]
-            change = change - rows.rule.integral(known)
-            if not np.isfinite(change[:, rows.valid]).all():
-                raise ValueError("the known part of the drift is NaN or infinite on the data")
-        fixed = self.t, rows.past, rows.states, rows.rule.integral, rows.excess
-        return kernels.products(*fixed, change)
-
-    def _wary(self, rows: Rows) -> bool:
-        """Whether D is to allow for measurement noise that the residuals do not show.
-
-        Noise at the edge of detection moves the plain estimate by four of its standard errors.
-        """
-        return not self.exact and np.count_nonzero(rows.valid[1:] & rows.valid[:-1]) >= PAIRS
-
-    def _windows(self, rows: Rows) -> list[np.ndarray]:
-        lag = rows.scheme.lag or int(self._wary(rows))
-        return noise.windows(lag, rows.scheme.width, self.positions)
-
-    def _noise(self, rows: Rows, series: np.ndarray, jacobians: np.ndarray) -> Noise:
-        windows = self._windows(rows)
-        return noise.estimate(series, rows.valid, self.h, rows.scheme.accuracy, jacobians, windows)
-
-    def _simulated(
-        self, rows: Rows, c: np.ndarray, residuals: np.ndarray, jacobians: np.ndarray, rate: float
-    ) -> Residuals | None:
-        """The trapezoid's residuals, less what the model itself would leave in each."""
-        assert rows.scheme.noise is not None
-        kernels, h = self.kernels, np.broadcast_to(self.h, self.t.shape)
-        if (steps := math.floor(rate * np.quantile(h[rows.valid], 0.99) / 0.7) + 1) > 30:
-            return None
-        model = shooting.SimulatedModel(c, noise_matrix(rows.scheme.noise.value[0]), steps)
-        seed = self.before.rows if self.before else 0
-        shots = shooting.shoot(kernels, model, seed, self.t, self.x, h)
-        reach = 3 * (np.nanmax(self.x, axis=1) - np.nanmin(self.x, axis=1))
-        tame = rows.valid & np.all(np.abs(shots.error) <= reach[:, None], axis=0)
-        if np.count_nonzero(tame) < 0.999 * rows.size:
-            return None
-        error, odd, kicks = np.where(tame, shots, 0)
-        residuals = residuals - error
-        found = self._noise(rows, residuals, jacobians)
-        # The simulated noise is known, so it shows by how much the estimate of noise is off.
-        skew = (
-            self._noise(rows, odd, jacobians).value - self._noise(rows, kicks, 0 * jacobians).value
-        )
-
-        few = np.unique(rows._replace(valid=tame).sample(4096))
-        some, past = (self.t[few], self.x[:, few], h[few]), np.full_like(rows.past, np.nan)
-        past[:, few] = rows.past[:, few]
-        gram, cross, _ = self._products(rows._replace(past=past))
-        slope = shooting.sensitivity(kernels, model, *some, past[:, few])
-        bend = slope @ np.kron(solver(gram, cross, kernels.dtype), np.eye(self.equations))
-        scale = np.repeat(np.sqrt(np.diag(gram)) + 1e-150, self.equations)
-        gain = (
-            np.linalg.inv(np.eye(c.size) + bend * scale / scale[:, None]) * scale[:, None] / scale
-        )
-
-        # Paths with opposite noise share a part of their residuals, which the data have too.
-        again = shooting.shoot(kernels, model, seed + 2**20, *some).error - error[:, few]
-        again = again[:, np.all(np.abs(again) <= reach[:, None], axis=0)]
-        skew[0] += again @ again.T / h[few].sum()
-
-        quiet = (shooting.SimulatedModel(c, 0 * model.sigma, n * steps) for n in (1, 2))
-        coarse, fine = (shooting.shoot(kernels, own, 0, *some).error for own in quiet)
-        missed = np.zeros_like(residuals)
-        missed[:, few] = np.nan_to_num(fine - coarse)
-        floor = np.mean(missed[:, few] ** 2, axis=1)
-        found.variance[0] += np.outer(floor, floor) / self.step**2
-        # Where nothing is left but the integrator's own error, its echo is no sign of noise.
-        short = residuals * (np.mean(residuals**2, axis=1) > 30 * floor)[:, None]
-        missed = missed[-self.equations :] * rows.size / few.size
-        return Residuals(
-            residuals, short, missed, Noise(found.value - skew, found.variance), 0, gain
-        )
-
-
-def _echo(own: np.ndarray, earlier: np.ndarray, left: np.ndarray, lag: int) -> np.ndarray:
-    """Σ residual × those that end at its instrument, and the variance if they are unrelated."""
-    blocks = own * earlier
-    if lag:
-        blocks = block_sums(blocks, min(8 * lag, own.shape[1] // 64 + 1))
-    return np.array([blocks.sum(axis=1), np.einsum("in,in->i", blocks, blocks) * left])
-
-
-def _correlation(echo: np.ndarray, squares: np.ndarray, rows: int) -> np.ndarray:
-    """The size of the correlation behind an echo, up to three of its standard errors."""
-    total, variance = echo
-    # The smaller the variance beside squares² / rows, the more of an echo the fit has absorbed.
-    kept = np.minimum(variance * rows / (squares**2 + 1e-300), 1)
-    return np.sqrt(np.minimum(total**2, 9 * variance)) / (squares * kept + 1e-300)
-
-
-def _within(valid: np.ndarray, series: np.ndarray) -> np.ndarray:
-    series[:, np.flatnonzero(~valid)] = 0
-    return series

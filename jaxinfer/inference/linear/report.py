@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxinfer.inference.linear.regression import Scheme
-from jaxinfer.inference.linear.scheme_choice import echoes
-from jaxinfer.inference.linear.sums import Sums
+from jaxinfer.inference.linear.pieces import Summary
 from jaxinfer.notation import aligned, equation, html_table, latex_equation, symbol, with_error
 
 if TYPE_CHECKING:
@@ -70,12 +68,14 @@ def _notes(posterior: "Posterior") -> list[str]:
         lines = _matrix("diffusion", posterior.diffusion, posterior.diffusion_stderr)
     else:
         lines = [equation(f"D({a}, {b})", terms, c, e, False) for a, b, c, e in _entries(posterior)]
-    if posterior.measurement_noise.any():
-        noise = posterior.measurement_noise, posterior.measurement_noise_stderr
+    noise = posterior.measurement_noise, posterior.measurement_noise_stderr
+    if np.any(np.diag(noise[0]) > 3 * np.diag(noise[1])):
         lines += _matrix("measurement noise", *noise)
     how = f"From {posterior.samples:,} steps, by the {posterior.method} method: {posterior.reason}."
     if posterior.false_term_rate:
         how += f" Terms are selected at a false-term rate of {posterior.false_term_rate:g}."
+    if (status := posterior._total.findings.status) not in (None, "ok"):
+        lines += textwrap.wrap(f"THE MODEL FAILS ITS CHECKS ({status}): {status.explanation}.", 100)
     return lines + textwrap.wrap(how, 100)
 
 
@@ -86,27 +86,32 @@ def _matrix(title: str, values: np.ndarray, errors: np.ndarray) -> list[str]:
     return [f"{title}: {rows[0]}"] if len(rows) == 1 else [f"{title}:", *("  " + r for r in rows)]
 
 
-def reason(method: str, recorded: str, scheme: Scheme | None, sums: Sums) -> str:
+def reason(method: str, total: Summary, names: tuple[str, ...]) -> str:
+    """What the estimator allowed for."""
+    scheme, sums, seen = total.scheme, total.sums, total.findings
+    parts = ["it was asked for"] * (method != "auto")
+    periods = np.ravel(seen.periods)
+    parts += [f"{names[i]} was unwrapped by {periods[i]:.4g}" for i in np.flatnonzero(periods)]
     if scheme is None:
-        return "it was asked for"
-    if method != "auto":
-        why = "it was asked for"
-    elif echoes(sums, scheme.lag, recorded, 1e-4):
-        why = "the residuals stay correlated, so THE MODEL LACKS A TERM OR A VARIABLE"
-    elif scheme.lag > 1:
-        why = (
-            f"the residuals are correlated over up to {scheme.lag} samples, as a filter makes them"
+        return "; ".join(parts)
+    if scheme.lag > 1:
+        parts.append(
+            f"it allows for measurement noise that is correlated over {scheme.lag} samples"
         )
-    elif recorded == "positions":
-        why = "velocities from differences of positions have correlated errors"
-    elif scheme.lag == 0:
-        why = "the residuals show no measurement noise or blur"
-    elif np.diag(sums.noise[1])[-sums.target.shape[1] :].min() > 0:
-        why = "neighbouring residuals are anticorrelated, as measurement noise makes them"
-    else:
-        why = "neighbouring residuals are correlated, as motion blur makes them"
-    how = f"to order {scheme.accuracy}" if scheme.start is None else "by simulating each interval"
-    return (
-        f"{why}; the sampling interval is {sums.coarseness / sums.rows:.2g} of the fastest time "
-        f"scale, and the drift is integrated {how}"
+    elif scheme.lag:
+        parts.append("it allows for measurement noise and motion blur")
+    if seen.outliers:
+        parts.append(f"{seen.outliers:,} samples were set aside as outliers or jumps")
+    if seen.rails is not None:
+        clipped = ", ".join(names[i] for i in np.flatnonzero(np.isfinite(seen.rails).any(axis=0)))
+        parts.append(f"{clipped} is clipped, so steps from near its limits were left out")
+    parts += [f"hum of period {2 * np.pi / f:.4g} samples was removed" for f in seen.hum]
+    if np.any(seen.baseline):
+        mean, square = seen.baseline / sums.rows
+        sizes = ", ".join(f"{size:.2g}" for size in np.sqrt((square - mean**2).clip(0)))
+        parts.append(f"a slow baseline was removed, with a standard deviation of {sizes}")
+    parts.append(
+        f"the sampling interval is {sums.coarseness / sums.rows:.2g} of the fastest time scale, "
+        f"and the drift is integrated to order {scheme.accuracy}"
     )
+    return "; ".join(parts)

@@ -7,9 +7,12 @@ Samples run along the last axis. Every piece ends in NaN, so whatever reaches ac
 wraps around is NaN. With even sampling `h` has one entry, and so has each weight.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxinfer.inference.bases import signals
 
 WILD = 30  # a quadrature is left out if bunched times make its absolute weights this much larger
 
@@ -42,16 +45,30 @@ class Stencil(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """change(data) = integral(drift) + noise. `slope` makes velocities out of positions."""
+    """change(data) = integral(drift) + noise. `slope` makes velocities out of positions.
+
+    Without it, `error` gives the first term of the quadrature's error from the drift.
+    """
 
     change: Stencil
     integral: Stencil
     slope: Stencil | None
+    error: Stencil | None = None
 
     @property
     def first(self) -> int:
         """The earliest sample that a row reads, relative to its own."""
         return self.integral.first + (0 if self.slope is None else self.slope.first)
+
+    @property
+    def last(self) -> int:
+        nodes = self.integral.first + len(self.integral.weights) - 1
+        return nodes - (0 if self.slope is None else self.slope.first)
+
+    @property
+    def middle(self) -> float:
+        """That of the time which a row spans, in samples after its own."""
+        return self.change.first + (len(self.change.weights) - 1) / 2
 
     def states(self, x: np.ndarray) -> np.ndarray:
         return x if self.slope is None else np.concatenate([x, self.slope(x)])
@@ -69,17 +86,32 @@ def offsets(h: np.ndarray, first: int, count: int) -> np.ndarray:
 
 
 def rule(h: np.ndarray, accuracy: int, from_positions: bool) -> Rule:
-    """The rule whose error falls as h to the power `accuracy` (even, for positions)."""
-    if not from_positions:
-        moments = [h ** (n + 1) / (n + 1) for n in range(accuracy)]
-        change = Stencil(0, np.array([-1.0, 1.0])[:, None] * np.ones_like(h))
-        return Rule(change, _tame(_matching(h, 0, moments)), None)
+    """The rule whose error falls as h to the even power `accuracy`."""
+    if not from_positions and h.size == 1:
+        return _pade(h, accuracy // 2)
+    if not from_positions:  # one interval, with nodes beyond it
+        own, finer = (
+            _tame(_matching(h, 0, [h ** (n + 1) / (n + 1) for n in range(count)]))
+            for count in (accuracy, accuracy + 1)
+        )
+        error = Stencil(0, finer.weights - np.pad(own.weights, [(0, 1), (0, 0)]))
+        return Rule(Stencil(0, np.array([-1.0, 1.0])[:, None] * np.ones_like(h)), own, None, error)
     # The change in mean velocity from one interval to the next integrates a hat function.
     reach, before = accuracy // 2, ahead(h, -1)
     change = Stencil(-1, np.array([1 / before, -1 / before - 1 / h, 1 / h]))
     hat = [(h ** (n + 1) - (-before) ** (n + 1)) / (n + 1) / (n + 2) for n in range(accuracy - 1)]
     slope = _matching(h, -reach, [np.full_like(h, n == 1) for n in range(accuracy + 1)])
     return Rule(change, _tame(_matching(h, 1 - reach, hat)), slope)
+
+
+def _pade(h: np.ndarray, m: int) -> Rule:
+    """The most accurate rule over `m` even intervals: the trapezoid's, Simpson's, and so on."""
+    b = np.array([[math.comb(m, j) ** 2 / math.comb(2 * m, m)] for j in range(m + 1)])
+    harmonic = np.cumsum([0, *(1 / np.arange(1, m + 1))])[:, None]
+    size = math.comb(2 * m, m) ** -2 / (2 * m + 1)
+    differences = np.array([[(-1) ** j * math.comb(2 * m, j)] for j in range(2 * m + 1)])
+    change = Stencil(0, 2 * b * (harmonic - harmonic[::-1]))
+    return Rule(change, Stencil(0, b * h), None, Stencil(-(m > 1), size * differences * h))
 
 
 def _matching(h: np.ndarray, first: int, moments: list[np.ndarray]) -> Stencil:
@@ -96,6 +128,28 @@ def _matching(h: np.ndarray, first: int, moments: list[np.ndarray]) -> Stencil:
 def _tame(stencil: Stencil) -> Stencil:
     wild = np.abs(stencil.weights).sum(axis=0) > WILD * stencil.weights.sum(axis=0)
     return stencil._replace(weights=np.where(wild, np.nan, stencil.weights))
+
+
+def abrupt(drift: Any) -> bool:
+    """Whether an input jumps or turns sharply at its samples, so that no rule may span several."""
+    return any(one.abrupt for one in signals(drift))
+
+
+def sides(
+    integral: Stencil, t: np.ndarray, h: np.ndarray, jumps: bool
+) -> list[tuple[np.ndarray, Stencil]]:
+    """The quadrature as a sum, with the times at which each part reads the samples.
+
+    An input that `jumps` at the samples is read in the middle of the interval on either side.
+    """
+    if not jumps:
+        return [(t, integral)]
+    h = np.nan_to_num(h, nan=float(np.nanmean(h)))
+    later = np.array([[1], [0]] if len(integral.weights) == 2 else [[0.5]])
+    return [
+        (t + h / 2, integral._replace(weights=later * integral.weights)),
+        (t - ahead(h, -1) / 2, integral._replace(weights=(1 - later) * integral.weights)),
+    ]
 
 
 def intervals(t: np.ndarray, x: np.ndarray) -> np.ndarray:

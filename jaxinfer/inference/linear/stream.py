@@ -3,45 +3,17 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Run, Stretch
-from jaxinfer.inference.bases import FrozenBasis
-from jaxinfer.inference.linear import diffusion, midpoint, stencils
-from jaxinfer.inference.linear.kernels import Kernels
-from jaxinfer.inference.linear.regression import Regression, Scheme
-from jaxinfer.inference.linear.scheme_choice import choose
+from jaxinfer.inference.linear import midpoint, stencils
+from jaxinfer.inference.linear.pieces import LAGS, Summary, added
 
 PIECE = 2**16  # samples; the last piece has up to twice as many
 PILOT = 1024
-LAGS = {"auto": None, "clean": 0, "lagged": 1}
 METHODS = (*LAGS, "midpoint", "uncompensated")
-
-
-class Summary(NamedTuple):
-    """What is kept of the pieces so far. `sums` are `PathSums` until the paper's are solved."""
-
-    kernels: Kernels
-    diffusion_kernels: Kernels | None
-    scheme: Scheme | None = None
-    sums: Any = None
-    squares: diffusion.SquareSums | None = None
-
-    def frozen(self, variables: int) -> "Summary":
-        """With the user's functions as they compute now."""
-        first, second = self.kernels.frozen(variables), self.diffusion_kernels
-        return self._replace(kernels=first, diffusion_kernels=second and second.frozen(variables))
-
-    @property
-    def traces(self) -> list[FrozenBasis]:
-        """Those of the user's functions: the basis, the known part, and the diffusion's basis."""
-        drifts = [kernels.drift for kernels in (self.kernels, self.diffusion_kernels) if kernels]
-        nodes = jax.tree.leaves(drifts, is_leaf=lambda node: isinstance(node, FrozenBasis))
-        return [node for node in nodes if isinstance(node, FrozenBasis)]
 
 
 @dataclass(frozen=True)
@@ -53,6 +25,7 @@ class Stream:
     recorded: str  # "states", or with order 2 "positions", "velocities" or "both"
     pending: Stretch
     dt: float | None = None
+    baseline: bool = True
 
     def extended(self, runs: Iterator[Run], blocks: bool) -> "Stream":
         """With these runs too. `blocks` may each be the continuation of what came before."""
@@ -74,18 +47,20 @@ class Stream:
                 size += stretch.t.size
                 while size > 2 * PIECE:
                     pending = timeseries.join(parts)
-                    settled = self._reduce(settled, pending.cut(0, PIECE))
+                    settled = self._reduce(settled, pending.cut(0, PIECE), final=False)[0]
                     parts, size = [pending.cut(PIECE - 1, None)], pending.t.size - PIECE + 1
         return replace(self, settled=settled, pending=timeseries.join(parts), dt=dt)
 
     def total(self) -> Summary:
-        total = self._reduce(self.settled, self.pending)
-        if total.sums and total.scheme and not total.scheme.lag:  # no measurement noise was found
-            return total._replace(sums=total.sums._replace(noise=total.sums.noise * [[[1]], [[0]]]))
+        total = self._reduce(self.settled, self.pending)[0]
         if self.method in LAGS or total.sums is None:
             return total
         compensated, dtype = self.method == "midpoint", total.kernels.dtype
         return total._replace(sums=midpoint.solve(total.sums, self.recorded, compensated, dtype))
+
+    def cleaned(self) -> Stretch:
+        """The latest data, as they were fitted."""
+        return self._reduce(self.settled, self.pending)[1]
 
     def closed(self, data: Stretch) -> Stretch:
         """`data` ending in a break, and with positions if only velocities were recorded."""
@@ -103,30 +78,19 @@ class Stream:
         few = whole[np.linspace(0, whole.size - 1, PILOT * (whole.size > 0), dtype=int)]
         return Stretch(t[few], x[:, few])
 
-    def _reduce(self, old: Summary, data: Stretch) -> Summary:
+    def _reduce(self, old: Summary, data: Stretch, final: bool = True) -> tuple[Summary, Stretch]:
         data = self.closed(data)
         if not np.isfinite(data.x[0, 1:] + data.x[0, :-1]).any():
-            return old
+            return old, data
         if old.kernels.mixing is None:
             if not (pilot := self.states(data)).t.size:
-                return old
+                return old, data
             second = old.diffusion_kernels
             old = old._replace(
                 kernels=old.kernels.conditioned(*pilot),
                 diffusion_kernels=second and second.conditioned(*pilot),
             )
-        if self.method not in LAGS:
-            return old._replace(
-                sums=midpoint.gather(old.kernels, data, self.recorded).plus(old.sums)
-            )
-        regression = Regression(
-            old.kernels, data, self.recorded, old.sums, exact=self.method == "clean"
-        )
-        if (fit := choose(regression, old.scheme, LAGS[self.method])) is None:
-            return old
-        kernels = old.diffusion_kernels
-        squares = diffusion.gather(kernels, regression, fit, old.squares) if kernels else None
-        return old._replace(scheme=fit.scheme, sums=fit.total, squares=squares)
+        return added(old, data, self.recorded, self.method, self.baseline, final)
 
 
 def _continues(before: Stretch, run: Run, smooth: bool) -> bool:

@@ -22,7 +22,6 @@ class Sums(NamedTuple):
     truncation: np.ndarray  # what the quadrature's error adds to Σ z rᵀ
     noise: np.ndarray  # rows × (D, Λ)
     noise_variance: np.ndarray  # rows² × their variances
-    echo: np.ndarray  # for each lag: Σ r × earlier residuals, and that sum's variance
     coarseness: float  # rows × sampling interval × the drift's fastest rate
     strength: float  # rows × the least squared correlation of instruments with states
 
@@ -30,10 +29,15 @@ class Sums(NamedTuple):
         return self if other is None else Sums(*map(operator.add, self, other))
 
 
-def solver(gram: np.ndarray, cross: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The inverse of `cross`, among the combinations of terms that the data tell apart."""
+def solver(gram: np.ndarray, cross: np.ndarray, dtype: np.dtype, least: float = 0) -> np.ndarray:
+    """The inverse of `cross`, among the combinations of terms that the data tell apart.
+
+    Those that follow their instruments with a slope below `least` are left out too.
+    """
     span = spanned(gram, dtype)[0]
-    return span @ np.linalg.pinv(span.T @ cross @ span) @ span.T
+    left, slopes, right = np.linalg.svd(span.T @ cross @ span)
+    kept = slopes > max(least, 1e-15 * slopes.max(initial=0))
+    return span @ (right[kept].T / slopes[kept]) @ left[:, kept].T @ span.T
 
 
 def transformed(matrix: np.ndarray, scatter: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.linear.beliefs import updated
 from jaxinfer.inference.linear.infer import infer
+from jaxinfer.inference.linear.pieces import Summary
 from jaxinfer.inference.linear.posterior import Posterior
 from jaxinfer.inference.linear.refusals import SPARE
-from jaxinfer.inference.linear.stream import Summary
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.gaussian import smooth_random_walk
@@ -98,6 +98,7 @@ def infer_windows(
     window = positive("window", window)
     if conversion.several(options.get("velocities") if data is None else data):
         raise ValueError("infer_windows takes one recording: mark any breaks in it with NaN")
+    options["baseline"] = False  # a drifting level is among the changes that are wanted
     whole = infer(data, basis, dt, **options)
     reading = options.get("velocities"), options.get("order", 1), dt, options.get("times")
     recorded, runs = timeseries.read(data, *reading)
@@ -151,7 +152,7 @@ def infer_windows(
 def _window(whole: Posterior, recorded: str, data: timeseries.Stretch) -> list[np.ndarray]:
     """A window's precision, its precision × mean, and its D with errors.
 
-    It starts from the scheme of the whole, as noise may be too faint to see in one window.
+    It starts from the scheme of the whole, as coloured noise may be too faint to see in one window.
     """
     kernels, prior, size = whole._total.kernels, whole._problem.prior, len(whole.diffusion)
     start = Summary(kernels, None, whole._total.scheme)

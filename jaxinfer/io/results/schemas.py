@@ -35,6 +35,7 @@ class Schema(NamedTuple):
         derived: The attributes that are not stored, because `make` restores them.
         make: From the class and the attributes that were stored, to an instance.
         take: From an instance to those attributes, where they cannot simply be read.
+        retired: Stored names of working values that older files hold, and nothing reads now.
     """
 
     home: str
@@ -42,6 +43,7 @@ class Schema(NamedTuple):
     derived: str = ""
     make: Callable[[Any, Fields], Any] = _instance
     take: Callable[[Any], Fields] | None = None
+    retired: str = ""
 
     @property
     def place(self) -> tuple[str, str]:
@@ -162,7 +164,7 @@ SCHEMAS = {
     "Polynomial": Schema(".inference.bases:_Polynomial", "degree constant of"),
     "Fourier": Schema(".inference.bases:_Fourier", "order constant of"),
     "Radial": Schema(".inference.bases:_Radial", "centres width"),
-    "Signal": Schema(".inference.bases:_Signal", "times values name"),
+    "Signal": Schema(".inference.bases:_Signal", "times values name hold?"),
     "Custom": Schema(".inference.bases:_Custom", "function names time"),
     "Sum": Schema(".inference.bases:_Sum", "first second"),
     "Product": Schema(".inference.bases:_Product", "first second"),
@@ -172,12 +174,14 @@ SCHEMAS = {
     "Posterior": Schema(
         ".inference.linear.posterior:Posterior",
         "coefficients stderr diffusion diffusion_stderr measurement_noise measurement_noise_stderr "
-        "diffusion_coefficients _root _diffusion_root _gaussian _problem _stream _total",
+        "diffusion_coefficients _root _diffusion_root _gaussian _problem _stream _total "
+        "inclusion?",
         make=_posterior,
     ),
     "Problem": Schema(
         ".inference.linear.posterior:Problem",
-        "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate",
+        "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
+        "candidates?",
     ),
     "Drift": Schema(".inference.linear.equations:Drift", "basis known order"),
     "Sigma": Schema(".inference.linear.equations:Sigma", "basis floor"),
@@ -186,14 +190,24 @@ SCHEMAS = {
         ".inference.linear.kernels:Kernels", "drift dtype mixing", "rows", _constructed
     ),
     "Noise": Schema(".inference.linear.noise:Noise", "value variance"),
-    "Scheme": Schema(".inference.linear.regression:Scheme", "accuracy lag width noise start"),
-    "Stream": Schema(".inference.linear.stream:Stream", "settled method recorded pending dt"),
+    "Scheme": Schema(
+        ".inference.linear.regression:Scheme", "accuracy lag width noise", retired="start"
+    ),
+    "Stream": Schema(
+        ".inference.linear.stream:Stream", "settled method recorded pending dt baseline?"
+    ),
     "Summary": Schema(
-        ".inference.linear.stream:Summary", "kernels diffusion_kernels scheme sums squares"
+        ".inference.linear.pieces:Summary",
+        "kernels diffusion_kernels scheme sums squares findings?",
+    ),
+    "Findings": Schema(
+        ".inference.linear.pieces:Findings",
+        "pieces status outliers periods rails hum level baseline weakest",
     ),
     "Sums": Schema(
         ".inference.linear.sums:Sums",
-        "rows gram cross target scatter truncation noise noise_variance echo coarseness strength",
+        "rows gram cross target scatter truncation noise noise_variance coarseness strength",
+        retired="echo",
     ),
     "PathSums": Schema(".inference.linear.midpoint:PathSums", "rows gram target squares slopes"),
     "SquareSums": Schema(".inference.linear.diffusion:SquareSums", "gram cross target scatter"),
@@ -327,6 +341,7 @@ def put_together(kind: str, fields: Fields) -> Any:
         raise ValueError(f"it holds a {kind}, which this jaxinfer does not know: upgrade it")
     schema = SCHEMAS[kind]
     names = schema.attributes
+    fields = {name: value for name, value in fields.items() if name not in schema.retired.split()}
     if not schema.required <= fields.keys() <= names.keys():
         raise TypeError(f"a {kind} has the fields {list(names)}, not {list(fields)}")
     return schema.make(schema.cls, {names[stored]: value for stored, value in fields.items()})
