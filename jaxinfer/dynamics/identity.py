@@ -18,6 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
+from jaxinfer.dynamics.operations import evaluate_tamely
+
 _JAX = str(Path(jax.__file__).parent)
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 _occasion, _occasions = jax.make_user_context(), itertools.count()
@@ -55,7 +57,7 @@ class Code:
         jaxpr, given = self._jaxpr, iter(constants)
         values = [next(given) if a is None else a for a in self._fixed] + jax.tree.leaves(arguments)
         typed = [_as(v, a) for v, a in zip(jaxpr.invars, values, strict=True)]
-        return self._tree.unflatten(jax.core.eval_jaxpr(jaxpr, [], *typed))
+        return self._tree.unflatten(evaluate_tamely(jaxpr, typed))
 
 
 class Traced(eqx.Module):

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.dynamics.checks import finite_array, positive, real_array
 from jaxinfer.dynamics.identity import Code, traced
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 
@@ -82,6 +82,16 @@ def _without_function_leaves(field: Field) -> Field:
     return jax.tree.map(lambda leaf: _Static(leaf) if callable(leaf) else leaf, field)
 
 
+def _checked_angles(angles: Any, names: tuple[str, ...]) -> tuple[tuple[str, float], ...]:
+    if not isinstance(angles, Mapping):
+        raise TypeError(
+            f"angles must be a dict such as {{{names[0]!r}: 2 * np.pi}}, not {angles!r}"
+        )
+    if unknown := [name for name in angles if name not in (*names, "t")]:
+        raise ValueError(f"angles names {unknown}, but the variables are {list(names)}")
+    return tuple((name, float(positive(f"angles[{name!r}]", v))) for name, v in angles.items())
+
+
 class System(eqx.Module):
     """What flows and maps share. Build a `Flow` or a `Map`."""
 
@@ -90,6 +100,7 @@ class System(eqx.Module):
     params: dict[str, Any]
     noise: Any
     names: tuple[str, ...] = eqx.field(static=True)
+    angles: tuple[tuple[str, float], ...] | None = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -99,6 +110,7 @@ class System(eqx.Module):
         *,
         noise: Any = None,
         names: Sequence[str] | None = None,
+        angles: Mapping[str, float] | None = None,
     ) -> None:
         if not callable(field):
             raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
@@ -122,6 +134,7 @@ class System(eqx.Module):
         self.names = tuple(f"x{i + 1}" for i in range(size)) if names is None else tuple(names)
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
+        self.angles = None if angles is None else _checked_angles(angles, self.names)
         with working_precision(None, self) as dtype:
             self.frozen(dtype)  # Checks the shapes.
 
@@ -280,6 +293,8 @@ class Flow(System):
         noise: σ, a matrix (variables × noise sources) or a function (t, x, p) that returns one.
             The diffusion matrix is D = σσᵀ.
         names: Labels of the variables.
+        angles: A whole turn of each variable that is an angle, by name, and under `"t"` the period
+            of a forcing. By default they are found from the field.
     """
 
     if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.

@@ -16,6 +16,7 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate import engines
+from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.base import Observer
@@ -33,11 +34,13 @@ class Batch(NamedTuple):
     Attributes:
         values: Those of the parameters, and of `"x0"`, that differ between members.
         extra: A tree of whatever else a verb knows of each. It has at least one array.
+        circles: The periods of each one's angles and forcing, once `Work` has found them.
     """
 
     system: System
     values: dict[str, Any]
     extra: Any
+    circles: Circles | None = None
 
     @property
     def size(self) -> int:
@@ -46,9 +49,21 @@ class Batch(NamedTuple):
     def some(self, chosen: Any) -> "Batch":
         return Batch(self.system, *jax.tree.map(lambda a: a[chosen], self[1:]))
 
+    def inputs(self) -> tuple[Model, Inputs, Any]:
+        """The model, its inputs and the initial states, with the members along the last axis."""
+        system, xp = self.system, jnp if is_traced(self) else np
+        model, known = Model.of(system, self.values), system.params | {"x0": system.x0}
+
+        def per_member(name: str) -> Any:
+            shape = self.size, *known[name].shape
+            return xp.moveaxis(xp.broadcast_to(self.values.get(name, known[name]), shape), 0, -1)
+
+        inputs = Inputs(tuple(jax.tree.leaves(system)), {n: per_member(n) for n in model.own})
+        return model, inputs, per_member("x0")
+
 
 class Call(NamedTuple):
-    """A batch as an engine takes it: `inputs.own` and `x0` have the members last.
+    """A batch as an engine takes it: `inputs.own`, `x0` and `circles` have the members last.
 
     Attributes:
         may_switch: Whether stiff members get a second try, so that they should give up early.
@@ -58,6 +73,7 @@ class Call(NamedTuple):
     runner: engines.Runner
     inputs: Inputs
     x0: Any
+    circles: Circles
     extra: Any
     may_switch: bool
 
@@ -81,6 +97,8 @@ class Work:
 
     def __call__(self, batch: Batch) -> tuple[Any, str]:
         """The results, and the name of the engine. Call it in the system's working precision."""
+        if batch.circles is None:  # Found here, since a trace's callback must not run XLA.
+            batch = batch._replace(circles=Circles(*(a.T for a in circles(*batch.inputs()))))
         if not is_traced(batch):
             call = self._call(batch)
             return self._on_host(batch, call), call.runner.engine.name
@@ -111,21 +129,14 @@ class Work:
     def _call(
         self, batch: Batch, runner: engines.Runner | None = None, method: Method | None = None
     ) -> Call:
-        system, xp = batch.system, jnp if is_traced(batch) else np
-        model, known = Model.of(system, batch.values), system.params | {"x0": system.x0}
+        model, inputs, x0 = batch.inputs()
         alone = batch.size == 1 and all(observer.stepwise for observer in self.observers)
         method = method or method_of(self.solver)
         program = Program(model, self.observers, method, self.reversible, alone)
-
-        def per_member(name: str) -> Any:
-            shape = batch.size, *known[name].shape
-            return xp.moveaxis(xp.broadcast_to(batch.values.get(name, known[name]), shape), 0, -1)
-
-        inputs = Inputs(tuple(jax.tree.leaves(system)), {n: per_member(n) for n in model.own})
-        x0 = per_member("x0")
         runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.reversible
-        return Call(program, runner, inputs, x0, batch.extra, may_switch)
+        periods = jax.tree.map(lambda a: a.T, batch.circles)
+        return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)
 
     def _on_host(self, batch: Batch, call: Call, only_fused: bool = False) -> Any:
         with np.errstate(all="ignore"):  # Failed members carry NaNs along.
@@ -190,7 +201,7 @@ def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
         array = array if is_batched else jnp.broadcast_to(array, (size, *array.shape))
         return array.reshape(-1, *array.shape[2:])
 
-    values, extra = jax.tree.map(join, batched[1:], batch[1:])
+    values, extra, periods = jax.tree.map(join, batched[1:], batch[1:])
     known, varies = (
         system.params | {"x0": system.x0},
         {"(noise)": True, "x0": flags.x0} | flags.params,
@@ -198,7 +209,7 @@ def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
     own = {name: array for name, array in known.items() if varies[name]}
     count = len(jax.tree.leaves(extra)[0]) // size
     values = {name: jnp.repeat(array, count, axis=0) for name, array in own.items()} | values
-    joined = Batch(system.with_values({n: a[0] for n, a in own.items()}), values, extra)
+    joined = Batch(system.with_values({n: a[0] for n, a in own.items()}), values, extra, periods)
     return joined if is_traced(joined) else jax.tree.map(np.asarray, joined)
 
 

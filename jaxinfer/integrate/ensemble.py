@@ -148,6 +148,8 @@ class Ensemble(NamedTuple):
             "pace": self.patience / schedule.interval,
             "shortest": block / _STIFF_STEPS * float(call.may_switch),
         }
+        if model.angular:
+            given["circle"] = call.circles.variables
         if model.noisy:
             given["stream"] = uniform(words, 2, 1, model.dtype) * WORD
         given = {name: value.astype(model.dtype) for name, value in given.items()}

@@ -1,6 +1,7 @@
 """What is fixed when a system is compiled: its equations and the shape of the problem."""
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +11,15 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.operations import operations
 
 # Up to this many numbers, every parameter is held per lane, so that one compilation serves
 # every choice of `over`.
 _FEW_PARAMETERS = 16
+# The operations that repeat, with their periods. A remainder's is its second argument, and only a
+# complex exponential has one.
+PERIODIC = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem": None}
+PERIODIC |= dict.fromkeys(["floor", "ceil", "round"], 1)
 
 
 class Inputs(NamedTuple):
@@ -79,10 +85,37 @@ class Model:
     def autonomous_flow(self) -> bool:
         return not (self.discrete or self.forced)
 
+    @property
+    def angular(self) -> bool:
+        """Whether a variable may be an angle."""
+        return self.periodic or bool(self.blank.angles)
+
+    @functools.cached_property
+    def periodic(self) -> bool:
+        """Whether the equations hold an operation that may make an angle of a variable."""
+        return any(
+            e.primitive.name in PERIODIC
+            and (e.primitive.name != "exp" or e.outvars[0].aval.dtype.kind == "c")
+            for method in ("rule", "sigma")[: 1 + self.noisy]
+            for e in operations(_trace(self, method))
+        )
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """Roughly the numbers that one evaluation of the rule reads."""
+        reads = (v.aval for e in operations(_trace(self, "rule")) for v in e.invars)
+        return sum(math.prod(getattr(aval, "shape", ())) for aval in reads)
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(model: Model, method: str) -> Any:
+    """That of a method of the system, from the time, the state and the system."""
+    t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
+    traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x))
+    return traced(t, model.blank.x0, model.blank).jaxpr
+
 
 @functools.lru_cache(maxsize=256)
 def _reads(model: Model, method: str) -> list[bool]:
     """Whether a method of the system uses the time, and the state."""
-    t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
-    traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x))
-    return partial_eval.dce_jaxpr(traced(t, model.blank.x0, model.blank).jaxpr, [True])[1][:2]
+    return partial_eval.dce_jaxpr(_trace(model, method), [True])[1][:2]

@@ -37,6 +37,7 @@ class Program:
 
     - `x`, `t`, `h`: the state, the time and the next step. A lane that has ended has a NaN for `h`.
     - `tolerance`, `size`: a step's relative error, and how large the variables have lately been.
+    - `circle`: where the system may have angles, a whole turn of each, and 0 for other variables.
     - `first`, `span`: a block's `length` is `first` where the mark is 0, and else mark × `span`.
     - `cap`, `pace`: a block may take `cap` steps, and `pace` more for each unit of time.
     - `shortest`: a stepwise lane gains `strain` while stability keeps explicit steps below this.
@@ -86,13 +87,19 @@ class Program:
         """Whether a lane watches for stiffness."""
         return self.stepwise and self._smooth and self.method == EXPLICIT
 
+    @property
+    def coarse(self) -> bool:
+        """Whether a group of steps shares one weight for the state's errors, which is faster."""
+        return any(observer.guides(self) for observer in self.observers)
+
     @functools.cached_property
     def shapes(self) -> Shapes:
         """Every entry of a lane."""
         given = ["t", "h", "tolerance", "first", "span", "cap", "pace", "shortest", "dither"]
         counted = ["length", "since", "steps", "elapsed", "strain", "t_lost", "since_lost"]
         size = self.model.size
-        shapes: Shapes = dict.fromkeys(["x", "size"] + ["weight"] * (not self.stepwise), (size,))
+        vectors = ["x", "size"] + ["weight"] * self.coarse + ["circle"] * self.model.angular
+        shapes: Shapes = dict.fromkeys(vectors, (size,))
         shapes |= dict.fromkeys(given + counted, ())
         if self.dense:
             shapes |= {"before": (size,), "bends": (3, size), "taken": ()}
@@ -162,7 +169,9 @@ class Program:
 
     def _weighed(self, entries: Entries) -> Entries:
         size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
-        weight = {} if self.stepwise else {"weight": 1 / error_scale(size)}
+        if self.model.angular:  # An angle is no larger for the turns that it has made.
+            size = jnp.where(entries["circle"] > 0, jnp.minimum(size, entries["circle"]), size)
+        weight = {"weight": 1 / error_scale(size)} if self.coarse else {}
         return entries | {"size": size} | weight
 
     def unfinished(self, lane: Entries) -> jax.Array:

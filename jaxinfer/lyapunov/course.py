@@ -6,40 +6,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.integrate.angles import Circles
 from jaxinfer.integrate.masking import namespace, repeat
+from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.threads import cores, in_threads
-from jaxinfer.lyapunov.job import Job, Members
+from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.lyapunov.job import TURNS, Job, Members
 from jaxinfer.lyapunov.pilot import pilot
-from jaxinfer.lyapunov.result import Spectrum
+from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rounds import average
-from jaxinfer.lyapunov.verdict import conclude
+from jaxinfer.orbits import cycles
+from jaxinfer.orbits.batch import Orbits
 
 _TOLERANCE = 1e-4  # By default.
 _CHUNK_ENTRIES = 1 << 21  # Of the states and tangents in a chunk, which bounds the memory in use.
-_FLAGS = "scaled", "growing", "resting", "slowing", "delicate", "critical", "pending"
+_FLAGS = "delicate", "pending", "exact"
 
 
-def _start(job: Job, x0: Any, **known: Any) -> Members:
-    """Members before their pilot. What is not `known` of them is zero."""
-    xp, (size, count), dtype = namespace(x0), x0.shape, job.model.dtype
+def _start(job: Job, orbits: Orbits, **known: Any) -> Members:
+    """Members at `x0`, before their pilot. What is not `known` of them is zero."""
+    xp, x0, dtype = namespace(orbits.x0), orbits.x0, job.model.dtype
+    zero = xp.zeros(x0.shape[-1], dtype)
+    orbits = orbits._replace(
+        **dict.fromkeys(["x", "low", "high"], x0),
+        t=zero,
+        h=zero + 1e-4,  # The control corrects it by a factor of five a step.
+        tangents=xp.repeat(generic_frame(job.k, len(x0)).astype(dtype)[..., None], len(zero), -1),
+        scale=xp.ones_like(x0),
+        active=known["active"],
+    )
     fields = {
-        **dict.fromkeys(Members._fields, xp.zeros(count, dtype)),
-        **dict.fromkeys(_FLAGS, xp.zeros(count, bool)),
-        **dict.fromkeys(["status", "round"], xp.zeros(count, np.int32)),
-        **dict.fromkeys(["exponents", "stderr"], xp.zeros((job.k, count), dtype)),
-        "tangents": xp.zeros((job.k, size, count), dtype),
-        "h": xp.full(count, 1e-4, dtype),  # The control corrects it by a factor of five a step.
+        **dict.fromkeys(Members._fields, zero),
+        **dict.fromkeys(_FLAGS, xp.zeros(len(zero), bool)),
+        **dict.fromkeys(["status", "regime", "round", "growing"], xp.zeros(len(zero), np.int32)),
+        **dict.fromkeys(["exponents", "stderr"], xp.zeros((job.k, len(zero)), dtype)),
     }
-    return Members(**fields | known | {"x0": x0, "x": x0, "size": abs(x0)})
+    return Members(**fields | known | {"orbits": orbits, "period": zero + xp.nan})
 
 
-def _course(job: Job, x0: Any, own: dict[str, Any], seed: Any, tolerance: float | None) -> Spectrum:
+def _course(
+    job: Job, x0: Any, own: dict[str, Any], circles: Circles, seed: Any, tolerance: float | None
+) -> Spectrum:
     xp, model, everyone = namespace(x0), job.model, namespace(x0).ones(len(seed), bool)
-    fine = 1e-8 if model.dtype == np.float64 else 1e-6
     members = _start(
         job,
-        x0,
-        own=own,
+        Orbits._make([None] * len(Orbits._fields))._replace(
+            x0=x0, own=own, circle=circles.variables, forcing=circles.forcing
+        ),
         seed=seed,
         tolerance=xp.full(len(seed), tolerance or _TOLERANCE, model.dtype),
         may_refine=everyone & (tolerance is None and not (model.discrete or model.noisy)),
@@ -49,27 +62,55 @@ def _course(job: Job, x0: Any, own: dict[str, Any], seed: Any, tolerance: float 
 
     def attempt(members: Members) -> Members:
         """Run from `x0`. A member found too `delicate` for the default tolerance runs again."""
-        kept = "own", "seed", "tolerance", "may_refine", "active"
-        members = _start(job, members.x0, **{name: getattr(members, name) for name in kept})
+        kept = "seed", "tolerance", "may_refine", "active"
+        members = _start(job, members.orbits, **{name: getattr(members, name) for name in kept})
         members = average(job, pilot(job, members))
-        tolerance = xp.where(members.delicate, fine, members.tolerance)
+        tolerance = xp.where(members.delicate, cycles.tolerance(model.dtype), members.tolerance)
         return members._replace(tolerance=tolerance, may_refine=xp.zeros_like(members.delicate))
 
-    return conclude(job, repeat(members, lambda members: members.delicate, attempt))
+    return _result(job, repeat(members, lambda members: members.delicate, attempt))
+
+
+def _result(job: Job, members: Members) -> Spectrum:
+    """With a leading axis of members."""
+    xp, ok = namespace(members.unit), members.status == Status.code("ok")
+    known, order = (
+        ok | (members.status == Status.code("unsettled")),
+        xp.argsort(-members.exponents, axis=0),
+    )
+    exponents, stderr = (
+        xp.where(known[None], xp.take_along_axis(a, order, 0), xp.nan).T
+        for a in (members.exponents, members.stderr)
+    )
+    return Spectrum(
+        exponents=exponents,
+        stderr=stderr,
+        dimension=xp.where(ok, members.dimension, xp.nan),
+        dimension_stderr=xp.where(ok, members.dimension_stderr, xp.nan),
+        regime=Regime(xp.where(ok, members.regime, Regime.code("undecided")).astype(np.int8)),
+        period=members.period,
+        status=Status(members.status.astype(np.int8)),
+        precise=precise(exponents, stderr, job.precision),
+        time=xp.where(known, members.time, xp.nan),
+        time_scale=xp.where(known, members.unit / (64 if job.model.discrete else TURNS), xp.nan),
+        state=xp.where(known[None], members.orbits.x, xp.nan).T,
+        clock=members.orbits.t * float(job.model.forced),
+        engine="",
+    )
 
 
 def spectra(job: Job, tolerance: float | None) -> Spectrum:
     """The results of all members, along a leading axis."""
-    starts = job.call.x0, job.call.inputs.own, job.call.extra
+    starts = job.call.x0, job.call.inputs.own, job.call.circles, job.call.extra
     # Whole powers of two, so that chunks share what an accelerator compiles.
     size = 1 << max(_CHUNK_ENTRIES // ((job.k + 1) * job.model.size), 1).bit_length() - 1
     if namespace(job.call.x0) is jnp or len(job.call.extra) <= size:
         return _course(job, *starts, tolerance)
 
     def chunk(first: int) -> Spectrum:
-        x0, own, seed = jax.tree.map(lambda a: a[..., first : first + size], starts)
+        x0, own, circles, seed = jax.tree.map(lambda a: a[..., first : first + size], starts)
         with np.errstate(all="ignore"):  # Failed members carry NaNs along.
-            return _course(job, x0, own, seed, tolerance)
+            return _course(job, x0, own, circles, seed, tolerance)
 
     # While a GPU runs one chunk, the host prepares and judges others.
     threads = min(cores(), 8) if job.call.runner.engine.name == "cuda" else 1

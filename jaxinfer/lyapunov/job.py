@@ -1,66 +1,66 @@
 """What a call asks for, what is known of its members, and how they are handed to an engine."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from jaxinfer.integrate.driver import Call
-from jaxinfer.integrate.engines.base import Run
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.model import Inputs, Model
-from jaxinfer.integrate.observers.base import Entries, Observer
+from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.lyapunov.result import PRECISION
+from jaxinfer.orbits import batch
+from jaxinfer.orbits.batch import Orbits
 
-PRECISION = 0.005  # By default.
-ORBIT = ("x", "tangents", "t", "h", "size")  # What a member carries from one run to the next.
+TURNS = 4  # In a member's `unit` of time.
 
 
 class Members(NamedTuple):
-    """What is known of each member, along the last axis. The first five are its `ORBIT`."""
+    """What is known of each member, along the last axis."""
 
-    x: Any
-    tangents: Any
-    t: Any
-    h: Any
-    size: Any
-    x0: Any
-    own: dict[str, Any]  # Its parameters.
+    orbits: Orbits
     seed: Any
     tolerance: Any
     may_refine: Any  # Whether that tolerance may still be lowered,
     delicate: Any  # and whether it has to be.
     active: Any
     pending: Any  # Whether the pilot, or the rounds, go on.
-    status: Any
     round: Any
     effort: Any  # The steps of the pilot's next run.
-    folds: Any  # The factors of e by which the first tangent grew in its last one.
-    scaled: Any  # Whether the next two are known.
     unit: Any  # A few turns of the orbit, or a few decay times.
-    frequency: Any
     rate: Any  # Steps in a unit of time.
     growth: Any  # The first exponent, if it is clearly positive.
-    fastest: Any  # The largest speed so far.
-    critical: Any  # Whether it creeps, as at a bifurcation.
-    growing: Any
-    resting: Any
-    slowing: Any
+    growing: Any  # For how many rounds in a row the orbit has grown.
     warm: Any  # The next round's transient,
     horizon: Any  # and its averaging time.
-    time: Any  # The last round's averaging time,
-    length: Any  # and each lane's share of that.
+    time: Any  # The last round's averaging time.
+    exact: Any  # Whether Newton's method has found its attractor.
+    status: Any  # The rest are fields of its `Spectrum`.
+    regime: Any
     exponents: Any
     stderr: Any
+    period: Any
+    dimension: Any
+    dimension_stderr: Any
+
+    @property
+    def frequency(self) -> Any:
+        return 2 * np.pi * TURNS / self.unit
+
+    @property
+    def active_orbits(self) -> Orbits:
+        return self.orbits._replace(active=self.active)
 
 
 @dataclass(frozen=True)
 class Job:
     """The settings that all members of a call share."""
+
+    CARRIED: ClassVar = "x", "t", "h", "tangents", "low", "high"  # From one run to the next.
 
     call: Call
     observer: Tangents
@@ -96,44 +96,45 @@ class Job:
         return self.k >= self.model.size - 1
 
     @property
-    def resolution(self) -> float:
-        """The relative change below which a state counts as unchanged."""
-        return 1e-9 if self.model.dtype == np.float64 else 1e-5
+    def budget(self) -> float:
+        """The most steps in a round of no given length. Dearer steps are fewer."""
+        work = (self.k + 1) * max(self.model.size, self.model.cost / 16)
+        steps = min(5e7 / work, 4e6) * self.patience**1.5
+        steps = max(steps, min(1.2e5 * max(self.patience, 0.5), 2e8 / work), 2048)
+        return steps if self.explicit else max(steps / 32, min(steps, 3e4))
+
+    def rests(self, orbits: Orbits, reach: Any) -> Any:
+        """Whether a move this far is as nothing beside the way that the orbit has come."""
+        return reach <= (1e-9 if self.model.dtype == np.float64 else 1e-5) * orbits.extent
 
     def run(
-        self,
-        observer: Observer,
-        members: Members,
-        given: Entries,
-        marks: np.ndarray,
-        keep: Sequence[str] = (),
-    ) -> tuple[Entries, Any]:
-        """Run `given`, which has a whole number of lanes for each member."""
-        xp, dtype = namespace(members.t), self.model.dtype
-        lanes = given["t"].shape[-1] // len(members.t)
-        own = {name: xp.repeat(value, lanes, axis=-1) for name, value in members.own.items()}
-        given = given | {"cap": xp.where(xp.repeat(members.active, lanes), given["cap"], 0)}
-        given = {name: value.astype(dtype, copy=False) for name, value in given.items()}
-        worth = len(members.t) if len(marks) > 3 else 0  # Only rounds of averaging take long.
-        program = dataclasses.replace(self.call.program, observers=(observer,))
-        run = Run(program, Inputs(self.call.inputs.shared, own), given, marks, keep)
-        return self.call.runner.run(run._replace(report=lambda part: self.advance(part * worth, 0)))
+        self, members: Members, lanes: int, kick: float, marks: np.ndarray, **given: Any
+    ) -> tuple[Orbits, Any]:
+        """Where each of a member's lanes ends, and the table of their blocks.
 
-    def lanes(self, members: Members, count: int, kick: float, **more: Any) -> tuple[Entries, Any]:
-        """`count` lanes for each member, and a random number in [0, 1) for each lane.
-
-        Each lane's state is shrunk by a random share of up to `kick`. That keeps zeros and signs.
+        Each lane's state is first shrunk by a random share of up to `kick`, which keeps zeros and
+        signs. Several lanes start up to a `unit` apart, which spreads them over a cycle's phases.
         """
-        xp = namespace(members.t)
-        given = {name: getattr(members, name) for name in (*ORBIT, "tolerance")} | more
-        if count > 1:
-            given = {name: xp.repeat(value, count, axis=-1) for name, value in given.items()}
-        rows = 2 + (self.model.size if kick else 0) + 2 * self.model.noisy
-        draws = uniform(members.seed, rows, count, self.model.dtype)
-        if kick:
-            given["x"] = given["x"] * (1 - kick * draws[2 : 2 + self.model.size])
+        orbits, xp, size = members.active_orbits, namespace(members.unit), self.model.size
+        given |= {name: getattr(orbits, name) for name in self.CARRIED}
+        rows = 2 + (size if kick else 0) + 2 * self.model.noisy
+        draws = uniform(members.seed, rows, lanes, self.model.dtype)
+        given |= {"dither": draws[0], "tolerance": members.tolerance}
+        given["x"] = xp.repeat(orbits.x, lanes, -1) * (
+            1 - kick * draws[2 : 2 + size] if kick else 1
+        )
+        if lanes > 1:
+            given["first"] = xp.repeat(given["first"], lanes) + draws[1] * xp.repeat(
+                members.unit, lanes
+            )
         if self.model.noisy:
             given["stream"] = draws[-2:] * WORD
-        if not self.model.forced:  # An early clock has more digits to spare.
-            given["t"] = xp.zeros_like(given["t"])
-        return given | {"dither": draws[0]}, draws[1]
+        given["t"] = xp.where(
+            orbits.forcing == 0, 0, orbits.t
+        )  # An early clock has digits to spare.
+        worth = len(orbits.t) if len(marks) > 3 else 0  # Only rounds of averaging take long.
+        ends, table = batch.run(
+            *(self.call, self.call.program, orbits, given, marks, self.CARRIED),
+            report=lambda part: self.advance(part * worth, 0),
+        )
+        return members.orbits._replace(**ends), table

@@ -1,114 +1,125 @@
-"""What a round of averaging shows: the error bars, and whether its numbers can stand."""
+"""What a round of averaging shows: the error bars, whether its numbers stand, and whether chaos."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.lyapunov.codes import Status
-from jaxinfer.lyapunov.job import Job, Members
-from jaxinfer.lyapunov.pilot import STIFF_STEPS, STILL, TURNS, time_scale
+from jaxinfer.lyapunov.codes import Regime, Status
+from jaxinfer.lyapunov.job import TURNS, Job, Members
+from jaxinfer.lyapunov.pilot import STIFF_STEPS, conservative, time_scale
+from jaxinfer.lyapunov.result import SIGNIFICANT, aims, kaplan_yorke
 from jaxinfer.lyapunov.summary import WATCHED, Summary
-from jaxinfer.lyapunov.verdict import SIGNIFICANT
 
 FOLDS = 11.0  # By how many factors of e chaos must part split lanes before they are independent.
+_SHEAR = 4  # The factors of e by which shear alone may stretch a tangent, on any regular orbit.
 
 
 class Hints(NamedTuple):
-    """What the plan of the next round needs to know."""
+    """What the certificates and the plan of the next round need to know."""
 
-    unsettled: Any
-    doubtful: Any  # Chaos may be a long transient, and a second zero exponent a slow decay.
+    regular: Any  # Whether the leading lane may have ended on a regular attractor.
+    zeros: Any  # How many exponents may be zero, if none is positive.
     together: Any  # Whether split lanes had yet to part.
     shortfall: Any  # The factor of time that is missing for the precision.
 
 
 def judge(
-    job: Job, lanes: int, members: Members, found: Summary, cut: Any, failed: Any
+    job: Job, lanes: int, members: Members, found: Summary, widened: Any, cut: Any, failed: Any
 ) -> tuple[Members, Hints]:
-    """The members after a round that `found` this. Those that were `cut` ran out of steps."""
-    xp, exponents = namespace(found.time), found.exponents
+    """The members after a round that `found` this.
+
+    Some `widened` their range, some were `cut` short by their allowance of steps, and some `failed`.
+    """
+    xp, model, exponents = namespace(found.time), job.model, found.exponents
     size, length, growth = abs(exponents), found.time / lanes, exponents[0]
-    scaled, unit, frequency = time_scale(job, length, found.turns, growth, found.reach < STILL)
-    members = members._replace(
-        scaled=scaled | members.scaled,
-        unit=xp.where(scaled, unit, members.unit),
-        frequency=xp.where(scaled, frequency, members.frequency),
+    scaled, unit = time_scale(job, members.orbits, length, found.turns)
+    members = members._replace(unit=xp.where(scaled, unit, members.unit))
+    statistical, numerical = xp.hypot(found.scatter, found.drift), _numerical(job, members, found)
+    slight = size * length[None] < _SHEAR
+    statistical = xp.where(
+        slight & (slight[0] & (growth > 0))[None], xp.maximum(statistical, size / 2), statistical
     )
-    statistical, numerical = _statistical(found, length), _numerical(job, members, found)
     offset = _offset(job, found, length, statistical + numerical)
     numerical = xp.maximum(numerical, offset[None])
-    error = xp.hypot(statistical, numerical)
-    clear = size > SIGNIFICANT * error
-    chaotic = clear[0] & (growth > 0)
+    signs = _signs(job, exponents, xp.hypot(statistical, numerical))
+    rests = job.rests(members.orbits, found.reach)
+    # Chaos has to show in both halves of the run, and must not have stopped by its end.
+    positive = xp.where(~rests & (found.weaker_half > growth / 3), (signs > 0).sum(0), 0)
+    chaotic, stopped = positive > 0, found.lull & (not model.noisy)
     # Lanes that had not yet parted count as fewer.
     together = xp.where(chaotic, xp.clip((FOLDS / growth - members.warm) / length, 0, 1), 0)
     statistical = statistical * xp.sqrt(1 + (lanes - 1) * together**2)[None]
-    slowest = xp.minimum(xp.where(clear, size, xp.inf).min(0), members.frequency)
-    # An exponent that may be zero is measured against the slowest rate: finely, if it may decide
-    # the regime.
-    extra_zero = (~clear).sum(0) > int(job.model.autonomous_flow)
-    fine = xp.where(extra_zero, job.patience, 1) / 10
-    zero = job.precision * xp.where(chaotic, 1, fine) * slowest
-    enough = xp.where(clear, job.precision * size, zero[None])
-    enough = xp.maximum(enough, numerical)
+    stderr = xp.hypot(statistical, numerical)
+    enough = aims(exponents.T, stderr.T, members.frequency).T * job.precision
 
-    motion = _motion(job, members, found, length)
-    unsettled = _changing(job, lanes, found, numerical, slowest) | motion.growing | cut
-    if job.k == job.model.size:  # Volumes shrink, but too slowly to show along which axis.
-        unsettled |= found.contracting & ~clear.any(0)
-    if lanes == 1:  # Chaos that has stopped by the last window may have been a transient.
-        stopped = (found.latest[0] < 0.2 * growth) & (growth * length > 20)
-        unsettled |= stopped & (not job.model.noisy)
-    if job.model.forced and not (job.model.discrete or job.model.noisy):
-        # Let a dying response reach its rest.
-        unsettled |= (found.late_speed < found.early_speed / 2) & ~motion.resting
+    # A burst of chaos passes, but a runaway stays fast.
+    faster = (found.late_speed > 2 * found.early_speed) & (found.lasting_speed > found.early_speed)
+    grows = (faster | (widened & ~chaotic)) & ~rests & (not model.noisy)
+    growing = xp.where(grows | (cut & (members.growing > 0)), members.growing + 1, 0)
+    fades = (found.late_speed < found.early_speed / 4) & ~rests & (not model.noisy)
+    changes = (xp.maximum(found.drift, found.apart) > 2 * xp.maximum(enough, numerical))[:WATCHED]
+    unsettled = changes.any(0) | (chaotic & stopped) | grows | fades | cut
     # Noise may stretch and squeeze far faster than the exponents show. Its steps do show it.
-    pace = found.steps / found.time / 50 if job.model.noisy else members.frequency
+    pace = found.steps / found.time / 50 if model.noisy else members.frequency
     inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), pace)
-    last = members.round + 1 >= job.rounds
-    # Two bursts in a row do not leave all earlier speeds behind for good, as a runaway does.
-    outgrown = found.lasting_speed > 2 * members.fastest
-    runaway = motion.growing & members.growing & ((last & outgrown) | cut)
-    stiff = found.steps / lanes > STIFF_STEPS * xp.maximum(found.turns / TURNS, 1)
-    stiff &= cut & ~motion.growing & ~motion.resting
+    stiff = cut & ~grows & (found.steps / lanes > STIFF_STEPS * xp.maximum(found.turns / TURNS, 1))
     status = xp.full_like(members.status, Status.code("ok"))
     for name, holds in [
-        ("unsettled", unsettled | ~members.scaled),
+        ("unsettled", unsettled),
         ("inaccurate", inaccurate),
         ("stiff", stiff & (job.explicit and job.steps is None)),
-        ("diverged", failed | runaway),
+        ("diverged", failed),
     ]:
         status = xp.where(holds, Status.code(name), status)
 
-    neutral = (size + SIGNIFICANT * error < 0.01 * members.frequency[None]).sum(0)
-    neutral = (neutral > int(job.model.autonomous_flow)) & (found.turns >= TURNS)
-    shifted = (offset > 2 * job.precision * slowest) & ~unsettled
+    regime = xp.where(positive > 1, Regime.code("hyperchaotic"), Regime.code("chaotic"))
+    regime = xp.where(chaotic, regime, Regime.code("undecided"))
+    dimension, dimension_stderr = _dimension(job, exponents, stderr, signs, chaotic)
     # Among many exponents of dissipative chaos, some are small, and finer steps would only
     # shorten the run.
-    dense = chaotic & found.contracting & (job.k > 2 * WATCHED)
-    judged = motion._replace(
+    shifted = (offset > 2 * enough.min(0)) & ~unsettled & (job.k <= 2 * WATCHED)
+    judged = members._replace(
         status=status,
-        delicate=(((neutral | shifted) & ~dense) | inaccurate) & members.may_refine,
+        regime=regime.astype(members.regime.dtype),
+        delicate=(shifted | inaccurate | conservative(job, found.volume / lanes, found.turns))
+        & members.may_refine
+        & ~failed,
         growth=xp.where(chaotic, growth, 0),
+        growing=growing,
         # An unsettled member reports one stretch of one lane, never a mean over two behaviours.
         exponents=xp.where(unsettled[None], found.latest, exponents),
-        stderr=xp.hypot(xp.where(unsettled[None], found.range, statistical), numerical),
+        stderr=xp.where(unsettled[None], xp.hypot(found.range, numerical), stderr),
+        dimension=dimension,
+        dimension_stderr=dimension_stderr,
         time=found.time,
-        length=length,
     )
-    shortfall = ((statistical / enough) ** 2).max(0)
-    return judged, Hints(unsettled, chaotic | extra_zero, (together > 0.1) & (lanes > 1), shortfall)
+    regular = (~chaotic | stopped | members.orbits.confined) & ~failed
+    zeros = xp.where(chaotic, -1, (slight | (signs == 0)).sum(0))
+    shortfall = ((statistical / xp.maximum(enough, numerical)) ** 2).max(0)
+    return judged, Hints(regular, zeros, (together > 0.1) & (lanes > 1), shortfall)
 
 
-def _statistical(found: Summary, length: Any) -> Any:
-    """The errors that a longer run would shrink."""
-    xp, size = namespace(length), abs(found.exponents)
-    error = xp.hypot(found.scatter, found.drift)
-    # Shear alone stretches a tangent by a few factors of e, however regular the orbit.
-    slight = size * length[None] < 4
-    sheared = slight & (slight[0] & (found.exponents[0] > 0))[None]
-    return xp.where(sheared, xp.maximum(error, size / 2), error)
+def _signs(job: Job, exponents: Any, stderr: Any) -> Any:
+    """Those of the exponents that are clear of zero, and are not a flow's own zero exponent."""
+    xp, places = namespace(exponents), np.arange(job.k)[:, None]
+    signs = xp.where(abs(exponents) > SIGNIFICANT * stderr, xp.sign(exponents), 0)
+    if job.model.autonomous_flow:  # It is the one least distinct from zero, if it is reached.
+        along = places == xp.argmin(abs(exponents) / stderr, axis=0)[None]
+        return xp.where(along & ((signs[-1] <= 0) | job.holds_zero)[None], 0, signs)
+    if job.model.noisy and not job.model.discrete:  # Noise shifts it, to either side.
+        along = places == xp.argmin(abs(exponents), axis=0)[None]
+        return xp.where(along & (signs > 0) & ((signs > 0).sum(0) > 1)[None], 0, signs)
+    return signs
+
+
+def _dimension(job: Job, exponents: Any, stderr: Any, signs: Any, chaotic: Any) -> tuple[Any, Any]:
+    """Kaplan and Yorke's, less one for each first integral of chaos that preserves volumes."""
+    xp, exponents = namespace(exponents), namespace(exponents).where(signs == 0, 0, exponents)
+    dimension, error = kaplan_yorke(-xp.sort(-exponents, axis=0), stderr, job.model.size)
+    fills = chaotic & (job.model.size - dimension <= SIGNIFICANT * error) & (not job.model.noisy)
+    whole = (job.model.size - (signs == 0).sum(0) // 2).astype(dimension.dtype)
+    return xp.where(fills, whole, dimension), xp.where(fills, 0, error)
 
 
 def _numerical(job: Job, members: Members, found: Summary) -> Any:
@@ -147,36 +158,3 @@ def _offset(job: Job, found: Summary, length: Any, error: Any) -> Any:
     reached = ((exponents.min(0) < 0) | job.holds_zero) & job.model.autonomous_flow
     chaotic = (exponents[0] * length > 4) & reached
     return xp.where(chaotic & (abs(exponents) > 3 * error).all(0), abs(exponents).min(0), 0)
-
-
-def _motion(job: Job, members: Members, found: Summary, length: Any) -> Members:
-    """The members, with how their speed has developed in a round of this length."""
-    xp, early, late = namespace(length), found.early_speed, found.late_speed
-    folds = found.exponents[0] * length
-    fastest = xp.maximum(members.fastest, xp.maximum(early, late))
-    # Growth as a power of time is slight within one round, but shows from one to the next.
-    growing = (late > 2 * early) | ((late > 1.2 * early) & (late > 2 * members.fastest))
-    growing &= found.lasting_speed > early  # A burst of chaos passes.
-    # As a runaway's steps shrink, a round of so many steps gets too short to show its growth.
-    growing |= members.growing & (late > members.fastest) & (length < members.length / 2)
-    resting = (found.reach < job.resolution) | (found.last_speed < job.resolution * fastest)
-    return members._replace(
-        fastest=fastest,
-        # A map's cycle looks like rest if its length divides a group of steps.
-        resting=resting & (not job.model.discrete),
-        growing=growing & ~resting & (not job.model.noisy),
-        slowing=(folds < -0.5) & ((late < early * xp.exp(folds / 8)) | (found.reach < STILL)),
-    )
-
-
-def _changing(job: Job, lanes: int, found: Summary, numerical: Any, slowest: Any) -> Any:
-    """Whether the exponents drift, differ between lanes, or jump in some window."""
-    xp = namespace(slowest)
-    size = xp.maximum(abs(found.exponents), slowest[None])
-    enough = xp.maximum(job.precision * size, numerical)
-    drifting = (xp.maximum(found.drift, found.apart) > 2 * enough)[:WATCHED]
-    jump, noise = found.largest_deviation, found.median_deviation
-    share = jump / xp.maximum(abs(found.median), slowest[None])
-    # The many short windows of split lanes have long tails, so only a large jump counts there.
-    large = (jump > 10 * noise) & (share > (0.25 if lanes == 1 else 0.75))
-    return (drifting | large | ((jump > 40 * noise) & (share > 0.1))).any(0)

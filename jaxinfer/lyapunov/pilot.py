@@ -1,90 +1,118 @@
-"""The first runs of each member: they pass its transient and find its time scale.
+"""The first runs of each member: they pass its transient, and find its scales or its rest.
 
 They are measured in steps, which the error control sizes, so the unit of time does not matter.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from jaxinfer.integrate.masking import namespace, repeat
+from jaxinfer.integrate.masking import namespace, repeat, update
 from jaxinfer.integrate.observers.tangents import Blocks
+from jaxinfer.integrate.randomness import uniform
+from jaxinfer.lyapunov import certificates
 from jaxinfer.lyapunov.codes import Status
-from jaxinfer.lyapunov.job import ORBIT, Job, Members
+from jaxinfer.lyapunov.job import TURNS, Job, Members
+from jaxinfer.orbits import creeping, equilibria
+from jaxinfer.orbits.batch import Orbits
 
-TURNS = 4  # In a member's `unit` of time.
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
 _NATIVE_STIFF_STEPS = 1 << 21  # The native engine takes so many before implicit ones would pay.
-STILL = 1e-2  # A state that moves by less than this share of its size may be at rest.
-_FIRST_STEPS = 512
+_FIRST_STEPS, _CREEPING_STEPS = 1 << 9, 1 << 15
 _KICK = 1e-6  # Gives each key and each member an orbit of its own.
 
 
-def time_scale(job: Job, time: Any, turns: Any, growth: Any, still: Any) -> tuple[Any, Any, Any]:
-    """From a run of this length: whether it shows the time scale, the unit, and the frequency.
-
-    The unit is a few turns of the orbit, or a few decay times if it has come to rest.
-    """
+def time_scale(job: Job, orbits: Orbits, time: Any, turns: Any) -> tuple[Any, Any]:
+    """Whether a run of this length shows the time scale, and the unit that it suggests."""
     xp = namespace(time)
     if job.model.discrete:
-        return time > 0, xp.full_like(time, 64), xp.ones_like(time)
-    resting = (growth * time < -5) & still & (not job.model.forced)
-    turning = (turns >= TURNS) & ~resting
-    unit = xp.where(resting, -5 / growth, xp.where(turning, TURNS * time / turns, time))
-    return resting | turning, unit, xp.where(turning, 6.28 * turns / time, 1 / unit)
+        return time > 0, xp.full_like(time, 64)
+    turns = xp.fmax(turns, xp.where(orbits.forcing > 0, time / orbits.forcing, 0))
+    return turns >= TURNS, time * xp.minimum(TURNS / turns, 1)
+
+
+def conservative(job: Job, volume: Any, turns: Any) -> Any:
+    """Whether volumes hardly shrink in a turn, so that nothing undoes the steps' errors."""
+    return (abs(volume) < 0.2 * turns) & (turns >= TURNS) & job.observer.measures_volume(job.model)
 
 
 def pilot(job: Job, members: Members) -> Members:
-    """Run ever longer until the orbit shows its time scale, fails, or proves stiff."""
-    xp = namespace(members.t)
-    most = min(STIFF_STEPS if job.explicit else STIFF_STEPS // 16, job.steps or STIFF_STEPS)
+    """Run ever longer until the orbit shows its time scale, comes to rest, fails or proves stiff."""
+    xp, x0 = namespace(members.unit), members.orbits.x0
+    x = x0 * (1 - _KICK * uniform(members.seed, 2 + len(x0), 1, x0.dtype)[2:])
+    members = members._replace(
+        orbits=members.orbits._replace(x=x),
+        effort=xp.full_like(members.unit, _FIRST_STEPS),
+        pending=members.active,
+    )
+    return repeat(members, lambda members: members.pending, functools.partial(_stage, job))
+
+
+def _stage(job: Job, members: Members) -> Members:
+    xp, cap = namespace(members.unit), members.effort
+    orbits, table = job.run(members, 1, 0, np.arange(2), first=np.inf, span=np.inf, cap=cap)
+    last = Blocks(*(column[1] for column in Blocks.of(table)))
+    time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
+    found, unit = time_scale(job, orbits, time, turns)
+    rests, failed = job.rests(orbits, last.reach), xp.isnan(orbits.h)
+    if not equilibria.can_rest(job.call):  # The rounds will have to show that it does.
+        unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
+        found |= rests
+    scale = _balanced(orbits)
+    found &= (scale == orbits.scale).all(0)
+
+    most = min(
+        STIFF_STEPS if job.explicit else STIFF_STEPS // 16, job.steps or np.inf, 2 * job.budget
+    )
     limit = _NATIVE_STIFF_STEPS if job.call.runner.engine.name == "native" else STIFF_STEPS
+    stiff = ~found & (cap >= STIFF_STEPS)
+    ends = (4 * cap > most) & (~stiff | (cap >= limit))
+    status = xp.where(stiff & ends, Status.code("stiff"), Status.code("ok"))
+    members = members._replace(
+        orbits=orbits,
+        seed=members.seed + np.uint32(1),
+        status=xp.where(failed, Status.code("diverged"), status),
+        pending=~(found | ends | failed),
+        delicate=conservative(job, last.volume, turns) & found & members.may_refine,
+        effort=4 * cap,
+        unit=unit,
+        rate=last.steps / time,
+        growth=xp.where(growth * time > 2, growth, 0),
+        time=time,
+    )
+    calm = ~failed & (
+        ~found | (growth * time < -2) | certificates.quiet(orbits, last.reach) | job.model.angular
+    )
+    members = certificates.at_rest(job, members, calm, growth, 1 / time, time)
+    if creeping.can_look_ahead(job.call):
+        creeps = ~(found | failed | members.exact) & (cap <= _CREEPING_STEPS)
+        creeps &= members.active & (ends | (cap == _CREEPING_STEPS))
+        members = update(members, creeps, functools.partial(_look_ahead, job))
+    return members._replace(orbits=members.orbits._replace(scale=scale))
 
-    def stage(members: Members) -> Members:
-        cap, endless = members.effort, xp.full_like(members.t, xp.inf)
-        given, _ = job.lanes(members, 1, 0, first=endless, span=endless, cap=cap)
-        orbit, table = job.run(job.observer, members, given, np.arange(2), ORBIT)
-        blocks = Blocks.of(table)
-        time, speed, reach = blocks.time[1], blocks.speed[1], blocks.reach[1]
-        turns, growth = blocks.swing[1] / (4 * speed), blocks.logs[1, 0] / time
-        # An orbit that falls into the origin never moves little beside its own size.
-        vanishing = abs(orbit["x"]).max(0) < 1e-3 * abs(given["x"]).max(0)
-        found, unit, frequency = time_scale(job, time, turns, growth, vanishing | (reach < STILL))
-        # No time scale will show on a line of equilibria, or in a drift at constant speed.
-        straight = abs(orbit["x"] - given["x"]).max(0) > 0.9 * speed * blocks.time.sum(0)
-        drifting = straight & (abs(speed - blocks.speed[0]) < 1e-7 * speed)
-        steady = (reach < job.resolution) | drifting
-        last = 4 * cap > most
-        found = found | (last & steady)
-        failed = xp.isnan(orbit["h"])
-        # Nothing pulls a conservative orbit back, so the steps' errors would add up.
-        conservative = xp.abs(blocks.volume[1]) < 0.03 * frequency * time
-        conservative &= (turns >= TURNS) & job.observer.measures_volume(job.model) & ~failed
-        # At a bifurcation, decay is a power of time: each longer run shows the same shrinking.
-        folds = growth * time
-        critical = ~found & (folds < -0.1) & (abs(folds / members.folds - 1) < 0.1)
-        critical &= (turns < 1) & (cap >= STIFF_STEPS * max(job.patience, 1 / 16))
-        stiff = ~found & ~critical & (cap >= STIFF_STEPS)
-        last &= ~stiff | (cap >= limit)
-        status = xp.where(stiff & last, Status.code("stiff"), Status.code("ok"))
-        return members._replace(
-            **orbit,
-            seed=members.seed + np.uint32(1),
-            status=xp.where(failed, Status.code("diverged"), status),
-            pending=~(found | last | failed | critical),
-            delicate=conservative & members.may_refine,
-            effort=4 * cap,
-            scaled=found,
-            folds=folds,
-            critical=critical,
-            unit=unit,
-            frequency=frequency,
-            rate=blocks.steps[1] / time,
-            growth=xp.where(growth * time > 2, growth, 0),
-            fastest=xp.maximum(members.fastest, blocks.speed.max(0)),
-        )
 
-    given, _ = job.lanes(members, 1, _KICK)
-    effort = xp.full_like(members.t, _FIRST_STEPS)
-    members = members._replace(x=given["x"], effort=effort, pending=members.active)
-    return repeat(members, lambda members: members.pending, stage)
+def _balanced(orbits: Orbits) -> Any:
+    """The orbit's `scale`, or its ranges if in that scale they differ by over three decades."""
+    xp = namespace(orbits.t)
+    ranges = xp.maximum(orbits.high - orbits.low, 1e-2 * abs(orbits.x)) / orbits.scale
+    widest, narrowest = ranges.max(0), xp.where(ranges > 0, ranges, xp.inf).min(0)
+    ranges = xp.clip(ranges / widest[None], float(np.finfo(ranges.dtype).eps), 1)
+    moved = (widest > 1e3 * narrowest)[None] & (orbits.high > orbits.low)
+    return xp.where(moved, orbits.scale * ranges, orbits.scale)
+
+
+def _look_ahead(job: Job, members: Members) -> Members:
+    """An orbit that is not found at rest there, or growing, goes on from where it was."""
+    xp, orbits = namespace(members.unit), members.orbits
+    endless, x = creeping.look_ahead(job.call, members.active_orbits, members.time)
+    far = orbits._replace(x=x, low=xp.fmin(orbits.low, x), high=xp.fmax(orbits.high, x))
+    unknown = xp.full_like(members.time, xp.inf)
+    members = certificates.at_rest(
+        job, members._replace(orbits=far), ~endless, unknown, unknown, unknown
+    )
+    return members._replace(
+        orbits=orbits._replace(x=xp.where(members.exact[None], members.orbits.x, orbits.x)),
+        status=xp.where(endless, Status.code("diverged"), members.status),
+        pending=members.pending & ~endless,
+    )

@@ -1,4 +1,4 @@
-"""The result of `lyapunov_spectrum`."""
+"""The result of `lyapunov_spectrum`, and what follows from its exponents alone."""
 
 from typing import Any
 
@@ -6,9 +6,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxinfer.integrate.masking import namespace
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
+
+PRECISION = 0.005  # By default.
+SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
 
 
 class Spectrum(Result, eqx.Module):
@@ -22,6 +26,7 @@ class Spectrum(Result, eqx.Module):
         regime: Compares equal to one of `Regime.names`.
         period: The length of a cycle; otherwise NaN.
         status: Compares equal to one of `Status.names`.
+        precise: Whether the standard errors are within the `precision` that was asked for.
         time: The horizon: how long the exponents were averaged for, after the transient.
         time_scale: Roughly one turn of the orbit, or one decay time at rest; 1 for a map.
         state: Where the run ended, a point on the attractor.
@@ -40,6 +45,7 @@ class Spectrum(Result, eqx.Module):
     time_scale: Any
     state: Any
     clock: Any
+    precise: Any
     engine: str = eqx.field(static=True)
 
     def __getitem__(self, index: Any) -> "Spectrum":
@@ -52,7 +58,9 @@ class Spectrum(Result, eqx.Module):
     def _labelled(self) -> Labelled:
         members = ("member", *(f"member{i}" for i in range(2, 9)))[: len(self.status.shape)]
         inner = {"exponents": ("exponent",), "stderr": ("exponent",), "state": ("variable",)}
-        names = "exponents stderr dimension dimension_stderr regime period status time state"
+        names = (
+            "exponents stderr dimension dimension_stderr regime period status precise time state"
+        )
         arrays = {name: np.asarray(getattr(self, name)) for name in names.split()}
         return {name: (members + inner.get(name, ()), a) for name, a in arrays.items()}, {}
 
@@ -81,12 +89,47 @@ class Spectrum(Result, eqx.Module):
             return f"Spectra of {outcomes.size} members: " + ", ".join(
                 f"{n} {o}" for o, n in counts
             )
+        missed = (self.status == "ok") and not self.precise
         lines = {
             "exponents": ", ".join(map(with_error, self.exponents, self.stderr)),
             "dimension": with_error(self.dimension, self.dimension_stderr),
             "regime": self.regime,
             **({"period": f"{self.period:.6g}"} if np.isfinite(self.period) else {}),
-            "status": self.status,
+            "status": f"{self.status}{', but less precise than asked' * bool(missed)}",
             "time": f"{self.time:.6g}",
         }
         return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
+
+
+def aims(exponents: Any, stderr: Any, fastest: Any = np.inf) -> Any:
+    """What the errors of exponents along the last axis are a share of.
+
+    For one that may be zero, that is the slowest rate that is not, or the orbit's own `fastest`.
+    """
+    xp, size = namespace(exponents), abs(exponents)
+    clear = size > SIGNIFICANT * stderr
+    slowest = xp.minimum(xp.where(clear, size, xp.inf).min(-1), fastest)
+    return xp.where(clear, size, slowest[..., None])
+
+
+def precise(exponents: Any, stderr: Any, precision: float = PRECISION) -> Any:
+    """Whether the errors are within this share of the exponents, as far as an error is known."""
+    return (stderr <= 1.3 * precision * aims(exponents, stderr)).all(-1)
+
+
+def kaplan_yorke(exponents: Any, stderr: Any, size: int) -> tuple[Any, Any]:
+    """The Kaplan-Yorke dimension and its error, from leading exponents along the first axis.
+
+    It is NaN if a partial spectrum ends before its sum turns negative.
+    """
+    xp, k = namespace(exponents), len(exponents)
+    inside = xp.cumsum(exponents, axis=0) >= 0
+    count = inside.sum(0)
+    following = xp.minimum(count, k - 1)[None]
+    last, last_error = (xp.take_along_axis(a, following, 0)[0] for a in (exponents, stderr))
+    fraction = xp.where(inside, exponents, 0).sum(0) / abs(last)
+    variance = xp.where(inside & (exponents != 0), stderr**2, 0).sum(0)
+    error = xp.sqrt(variance + (fraction * last_error) ** 2) / abs(last)
+    whole = xp.full_like(fraction, 1 if k == size else xp.nan)
+    dimension = xp.where(count < k, count.astype(fraction.dtype) + fraction, size * whole)
+    return dimension, xp.where(count < k, error, 0 * whole)

@@ -29,8 +29,8 @@ from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.course import spectra
 from jaxinfer.lyapunov.derivatives.problem import Verb, read_spectrum
 from jaxinfer.lyapunov.derivatives.rule import differentiable
-from jaxinfer.lyapunov.job import PRECISION, Job
-from jaxinfer.lyapunov.result import Spectrum
+from jaxinfer.lyapunov.job import Job
+from jaxinfer.lyapunov.result import PRECISION, Spectrum
 
 MOST_TANGENT_ENTRIES = 1 << 24
 MOST_IMPLICIT_ENTRIES = 420  # An implicit step inverts a square matrix of about this order.
@@ -74,7 +74,7 @@ def lyapunov_spectrum(
         solver: A diffrax solver to use in place of the built-in explicit one. By default, stiff
             members switch to a linearly implicit one.
         tolerance: The relative error allowed in one step, of state and tangents. By default
-            1e-4, and 1e-8 for a system with little or no dissipation.
+            1e-4, and 1e-9 for a system with little or no dissipation.
         rounds: How many runs an unsettled or imprecise member gets at most. Default 6.
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
         dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
@@ -157,7 +157,7 @@ def _blank(program: Program) -> Spectrum:
     fields: Any = {
         n: jax.ShapeDtypeStruct(shape, program.model.dtype) for n, shape in shapes.items()
     }
-    code = jax.ShapeDtypeStruct((), np.int8)
+    code, fields["precise"] = jax.ShapeDtypeStruct((), np.int8), jax.ShapeDtypeStruct((), bool)
     return Spectrum(**fields | {"regime": Regime(code), "status": Status(code), "engine": ""})
 
 

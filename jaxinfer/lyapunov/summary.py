@@ -18,28 +18,26 @@ WATCHED = 4  # Leading exponents tested for change. Testing all would raise fals
 
 
 class Summary(NamedTuple):
-    """What a round shows of each member, along the last axis. The first ten are by exponent."""
+    """What a round shows of each member, along the last axis. The first seven are by exponent."""
 
     exponents: Any
     scatter: Any  # Their statistical errors.
     drift: Any  # Their change from the first half to the second, if it is clear.
     apart: Any  # Their spread among lanes, if those are not on one attractor.
-    median: Any  # These three describe the windows of the `WATCHED` exponents.
-    median_deviation: Any
-    largest_deviation: Any
     latest: Any  # Those of the leader's last window.
     range: Any  # That of all windows.
     truncation: Any  # The estimated errors of the steps.
     leader: Any  # The lane that ended least chaotic.
+    lull: Any  # Whether its growth ended in a deeper lull than any lane came out of.
+    weaker_half: Any  # The first exponent in the half of the run where it was smaller.
     mismatch: Any  # Between the exponents' sum and the mean divergence.
-    contracting: Any  # Whether volumes shrank in every block.
+    volume: Any  # The logarithm of the growth of volumes.
     time: Any
     steps: Any
     longest: Any  # The most steps in a block.
     turns: Any  # In a lane.
-    early_speed: Any  # The largest speed in the first half, in the second, and in the last block.
+    early_speed: Any  # The largest speed in the first half, and in the second.
     late_speed: Any
-    last_speed: Any
     lasting_speed: Any  # One that the last two blocks both reached.
     reach: Any
 
@@ -83,10 +81,7 @@ def _summarise(table: Any, lanes: int) -> Summary:
         # Lanes that differ far more than their own windows do are not on one attractor.
         spread = _deviation(rates.sum(0)) / (count - 1)
         apart = xp.where(spread**2 > 4 * steps2, spread, 0)
-    cells = rates[:, :WATCHED].transpose(1, 2, 3, 0).reshape(*exponents[:WATCHED].shape, -1)
-    typical = _middle(cells)
-    deviations = xp.abs(cells - typical[..., None])
-    leader = xp.argmin(rates[-1, 0], axis=-1)
+    leader, lull = _lull(blocks.logs[:, 0] - exponents[None, 0, :, None] / 2 * blocks.time)
     time, steps = blocks.time.sum((0, 2)), blocks.steps.sum((0, 2))
     speeds = blocks.speed.max(-1)
     turns = blocks.swing.sum(0) / (4 * blocks.speed.max(0))
@@ -95,22 +90,21 @@ def _summarise(table: Any, lanes: int) -> Summary:
         scatter=xp.sqrt(variance) / weight * student_widening(freedom),
         drift=xp.where(drift > 5 * drift_error, drift, 0),
         apart=apart,
-        median=typical,
-        median_deviation=_middle(deviations),
-        largest_deviation=deviations.max(-1),
         leader=leader,
+        lull=lull,
+        weaker_half=xp.minimum(rates[:half, 0].sum(0).sum(-1), rates[-half:, 0].sum(0).sum(-1))
+        / (half * lanes),
         latest=xp.take_along_axis(rates[-1], leader[None, :, None], axis=-1)[..., 0],
         range=rates.max((0, 3)) - rates.min((0, 3)),
         truncation=xp.sqrt(steps[None] * blocks.error2.sum((0, 3))) / time[None],
         mismatch=xp.abs(blocks.logs.sum((0, 1, 3)) - blocks.volume.sum((0, 2))) / time,
-        contracting=(blocks.volume < -1e-9 * xp.abs(blocks.logs).sum(1)).all((0, 2)),
+        volume=blocks.volume.sum((0, 2)),
         time=time,
         steps=steps,
         longest=blocks.steps.max((0, 2)),
         turns=xp.where(turns > 0, turns, 0).sum(-1) / lanes,
         early_speed=speeds[: count // 2].max(0),
         late_speed=speeds[count // 2 :].max(0),
-        last_speed=speeds[-1],
         lasting_speed=blocks.speed[-2:].min(0).max(-1),
         reach=blocks.reach[-1].max(-1),
     )
@@ -122,5 +116,17 @@ def _deviation(values: Any) -> Any:
     return (((values - values.sum(-1)[..., None] / count) ** 2).sum(-1) / count) ** 0.5
 
 
-def _middle(values: Any) -> Any:
-    return namespace(values).sort(values, axis=-1)[..., values.shape[-1] // 2]
+def _lull(gains: Any) -> tuple[Any, Any]:
+    """The lane that ends in the deepest lull, and whether that is deeper than chaos explains.
+
+    `gains` has each block's growth beyond half of the mean. A lull is as deep as the gain that was
+    lost since a high point, and a lane came out of as much of it as it then regained.
+    """
+    xp = namespace(gains)
+    depth = rise = passed = xp.zeros_like(gains[0])
+    depths = [depth := xp.maximum(depth - gain, 0) for gain in gains]
+    for before, gain in zip(depths[-2::-1], gains[:0:-1], strict=True):
+        rise = xp.maximum(rise + gain, 0)
+        passed = xp.maximum(passed, xp.minimum(before, rise))
+    leader = xp.argmax(xp.where(depth > 0, depth, -gains[-1]), axis=-1)
+    return leader, depth.max(-1) > 2 + 1.5 * passed.max(-1)

@@ -37,6 +37,7 @@ class _Members(NamedTuple):
     """What is known of each member, along the last axis."""
 
     own: dict[str, Any]  # Its parameters.
+    circle: Any
     x: Any  # The state and the time of each lane.
     t: Any
     turn: Any
@@ -77,6 +78,7 @@ def measure(
     rows = xp.full((*call.program.shapes["low"], len(turn)), xp.nan, model.dtype)
     members = _Members(
         own=call.inputs.own,
+        circle=call.circles.variables,
         x=xp.repeat(spectra.state.T[:, None], _LANES, 1),
         t=xp.repeat(spectra.clock[None], _LANES, 0),
         turn=turn,
@@ -119,6 +121,7 @@ def _run(call: Call, members: _Members) -> tuple[Entries, Any]:
         "cap": 4 * steps,
         "pace": steps / each.turn,
         **({"stream": draws[2:4] * WORD} if model.noisy else {}),
+        **({"circle": each.circle} if model.angular else {}),
     }
     given = {name: value.astype(model.dtype) for name, value in given.items()}
     inputs, marks = Inputs(call.inputs.shared, each.own), np.arange(1 + _BLOCKS) > 0

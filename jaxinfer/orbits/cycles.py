@@ -1,168 +1,180 @@
-"""One turn of a cycle, closed by Newton's method on its starting point and its period."""
+"""The cycle that an orbit is going to, by Newton's method on its return map, and its exponents.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+The tangents are kept orthonormal on the way, so a multiplier far below rounding is still exact. If
+there are fewer of them than variables, Newton's step covers their span, and the orbit's own
+contraction does the rest (the Newton-Picard method of Lust et al. 1998).
+"""
+
+import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxinfer.dynamics import Map, System
-from jaxinfer.dynamics.system import Observable
-from jaxinfer.integrate.engines import PORTABLE
-from jaxinfer.integrate.engines.base import Run
-from jaxinfer.integrate.model import Inputs, Model
-from jaxinfer.integrate.observers.averages import magnitude
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.observers.frames import push
+from jaxinfer.integrate.angles import wrapped
+from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.masking import namespace, repeat
+from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.observers.frames import generic_frame
+from jaxinfer.integrate.observers.returns import Returns, yardstick
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.steppers.curve import error_scale
-from jaxinfer.orbits.newton import newton
+from jaxinfer.orbits.batch import Certificate, Orbits, can_run, program_of, run
+from jaxinfer.orbits.newton import first_axis, newton_step
 
-_MOST_STEPS, _MOST_ENTRIES = 1 << 15, 1 << 23  # Of a turn, and of its steps' Jacobians.
-
-
-class Turn(NamedTuple):
-    """An orbit in `count` steps. Its arrays have room for more."""
-
-    count: Array
-    since: Array  # When each step starts.
-    h: Array
-    x: Array  # Where each step starts.
-    jacobians: Array
-    end: Array
-    unit: Array  # What each variable's error is measured against.
-    complete: Array
+_SHOTS = 8
+_APART = 10.0  # Multipliers whose logarithms differ by more are found as if they differed by this.
+_KEPT = "x", "t", "h", "tangents", "initial", "anchor", "extent", "logs", "shear", "period"
+_KEPT += "speed", "top", "peak", "steps"
 
 
 def tolerance(dtype: np.dtype) -> float:
+    """That of the steps by which cycles and tori are followed."""
     return 1e-9 if dtype == np.float64 else 1e-6
 
 
-def field_of(system: System) -> Callable[[Array, Array], Array]:
-    return lambda t, x: system.rule(t.astype(system.time_dtype(x.dtype)), x)
+class _Search(NamedTuple):
+    orbits: Orbits  # Their states are the guesses.
+    settle: Any
+    span: Any  # The longest wait for a return, in time and in steps.
+    cap: Any
+    near: Any
+    shots: Any
+    moved: Any  # By Newton's steps, as a share of the extent.
+    extent: Any
+    going: Any
+    found: Certificate
+    active: Any
 
 
-@dataclass(frozen=True)
-class _Steps(Observer):
-    """Each block is one step, and records its start, length, first state and Jacobian.
+def _program(call: Call, k: int) -> Program:
+    """Two more tangents than exponents keep a complex pair whole, and speed up the last one."""
+    size = call.program.model.size
+    return program_of(call, Returns(size if size <= 5 else min(k + 2, size)))
 
-    The steps also resolve the integral of the `observable`, if there is one.
+
+def can_close(call: Call, k: int) -> bool:
+    return not call.program.model.noisy and can_run(call, _program(call, k))
+
+
+def cycles(
+    call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any
+) -> tuple[Certificate, Any]:
+    """The certificate, and what distances from each orbit are measured against.
+
+    After the time `settle`, an orbit has the time `span` and `cap` steps to come `near` its start.
     """
-
-    observable: Observable | None
-
-    def shapes(self, program: Program) -> Shapes:
-        return {"stepped": (), "step": (2 + program.model.size * (1 + program.model.size),)}
-
-    def _values(self, lane: Lane, x: Array) -> Array:
-        return x[:0] if self.observable is None else self.observable(lane.system, x)
-
-    def begin(self, lane: Lane) -> Entries:
-        h = jnp.where((lane["stepped"] > 0) & ~lane.program.unfinished(lane), jnp.nan, lane["h"])
-        return {"since": lane["since"], "stepped": jnp.zeros_like(h), "h": h}
-
-    def riders(self, lane: Lane) -> tuple[Array, Array]:
-        x = lane["x"]
-        return jnp.eye(x.size, dtype=x.dtype), jnp.zeros_like(self._values(lane, x))
-
-    def rates(self, lane: Lane, since: Array, x: Array, riders: Any) -> tuple[Array, Array]:
-        return push(lambda x: lane.field(since, x), x, riders[0]), self._values(lane, x)
-
-    def jumped(self, lane: Lane, jump: Any, x: Array, riders: Any) -> tuple[Array, Array]:
-        return push(jump, x, riders[0]), riders[1]
-
-    def error2(self, lane: Lane, step: Step) -> Array:
-        (_, integral), (by_state, by_integral) = step.riders.end, step.riders.error
-        unit = error_scale(jnp.maximum(lane["size"], jnp.abs(lane["x"])))
-        scale = magnitude(lambda x: self._values(lane, x), lane["x"], unit)
-        scale = (scale + jnp.abs(integral) / step.h) * lane["length"]
-        return jnp.sum(by_state**2) + jnp.sum((by_integral / scale) ** 2)
-
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        parts = lane["since"][None], step.h[None], step.x.start, step.riders.end[0].T.ravel()
-        return {"stepped": jnp.ones_like(step.h), "step": jnp.concatenate(parts)}
-
-    def done(self, lane: Lane) -> Array:
-        return lane["stepped"] > 0
-
-    def record(self, lane: Lane) -> Array:
-        return lane["step"]
-
-
-def follow(
-    system: System, observable: Observable | None, start: Array, x: Array, period: Array
-) -> Turn:
-    """The orbit from `x` for exactly this long, with error control on all its tangents."""
-    size, model = x.size, Model.of(system)
-    given = {"x": x, "t": start, "span": period, "h": period / 1024, "cap": 64 + 0 * period}
-    given["tolerance"] = jnp.full_like(period, tolerance(x.dtype))
-    own, given = jax.tree.map(
-        lambda a: a[..., None], ({n: system.params[n] for n in model.own}, given)
+    xp, (k, size, count) = namespace(orbits.t), orbits.tangents.shape
+    program, zero = _program(call, k), xp.zeros_like(orbits.t)
+    nothing = Certificate.of_nothing(orbits, k)
+    if (wanted := program.shapes["tangents"][0]) > k:
+        more = xp.repeat(generic_frame(wanted, size)[k:, :, None].astype(zero.dtype), count, -1)
+        frames = xp.linalg.qr(first_axis(xp.concatenate([orbits.tangents, more])).mT)[0]
+        orbits = orbits._replace(tangents=frames.T)
+    search = _Search(
+        orbits,
+        settle,
+        span,
+        cap,
+        near,
+        zero,
+        zero,
+        orbits.scale,
+        orbits.active,
+        nothing,
+        orbits.active,
     )
-    inputs, marks = (
-        Inputs(tuple(jax.tree.leaves(system)), own),
-        np.ones(min(_MOST_STEPS, _MOST_ENTRIES // size**2)),
+    search = repeat(search, lambda search: search.going, functools.partial(_shoot, call, program))
+    return search.found, search.extent
+
+
+def _shoot(call: Call, program: Program, search: _Search) -> _Search:
+    orbits, xp, model = (
+        search.orbits._replace(active=search.active),
+        namespace(search.span),
+        program.model,
     )
-    run = Run(Program(model, (_Steps(observable),)), inputs, given, marks, ["x"])
-    ends, table = jax.tree.map(lambda a: a[..., 0], PORTABLE.run(run))
-    since, h, states, jacobians = jnp.split(table, [1, 2, 2 + size], axis=1)
-    count, unit = jnp.sum(h > 0, dtype=np.int32), error_scale(jnp.nanmax(jnp.abs(states), axis=0))
-    complete = jnp.nanmax(since + h) >= period * (1 - 16 * float(jnp.finfo(x.dtype).eps))
-    jacobians = jacobians.reshape(-1, size, size)
-    return Turn(count, since[:, 0], h[:, 0], states, jacobians, ends["x"], unit, complete)
+    fine = tolerance(model.dtype) * (10 if program.method.implicit else 1)
+    closing, k = 1e3 * tolerance(model.dtype), len(search.found.exponents)
+    given = {"tangents": orbits.tangents, "first": search.settle, "span": search.span}
+    given |= {"cap": search.cap, "near": search.near, "strobe": orbits.forcing, "tolerance": fine}
+    end = run(call, program, orbits, given, np.arange(2), _KEPT)[0]
+    period, unit = end["period"], yardstick(end["extent"], orbits.scale)
+    gap = wrapped(end["x"] - end["anchor"], orbits.circle)
+    free = (orbits.forcing == 0) & (not model.discrete)  # Whether the phase is a variable.
+    logs, multipliers, change, slip = _return_map(end, gap / orbits.scale, free, closing)
+    change = change * orbits.scale
+    step, rounding = (
+        (abs(change) / unit).max(0),
+        100 * float(np.finfo(model.dtype).eps) * abs(end["x"]),
+    )
+    closed = (period > 0) & (abs(gap) <= closing * unit + rounding).all(0)
+    closed &= orbits.length(end["extent"]) > 1e3 * orbits.length(rounding)
+
+    neutral = abs(multipliers - 1) < closing
+    attracts = ((logs < -closing) | neutral).all(0)
+    # Newton's method may only go where the orbit would. So a cycle that does not attract counts
+    # only if the orbit was on it already, and could stay there.
+    stays = (logs[0] < 10 * closing**0.5) | orbits.confined
+    holds = closed & (attracts | (stays & (search.moved < 10 * closing)))
+    trusted = attracts & xp.where(closed, step < 100 * closing, search.moved + step < 0.25)
+
+    exponents = xp.where(neutral, 0, logs)[:k] / period[None]
+    error = fine * (100 * abs(exponents) + (end["steps"] / period)[None]) + (slip / period)[None]
+    shift = abs(exponents - search.found.exponents)
+    exact = (shift <= 100 * closing * abs(exponents) + error).all(0)
+    family = (abs(logs) < 100 * closing).sum(0) > free.astype(np.int32)
+    x = end["x"] + xp.where(trusted[None], change, 0)
+    found = Certificate(holds, x, end["t"], period, exponents, error + shift, family)
+    # Where an orbit crawls, as near a saddle, a return that looks close may be far off in time.
+    crawls = (end["speed"] < end["top"] / 8) & (search.shots == 0) & (not model.discrete)
+    x, t = xp.where(crawls[None], end["peak"][:-1], x), xp.where(crawls, end["peak"][-1], end["t"])
+    near = xp.where(trusted | closed | crawls, search.near, search.near / 30)
+    going = (period > 0) & ~(holds & exact) & (near > closing) & (search.shots + 1 < _SHOTS)
+    return search._replace(
+        orbits=search.orbits._replace(x=x, t=t, h=end["h"], tangents=end["tangents"]),
+        settle=xp.zeros_like(period),
+        near=near,
+        shots=search.shots + 1,
+        moved=search.moved + xp.where(trusted & ~crawls, step, 0),
+        extent=xp.where((search.shots == 0)[None], unit, xp.maximum(unit, search.extent)),
+        going=going,
+        found=found,
+    )
 
 
-def monodromy(turn: Turn) -> Array:
-    identity = jnp.eye(turn.end.size, dtype=turn.end.dtype)
-    return jax.lax.fori_loop(0, turn.count, lambda i, m: turn.jacobians[i] @ m, identity)
+def _return_map(end: Entries, gap: Any, free: Any, neutral: float) -> tuple[Any, Any, Any, Any]:
+    """The logarithms of the multipliers' moduli, the multipliers, and Newton's move from the end.
 
-
-def phase_condition(system: System, forced: bool, x: Array, period: Array, anchor: Any) -> Array:
-    """The equation that goes with the unknown period. `anchor` is the present (t, x, period).
-
-    A map's period is a whole number, and a forced flow's is that of its forcing. An autonomous
-    flow's starting point may only move across the orbit.
+    The last result is an error of the logarithms: by how much the tangents fail to come back.
     """
-    (start, point, length), field = anchor, field_of(system)
-    if isinstance(system, Map):
-        return period - length
-    if not forced:
-        return jnp.sum(jax.lax.stop_gradient(field(start, point)) * (x - point))
+    xp, (first, last) = namespace(gap), (end["initial"], end["tangents"])
+    eye, most = np.eye(len(first), dtype=gap.dtype)[..., None], 0.3 * np.finfo(gap.dtype).maxexp
 
-    def mismatch(t: Array) -> Array:
-        rate = jax.lax.stop_gradient(jax.jacfwd(field)(t, point))
-        return jnp.sum(rate * (field(t + period, point) - field(t, point)))
+    def product(a: Any, b: Any) -> Any:
+        return xp.moveaxis(xp.moveaxis(a, -1, 0) @ xp.moveaxis(b, -1, 0), 0, -1)
 
-    phases = jnp.asarray(np.arange(16) * 0.6180339887498949 % 1, x.dtype)
-    return jnp.sum(jax.vmap(mismatch)(start + length * phases))
+    # Along a free phase the multiplier is 1, and the first tangent is left out.
+    along = (eye[0] > 0) & free[None]
+    crossed, overlap = along[:, None] | along[None], product(first, xp.swapaxes(last, 0, 1))
+    slip = abs(end["logs"] * along).sum(0)
+    slip += abs(last - product(xp.swapaxes(overlap, 0, 1), first)).max((0, 1))
+    overlap, shear = (xp.where(crossed, eye, a) for a in (overlap, end["shear"]))
+    logs = xp.where(along, 0, end["logs"])
 
+    growth = xp.exp(xp.minimum(logs, most))[:, None] * shear
+    residual = xp.where(along, 0, (first * gap[None]).sum(1))
+    start = newton_step(eye - product(overlap, growth), residual, xp.full_like(slip, neutral))[0]
+    change = (last * product(growth, start[:, None])).sum(0)
 
-def newton_matrix(system: System, forced: bool, turn: Turn, anchor: Any) -> Array:
-    """The derivative of the gap and of the phase condition, by the starting point and period."""
-    start, x, period = anchor
-    speed = field_of(system)(start + period, turn.end) * float(not isinstance(system, Map))
-    gap = monodromy(turn) - jnp.eye(x.size, dtype=x.dtype)
-    phase = jax.grad(phase_condition, (2, 3))(system, forced, x, period, anchor)
-    return jnp.concatenate([jnp.column_stack([gap, speed]), jnp.append(*phase)[None]])
-
-
-def close(
-    system: System, observable: Observable | None, forced: bool, near: tuple[Array, Array, Array]
-) -> tuple[Turn, Any, Array]:
-    """The closed turn near this (t, x, period), its own three, and the last relative correction."""
-
-    def correct(anchor: Any) -> tuple[Any, Array, Turn]:
-        start, x, period = anchor
-        turn = follow(system, observable, *anchor)
-        residual = jnp.append(turn.end - x, phase_condition(system, forced, x, period, anchor))
-        change = jnp.linalg.solve(newton_matrix(system, forced, turn, anchor), residual)
-        size = jnp.max(jnp.abs(change) / jnp.append(turn.unit, period))
-        length = period if isinstance(system, Map) else period - change[-1]
-        return (start, x - change[:-1], length), jnp.where(turn.complete, size, jnp.nan), turn
-
-    start, x, period = near
-    anchor, size, turn = newton(correct, (start % period, x, period), 10 * tolerance(x.dtype))
-    return turn, anchor, size
+    # Where the leading tangents keep their span, a wide gap below them may be narrowed.
+    gaps, spill = logs[:-1] - logs[1:], xp.cumsum(xp.cumsum(overlap**2, 0), 1)
+    kept = (spill * eye).sum(1)[:-1] > np.arange(1, len(first), dtype=gap.dtype)[:, None] - 1e-4
+    gaps = xp.where(kept, xp.minimum(gaps, _APART), gaps)
+    graded = xp.concatenate([0 * logs[:1], -xp.cumsum(gaps, 0)])
+    matrix = product(overlap, xp.exp(xp.minimum(graded, most))[:, None] * shear)
+    values = xp.linalg.eigvals(first_axis(matrix)).T
+    values = xp.take_along_axis(values, xp.argsort(-abs(values), axis=0), 0)
+    logs = xp.log(abs(values)) + logs - graded
+    multipliers = (
+        xp.exp(xp.minimum(logs, most)) * (1 - abs(values.imag) / abs(values)) * xp.sign(values.real)
+    )
+    return logs, multipliers, change, slip

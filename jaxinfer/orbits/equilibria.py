@@ -1,23 +1,184 @@
-"""The equilibrium of an autonomous flow near a state."""
+"""The equilibrium that an orbit is going to, by Newton's method, and its eigenvalues.
+
+Angles that turn steadily together, as in a locked network, are an equilibrium in a turning frame.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.orbits.newton import newton
+from jaxinfer.integrate.angles import common_period, wrapped
+from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.masking import namespace, repeat, update
+from jaxinfer.integrate.observers.base import Lane, Observer
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.orbits.batch import Certificate, Orbits, can_run, program_of, run
+from jaxinfer.orbits.newton import first_axis, newton_step
+
+MOST_VARIABLES = 1024
+_PHASES = np.array([0.146, 0.382, 0.618, 0.854])  # Where a steady turning is checked.
 
 
-def linearised(system: System, x: Array) -> tuple[Array, Array]:
-    """The equilibrium near `x` and the field's Jacobian there. Both can be differentiated."""
-    t, constant = jnp.zeros((), x.dtype), jax.lax.stop_gradient
+@dataclass(frozen=True)
+class _Slopes(Observer):
+    """Records the rule, and the rows of its Jacobian."""
 
-    def correct(system: System, x: Array) -> tuple[Array, Array, None]:
-        jacobian = constant(jax.jacfwd(system.rule, 1)(t, x))
-        change = jnp.linalg.solve(jacobian, system.rule(t, x))
-        return x - change, jnp.abs(change).max() / jnp.abs(x).max(), None
+    room, operations = 2048, 60_000
 
-    fixed = constant(system)
-    x = newton(lambda x: correct(fixed, x), constant(x), float(jnp.finfo(x.dtype).eps))[0]
-    x = correct(system, x)[0]  # One more step has the root's own derivative.
+    def record(self, lane: Lane) -> jax.Array:
+        jacobian = jax.jacfwd(functools.partial(lane.field, 0))(lane["x"])
+        return jnp.concatenate([lane.field(0, lane["x"]), jacobian.ravel()])
+
+
+class _Search(NamedTuple):
+    """Lengths and matrices are in units of the orbits' `scale`."""
+
+    orbits: Orbits  # Their states are the guesses.
+    jacobian: Any
+    drift: Any  # The motion that no step removes.
+    distance: Any  # The length of the first step, and that of the last.
+    step: Any
+    going: Any
+    found: Certificate
+    seen: tuple[Any, Any, Any]
+    active: Any
+
+
+def _program(call: Call) -> Program:
+    return program_of(call, _Slopes(), method=EXPLICIT)
+
+
+def can_rest(call: Call) -> bool:
+    """Whether this kind of system has equilibria that can be certified."""
+    model = call.program.model
+    return not model.forced and model.size <= MOST_VARIABLES and can_run(call, _program(call))
+
+
+def equilibria(call: Call, orbits: Orbits, growth: Any, error: Any, lasting: Any) -> Certificate:
+    """Newton's method from each orbit's state. The root counts if the orbit is going there.
+
+    That holds if the orbit has arrived, or if the root attracts, lies close, and has the leading
+    exponent that was measured: `growth`, with this `error`. A root that repels counts only where
+    the orbit began on it, or is confined and has stayed for a `lasting` time.
+    """
+    xp, size = namespace(orbits.t), len(orbits.x)
+    endless, nothing = (
+        xp.full_like(orbits.t, xp.inf),
+        Certificate.of_nothing(orbits, len(orbits.tangents)),
+    )
+    jacobian = xp.zeros((size, *orbits.x.shape), orbits.x.dtype)
+    search = _Search(
+        *(orbits, jacobian, 0 * orbits.x, endless, endless, orbits.active, nothing),
+        *((growth, error, lasting & orbits.confined), orbits.active),
+    )
+    search = repeat(search, lambda search: search.going, functools.partial(_improve, call))
+    converged = orbits.active & (search.step <= _arrival(orbits))
+    return update(search, converged, functools.partial(_judge, call)).found
+
+
+def _eps(orbits: Orbits) -> float:
+    return float(np.finfo(orbits.x.dtype).eps)
+
+
+def _rounding(orbits: Orbits) -> Any:
+    return 100 * _eps(orbits) * (orbits.extent + orbits.length(orbits.x))
+
+
+def _arrival(orbits: Orbits) -> Any:
+    """The distance from a root at which an orbit has arrived."""
+    return _eps(orbits) ** 0.45 * orbits.extent + _rounding(orbits)
+
+
+def _linearised(call: Call, orbits: Orbits, x: Any) -> tuple[Any, Any]:
+    """The velocity and the Jacobian at each of a member's states `x`. A map's velocity is its move."""
+    xp, size = namespace(x), len(x)
+    table = run(call, _program(call), orbits, {"x": x, "cap": 1, "h": 1}, np.zeros(1))[1][0]
+    scale, velocity = xp.repeat(orbits.scale, x.shape[-1] // len(orbits.t), -1), table[:size]
+    if call.program.model.discrete:
+        velocity = wrapped(velocity - x, orbits.circle)
+    return velocity / scale, table[size:].reshape(size, size, -1) * scale[None] / scale[:, None]
+
+
+def _improve(call: Call, search: _Search) -> _Search:
+    orbits, xp = search.orbits._replace(active=search.active), namespace(search.step)
+    velocity, jacobian = _linearised(call, orbits, orbits.x)
+    matrix = np.eye(len(velocity), dtype=velocity.dtype)[..., None] * call.program.model.discrete
+    neutral = _eps(orbits) ** 0.65 * xp.maximum(abs(jacobian), matrix).max((0, 1)) + 1e-30
+    change, drift = newton_step(matrix - jacobian, velocity, neutral)
+    step = xp.where(xp.isfinite(jacobian).all((0, 1)), abs(change).max(0), xp.nan)
+    # Near a root, each step is a small part of the last.
+    going = (step > _rounding(orbits)) & (step < xp.minimum(search.step / 4, orbits.extent))
+    return search._replace(
+        orbits=search.orbits._replace(x=orbits.x + xp.where(going[None], change * orbits.scale, 0)),
+        jacobian=jacobian,
+        drift=drift,
+        distance=xp.where(xp.isinf(search.distance), step, search.distance),
+        step=step,
+        going=going,
+    )
+
+
+def _judge(call: Call, search: _Search) -> _Search:
+    orbits, xp, eps = search.orbits, namespace(search.step), _eps(search.orbits)
+    (growth, error, confined), k = search.seen, len(orbits.tangents)
+    values, norm = (
+        xp.linalg.eigvals(first_axis(search.jacobian)).T,
+        abs(search.jacobian).max((0, 1)),
+    )
+    # Where two eigenvectors merge, rounding moves their eigenvalues by its square root.
+    rates, blur = values.real, 3 * eps**0.5 * abs(values) + (eps**0.65 * norm)[None] + 1e-30
+    if call.program.model.discrete:
+        modulus = xp.maximum(abs(values), eps**2)
+        rates, blur, norm = xp.log(modulus), xp.minimum(blur / modulus, 1), norm + 1
+    order = xp.argsort(-rates, axis=0)
+    rates, blur = (xp.take_along_axis(a, order, 0) for a in (rates, blur))
+    rates = xp.where(abs(rates) <= blur, 0, rates)
+
+    arrived = search.distance <= _arrival(orbits)
+    nearing = (abs(growth - rates[0]) + 2 * error < -rates[0] / 2) & (
+        search.distance < orbits.extent / 10
+    )
+    began = orbits.length(wrapped(orbits.x0 - orbits.x, orbits.circle)) <= _rounding(orbits)
+    reached = began | nearing | (arrived & ((rates[0] <= 0) | confined))
+    moving = abs(search.drift) > (norm * _rounding(orbits))[None]
+    found = search.found._replace(
+        holds=reached & ~moving.any(0), x=orbits.x, exponents=rates[:k], stderr=blur[:k]
+    )
+    search = search._replace(found=found._replace(neutral=(rates == 0).any(0) & ~began))
+    if call.program.model.discrete or not call.program.model.angular:
+        return search
+    turning = reached & moving.any(0) & (~moving | (orbits.circle > 0)).all(0) & search.active
+    search = search._replace(drift=xp.where(moving, search.drift, 0))
+    return update(search, turning, functools.partial(_judge_turning, call))
+
+
+def _judge_turning(call: Call, search: _Search) -> _Search:
+    """The angles must return together, and the rule must be the same all along their way."""
+    orbits, xp = search.orbits._replace(active=search.active), namespace(search.step)
+    velocity, blur = search.drift * orbits.scale, _eps(orbits) ** 0.5
+    period = common_period(xp.where(orbits.circle > 0, abs(velocity) / orbits.circle, 0), blur)
+    way = (velocity * period[None])[..., None] * _PHASES.astype(period.dtype)[None, None]
+    later = _linearised(call, orbits, (orbits.x[..., None] + way).reshape(len(way), -1))
+    steady, norm = period < xp.inf, abs(search.jacobian).max((0, 1)) + abs(search.drift).max(0)
+    for now, then in zip((search.drift, search.jacobian), later, strict=True):
+        change = abs(then.reshape(*now.shape, -1) - now[..., None]).max(-1)
+        steady &= change.reshape(-1, len(period)).max(0) <= 10 * blur * norm
+    # A symmetry is no family to drift along: all its members are this one orbit.
+    neutral = (search.found.exponents == 0).sum(0) > 1
+    return search._replace(
+        found=search.found._replace(holds=steady, period=period, neutral=neutral)
+    )
+
+
+def linearised(system: System, root: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A certified equilibrium of a flow and the Jacobian there, as functions of the parameters."""
+    t, root = jnp.zeros((), root.dtype), jax.lax.stop_gradient(root)
+    jacobian = jax.lax.stop_gradient(jax.jacfwd(system.rule, 1)(t, root))
+    x = root - jnp.linalg.solve(jacobian, system.rule(t, root))  # It has the root's own derivative.
     return x, jax.jacfwd(system.rule, 1)(t, x)

@@ -1,34 +1,34 @@
-"""Newton's iteration, as one traced loop."""
+"""Newton's step, for many members at once and beside neutral directions."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-_ITERATIONS = 8
+from jaxinfer.integrate.masking import namespace
 
 
-def newton(
-    correct: Callable[[Any], tuple[Any, jax.Array, Any]], start: Any, tolerance: float
-) -> tuple[Any, jax.Array, Any]:
-    """Iterate until a correction is within `tolerance`, or is NaN.
+def first_axis(matrices: Any) -> Any:
+    """Finite matrices with the members first, as `linalg` wants them."""
+    xp, huge = namespace(matrices), float(np.finfo(matrices.dtype).max) ** 0.45
+    return xp.moveaxis(xp.where(abs(matrices) < huge, matrices, 0), -1, 0)
 
-    `correct(guess)` gives the next guess, the relative size of that change, and what it learnt on
-    the way. Returned are the last guess that it was given, with the other two.
+
+def newton_step(matrix: Any, residual: Any, neutral: Any) -> tuple[Any, Any]:
+    """The step with `matrix` @ step = `residual`, and the part of the residual that none removes.
+
+    That part lies along the eigenvalues that are below `neutral`, as those of a symmetry or of a
+    conserved total are. The step has no part along them, so it goes where the orbit would.
     """
-    correct = jax.jit(correct)  # One trace serves for its shapes and for the loop.
-    blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(correct, start))
+    xp, eye = namespace(residual), np.eye(len(residual), dtype=residual.dtype)[None]
+    shifted = first_axis(matrix / neutral[None, None]) + eye
+    singular = xp.linalg.slogdet(shifted)[0] == 0
+    onto_neutral = xp.linalg.inv(xp.where(singular[:, None, None], eye, shifted))
 
-    def going(carry: Any) -> jax.Array:
-        count, _, (_, size, _) = carry
-        return (count == 0) | ((size > tolerance) & (count < _ITERATIONS))
+    def neutral_part(vector: Any) -> Any:
+        return (onto_neutral * vector.T[:, None]).sum(-1).T
 
-    def improve(carry: Any) -> Any:
-        count, _, (guess, _, _) = carry
-        return count + 1, guess, correct(guess)
-
-    _, guess, (_, size, learnt) = jax.lax.while_loop(
-        going, improve, (0, start, (start, *blank[1:]))
-    )
-    return guess, size, learnt
+    rest = residual
+    for _ in range(3):
+        rest = rest - neutral_part(rest)
+    step = neutral_part(rest) / neutral[None]
+    return step - neutral_part(step), residual - rest

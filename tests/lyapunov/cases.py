@@ -40,3 +40,14 @@ def assert_within_errors(spectrum, exact, errors=3.0):
     assert np.all(spectrum.status == "ok")
     miss = np.abs(spectrum.exponents - np.asarray(exact))
     assert np.all(miss <= errors * spectrum.stderr), f"{spectrum}\nexpected {exact}"
+
+
+def _hindmarsh_rose(t, x, p):
+    x, y, z = x
+    slow = p["r"] * (4 * (x + 1.6) - z)
+    return jnp.array([y - x**3 + 3 * x**2 - z + p["I"], 1 - 5 * x**2 - y, slow])
+
+
+def hindmarsh_rose():
+    """It bursts with 9 spikes and the period 430.78."""
+    return ji.Flow(_hindmarsh_rose, [-1, -5, 2], {"I": 2.0, "r": 0.001})

@@ -7,7 +7,7 @@ import pytest
 
 import jaxinfer as ji
 from jaxinfer.lyapunov import Regime
-from jaxinfer.lyapunov.verdict import kaplan_yorke
+from jaxinfer.lyapunov.result import kaplan_yorke
 from tests.lyapunov.cases import assert_within_errors, hopf, linear
 
 

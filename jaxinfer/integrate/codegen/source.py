@@ -23,8 +23,6 @@ from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
 
-MOST_OPERATIONS = 12_000  # In a step. Past that, compiling takes longer than it saves.
-
 _C_TYPES = {
     **{"float64": "double", "float32": "float", "int64": "long long", "int32": "int"},
     **{"uint64": "unsigned long long", "uint32": "unsigned", "bool": "flag"},
@@ -149,7 +147,7 @@ def _translate(program: Program) -> Source:
     )
 
     def unroll(function: Callable[[Inputs, Entries, jax.Array], Any]) -> tuple[list[Node], Any]:
-        graph = Graph(MOST_OPERATIONS)
+        graph = Graph(min(observer.operations for observer in program.observers))
         closed, result = jax.make_jaxpr(function, return_shape=True)(*avals)
         jaxpr, needed, used = partial_eval.dce_jaxpr_consts(
             closed.jaxpr, [True] * len(closed.out_avals)

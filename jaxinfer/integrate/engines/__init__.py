@@ -108,6 +108,7 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
         **{name: value * ones for name, value in [("h", 1e-4), ("tolerance", 1e-3), ("turn", 1)]},
         **dict.fromkeys(("first", "span"), 1e30 * ones),
         "cap": (8 if few else 24) * ones,
+        "scale": np.ones(x.shape),
         "dither": random.uniform(size=_TRIED),
         "stream": random.integers(1 << 20, size=(2, _TRIED)),
     }

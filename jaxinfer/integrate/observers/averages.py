@@ -13,6 +13,7 @@ import numpy as np
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.steppers.curve import error_scale
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -40,6 +41,12 @@ def magnitude(observe: Callable[[jax.Array], Any], x: jax.Array, unit: jax.Array
     return jnp.abs(value) + change + float(jnp.finfo(x.dtype).tiny) ** 0.4
 
 
+def lasting_magnitude(observe: Callable[[jax.Array], Any], lane: Lane) -> jax.Array:
+    """The `magnitude` now, or the lane's entry of that name as it fades."""
+    now = magnitude(observe, lane["x"], error_scale(lane["size"]))
+    return jnp.maximum(now, 0.98 * lane["magnitude"])
+
+
 @dataclass(frozen=True)
 class Averages(Observer):
     """Records `Windows` of an observable. A lane is given the time of a `turn` of its orbit."""
@@ -53,6 +60,10 @@ class Averages(Observer):
 
     def _values(self, lane: Lane, x: jax.Array) -> jax.Array:
         return self.observable(lane.system, x)
+
+    def _window(self, arch: jax.Array) -> jax.Array:
+        """From a parabola that rises from 0 to 1 and falls back."""
+        return arch**2
 
     def shapes(self, program: "Program") -> Shapes:
         return {
@@ -73,7 +84,7 @@ class Averages(Observer):
 
     def rates(self, lane: Lane, since: Any, x: jax.Array, riders: Any) -> jax.Array:
         phase = (lane["since"] + lane["elapsed"] + since) / lane["length"]
-        window = jnp.where(phase < 1, (4 * phase * (1 - phase)) ** 2, 0)
+        window = jnp.where(phase < 1, self._window(4 * phase * (1 - phase)), 0)
         return jnp.append(window * self._values(lane, x), window) / self._unit(lane)
 
     def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Any) -> jax.Array:
@@ -96,12 +107,11 @@ class Averages(Observer):
 
     def tally(self, lane: Lane) -> Entries:
         sums, lost = two_sum(lane["sums"], lane["lost"], lane["terms"])
-        now = magnitude(functools.partial(self._values, lane), lane["x"], 1 / lane.weight)
         return {
             "sums": sums,
             "lost": lost,
             "terms": jnp.zeros_like(sums),
-            "magnitude": jnp.maximum(now, 0.98 * lane["magnitude"]),
+            "magnitude": lasting_magnitude(functools.partial(self._values, lane), lane),
         }
 
     def record(self, lane: Lane) -> jax.Array:
@@ -129,3 +139,33 @@ class Histogram(Averages):
     def _values(self, lane: Lane, x: jax.Array) -> jax.Array:
         above = super()._values(lane, x) >= lane["edges"]
         return (above[:-1] & ~above[1:]).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class Moments(Averages):
+    """Means and products of a state of this `size`, about a lane's `centre` and in its `extent`.
+
+    The window is flat to every order at its ends, so on a torus these converge faster than any
+    power of its length (Das and Yorke 2018). The `observable` is not used.
+    """
+
+    size: int
+    room, operations = 2048, 30_000
+
+    @property
+    def count(self) -> int:
+        return 3 * self.size
+
+    def shapes(self, program: "Program") -> Shapes:
+        return super().shapes(program) | dict.fromkeys(["centre", "extent"], (self.size,))
+
+    def _window(self, arch: jax.Array) -> jax.Array:
+        return jnp.exp(4 - 4 / jnp.maximum(arch, 0.05))
+
+    def _values(self, lane: Lane, x: jax.Array) -> jax.Array:
+        odd = even = (x - lane["centre"]) / lane["extent"]
+        if lane.program.model.angular:
+            angle = lane.circle > 0
+            phase = (x - lane["centre"]) * (2 * np.pi / jnp.where(angle, lane.circle, 1))
+            odd, even = jnp.where(angle, jnp.sin(phase), odd), jnp.where(angle, jnp.cos(phase), odd)
+        return jnp.concatenate([odd, even * (1 + even), odd * jnp.roll(odd, 1)])

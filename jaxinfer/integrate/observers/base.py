@@ -33,15 +33,40 @@ class Lane(dict[str, Any]):
         return self.system.rule(self["t"].astype(kind) + offset.astype(kind), x)
 
     @property
-    def weight(self) -> jax.Array:
-        """That of each variable's error. Steps that come in groups share one.
+    def circle(self) -> jax.Array:
+        """A whole turn of each angle, and 0 for the other variables."""
+        return self["circle"] if "circle" in self else jnp.zeros_like(self["x"])
 
-        A path is followed down to where the largest variable's rounding drowns a small one.
-        """
+    @property
+    def weight(self) -> jax.Array:
+        """That of each variable's error, down to where the largest one's rounding drowns it."""
         if "weight" in self:
             return self["weight"]
-        floor = 0.01 * float(jnp.finfo(self["x"].dtype).eps) / self["tolerance"]
-        return 1 / error_scale(jnp.maximum(self["size"], jnp.abs(self["x"])), floor)
+        return 1 / error_scale(self["size"], self._grain / self["tolerance"])
+
+    @property
+    def _grain(self) -> float:
+        return 0.01 * float(jnp.finfo(self["x"].dtype).eps)
+
+    def state_error2(self, x: Curve) -> jax.Array:
+        """The squared error of the state over a step, which is held to the tolerance.
+
+        A variable's error is measured against its recent size, but stays small beside its present
+        value, so that it can sink by any number of decades and return. Only where a step does not
+        resolve it, as when it is rounding noise, may its error reach the largest one's rounding.
+        """
+        if "weight" in self:
+            return jnp.sum((x.error * self["weight"]) ** 2)
+        start, end, error, tolerance = abs(x.start), abs(x.end), abs(x.error), self["tolerance"]
+        change, slack = abs(x.end - x.start), jnp.clip(3e-4 / tolerance, 1, 32)
+        own = jnp.minimum(jnp.maximum(self["size"], change), slack * jnp.maximum(start, end))
+        rough = error > jnp.minimum(300 * slack * tolerance, 0.02) * change
+        if (
+            not self.program.method.implicit
+        ):  # Too long a step of plain growth or decay is no noise.
+            rough &= (change < 0.3 * start) | (change > 30 * start)
+        floor = jnp.where(rough, self._grain / tolerance * jnp.max(self["size"]), 0)
+        return jnp.sum((error / (own + floor + float(jnp.finfo(own.dtype).tiny) ** 0.9)) ** 2)
 
     def last_step(self) -> Curve:
         """The state over the step that ended at `x`, for a `dense` observer."""
@@ -70,16 +95,22 @@ class Observer:
         typical: Whether a map's orbit should be typical rather than exact. With finitely many
             states, an orbit falls into a spurious cycle unless its last bit is disturbed.
         room: The most numbers that a kernel's lane may hold. Past that, XLA is the better choice.
+        operations: The most in a kernel's step. Past that, compiling takes longer than it saves.
     """
 
     stepwise: ClassVar[bool] = True
     dense: ClassVar[bool] = False
     typical: ClassVar[bool] = False
     room: ClassVar[int] = 512
+    operations: ClassVar[int] = 12_000
 
     def shapes(self, program: "Program") -> Shapes:
         """The entries that it adds to a lane. Those that a run is not given start at zero."""
         return {}
+
+    def guides(self, program: "Program") -> bool:
+        """Whether its riders already keep the steps short enough for every variable's own rate."""
+        return False
 
     def begin(self, lane: Lane) -> Entries:
         """At the start of a block. `lane` still has the last block's `since` and `length`."""

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxinfer.dynamics.system import Observable
-from jaxinfer.integrate.observers.averages import magnitude
+from jaxinfer.integrate.observers.averages import lasting_magnitude
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.steppers.curve import Curve, error_scale
+from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -62,9 +62,7 @@ class Crossings(_Events):
         return super().begin(lane) | self.tally(lane)
 
     def tally(self, lane: Lane) -> Entries:
-        unit = error_scale(jnp.maximum(lane["size"], jnp.abs(lane["x"])))
-        now = magnitude(lambda x: self._height(lane, x), lane["x"], unit)
-        return {"magnitude": jnp.maximum(now, 0.98 * lane["magnitude"])}
+        return {"magnitude": lasting_magnitude(lambda x: self._height(lane, x), lane)}
 
     def riders(self, lane: Lane) -> jax.Array:
         return self._height(lane, lane["x"]) / lane["magnitude"]

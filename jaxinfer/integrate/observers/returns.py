@@ -1,4 +1,4 @@
-"""The period of an orbit: it settles, and then runs until it meets its own starting point."""
+"""An orbit followed until it comes back to its starting point, with the tangents of that map."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,89 +7,116 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.steppers.curve import error_scale
+from jaxinfer.integrate.angles import wrapped
+from jaxinfer.integrate.observers.base import Entries, Lane, Shapes, Step
+from jaxinfer.integrate.observers.frames import Frame, Riders, orthonormalise, winding_step
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
-MARKS = np.array([0, 1 / 16, 1])  # The blocks settle, measure the orbit's extent, and search.
+
+def yardstick(extent: Any, scale: Any) -> Any:
+    """What distances from an orbit of this extent are measured against, along the first axis."""
+    return extent + scale * (1e-3 * (extent / scale).max(0)[None] + 1e-30)
 
 
-def accuracy(model: Model) -> tuple[float, float]:
-    """The tolerance of a step, and the share of the orbit's extent that counts as a return."""
-    if model.discrete:
-        return (4e-12, 0.0) if model.dtype == np.float64 else (3e-6, 0.0)
-    return (1e-9, 1e-5) if model.dtype == np.float64 else (1e-6, 2e-3)
-
-
-def _lifted(model: Model) -> bool:
-    """A forced orbit crosses itself, so there the velocity has to return as well."""
-    return model.forced and not model.discrete
+def _led_by(first: jax.Array, rows: jax.Array) -> jax.Array:
+    """Orthonormal rows, reflected so that they begin with the unit vector `first`."""
+    mirror = rows[0] + jnp.where(rows[0] @ first < 0, -first, first)
+    rest = rows[1:] - jnp.outer(rows[1:] @ mirror, mirror * (2 / (mirror @ mirror)))
+    return jnp.concatenate([first[None], rest])
 
 
 @dataclass(frozen=True)
-class Returns(Observer):
-    """The last block of `MARKS` records the period, or zero. A lane is given its `longest` step."""
+class Returns(Frame):
+    """The second block ends where the orbit passes `near` its start, as a share of its `extent`.
 
-    stepwise = False
+    It passes at each step of a map, after each `strobe` of a forcing, or else where it crosses the
+    plane that is normal to its first velocity. That velocity is then the first tangent. The first
+    block only lets the orbit settle.
+
+    The `initial` tangents have become the present ones times exp(`logs`) × `shear`, which is
+    triangular with ones on its diagonal. Implicit steps leave it at the identity. The lane also
+    notes the `period`, its last `speed`, its `top` speed, and the state and time of that: `peak`.
+    """
+
+    room, operations = 2048, 30_000
 
     def shapes(self, program: "Program") -> Shapes:
-        size = program.model.size * (1 + _lifted(program.model))
-        return {
-            **dict.fromkeys(["longest", "blocks", "searching", "away", "period"], ()),
-            **dict.fromkeys(["point", "anchor", "extent", "near"], (size,)),
+        k, size = self.k, program.model.size
+        return super().shapes(program) | {
+            **dict.fromkeys(["near", "strobe", "blocks", "period", "height", "speed", "top"], ()),
+            **dict.fromkeys(["anchor", "extent"], (size,)),
+            **{"initial": (k, size), "shear": (k, k), "logs": (k,), "peak": (size + 1,)},
         }
 
-    def _point(self, lane: Lane, since: Any, x: jax.Array) -> jax.Array:
-        return jnp.concatenate([x, lane.field(since, x)]) if _lifted(lane.program.model) else x
-
     def begin(self, lane: Lane) -> Entries:
-        model, point = lane.program.model, self._point(lane, 0, lane["x"])
-        extents = jnp.split(lane["extent"], 1 + _lifted(model))
-        near = [accuracy(model)[1] * error_scale(extent) for extent in extents]
-        blur = 10 * lane["tolerance"] / lane.weight
-        # A spiral that has shrunk almost to the steps' errors would seem to close.
-        resolved = jnp.any(10 * near[0] > blur) | model.discrete
-        return {
-            **dict.fromkeys(["away", "period"], jnp.zeros_like(lane["t"])),
-            **dict.fromkeys(["point", "anchor"], point),
-            "near": jnp.concatenate([near[0] + blur, *near[1:]]),
-            "extent": jnp.zeros_like(point),
+        new, x = super().begin(lane), lane["x"]
+        if not lane.program.model.discrete:
+            along = lane.field(0, x) * new["per_scale"]
+            along = jnp.where(lane["strobe"] > 0, new["tangents"][0], along / jnp.abs(along).max())
+            new["tangents"] = _led_by(along * jax.lax.rsqrt(along @ along), new["tangents"])
+        return new | {
+            **{name: jnp.zeros_like(lane[name]) for name in ("height", "top", "extent", "logs")},
             "blocks": lane["blocks"] + 1,
-            "searching": ((lane["blocks"] == 2) & resolved).astype(point.dtype),
+            "anchor": x,
+            "initial": new["tangents"],
+            "shear": jnp.eye(self.k, dtype=x.dtype),
+        }
+
+    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
+        return riders._replace(tangents=self._push(lane, jump, x, riders.tangents))
+
+    def _growth(self, lane: Lane, riders: Riders) -> Entries:
+        moved, dtype = self._scaled(lane, riders.tangents), riders.logs.dtype
+        frame, inverses = orthonormalise(moved, singular=lane.program.model.discrete)
+        if lane.program.method.implicit:
+            return {"tangents": frame, "logs": lane["logs"] + riders.logs}
+        logs, above = lane["logs"], np.tri(self.k, k=-1, dtype=dtype).T
+        ratio = jnp.exp(jnp.minimum(logs[None] - logs[:, None], 0.3 * np.finfo(dtype).maxexp))
+        mixing = frame @ moved.T * inverses[:, None] * ratio * above
+        shear = lane["shear"] * above + np.eye(self.k, dtype=dtype)
+        return {
+            "tangents": frame,
+            "logs": logs - jnp.log(inverses),
+            "shear": shear + mixing @ shear,
         }
 
     def observe(self, lane: Lane, step: Step) -> Entries:
-        point = self._point(lane, step.h, step.x.end)
-        offset = jnp.abs(point - lane["anchor"])
-        distance = jnp.max(offset / lane["near"])
-        away = (lane["searching"] > 0) & ((lane["away"] > 0) | lane.program.model.discrete)
-        back = away & (distance <= 1) & (lane["period"] == 0)
-        # A step that covers only part of the way to the anchor cannot jump over it.
-        move, gap = (
-            (a - b) / lane["near"] for a, b in [(point, lane["point"]), (lane["anchor"], point)]
+        x, move, strobe = step.x.end, step.x.end - step.x.start, lane["strobe"]
+        eps, now = float(jnp.finfo(x.dtype).eps), lane["since"] + step.h
+        offset = x - lane["anchor"]
+        offset = wrapped(offset, lane.circle) if lane.program.model.angular else offset
+        extent = jnp.maximum(lane["extent"], jnp.abs(offset))
+        unit = 1 / yardstick(extent, lane["scale"])
+        distance, stride = (jnp.max(jnp.abs(a) * unit) for a in (offset, move))
+        speed = jnp.max(jnp.abs(move) * lane["per_scale"]) / step.h
+        new = self._growth(lane, step.riders.end) | {"extent": extent, "speed": speed}
+        new["peak"] = jnp.where(
+            speed > lane["top"], jnp.append(x, lane["t"] + step.h), lane["peak"]
         )
-        approach = 0.6 * step.h * distance / jnp.max(jnp.abs(move))
-        rest = 0 if lane.program.model.discrete else jnp.sum(gap * move) / jnp.sum(move**2)
-        seeking = away & (distance > 1) & (approach < lane["longest"])
-        return {
-            "point": point,
-            "size": jnp.maximum(lane["size"], jnp.abs(step.x.end)),
-            "extent": jnp.maximum(lane["extent"], offset),
-            "away": jnp.where(distance > 20, 1, lane["away"]),
-            "period": jnp.where(
-                back, lane["since"] + lane["elapsed"] + step.h * (1 + rest), lane["period"]
-            ),
-            "h": jnp.where(seeking, approach, lane["longest"]),
-        }
-
-    def tally(self, lane: Lane) -> Entries:
-        return {"size": lane["size"]}  # It does not fade, since a return is judged by it.
+        new["top"] = jnp.maximum(speed, lane["top"])
+        if lane.program.model.discrete:
+            passes, left = jnp.abs(wrapped(now, jnp.maximum(strobe, 1))) < 0.5, 0
+        else:
+            normal = lane["initial"][0] * lane["per_scale"]
+            height = jnp.where(strobe > 0, wrapped(now, strobe), normal @ offset)
+            rate = jnp.where(strobe > 0, 1, normal @ move / step.h)
+            left = -height / rate  # The time until it passes.
+            blur = jnp.where(strobe > 0, 16 * eps * now, 10 * lane["tolerance"] * step.h / stride)
+            passes = (lane["height"] < 0) & (rate > 0) & (left < blur)
+            # Steps close in on the plane from below, where the orbit may come near enough.
+            nears = (height < 0) & (rate > 0) & ~passes & (distance < lane["near"] + 8 * stride)
+            h = jnp.where(nears, 0.75 * left, jnp.inf)
+            if lane.program.model.angular:
+                h = jnp.minimum(h, winding_step(lane, step, 0.125))
+            landing = jnp.where((height < 0) & ~passes, jnp.minimum(left, strobe / 4), strobe / 4)
+            new |= {"h": jnp.where(strobe > 0, landing, h), "height": jnp.where(passes, 0, height)}
+        back = passes & (distance < lane["near"]) & (lane["blocks"] > 1)
+        return new | {"period": jnp.where(back, now + left, 0)}
 
     def done(self, lane: Lane) -> jax.Array:
-        return lane["period"] != 0
+        return lane["period"] > 0
 
     def record(self, lane: Lane) -> jax.Array:
         return lane["period"][None]

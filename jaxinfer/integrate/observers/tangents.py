@@ -1,6 +1,5 @@
 """The growth of tangent vectors, summed over each block, and how the orbit moves meanwhile."""
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics.precision import two_sum
+from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
+from jaxinfer.integrate.observers.base import Entries, Lane, Shapes, Step
+from jaxinfer.integrate.observers.frames import Frame, Riders, orthonormalise, winding_step
 from jaxinfer.integrate.randomness import next_dither
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ class Blocks(NamedTuple):
     ramp_logs: Any
     error2: Any  # The sum of each tangent's squared step errors.
     steps: Any
-    swing: Any  # The total variation of the velocity.
+    swing: Any  # The total variation of the velocity. A turn of an angle counts as a swing.
     speed: Any  # The largest speed.
-    reach: Any  # The farthest move from the block's start, relative to the state's size.
+    reach: Any  # The farthest move from the block's start. These three are in units of `scale`.
 
     @staticmethod
     def of(table: Any) -> "Blocks":
@@ -44,26 +44,18 @@ class Blocks(NamedTuple):
         return Blocks(*(table[:, c] for c in [*columns, slice(2 * k + 3, -4), -4, -3, -2, -1]))
 
 
-class _Riders(NamedTuple):
-    tangents: Any
-    logs: Any  # Of the growth that has been taken out of them within the step.
-    volume: Any  # The logarithm of the growth of volumes; zero for a partial spectrum.
-
-
 @dataclass(frozen=True)
-class Tangents(Observer):
-    """Records `Blocks` of `k` tangents. A lane is given them as orthonormal rows."""
+class Tangents(Frame):
+    """Records `Blocks`. A lane also widens the range of each variable, from `low` to `high`."""
 
-    k: int
     stepwise, typical, room = False, True, 256
 
     def shapes(self, program: "Program") -> Shapes:
         k, size = self.k, program.model.size
         sums = ["sums", "lost"] if program.model.dtype == np.float32 else ["sums"]
-        return {
-            "tangents": (k, size),
+        return super().shapes(program) | {
             **dict.fromkeys(["volume", "swing", "speed", "reach", "stale"], ()),
-            **dict.fromkeys(["origin", "previous", "velocity"], (size,)),
+            **dict.fromkeys(["origin", "previous", "velocity", "low", "high"], (size,)),
             **dict.fromkeys(["gain", "error2"], (k,)),
             **dict.fromkeys(sums, (2 * k + 3,)),
         }
@@ -84,10 +76,7 @@ class Tangents(Observer):
         new = {name: jnp.zeros_like(lane[name]) for name in sums if name in lane}
         # What a block ran over its length comes off the next one.
         new |= {"since": jnp.maximum(lane["since"] - lane["length"], 0), "origin": lane["x"]}
-        # Lanes that are given no tangents start with some in no special position.
-        frame = generic_frame(*lane["tangents"].shape).astype(lane["x"].dtype)
-        new["tangents"] = jnp.where(jnp.any(lane["tangents"] != 0), lane["tangents"], frame)
-        return new | self._next_group(lane, lane["h"])
+        return super().begin(lane) | new | self._next_group(lane, lane["h"])
 
     def _next_group(self, lane: Lane, h: jax.Array) -> Entries:
         longest = jnp.minimum(lane["span"] / lane.program.group, _LONGEST_STEP)
@@ -98,52 +87,37 @@ class Tangents(Observer):
             **dict.fromkeys(["volume", "stale"], jnp.zeros_like(h)),
         }
 
-    def riders(self, lane: Lane) -> _Riders:
-        return _Riders(lane["tangents"], jnp.zeros_like(lane["gain"]), jnp.zeros_like(lane["t"]))
+    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: Riders) -> Riders:
+        rates = super().rates(lane, since, x, riders)
+        if self.k < x.size:
+            return rates
+        return rates._replace(volume=jnp.trace(jax.jacfwd(lambda x: lane.field(since, x))(x)))
 
-    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: _Riders) -> _Riders:
-        field, volume = functools.partial(lane.field, since), jnp.zeros_like(since)
+    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
+        moved = self._push(lane, jump, x, self._scaled(lane, riders.tangents))
+        (frame, inverses), volume = orthonormalise(moved, singular=True), riders.volume
         if self.k == x.size:
-            volume = jnp.trace(jax.jacfwd(field)(x))
-        if not lane.program.method.implicit:
-            return _Riders(push(field, x, riders.tangents), jnp.zeros_like(riders.logs), volume)
-        # A tangent that shrinks at the stiff rate would force steps as short as that rate. An
-        # orthonormal frame turns only as fast as the orbit (continuous QR).
-        frame = orthonormalise(riders.tangents)[0]
-        moved = push(field, x, frame)
-        overlap, lower = moved @ frame.T, np.tri(self.k, k=-1, dtype=x.dtype)
-        inside = overlap * (1 - lower.T) + overlap.T * lower
-        return _Riders(moved - inside @ frame, jnp.diagonal(overlap), volume)
-
-    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: _Riders) -> _Riders:
-        frame, inverses = orthonormalise(push(jump, x, riders.tangents), singular=True)
-        volume = riders.volume
-        if self.k == x.size:
-            volume -= jnp.sum(jnp.log(orthonormalise(jax.jacfwd(jump)(x), singular=True)[1]))
-        return _Riders(frame, riders.logs - jnp.log(inverses), volume)
-
-    def _errors(self, lane: Lane, step: Step) -> jax.Array:
-        """The squared error of each tangent, with that of the growth that was taken out of it."""
-        end, error = step.riders.end, step.riders.error
-        errors = jnp.sum(error.tangents**2, axis=1)
-        if lane.program.method.implicit:
-            errors += (error.logs / (1 + jnp.abs(end.logs))) ** 2
-        return errors
-
-    def error2(self, lane: Lane, step: Step) -> jax.Array:
-        return jnp.sum(self._errors(lane, step))
+            axes = self._push(lane, jump, x, jnp.eye(x.size, dtype=x.dtype))
+            volume -= jnp.sum(jnp.log(orthonormalise(axes, singular=True)[1]))
+        frame = frame * lane["scale"][None] if self._plain(lane) else frame
+        return Riders(frame, riders.logs - jnp.log(inverses), volume)
 
     def observe(self, lane: Lane, step: Step) -> Entries:
         program, (tangents, logs, volume) = lane.program, step.riders.end
+        tangents = self._scaled(lane, tangents)
         new = {
             "error2": lane["error2"] + self._errors(lane, step),
             "volume": lane["volume"] + volume,
         }
-        if program.model.discrete:
-            return new | {"tangents": tangents, "gain": lane["gain"] + logs}
+        if program.model.discrete:  # A cycle whose length divides a group would seem to rest.
+            reach = self._reach(lane, step.x.end, step.x.start)
+            return new | {"tangents": tangents, "gain": lane["gain"] + logs, "reach": reach}
+        if program.model.angular and not program.model.noisy:  # A steady turning errs in no step.
+            new["h"] = winding_step(lane, step, 1)
         if self._deferred(program):
             # Only fresh tangents show the error in every direction, so only they may lengthen h.
             h = jnp.where((lane["stale"] > 0) & (not program.model.noisy), step.h, jnp.inf)
+            h = jnp.minimum(h, new.get("h", jnp.inf))
             return new | {"tangents": tangents, "stale": jnp.ones_like(h), "h": h}
         frame, inverses = orthonormalise(tangents)
         logs = logs if program.method.implicit else logs - jnp.log(inverses)
@@ -172,24 +146,40 @@ class Tangents(Observer):
         # Groups that locked on to the period of a cycle would see it stand still.
         new["dither"] = next_dither(lane["dither"])
         h = jnp.where(alive, lane["h"] * (1 - 0.15 * new["dither"]), jnp.nan)
-        return new | self._motion(lane) | self._next_group(lane, h)
+        new |= self._motion(lane) | self._next_group(lane, h)
+        if model.angular:  # Whole turns would cost an angle its digits.
+            turns = jnp.where(lane.circle > 0, jnp.floor(jnp.abs(x) / lane.circle), 0)
+            x = new["x"] = new["previous"] = x - jnp.sign(x) * turns * lane.circle
+        return new | {"low": jnp.minimum(lane["low"], x), "high": jnp.maximum(lane["high"], x)}
+
+    def _jitter(self, lane: Lane) -> jax.Array:
+        """In a direction that no tangent follows, steps at their stability limit shake the state."""
+        shaken = self.k < len(lane["x"]) and not lane.program.model.discrete
+        share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(lane["x"].dtype).eps)
+        return share * lane["size"]
+
+    def _reach(self, lane: Lane, x: jax.Array, origin: jax.Array) -> jax.Array:
+        move = wrapped(x - origin, lane.circle) if lane.program.model.angular else x - origin
+        reach = jnp.max((jnp.abs(move) - self._jitter(lane)) * lane["per_scale"])
+        return jnp.maximum(lane["reach"], reach)
 
     def _motion(self, lane: Lane) -> Entries:
         """How far and how unevenly the state moves, which sets the orbit's time scale."""
-        x = lane["x"]
+        move, per_scale = lane["x"] - lane["previous"], lane["per_scale"]
         rate = jnp.where(lane["elapsed"] > 0, 1 / lane["elapsed"], 0)
-        velocity = (x - lane["previous"]) * rate
-        # In a direction that no tangent follows, steps at their stability limit shake the state.
-        shaken = self.k < len(x) and not lane.program.model.discrete
-        share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(x.dtype).eps)
-        change = jnp.max(jnp.abs(velocity - lane["velocity"]) - share * rate * lane["size"])
-        reach = jnp.max(jnp.abs(x - lane["origin"]) * lane.weight)
+        velocity = move * rate
+        speed = jnp.max(jnp.abs(velocity) * per_scale)
+        swing = jnp.abs(velocity - lane["velocity"]) - rate * self._jitter(lane)
+        swing = jnp.max(swing * per_scale)
+        if lane.program.model.angular:
+            turns = jnp.max(jnp.where(lane.circle > 0, jnp.abs(move) / lane.circle, 0))
+            swing = jnp.maximum(swing, 4 * speed * turns)
         later = lane["steps"] > lane.program.group
         return {
             "velocity": velocity,
-            "swing": lane["swing"] + jnp.where((change > 0) & later, change, 0),
-            "speed": jnp.maximum(lane["speed"], jnp.max(jnp.abs(velocity))),
-            "reach": jnp.maximum(lane["reach"], reach),
+            "swing": lane["swing"] + jnp.where((swing > 0) & later, swing, 0),
+            "speed": jnp.maximum(lane["speed"], speed),
+            "reach": self._reach(lane, lane["x"], lane["origin"]),
         }
 
     def record(self, lane: Lane) -> jax.Array:

@@ -90,7 +90,7 @@ def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Arra
     )
     curve = Curve(*map(unstack, curve))
     x = curve.part(0)
-    error2 = jnp.sum((x.error * lane.weight) ** 2)
+    error2 = lane.state_error2(x)
     for place, observer in enumerate(lane.program.observers, 1):
         error2 += observer.error2(lane, Step(h, x, curve.part(place)))
     if lane.program.dense:  # Past its last stage, a step may still have left the field's domain.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.lyapunov.result import precise
 
 Fields = dict[str, Any]
 
@@ -97,6 +98,13 @@ def _fit(cls: Any, attributes: Fields) -> Any:
     return cls(**attributes, _state_errors=lambda: errors)
 
 
+def _spectrum(cls: Any, attributes: Fields) -> Any:
+    """A file of version 0.2 does not say what precision was asked for, so the default stands in."""
+    if "precise" not in attributes:
+        attributes["precise"] = precise(attributes["exponents"], attributes["stderr"])
+    return _instance(cls, attributes)
+
+
 def _vector(cls: Any, attributes: Fields) -> Any:
     """Its size and labels follow from its shapes."""
     return _instance(cls, {"shapes": attributes["shapes"]})
@@ -134,8 +142,8 @@ SCHEMAS = {
     "Dataset": _labelled("xarray.core.dataset:Dataset", "coords attrs dims data_vars"),
     "DataArray": _labelled("xarray.core.dataarray:DataArray", "dims attrs data coords name"),
     # Systems and their runs
-    "Flow": Schema(".dynamics.system:Flow", "field x0 params noise names"),
-    "Map": Schema(".dynamics.system:Map", "field x0 params noise names"),
+    "Flow": Schema(".dynamics.system:Flow", "field x0 params noise names angles?"),
+    "Map": Schema(".dynamics.system:Map", "field x0 params noise names angles?"),
     "Function": Schema(".dynamics.system:_Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names"),
     "Ensemble": Schema(
@@ -152,7 +160,8 @@ SCHEMAS = {
     "Spectrum": Schema(
         ".lyapunov.result:Spectrum",
         "exponents stderr dimension dimension_stderr regime period status time time_scale state "
-        "clock engine",
+        "clock engine precise?",
+        make=_spectrum,
     ),
     # Recordings and filters
     "Recording": Schema(".data.recording:Recording", "channels time_unit"),

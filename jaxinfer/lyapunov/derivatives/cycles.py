@@ -19,8 +19,8 @@ from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
-from jaxinfer.orbits import cycles
-from jaxinfer.orbits.cycles import Turn
+from jaxinfer.orbits.cycles import tolerance
+from jaxinfer.orbits.turn import Turn, field_of, follow, monodromy, newton_matrix, phase_condition
 
 _PASSES = 4  # Round the cycle. They separate the directions that rounding hides from `eig`.
 
@@ -44,7 +44,7 @@ def _frames(turn: Turn, count: int) -> tuple[Array, Array, Array]:
         backward = turn.jacobians[turn.count - 1 - i]
         return frames.at[i].set(right), moved(right @ turn.jacobians[i].T), moved(left @ backward)
 
-    matrix = cycles.monodromy(turn)
+    matrix = monodromy(turn)
     # Mixed a little, since rounding may have left a vector in a subspace that is not the leading.
     blur = float(jnp.finfo(matrix.dtype).eps) * generic_frame(count, len(matrix))
     right, left = (_leading(m, count) + blur.astype(m.dtype) for m in (matrix, matrix.T))
@@ -67,7 +67,7 @@ def _closing(first: Array, last: Array, left: Array) -> tuple[Array, Array]:
         return jnp.abs(leak).max(), jnp.linalg.solve(overlap.T, left * mask[:, None])
 
     leak, term = jax.vmap(one)(inside)
-    closed = leak < 0.3 * cycles.tolerance(dtype) ** 0.5
+    closed = leak < 0.3 * tolerance(dtype) ** 0.5
     return closed, jnp.where(closed[:, None, None], term, 0)
 
 
@@ -84,7 +84,7 @@ def _shares(closed: Array, dtype: np.dtype) -> Array:
 
 def _jumps(system: System, observable: Observable | None, turn: Turn, start: Array) -> Array:
     """Whether what is averaged jumps along a flow. Autodiff misses the shift of such a point."""
-    field, dtype = cycles.field_of(system), start.dtype
+    field, dtype = field_of(system), start.dtype
     generic = turn.unit * generic_frame(1, turn.end.size)[0].astype(dtype)
 
     def averaged(t: Array, x: Array) -> Array:
@@ -103,7 +103,7 @@ def _jumps(system: System, observable: Observable | None, turn: Turn, start: Arr
 
     nothing = jnp.zeros((2, *jax.eval_shape(averaged, start, turn.end).shape), dtype)
     jump, size = jax.lax.fori_loop(0, turn.count, step, nothing)
-    return jnp.any(jump > 1e-3 * size + cycles.tolerance(dtype) * 100 * size.max())
+    return jnp.any(jump > 1e-3 * size + tolerance(dtype) * 100 * size.max())
 
 
 def _nothing(system: System, x: Array) -> Array:
@@ -116,10 +116,11 @@ def cycle_slopes(
     unknowns: ParameterVector,
     k: int,
     forced: bool,
-    near: tuple[Array, Array, Array],
+    anchor: tuple[Array, Array, Array],
 ) -> OrbitSlopes:
-    """As `equilibrium_slopes`, for the cycle near this time, state and period."""
-    turn, anchor, correction = cycles.close(system, observable, forced, near)
+    """As `equilibrium_slopes`, for the cycle that has this time, state and period."""
+    turn = follow(system, observable, *anchor)
+    sound = turn.complete
     (start, x, period), flat = anchor, unknowns.flatten(system, jnp)
     size, dtype, discrete = x.size, x.dtype, isinstance(system, Map)
     turn = turn._replace(count=jnp.maximum(turn.count, 1))
@@ -133,7 +134,7 @@ def cycle_slopes(
     def advance(y: Array, flat: Array, length: Array, i: Array) -> tuple[Array, Array]:
         changed, stretch = system.with_values(unknowns.named(flat)), length / period
         t, h = start + turn.since[i] * stretch, turn.h[i] * stretch
-        field, seen = cycles.field_of(changed), functools.partial(observable or _nothing, changed)
+        field, seen = field_of(changed), functools.partial(observable or _nothing, changed)
 
         def rates(since: Array, both: Any) -> tuple[Array, Array]:
             rule, y = functools.partial(field, t + since), both[0]
@@ -164,9 +165,9 @@ def cycle_slopes(
 
     def phase(flat: Array) -> Array:
         changed = system.with_values(unknowns.named(flat))
-        return cycles.phase_condition(changed, forced, x, period, anchor)
+        return phase_condition(changed, forced, x, period, anchor)
 
-    matrix = cycles.newton_matrix(system, forced, turn, anchor)
+    matrix = newton_matrix(system, forced, turn, anchor)
     moves = -jnp.linalg.solve(
         matrix, jnp.concatenate([by_flat[rows:], jax.grad(phase)(flat)[None]])
     )
@@ -180,14 +181,14 @@ def cycle_slopes(
         paired = jnp.all(
             (jnp.abs(shares).max(1) > 0.4) | (jnp.abs(own[:k] - value) * period < 1e-4)
         )
-        correction = jnp.where(paired, correction, jnp.nan)
+        sound &= paired
 
     # A multiplier near 1, but for that along an autonomous flow, magnifies every error.
     gaps = jnp.sort(jnp.abs(jnp.linalg.eigvals(matrix[:-1, :-1])))
     gap = jnp.minimum(gaps[0 if discrete or forced else min(1, size - 1)], 1)
-    error = 30 * float(jnp.finfo(dtype).eps) if discrete else cycles.tolerance(dtype)
-    accuracy = jnp.maximum(30 * error, correction) / gap
-    sound = discrete or ~_jumps(system, observable, turn, start)
+    error = 30 * float(jnp.finfo(dtype).eps) if discrete else tolerance(dtype)
+    accuracy = 30 * error / gap
+    sound &= discrete or ~_jumps(system, observable, turn, start)
     sound &= gap > 10 * error**0.5
     return OrbitSlopes(
         value=value,

@@ -1,0 +1,78 @@
+"""The operations in a trace: a walk through them, and an evaluation whose derivative is finite."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+Apply = Callable[[JaxprEqn, list[Any]], list[Any]]
+
+_EXPLOSIVE = {"exp", "exp2", "expm1", "sinh", "cosh"}
+
+
+def operations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """At any depth."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from operations(inner)
+
+
+def bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    """The outputs of one operation."""
+    with equation.ctx.manager:
+        outputs = equation.primitive.bind(
+            *inputs, **equation.primitive.get_bind_params(equation.params)
+        )
+    return outputs if equation.primitive.multiple_results else [outputs]
+
+
+def evaluate(closed: Any, arguments: Sequence[Any], apply: Apply) -> list[Any]:
+    """The outputs of a trace, each of whose operations is left to `apply`. Calls are entered."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    variables, values = (
+        [*jaxpr.constvars, *jaxpr.invars],
+        [*getattr(closed, "consts", ()), *arguments],
+    )
+    known = dict(zip(variables, values, strict=True))
+
+    def read(variables: Sequence[Any]) -> list[Any]:
+        return [v.val if isinstance(v, Literal) else known[v] for v in variables]
+
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "jit":
+            outputs = evaluate(equation.params["jaxpr"], read(equation.invars), apply)
+        else:
+            outputs = apply(equation, read(equation.invars))
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
+
+
+def evaluate_tamely(jaxpr: Jaxpr, arguments: Sequence[Any]) -> list[Any]:
+    """The outputs, with a derivative that survives an exponential's overflow.
+
+    1 / (1 + exp(−400 x)) is zero where its exponential is infinite, but the chain rule would
+    multiply the two. So exponentials and divisors near that limit count as constant.
+    """
+    if not any(equation.primitive.name in _EXPLOSIVE for equation in operations(jaxpr)):
+        return jax.core.eval_jaxpr(jaxpr, [], *arguments)
+    return evaluate(jaxpr, arguments, _tamely)
+
+
+def _tamely(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    name = equation.primitive.name
+    if name == "div" and not isinstance(equation.invars[1], Literal):
+        inputs[1] = _held(inputs[1])
+    elif name == "integer_pow" and equation.params["y"] < 0:
+        inputs[0] = _held(inputs[0])
+    outputs = bind(equation, inputs)
+    return [_held(outputs[0])] if name in _EXPLOSIVE else outputs
+
+
+def _held(value: Any) -> Any:
+    if not jnp.issubdtype(dtype := jnp.result_type(value), jnp.floating):
+        return value
+    huge = jnp.abs(value) > float(jnp.finfo(dtype).max) ** 0.8
+    return jax.lax.select(huge, jax.lax.stop_gradient(value), value)

@@ -1,0 +1,41 @@
+"""Where an orbit ends that only creeps, seen by implicit steps that grow as long as it lets them."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.observers.samples import Samples
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
+from jaxinfer.orbits.batch import Orbits, can_run, program_of, run
+
+_MOST_VARIABLES = 128
+_DECADES = 12
+
+
+def _program(call: Call) -> Program:
+    return program_of(call, Samples(), method=Rosenbrock())
+
+
+def can_look_ahead(call: Call) -> bool:
+    model = call.program.model
+    return model.autonomous_flow and model.size <= _MOST_VARIABLES and can_run(call, _program(call))
+
+
+def look_ahead(call: Call, orbits: Orbits, time: Any) -> tuple[Any, Any]:
+    """Whether each orbit grows without bound, and the last state that could be reached.
+
+    The state is noted after this `time`, and after each of twelve further decades. Growth is
+    unbounded if the state overflows, or if some variable still gains as much in each decade as in
+    the one before. An orbit that begins to swing soon runs out of steps.
+    """
+    xp, marks = namespace(time), 10.0 ** np.arange(_DECADES + 1)
+    given = {"span": time, "cap": 8192, "tolerance": 1e-5}
+    end, x = run(call, _program(call), orbits, given, marks, ["x"])
+    gains = xp.diff(abs(x[-4:]), axis=0)
+    endless = (gains[1:] > 0.9 * gains[:-1]).all(0) & (gains[0] > 0.01 * abs(x[-4]))
+    endless &= (abs(x[-1]) > 1.5 * abs(orbits.x)) & (orbits.circle == 0)
+    overflows = abs(end["x"]) > float(np.finfo(time.dtype).max) ** 0.4
+    return (endless | overflows).any(0), end["x"]
