@@ -24,6 +24,8 @@ def with_error(value: float, error: float) -> str:
         return f"{value:.6g}"
     if error == math.inf:
         return f"{value:.6g} ± inf"
+    if value == 0 and error < 1e-5:
+        return f"0 ± {error:.1e}"
     size = math.floor(math.log10(max(abs(value), error)))
     power = 0 if -6 < size < 6 else size
     places = max(min(1 - math.floor(math.log10(error)), 6 - size) + power, 0)

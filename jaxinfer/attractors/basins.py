@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate.angles import circles
+from jaxinfer.integrate.driver import Batch
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
+from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.lyapunov.settled import orbit_ensemble, sampled_orbits, settle, spacing
 from jaxinfer.stats.intervals import share_intervals
 from jaxinfer.sweeps.dataset import coordinates
@@ -29,8 +33,8 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     `lyapunov_spectrum`.
 
     Returns:
-        For each member, `basin`: the number of its attractor, or −1 if it diverged or stayed
-        undecided. For each `attractor`, largest basin first: `regime`, `exponents`, `period`, a
+        For each member, `basin`: the number of its attractor, or −1 if it diverged, stayed
+        undecided or ended on a `saddle`. For each `attractor`, largest basin first: `regime`, `exponents`, `period`, a
         `state` on it, and its `share` of the members with a 95% interval from `low` to `high`.
     """
     import xarray
@@ -46,7 +50,9 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     spectra = lyapunov_spectrum(system, over=values, **options)
     ensemble = orbit_ensemble(system, options)
     spectra = settle(ensemble, {}, spectra)
-    labels = _label(ensemble, spectra, np.abs(values["x0"]).max(0))
+    regular = (spectra.regime == "fixed point") | (spectra.regime == "periodic")
+    saddle = regular & (spectra.exponents[:, 0] > SIGNIFICANT * spectra.stderr[:, 0])
+    labels = _label(ensemble, spectra, ~saddle, np.abs(values["x0"]).max(0))
     counts = np.bincount(labels[labels >= 0])
     order = np.argsort(-counts, kind="stable")
     examples = spectra[np.array([np.argmax(labels == label) for label in order], int)]
@@ -55,6 +61,7 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     table |= {"regime": np.asarray(examples.regime, object), "period": examples.period}
     variables = {
         "basin": (dimensions, np.append(np.argsort(order), -1)[labels].reshape(samples.shape)),
+        "saddle": (dimensions, saddle.reshape(samples.shape)),
         "exponents": (("attractor", "exponent"), examples.exponents),
         "state": (("attractor", "variable"), examples.state),
         **{name: ("attractor", column) for name, column in table.items()},
@@ -62,22 +69,37 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     return xarray.Dataset(variables, coords | {"variable": list(system.names)})
 
 
-def _label(ensemble: Ensemble, spectra: Spectrum, reach: np.ndarray) -> np.ndarray:
+def _circle(ensemble: Ensemble) -> np.ndarray:
+    """A whole turn of each variable that is an angle, and 0 for the others."""
+    with working_precision(ensemble.dtype):
+        return circles(*Batch(ensemble.system, {}, np.zeros(1)).inputs()).variables[:, 0]
+
+
+def _label(
+    ensemble: Ensemble, spectra: Spectrum, left: np.ndarray, reach: np.ndarray
+) -> np.ndarray:
     """Take any member that is left, map its attractor densely, and label all that lie on it."""
     from scipy.spatial import KDTree
 
-    dt = spacing(ensemble.system, spectra)
+    dt, circle = spacing(ensemble.system, spectra), _circle(ensemble)
     witnesses = np.full((len(spectra.time), _WITNESSES, len(reach)), np.nan)
     for members, _, x in sampled_orbits(ensemble, {}, spectra, 7 * _WITNESSES, dt):
         witnesses[members] = x[:, ::7]
     # A weak second exponent can pass for zero in one run and not in the next.
     kinds = np.minimum(spectra.regime.codes, Regime.code("chaotic"))
-    left = (spectra.regime != "undecided") & np.isfinite(witnesses).all((1, 2))
+    left = left & (spectra.regime != "undecided") & np.isfinite(witnesses).all((1, 2))
     labels = np.full(len(left), -1)
     if not left.any():
         return labels
     # A variable's unit is its size on the attractors, unless it vanishes there.
     unit = np.abs(witnesses[left]).max((0, 1)) + 1e-3 * reach + np.finfo(float).tiny ** 0.5
+    angle, turn = circle > 0, 2 * np.pi / np.where(circle > 0, circle, 1)
+
+    def placed(x: np.ndarray) -> np.ndarray:
+        """Angles lie on circles."""
+        along = np.where(angle, np.sin(x * turn), x / unit)
+        return np.concatenate([along, np.cos(x * turn)[..., angle]], axis=-1)
+
     known: list[tuple[int, Any, float]] = []  # Each attractor's kind, points and resolution.
 
     def within(points: np.ndarray, tree: Any, close: float) -> np.ndarray:
@@ -87,11 +109,11 @@ def _label(ensemble: Ensemble, spectra: Spectrum, reach: np.ndarray) -> np.ndarr
         if len(known) == MOST_ATTRACTORS:
             raise ValueError(
                 f"there are over {MOST_ATTRACTORS} distinct orbits: the system may conserve a "
-                "quantity, or have an angle that is not wrapped"
+                "quantity, or have a line of equilibria"
             )
         one = int(left.argmax())
         ((_, _, orbit),) = sampled_orbits(ensemble, {}, spectra[one : one + 1], _CLOUD, dt[one])
-        cloud, left[one] = orbit[0] / unit, False
+        cloud, left[one] = placed(orbit[0]), False
         if np.isnan(cloud).any():
             continue
         early, late = np.split(cloud, [3 * _CLOUD // 4])
@@ -104,7 +126,7 @@ def _label(ensemble: Ensemble, spectra: Spectrum, reach: np.ndarray) -> np.ndarr
         tree = KDTree(np.unique(early.round(6), axis=0))
         close = 3 * np.quantile(tree.query(late)[0], 0.9) + 1e-3
         others = np.flatnonzero(left & (kinds == kinds[one]))
-        same = others[within(witnesses[others] / unit, tree, close)]
+        same = others[within(placed(witnesses[others]), tree, close)]
         labels[[one, *same]], left[same] = len(known), False
         known.append((kinds[one], tree, close))
     return labels

@@ -85,7 +85,8 @@ class Program:
     @property
     def strains(self) -> bool:
         """Whether a lane watches for stiffness."""
-        return self.stepwise and self._smooth and self.method == EXPLICIT
+        watched = self.stepwise and all(observer.may_strain for observer in self.observers)
+        return watched and self._smooth and self.method == EXPLICIT
 
     @property
     def coarse(self) -> bool:

@@ -77,7 +77,8 @@ def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any)
     def certify(members: Members, length: Any, zeros: Any) -> Members:
         xp, orbits, unit = namespace(length), members.active_orbits, members.unit
         finer = xp.where(members.tolerance > 1e-6, _FINER, 2).astype(unit.dtype)
-        cap = xp.clip(finer * members.rate * length, 2**14, max(job.budget, 2**17))
+        steps = members.rate * length
+        cap = xp.clip(finer * steps, 2**14, xp.maximum(2 * steps, max(job.budget, 2**17)))
         span = (
             xp.full_like(unit, LONGEST_CYCLE)
             if job.model.discrete

@@ -53,13 +53,17 @@ def judge(
     stderr = xp.hypot(statistical, numerical)
     enough = aims(exponents.T, stderr.T, members.frequency).T * job.precision
 
-    # A burst of chaos passes, but a runaway stays fast.
+    # A burst of chaos passes, but a runaway stays fast. As its steps shrink, so do its rounds, until
+    # they are too short to show much growth.
     faster = (found.late_speed > 2 * found.early_speed) & (found.lasting_speed > found.early_speed)
-    grows = (faster | (widened & ~chaotic)) & ~rests & (not model.noisy)
-    growing = xp.where(grows | (cut & (members.growing > 0)), members.growing + 1, 0)
+    hurried = (cut | (found.time < members.time / 2)) & (found.late_speed > found.early_speed)
+    grows = faster | (widened & ~chaotic) | (hurried & (members.growing > 0))
+    grows &= ~rests & (not model.noisy)
     fades = (found.late_speed < found.early_speed / 4) & ~rests & (not model.noisy)
     changes = (xp.maximum(found.drift, found.apart) > 2 * xp.maximum(enough, numerical))[:WATCHED]
-    unsettled = changes.any(0) | (chaotic & stopped) | grows | fades | cut
+    unsettled = (
+        (changes.any(0) & ~(chaotic & found.preserves)) | (chaotic & stopped) | grows | fades | cut
+    )
     # Noise may stretch and squeeze far faster than the exponents show. Its steps do show it.
     pace = found.steps / found.time / 50 if model.noisy else members.frequency
     inaccurate = _mismatch(job, found) > 0.02 * xp.maximum(size.sum(0), pace)
@@ -84,9 +88,9 @@ def judge(
         regime=regime.astype(members.regime.dtype),
         delicate=(shifted | inaccurate | conservative(job, found.volume / lanes, found.turns))
         & members.may_refine
-        & ~failed,
+        & ~(failed | grows),
         growth=xp.where(chaotic, growth, 0),
-        growing=growing,
+        growing=xp.where(grows, members.growing + 1, 0),
         # An unsettled member reports one stretch of one lane, never a mean over two behaviours.
         exponents=xp.where(unsettled[None], found.latest, exponents),
         stderr=xp.where(unsettled[None], xp.hypot(found.range, numerical), stderr),
@@ -94,8 +98,8 @@ def judge(
         dimension_stderr=dimension_stderr,
         time=found.time,
     )
-    regular = (~chaotic | stopped | members.orbits.confined) & ~failed
-    zeros = xp.where(chaotic, -1, (slight | (signs == 0)).sum(0))
+    regular = (~chaotic | stopped | members.orbits.confined) & ~failed & ~(grows & faster) & ~cut
+    zeros = xp.where(chaotic, -1, (slight | (size < SIGNIFICANT * numerical)).sum(0))
     shortfall = ((statistical / xp.maximum(enough, numerical)) ** 2).max(0)
     return judged, Hints(regular, zeros, (together > 0.1) & (lanes > 1), shortfall)
 

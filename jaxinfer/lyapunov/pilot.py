@@ -59,6 +59,7 @@ def _stage(job: Job, members: Members) -> Members:
     if not equilibria.can_rest(job.call):  # The rounds will have to show that it does.
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
+    steady = last.speed < 2 * Blocks.of(table).speed[0]
     scale = _balanced(orbits)
     found &= (scale == orbits.scale).all(0)
 
@@ -74,7 +75,7 @@ def _stage(job: Job, members: Members) -> Members:
         seed=members.seed + np.uint32(1),
         status=xp.where(failed, Status.code("diverged"), status),
         pending=~(found | ends | failed),
-        delicate=conservative(job, last.volume, turns) & found & members.may_refine,
+        delicate=conservative(job, last.volume, turns) & found & steady & members.may_refine,
         effort=4 * cap,
         unit=unit,
         rate=last.steps / time,

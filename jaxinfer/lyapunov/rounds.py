@@ -12,6 +12,7 @@ from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.judging import FOLDS, Hints, judge
 from jaxinfer.lyapunov.summary import Summary, summarise
+from jaxinfer.orbits import cycles
 
 _FIRST_STEPS = 1 << 13  # They give most chaos to 5%. A coarser precision starts with fewer.
 _LONG_STEPS = 1 << 17  # The least that must be seen of chaos, which may not last.
@@ -69,7 +70,8 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
         cap = xp.minimum(cap, 2 * max(job.steps or job.budget, 2**17))
     marks, kick = np.arange(1 + blocks) > 0, _KICK if lanes > 1 else 0
     ends, table = job.run(members, lanes, kick, marks, first=warm, span=length / blocks, cap=cap)
-    found, failed = summarise(table, lanes), xp.isnan(ends.h).reshape(-1, lanes).any(-1)
+    found = summarise(table, lanes, job.observer.measures_volume(job.model))
+    failed = xp.isnan(ends.h).reshape(-1, lanes).any(-1)
     if lanes > 1:
         # The next round starts from the lane that ended least chaotic: if one lane escapes from a
         # chaotic set, that set is no attractor, and every orbit on it will leave too.
@@ -81,7 +83,7 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
     members = members._replace(orbits=ends, warm=warm, rate=_rate(members, found, cut))
     members, hints = judge(job, lanes, members, found, widened, cut, failed)
     members = certificates.regular(job, members, hints.regular, found, length, hints.zeros)
-    return _plan(job, members, found, hints, length)
+    return _plan(job, members, found, hints, length, cut)
 
 
 def _rate(members: Members, found: Summary, cut: Any) -> Any:
@@ -90,7 +92,9 @@ def _rate(members: Members, found: Summary, cut: Any) -> Any:
     return xp.where(cut & (members.growing > 0), xp.minimum(rate, 2 * members.rate), rate)
 
 
-def _plan(job: Job, members: Members, found: Summary, hints: Hints, length: Any) -> Members:
+def _plan(
+    job: Job, members: Members, found: Summary, hints: Hints, length: Any, cut: Any
+) -> Members:
     """Whether each member needs another round, and how long that is."""
     xp, steps, status = namespace(found.time), found.steps, members.status
     unsettled, chaotic = status == Status.code("unsettled"), members.growth > 0
@@ -105,19 +109,30 @@ def _plan(job: Job, members: Members, found: Summary, hints: Hints, length: Any)
         needed = xp.maximum(needed, xp.where(chaotic, _LONG_STEPS * job.patience**2, 0))
         again |= xp.minimum(needed, budget) > 1.3 * steps
         planned = xp.minimum(xp.clip(1.2 * needed, 4 * steps, 64 * steps), budget)
-        horizon = xp.maximum(planned / members.rate, _BLOCKS * members.unit)
+        # The steps' errors act like a small change of the equations, to which an exponent of chaos
+        # can be very sensitive. So the long runs that a fine precision needs take finer steps.
+        fine = max(0.04 * job.precision**2, cycles.tolerance(job.model.dtype))
+        tolerance = xp.where(
+            chaotic & members.may_refine, xp.minimum(members.tolerance, fine), members.tolerance
+        )
+        finer = (members.tolerance / tolerance) ** 0.2
+        members = members._replace(tolerance=tolerance, rate=members.rate * finer)
+        horizon = xp.maximum(
+            xp.minimum(planned * finer, budget) / members.rate, _BLOCKS * members.unit
+        )
     else:
         again |= undecided & (members.round == 0)
         horizon = members.horizon if job.steps is None else job.steps / members.rate
     again &= (status == Status.code("ok")) | unsettled
     finished = members.round + 1
     pending = again & (finished < job.rounds) & ~members.delicate & ~members.exact
-    # Growth that has gone on through every last round is growth without bound.
-    runaway = unsettled & ~pending & (members.growing >= _RUNAWAY)
+    # Growth that goes on through all the last rounds, or outruns the steps twice, has no bound.
+    runaway = (~pending & (members.growing >= _RUNAWAY)) | (cut & (members.growing > 1))
+    runaway &= unsettled
     most = xp.where(members.growing > 0, horizon / _BLOCKS, 16 * horizon)
     return members._replace(
         status=xp.where(runaway, Status.code("diverged"), status),
-        pending=pending,
+        pending=pending & ~runaway,
         seed=members.seed + np.uint32(1),
         round=finished,
         horizon=horizon,

@@ -52,7 +52,7 @@ def lyapunov_spectrum(
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
-    first: int | None = None,
+    first: int | np.ndarray | None = None,
     progress: bool | None = None,
 ) -> Spectrum:
     """The Lyapunov exponents of the attractor that `system.x0` leads to.
@@ -79,8 +79,9 @@ def lyapunov_spectrum(
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
         dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
         key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
-        first: Makes the members a part of a larger ensemble, numbered from here. Each one's result
-            then depends on its number, but not on the other members or the machine's size.
+        first: Makes the members a part of a larger ensemble, numbered from here, or each from its
+            own entry. A result then depends on its number, but not on the other members or the
+            machine's size.
         progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
     """
     values = member_values(system, over)
@@ -125,12 +126,15 @@ def _run(
     rounds: int,
     engine: str | None,
     dtype: DTypeLike | None,
-    first: int | None,
+    first: int | np.ndarray | None,
     progress: bool | None,
 ) -> Spectrum:
     with working_precision(dtype, system, values, key) as dtype:
         k = check_options(system, time, steps, k, solver, tolerance, dtype)
-        observer, numbers = Tangents(k), np.arange(member_count(values)) + (first or 0)
+        observer, numbers = (
+            Tangents(k),
+            np.arange(member_count(values)) + (0 if first is None else first),
+        )
         batch = Batch(system.frozen(dtype), cast(dict(values), dtype), seeds(key, numbers))
         shown = False if is_traced(batch) else progress
 

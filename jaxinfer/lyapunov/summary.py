@@ -32,6 +32,7 @@ class Summary(NamedTuple):
     weaker_half: Any  # The first exponent in the half of the run where it was smaller.
     mismatch: Any  # Between the exponents' sum and the mean divergence.
     volume: Any  # The logarithm of the growth of volumes.
+    preserves: Any  # Whether that is no more than a lane's ends explain.
     time: Any
     steps: Any
     longest: Any  # The most steps in a block.
@@ -42,18 +43,18 @@ class Summary(NamedTuple):
     reach: Any
 
 
-def summarise(table: Any, lanes: int) -> Summary:
+def summarise(table: Any, lanes: int, volumes: bool) -> Summary:
     """From a table of records, whose first block was a warm-up.
 
-    Each member has `lanes` neighbouring columns.
+    Each member has `lanes` neighbouring columns. `volumes` says whether those were measured.
     """
     if namespace(table) is np and table.shape[-1] == 1:
         # NumPy would add a lone column up in another order, and chaos magnifies the difference.
-        return Summary(*(a[..., :1] for a in _summarise(np.repeat(table, 2, -1), 1)))
-    return _summarise(table, lanes)
+        return Summary(*(a[..., :1] for a in _summarise(np.repeat(table, 2, -1), 1, volumes)))
+    return _summarise(table, lanes, volumes)
 
 
-def _summarise(table: Any, lanes: int) -> Summary:
+def _summarise(table: Any, lanes: int, volumes: bool) -> Summary:
     xp = namespace(table)
     blocks = Blocks.of(table[1:].reshape(len(table) - 1, table.shape[1], -1, lanes))
     count = len(blocks.time)
@@ -82,6 +83,9 @@ def _summarise(table: Any, lanes: int) -> Summary:
         spread = _deviation(rates.sum(0)) / (count - 1)
         apart = xp.where(spread**2 > 4 * steps2, spread, 0)
     leader, lull = _lull(blocks.logs[:, 0] - exponents[None, 0, :, None] / 2 * blocks.time)
+    # Where volumes keep their size nothing attracts, so every lull ends and is part of the chaos.
+    volume = blocks.volume.sum((0, 2))
+    preserves = (abs(volume) < 2 * lanes) & volumes
     time, steps = blocks.time.sum((0, 2)), blocks.steps.sum((0, 2))
     speeds = blocks.speed.max(-1)
     turns = blocks.swing.sum(0) / (4 * blocks.speed.max(0))
@@ -90,15 +94,16 @@ def _summarise(table: Any, lanes: int) -> Summary:
         scatter=xp.sqrt(variance) / weight * student_widening(freedom),
         drift=xp.where(drift > 5 * drift_error, drift, 0),
         apart=apart,
-        leader=leader,
-        lull=lull,
+        leader=xp.where(preserves, 0, leader),
+        lull=lull & ~preserves,
+        preserves=preserves,
         weaker_half=xp.minimum(rates[:half, 0].sum(0).sum(-1), rates[-half:, 0].sum(0).sum(-1))
         / (half * lanes),
         latest=xp.take_along_axis(rates[-1], leader[None, :, None], axis=-1)[..., 0],
         range=rates.max((0, 3)) - rates.min((0, 3)),
         truncation=xp.sqrt(steps[None] * blocks.error2.sum((0, 3))) / time[None],
         mismatch=xp.abs(blocks.logs.sum((0, 1, 3)) - blocks.volume.sum((0, 2))) / time,
-        volume=blocks.volume.sum((0, 2)),
+        volume=volume,
         time=time,
         steps=steps,
         longest=blocks.steps.max((0, 2)),

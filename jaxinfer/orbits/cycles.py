@@ -15,7 +15,7 @@ from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.observers.frames import generic_frame
-from jaxinfer.integrate.observers.returns import Returns, yardstick
+from jaxinfer.integrate.observers.returns import FADED_ERROR, Returns, faded, yardstick
 from jaxinfer.integrate.program import Program
 from jaxinfer.orbits.batch import Certificate, Orbits, can_run, program_of, run
 from jaxinfer.orbits.newton import first_axis, newton_step
@@ -118,7 +118,9 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     trusted = attracts & xp.where(closed, step < 100 * closing, search.moved + step < 0.25)
 
     exponents = xp.where(neutral, 0, logs)[:k] / period[None]
+    exponents = xp.where(xp.isfinite(exponents), exponents, xp.nan)
     error = fine * (100 * abs(exponents) + (end["steps"] / period)[None]) + (slip / period)[None]
+    error += xp.where(faded(logs)[:k], FADED_ERROR / 4 * abs(exponents), 0)
     shift = abs(exponents - search.found.exponents)
     exact = (shift <= 100 * closing * abs(exponents) + error).all(0)
     family = (abs(logs) < 100 * closing).sum(0) > free.astype(np.int32)
@@ -127,6 +129,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     # Where an orbit crawls, as near a saddle, a return that looks close may be far off in time.
     crawls = (end["speed"] < end["top"] / 8) & (search.shots == 0) & (not model.discrete)
     x, t = xp.where(crawls[None], end["peak"][:-1], x), xp.where(crawls, end["peak"][-1], end["t"])
+    found = found._replace(holds=holds & ~crawls)
     near = xp.where(trusted | closed | crawls, search.near, search.near / 30)
     going = (period > 0) & ~(holds & exact) & (near > closing) & (search.shots + 1 < _SHOTS)
     return search._replace(
@@ -168,7 +171,7 @@ def _return_map(end: Entries, gap: Any, free: Any, neutral: float) -> tuple[Any,
     # Where the leading tangents keep their span, a wide gap below them may be narrowed.
     gaps, spill = logs[:-1] - logs[1:], xp.cumsum(xp.cumsum(overlap**2, 0), 1)
     kept = (spill * eye).sum(1)[:-1] > np.arange(1, len(first), dtype=gap.dtype)[:, None] - 1e-4
-    gaps = xp.where(kept, xp.minimum(gaps, _APART), gaps)
+    gaps = xp.where(kept | (gaps > 3 * _APART), xp.minimum(gaps, _APART), gaps)
     graded = xp.concatenate([0 * logs[:1], -xp.cumsum(gaps, 0)])
     matrix = product(overlap, xp.exp(xp.minimum(graded, most))[:, None] * shear)
     values = xp.linalg.eigvals(first_axis(matrix)).T

@@ -17,7 +17,7 @@ from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.masking import namespace, repeat, update
 from jaxinfer.integrate.observers.base import Lane, Observer
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.integrate.steppers.curve import Curve
 from jaxinfer.orbits.batch import Certificate, Orbits, can_run, program_of, run
 from jaxinfer.orbits.newton import first_axis, newton_step
 
@@ -36,6 +36,16 @@ class _Slopes(Observer):
         return jnp.concatenate([lane.field(0, lane["x"]), jacobian.ravel()])
 
 
+@dataclass(frozen=True)
+class _Still:
+    """A `Method` for a run that takes no step, which leaves nothing to compile."""
+
+    implicit = False
+
+    def __call__(self, rhs: Any, y: Any, *_: Any) -> Curve:
+        return Curve.straight(y, y)
+
+
 class _Search(NamedTuple):
     """Lengths and matrices are in units of the orbits' `scale`."""
 
@@ -51,7 +61,7 @@ class _Search(NamedTuple):
 
 
 def _program(call: Call) -> Program:
-    return program_of(call, _Slopes(), method=EXPLICIT)
+    return program_of(call, _Slopes(), method=_Still())
 
 
 def can_rest(call: Call) -> bool:

@@ -29,16 +29,20 @@ _COLOURS = {
 def regimes(dataset: Any, x: str | None = None, y: str | None = None, *, axes: Any = None) -> Any:
     """Colour each member by its regime, over two sampled parameters: by default the first two.
 
-    With only one parameter, the largest exponent is drawn against it.
+    With only one parameter, the largest exponent is drawn against it. What `refine` only
+    guessed is paler.
     """
     found, names = outcomes(dataset), sampled(dataset)
-    codes = found.copy(data=np.zeros(found.shape, np.int8))
+    codes, colours = found.copy(data=np.zeros(found.shape, np.int8)), dict(_COLOURS)
     for code, name in enumerate(_COLOURS):
         codes.values[found.values == name] = code
+    if "computed" in dataset:
+        codes.values[~dataset["computed"].values] += len(_COLOURS)
+        colours |= {f"{name}, guessed": f"{colour}99" for name, colour in _COLOURS.items()}
     if len(names) == 1:
         y = "largest exponent"
         codes = codes.assign_coords({y: dataset["exponents"].isel(exponent=0)})
-    return _paint(codes, [*names, y] if len(names) == 1 else names, x, y, _COLOURS, axes)
+    return _paint(codes, [*names, y] if len(names) == 1 else names, x, y, colours, axes)
 
 
 def basins(dataset: Any, x: str | None = None, y: str | None = None, *, axes: Any = None) -> Any:

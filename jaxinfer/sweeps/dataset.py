@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxinfer.lyapunov import Regime, Status
+from jaxinfer.lyapunov.result import precise
 from jaxinfer.sweeps.samples import Grid, Samples, Values
 from jaxinfer.sweeps.task import Columns
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 RESERVED = (
     *("exponents", "stderr", "dimension", "dimension_stderr", "period", "regime", "status"),
     *("time", "state", "member", "exponent", "variable", "computed", "basin", "attractor", "point"),
+    *("precise", "guess", "guess_period", "saddle"),
 )
 _INNER = {"exponents": ("exponent",), "stderr": ("exponent",), "state": ("variable",)}
 
@@ -48,7 +50,9 @@ def labelled(
 ) -> "Dataset":
     import xarray
 
-    columns = dict(columns)
+    columns = {
+        "precise": precise(columns["exponents"], columns["stderr"], settings["precision"])
+    } | columns
     if settings["statistics"]:
         columns |= dict(zip(settings["statistics"], columns.pop("statistics").T, strict=True))
     for name, kind, last in [("regime", Regime, "undecided"), ("status", Status, "pending")]:
@@ -67,7 +71,9 @@ def labelled(
 
 
 def outcomes(dataset: "Dataset") -> Any:
-    """Each member's regime, or its status if that is not "ok"."""
+    """Each member's regime, or its status if that is not "ok", or the guess of `refine`."""
+    if "guess" in dataset:
+        return dataset["guess"]
     return dataset["regime"].where(dataset["status"] == "ok", dataset["status"])
 
 

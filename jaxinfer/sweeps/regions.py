@@ -8,6 +8,7 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive
 from jaxinfer.stats.intervals import share_intervals
+from jaxinfer.sweeps.borders import grid_pairs, scattered_pairs
 from jaxinfer.sweeps.dataset import RESERVED, outcomes, sampled
 from jaxinfer.sweeps.samples import Points
 from jaxinfer.sweeps.verb import sweep
@@ -39,6 +40,10 @@ def near(dataset: "Dataset", exponents: Any, within: float) -> "DataArray":
     return (distance <= positive("within", within)) & (dataset["status"] == "ok")
 
 
+def _periods(dataset: "Dataset") -> "DataArray":
+    return dataset["guess_period" if "guess" in dataset else "period"]
+
+
 def _differ(outcome: np.ndarray, period: np.ndarray, a: Any, b: Any) -> np.ndarray:
     """Whether members `a` and `b` behave differently. A jump of the period counts too."""
     return (outcome[a] != outcome[b]) | (np.abs(np.log(period[a] / period[b])) > 0.3)
@@ -50,20 +55,11 @@ def boundaries(dataset: "Dataset") -> "Dataset":
     `regime` and `period` have the two neighbours along the dimension `side`.
     """
     import xarray
-    from scipy.spatial import KDTree
 
     regime, names = dataset["regime"], sampled(dataset)
-    outcome, period = outcomes(dataset).values.ravel(), dataset["period"].values.ravel()
+    outcome, period = outcomes(dataset).values.ravel(), _periods(dataset).values.ravel()
     places = np.stack([dataset[n].broadcast_like(regime).values.ravel() for n in names], axis=1)
-    index = np.arange(regime.size).reshape(regime.shape)
-    if "member" in regime.dims:
-        ranks = places.argsort(0).argsort(0)  # Neighbours, whatever each axis's unit and scale.
-        count = min(2 * len(names) + 1, regime.size)
-        others = KDTree(ranks).query(ranks, list(range(1, count + 1)))[1]
-        pairs = np.unique(np.sort([index.repeat(count), others.ravel()], axis=0), axis=1)
-    else:
-        turned = [np.moveaxis(index, axis, 0) for axis in range(index.ndim)]
-        pairs = np.hstack([[a[:-1].ravel(), a[1:].ravel()] for a in turned])
+    pairs = scattered_pairs(places) if "member" in regime.dims else grid_pairs(regime.shape)
     pairs = pairs[:, _differ(outcome, period, *pairs)].T
     sides = {"regime": outcome[pairs], "period": period[pairs]}
     return xarray.Dataset(
@@ -75,9 +71,10 @@ def boundaries(dataset: "Dataset") -> "Dataset":
 def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
     """The same grid at half the spacing, computed anew only beside boundaries.
 
-    Elsewhere a new point takes the regime and period of its cell's corners, its other numbers are
-    NaN, and `computed` is false. The sweep's settings carry over. `options` are further arguments
-    of `sweep`: a `solver` and `statistics` have to be given again.
+    Elsewhere a new point has the status "not computed", no regime and no numbers. `guess` and
+    `guess_period` cover the whole grid: there they hold those of the cell's corners. The sweep's
+    settings carry over. `options` are further arguments of `sweep`: a `solver` and `statistics`
+    have to be given again.
     """
     from scipy import ndimage
 
@@ -90,6 +87,7 @@ def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
             raise ValueError(f"the sweep was made with {name}=: pass that to refine as well")
     if "computed" not in dataset:
         dataset = dataset.assign(computed=dataset["status"] != "pending")
+    dataset = dataset.assign(guess=outcomes(dataset), guess_period=_periods(dataset))
     halves = {name: np.arange(2 * dataset.sizes[name] - 1) for name in axes}
     fine = dataset.isel({name: half // 2 for name, half in halves.items()}).copy(deep=True)
     for name, half in halves.items():
@@ -97,18 +95,21 @@ def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
     old = np.zeros(fine["regime"].shape, bool)
     old[(slice(None, None, 2),) * len(axes)] = True
     # Each fine point holds its lower corner for now, so a boundary shows between two neighbours.
-    outcome, period, edge = outcomes(fine).values, fine["period"].values, np.zeros_like(old)
+    outcome, period, edge = fine["guess"].values, fine["guess_period"].values, np.zeros_like(old)
     for axis in range(len(axes)):
         lower, upper = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
         edge[lower] |= _differ(outcome, period, lower, upper)
     wanted = ndimage.maximum_filter(edge, size=3) & ~(old & fine["computed"].values)
+    blank = {"regime": "undecided", "status": "not computed", "precise": False, "computed": False}
+    new = ~(old & fine["computed"].values)
     for name, variable in fine.data_vars.items():
-        if variable.dtype.kind == "f" and name != "period":
-            variable.values[~old] = np.nan
-    fine["computed"].values[:] = (old & fine["computed"].values) | wanted
+        if name in blank or (variable.dtype.kind == "f" and name != "guess_period"):
+            variable.values[new] = blank.get(name, np.nan)
     if wanted.any():
         places = zip(axes, np.nonzero(wanted), strict=True)
         points = {n[:-1] if n[:-1] in RESERVED else n: fine[n].values[at] for n, at in places}
-        for name, variable in sweep(system, Points(points), **settings | options).data_vars.items():
-            fine[name].values[wanted] = variable.values
+        found = sweep(system, Points(points), **settings | options)
+        found = found.assign(guess=outcomes(found), guess_period=found["period"], computed=True)
+        for name in fine.data_vars.keys() & found.data_vars.keys():
+            fine[name].values[wanted] = found[name].values
     return fine

@@ -33,8 +33,11 @@ class Samples(ABC):
         return math.prod(self.shape)
 
     @abstractmethod
+    def at(self, members: np.ndarray) -> Values:
+        """The values of the members with these numbers, by label."""
+
     def points(self, start: int, stop: int) -> Values:
-        """The values of these members, by label."""
+        return self.at(np.arange(start, min(stop, self.size)))
 
     def describe(self) -> dict[str, Any]:
         """Plain values from which `restore` makes the same samples."""
@@ -53,8 +56,8 @@ class Grid(Samples):
         if self.size > MOST_POINTS:
             raise ValueError(f"the grid has {self.size:.3g} points, and the limit is {MOST_POINTS}")
 
-    def points(self, start: int, stop: int) -> Values:
-        places = np.unravel_index(np.arange(start, stop), self.shape)
+    def at(self, members: np.ndarray) -> Values:
+        places = np.unravel_index(members, self.shape)
         return {name: axis[at] for (name, axis), at in zip(self.given.items(), places, strict=True)}
 
 
@@ -70,8 +73,8 @@ class Points(Samples):
             raise ValueError(f"the columns of Points must be equally long, not {lengths}")
         self.shape = (max(lengths.values()),)
 
-    def points(self, start: int, stop: int) -> Values:
-        return {name: column[start:stop] for name, column in self.given.items()}
+    def at(self, members: np.ndarray) -> Values:
+        return {name: column[members] for name, column in self.given.items()}
 
 
 class _InBox(Samples):
@@ -96,8 +99,8 @@ class _InBox(Samples):
     def _unit(self, index: np.ndarray) -> np.ndarray:
         """These points in the unit cube (points × dimensions)."""
 
-    def points(self, start: int, stop: int) -> Values:
-        shares = np.split(self._unit(np.arange(start, stop)), np.cumsum(self._widths)[:-1], axis=1)
+    def at(self, members: np.ndarray) -> Values:
+        shares = np.split(self._unit(members), np.cumsum(self._widths)[:-1], axis=1)
         values = {}
         for (name, (low, high)), share in zip(self.given.items(), shares, strict=True):
             share = share.reshape(-1, *low.shape)

@@ -59,8 +59,8 @@ class Task:
                 )
         return jnp.stack(values)
 
-    def run(self, first: int, points: Values) -> Columns:
-        """The results of the members numbered from `first`."""
+    def run(self, first: Any, points: Values) -> Columns:
+        """The results of the members numbered from `first`, as in `lyapunov_spectrum`."""
         values = assemble(self.system, points)
         ensemble = orbit_ensemble(self.system, self.options)
         spectra = lyapunov_spectrum(
@@ -69,7 +69,10 @@ class Task:
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
         if self.statistics:
             found["statistics"] = np.full((len(spectra.time), len(self.statistics)), np.nan)
-            spectra, seed = settle(ensemble, values, spectra), (self.options["key"] + first) % 2**32
+            spectra, seed = (
+                settle(ensemble, values, spectra),
+                (self.options["key"] + int(np.min(first))) % 2**32,
+            )
             length = _TURNS * spectra.time_scale, LEAST_SAMPLES
             for members, t, x in resolved_orbits(ensemble, values, spectra, *length, seed):
                 found["statistics"][members] = self._measure_all(t.astype(x.dtype), x)

@@ -1,8 +1,9 @@
 """The verb `sweep`: spectra and regimes over many points, in chunks."""
 
+import functools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,6 +16,7 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.lyapunov.spectrum import check_options
 from jaxinfer.sweeps import identity
+from jaxinfer.sweeps.borders import look_again
 from jaxinfer.sweeps.dataset import RESERVED, labelled
 from jaxinfer.sweeps.samples import Samples, as_samples, assemble, restore
 from jaxinfer.sweeps.task import Columns, Statistic, Task
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 1 << 34  # Of a result.
 PRECISION = 0.05
+_LONGER = 4  # Chaos on a border is run to this much finer a precision: some 16 times as long.
 
 
 def sweep(
@@ -50,7 +53,8 @@ def sweep(
         system: A `Flow` or a `Map`, which gives whatever is not sampled.
         samples: A dict of axes for a grid, or `Sobol`, `LatinHypercube` or `Points`.
         precision: Each member stops once its regime is settled and its standard errors are within
-            this share of its exponents, unless `time` or `steps` fixes the length.
+            this share of its exponents, unless `time` or `steps` fixes the length. Chaotic members
+            that border on regular ones run longer.
         statistics: Further results by name. Each is a JAX function from a `Trajectory` on the
             attractor to one number.
         store: A folder that keeps finished chunks. The same call goes on from them.
@@ -82,27 +86,52 @@ def sweep(
             f"limit is {MOST_BYTES >> 30} GiB: sweep the region in parts"
         )
 
-    def run(firsts: Sequence[int], chunk: int, keep: Callable[[int, Columns], None]) -> None:
+    def run(
+        task: Task, firsts: Sequence[Any], sizes: Iterable[int], keep: Callable[..., None]
+    ) -> None:
         workers = Local(task) if client is None else Cluster(task, client, samples.points(0, 1))
         with Progress("sweep", len(firsts), progress) as bar:
 
-            def receive(first: int, columns: Columns) -> None:
+            def receive(first: Any, columns: Columns) -> None:
                 keep(first, columns)
                 bar.advance(1)
 
-            chunks = ((i, samples.points(i, min(i + chunk, samples.size))) for i in firsts)
-            run_chunks(workers, chunks, receive)
+            members = (first + np.arange(size) for first, size in zip(firsts, sizes, strict=True))
+            run_chunks(workers, zip(firsts, map(samples.at, members), strict=True), receive)
 
-    if store is not None:
-        from jaxinfer.sweeps.writing import writing
+    def run_whole(firsts: Sequence[int], chunk: int, keep: Callable[..., None]) -> None:
+        run(task, firsts, (min(chunk, samples.size - first) for first in firsts), keep)
 
-        description = json.loads(json.dumps(identity.identify(task, samples)))
-        with writing(store, description, layout, samples.size, chunk) as disk:
-            run(disk.missing(), disk.chunk, disk.write)
-        return load(store)
-    result = {n: np.empty((samples.size, *shape), kind) for n, (shape, kind) in layout.items()}
-    run(range(0, samples.size, chunk), chunk, lambda first, part: _put(result, first, part))
-    return labelled(result, samples, system.names, identity.settings(task))
+    def look_longer(result: Columns) -> np.ndarray:
+        longer = Task(system, statistics, options | {"precision": options["precision"] / _LONGER})
+
+        def again(members: np.ndarray) -> None:
+            parts = np.split(members, range(chunk, len(members), chunk))
+            firsts = [part - np.arange(len(part)) for part in parts]
+            run(longer, firsts, map(len, parts), functools.partial(_put, result))
+
+        fixed = time is not None or steps is not None
+        return np.zeros(0, int) if fixed else look_again(samples, result, again)
+
+    if store is None:
+        result = {n: np.empty((samples.size, *shape), kind) for n, (shape, kind) in layout.items()}
+        run_whole(range(0, samples.size, chunk), chunk, functools.partial(_put, result))
+        look_longer(result)
+        return labelled(result, samples, system.names, identity.settings(task))
+    from jaxinfer.sweeps.writing import writing
+
+    description = json.loads(json.dumps(identity.identify(task, samples)))
+    with writing(store, description, layout, samples.size, chunk) as disk:
+        unfinished = disk.path / "status" / "unfinished"  # Its borders are yet to be looked at.
+        if missing := disk.missing():
+            unfinished.touch()
+        run_whole(missing, disk.chunk, disk.write)
+        result = disk.read()
+        if unfinished.exists():
+            for start in np.unique(look_longer(result) // disk.chunk * disk.chunk).tolist():
+                disk.write(start, {n: a[start : start + disk.chunk] for n, a in result.items()})
+            unfinished.unlink()
+    return labelled(result, samples, disk.header["names"], disk.header["settings"])
 
 
 def load(store: Any) -> "Dataset":
@@ -114,9 +143,9 @@ def load(store: Any) -> "Dataset":
     return labelled(disk.read(), samples, disk.header["names"], disk.header["settings"])
 
 
-def _put(result: Columns, first: int, part: Columns) -> None:
+def _put(result: Columns, first: Any, part: Columns) -> None:
     for name, values in part.items():
-        result[name][first : first + len(values)] = values
+        result[name][first + np.arange(len(values))] = values
 
 
 def _seed(key: Any) -> int:

@@ -31,7 +31,7 @@ class Local:
     def capacity(self) -> int:
         return self._threads
 
-    def submit(self, call: Callable[..., Any], first: int, points: Values) -> Future:
+    def submit(self, call: Callable[..., Any], first: Any, points: Values) -> Future:
         def run() -> Columns:
             with jax.default_device(self._own.device):
                 return self._task.run(first, points)
@@ -55,11 +55,11 @@ class Cluster:
         """The spare chunks keep workers busy, and let an adaptive cluster see a need to grow."""
         return 2 * sum(self._client.nthreads().values()) + 2
 
-    def submit(self, call: Callable[..., Any], first: int, points: Values) -> Future:
+    def submit(self, call: Callable[..., Any], first: Any, points: Values) -> Future:
         return self.pool.submit(_run_remotely, self._task, first, points)
 
 
-def _run_remotely(task: bytes, first: int, points: Values) -> Columns:
+def _run_remotely(task: bytes, first: Any, points: Values) -> Columns:
     return _unpickled(task).run(first, points)
 
 
@@ -77,12 +77,12 @@ def _unpickled(pickled: bytes) -> Task:
 
 def run_chunks(
     workers: Local | Cluster,
-    chunks: Iterable[tuple[int, Values]],
-    receive: Callable[[int, Columns], None],
+    chunks: Iterable[tuple[Any, Values]],
+    receive: Callable[[Any, Columns], None],
 ) -> None:
     """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once."""
     waiting = iter(chunks)
-    running: dict[Future, int] = {}
+    running: dict[Future, Any] = {}
     room = 1 if isinstance(workers, Local) else workers.capacity()  # Threads share a compilation.
     try:
         with delegating() as call:

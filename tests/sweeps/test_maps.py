@@ -100,9 +100,12 @@ def test_refining_gives_the_finer_map_for_less_work():
     fine = ji.sweeps.refine(system, ji.sweeps.refine(system, ji.sweep(system, axes(17))))
     xarray.testing.assert_allclose(fine.a, xarray.DataArray(axes(65)["a"], {"a": axes(65)["a"]}))
     beyond = fine.a - 0.75 * (1 - fine.b) ** 2  # The fixed point doubles where this is zero.
-    right = (fine.regime == "periodic") == (beyond > 0)
+    right = (fine.guess == "periodic") == (beyond > 0)
     assert right.values[np.abs(beyond) > 0.002].all()
     assert fine.computed.mean() < 0.25
+    assert np.all((fine.status == "not computed") != fine.computed)
+    assert np.all(fine.regime == fine.guess.where(fine.computed, "undecided"))
+    assert fine.period.where(~fine.computed).isnull().all()
     assert np.all(fine.exponents.notnull().all("exponent") == fine.computed)
 
 
@@ -154,3 +157,19 @@ def test_the_command(tmp_path, capsys):
     assert "chaotic" in capsys.readouterr().out
     assert main(["sweep", "logistic", "--over", "r=2.5:3.5"]) == 1
     assert "LOW:HIGH:COUNT" in capsys.readouterr().err
+
+
+def test_chaos_that_borders_on_regular_motion_is_looked_at_longer(tmp_path):
+    # Just past r = 4 every orbit escapes, here to a resting place, after about 1 / √(r − 4) steps.
+    def step(n, x, p):
+        return jnp.where(x < 0, (x - 1) / 2, p["r"] * x * (1 - x))
+
+    system = ji.Map(step, [0.3], {"r": 4.0})
+    axes = {"r": [3.97, 3.98, 3.99, 4.0, *(4 + np.geomspace(1e-7, 1e-3, 30))]}
+    found = ji.sweep(system, axes)
+    first = ji.lyapunov_spectrum(system, over=axes, precision=0.05, first=0)
+    assert np.sum(first.regime[4:] == "chaotic") >= 2
+    assert found.regime.values.tolist() == ["chaotic"] * 4 + ["fixed point"] * 30
+    assert found.time[3] > 2 * first.time[3] and found.time[0] == first.time[0]
+    xarray.testing.assert_identical(ji.sweep(system, axes, store=tmp_path / "a"), found)
+    xarray.testing.assert_identical(ji.sweeps.load(tmp_path / "a"), found)

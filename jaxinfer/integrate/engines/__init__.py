@@ -102,8 +102,8 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
     # In float32, rounding soon makes one engine reject a step that the other accepts.
     few = model.discrete or model.dtype == np.float32
     given = {
-        "x": x * (1 - 0.01 * random.uniform(size=x.shape)),
         # Measured against a variable near zero, rounding would choose the steps.
+        "x": np.where(x == 0, 0.01, x) * (1 - 0.01 * random.uniform(size=x.shape)),
         "size": np.maximum(np.abs(x).max(0), 1) + np.zeros(x.shape),
         **{name: value * ones for name, value in [("h", 1e-4), ("tolerance", 1e-3), ("turn", 1)]},
         **dict.fromkeys(("first", "span"), 1e30 * ones),

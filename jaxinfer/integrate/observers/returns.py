@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
 
+FADED_ERROR = 1e-5
+
+
+def faded(logs: Any) -> Any:
+    """Whether a tangent has shrunk too far to matter to Newton's step, and may err by more."""
+    return logs - logs[:1] < -12
+
+
 def yardstick(extent: Any, scale: Any) -> Any:
     """What distances from an orbit of this extent are measured against, along the first axis."""
     return extent + scale * (1e-3 * (extent / scale).max(0)[None] + 1e-30)
@@ -40,7 +48,7 @@ class Returns(Frame):
     notes the `period`, its last `speed`, its `top` speed, and the state and time of that: `peak`.
     """
 
-    room, operations = 2048, 30_000
+    may_strain, room, operations = False, 2048, 30_000
 
     def shapes(self, program: "Program") -> Shapes:
         k, size = self.k, program.model.size
@@ -66,6 +74,10 @@ class Returns(Frame):
 
     def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
         return riders._replace(tangents=self._push(lane, jump, x, riders.tangents))
+
+    def error2(self, lane: Lane, step: Step) -> jax.Array:
+        slack = jnp.where(faded(lane["logs"]), FADED_ERROR / lane["tolerance"], 1)
+        return jnp.sum(self._errors(lane, step) / slack**2)
 
     def _growth(self, lane: Lane, riders: Riders) -> Entries:
         moved, dtype = self._scaled(lane, riders.tangents), riders.logs.dtype

@@ -62,7 +62,7 @@ class Tangents(Frame):
 
     def measures_volume(self, model: Model) -> bool:
         """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
-        return self.k == model.size or (model.size <= 64 and not model.noisy)
+        return self.k == model.size or (model.size <= 64 and not (model.noisy or model.discrete))
 
     def _logarithmic(self, program: "Program") -> bool:
         """Whether `gain` is a sum of logarithms, not a product of inverse lengths."""
@@ -131,7 +131,7 @@ class Tangents(Frame):
         )
         if self._deferred(program):
             tangents, gain = orthonormalise(tangents)
-        if self.k < model.size and self.measures_volume(model) and not model.discrete:
+        if self.k < model.size and self.measures_volume(model):
             volume = lane.system.volume_rate(lane["t"], x) * elapsed
         growth = jnp.append(elapsed, gain if self._logarithmic(program) else -jnp.log(gain))
         phase = (lane["since"] - elapsed / 2) / lane["length"]

@@ -1,0 +1,59 @@
+"""Members that are neighbours, and a longer look at chaos that borders on regular motion."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxinfer.lyapunov import Regime
+from jaxinfer.sweeps.samples import Grid, Samples
+from jaxinfer.sweeps.task import Columns
+
+_MOST_AXES = 4  # Among more, scattered points are all far apart.
+
+
+def grid_pairs(shape: tuple[int, ...]) -> np.ndarray:
+    """The numbers of neighbouring members, as two rows."""
+    index = np.arange(np.prod(shape)).reshape(shape)
+    turned = [np.moveaxis(index, axis, 0) for axis in range(index.ndim)]
+    return np.hstack([[a[:-1].ravel(), a[1:].ravel()] for a in turned])
+
+
+def scattered_pairs(places: np.ndarray) -> np.ndarray:
+    """As `grid_pairs`, for members × axes, whatever each axis's unit and scale."""
+    from scipy.spatial import KDTree
+
+    ranks, count = places.argsort(0).argsort(0), min(2 * places.shape[1] + 1, len(places))
+    others = KDTree(ranks).query(ranks, list(range(1, count + 1)))[1]
+    return np.unique(
+        np.sort([np.arange(len(places)).repeat(count), others.ravel()], axis=0), axis=1
+    )
+
+
+def look_again(samples: Samples, columns: Columns, run: Callable[[np.ndarray], None]) -> np.ndarray:
+    """Have `run` replace the columns of each chaotic member beside a regular one. Returns those.
+
+    Chaos is most often a long transient there. A member that proves regular moves the border on.
+    """
+    codes, seen = columns["regime"], np.zeros(samples.size, bool)
+
+    def sides() -> tuple[np.ndarray, np.ndarray]:
+        chaotic = codes >= Regime.code("chaotic")
+        return chaotic & ~seen, ~chaotic & (codes > Regime.code("undecided"))
+
+    if not all(side.any() for side in sides()):
+        return np.flatnonzero(seen)
+    if isinstance(samples, Grid):
+        pairs = grid_pairs(samples.shape)
+    elif sum(a.size for a in samples.points(0, 1).values()) <= _MOST_AXES:
+        places = [a.reshape(len(a), -1) for a in samples.points(0, samples.size).values()]
+        pairs = scattered_pairs(np.hstack(places))
+    else:
+        return np.flatnonzero(seen)
+    pairs = pairs[:, sides()[0][pairs].any(0)]
+    while True:
+        chaotic, regular = sides()
+        members = np.unique(pairs[chaotic[pairs] & regular[pairs[::-1]]])
+        if not members.size:
+            return np.flatnonzero(seen)
+        run(members)
+        seen[members] = True
