@@ -100,11 +100,11 @@ def references():
             FILE.write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
 
-def covered(spectrum, reference):
+def covered(spectrum, reference, errors=1.96):
     """For each exponent that the reference has."""
     count = len(reference["exponents"])
     miss = abs(spectrum.exponents[:count] - reference["exponents"])
-    return miss <= 1.96 * np.hypot(spectrum.stderr[:count], reference["stderr"])
+    return miss <= errors * np.hypot(spectrum.stderr[:count], reference["stderr"])
 
 
 def seconds():

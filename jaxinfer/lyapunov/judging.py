@@ -56,7 +56,8 @@ def judge(
     # A burst of chaos passes, but a runaway stays fast. As its steps shrink, so do its rounds, until
     # they are too short to show much growth.
     faster = (found.late_speed > 2 * found.early_speed) & (found.lasting_speed > found.early_speed)
-    hurried = (cut | (found.time < members.time / 2)) & (found.late_speed > found.early_speed)
+    hurried = cut | ((found.time < 1.5 * members.time) & ~chaotic)
+    hurried &= found.late_speed > 1.01 * found.early_speed
     grows = faster | (widened & ~chaotic) | (hurried & (members.growing > 0))
     grows &= ~rests & (not model.noisy)
     fades = (found.late_speed < found.early_speed / 4) & ~rests & (not model.noisy)

@@ -37,10 +37,10 @@ def test_the_period_of_a_cycle_that_dives_below_any_tolerance():
     assert min(abs(bursts - 1), abs(bursts - 2)) < 1e-3
 
 
-def test_decay_at_a_bifurcation_is_unsettled_and_not_taken_for_stiffness(monkeypatch):
+def test_decay_at_a_bifurcation_is_rest_and_not_taken_for_stiffness(monkeypatch):
     monkeypatch.delattr(driver, "Rosenbrock")
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(rho=1.0), over={"sigma": [1.0, 10, 30]})
-    assert np.all(spectra.status == "unsettled")
+    assert np.all(spectra.regime == "fixed point")
     assert spectra.exponents[1] == pytest.approx([0, -8 / 3, -11], abs=1e-3)
 
 
@@ -72,10 +72,10 @@ def test_the_largest_exponent_is_found_off_the_first_axis():
     assert_within_errors(ji.lyapunov_spectrum(linear(np.diag([-3.0, -2, -1])), k=1), [-1])
 
 
-def test_a_zero_exponent_is_told_from_its_error_bar():
+def test_the_exponent_along_a_cycle_is_exactly_zero():
     keys = np.arange(64)
     cycles = ji.lyapunov_spectrum(ji.systems.van_der_pol(), over={"mu": 0.05 + keys / 16})
-    assert (cycles.exponents[:, 0] > 0).any()
+    assert (cycles.exponents[:, 0] == 0).all()
     assert np.all(cycles.regime == "periodic")
     assert np.all(cycles.dimension == 1)
 
