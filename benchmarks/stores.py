@@ -66,8 +66,9 @@ def pending(path, expected):
     found = ji.sweeps.load(path)
     blank = found.status == "pending"
     xarray.testing.assert_identical(found.where(~blank), expected.where(~blank))
-    assert found.drop_vars(["status", "regime"]).where(blank).isnull().all().to_dataarray().all()
-    assert not (blank & (found.regime != "undecided")).any()
+    numbers = found.drop_vars(["status", "regime", "precise"])
+    assert numbers.where(blank).isnull().all().to_dataarray().all()
+    assert not (blank & ((found.regime != "undecided") | found.precise)).any()
     return blank.values.ravel()
 
 

@@ -135,7 +135,7 @@ def _adopt(job: Job, members: Members, found: Certificate) -> Members:
     drift = xp.where(found.neutral & ~closed & (not job.model.discrete), members.tolerance, 0)
     stderr = found.stderr + drift[None] * abs(found.exponents)
     sharp = stderr <= xp.maximum(members.stderr, 1e-3 * abs(found.exponents))
-    sharp = holds[None] & (sharp | ~closed[None] | (members.round == 0)[None])
+    sharp = holds[None] & (sharp | ~closed[None] | (members.stderr == 0))
     free = closed & (members.orbits.forcing == 0) & (not job.model.discrete)
     regime = xp.where(closed, Regime.code("periodic"), Regime.code("fixed point"))
     new = {"regime": regime, "status": Status.code("ok"), "pending": False, "exact": True}

@@ -29,8 +29,10 @@ def scattered_pairs(places: np.ndarray) -> np.ndarray:
     )
 
 
-def look_again(samples: Samples, columns: Columns, run: Callable[[np.ndarray], None]) -> np.ndarray:
-    """Have `run` replace the columns of each chaotic member beside a regular one. Returns those.
+def look_again(
+    samples: Samples, columns: Columns, new: np.ndarray, run: Callable[[np.ndarray], None]
+) -> np.ndarray:
+    """Have `run` replace the columns of each `new` chaotic member beside a regular one. Returns those.
 
     Chaos is most often a long transient there. A member that proves regular moves the border on.
     """
@@ -38,7 +40,7 @@ def look_again(samples: Samples, columns: Columns, run: Callable[[np.ndarray], N
 
     def sides() -> tuple[np.ndarray, np.ndarray]:
         chaotic = codes >= Regime.code("chaotic")
-        return chaotic & ~seen, ~chaotic & (codes > Regime.code("undecided"))
+        return chaotic & new & ~seen, ~chaotic & (codes > Regime.code("undecided"))
 
     if not all(side.any() for side in sides()):
         return np.flatnonzero(seen)

@@ -39,6 +39,7 @@ class Store:
         self.path = Path(path).expanduser()
         self.header: Any = _sealed({**header, **_LEGEND}) if header else _header(self.path)
         self.size, self.chunk = self.header["size"], self.header["chunk"]
+        self._unreviewed = self.path / "status" / "unreviewed"  # Zarr ignores files in an array.
         self._firsts = range(0, self.size, self.chunk)
         self.arrays = {
             name: self._array(name, (self.size, *shape), (self.chunk, *shape), dtype)
@@ -64,6 +65,18 @@ class Store:
     def missing(self) -> list[int]:
         """The first member of each chunk that is not finished, or is damaged."""
         return [first for first in self._firsts if not self._sound(first)]
+
+    def unreviewed(self) -> list[int]:
+        """The first members of the chunks whose borders have yet to get their longer look."""
+        text = self._unreviewed.read_bytes() if self._unreviewed.exists() else b""
+        return [int(word) for word in text.split() if word.isdigit()]
+
+    def note_unreviewed(self, firsts: list[int]) -> None:
+        if firsts:
+            self._unreviewed.write_text(" ".join(map(str, firsts)))
+            flush(self._unreviewed)
+        else:
+            self._unreviewed.unlink(missing_ok=True)
 
     def read(self) -> Columns:
         columns = {n: np.full(a.shape, a.fill_value, a.dtype) for n, a in self.arrays.items()}

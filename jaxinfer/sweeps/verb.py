@@ -102,7 +102,7 @@ def sweep(
     def run_whole(firsts: Sequence[int], chunk: int, keep: Callable[..., None]) -> None:
         run(task, firsts, (min(chunk, samples.size - first) for first in firsts), keep)
 
-    def look_longer(result: Columns) -> np.ndarray:
+    def look_longer(result: Columns, new: np.ndarray) -> np.ndarray:
         longer = Task(system, statistics, options | {"precision": options["precision"] / _LONGER})
 
         def again(members: np.ndarray) -> None:
@@ -111,26 +111,24 @@ def sweep(
             run(longer, firsts, map(len, parts), functools.partial(_put, result))
 
         fixed = time is not None or steps is not None
-        return np.zeros(0, int) if fixed else look_again(samples, result, again)
+        return np.zeros(0, int) if fixed else look_again(samples, result, new, again)
 
     if store is None:
         result = {n: np.empty((samples.size, *shape), kind) for n, (shape, kind) in layout.items()}
         run_whole(range(0, samples.size, chunk), chunk, functools.partial(_put, result))
-        look_longer(result)
+        look_longer(result, np.ones(samples.size, bool))
         return labelled(result, samples, system.names, identity.settings(task))
     from jaxinfer.sweeps.writing import writing
 
     description = json.loads(json.dumps(identity.identify(task, samples)))
     with writing(store, description, layout, samples.size, chunk) as disk:
-        unfinished = disk.path / "status" / "unfinished"  # Its borders are yet to be looked at.
-        if missing := disk.missing():
-            unfinished.touch()
+        missing = disk.missing()
+        disk.note_unreviewed(unreviewed := sorted({*missing, *disk.unreviewed()}))
         run_whole(missing, disk.chunk, disk.write)
-        result = disk.read()
-        if unfinished.exists():
-            for start in np.unique(look_longer(result) // disk.chunk * disk.chunk).tolist():
-                disk.write(start, {n: a[start : start + disk.chunk] for n, a in result.items()})
-            unfinished.unlink()
+        result, starts = disk.read(), np.arange(samples.size) // disk.chunk * disk.chunk
+        for start in np.unique(starts[look_longer(result, np.isin(starts, unreviewed))]).tolist():
+            disk.write(start, {n: a[start : start + disk.chunk] for n, a in result.items()})
+        disk.note_unreviewed([])
     return labelled(result, samples, disk.header["names"], disk.header["settings"])
 
 

@@ -266,3 +266,9 @@ def test_a_result_says_when_it_missed_the_precision():
     assert ji.lyapunov_spectrum(ji.systems.lorenz()).precise
     short = ji.lyapunov_spectrum(ji.systems.lorenz(), time=100)
     assert short.status == "ok" and not short.precise and "less precise than asked" in repr(short)
+
+
+def test_a_cycle_of_a_map_that_flattens_the_plane():
+    spectrum = ji.lyapunov_spectrum(ji.systems.henon(a=0.8, b=0.0))
+    assert spectrum.period == 2 and spectrum.exponents[1] < -10
+    assert spectrum.exponents[0] == pytest.approx(np.log(4 * (1 - 0.8)) / 2, abs=1e-5)

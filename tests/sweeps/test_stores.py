@@ -54,9 +54,17 @@ def old(whole, tmp_path):
 
 @pytest.fixture
 def computed(monkeypatch, expected, whole):
-    """The numbers of the chunks that run."""
+    """The numbers of the chunks that run. Only their members may get a longer look."""
     numbers, run = [], Task.run
-    monkeypatch.setattr(Task, "run", lambda s, i, p: numbers.append(i // 256) or run(s, i, p))
+
+    def counted(task, first, points):
+        if np.ndim(first):
+            assert np.isin((first + np.arange(len(first))) // 256, numbers).all()
+        else:
+            numbers.append(first // 256)
+        return run(task, first, points)
+
+    monkeypatch.setattr(Task, "run", counted)
     return numbers
 
 

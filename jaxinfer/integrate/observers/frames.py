@@ -38,7 +38,11 @@ def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Arra
     for i in range(len(vectors)):
         first, vectors = vectors[0], vectors[1:]
         if singular:
-            first = first + (faint * generic_frame(i + 1, len(first))[i]).astype(first.dtype)
+            # What rounding leaves of a row that has vanished may lie along the earlier ones.
+            share = float(jnp.finfo(first.dtype).eps) ** 0.75 * jnp.sum(jnp.abs(first)) if i else 0
+            first = first + (faint + share) * generic_frame(i + 1, len(first))[i].astype(
+                first.dtype
+            )
             for row in rows:
                 first = first - jnp.sum(first * row) * row
         inverses.append(jax.lax.rsqrt(jnp.sum(first * first) + (faint**2.4 if singular else 0)))
