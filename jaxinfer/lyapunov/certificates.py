@@ -85,7 +85,8 @@ def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any)
             else xp.maximum(length / 4, 4 * unit)
         )
         near = xp.maximum(
-            0.03 * 0.1 ** members.round.astype(unit.dtype), 1e4 * cycles.tolerance(unit.dtype)
+            0.03 * 0.1 ** xp.maximum(members.round, 0).astype(unit.dtype),
+            1e4 * cycles.tolerance(unit.dtype),
         )
         # A forcing that never repeats leaves no cycle, but the search still shows the extent.
         repeats = xp.isfinite(orbits.forcing)
@@ -106,7 +107,7 @@ def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any)
         members: Members, extent: Any, length: Any, cap: Any, zeros: Any, needed: Any
     ) -> Members:
         xp = namespace(length)
-        window = xp.minimum(xp.maximum(length / 2, 16 * members.unit), cap / members.rate / 2)
+        window = xp.minimum(length, cap / members.rate) / 2
         converged, invariants = tori.tori(job.call, members.active_orbits, extent, window, 16 * cap)
         counted = (zeros < job.k) | (job.k == job.model.size)
         holds = converged & ((zeros - invariants >= needed) | ~counted)

@@ -17,6 +17,7 @@ from jaxinfer.orbits import batch
 from jaxinfer.orbits.batch import Orbits
 
 TURNS = 4  # In a member's `unit` of time.
+_KICK = 1e-5
 
 
 class Members(NamedTuple):
@@ -108,30 +109,27 @@ class Job:
         return reach <= (1e-9 if self.model.dtype == np.float64 else 1e-5) * orbits.extent
 
     def run(
-        self, members: Members, lanes: int, kick: float, marks: np.ndarray, **given: Any
+        self, members: Members, lanes: int, marks: np.ndarray, **given: Any
     ) -> tuple[Orbits, Any]:
         """Where each of a member's lanes ends, and the table of their blocks.
 
-        Each lane's state is first shrunk by a random share of up to `kick`, which keeps zeros and
-        signs. Several lanes start up to a `unit` apart, which spreads them over a cycle's phases.
+        Several lanes start up to a `unit` apart in time. Each one's state is shrunk by a small
+        random share, which keeps zeros and signs.
         """
         orbits, xp, size = members.active_orbits, namespace(members.unit), self.model.size
         given |= {name: getattr(orbits, name) for name in self.CARRIED}
-        rows = 2 + (size if kick else 0) + 2 * self.model.noisy
+        rows = 2 + size * (lanes > 1) + 2 * self.model.noisy
         draws = uniform(members.seed, rows, lanes, self.model.dtype)
         given |= {"dither": draws[0], "tolerance": members.tolerance}
-        given["x"] = xp.repeat(orbits.x, lanes, -1) * (
-            1 - kick * draws[2 : 2 + size] if kick else 1
-        )
         if lanes > 1:
-            given["first"] = xp.repeat(given["first"], lanes) + draws[1] * xp.repeat(
-                members.unit, lanes
+            first, unit, x = (
+                xp.repeat(a, lanes, -1) for a in (given["first"], members.unit, orbits.x)
             )
+            given |= {"first": first + draws[1] * unit, "x": x * (1 - _KICK * draws[2 : 2 + size])}
         if self.model.noisy:
             given["stream"] = draws[-2:] * WORD
-        given["t"] = xp.where(
-            orbits.forcing == 0, 0, orbits.t
-        )  # An early clock has digits to spare.
+        # An early clock has digits to spare.
+        given["t"] = xp.where(orbits.forcing == 0, 0, orbits.t)
         worth = len(orbits.t) if len(marks) > 3 else 0  # Only rounds of averaging take long.
         ends, table = batch.run(
             *(self.call, self.call.program, orbits, given, marks, self.CARRIED),

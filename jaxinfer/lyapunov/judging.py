@@ -100,7 +100,8 @@ def judge(
         time=found.time,
     )
     regular = (~chaotic | stopped | members.orbits.confined) & ~failed & ~(grows & faster) & ~cut
-    zeros = xp.where(chaotic, -1, (slight | (size < SIGNIFICANT * numerical)).sum(0))
+    zeros = size + found.scatter < xp.maximum(_SHEAR / length[None], SIGNIFICANT * numerical)
+    zeros = xp.where(chaotic, -1, zeros.sum(0))
     shortfall = ((statistical / xp.maximum(enough, numerical)) ** 2).max(0)
     return judged, Hints(regular, zeros, (together > 0.1) & (lanes > 1), shortfall)
 

@@ -51,7 +51,7 @@ def pilot(job: Job, members: Members) -> Members:
 
 def _stage(job: Job, members: Members) -> Members:
     xp, cap = namespace(members.unit), members.effort
-    orbits, table = job.run(members, 1, 0, np.arange(2), first=np.inf, span=np.inf, cap=cap)
+    orbits, table = job.run(members, 1, np.arange(2), first=np.inf, span=np.inf, cap=cap)
     last = Blocks(*(column[1] for column in Blocks.of(table)))
     time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
     found, unit = time_scale(job, orbits, time, turns)

@@ -19,7 +19,6 @@ _LONG_STEPS = 1 << 17  # The least that must be seen of chaos, which may not las
 _BLOCKS = 16  # Of a member that runs in one lane.
 _LANE_BLOCKS = 4  # Of each lane, if it is split among at least _FEWEST_LANES.
 _FEWEST_LANES = 16
-_KICK = 1e-5
 _RUNAWAY = 4  # Rounds.
 
 
@@ -27,14 +26,23 @@ def average(job: Job, members: Members) -> Members:
     """Estimate the exponents of the members that came through the pilot."""
     xp = namespace(members.unit)
     first = min(_FIRST_STEPS * min(max((0.05 / job.precision) ** 2, 0.25), 1), job.budget)
-    horizon = (job.steps or first) / members.rate
-    if job.time is not None:
-        horizon = xp.full_like(horizon, job.time)
+    first, given = first / members.rate, _given_horizon(job, members)
+    # Before a long run that was asked for, a short one may find a certificate. It is no round.
+    trial = (given > 4 * first) & (members.growth == 0) & (not job.model.noisy)
     pending = members.active & (members.status == Status.code("ok"))
     members = members._replace(
-        horizon=horizon, pending=pending & ~members.delicate & ~members.exact
+        horizon=xp.where(trial | (given == 0), first, given),
+        round=-trial.astype(np.int32),
+        pending=pending & ~members.delicate & ~members.exact,
     )
-    return repeat(members, lambda members: members.pending, functools.partial(_round, job))
+    members = repeat(members, lambda members: members.pending, functools.partial(_round, job))
+    # What is certified holds for any horizon.
+    return members._replace(time=xp.maximum(members.time, xp.where(members.exact, given, 0)))
+
+
+def _given_horizon(job: Job, members: Members) -> Any:
+    """Zero if the call gave none."""
+    return (job.time or 0) + (job.steps or 0) / members.rate
 
 
 def _round(job: Job, members: Members) -> Members:
@@ -44,7 +52,7 @@ def _round(job: Job, members: Members) -> Members:
     if namespace(members.unit) is jnp:
         # The number of lanes is fixed before the time scale is known, so it may lengthen the run.
         return _measure(job, min(most, 32) if job.time is None else 1, members)
-    job.advance(0, int(np.count_nonzero(members.round)))
+    job.advance(0, int(np.count_nonzero(members.round > 0)))
     fit = np.minimum(members.horizon / (_LANE_BLOCKS * members.unit), most)
     # Only chaos or noise makes lanes independent, and a regular orbit settles best in one.
     split = (
@@ -68,8 +76,8 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
     cap = 1024 + 8 * members.rate * xp.maximum(length / blocks, warm + unit)
     if job.time is None:  # The unit may stem from before the steps became tiny.
         cap = xp.minimum(cap, 2 * max(job.steps or job.budget, 2**17))
-    marks, kick = np.arange(1 + blocks) > 0, _KICK if lanes > 1 else 0
-    ends, table = job.run(members, lanes, kick, marks, first=warm, span=length / blocks, cap=cap)
+    marks = np.arange(1 + blocks) > 0
+    ends, table = job.run(members, lanes, marks, first=warm, span=length / blocks, cap=cap)
     found = summarise(table, lanes, job.observer.measures_volume(job.model))
     failed = xp.isnan(ends.h).reshape(-1, lanes).any(-1)
     if lanes > 1:
@@ -121,8 +129,8 @@ def _plan(
             xp.minimum(planned * finer, budget) / members.rate, _BLOCKS * members.unit
         )
     else:
-        again |= undecided & (members.round == 0)
-        horizon = members.horizon if job.steps is None else job.steps / members.rate
+        again |= (members.round < 0) | (undecided & (members.round == 0))
+        horizon = _given_horizon(job, members)
     again &= (status == Status.code("ok")) | unsettled
     finished = members.round + 1
     pending = again & (finished < job.rounds) & ~members.delicate & ~members.exact

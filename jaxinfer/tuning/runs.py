@@ -13,6 +13,7 @@ from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, resolved_orbits
 
 _MOST_STEPS = 1 << 17  # that one orbit covers
+_LEAST_CYCLES = 16
 
 
 @dataclass
@@ -75,6 +76,7 @@ class Runs:
         """Each member that has an orbit, with that orbit on its attractor, finely sampled."""
         spectra, steps = self.spectra, self.options["steps"]
         duration = spectra.time * min(_MOST_STEPS / steps, 1) * 8 / 7
+        duration = np.fmax(duration, _LEAST_CYCLES * spectra.period)
         least = 1 << int(np.clip(steps, LEAST_SAMPLES, _MOST_STEPS) - 1).bit_length()
         batches = resolved_orbits(self.ensemble, self.values, spectra, duration, least, self.seed)
         for chosen, times, paths in batches:
