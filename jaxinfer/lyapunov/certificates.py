@@ -12,6 +12,7 @@ from jaxinfer.orbits import cycles, equilibria, tori
 from jaxinfer.orbits.batch import Certificate, Orbits
 
 LONGEST_CYCLE = 4096  # Of a map.
+TRUE_STEPS = 1e-6  # At this tolerance, a round follows the orbit that a certificate will see.
 _UNDERFLOW = 700  # Factors of e. A displacement that does not show after such growth is zero.
 _FINER = 16  # About so many steps of a certificate cover one of a round.
 
@@ -76,7 +77,7 @@ def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any)
 
     def certify(members: Members, length: Any, zeros: Any) -> Members:
         xp, orbits, unit = namespace(length), members.active_orbits, members.unit
-        finer = xp.where(members.tolerance > 1e-6, _FINER, 2).astype(unit.dtype)
+        finer = xp.where(members.tolerance > 2 * TRUE_STEPS, _FINER, 2).astype(unit.dtype)
         steps = members.rate * length
         cap = xp.clip(finer * steps, 2**14, xp.maximum(2 * steps, max(job.budget, 2**17)))
         span = (
@@ -91,7 +92,7 @@ def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any)
         # A forcing that never repeats leaves no cycle, but the search still shows the extent.
         repeats = xp.isfinite(orbits.forcing)
         search = orbits._replace(forcing=xp.where(repeats, orbits.forcing, 2 * span))
-        found, extent = cycles.cycles(job.call, search, unit / TURNS, span, cap, near)
+        found, extent, miss = cycles.cycles(job.call, search, unit / TURNS, span, cap, near)
         members = _adopt(job, members, found._replace(holds=found.holds & repeats))
         if not tori.can_average(job.call):
             return members
@@ -101,6 +102,8 @@ def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any)
         possible = (
             zeros >= xp.minimum(needed, job.k if job.k < job.model.size else 2)
         ) & ~xp.isnan(orbits.forcing)
+        # On a torus, a return after N turns misses by about 1 / N. A far closer one is a cycle's.
+        possible &= (miss > 2e-3 * job.turn(unit)) & ((finer < _FINER) | ~members.may_refine)
         return _attempt(members, possible, on_torus, extent, length, cap, zeros, needed)
 
     def on_torus(

@@ -11,7 +11,7 @@ from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.threads import cores, in_threads
 from jaxinfer.lyapunov.codes import Regime, Status
-from jaxinfer.lyapunov.job import TURNS, Job, Members
+from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rounds import average
@@ -92,7 +92,7 @@ def _result(job: Job, members: Members) -> Spectrum:
         status=Status(members.status.astype(np.int8)),
         precise=precise(exponents, stderr, job.precision),
         time=xp.where(known, members.time, xp.nan),
-        time_scale=xp.where(known, members.unit / (64 if job.model.discrete else TURNS), xp.nan),
+        time_scale=xp.where(known, job.turn(members.unit), xp.nan),
         state=xp.where(known[None], members.orbits.x, xp.nan).T,
         clock=members.orbits.t * float(job.model.forced),
         engine="",

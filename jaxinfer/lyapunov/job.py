@@ -17,6 +17,7 @@ from jaxinfer.orbits import batch
 from jaxinfer.orbits.batch import Orbits
 
 TURNS = 4  # In a member's `unit` of time.
+MAP_UNIT = 64  # Steps.
 _KICK = 1e-5
 
 
@@ -103,6 +104,10 @@ class Job:
         steps = min(5e7 / work, 4e6) * self.patience**1.5
         steps = max(steps, min(1.2e5 * max(self.patience, 0.5), 2e8 / work), 2048)
         return steps if self.explicit else max(steps / 32, min(steps, 3e4))
+
+    def turn(self, unit: Any) -> Any:
+        """The time of one turn of an orbit, or of one step of a map."""
+        return unit / (MAP_UNIT if self.model.discrete else TURNS)
 
     def rests(self, orbits: Orbits, reach: Any) -> Any:
         """Whether a move this far is as nothing beside the way that the orbit has come."""

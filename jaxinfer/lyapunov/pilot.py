@@ -13,7 +13,7 @@ from jaxinfer.integrate.observers.tangents import Blocks
 from jaxinfer.integrate.randomness import uniform
 from jaxinfer.lyapunov import certificates
 from jaxinfer.lyapunov.codes import Status
-from jaxinfer.lyapunov.job import TURNS, Job, Members
+from jaxinfer.lyapunov.job import MAP_UNIT, TURNS, Job, Members
 from jaxinfer.orbits import creeping, equilibria
 from jaxinfer.orbits.batch import Orbits
 
@@ -27,7 +27,7 @@ def time_scale(job: Job, orbits: Orbits, time: Any, turns: Any) -> tuple[Any, An
     """Whether a run of this length shows the time scale, and the unit that it suggests."""
     xp = namespace(time)
     if job.model.discrete:
-        return time > 0, xp.full_like(time, 64)
+        return time > 0, xp.full_like(time, MAP_UNIT)
     turns = xp.fmax(turns, xp.where(orbits.forcing > 0, time / orbits.forcing, 0))
     return turns >= TURNS, time * xp.minimum(TURNS / turns, 1)
 

@@ -107,8 +107,16 @@ def _plan(
     xp, steps, status = namespace(found.time), found.steps, members.status
     unsettled, chaotic = status == Status.code("unsettled"), members.growth > 0
     undecided = (members.regime == Regime.code("undecided")) & (not job.model.noisy)
-    again = unsettled | hints.together
-    if job.time is None and job.steps is None:
+    again, free = unsettled | hints.together, job.time is None and job.steps is None
+    # The steps' errors act like a small change of the equations. An exponent of chaos can be very
+    # sensitive to that, and so can a regime that no certificate has borne out.
+    precise = xp.where(chaotic & free, 0.04 * job.precision**2, 1)
+    tolerance = xp.where(undecided & ~unsettled, certificates.TRUE_STEPS, precise)
+    tolerance = xp.clip(tolerance, cycles.tolerance(job.model.dtype), members.tolerance)
+    tolerance = xp.where(members.may_refine, tolerance, members.tolerance).astype(steps.dtype)
+    finer = (members.tolerance / tolerance) ** 0.2
+    members = members._replace(tolerance=tolerance, rate=members.rate * finer)
+    if free:
         budget = xp.where(members.growing > 0, min(job.budget, 2.0**19), job.budget)
         if job.explicit and (job.k + 1) * job.model.size <= 100:
             # A few small members can afford more for their precision.
@@ -117,14 +125,6 @@ def _plan(
         needed = xp.maximum(needed, xp.where(chaotic, _LONG_STEPS * job.patience**2, 0))
         again |= xp.minimum(needed, budget) > 1.3 * steps
         planned = xp.minimum(xp.clip(1.2 * needed, 4 * steps, 64 * steps), budget)
-        # The steps' errors act like a small change of the equations, to which an exponent of chaos
-        # can be very sensitive. So the long runs that a fine precision needs take finer steps.
-        fine = max(0.04 * job.precision**2, cycles.tolerance(job.model.dtype))
-        tolerance = xp.where(
-            chaotic & members.may_refine, xp.minimum(members.tolerance, fine), members.tolerance
-        )
-        finer = (members.tolerance / tolerance) ** 0.2
-        members = members._replace(tolerance=tolerance, rate=members.rate * finer)
         horizon = xp.maximum(
             xp.minimum(planned * finer, budget) / members.rate, _BLOCKS * members.unit
         )

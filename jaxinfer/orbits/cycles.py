@@ -40,6 +40,7 @@ class _Search(NamedTuple):
     shots: Any
     moved: Any  # By Newton's steps, as a share of the extent.
     extent: Any
+    miss: Any
     going: Any
     found: Certificate
     active: Any
@@ -57,8 +58,10 @@ def can_close(call: Call, k: int) -> bool:
 
 def cycles(
     call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any
-) -> tuple[Certificate, Any]:
-    """The certificate, and what distances from each orbit are measured against.
+) -> tuple[Certificate, Any, Any]:
+    """The certificate, what distances from each orbit are measured against, and its least `miss`.
+
+    That is a return's distance times its time, before Newton's method has moved the orbit.
 
     After the time `settle`, an orbit has the time `span` and `cap` steps to come `near` its start.
     """
@@ -70,20 +73,12 @@ def cycles(
         frames = xp.linalg.qr(first_axis(xp.concatenate([orbits.tangents, more])).mT)[0]
         orbits = orbits._replace(tangents=frames.T)
     search = _Search(
-        orbits,
-        settle,
-        span,
-        cap,
-        near,
-        zero,
-        zero,
-        orbits.scale,
-        orbits.active,
-        nothing,
-        orbits.active,
+        *(orbits, settle, span, cap, near),
+        *(zero, zero, orbits.scale, zero + xp.inf),
+        *(orbits.active, nothing, orbits.active),
     )
     search = repeat(search, lambda search: search.going, functools.partial(_shoot, call, program))
-    return search.found, search.extent
+    return search.found, search.extent, search.miss
 
 
 def _shoot(call: Call, program: Program, search: _Search) -> _Search:
@@ -130,6 +125,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     crawls = (end["speed"] < end["top"] / 8) & (search.shots == 0) & (not model.discrete)
     x, t = xp.where(crawls[None], end["peak"][:-1], x), xp.where(crawls, end["peak"][-1], end["t"])
     found = found._replace(holds=holds & ~crawls)
+    own = (period > 0) & (search.moved < 1e-3)
     near = xp.where(trusted | closed | crawls, search.near, search.near / 30)
     going = (period > 0) & ~(holds & exact) & (near > closing) & (search.shots + 1 < _SHOTS)
     return search._replace(
@@ -139,6 +135,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
         shots=search.shots + 1,
         moved=search.moved + xp.where(trusted & ~crawls, step, 0),
         extent=xp.where((search.shots == 0)[None], unit, xp.maximum(unit, search.extent)),
+        miss=xp.where(own, xp.minimum(search.miss, (abs(gap) / unit).max(0) * period), search.miss),
         going=going,
         found=found,
     )

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 1 << 34  # Of a result.
 PRECISION = 0.05
-_LONGER = 4  # Chaos on a border is run to this much finer a precision: some 16 times as long.
+_LONGER = 3  # Chaos on a border is run to this much finer a precision: 4 to 9 times as long.
 
 
 def sweep(
