@@ -157,6 +157,11 @@ def oregonator(t, x, y, z):
     return [77.27 * (y + x * (1 - 8.375e-6 * x - y)), (z - (1 + x) * y) / 77.27, 0.161 * (x - z)]
 
 
+def morris_lecar(t, v, w):
+    ions = 2.2 * (1 + tanh((v + 1.2) / 18)) * (v - 120) + 8 * w * (v + 84) + 2 * (v + 60)
+    return [(100 - ions) / 20, 0.04 * jnp.cosh((v - 2) / 60) * ((1 + tanh((v - 2) / 30)) / 2 - w)]
+
+
 def standard_map(k):
     return lambda n, x, p: [(x + p + k * sin(x)) % (2 * PI), (p + k * sin(x)) % (2 * PI)]
 
@@ -262,5 +267,37 @@ FIRST = [
     Case("Delayed logistic", TORUS, lambda n, x, y: [2.1 * x * (1 - y), x], [0.3, 0.3], 1),
 ]
 
-LAST = []
+# These were written once the logic was finished, and are reported apart.
+LAST = [
+    Case("Shimizu-Morioka", CHAOS, lambda t, x, y, z: [y, x - 0.75 * y - x * z, x**2 - 0.45 * z], [0.1, 0.1, 0.1], 0.04),
+    Case("Genesio-Tesi", CHAOS, lambda t, x, y, z: [y, z, x**2 - 6 * x - 2.92 * y - 1.2 * z], [0.1, 0.1, 0.1], 0.02),
+    Case("Arneodo", CHAOS, lambda t, x, y, z: [y, z, 5.5 * x - 3.5 * y - z - x**3], [0.2, 0.2, -0.75], 0.02),
+    Case("Lü", CHAOS, lambda t, x, y, z: [36 * (y - x), 20 * y - x * z, x * y - 3 * z], [1, 1, 20], 0.002),
+    Case("Dadras", CHAOS, lambda t, x, y, z: [y - 3 * x + 2.7 * y * z, 1.7 * y - x * z + z, 2 * x * y - 9 * z], [1, 1, 0], 0.004),
+    Case("Rikitake", CHAOS, lambda t, x, y, z: [z * y - 2 * x, (z - 5) * x - 2 * y, 1 - x * y], [1, 2, 3], 0.01, 2),
+    Case("Sprott N", CHAOS, lambda t, x, y, z: [-2 * y, x + z**2, 1 + y - 2 * z], NEAR, 0.02),
+    Case("Sprott Q", CHAOS, lambda t, x, y, z: [-z, x - y, 3.1 * x + y**2 + z / 2], NEAR, 0.02),
+    Case("Lorenz-96, a wave", CYCLE, lorenz96(2), [2.1, 2, 2, 2, 2], 0.02),
+    Case("Sel'kov's glycolysis", CYCLE, lambda t, x, y: [0.08 * y + x**2 * y - x, 0.6 - 0.08 * y - x**2 * y], [1, 1], 0.04),
+    Case("Shaw's forced oscillator", CHAOS, lambda t, x, y: [0.7 * y + 10 * x * (0.1 - y**2), 0.25 * sin(1.57 * t) - x], [0.1, 0.1], 0.02),
+    Case("Hardening spring at resonance", CYCLE, lambda t, x, v: [v, cos(1.4 * t) - 0.1 * v - x - 0.2 * x**3], [0, 0], 0.03),
+    Case("Parametric pendulum, chaotic", CHAOS, lambda t, x, v: [v, -0.1 * v - (1 + 2 * cos(2 * t)) * sin(x)], [1, 0], 0.02),
+    Case("Overdamped junction, Shapiro step", CYCLE, lambda t, x: [1.2 + cos(0.8 * t) - sin(x)], [0], 0.04),
+    Case("Synchronous generator", REST, lambda t, x, v, e: [v, 0.5 - 0.3 * v - e * sin(x), (1.2 - 1.3 * e + 0.3 * cos(x)) / 5], [0.2, 0, 1], 0.04),
+    Case("Three phases, two locked", TORUS, kuramoto(0.6, [1, 1.1, 3]), [0, 1, 2], 0.05),
+    Case("Morris-Lecar", CYCLE, morris_lecar, [-20, 0.1], 0.1),
+    Case("Hindmarsh-Rose, tonic", CYCLE, hindmarsh_rose(4, 0.006), [-1, -5, 2], 0.02, 2),
+    Case("Brusselator, relaxing", CYCLE, lambda t, x, y: [1 - 41 * x + x**2 * y, 40 * x - x**2 * y], [1, 1], None),
+    Case("Two springs, incommensurate", TORUS, lambda t, x, y, u, v: [u, v, y - 2 * x, x - y], [1, 0, 0, 0], 0.02),
+    Case("Quartic oscillators", CHAOS, lambda t, x, y, u, v: [u, v, -x * y**2 - 0.01 * x**3, -(x**2) * y - 0.01 * y**3], [1, 0.5, 0.3, 0.8], 0.01, 2),
+    Case("Toda lattice", TORUS, lambda t, x, y, u, v: [u, v, exp(y - x) - exp(x), exp(-y) - exp(y - x)], [1, 0, 0, 0.5], 0.02),
+    Case("Seesaw oscillator", CYCLE, lambda t, x, v: [v, 0.5 * cos(t) - 0.3 * v - x - 2 * jnp.maximum(x, 0)], [0, 0], 0.01),
+    Case("Threshold-linear ring", CYCLE, lambda t, x, y, z: [jnp.maximum(1 - 1.5 * b - 0.75 * c, 0) - a for a, b, c in [(x, y, z), (y, z, x), (z, x, y)]], [0.2, 0.1, 0], 0.02),
+    Case("Rosenzweig-MacArthur", CYCLE, lambda t, x, y: [x * (1 - x / 6) - x * y / (1 + x), y * (x / (1 + x) - 0.3)], [1, 1], 0.04),
+    Case("Wilson-Cowan", CYCLE, lambda t, e, i: [1 / (1 + exp(3 - 12 * e + 10 * i)) - e, 1 / (1 + exp(6 - 12 * e + 2 * i)) - i], [0.1, 0.1], 0.04),
+    Case("Toggle switch", REST, lambda t, x, y: [10 / (1 + y**2) - x, 10 / (1 + x**2) - y], [1, 1.2], 0.04),
+    Case("Hopfield, three neurons", CHAOS, lambda t, *x: np.array([[2, -1.2, 0], [2, 1.71, 1.15], [-4.75, 0, 1.1]]) @ tanh(jnp.array(x)) - jnp.array(x), [0.1, 0, 0], 0.04),
+    Case("Tinkerbell", CHAOS, lambda n, x, y: [x**2 - y**2 + 0.9 * x - 0.6013 * y, 2 * x * y + 2 * x + y / 2], [-0.72, -0.64], 1),
+    Case("Ricker", CYCLE, lambda n, x: [x * exp(2.6 * (1 - x))], [0.3], 1),
+]
 # fmt: on

@@ -13,7 +13,6 @@ from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, resolved_orbits
 
 _MOST_STEPS = 1 << 17  # that one orbit covers
-_LEAST_CYCLES = 16
 
 
 @dataclass
@@ -76,12 +75,12 @@ class Runs:
         """Each member that has an orbit, with that orbit on its attractor, finely sampled."""
         spectra, steps = self.spectra, self.options["steps"]
         duration = spectra.time * min(_MOST_STEPS / steps, 1) * 8 / 7
-        duration = np.fmax(duration, _LEAST_CYCLES * spectra.period)
         least = 1 << int(np.clip(steps, LEAST_SAMPLES, _MOST_STEPS) - 1).bit_length()
         batches = resolved_orbits(self.ensemble, self.values, spectra, duration, least, self.seed)
         for chosen, times, paths in batches:
-            skipped = times.shape[1] // 8  # What is left of the transient.
             for member, t, x in zip(chosen, times, paths, strict=True):
+                # What is left of the transient. A cycle has none, and keeps its whole periods.
+                skipped = 0 if spectra.period[member] > 0 else len(t) // 8
                 if np.isfinite(x[-1]).all():
                     yield (
                         int(member),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.dynamics import System, Trajectory
+from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import finite_array, positive, variable_index
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.stats.series import mean_stderr
@@ -97,6 +97,9 @@ class Statistic(_Quantity):
         value, stderr = np.full((2, len(runs.spectra.time)), np.nan)
         for member, orbit in runs.orbits():
             cut = (np.array_split(array, _PIECES) for array in (orbit.t, orbit.x))
+            if runs.spectra.period[member] > 0 and not isinstance(runs.ensemble.system, Map):
+                # Over whole periods, only the spacing of the samples leaves an error.
+                cut = ((array[::2], array[1::2]) for array in (orbit.t, orbit.x))  # type: ignore[assignment, misc]
             pieces = [Trajectory(t, x, orbit.names) for t, x in zip(*cut, strict=True)]
             whole, *parts = (_number(self.function(part)) for part in [orbit, *pieces])
             # An extreme still grows with the length of the run, by about its gain over the pieces.
