@@ -19,8 +19,9 @@ from scipy.optimize import differential_evolution
 import jaxinfer as ji
 from benchmarks.design_cases import FEASIBLE, IMPOSSIBLE
 from benchmarks.recheck import Recheck
+from jaxinfer.integrate.engines import Runner
+from jaxinfer.integrate.observers.returns import Returns
 from jaxinfer.integrate.observers.tangents import Blocks, Tangents
-from jaxinfer.lyapunov.job import Job
 from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.seeker import Best
 
@@ -36,13 +37,15 @@ class Meter:
 
     @contextlib.contextmanager
     def running(self):
-        run, check = Job.run, Judge.check
+        run, check = Runner.run, Judge.check
 
-        def counted(job, observer, *args):
-            ends, table = run(job, observer, *args)
-            if isinstance(observer, Tangents):
+        def counted(runner, asked):
+            ends, table = run(runner, asked)
+            if isinstance(observer := asked.program.observers[0], Tangents):
                 blocks = Blocks.of(table)
                 self.cost = self.cost + [np.nansum(blocks.time), np.nansum(blocks.steps)]
+            elif isinstance(observer, Returns):
+                self.cost = self.cost + [np.nansum(ends["period"]), np.nansum(ends["steps"])]
             return ends, table
 
         def refunded(*args):
@@ -50,7 +53,7 @@ class Meter:
             self.cost = before if verdict.reached else self.cost
             return verdict
 
-        with mock.patch.object(Job, "run", counted), mock.patch.object(Judge, "check", refunded):
+        with mock.patch.object(Runner, "run", counted), mock.patch.object(Judge, "check", refunded):
             yield self
 
 

@@ -4,9 +4,9 @@
     python -m benchmarks.trust --references    # computes those that trust_references.json lacks
 
 The reference is the classical Runge-Kutta method with a fixed step, in eight lanes whose steps
-differ, under a smooth window. It shares no code with the package. A stiff system's is SciPy's Radau,
-which gives the eigenvalues at rest, or the period of a cycle. An exponent is covered if the two
-differ by less than 1.96 times their combined error.
+differ, under a smooth window. It shares no code with the package. A stiff system's is SciPy's
+Radau, which gives the eigenvalues at rest, or the period of a cycle. An exponent is covered if the
+two differ by less than 1.96 times their combined error.
 """
 
 import argparse
@@ -95,8 +95,16 @@ def references():
             with jax.enable_x64(True):
                 found = (explicit if case.step else implicit)(case)
             known[case.name] = {n: [float(f"{v:.9g}") for v in a] for n, a in found.items()}
-            print(case.name, case.regime, np.round(found["exponents"], 5), found["stderr"].max(), flush=True)
-            rows = (f"{json.dumps(n, ensure_ascii=False)}: {json.dumps(v)}" for n, v in known.items())
+            print(
+                case.name,
+                case.regime,
+                np.round(found["exponents"], 5),
+                found["stderr"].max(),
+                flush=True,
+            )
+            rows = (
+                f"{json.dumps(n, ensure_ascii=False)}: {json.dumps(v)}" for n, v in known.items()
+            )
             FILE.write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
 

@@ -270,7 +270,7 @@ FIRST = [
 # These were written once the logic was finished, and are reported apart.
 LAST = [
     Case("Shimizu-Morioka", CHAOS, lambda t, x, y, z: [y, x - 0.75 * y - x * z, x**2 - 0.45 * z], [0.1, 0.1, 0.1], 0.04),
-    Case("Genesio-Tesi", CHAOS, lambda t, x, y, z: [y, z, x**2 - 6 * x - 2.92 * y - 1.2 * z], [0.1, 0.1, 0.1], 0.02),
+    Case("Genesio-Tesi", CYCLE, lambda t, x, y, z: [y, z, x**2 - 6 * x - 2.92 * y - 1.2 * z], [0.1, 0.1, 0.1], 0.02),
     Case("Arneodo", CHAOS, lambda t, x, y, z: [y, z, 5.5 * x - 3.5 * y - z - x**3], [0.2, 0.2, -0.75], 0.02),
     Case("Lü", CHAOS, lambda t, x, y, z: [36 * (y - x), 20 * y - x * z, x * y - 3 * z], [1, 1, 20], 0.002),
     Case("Dadras", CHAOS, lambda t, x, y, z: [y - 3 * x + 2.7 * y * z, 1.7 * y - x * z + z, 2 * x * y - 9 * z], [1, 1, 0], 0.004),

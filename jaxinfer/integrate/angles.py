@@ -125,7 +125,7 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
         periods = jnp.where(periods > 0, periods, periods[:-1].max())
         periods = periods.at[-1].set(jnp.where(forcing < jnp.inf, jnp.round(forcing), 0))
 
-    # The rule is probed near x0, and late enough for a forcing that was switched on to have settled.
+    # The rule is probed near x0, and so late that a forcing which was switched on has settled.
     generic = (np.arange(1, 3 * size + 4) * _GOLDEN % 1).reshape(3, -1).astype(dtype)
     probes = start[None] + generic * (periods + 0.1 * jnp.abs(start) + 0.1)[None]
     probes += (64 * axes[-1] * periods)[None]

@@ -29,7 +29,7 @@ def judge(
 ) -> tuple[Members, Hints]:
     """The members after a round that `found` this.
 
-    Some `widened` their range, some were `cut` short by their allowance of steps, and some `failed`.
+    Some `widened` their range, some were `cut` short for want of steps, and some `failed`.
     """
     xp, model, exponents = namespace(found.time), job.model, found.exponents
     size, length, growth = abs(exponents), found.time / lanes, exponents[0]

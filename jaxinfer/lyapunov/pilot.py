@@ -38,7 +38,7 @@ def conservative(job: Job, volume: Any, turns: Any) -> Any:
 
 
 def pilot(job: Job, members: Members) -> Members:
-    """Run ever longer until the orbit shows its time scale, comes to rest, fails or proves stiff."""
+    """Run ever longer until the orbit shows its time scale, rests, fails or proves stiff."""
     xp, x0 = namespace(members.unit), members.orbits.x0
     x = x0 * (1 - _KICK * uniform(members.seed, 2 + len(x0), 1, x0.dtype)[2:])
     members = members._replace(

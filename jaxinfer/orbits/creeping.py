@@ -1,4 +1,4 @@
-"""Where an orbit ends that only creeps, seen by implicit steps that grow as long as it lets them."""
+"""Where an orbit ends that only creeps, as seen by implicit steps that grow ever longer."""
 
 from typing import Any
 

@@ -106,7 +106,7 @@ def _arrival(orbits: Orbits) -> Any:
 
 
 def _linearised(call: Call, orbits: Orbits, x: Any) -> tuple[Any, Any]:
-    """The velocity and the Jacobian at each of a member's states `x`. A map's velocity is its move."""
+    """The velocity, or a map's move, and the Jacobian at each of a member's states `x`."""
     xp, size = namespace(x), len(x)
     table = run(call, _program(call), orbits, {"x": x, "cap": 1, "h": 1}, np.zeros(1))[1][0]
     scale, velocity = xp.repeat(orbits.scale, x.shape[-1] // len(orbits.t), -1), table[:size]

@@ -1,4 +1,4 @@
-"""A verdict does not depend on the units, offsets and order of the variables, or on the time unit."""
+"""A verdict depends neither on the variables' units, offsets and order, nor on the time unit."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -1,4 +1,4 @@
-"""A seeded slice of the trust suite in `benchmarks`, whose references come from a second integrator."""
+"""A seeded slice of the trust suite, whose references come from a second integrator."""
 
 import numpy as np
 import pytest

@@ -64,5 +64,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(tmp_path, monkeypat
         found = ji.sweep(system, samples, store=tmp_path, client=client)
         assert min(workers.values()) not in client.run(os.getpid).values()
     assert sorted(written[:8]) == list(range(0, 8192, 1024))
-    assert len(set(written[8:])) == len(written[8:]) <= 4  # Those with a border of chaos, once more.
+    assert (
+        len(set(written[8:])) == len(written[8:]) <= 4
+    )  # Those with a border of chaos, once more.
     xarray.testing.assert_identical(found, ji.sweep(system, samples))

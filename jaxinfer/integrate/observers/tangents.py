@@ -153,7 +153,7 @@ class Tangents(Frame):
         return new | {"low": jnp.minimum(lane["low"], x), "high": jnp.maximum(lane["high"], x)}
 
     def _jitter(self, lane: Lane) -> jax.Array:
-        """In a direction that no tangent follows, steps at their stability limit shake the state."""
+        """Where no tangent follows, steps at their stability limit shake the state."""
         shaken = self.k < len(lane["x"]) and not lane.program.model.discrete
         share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(lane["x"].dtype).eps)
         return share * lane["size"]
