@@ -34,8 +34,9 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
 
     Returns:
         For each member, `basin`: the number of its attractor, or −1 if it diverged, stayed
-        undecided or ended on a `saddle`. For each `attractor`, largest basin first: `regime`, `exponents`, `period`, a
-        `state` on it, and its `share` of the members with a 95% interval from `low` to `high`.
+        undecided or ended on a `saddle`. For each `attractor`, largest basin first: `regime`,
+        `exponents`, `period`, a `state` on it, and its `share` of the members with a 95% interval
+        from `low` to `high`.
     """
     import xarray
 

@@ -53,8 +53,8 @@ def judge(
     stderr = xp.hypot(statistical, numerical)
     enough = aims(exponents.T, stderr.T, members.frequency).T * job.precision
 
-    # A burst of chaos passes, but a runaway stays fast. As its steps shrink, so do its rounds, until
-    # they are too short to show much growth.
+    # A burst of chaos passes, but a runaway stays fast. As its steps shrink, so do its rounds,
+    # until they are too short to show much growth.
     faster = (found.late_speed > 2 * found.early_speed) & (found.lasting_speed > found.early_speed)
     hurried = cut | ((found.time < 1.5 * members.time) & ~chaotic)
     hurried &= found.late_speed > 1.01 * found.early_speed

@@ -22,8 +22,8 @@ from jaxinfer.orbits.newton import first_axis, newton_step
 
 _SHOTS = 8
 _APART = 10.0  # Multipliers whose logarithms differ by more are found as if they differed by this.
-_KEPT = "x", "t", "h", "tangents", "initial", "anchor", "extent", "logs", "shear", "period"
-_KEPT += "speed", "top", "peak", "steps"
+_KEPT = ["x", "t", "h", "tangents", "initial", "anchor", "extent", "logs", "shear", "period"]
+_KEPT += ["speed", "top", "peak", "steps"]
 
 
 def tolerance(dtype: np.dtype) -> float:

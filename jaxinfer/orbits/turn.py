@@ -1,4 +1,4 @@
-"""One turn of a certified cycle step by step, and the equations that close it, for its derivatives."""
+"""One turn of a certified cycle step by step, and the equations that close it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

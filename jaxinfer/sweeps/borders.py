@@ -32,7 +32,7 @@ def scattered_pairs(places: np.ndarray) -> np.ndarray:
 def look_again(
     samples: Samples, columns: Columns, new: np.ndarray, run: Callable[[np.ndarray], None]
 ) -> np.ndarray:
-    """Have `run` replace the columns of each `new` chaotic member beside a regular one. Returns those.
+    """Have `run` redo each `new` chaotic member beside a regular one. Returns those members.
 
     Chaos is most often a long transient there. A member that proves regular moves the border on.
     """
