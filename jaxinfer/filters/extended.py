@@ -1,12 +1,10 @@
 """The extended Kalman filter's linearisation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
-from jax import Array
 
-from jaxinfer.filters.unscented import Gaussian, Linearised
+from jaxinfer.filters.unscented import Function, Gaussian, Linearised
 
 
 @jax.tree_util.register_static
@@ -14,7 +12,7 @@ from jaxinfer.filters.unscented import Gaussian, Linearised
 class Extended:
     """Replaces a function by its tangent at the mean. It can stand in for `Unscented`."""
 
-    def transform(self, function: Callable[[Array], Array], belief: Gaussian) -> Linearised:
+    def transform(self, function: Function, belief: Gaussian) -> Linearised:
         """Pass `belief` through a function written for one point."""
         mean, tangent = jax.linearize(function, belief.mean)
         slope = jax.vmap(tangent, 1, 1)(belief.factor)

@@ -10,27 +10,37 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
 
 from jaxinfer.dynamics.identity import Traced, traced
-from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented, product, triangular
+from jaxinfer.filters.unscented import (
+    Function,
+    Gaussian,
+    Linearised,
+    Unscented,
+    product,
+    triangular,
+)
 
 
 class Innovation(NamedTuple):
     """A measurement's surprise: its whitened residual, and its log-density before it was seen."""
 
-    whitened: Array
-    log_likelihood: Array
+    whitened: Float[Array, "*steps m"]
+    log_likelihood: Float[Array, "*steps"]
 
 
-def predict(moved: Linearised, noise: Array) -> Gaussian:
+def predict(moved: Linearised, noise: Float[Array, "n sources"]) -> Gaussian:
     """The belief after a transition. `noise` is a factor of the process noise."""
     return Gaussian(moved.mean, triangular(moved.slope, moved.bend, noise))
 
 
 def update(
-    belief: Gaussian, expected: Linearised, measured: Array, noise: Array
+    belief: Gaussian,
+    expected: Linearised,
+    measured: Float[Array, "m"],
+    noise: Float[Array, "m sources"],
 ) -> tuple[Gaussian, Innovation]:
     """Condition `belief` on a measurement. `noise` is a factor of the measurement noise.
 
@@ -53,11 +63,11 @@ def update(
 
 def unscented_filter(
     prior: Gaussian,
-    measurements: Array,
-    transition: Callable[[Array], Array],
-    observe: Callable[[Array], Array],
-    process_noise: Array,
-    measurement_noise: Array,
+    measurements: Float[Array, "steps m"],
+    transition: Callable[[Float[Array, "n"]], Float[Array, "n"]],
+    observe: Function,
+    process_noise: Float[Array, "n sources"],
+    measurement_noise: Float[Array, "m errors"],
     scheme: Unscented = Unscented(),  # noqa: B008 (frozen)
 ) -> tuple[Gaussian, Innovation]:
     """Filter x[k] = transition(x[k − 1]) + noise, seen as y[k] = observe(x[k]) + noise.

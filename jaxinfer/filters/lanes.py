@@ -7,15 +7,20 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Float
 
 from jaxinfer.filters.extended import Extended
 from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented
 
 Scheme = Unscented | Extended
+Moments = tuple[Float[Array, "n lanes"], Float[Array, "n n lanes"]]  # a mean and a covariance
 
 
-def transform(scheme: Scheme, function: Callable[[Array], Array], belief: Gaussian) -> Linearised:
+def transform(
+    scheme: Scheme,
+    function: Callable[[Float[Array, "n lanes"]], Float[Array, "m lanes"]],
+    belief: Gaussian,
+) -> Linearised:
     """Pass each lane's belief through a function of one point in every lane."""
     if isinstance(scheme, Extended):
         return scheme.transform(function, belief)
@@ -28,7 +33,7 @@ def _root(x: Array) -> Array:
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
 
 
-def triangular(*factors: Array) -> Array:
+def triangular(*factors: Float[Array, "n _ lanes"]) -> Float[Array, "n n lanes"]:
     """The lower-triangular factor of a sum of covariances of full rank, by Gram-Schmidt."""
     rows, columns = jnp.concatenate(factors, axis=1), []
     for done in range(len(rows)):
@@ -39,8 +44,11 @@ def triangular(*factors: Array) -> Array:
 
 
 def update(
-    belief: Gaussian, expected: Linearised, measured: Array, variances: Array
-) -> tuple[Gaussian, Array, Array]:
+    belief: Gaussian,
+    expected: Linearised,
+    measured: Float[Array, "m lanes"],
+    variances: Float[Array, "m lanes"],
+) -> tuple[Gaussian, Float[Array, "m lanes"], Float[Array, "m lanes"]]:
     """Condition on one measured variable after another, by Potter's method. NaN is not measured.
 
     The variables' noises, of these `variances`, and their bends are taken as independent.
@@ -49,7 +57,7 @@ def update(
         The new belief; each variable's whitened innovation; and the logarithm of its standard
         deviation. Both are 0 where nothing was measured.
     """
-    noises = variances[:, None] + jnp.sum(expected.bend**2, 1)
+    noises = variances + jnp.sum(expected.bend**2, 1)
     means = jnp.concatenate([expected.mean, belief.mean])
     rows, whitened, logs = jnp.concatenate([expected.slope, belief.factor]), [], []
     for value, noise in zip(measured, noises, strict=True):
@@ -68,7 +76,9 @@ def _product(a: Array, b: Array) -> Array:
     return jnp.sum(a[:, :, None] * b[None], 1)
 
 
-def whiten(lower: Array, b: Array) -> Array:
+def whiten(
+    lower: Float[Array, "n n lanes"], b: Float[Array, "n k lanes"]
+) -> Float[Array, "n k lanes"]:
     """Solve `lower` x = `b`, for a lower-triangular matrix."""
     solved = []
     for i in range(len(b)):
@@ -77,7 +87,9 @@ def whiten(lower: Array, b: Array) -> Array:
     return jnp.stack(solved)
 
 
-def carry(through: Gaussian, mean: Array, covariance: Array) -> tuple[Array, Array]:
+def carry(
+    through: Gaussian, mean: Float[Array, "n lanes"], covariance: Float[Array, "n n lanes"]
+) -> tuple[Float[Array, "m lanes"], Float[Array, "m m lanes"]]:
     """The mean and covariance of `through.mean + through.factor z`, given those of z."""
     shifted = through.mean + jnp.sum(through.factor * mean[None], 1)
     return shifted, _product(_product(through.factor, covariance), through.factor.swapaxes(0, 1))
@@ -90,8 +102,8 @@ def standard(like: Gaussian) -> Gaussian:
 
 
 def smooth(
-    later: tuple[Array, Array], slope: Array, predicted: Gaussian, updated: Gaussian
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    later: Moments, slope: Float[Array, "n n lanes"], predicted: Gaussian, updated: Gaussian
+) -> tuple[Moments, Moments]:
     """One step back of the Rauch-Tung-Striebel smoother, in coordinates of the filter's factors.
 
     There every number is of order 1, however thin the filter's covariances are.
@@ -102,9 +114,9 @@ def smooth(
         updated: What this step's update makes of the standard normal distribution.
 
     Returns:
-        `later` for the step before, and this step's smoothed mean and covariance.
+        `later` for the step before, and the same for this step in the coordinates of `predicted`.
     """
     (mean, covariance), (zero, eye) = carry(updated, *later), standard(predicted)
     back = Gaussian(zero, whiten(predicted.factor, slope).swapaxes(0, 1))
     earlier, change = carry(back, mean, covariance - eye)
-    return (earlier, eye + change), carry(predicted, mean, covariance)
+    return (earlier, eye + change), (mean, covariance)

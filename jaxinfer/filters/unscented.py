@@ -9,15 +9,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Float
+
+Function = Callable[[Float[Array, "n"]], Float[Array, "m"]]
 
 
-def product(a: Array, b: Array) -> Array:
+def product(
+    a: Float[Array, "... n k"], b: Float[Array, "... k m"] | Float[Array, "k"]
+) -> Float[Array, "..."]:
     """A matrix product that does not drop to TF32 on a GPU."""
     return jnp.matmul(a, b, precision="highest")
 
 
-def triangular(*factors: Array) -> Array:
+def triangular(*factors: Float[Array, "n _"]) -> Float[Array, "n n"]:
     """The lower-triangular factor, with no negative diagonal entry, of a sum of covariances."""
     stacked = jnp.concatenate(factors, axis=1)
     rows, columns = stacked.shape
@@ -26,13 +30,13 @@ def triangular(*factors: Array) -> Array:
 
 
 class Gaussian(NamedTuple):
-    """A normal distribution: its mean (n) and a factor of its covariance (n × n)."""
+    """A normal distribution: its mean, and a factor of its covariance."""
 
-    mean: Array
-    factor: Array
+    mean: Float[Array, "n"]
+    factor: Float[Array, "n n"]
 
     @property
-    def covariance(self) -> Array:
+    def covariance(self) -> Float[Array, "... n n"]:
         return product(self.factor, jnp.swapaxes(self.factor, -1, -2))
 
 
@@ -42,9 +46,9 @@ class Linearised(NamedTuple):
     Its value is `mean + slope z + bend w`, where w is standard normal and independent of z.
     """
 
-    mean: Array
-    slope: Array
-    bend: Array
+    mean: Float[Array, "m"]
+    slope: Float[Array, "m n"]
+    bend: Float[Array, "m bends"]
 
 
 @jax.tree_util.register_static
@@ -73,13 +77,13 @@ class Unscented:
             )
         return self.alpha * (n + self.kappa) ** 0.5
 
-    def points(self, belief: Gaussian) -> Array:
-        """The sigma points (2n + 1 × n): the mean, those above it, and those below it."""
+    def points(self, belief: Gaussian) -> Float[Array, "points n"]:
+        """The 2n + 1 sigma points: the mean, those above it, and those below it."""
         steps = self.reach(belief.mean.size) * belief.factor.T
         return belief.mean[None, :] + jnp.concatenate([jnp.zeros_like(steps[:1]), steps, -steps])
 
-    def linearise(self, values: Array) -> Linearised:
-        """Summarise a function's values (2n + 1 × m) at the sigma points.
+    def linearise(self, values: Float[Array, "points m"]) -> Linearised:
+        """Summarise a function's values at the sigma points.
 
         The usual weighted sums are regrouped into the odd and even parts of each pair of points.
         Every weight is then positive, even where the centre's own is negative, so a factor is
@@ -94,6 +98,6 @@ class Unscented:
         bend = even + (weight / n**0.5 - reach / n) * shift[None, :]
         return Linearised(values[0] + shift, odd.T, bend.T)
 
-    def transform(self, function: Callable[[Array], Array], belief: Gaussian) -> Linearised:
+    def transform(self, function: Function, belief: Gaussian) -> Linearised:
         """Pass `belief` through a function written for one point."""
         return self.linearise(jax.vmap(function)(self.points(belief)))

@@ -1,5 +1,6 @@
 """`inferred_spectrum`: what a recording says about the attractor of the model behind it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference.hidden import Fit
 from jaxinfer.inference.linear.posterior import Posterior
 from jaxinfer.inference.status import require_ok
 from jaxinfer.integrate.model import Model
@@ -125,7 +127,7 @@ def beyond(posterior: Posterior, positive: int) -> str:
 
 
 def inferred_spectrum(
-    posterior: Posterior,
+    posterior: Posterior | Fit,
     *,
     noise: bool = False,
     draws: int = 256,
@@ -139,7 +141,7 @@ def inferred_spectrum(
     """The Lyapunov spectrum of an inferred model, with the uncertainty of its coefficients.
 
     Args:
-        posterior: From `infer`.
+        posterior: From `infer` or `fit`.
         noise: Whether the runs include the inferred noise, and its uncertainty. By default they
             follow the drift alone, which tells chaos from a cycle that is merely noisy.
         draws: How many models to draw.
@@ -149,16 +151,19 @@ def inferred_spectrum(
     Raises:
         ValueError: The posterior's `status` is not "ok".
     """
-    if not isinstance(posterior, Posterior):
-        raise TypeError(f"inferred_spectrum needs a Posterior from ji.infer, not {posterior!r}")
-    require_ok(posterior, "inferred_spectrum", "" if noise else beyond(posterior, 1))
+    if not isinstance(posterior, Posterior | Fit):
+        raise TypeError(f"inferred_spectrum needs a Posterior or a Fit, not {posterior!r}")
+    remark = "" if noise or isinstance(posterior, Fit) else beyond(posterior, 1)
+    require_ok(posterior, "inferred_spectrum", remark)
     drawing, running = jax.random.split(as_key(key))
     draws = whole("draws", draws, 10**6, least=2)
     system: System = posterior.system
-    if noise:
-        models = posterior.draws(draws, key=drawing)
-        over = {name: [one.params[name] for one in models] for name in system.params}
-        if not callable(system.noise):
+    if noise or isinstance(posterior, Fit):
+        models: Sequence[System] = posterior.draws(draws, key=drawing)
+        over = {name: [one.parameters[name] for one in models] for name in system.parameters}
+        if not noise:
+            system = system.without_noise()
+        elif isinstance(system.noise, np.ndarray):
             over["(noise)"] = [one.noise for one in models]
             system = system.with_noise_as_parameter()
     else:
@@ -169,6 +174,6 @@ def inferred_spectrum(
         }
     length: dict[str, Any] = {"steps": _STEPS} if time is None else {"time": time}
     options = {"k": k, "solver": solver, "dtype": dtype, "key": running, "progress": progress}
-    over = {name: np.concatenate([a, [system.params[name]] * _CENTRAL]) for name, a in over.items()}
+    over = {n: np.concatenate([a, [system.parameters[n]] * _CENTRAL]) for n, a in over.items()}
     spectra = lyapunov_spectrum(system, over=over, **length, **options)
     return InferredSpectrum(spectra[:draws], spectra.exponents[draws:].mean(axis=0), bool(noise))

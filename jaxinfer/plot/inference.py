@@ -49,7 +49,7 @@ def diagnostics(found: Any, axes: Any = None) -> Any:
 
 
 def residuals(found: Any, *, axes: Any = None) -> Any:
-    """The standardised residuals of a posterior, or of its diagnostics, an equation to a row.
+    """The standardised residuals of a posterior, a fit or their diagnostics, a series to a row.
 
     A row has their first 1,000, their histogram beside a normal density, and their autocorrelation.
     Neighbours are correlated even under the true model if the data are noisy or only positions.

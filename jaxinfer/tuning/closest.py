@@ -11,6 +11,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.inference import Posterior
+from jaxinfer.inference.hidden import Fit
 from jaxinfer.inference.posterior_spectra import beyond
 from jaxinfer.inference.status import require_ok
 from jaxinfer.lyapunov import Spectrum
@@ -66,7 +67,7 @@ class Nearest(Result):
 
 
 def nearest(
-    model: Posterior | System,
+    model: Posterior | Fit | System,
     target: Target | Sequence[Target],
     *,
     free: Iterable[str] | None = None,
@@ -78,9 +79,9 @@ def nearest(
     """The smallest change of `model` for which its drift meets `target`. The minimum is local.
 
     Args:
-        model: A `Posterior`, whose changes count in its standard errors: the result is then the
-            best fit to its data that has the behaviour. Or a system, whose changes count by their
-            Euclidean length.
+        model: A `Posterior` or a `Fit`, whose changes count in its standard errors: the result is
+            then the best fit to its data that has the behaviour. Or a system, whose changes count
+            by their Euclidean length.
         target: As in `design`.
         free: The parameters of a system that may change. By default all.
         scale: For some of those, the change that counts as 1: a number, or one for each entry.
@@ -91,26 +92,25 @@ def nearest(
         ValueError: A posterior's `status` is not "ok", or it has too few variables for the target.
     """
     system: System
-    if isinstance(model, Posterior):
+    if isinstance(model, Posterior | Fit):
         if free is not None or scale is not None:
             raise ValueError("a posterior sets its own scale: pass posterior.system to use these")
         require_ok(model, "nearest")
+    if isinstance(model, Posterior):
         aims = target if isinstance(target, Sequence) else [target]
         if cause := beyond(model, max(map(_positive_exponents, aims), default=0)):
             raise ValueError(f"nearest cannot reach this target. {cause.strip()}")
-        system, names = model.system, ["coefficients"]
+        system, names, covariance = model.system, ["coefficients"], model.covariance
+    elif isinstance(model, Fit):
+        system, (names, covariance) = model.system, model._of_system()
     elif isinstance(model, System):
         system, names = model, free_names(model, free)
     else:
-        raise TypeError(f"nearest needs a Posterior, a Flow or a Map, not {model!r}")
+        raise TypeError(f"nearest needs a Posterior, a Fit, a Flow or a Map, not {model!r}")
     judge = Judge(system.without_noise(), target, dict.fromkeys(names), (), key, solver, dtype)
     if any(isinstance(one, Largest) for one in judge.targets):
         raise ValueError("nearest needs a fixed aim: use AtLeast in place of Largest")
-    root = (
-        factor(model.covariance, 1e-14)
-        if isinstance(model, Posterior)
-        else _root(judge, scale or {})
-    )
+    root = _root(judge, scale or {}) if isinstance(model, System) else factor(covariance, 1e-14)
     if not root.size:
         raise ValueError("every parameter is fixed, so nothing can change")
     search = _Search(judge, root)

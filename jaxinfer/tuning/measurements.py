@@ -19,7 +19,10 @@ class Measurements:
         times: From 0, the time of `x0`.
         values: Samples × measured variables, with NaN for what is missing.
         spread: Each variable's standard deviation; its size, or 1, if it is constant.
+        runs: The run that each sample belongs to.
     """
+
+    runs: Any = None  # Version 0.2 did not keep it.
 
     def __init__(
         self, data: Any, times: Any, dt: float | None, observe: Observe | str | Sequence[str] | None
@@ -35,6 +38,7 @@ class Measurements:
         values = np.vstack([np.ma.filled(run.x.astype(float), np.nan) for run in found])
         order = np.argsort(when, kind="stable")
         self.times, self.values = when[order], values[order]
+        self.runs = np.repeat(np.arange(len(found)), [len(run.x) for run in found])[order]
         if np.isinf(self.values).any() or np.isnan(self.values).all(axis=0).any():
             raise ValueError("each variable of the data needs a value, and none may be infinite")
         self.observe, self._names = observe, found[0].names or ()

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxinfer as ji
+from benchmarks import design_abc_noisy as noisy
 from benchmarks.hes1 import SYSTEM, oscillates
 from jaxinfer.tuning.bayes.simulator import Simulator
 
@@ -91,6 +92,24 @@ def test_a_noisy_map_has_its_conjugate_posterior():
     )
     assert samples.tolerance < 0.05
     assert_moments(samples, data.sum() / (4 + 4), (4 + 4) ** -0.5)
+
+
+@pytest.mark.parametrize(("runs", "length"), [(1, 40), (10, 6)])
+def test_a_noisy_flow_has_about_its_exact_posterior(runs, length):
+    # The closest paths are those with no noise, and repeats that shared one path would not differ.
+    data, mean, std = noisy.relaxing(0, runs, length)
+    samples = ji.abc(noisy.RELAXING, data, dt=0.25, prior=noisy.PRIOR, particles=150)
+    assert samples.converged and np.all(np.abs([*samples.mean.values()] - mean) < std)
+    assert_allclose([*samples.std.values()], std, rtol=0.4)
+
+
+def test_monte_carlo_errors_cover_with_few_particles_and_chance(monkeypatch):
+    # The mean of 16 draws, in place of their simulation.
+    def distances(self, flat, random):
+        return np.abs(random.normal(flat[:, 0], 0.25) - 0.8)
+
+    monkeypatch.setattr(Simulator, "distances", distances)
+    assert 0.8 < np.sqrt(np.mean(noisy.monte_carlo_errors(200, 30, 0.3) ** 2)) < 1.2
 
 
 def test_both_modes_keep_their_share():

@@ -69,7 +69,7 @@ def quantiles(x: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
 
 def autocorrelation(x: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
     """Up to a tenth of the length."""
-    count, centred = x.shape[-1] // 10, x - np.nanmean(x, axis=(0, 2), keepdims=True)
+    count, centred = max(x.shape[-1] // 10, 2), x - np.nanmean(x, axis=(0, 2), keepdims=True)
     return np.arange(count) * step, series.autocorrelation(centred, count)
 
 
@@ -78,7 +78,8 @@ def spectrum(x: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
     from scipy.signal import welch  # slow to import
 
     centred = np.nan_to_num(x - np.nanmean(x, axis=(0, 2), keepdims=True))
-    frequencies, power = welch(centred, 1 / step, nperseg=x.shape[-1] // 16)
+    length = max(x.shape[-1] // 16, min(x.shape[-1], 16))
+    frequencies, power = welch(centred, 1 / step, nperseg=length)
     return frequencies, power.mean(axis=0).T / np.isfinite(x).mean()
 
 

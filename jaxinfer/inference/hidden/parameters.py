@@ -4,6 +4,7 @@ Noise levels stand in it as variances, whose information stays finite at 0, wher
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.inference.hidden.state_space import StateSpace
@@ -23,13 +24,15 @@ MAX_UNKNOWNS = 300
 class Unknowns(eqx.Module):
     """Named arrays, flattened into `values`, of which the entries at `indices` are estimated.
 
-    An entry with a sign (1 or −1) stands in the vector as its square.
+    An entry with a sign (1 or −1) stands in the vector as its square. `places` (runs × slots)
+    lists the entries that act on each run. It has one row if none differs by run.
     """
 
     arrays: ParameterVector
     values: Any
     indices: np.ndarray
     signs: np.ndarray
+    places: np.ndarray
 
     def unpack(self, vector: Array) -> dict[str, Array]:
         plain = self.signs == 0
@@ -47,6 +50,11 @@ class Limits(NamedTuple):
     precision: np.ndarray
     squared: np.ndarray
 
+    def holding(self, entry: int, value: float) -> "Limits":
+        low, high = self.low.copy(), self.high.copy()
+        low[entry] = high[entry] = value
+        return self._replace(low=low, high=high)
+
 
 class _Entries(NamedTuple):
     """An array, and for each of its entries or for all, what `Unknowns` and `Limits` hold."""
@@ -62,19 +70,24 @@ class _Entries(NamedTuple):
 
 def with_values(model: StateSpace, values: Mapping[str, Any]) -> StateSpace:
     """`model` with these parameters and noise levels."""
-    system = model.system.with_values(values)
+    per_run = model.per_run and {name: values.get(name, a) for name, a in model.per_run.items()}
+    system = model.system.with_values({**values, **{n: a[0] for n, a in (per_run or {}).items()}})
     if NOISE in values and NOISE not in system.parameters:
         system = eqx.tree_at(lambda s: s.noise, system, values[NOISE])
-    variances = values[MEASUREMENT] ** 2 if MEASUREMENT in values else model.variances
+    variances = model.variances
+    if MEASUREMENT in values:
+        variances = values[MEASUREMENT] ** 2 * np.ones(variances.shape, variances.dtype)
     slack = values.get(SLACK, model.slack)
-    return StateSpace(system, model.observe, model.scheme, variances, model.sizes, slack)
+    return replace(model, system=system, variances=variances, slack=slack, per_run=per_run)
 
 
 def choose(
-    system: Flow,
+    system: System,
     free: Sequence[str] | str | None,
     prior: Mapping[str, Any],
     bounds: Mapping[str, Any],
+    per_run: Sequence[str],
+    runs: int,
     data_sizes: np.ndarray | None,
     dtype: np.dtype,
 ) -> tuple[Unknowns, Limits]:
@@ -88,7 +101,9 @@ def choose(
         raise ValueError(
             'free=["noise"] needs a system whose noise is a matrix: its non-zero entries are fitted'
         )
-    names = [name for name in free if not (matrix and name == NOISE)]
+    names = [name for name in dict.fromkeys([*free, *per_run]) if not (matrix and name == NOISE)]
+    if strays := [name for name in per_run if name not in known]:
+        raise ValueError(f"per_run names {strays}, but the parameters are {list(known)}")
     system.check_names(names)
     if strays := [name for name in (*prior, *bounds) if name not in names]:
         raise ValueError(f"priors and bounds are for the free parameters {names}, not for {strays}")
@@ -96,6 +111,9 @@ def choose(
     parts = {
         name: _parameter(name, np.asarray(known[name], float), prior, bounds) for name in names
     }
+    for name in per_run:
+        one = parts[name].value
+        parts[name] = parts[name]._replace(value=np.broadcast_to(one, (runs, *one.shape)))
     least = np.finfo(dtype).eps ** 0.8  # of a variance, relative to its scale
     if matrix and NOISE in free:
         used = system.noise != 0
@@ -118,7 +136,12 @@ def choose(
             f"{limits.start.size} numbers are free, and the limit is {MAX_UNKNOWNS}: name fewer in "
             "free=, or use ji.infer"
         )
-    return Unknowns(arrays, values, np.flatnonzero(estimated).astype(np.int32), signs), limits
+    owners = {name: np.full(shape, -1) for name, shape in arrays.shapes.items()}
+    owners |= {name: np.indices(arrays.shapes[name])[0] for name in per_run}
+    owner = arrays.flatten(owners)[estimated]
+    places = [np.flatnonzero(np.isin(owner, (-1, run))) for run in range(runs if per_run else 1)]
+    indices = np.flatnonzero(estimated).astype(np.int32)
+    return Unknowns(arrays, values, indices, signs, np.array(places, np.int32)), limits
 
 
 def _parameter(

@@ -17,13 +17,9 @@ class Optimum(NamedTuple):
     score: Score
     converged: bool
 
-
-def with_prior(score: Score, vector: np.ndarray, limits: Limits) -> Score:
-    pull, precision = limits.precision * (limits.mean - vector), np.diag(limits.precision)
-    value = score.value - pull @ (limits.mean - vector) / 2
-    return Score(
-        value, score.gradient + pull, score.information + precision, score.scatter + precision
-    )
+    @property
+    def value(self) -> float:
+        return self.score.value if finite(self.score) else -np.inf
 
 
 def newton_step(
@@ -52,7 +48,7 @@ def maximise(
 ) -> Optimum:
     """Climb until a step promises less than `tolerance` of log-posterior."""
     vector = np.clip(vector, limits.low, limits.high)
-    score = with_prior(evaluate(vector), vector, limits)
+    score = evaluate(vector)
     scales = np.zeros_like(vector)
     for _ in range(evaluations if finite(score) else 0):
         # A parameter keeps its largest scale, or it would escape the damping where it stops acting.
@@ -64,7 +60,7 @@ def maximise(
             return Optimum(vector, score, True)
         step, gain = newton_step(score, vector, limits, scales, damping)
         moved = np.clip(vector + step, limits.low, limits.high)
-        trial = with_prior(evaluate(moved), moved, limits)
+        trial = evaluate(moved)
         ratio = -1.0
         if finite(trial) and gain > 0:
             rise = trial.value - score.value

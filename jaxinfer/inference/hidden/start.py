@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from scipy.optimize import least_squares
 
+from jaxinfer.dynamics import Map
 from jaxinfer.inference.hidden.search import longest_step
 from jaxinfer.inference.hidden.segments import Plan, Recordings
 from jaxinfer.inference.hidden.state_space import Select, StateSpace
@@ -27,16 +28,19 @@ def first_plan(
         )
     step = longest_step(model, t, np.tile(system.x0, (t.size, 1)))
     span = min(data.intervals.sum() / len(data.runs), 2000 * step)
+    discrete = isinstance(system, Map)
     # Without noise, one nudge serves a faster simulation, and stirs a system that is at rest.
     nudge = 1e-3 * np.diag(np.where(system.x0 == 0, 1, np.abs(system.x0))) / np.sqrt(span)
     noisy = eqx.tree_at(lambda s: s.noise, system, nudge, is_leaf=lambda leaf: leaf is None)
+    stirred = noisy if system.noise is None else system
     try:
-        pilot = simulate(
-            noisy if system.noise is None else system, span, span / 512, key=key, dtype=dtype
-        )
-        x = pilot.x
+        x = simulate(stirred, span, 1 if discrete else span / 512, key=key, dtype=dtype).x
     except DivergenceError as error:
         x = error.trajectory.x[: len(error.trajectory.x) // 2 + 1]
+    # A start that is unstable may run far past anything in the data.
+    path = np.asarray(jax.vmap(model.measure)(x.astype(dtype)))
+    room = np.nanmax(np.abs(data.y - path[0]), axis=0)
+    x = x[: max(np.argmax(np.append(np.any(np.abs(path - path[0]) > 30 * room, axis=1), True)), 2)]
     centre, sizes = x.mean(axis=0), x.std(axis=0)
     sizes = np.where(sizes > 0, sizes, np.where(centre == 0, 1, np.abs(centre)))
     near = centre + np.random.default_rng(0).normal(size=(64, centre.size)) * sizes
@@ -48,7 +52,8 @@ def first_plan(
     sizes = sizes * np.exp(np.mean(np.log(needed / reach)))
     model = eqx.tree_at(lambda m: m.sizes, model, sizes.astype(dtype))
     longest = longest_step(model, np.linspace(0, span, len(x)), x)
-    plan = Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest)
+    clock = system.time_dtype(dtype) if discrete else None
+    plan = Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest, clock=clock)
     if not isinstance(model.observe, Select):
         starts = plan.segments[:, 0]
         plan.centres[starts] = [_towards(model, centre, y) for y in data.y[starts]]

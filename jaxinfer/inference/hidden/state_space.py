@@ -1,5 +1,6 @@
-"""A flow with its measurements, and one step of the filter that follows it."""
+"""A system with its measurements, and one step of the filter that follows it."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinfer.dynamics import Flow
-from jaxinfer.dynamics.identity import traced
+from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian, lanes
 from jaxinfer.integrate.steppers.explicit import runge_kutta
@@ -24,7 +25,9 @@ class Steps(NamedTuple):
     t: Any
     h: Any
     y: Any
+    errors: Any  # what multiplies the standard deviation of each measurement's noise
     counted: Any  # whether the measurement enters the likelihood
+    run: Any
 
 
 class Trace(NamedTuple):
@@ -34,6 +37,7 @@ class Trace(NamedTuple):
     log_spread: Array
     slope: Array
     predicted: Gaussian
+    expected: Gaussian  # the measurement without its noise, in the coordinates of `predicted`
     updated: Gaussian
 
 
@@ -45,50 +49,72 @@ class StateSpace(eqx.Module):
         sizes: The spread of each variable.
         slack: The diffusion, in units of `sizes`, of an extra noise on every variable. It lets the
             filter follow the data while the parameters are far off, and all but goes in the end.
+        per_run: The parameters that differ by run, each with a leading axis of runs.
     """
 
-    system: Flow
-    observe: Callable[[Array], Array]
+    system: System
+    observe: Callable[..., Array]
     scheme: lanes.Scheme
     variances: Any
     sizes: Any
     slack: Any
+    per_run: Any = None
 
     def frozen(self, dtype: np.dtype) -> "StateSpace":
         """With the user's functions as they compute now, in `dtype`: what compiled code needs."""
-        model = cast(self, dtype)
-        named = isinstance(self.observe, Select)
-        observe = self.observe if named else traced(model.measure, model.system.x0)
+        model, observe = cast(self, dtype), self.observe
+        if not isinstance(observe, Select):
+            values = model.system.parameters
+            observe = _Observed(traced(model._observed, model.system.x0, values), tuple(values))
         return replace(model, system=self.system.frozen(dtype), observe=observe)
 
-    def measure(self, x: Any) -> Array:
-        return jnp.atleast_1d(jnp.asarray(self.observe(x))).astype(x.dtype)
+    def of_run(self, run: Any) -> "StateSpace":
+        """With the parameters of one run."""
+        values = {name: value[run] for name, value in (self.per_run or {}).items()}
+        return replace(self, system=self.system.with_values(values), per_run=None)
 
-    def _kicks(self, t: Array, x: Array, h: Array) -> Array:
+    def measure(self, x: Any) -> Array:
+        return self._observed(x, self.system.parameters)
+
+    def _observed(self, x: Any, params: dict[str, Any]) -> Array:
+        seen = self.observe(x, params) if _reads_parameters(self.observe) else self.observe(x)
+        return jnp.atleast_1d(jnp.asarray(seen)).astype(x.dtype)
+
+    def _move(self, t: Array, x: Array, h: Array) -> Array:
+        if isinstance(self.system, Map):
+            return jnp.where(h > 0, self.system.rule(t, x), x)
+        return runge_kutta(self.system.rule, t, x, h)
+
+    def _kicks(self, t: Array, before: Array, after: Array, h: Array) -> Array:
         """A factor of a step's noise: a kick at each Gauss-Legendre node, carried to the end."""
-        tangent = jax.vmap(jax.linearize(lambda x: self.system.rule(t + h / 2, x), x)[1], 1, 1)
-        sigma = self.system.sigma(t + h / 2, x) * jnp.sqrt(h / 2)
-        first = tangent(sigma)
-        second = tangent(first)
-        third = tangent(second)
+        if isinstance(self.system, Map):
+            return self.system.sigma(t, before) * h
+        t, x = t + h / 2, (before + after) / 2
+        tangent = jax.vmap(jax.linearize(lambda x: self.system.rule(t, x), x)[1], 1, 1)
+        sigma = self.system.sigma(t, x) * jnp.sqrt(h / 2)
         spans = (NODE * h, (1 - NODE) * h)
-        return jnp.hstack([sigma + a * (first + a / 2 * (second + a / 3 * third)) for a in spans])
+        return jnp.hstack([runge_kutta(lambda _, v: tangent(v), t, sigma, a) for a in spans])
 
     def step(self, belief: Gaussian, step: Steps) -> tuple[Gaussian, Trace]:
         """Predict and update in every lane."""
-        t, h, y, _ = step
-        moves = jax.vmap(lambda t, x, h: runge_kutta(self.system.rule, t, x, h), -1, -1)
-        moved = lanes.transform(self.scheme, lambda x: moves(t, x, h), belief)
+        t, h, y, errors, _, run = step
+
+        def each(method: Callable[..., Array], *arrays: Array) -> Array:
+            return jax.vmap(lambda run, *own: method(self.of_run(run), *own), -1, -1)(run, *arrays)
+
+        moved = lanes.transform(self.scheme, lambda x: each(StateSpace._move, t, x, h), belief)
         # A trace of noise, a little above rounding, keeps the factor of full rank.
         extra = jnp.sqrt(self.slack * h + np.finfo(h.dtype).eps.item() ** (4 / 3))
         factors = [moved.slope, moved.bend, jnp.diag(self.sizes)[..., None] * extra[None, None]]
         if self.system.noise is not None:
-            factors.append(jax.vmap(self._kicks, -1, -1)(t, (belief.mean + moved.mean) / 2, h))
+            factors.append(each(StateSpace._kicks, t, belief.mean, moved.mean, h))
         predicted = Gaussian(moved.mean, lanes.triangular(*factors))
-        expected = lanes.transform(self.scheme, jax.vmap(self.measure, -1, -1), predicted)
-        after, whitened, log_spread = lanes.update(predicted, expected, y, self.variances)
-        updated = lanes.update(lanes.standard(belief), expected, y, self.variances)[0]
-        return after, Trace(whitened, log_spread, moved.slope, predicted, updated)
+        expected = lanes.transform(self.scheme, lambda x: each(StateSpace.measure, x), predicted)
+        variances = self.variances[:, None] * errors**2
+        after, whitened, log_spread = lanes.update(predicted, expected, y, variances)
+        updated = lanes.update(lanes.standard(belief), expected, y, variances)[0]
+        seen = Gaussian(expected.mean, expected.slope)
+        return after, Trace(whitened, log_spread, moved.slope, predicted, seen, updated)
 
     def innovations(self, belief: Gaussian, steps: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
         """The last belief, and the whitened innovations and log-spreads that count (else 0)."""
@@ -109,3 +135,24 @@ class Select(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         return jnp.stack([x[i] for i in self.indices])
+
+
+class _Observed(eqx.Module):
+    """The trace of `observe`, and the names of the parameters that it was given."""
+
+    trace: Traced
+    names: tuple[str, ...] = eqx.field(static=True)
+
+    def __call__(self, x: Array, params: dict[str, Any]) -> Array:
+        return self.trace(x, {name: params[name] for name in self.names})
+
+
+def _reads_parameters(observe: Callable[..., Any]) -> bool:
+    """Whether it cannot be called with the state alone."""
+    try:
+        inspect.signature(observe).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # It has no signature.
+        pass
+    return False

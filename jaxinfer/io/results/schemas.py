@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.lyapunov.result import precise
+from jaxinfer.stats.intervals import Z95
 
 Fields = dict[str, Any]
 
@@ -94,7 +95,13 @@ def _posterior(cls: Any, attributes: Fields) -> Any:
 
 
 def _fit(cls: Any, attributes: Fields) -> Any:
-    errors = attributes.pop("states_stderr")
+    """A fit from version 0.2 has no intervals but those of its errors."""
+    errors, stderr = attributes.pop("states_stderr"), attributes["stderr"]
+    ends = {
+        name: (value - Z95 * stderr[name], value + Z95 * stderr[name])
+        for name, value in attributes["params"].items()
+    }
+    attributes.setdefault("intervals", ends)
     return cls(**attributes, _state_errors=lambda: errors)
 
 
@@ -238,18 +245,25 @@ SCHEMAS = {
     "Fit": Schema(
         ".inference.hidden.result:Fit",
         "params stderr system states labels covariance undetermined _summary _model _plan "
-        "states_stderr",
+        "states_stderr intervals? status? residuals? set_aside? _checks? _belief?",
         "_state_errors",
         _fit,
     ),
+    "Belief": Schema(
+        ".inference.hidden.result:Belief", "low high mean precision slopes rest log_evidence"
+    ),
     "Model": Schema(
-        ".inference.hidden.state_space:StateSpace", "system observe scheme variances sizes slack"
+        ".inference.hidden.state_space:StateSpace",
+        "system observe scheme variances sizes slack per_run?",
     ),
     "Select": Schema(".inference.hidden.state_space:Select", "indices"),
     "Plan": Schema(
-        ".inference.hidden.segments:Plan", "data centres sizes first dtype longest split warm_up"
+        ".inference.hidden.segments:Plan",
+        "data centres sizes first dtype longest split warm_up origins? clock?",
     ),
-    "Recordings": Schema(".inference.hidden.segments:Recordings", "t y intervals runs names"),
+    "Recordings": Schema(
+        ".inference.hidden.segments:Recordings", "t y intervals runs names errors?"
+    ),
     "Training": Schema(
         ".inference.neural.training:Training",
         "system diffusion diffusion_stderr held_out best converged",
@@ -307,11 +321,11 @@ SCHEMAS = {
     ),
     "Generation": Schema(".tuning.bayes.result:Generation", "tolerance simulations effective_size"),
     "Simulator": Schema(
-        ".tuning.bayes.simulator:Simulator", "ensemble layout data noise summary regime"
+        ".tuning.bayes.simulator:Simulator", "ensemble layout data noise summary regime learnt?"
     ),
     "Layout": Schema(".dynamics.parameters:ParameterVector", "shapes size labels", make=_vector),
     "Measurements": Schema(
-        ".tuning.measurements:Measurements", "times values observe _names spread"
+        ".tuning.measurements:Measurements", "times values observe _names spread runs?"
     ),
     "Bands": Schema(".tuning.bayes.bands:Bands", "t mean stderr"),
     # Targets

@@ -42,6 +42,15 @@ def normal(points: np.ndarray, weights: np.ndarray, scale: float = 1) -> Mixture
     return Mixture(np.ones(1), (weights @ points)[None], scale * factor[None])
 
 
+def halfway(first: Mixture, second: Mixture) -> Mixture:
+    """The geometric mean of two normal distributions."""
+    a, b = (np.linalg.inv(one.factors[0]) for one in (first, second))
+    upper = np.linalg.qr(np.vstack([a, b]) / 2**0.5, mode="r")
+    covariance = np.linalg.inv(upper) @ np.linalg.inv(upper).T
+    mean = first.means[0] + covariance @ b.T @ b @ (second.means[0] - first.means[0]) / 2
+    return Mixture(np.ones(1), mean[None], np.linalg.cholesky(covariance)[None])
+
+
 def mixed(*parts: tuple[float, Mixture]) -> Mixture:
     """Mixtures with their shares, as one."""
     scaled = (part._replace(weights=share * part.weights) for share, part in parts)

@@ -9,6 +9,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.draws import generator
+from jaxinfer.stats.intervals import exact_student_widening
 from jaxinfer.tuning.bayes.simulator import Simulator
 
 
@@ -74,7 +75,12 @@ class Samples(Result):
     def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         mean = self.weights @ self.flat
         squares = (self.flat - mean) ** 2
-        return mean, np.sqrt(self.weights @ squares), np.sqrt(self.weights**2 @ squares)
+        variance, freedom = self.weights @ squares, max(self.effective_size - 1, 1)
+        # The mean leans towards a heavy particle, so each one is taken from the others' mean.
+        jackknife = (self.weights / np.maximum(1 - self.weights, 1e-9)) ** 2 @ squares
+        # A small population may hold none of the heavy particles that the tails would bring.
+        error = np.sqrt(np.maximum(jackknife, variance / freedom))
+        return mean, np.sqrt(variance), error * exact_student_widening(freedom)
 
     @property
     def system(self) -> System:

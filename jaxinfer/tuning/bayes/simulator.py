@@ -10,6 +10,7 @@ from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
+from jaxinfer.tuning.bayes.summaries import features
 from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once
@@ -27,6 +28,7 @@ class Simulator:
     noise: np.ndarray | None
     summary: Callable[[np.ndarray], Any] | None
     regime: str | None
+    learnt: np.ndarray | None = None  # from `features` to the summary that stands in for them
 
     @property
     def is_regression(self) -> bool:
@@ -46,15 +48,26 @@ class Simulator:
             return self.noise
         return self.data.spread if self.data.spread.size > 1 else np.ones(1)
 
+    def simulate(self, flat: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Data sets (members × samples × variables). Each repeat has noise of its own."""
+        data, values = self.data, self.layout.named(flat)
+        runs = data.runs * (self.ensemble.system.noise is not None)
+        seen = np.empty((len(flat), *data.values.shape))
+        for own in np.unique(runs)[:, None] == runs:
+            seed = int(random.integers(2**31))
+            seen[:, own] = data.predict(self.ensemble, values, seed, data.times[own])
+        if self.noise is not None and not self.is_regression:
+            seen += self.noise * random.normal(size=seen.shape)
+        return seen
+
     def distances(self, flat: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Infinite where a simulation fails."""
-        seen = self.data.predict(
-            self.ensemble, self.layout.named(flat), int(random.integers(2**31))
-        )
+        seen = self.simulate(flat, random)
         known, failed = np.isfinite(self.data.values), np.isnan(seen).any(axis=(1, 2))
-        if self.noise is not None and not self.is_regression:
-            seen = seen + self.noise * random.normal(size=seen.shape)
-        if self.summary is None:
+        if self.learnt is not None:
+            found = features(np.vstack([np.nan_to_num(seen), self.data.values[None]]), self.data)
+            errors = (found[:-1] - found[-1]) @ self.learnt
+        elif self.summary is None:
             errors = ((seen - self.data.values) / self.scale)[:, known]
         else:
             aim = np.ravel(self.summary(self.data.values))

@@ -1,6 +1,7 @@
 """`abc`: populations of parameters that come ever closer to the data (Toni et al. 2009)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.stats.draws import generator
-from jaxinfer.tuning.bayes import mixture
+from jaxinfer.tuning.bayes import mixture, summaries
 from jaxinfer.tuning.bayes.mixture import Mixture
 from jaxinfer.tuning.bayes.priors import Prior, as_prior
 from jaxinfer.tuning.bayes.result import Generation, Samples
@@ -23,6 +24,7 @@ from jaxinfer.tuning.targets import Regime
 _KEPT = 0.3  # The next tolerance is this quantile of a population's distances.
 _LEAST_ACCEPTED = 0.01  # Where chance is part of the distance, a lower share ends the run.
 _GENERATIONS = 200
+_LESSONS = 4000  # The least simulations in a round of learning summaries.
 
 
 def abc(
@@ -47,7 +49,8 @@ def abc(
     """Sample the parameters whose simulations come close to the data, by ABC-SMC.
 
     The distance is the root mean square error: in units of `noise` if that is given, or else in
-    the data's own unit for one variable, and in standard deviations for several.
+    the data's own unit for one variable, and in standard deviations for several. A noisy system is
+    compared by summaries that are learnt from simulations, unless `summary` or `tolerance` is set.
 
     Args:
         system: A `Flow` or a `Map`, with or without noise. It is at `x0` at time 0.
@@ -88,7 +91,10 @@ def abc(
     simulator = Simulator(ensemble, law.layout, measured, noise, summary, regime)
     goal = _goal(simulator, tolerance)
     with Progress("abc", budget, progress) as bar:
-        return _Run(simulator, law, particles, budget, generator(key), bar).until(goal)
+        run = _Run(simulator, law, particles, budget, generator(key), bar)
+        if system.noise is not None and summary is None and tolerance is None:
+            run.learn()
+        return run.until(goal)
 
 
 def _goal(simulator: Simulator, tolerance: float | None) -> Callable[[float], float] | None:
@@ -136,6 +142,39 @@ class _Run:
         self.budget, self.random, self.progress = budget, random, progress
         self.generations: list[Generation] = []
         self.least, self.accepted, self.scouted = np.inf, 1.0, False
+
+    def learn(self) -> None:
+        """Learn summaries from the prior, and then again from ever nearer to the data."""
+        simulator, data = self.simulator, self.simulator.data
+        source: Prior | Mixture = self.prior
+        aim = summaries.features(data.values[None], data)
+        size = min(max(_LESSONS, 40 * aim.size), self.budget // 8)
+        found, points = aim[:0], np.empty((0, self.prior.layout.size))
+        for _ in range(4):
+            drawn = source.sample(size, self.random)
+            drawn = drawn[self.prior.allows(drawn)]
+            older = len(points)
+            for part in np.split(drawn, range(simulator.batch, len(drawn), simulator.batch)):
+                seen = simulator.simulate(self.prior.flat(part), self.random)
+                whole = ~np.isnan(seen).any(axis=(1, 2))
+                found = np.vstack([found, summaries.features(seen[whole], data)])
+                points = np.vstack([points, part[whole]])
+            self.budget -= size
+            self.progress.advance(size, note="learning summaries")
+            if len(points) - older < 2 * aim.size + 10 * points.shape[1]:
+                break
+            # A tenth of the earlier simulations keeps the summaries from confusing far with near.
+            used = np.r_[0:older:10, older : len(points)]
+            learnt = summaries.learn(found[used], points[used])
+            self.simulator = replace(simulator, learnt=learnt)
+            misses = np.linalg.norm((found - aim) @ learnt, axis=1)
+            near = points[np.argsort(misses)[: max(size // 20, 10 * points.shape[1])]]
+            source = mixture.normal(near, np.full(len(near), 1 / len(near)), 1.5)
+        if self.simulator.learnt is None:
+            raise ValueError(
+                "too few simulations to learn summaries of a noisy system from: narrow the prior "
+                "if they diverge, raise simulations=, or give summary="
+            )
 
     def until(self, goal: Callable[[float], float] | None) -> Samples:
         population, shortfall = self._generate(None, np.inf), None
@@ -208,7 +247,9 @@ class _Run:
         # By chance, points far towards the prior are accepted too, rarely and with large weights.
         draws = self.prior.sample(self.particles, self.random)
         broad = mixture.normal(draws, np.full(len(draws), 1 / len(draws)))
-        return mixture.mixed((0.2, near), (0.4, wide), (0.4, broad))
+        # The proposal with the most even weights lies halfway between the prior and the posterior.
+        halfway = mixture.halfway(mixture.normal(population.points, population.weights), broad)
+        return mixture.mixed((0.1, near), (0.05, wide), (0.35, halfway), (0.5, broad))
 
     def _generate(self, kernels: Mixture | None, bound: float) -> _Population | None:
         """A population within `bound`, from these kernels or from the prior; None if too dear."""

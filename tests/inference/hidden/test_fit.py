@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +18,7 @@ def spring(t, x, p):
 SPRING = ji.Flow(spring, [1, 0], {"k": 4, "c": 0.6}, noise=[[0], [0.8]], names=["x", "v"])
 GUESS = ji.Flow(spring, [1, 0], {"k": 7, "c": 2}, noise=[[0], [0.1]], names=["x", "v"])
 TRUTH = {"k": 4, "c": 0.6, "noise": [[0], [0.8]], "measurement_std": [0.1]}
+fit_once = partial(ji.fit, starts=1)  # where further starts would only take time
 
 
 def recording(seed, samples=2000, dt=0.1):
@@ -70,7 +73,7 @@ def uneven_recording():
 def test_the_extended_filter_equals_the_kalman_filter():
     t, y = uneven_recording()
     options = {"measurement_std": 0.1, "x0_std": 0.5, "filter": ji.filters.Extended()}
-    fit = ji.fit(SPRING, y, times=t, free=[], observe=two_channels, **options)
+    fit = fit_once(SPRING, y, times=t, free=[], observe=two_channels, **options)
     total, means, spreads = kalman(t, y, TRUTH)
     assert fit.log_likelihood() == pytest.approx(total, abs=2e-3)
     np.testing.assert_allclose(fit.states, means, atol=3e-5)
@@ -80,7 +83,7 @@ def test_the_extended_filter_equals_the_kalman_filter():
 def test_the_unscented_filter_equals_the_kalman_filter_at_any_parameters():
     t, y = uneven_recording()
     y[:, 1] = np.nan
-    fit = ji.fit(GUESS, y[:, 0], times=t, observe="x", x0_std=0.5)
+    fit = fit_once(GUESS, y[:, 0], times=t, observe="x", x0_std=0.5)
     total, means, spreads = kalman(t, y, fit.params)
     assert fit.log_likelihood() == pytest.approx(total, abs=2e-3)
     assert fit.log_likelihood(TRUTH) == pytest.approx(kalman(t, y, TRUTH)[0], abs=2e-3)
@@ -92,7 +95,8 @@ def test_errors_of_parameters_and_hidden_states_are_honest():
     z, states = [], []
     for seed in range(16):
         x, y = recording(seed)
-        fit = ji.fit(GUESS, y, 0.1, observe="x")
+        fit = fit_once(GUESS, y, 0.1, observe="x")
+        assert fit.status == "ok" and fit.outliers == 0
         z.append(z_scores(fit))
         if seed < 6:
             states.append((fit.states - x) / fit.states_stderr)
@@ -102,44 +106,44 @@ def test_errors_of_parameters_and_hidden_states_are_honest():
 
 
 def test_coarse_sampling_takes_sub_steps():
-    fit = ji.fit(GUESS, recording(0, 4000, dt=0.8)[1], 0.8, observe="x")
+    fit = fit_once(GUESS, recording(0, 4000, dt=0.8)[1], 0.8, observe="x")
     assert np.abs(z_scores(fit)).max() < 3.5 and fit.stderr["k"] < 0.06
 
 
 @pytest.mark.parametrize(("time", "size"), [(1e-3, 1e6), (1e3, 1e-6)])
 def test_units_do_not_matter(time, size):
     y = recording(0)[1]
-    plain = ji.fit(GUESS, y, 0.1, observe="x")
+    plain = fit_once(GUESS, y, 0.1, observe="x")
     params, noise = {"k": 7 / time**2, "c": 2 / time}, GUESS.noise * size / time**1.5
     system = ji.Flow(spring, [size, 0], params, noise=noise, names=GUESS.names)
-    scaled = ji.fit(system, y * size, 0.1 * time, observe="x")
+    scaled = fit_once(system, y * size, 0.1 * time, observe="x")
     assert abs(scaled.params["k"] * time**2 - plain.params["k"]) < 0.2 * plain.stderr["k"]
     assert scaled.stderr["c"] * time == pytest.approx(plain.stderr["c"], rel=0.03)
 
 
 def test_runs_with_named_columns_add_their_information():
     tables = [pd.DataFrame({"x": recording(seed, 500)[1][:, 0]}) for seed in range(16)]
-    few, many = (ji.fit(GUESS, tables[:count], 0.1) for count in (4, 16))
+    few, many = (fit_once(GUESS, tables[:count], 0.1) for count in (4, 16))
     assert few.stderr["k"] / many.stderr["k"] == pytest.approx(2, rel=0.2)
     assert np.abs(z_scores(many)).max() < 3.5 and [len(x) for x in few.states] == [500] * 4
 
 
 def test_a_prior_multiplies_the_likelihood_and_bounds_hold():
     y = recording(0)[1]
-    flat = ji.fit(GUESS, y, 0.1, observe="x")
+    flat = fit_once(GUESS, y, 0.1, observe="x")
     k, error = flat.params["k"], flat.stderr["k"]
-    fit = ji.fit(GUESS, y, 0.1, observe="x", prior={"k": (k + 2 * error, error)})
+    fit = fit_once(GUESS, y, 0.1, observe="x", prior={"k": (k + 2 * error, error)})
     assert (fit.params["k"] - k) / error == pytest.approx(1, abs=0.15)
     assert fit.stderr["k"] / error == pytest.approx(0.5**0.5, rel=0.1)
-    assert ji.fit(GUESS, y, 0.1, observe="x", bounds={"c": (0.9, 5)}).params["c"] == pytest.approx(
-        0.9, abs=1e-4
-    )
+    bounded = fit_once(GUESS, y, 0.1, observe="x", bounds={"c": (0.9, 5)})
+    assert bounded.params["c"] == pytest.approx(0.9, abs=1e-4) and bounded.intervals["c"][0] == 0.9
+    assert min(one.params["c"] for one in bounded.draws(50)) >= 0.9
 
 
 def test_float32_agrees_and_its_likelihood_has_its_peak_and_curvature_under_jit_and_grad():
     y = recording(0)[1]
-    fit = ji.fit(GUESS, y, 0.1, observe="x", dtype="float32", filter=ji.filters.Extended())
-    double = ji.fit(GUESS, y, 0.1, observe="x")
+    fit = fit_once(GUESS, y, 0.1, observe="x", dtype="float32", filter=ji.filters.Extended())
+    double = fit_once(GUESS, y, 0.1, observe="x")
     np.testing.assert_allclose(z_scores(fit), z_scores(double), atol=0.2)
     slope = jax.jit(jax.grad(lambda k: fit.log_likelihood({"k": k})))
     precision = np.linalg.inv(fit.covariance)[0, 0]
@@ -194,7 +198,8 @@ def test_lorenz_through_x_alone():
     truth = {"sigma": 10, "rho": 28, "beta": 8 / 3}
     for factors in [(1.3, 0.7, 1.3), (0.7, 1.3, 0.7)]:
         start = {name: f * truth[name] for name, f in zip(truth, factors, strict=True)}
-        fit = ji.fit(system.replace(**start), x, 0.02, free=list(truth), observe="x")
+        fit = ji.fit(system.replace(**start), x, 0.02, free=list(truth), observe="x", starts=1)
+        assert fit.status == "ok"
         for name, value in truth.items():
             assert abs(fit.params[name] - value) < 3 * fit.stderr[name] < 0.05 * value
 
@@ -205,7 +210,12 @@ Y = np.sin(np.arange(100.0))
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"system": ji.systems.henon()}, "needs a Flow"),
+        ({"system": spring}, "needs a Flow"),
+        ({"system": ji.systems.henon()}, "whole numbers of steps"),
+        ({"per_run": ["noise"]}, "per_run names"),
+        ({"starts": 0}, "starts must be a whole number"),
+        ({"measurement_std": np.ones(99)}, "the data's own shape"),
+        ({"measurement_std": Y}, "not negative"),
         ({"system": ji.systems.lorenz(), "free": ["noise"]}, "noise is a matrix"),
         ({"free": ["K"]}, "Did you mean 'k'"),
         ({"free": ["x0"]}, "always estimated"),
