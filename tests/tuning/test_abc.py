@@ -66,6 +66,19 @@ def test_a_slow_spiral_into_rest_is_no_cycle():
     assert not oscillates(1.39, 0.0574, 0.0117, least - 0.15)
 
 
+def test_a_required_regime_keeps_the_parameters_next_to_its_bifurcation():
+    def hopf(t, x, p):
+        return (p["mu"] - x @ x) * x + jnp.array([-x[1], x[0]])
+
+    # All of these come to rest, but only after hundreds of turns.
+    system, prior = ji.Flow(hopf, [0.3, 0], {"mu": 0.0}), {"mu": (-2e-3, -3e-4)}
+    options = {"observe": "x1", "regime": "fixed point", "tolerance": 9, "particles": 20}
+    plain = ji.abc(system, [0.3], [0], prior=prior, **options | {"regime": None})
+    samples = ji.abc(system, [0.3], [0], prior=prior, **options)
+    assert samples.generations[0].simulations == plain.generations[0].simulations
+    assert samples.params["mu"].max() > -6e-4
+
+
 def test_the_weights_carry_the_prior_far_into_its_tail():
     # One measurement of a, within 1: the prior, cut to 4 < a < 6.
     samples = ji.abc(RAMP, [5.0], [1.0], prior={"a": stats.norm()}, tolerance=1, particles=3000)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
@@ -15,7 +14,7 @@ from jaxinfer.tuning.measurements import Measurements
 
 _MOST_VALUES = 1 << 23  # simulated at once
 _QUICK_STEPS = 1 << 11  # Enough to know most fixed points and cycles.
-_CAREFUL_STEPS = 1 << 15  # For the rest of them. Chaos and tori get the default length.
+_CAREFUL_STEPS = 1 << 15  # For most of the rest. Chaos and tori get the default length.
 
 
 @dataclass(frozen=True)
@@ -86,13 +85,12 @@ class Simulator:
             return np.ones(len(flat), bool)
         admitted, doubtful = np.zeros(len(flat), bool), np.arange(len(flat))
         regular = self.regime in ("fixed point", "periodic")
-        for steps in (_QUICK_STEPS, _CAREFUL_STEPS if regular else None):
+        # Near a bifurcation an orbit settles slowly. Giving up on it would cut into the posterior.
+        for steps in (_QUICK_STEPS, _CAREFUL_STEPS, None) if regular else (_QUICK_STEPS, None):
             spectra = self._spectra(flat[doubtful], random, steps)
-            # A slow spiral into rest can pass for a cycle, but it has two like exponents.
-            rates = np.abs(spectra.exponents[:, :2])
-            attracts = (10 * rates[:, 0] < rates[:, -1]) | isinstance(self.ensemble.system, Map)
-            cycle = np.isfinite(spectra.period) & (attracts | (steps != _QUICK_STEPS))
-            clear = (spectra.regime == "fixed point") | cycle | (steps is None)
+            clear = (spectra.regime == "fixed point") | (spectra.regime == "periodic")
+            if steps != _QUICK_STEPS:
+                clear = (spectra.regime != "undecided") | (spectra.status == "diverged")
             admitted[doubtful] = clear & (spectra.regime == self.regime)
             if not len(doubtful := doubtful[~clear]):
                 break
