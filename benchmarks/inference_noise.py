@@ -16,24 +16,24 @@ import jaxinfer as ji
 SAMPLES, BASIS = 8000, ji.bases.polynomial(1, constant=False)
 
 
-def covered(dt, level, method, seed):
-    """Whether the noise was found, and whether the rate's and D's 95% intervals cover."""
+def covered(dt, level, seed):
+    """Whether the rate's and D's 95% intervals cover."""
     kicks, errors = np.random.default_rng(seed).normal(size=(2, SAMPLES + 1000))
     kept = np.exp(-dt)
     step = (1 - kept**2) / 2
     noise = np.sqrt(level * step / (kept**2 * SAMPLES**0.5))
     x = (lfilter([step**0.5], [1, -kept], kicks) + noise * errors)[1000:]
-    p = ji.infer(x, BASIS, dt=dt, method=method)
+    p = ji.infer(x, BASIS, dt=dt)
     z = (p.coefficients + 1) / p.stderr, (p.diffusion - 1) / p.diffusion_stderr
-    return p.method == "lagged", *(abs(one.item()) < 1.96 for one in z)
+    return [abs(one.item()) < 1.96 for one in z]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=200)
     seeds = range(parser.parse_args().seeds)
-    print("interval  noise  method  lagged  rate covered  D covered")
+    print("interval  noise  rate covered  D covered")
     for dt in (0.02, 0.1, 0.5):
-        for level, method in [*((level, "auto") for level in (0, 1, 2, 3, 6)), (2, "lagged")]:
-            found, rate, diffusion = np.mean([covered(dt, level, method, s) for s in seeds], 0)
-            print(f"{dt:8} {level:6} {method:>7} {found:7.0%} {rate:13.0%} {diffusion:10.0%}")
+        for level in (0, 1, 2, 3, 6):
+            rate, diffusion = np.mean([covered(dt, level, seed) for seed in seeds], axis=0)
+            print(f"{dt:8} {level:6} {rate:13.1%} {diffusion:10.1%}")

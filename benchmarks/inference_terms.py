@@ -3,6 +3,8 @@
 python -m benchmarks.inference_terms
 """
 
+import time
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,6 +22,34 @@ def selects_exactly(seed):
     return np.array_equal(sparse.coefficients != 0, case.coefficients(sparse.terms) != 0)
 
 
+def covers_after_selection(seeds):
+    """Of 2,000 samples with 5% noise: the shares of records whose interval covers ρ = 28, and of
+    the kept true terms' intervals that cover.
+    """
+    case, rho, kept = CASES["lorenz"], [], []
+    x = ji.simulate(ji.systems.lorenz().replace(x0=[-8.0, 7.0, 27.0]), 4, 0.002).x[:2000]
+    for seed in range(seeds):
+        noise = 0.05 * x.std(axis=0) * np.random.default_rng(seed).normal(size=x.shape)
+        p = ji.infer(x + noise, ji.bases.polynomial(3), 0.002).select()
+        truth = case.coefficients(p.terms)
+        inside = np.abs(p.coefficients - truth) < 1.96 * p.stderr
+        rho.append(inside[1, 1])
+        kept += list(inside[(truth != 0) & (p.stderr > 0)])
+    return np.mean(rho), np.mean(kept)
+
+
+def selection_time():
+    """CPU seconds of `infer` and of `select` for 19 variables, and the number of terms kept."""
+
+    def ring(t, x, p):
+        return (jnp.roll(x, -1) - jnp.roll(x, 2)) * jnp.roll(x, 1) - x + 8
+
+    run = ji.simulate(ji.Flow(ring, np.arange(19.0) % 5, noise=np.eye(19)), time=200, dt=0.01)
+    start, posterior = time.process_time(), ji.infer(run, ji.bases.polynomial(2))
+    middle, sparse = time.process_time(), posterior.select()
+    return middle - start, time.process_time() - middle, np.count_nonzero(sparse.coefficients)
+
+
 def phases(t, x, p):
     return jnp.array([1.0, 2.3 + jnp.where(t > ONSET, 0.4, 0) * jnp.sin(x[0] - x[1])])
 
@@ -35,5 +65,7 @@ def onset(seed):
 
 if __name__ == "__main__":
     print(f"Exactly the 7 true terms of 60: {sum(map(selects_exactly, range(100)))} of 100 records")
+    print("ρ, and kept terms, covered: {:.0%}, {:.0%}".format(*covers_after_selection(100)))
+    print("infer {:.1f} s, select {:.1f} s, {} terms for the true 76".format(*selection_time()))
     misses = np.abs([onset(seed) - ONSET for seed in range(20)]) / WINDOW
     print(f"The onset in 20 records is off by at most {misses.max():.0f} windows")

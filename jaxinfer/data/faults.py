@@ -81,7 +81,7 @@ def _far(changes: np.ndarray, units: list[np.ndarray]) -> list[int]:
 
 def _peaks(series: np.ndarray) -> np.ndarray:
     """Where a series is larger than its neighbours, and far above its size around them."""
-    size = np.zeros(-(-series.size // BLOCK) * BLOCK)
+    size = np.empty(-(-series.size // BLOCK) * BLOCK)
     np.abs(series, out=size[: series.size])
     size[series.size :] = np.nan
     blocks = size.reshape(-1, BLOCK)
@@ -89,18 +89,20 @@ def _peaks(series: np.ndarray) -> np.ndarray:
     if (broken := np.isnan(mean)).any():
         some = blocks[broken]
         mean[broken] = np.nansum(some, axis=1) / np.isfinite(some).sum(axis=1).clip(1)
-    at = np.flatnonzero(blocks > OUTLYING * mean[:, None])
-    if not at.size:
+    tall = np.flatnonzero(np.fmax.reduce(blocks, axis=1) > OUTLYING * mean)
+    block, place = np.nonzero(blocks[tall] > OUTLYING * mean[tall, None])
+    at = tall[block] * BLOCK + place
+    beside = np.nan_to_num(series.take([at - 1, at + 1], mode="clip")) / series[at]
+    # The top of a smooth bump is like its neighbours.
+    if not (at := at[(np.abs(beside).max(axis=0) <= 1) & (beside.sum(axis=0) < 0.7)]).size:
         return at
     around = np.pad(size, BLOCK, constant_values=np.nan)[at[:, None] + np.arange(2 * BLOCK + 1)]
-    peak = ~(np.fmax(around[:, BLOCK - 1], around[:, BLOCK + 1]) > size[at])
-    beside = np.nan_to_num(series.take([at - 1, at + 1], mode="clip")).sum(axis=0)
-    peak &= beside / series[at] < 0.7  # the top of a smooth bump is like its neighbours
     around[:, BLOCK - 1 : BLOCK + 2] = np.nan
-    # A quantised series may be 0 more often than not, so one quantum is never far.
-    quantum = size[size > 1e-9 * size[at].min()].min()
     noise = np.fmax(1.48 * _median(around), _median(around[:, BLOCK - 6 : BLOCK + 7]))
-    return at[peak & (size[at] > OUTLYING * np.maximum(noise, quantum))]
+    if not (at := at[size[at] > OUTLYING * noise]).size:
+        return at
+    # A quantised series may be 0 more often than not, so one quantum is never far.
+    return at[size[at] > OUTLYING * size[size > 1e-9 * size[at].min()].min()]
 
 
 def _median(rows: np.ndarray) -> np.ndarray:

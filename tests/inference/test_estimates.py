@@ -121,7 +121,8 @@ def test_filtered_noise():
 def test_exposure_separates_blur_from_noise():
     x = relaxation(2_000_000, 0.005).reshape(-1, 20).mean(axis=1)
     x += 0.1 * np.random.default_rng(1).normal(size=x.size)
-    assert ji.infer(x, LINEAR, dt=0.1).measurement_noise[0, 0] == 0
+    p = ji.infer(x, LINEAR, dt=0.1)
+    assert abs(p.measurement_noise[0, 0] - 0.01) < 2 * p.measurement_noise_stderr[0, 0]
     p = ji.infer(x, LINEAR, dt=0.1, exposure=0.1)
     assert p.measurement_noise[0, 0] == pytest.approx(0.01, rel=0.1)
 

@@ -215,6 +215,7 @@ def test_each_cause_of_a_status():
     x, noisy = relaxation(20_000, 0.05), well() + 0.1 * rng().normal(size=N)
     faster = np.append(x, relaxation(20_000, 0.1, 1) / 2**0.5)  # the same D, at twice the rate
     assert ji.infer(well(), LINEAR, 0.01).status == "missing term"
+    assert ji.infer(well(), CUBIC, 0.01, prior=ji.Prior(std=[9, 9, 0, 0])).status == "missing term"
     assert ji.infer(faster, LINEAR, 0.05).status == "not stationary"
     assert ji.infer(x * np.linspace(1, 2, x.size), LINEAR, 0.05).status == "not stationary"
     assert ji.infer(x, LINEAR, 0.05).update(2 * relaxation(150_000, 0.05, 1)).status != "ok"

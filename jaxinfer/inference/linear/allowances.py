@@ -45,7 +45,7 @@ def distant(regression: Regression, first: Attempt) -> tuple[Attempt, Misfit]:
     share, fit, found, passes = 0.1 if memory < 0 else 0.7, first, left, 0
     # A memory just too faint to see still matters. At twice the lag it is gone, and where that
     # costs little, the lag doubles once more.
-    while passes < 2 + (fit.scheme.lag * first.coarseness < 0.25):
+    while passes < 2 + (fit.scheme.lag * first.coarseness < 0.35):
         if not (later := _later(regression, fit, first, share)):
             break
         fit, found = later, found if passes > 1 else misfit(regression, later)
@@ -94,7 +94,7 @@ def settled(regression: Regression, scheme: Scheme) -> Attempt | None:
         assumed = 0 if scheme.noise is None else np.diag(scheme.noise.value[1])[last]
         found, variance = (np.diag(a[1])[last] for a in fit.noise)
         # An error of Λ matters the less to the drift, the finer the sampling is.
-        slack = variance / (1 if regression.positions else min(fit.coarseness + 1e-9, 1))
+        slack = variance * (1 if regression.positions else max(0.5 / (fit.coarseness**2 + 0.02), 1))
         moved = ((found - assumed) ** 2 > slack + (0.01 * found) ** 2) & ~fit.smooth
         width = _width(regression, fit) if scheme.lag else 0.0
         if width - scheme.width >= 0.2 + 0.25 * width:
@@ -115,4 +115,8 @@ def _width(regression: Regression, fit: Attempt) -> float:
         width = min(0.7 * (ratio / regression.step**2) ** 0.25 - 0.5, 0.3 / (fit.coarseness + 1e-9))
     else:
         width = min(np.sqrt(0.25 + ratio) - 0.5, 0.5 / (fit.coarseness + 1e-9))
+    if max(width, fit.scheme.width) < 1 and (strength := fit.rows.forecast.strength) < 0.5:
+        # A fit from weak instruments misjudges the noise, so the forecast itself is asked.
+        smoothed = regression.rows(fit.scheme._replace(width=1.0)).forecast.strength
+        width = 1.0 if smoothed > 1.5 * abs(strength) else width
     return float(np.clip(width, 0, regression.t.size / 150))

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.inference.diagnostics.moments import LEVEL
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.sums import Sums, transformed
 from jaxinfer.stats.covariance import spanned
@@ -56,3 +58,16 @@ def updated(prior: LinearGaussian, sums: Sums, kernels: Kernels) -> LinearGaussi
     covariance = transformed(span, sums.scatter) + np.outer(bias, bias) + np.diag(rounding)
     matrix = np.kron(span @ sums.cross @ kernels.mixing, np.eye(target.shape[1]))
     return prior.given(matrix, target.ravel(), covariance)
+
+
+def conflict(gaussian: LinearGaussian, mean: np.ndarray, sums: Sums, kernels: Kernels) -> float:
+    """The share of the drift that a prior or a dropped term keeps out, if that is significant."""
+    left = gaussian.vector - gaussian.matrix @ mean
+    if (spare := left.size - np.count_nonzero(gaussian.free)) < 1 or chdtrc(
+        spare, left @ left
+    ) > LEVEL:
+        return 0.0
+    span = spanned(sums.gram, kernels.dtype)[0].T
+    missed = sums.target - sums.cross @ kernels.mixing @ mean.reshape(sums.target.shape)
+    missed, whole = (np.linalg.norm(span @ a, axis=0) for a in (missed, sums.target))
+    return float(np.max(missed / (whole + 1e-300)))

@@ -67,7 +67,7 @@ def infer(
         diffusion: A basis for the diffusion matrix, which is otherwise constant.
         prior: A `Prior`, or a `Posterior` over the same terms. By default, none.
         exposure: The time over which each sample was averaged. Drift and diffusion do not need it;
-            it separates blur from `measurement_noise`, which is otherwise a lower bound.
+            it separates blur from `measurement_noise`, whose error otherwise allows for any.
         baseline: Whether a slow change of level belongs to the recording, and not to the dynamics.
         method: "auto"; "clean" or "lagged", to assume no fault, or none but white measurement
             noise and blur; "midpoint" for the estimator of Smelyanskiy and others, and
@@ -134,7 +134,7 @@ def infer(
             diffusion_kernels = Kernels(Drift(diffusion, None, 1), chosen)
         before = _belief(prior, terms, equations).restricted(allowed)
         problem = Problem(
-            drift, diffusion, labels, first.names, terms, diffusion_terms, before, exposure or 0.0
+            drift, diffusion, labels, first.names, terms, diffusion_terms, before, exposure
         )
         stream = Stream(
             Summary(Kernels(drift, chosen), diffusion_kernels),

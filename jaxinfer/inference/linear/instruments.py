@@ -18,12 +18,13 @@ class Forecast(NamedTuple):
 
 
 def forecast(
-    x: np.ndarray, h: np.ndarray, states: np.ndarray, latest: int, width: float
+    x: np.ndarray, h: np.ndarray, states: np.ndarray, latest: int, width: float, far: bool
 ) -> Forecast:
-    """Predict each state linearly from a stack of lags, which ends `latest` < 0 steps after it.
+    """Predict each state by regression on a stack of lags, which ends `latest` < 0 steps after it.
 
     The stack holds that sample, the step before it, and means over about 1, 2 and 3 times `width`
     earlier samples. The step shows where a state is heading, and the means see through noise.
+    A forecast from `far` back also follows the drift's bends, by products of the variables.
     """
     step = x - ahead(x, -1)
     broken = np.isnan(step[0])
@@ -33,6 +34,11 @@ def forecast(
         from scipy.signal import lfilter  # slow to import, and clean data do without
 
         stack.append(lfilter([1], [1, -width / (1 + width)], stack[-1] if stack[2:] else step))
+    if far and len(x) <= 6:
+        u = x - stack[2] * width / (1 + width) if width else x
+        u = (u - np.nanmean(u, axis=1, keepdims=True)) / (np.nanstd(u, axis=1)[:, None] + 1e-300)
+        i, j = np.triu_indices(len(u))
+        stack += [u[i] * u[j], (u[:, None] * u**2).reshape(-1, u.shape[1])]
     # The rows' velocities cannot be told from one position.
     reach = range(latest + (len(states) == len(x)), 1)
     unseen = np.logical_or.reduce([ahead(broken, j) for j in reach])

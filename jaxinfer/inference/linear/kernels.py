@@ -70,12 +70,12 @@ def _products(
     basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, *data: Array
 ) -> Array:
     rows = t.size - HALO
-    weights, series = (jnp.where(jnp.isnan(past[:1, :rows]), 0, a[:, :rows]) for a in data)
+    used, (weights, series) = ~jnp.isnan(past[:1, :rows]), (a[:, :rows] for a in data)
     terms = denoised(basis.columns, x, nodes, excess)
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
-    duration = weights.sum(axis=0, keepdims=True)
-    z = jnp.where(duration > 0, basis.columns(past[:, :rows], t[:rows]), 0)
-    return z @ jnp.concatenate([z * duration, jnp.where(duration > 0, integrals, 0), series]).T
+    z = basis.columns(past[:, :rows], t[:rows])
+    z, *others = (jnp.where(used, a, 0) for a in (z, z * weights.sum(0)[None], integrals, series))
+    return z @ jnp.concatenate(others).T
 
 
 @jax.jit

@@ -5,6 +5,7 @@ Both maps are expanded to second order in the drift's Jacobian, and solved toget
 of exposure e appears as Λ = −D e / 6, so Λ is a signed quantity here.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -138,6 +139,23 @@ def _peano(weights: np.ndarray, times: np.ndarray, power: int) -> np.ndarray:
 def lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: bool) -> np.ndarray:
     """Σ_k E[r_k r_{k+lag}ᵀ] for unit D and for unit Λ (2 × lags × words × words)."""
     steps = h if h.size == 1 else h[valid][:: max(np.count_nonzero(valid) // 512, 1)]
+    means = _lagged_means(tuple(steps), accuracy, positions)
+    both = [valid & ahead(valid, lag) for lag in range(means.shape[1])]
+    sums = means * np.array([np.count_nonzero(pairs) for pairs in both])[:, None, None]
+    if h.size > 1:  # a sample of the intervals serves for the corrections, but not for the lead
+        change = stencils.rule(h, 2, positions).change.weights
+        own = [(h + ahead(h, -1)) / 3, h / 6] if positions else [h]
+        for lag, products in enumerate(own):
+            sums[0, lag, 0, 0] = products[both[lag]].sum()
+        for lag in range(len(change)):
+            products = change[lag:] * ahead(change, lag)[: len(change) - lag]
+            sums[1, lag, 0, 0] = products[:, both[lag]].sum()
+    return sums
+
+
+@functools.lru_cache(8)
+def _lagged_means(intervals: tuple[float, ...], accuracy: int, positions: bool) -> np.ndarray:
+    steps = np.array(intervals)
     rule = stencils.rule(steps, accuracy, positions)
     slope = rule.integral if rule.slope is None else rule.integral.after(rule.slope)
     span = len(slope.weights)
@@ -156,22 +174,12 @@ def lagged_sums(valid: np.ndarray, h: np.ndarray, accuracy: int, positions: bool
         white.append(-spread(rule.integral))
 
     sums = np.zeros((2, span, len(white), len(white)))
-    both = [valid & ahead(valid, lag) for lag in range(span)]
     for source, kernel in enumerate([np.array(brownian), np.array(white)[:, :, None]]):
         for lag in range(span):
             later = ahead(kernel, lag)[:, : kernel.shape[1] - lag]
             products = np.einsum("ajgn,bjgn->abn", kernel[:, lag:], later)
             good = np.isfinite(products).all(axis=(0, 1))
-            mean = products[..., good].sum(axis=-1) / max(good.sum(), 1)
-            sums[source, lag] = mean * np.count_nonzero(both[lag])
-    if h.size > 1:  # a sample of the intervals serves for the corrections, but not for the lead
-        change = stencils.rule(h, 2, positions).change.weights
-        own = [(h + ahead(h, -1)) / 3, h / 6] if positions else [h]
-        for lag, products in enumerate(own):
-            sums[0, lag, 0, 0] = products[both[lag]].sum()
-        for lag in range(len(change)):
-            products = change[lag:] * ahead(change, lag)[: len(change) - lag]
-            sums[1, lag, 0, 0] = products[:, both[lag]].sum()
+            sums[source, lag] = products[..., good].sum(axis=-1) / max(good.sum(), 1)
     return sums
 
 

@@ -86,7 +86,7 @@ def added(
         regression, fit, hum = allowances.quiet(regression, fit, seen.hum)
         seen = seen._replace(hum=hum)
     changes, expected = moments.change(regression, fit), np.any(seen.baseline) or np.any(seen.level)
-    if auto and levels and (thorough or expected or changes[0].worst(0.05)):
+    if auto and levels and (seen.pieces == 1 or expected or changes[0].worst(0.05, 0.01)):
         regression, fit, found = baseline.levelled(regression, fit, bool(expected))
         seen = _with_baseline(seen, fit, found)
         changes = changes if found is None else moments.change(regression, fit)
@@ -103,7 +103,7 @@ def added(
     squares = diffusion.gather(kernels, regression, fit, old.squares) if kernels else None
     # Where there are jumps, about as many more are too small to be told from the noise.
     unseen = faults.jumps(data.x, outliers) * 0.6 * faults.OUTLYING**2 * np.diag(fit.noise.value[0])
-    fit.total.noise_variance[0] += np.outer(unseen, unseen) * (2 * seen.pieces - 1)
+    fit.total.noise_variance[0] += np.abs(np.outer(unseen, unseen)) * (2 * seen.pieces - 1)
     new = old._replace(scheme=fit.scheme, sums=fit.total, squares=squares, findings=seen)
     return new, Stretch(data.t, regression.x)
 

@@ -14,7 +14,7 @@ from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases import Basis
 from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
 from jaxinfer.inference.linear import diffusion, refusals, report, term_selection
-from jaxinfer.inference.linear.beliefs import updated
+from jaxinfer.inference.linear.beliefs import conflict, updated
 from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift, Sigma
 from jaxinfer.inference.linear.kernels import TermError
@@ -42,7 +42,7 @@ class Problem(NamedTuple):
     terms: tuple[str, ...]
     diffusion_terms: tuple[str, ...]
     prior: LinearGaussian
-    exposure: float
+    exposure: float | None
     false_term_rate: float | None = None
     candidates: np.ndarray | None = None  # the coefficients that were free before `select`
 
@@ -120,6 +120,13 @@ class Posterior(Result):
         gaussian = updated(problem.prior, sums, kernels)
         mean, root = gaussian.solve()
         inclusion = None
+        if (
+            total.findings.status == "ok"
+            and (size := conflict(gaussian, mean, sums, kernels)) > 0.1
+        ):
+            why = f"the prior, or the terms left out of an equation, miss {size:.0%} of the drift"
+            seen = total.findings._replace(status=ModelStatus("missing term", why))
+            total = total._replace(findings=seen)
         if problem.candidates is not None and problem.false_term_rate:
             whole = gaussian._replace(free=problem.candidates)
             inclusion, root = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
@@ -128,7 +135,10 @@ class Posterior(Result):
         constant, measurement = sums.noise / sums.rows
         errors = np.sqrt(sums.noise_variance) / sums.rows
         if stream.recorded != "positions" and measurement.any():
-            measurement = measurement + constant * problem.exposure / 6
+            measurement = measurement + constant * (problem.exposure or 0) / 6
+            if problem.exposure is None:  # blur over a whole interval would hide twice this much
+                hidden = constant * np.nanmedian(np.abs(np.diff(stream.pending.t))) / 12
+                errors[1] = np.hypot(errors[1], hidden)
         scales = np.sqrt(np.abs([constant, measurement]) + errors).diagonal(axis1=1, axis2=2)
         constant = semidefinite(constant[last, last], scales[0, last])
         if total.squares is None or total.diffusion_kernels is None:

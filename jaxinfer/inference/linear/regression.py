@@ -118,7 +118,8 @@ class Regression:
         valid = np.isfinite(mean[-1] + change[0])
         if scheme.lag or self.positions:
             mean /= duration
-            found = forecast(self.x, self.h, mean, rule.first - scheme.lag, scheme.width)
+            latest = rule.first - scheme.lag
+            found = forecast(self.x, self.h, mean, latest, scheme.width, scheme.lag > 2)
             valid &= np.isfinite(found.states[0])
         else:
             found = Forecast(states.copy())
@@ -136,12 +137,11 @@ class Regression:
             return None
         gram, cross, target = self._products(rows)
         old = self.before[:5] if self.before else (0, 0, 0, 0, 0)
-        inverse = solver(gram + old[1], cross + old[2], kernels.dtype)
-        c = inverse @ (target + old[3])
-        if (
-            scheme.width
-        ):  # Where noise swamps a term, its wild coefficient would swell the residuals.
-            c = solver(gram + old[1], cross + old[2], kernels.dtype, SWAMPED) @ (target + old[3])
+        both = gram + old[1], cross + old[2]
+        inverse = solver(*both, kernels.dtype)
+        # Where noise swamps a term, its wild coefficient would swell the residuals.
+        tame = inverse if not scheme.width else solver(*both, kernels.dtype, SWAMPED)
+        c = tame @ (target + old[3])
         found = self.residuals(rows, c)
         windows = noise.windows(scheme.lag, scheme.width, rows.rule, found.coarseness)
         fixed = rows.valid, self.h, scheme.accuracy, found.jacobians, windows
@@ -151,30 +151,16 @@ class Regression:
         spread = score_covariance(scores, gram, span, r, level.value[0, last, last])
 
         # What no amount of data lessens counts once for each pair of pieces.
-        pieces, squares = 1 + 2 * old[0] / count, np.einsum("in,in->i", r, r)
-        smooth = squares < count * (SLIGHT * self.step * found.drift) ** 2
-        if smooth.any():  # Residuals further apart than this share no white noise.
-            apart = rows.rule.last - rows.rule.first + np.arange(1, 4)
-            echoes = np.abs([np.einsum("in,in->i", r[:, k:], r[:, :-k]) for k in apart])
-            smooth &= echoes.max(axis=0) > min(0.1 + 5 / count**0.5, 0.4) * squares
+        pieces, smooth = 1 + 2 * old[0] / count, self._smooth(rows, found)
         if smooth.any():
-            spread += pieces * np.kron(gram, np.diag(smooth * squares / self.step / REPEATS))
+            squares = smooth * np.einsum("in,in->i", r, r)
+            spread += pieces * np.kron(gram, np.diag(squares / self.step / REPEATS))
         spare = (count + old[0]) / max(count + old[0] - len(gram), 1)
         errors = transformed(inverse, spare * spread + old[4])
+        tamed = errors if tame is inverse else transformed(tame, spare * spread + old[4])
+        own_errors = np.einsum("aibi->iab", tamed.reshape(*c.shape, *c.shape))
         doubt = level.variance.copy()
-        doubt[0] += pieces * (level.value[0] * min(found.coarseness, 2) ** 3 / 24) ** 2
-        rough = 3 * found.rough / self.step  # what the quadrature's error may add to D
-        strays = np.einsum("aibi,ab->i", errors.reshape(*c.shape, *c.shape), gram) / count
-        rough += strays * windows[-1].length  # and what the drift's may
-        doubt[0, last, last] += pieces * (
-            np.outer(rough, rough)
-            + self._inherited(rows, level.value[0], errors, windows[-1], found.coarseness)
-            + np.outer(*2 * [smooth * np.diag(level.value[0])[last]])
-        )
-        if scheme.lag > 1:  # Noise with a memory passes through the drift, unlike white noise.
-            slopes = found.jacobians[:, -len(self.x) :, -len(self.x) :]
-            passed = np.einsum("nia,a->i", slopes**2, np.abs(np.diag(level.value[1]))) / len(slopes)
-            doubt[0] += pieces * np.outer(passed, passed) * (self.step * scheme.lag) ** 2
+        doubt[0] += pieces * self._doubt(rows, found, level, windows[-1], own_errors, gram, smooth)
         own = Sums(
             rows=count,
             gram=gram,
@@ -240,26 +226,46 @@ class Regression:
         ]
         return sum(part[0] for part in parts), sum(part[1] for part in parts), parts[0][2]
 
-    def _inherited(
+    def _smooth(self, rows: Rows, found: Residuals) -> np.ndarray:
+        """Which residuals are slight, and alike across more samples than share any white noise."""
+        r, apart = found.own[-self.equations :], rows.rule.last - rows.rule.first + np.arange(1, 4)
+        squares = np.einsum("in,in->i", r, r)
+        if not (slight := squares < rows.size * (SLIGHT * self.step * found.drift) ** 2).any():
+            return slight
+        echoes = np.abs([np.einsum("in,in->i", r[:, k:], r[:, :-k]) for k in apart]).max(axis=0)
+        return slight & (echoes > min(0.1 + 5 / rows.size**0.5, 0.4) * squares)
+
+    def _doubt(
         self,
         rows: Rows,
-        diffusion: np.ndarray,
-        errors: np.ndarray,
+        found: Residuals,
+        level: Noise,
         window: noise.Window,
-        fading: float,
+        errors: np.ndarray,
+        gram: np.ndarray,
+        smooth: np.ndarray,
     ) -> np.ndarray:
-        """The variance that D takes from coefficients whose covariance is `errors`.
-
-        An error δJ of the drift's slope tilts a window of length T, and moves D by T δJ D. A
-        disturbance that is `fading` at each step reaches less far.
-        """
-        size, sample = self.equations, rows.sample(256)
+        """The variance of D beyond its sampling error. `errors` are each equation's covariance."""
+        diffusion, size, last = level.value[0], len(self.x), slice(-self.equations, None)
+        doubt = (diffusion * min(found.coarseness, 2) ** 3 / 24) ** 2  # its expansion's next term
+        if rows.scheme.lag > 1:  # Noise with a memory passes through the drift.
+            passed = np.mean(found.jacobians[:, -size:, -size:] ** 2, 0) @ abs(
+                np.diag(level.value[1])
+            )
+            doubt += np.outer(passed, passed) * (self.step * rows.scheme.lag) ** 2
+        # The squared errors of the quadrature and of the drift pass for noise.
+        extra = 3 * found.rough / self.step + smooth * np.abs(np.diag(diffusion))[last]
+        extra += np.sum(errors * gram, axis=(1, 2)) * window.length / rows.size
+        # An error δJ of the drift's slope tilts a window of length T, and moves D by T δJ D.
+        sample, length = (
+            rows.sample(256),
+            window.length / (1 + window.length * found.coarseness / 4),
+        )
         slopes = self.kernels.gradients(self.t[sample], rows.states[:, sample], np.ones(256) / 256)
-        length = self.step * window.length / (1 + window.length * fading / 4)
-        shifts = slopes[:, -size:] @ diffusion[-size:, -size:] * length / 2
-        own = np.einsum("aibi->iab", errors.reshape(len(slopes), size, -1, size))
-        half = np.sum(shifts * (own @ shifts), axis=1).clip(0)
-        return (half + half.T) * (1 + np.eye(size))
+        shifts = slopes[:, last] @ diffusion[last, last] * length * self.step / 2
+        half = np.sum(shifts * (errors @ shifts), axis=1).clip(0)
+        doubt[last, last] += np.outer(extra, extra) + (half + half.T) * (1 + np.eye(len(half)))
+        return doubt
 
     def _excess(self, rule: Rule, scheme: Scheme) -> Excess:
         if scheme.noise is None:
