@@ -107,9 +107,12 @@ def _of_innovations(
         if (kept := settled & ~np.isnan(w)).sum() > 4:
             w, states = w[kept], survey.foreseen[kept].T
             found += [_means(w, states), _size(w)]
-            found += [residual_checks(w[None], states)] * (w.size >= 256)
+            found += [_shape(w, states)] if w.size >= 256 else []
     names = [name for name in _CAUSES if any(name in part for part in found)]
-    return {n: min((p[n] for p in found if n in p), key=lambda c: c[:2]) for n in names}
+    worst = {n: min((p[n] for p in found if n in p), key=lambda c: c[:2]) for n in names}
+    # The chance of failing a true model is shared among all the tests.
+    least = LEVEL / max(sum(map(len, found)), 1)
+    return {n: check._replace(passed=check.passed or check.p > least) for n, check in worst.items()}
 
 
 def status(checks: dict[str, Check]) -> ModelStatus:
@@ -157,6 +160,16 @@ def _means(w: np.ndarray, states: np.ndarray) -> dict[str, Check]:
         ),
         "correlation": check(faded(np.append(0, w[:-1]), (1, 4, 16, 64)), "an autocorrelation of"),
     }
+
+
+def _shape(w: np.ndarray, states: np.ndarray) -> dict[str, Check]:
+    found = residual_checks(w[None], states)
+    if not (normality := found["normality"]).passed:
+        from scipy.stats import normaltest  # slow to import
+
+        # The kurtosis of a few hundred samples is itself far from normal, as this test knows.
+        found["normality"] = normality._replace(p=max(normality.p, float(normaltest(w).pvalue)))
+    return found
 
 
 def _size(w: np.ndarray) -> dict[str, Check]:

@@ -30,7 +30,7 @@ def features(seen: np.ndarray, data: Measurements) -> np.ndarray:
     for i, known in enumerate(np.isfinite(data.values).T):
         x = z[:, known, i]
         found += [part.mean(axis=1) for part in np.array_split(x, min(_STRETCHES, x.shape[1]), 1)]
-        found += [*np.quantile(x, [0.1, 0.3, 0.5, 0.7, 0.9], axis=1), _log_power(x.T - x.mean(1))]
+        found += [*np.quantile(x, [0.1, 0.3, 0.5, 0.7, 0.9], axis=1), *_size(x.T - x.mean(1))]
         order = np.flatnonzero(known)[np.argsort(data.runs[known], kind="stable")]
         for lag in 2 ** np.arange((order.size // 2).bit_length()):
             early, late = order[:-lag], order[lag:]
@@ -39,14 +39,16 @@ def features(seen: np.ndarray, data: Measurements) -> np.ndarray:
                 early, late = early[paired], late[paired]
                 spans = data.times[late] - data.times[early]
                 roots, steps = np.sqrt(spans / spans.mean()), z[:, late, i] - z[:, early, i]
-                found.append(_log_power((steps / roots).T))
+                found += _size((steps / roots).T)
                 if lag <= 2 and early.size >= 8:
                     found += _drift(z[:, early], i, steps / roots, roots)
     return np.arcsinh(np.column_stack(found) / 3)  # A wild path must not rule the regression.
 
 
-def _log_power(series: np.ndarray) -> np.ndarray:
-    return np.log(np.mean(series**2, axis=0) + 1e-12)
+def _size(series: np.ndarray) -> list[np.ndarray]:
+    """The root mean square and its logarithm, since a prior may be even in either."""
+    size = np.sqrt(np.mean(series**2, axis=0) + 1e-12)
+    return [size, np.log(size)]
 
 
 def _drift(z: np.ndarray, i: int, steps: np.ndarray, roots: np.ndarray) -> list[np.ndarray]:
@@ -58,5 +60,5 @@ def _drift(z: np.ndarray, i: int, steps: np.ndarray, roots: np.ndarray) -> list[
         gram = some.mT @ some
         gram += (1e-9 * gram + 1e-3) * np.eye(some.shape[2])
         weights = np.linalg.solve(gram, some.mT @ steps[..., None])
-        found += [*weights[..., 0].T, _log_power((steps - (some @ weights)[..., 0]).T)]
+        found += [*weights[..., 0].T, *_size((steps - (some @ weights)[..., 0]).T)]
     return found
