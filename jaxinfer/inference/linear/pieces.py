@@ -86,7 +86,8 @@ def added(
         regression, fit, hum = allowances.quiet(regression, fit, seen.hum)
         seen = seen._replace(hum=hum)
     changes, expected = moments.change(regression, fit), np.any(seen.baseline) or np.any(seen.level)
-    if auto and levels and (seen.pieces == 1 or expected or changes[0].worst(0.05, 0.01)):
+    hinted = changes[0].worst(0.1 / seen.pieces, 0.01)
+    if auto and levels and (seen.pieces == 1 or expected or hinted):
         regression, fit, found = baseline.levelled(regression, fit, bool(expected))
         seen = _with_baseline(seen, fit, found)
         changes = changes if found is None else moments.change(regression, fit)
