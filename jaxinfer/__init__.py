@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jaxinfer.attractors import basins as basins
     from jaxinfer.attractors import orbit_diagram as orbit_diagram
     from jaxinfer.attractors import poincare as poincare
+    from jaxinfer.dynamics import Event as Event
     from jaxinfer.dynamics import Flow as Flow
     from jaxinfer.dynamics import Map as Map
     from jaxinfer.dynamics import Trajectory as Trajectory
@@ -63,6 +64,7 @@ _HOMES = {
     "Design": "tuning",
     "DesignFilter": "tuning",
     "DivergenceError": "integrate",
+    "Event": "dynamics",
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
     "Flow": "dynamics",

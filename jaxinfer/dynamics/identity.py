@@ -9,7 +9,6 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -18,9 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
-from jaxinfer.dynamics.operations import evaluate_tamely
+from jaxinfer.dynamics.operations import evaluate_tamely, is_jax
 
-_JAX = str(Path(jax.__file__).parent)
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 _occasion, _occasions = jax.make_user_context(), itertools.count()
 
@@ -112,8 +110,8 @@ def _foreign(jaxpr: Jaxpr) -> Iterator[str]:
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         for inner in jaxprs_in_params(equation.params):
-            source = inner.debug_info  # Of JAX's jitted functions, this one calls the user's.
-            ours = str(source.func_filename).startswith(_JAX) and source.func_name != "_piecewise"
+            # Of JAX's jitted functions, this one calls the user's.
+            ours = is_jax(inner) and inner.debug_info.func_name != "_piecewise"
             if not name.startswith("scatter") and not (ours and name in ("jit", *_CUSTOM)):
                 yield name
             yield from _foreign(inner)

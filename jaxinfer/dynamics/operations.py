@@ -1,6 +1,7 @@
 """The operations in a trace: a walk through them, and an evaluation whose derivative is finite."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +21,11 @@ def operations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from operations(inner)
 
 
+def is_jax(jaxpr: Jaxpr) -> bool:
+    """Whether it is the trace of one of JAX's own functions."""
+    return str(jaxpr.debug_info.func_filename).startswith(str(Path(jax.__file__).parent))
+
+
 def bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     """The outputs of one operation."""
     with equation.ctx.manager:
@@ -30,7 +36,10 @@ def bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
 
 
 def evaluate(closed: Any, arguments: Sequence[Any], apply: Apply) -> list[Any]:
-    """The outputs of a trace, each of whose operations is left to `apply`. Calls are entered."""
+    """The outputs of a trace, each of whose operations is left to `apply`.
+
+    The user's own compiled helpers are entered. JAX's functions count as one operation.
+    """
     jaxpr = getattr(closed, "jaxpr", closed)
     variables, values = (
         [*jaxpr.constvars, *jaxpr.invars],
@@ -42,7 +51,7 @@ def evaluate(closed: Any, arguments: Sequence[Any], apply: Apply) -> list[Any]:
         return [v.val if isinstance(v, Literal) else known[v] for v in variables]
 
     for equation in jaxpr.eqns:
-        if equation.primitive.name == "jit":
+        if equation.primitive.name == "jit" and not is_jax(equation.params["jaxpr"].jaxpr):
             outputs = evaluate(equation.params["jaxpr"], read(equation.invars), apply)
         else:
             outputs = apply(equation, read(equation.invars))

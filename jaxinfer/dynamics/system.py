@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array, positive, real_array
 from jaxinfer.dynamics.identity import Code, traced
+from jaxinfer.dynamics.layout import Layout, dotted, is_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 
 Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
@@ -20,11 +21,7 @@ Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
 def _module_arrays(field: Field) -> dict[str, Any]:
     """The floating-point arrays inside `field`, by dotted path."""
     leaves = jax.tree.leaves_with_path(field)
-    return {_dotted(path): leaf for path, leaf in leaves if eqx.is_inexact_array(leaf)}
-
-
-def _dotted(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+    return {dotted(path): leaf for path, leaf in leaves if eqx.is_inexact_array(leaf)}
 
 
 class _Static(eqx.Module):
@@ -92,6 +89,41 @@ def _checked_angles(angles: Any, names: tuple[str, ...]) -> tuple[tuple[str, flo
     return tuple((name, float(positive(f"angles[{name!r}]", v))) for name, v in angles.items())
 
 
+class Event(eqx.Module):
+    """A reset or an impact: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`."""
+
+    when: Field
+    then: Field
+
+
+def _checked_events(system: "System", events: Any) -> tuple[Event, ...]:
+    events = (events,) if isinstance(events, Event) else tuple(events)
+    if not all(isinstance(e, Event) and callable(e.when) and callable(e.then) for e in events):
+        raise TypeError(f"events must be a list of ji.Event(when=g, then=h), not {events!r}")
+    if events and (isinstance(system, Map) or system.noise is not None):
+        raise ValueError("only a flow without noise can have events")
+    return _without_function_leaves(events)
+
+
+def _state_layout(x0: Any) -> Layout | None:
+    """None for a plain vector of real numbers."""
+    if not is_array(x0):
+        return Layout.of(x0)
+    array = jnp.asarray(x0) if is_traced(x0) else np.asarray(x0, object)
+    plain = array.ndim == 1 and not any(map(np.iscomplexobj, jax.tree.leaves(x0)))
+    return None if plain else Layout.of(array if is_traced(x0) else np.asarray(x0))
+
+
+def _parameter_layout(params: Any) -> Layout | None:
+    """None for a plain dict of real arrays."""
+    if isinstance(params, Mapping | None) and all(
+        (is_array(value) or isinstance(value, list)) and not any(map(np.iscomplexobj, jax.tree.leaves(value)))
+        for value in (params or {}).values()
+    ):
+        return None
+    return Layout.of(params)
+
+
 class System(eqx.Module):
     """What flows and maps share. Build a `Flow` or a `Map`."""
 
@@ -101,25 +133,33 @@ class System(eqx.Module):
     noise: Any
     names: tuple[str, ...] = eqx.field(static=True)
     angles: tuple[tuple[str, float], ...] | None = eqx.field(static=True, default=None)
+    events: tuple[Event, ...] = ()
+    # How the user's functions see the state and the parameters, if not as they are kept here.
+    layout: Any = eqx.field(static=True, default=None)
+    parameter_layout: Any = eqx.field(static=True, default=None)
 
     def __init__(
         self,
         field: Field,
         x0: Any,
-        params: Mapping[str, Any] | None = None,
+        params: Any = None,
         *,
         noise: Any = None,
         names: Sequence[str] | None = None,
         angles: Mapping[str, float] | None = None,
+        events: Iterable[Event] = (),
     ) -> None:
         if not callable(field):
             raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
-        if not isinstance(params, Mapping | None):
-            raise TypeError(f"params must be a dict of names and values, not {params!r}")
+        self.layout, self.parameter_layout = _state_layout(x0), _parameter_layout(params)
+        if self.layout:
+            x0, names = self.layout.flatten(x0, "x0"), names or self.layout.labels
+        if self.parameter_layout:
+            params = self.parameter_layout.split(params, "params")
         self.field = _without_function_leaves(field)
         self.x0 = finite_array("x0", x0)
-        if self.x0.ndim != 1 or self.x0.size == 0:
-            raise ValueError(f"x0 must be a 1-D array of variables, not of shape {self.x0.shape}")
+        if self.x0.size == 0:
+            raise ValueError("x0 must hold at least one variable")
         self.params = {n: finite_array(f"parameter {n!r}", v) for n, v in (params or {}).items()}
         own = _module_arrays(self.field)
         if "x0" in self.params or "x0" in own:
@@ -130,7 +170,7 @@ class System(eqx.Module):
             self.noise = _without_function_leaves(noise)
         else:
             self.noise = None if noise is None else finite_array("noise", noise)
-        size = self.x0.size
+        self.events, size = _checked_events(self, events), self.x0.size
         self.names = tuple(f"x{i + 1}" for i in range(size)) if names is None else tuple(names)
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
@@ -170,7 +210,14 @@ class System(eqx.Module):
         if (shape := field.shape) != (size,):
             raise ValueError(f"the field returns shape {shape}, but x0 has shape ({size},)")
         noise = freeze("noise", type(self).sigma) if callable(self.noise) else system.noise
-        system = system._with(field=field, noise=noise, params=cast(params, dtype))
+        events = tuple(
+            Event(
+                freeze("when", lambda system, t, x, i=i: system._guard(system.events[i], t, x)),
+                freeze("then", lambda system, t, x, i=i: system._reset(system.events[i], t, x)),
+            )
+            for i in range(len(self.events))
+        )
+        system = system._with(field=field, noise=noise, events=events, params=cast(params, dtype))
         if noise is not None and (len(shape := noise.shape) != 2 or shape[0] != size):
             raise ValueError(
                 f"noise must be a matrix with {size} rows (variables × noise sources), "
@@ -218,6 +265,8 @@ class System(eqx.Module):
     def replace(self, /, **values: Any) -> Self:
         """A new system with these parameters, or this `x0`. Shapes must stay as they are."""
         self.check_names(values)
+        if self.layout and "x0" in values and not (is_array(values["x0"]) and np.shape(values["x0"]) == self.x0.shape):
+            values["x0"] = self.layout.flatten(values["x0"], "x0")
         old = {**self.parameters, "x0": self.x0}
         new = {name: finite_array(f"parameter {name!r}", v) for name, v in values.items()}
         for name, value in new.items():
@@ -227,9 +276,13 @@ class System(eqx.Module):
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """`replace` without checks or conversion, for compiled code."""
-        field = jax.tree.map_with_path(lambda at, leaf: values.get(_dotted(at), leaf), self.field)
+        field = jax.tree.map_with_path(lambda at, leaf: values.get(dotted(at), leaf), self.field)
         params = {name: values.get(name, value) for name, value in self.params.items()}
         return self._with(field=field, params=params, x0=values.get("x0", self.x0))
+
+    def unflatten(self, x: Any) -> Any:
+        """States along the last axis, as a result has them, in the structure that `x0` was given in."""
+        return self.layout(x) if self.layout else x
 
     def without_noise(self) -> Self:
         """The deterministic part of this system."""
@@ -244,18 +297,50 @@ class System(eqx.Module):
         """The type of the field's first argument when states are of `dtype`."""
         return dtype
 
+    def _apply(self, function: Field, t: Any, x: jax.Array, what: str | None = None) -> jax.Array:
+        """One of the system's functions at a flat state. Name `what` if it returns a state."""
+        params, own = jax.tree.map(jnp.asarray, self.params), isinstance(function, _Frozen | _NoiseParameter)
+        if own:
+            return function(t, x, params).astype(x.dtype)
+        value = function(t, self.unflatten(x), self.parameter_layout.join(params) if self.parameter_layout else params)
+        value = jnp.asarray(self.layout.flatten(value, what) if what and self.layout else value)
+        if jnp.iscomplexobj(value):
+            raise TypeError(f"{what or 'a function'} returns complex numbers: give x0 complex ones, as 1 + 0j")
+        return value.astype(x.dtype)
+
     def rule(self, t: Any, x: jax.Array) -> jax.Array:
         """The field at one state, in the state's type. For compiled code; see `__call__`."""
-        value = jnp.asarray(self.field(t, x, jax.tree.map(jnp.asarray, self.params)))
-        if jnp.iscomplexobj(value):
-            raise TypeError("the field returns complex numbers: split them into two real variables")
-        return value.astype(x.dtype)
+        return self._apply(self.field, t, x, "the field")
 
     def sigma(self, t: Any, x: jax.Array) -> jax.Array:
         """The noise matrix σ at one state (variables × noise sources). For compiled code."""
-        params = jax.tree.map(jnp.asarray, self.params)
-        value = self.noise(t, x, params) if callable(self.noise) else self.noise
-        return jnp.asarray(value).astype(x.dtype)
+        return self._apply(self.noise, t, x) if callable(self.noise) else jnp.asarray(self.noise).astype(x.dtype)
+
+    def _guard(self, event: Event, t: Any, x: jax.Array) -> jax.Array:
+        def number(*arguments: Any) -> jax.Array:
+            if (value := jnp.asarray(event.when(*arguments))).size != 1 or value.dtype == bool:
+                raise ValueError(
+                    "an event's when must return one number that rises through 0, such as v - 30, "
+                    f"not {value.dtype}{list(value.shape)}"
+                )
+            return value.reshape(())
+
+        return self._apply(event.when if isinstance(event.when, _Frozen) else number, t, x)
+
+    def _reset(self, event: Event, t: Any, x: jax.Array) -> jax.Array:
+        if (new := self._apply(event.then, t, x, "an event's then")).shape != x.shape:
+            raise ValueError(f"an event's then returns shape {new.shape}, but x0 has {x.shape}")
+        return new
+
+    def guards(self, t: Any, x: jax.Array) -> jax.Array:
+        """The number that each event watches. For compiled code."""
+        return jnp.concatenate([x[:0], *(self._guard(event, t, x)[None] for event in self.events)])
+
+    def reset(self, t: Any, x: jax.Array, fired: jax.Array) -> jax.Array:
+        """The state after the events that have `fired`, in their order. For compiled code."""
+        for place, event in enumerate(self.events):
+            x = jnp.where(fired[place], self._reset(event, t, x), x)
+        return x
 
     def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
         """The divergence at one state. For compiled code; see `divergence`."""
@@ -288,13 +373,16 @@ class Flow(System):
 
     Args:
         field: f(t, x, p) for one state. A function, or a module with arrays of its own.
-        x0: The state at t = 0.
+        x0: The state at t = 0: a vector, or any pytree of real or complex arrays, which the field
+            then takes and returns. Results have it flat: see `unflatten`.
         params: Parameter values by name, passed to the field as `p`. Values may be arrays.
+            Any other pytree is passed as it is, and its leaves are named by their paths.
         noise: σ, a matrix (variables × noise sources) or a function (t, x, p) that returns one.
             The diffusion matrix is D = σσᵀ.
         names: Labels of the variables.
         angles: A whole turn of each variable that is an angle, by name, and under `"t"` the period
             of a forcing. By default they are found from the field.
+        events: The `Event`s that reset the state of a flow without noise.
     """
 
     if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.

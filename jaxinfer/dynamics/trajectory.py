@@ -17,11 +17,14 @@ class Trajectory(Result, eqx.Module):
         x: The states (samples × variables), with a leading axis of runs if there are several.
             One of several runs, or one inside `jit`, is NaN from where it fails.
         names: The labels of the variables.
+        events: For each of the system's events, the times at which it fired. Several runs give a
+            row each, filled up with NaN. Inside `jit` there are none.
     """
 
     t: Any
     x: Any
     names: tuple[str, ...] = eqx.field(static=True)
+    events: tuple[Any, ...] = ()
 
     def _labelled(self) -> Labelled:
         runs = ("run",) * (np.ndim(self.x) - 2)

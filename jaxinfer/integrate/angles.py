@@ -106,7 +106,7 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
     def rule(point: jax.Array) -> jax.Array:
         t = (jnp.round(point[-1]) if model.discrete else point[-1]).astype(system.time_dtype(dtype))
         noise = [system.sigma(t, point[:-1]).ravel()] if model.noisy else []
-        return jnp.concatenate([system.rule(t, point[:-1]), *noise])
+        return jnp.concatenate([system.rule(t, point[:-1]), *noise, system.guards(t, point[:-1])])
 
     # One step along an axis shows the frequencies, since a phase that counts is linear in it.
     start, phases = jnp.append(x0, jnp.zeros(1, dtype)), _phases(rule)
@@ -160,6 +160,8 @@ def _phases(rule: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax
 
         def apply(equation: Any, inputs: list[Any]) -> list[Any]:
             name = equation.primitive.name
+            if name == "jit":
+                return evaluate(equation.params["jaxpr"], inputs, apply)
             if name == "cond":  # Every branch counts.
                 for branch in equation.params["branches"]:
                     evaluate(branch, inputs[1:], apply)

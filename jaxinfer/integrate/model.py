@@ -12,6 +12,7 @@ from jax.interpreters import partial_eval
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.operations import operations
+from jaxinfer.dynamics.switches import switched
 
 # Up to this many numbers, every parameter is held per lane, so that one compilation serves
 # every choice of `over`.
@@ -69,7 +70,7 @@ class Model:
     @functools.cached_property
     def forced(self) -> bool:
         """Whether the rule depends on time, as it does through noise."""
-        return self.noisy or _reads(self, "rule")[0]
+        return self.noisy or self.clocked
 
     @property
     def multiplicative(self) -> bool:
@@ -78,12 +79,26 @@ class Model:
 
     @property
     def clocked(self) -> bool:
-        """Whether the rule or the noise's matrix reads the time."""
-        return _reads(self, "rule")[0] or (self.noisy and _reads(self, "sigma")[0])
+        """Whether any of the system's functions reads the time."""
+        return any(_reads(self, method)[0] for method in self._methods)
+
+    @property
+    def _methods(self) -> list[str]:
+        return ["rule"] + ["sigma"] * self.noisy + ["guards", "reset"] * bool(self.blank.events)
 
     @property
     def autonomous_flow(self) -> bool:
         return not (self.discrete or self.forced)
+
+    @property
+    def roundings(self) -> np.ndarray:
+        """For each switch of a flow without noise, whether it is a rounding."""
+        return np.zeros(0, bool) if self.discrete or self.noisy else _roundings(self)
+
+    @property
+    def hybrid(self) -> bool:
+        """Whether it is a flow with jumps in its field, or with events."""
+        return bool(len(self.roundings) or self.blank.events)
 
     @property
     def angular(self) -> bool:
@@ -96,7 +111,7 @@ class Model:
         return any(
             e.primitive.name in PERIODIC
             and (e.primitive.name != "exp" or e.outvars[0].aval.dtype.kind == "c")
-            for method in ("rule", "sigma")[: 1 + self.noisy]
+            for method in self._methods
             for e in operations(_trace(self, method))
         )
 
@@ -111,7 +126,8 @@ class Model:
 def _trace(model: Model, method: str) -> Any:
     """That of a method of the system, from the time, the state and the system."""
     t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
-    traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x))
+    fired = [np.ones(len(model.blank.events), bool)] * (method == "reset")
+    traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x, *fired))
     return traced(t, model.blank.x0, model.blank).jaxpr
 
 
@@ -119,3 +135,11 @@ def _trace(model: Model, method: str) -> Any:
 def _reads(model: Model, method: str) -> list[bool]:
     """Whether a method of the system uses the time, and the state."""
     return partial_eval.dce_jaxpr(_trace(model, method), [True])[1][:2]
+
+
+@functools.lru_cache(maxsize=256)
+def _roundings(model: Model) -> np.ndarray:
+    found, t = [], jax.ShapeDtypeStruct((), model.dtype)
+    with jax.enable_x64(model.dtype == np.float64 or jax.config.jax_enable_x64):  # type: ignore[attr-defined]
+        jax.eval_shape(lambda *at: found.append(switched(*at).rounding), model.blank, t, model.blank.x0)
+    return found[0]

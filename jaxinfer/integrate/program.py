@@ -11,7 +11,7 @@ from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.steppers import splitting
+from jaxinfer.integrate.steppers import splitting, switching
 from jaxinfer.integrate.steppers.attempts import attempt
 from jaxinfer.integrate.steppers.curve import Method, error_scale
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
@@ -104,6 +104,8 @@ class Program:
         shapes |= dict.fromkeys(given + counted, ())
         if self.dense:
             shapes |= {"before": (size,), "bends": (3, size), "taken": ()}
+        if self.model.hybrid:
+            shapes |= switching.shapes(self.model) | ({"after": (size,)} if self.dense else {})
         if self.model.noisy:
             shapes["stream"] = (2,)
         if self.model.noisy and not self.model.discrete:
@@ -114,11 +116,16 @@ class Program:
             shapes |= own
         return shapes
 
+    def rule(self, lane: Lane, t: jax.Array, x: jax.Array) -> jax.Array:
+        return switching.field(lane, t, x) if self.model.hybrid else lane.system.rule(t, x)
+
     def _lane(self, inputs: Inputs, entries: Entries) -> Lane:
         return Lane(entries, self, self.model.system(inputs))
 
     def begin(self, inputs: Inputs, entries: Entries, mark: jax.Array) -> Entries:
         lane, zero = self._lane(inputs, self._weighed(entries)), jnp.zeros_like(mark)
+        if self.model.hybrid:
+            lane |= switching.start(lane, lane["known"] == 0)
         length = jnp.where(mark == 0, lane["first"], mark * lane["span"])
         new = lane | {"length": length, "since": zero, "steps": zero}
         if self.stepwise:  # A lane that ran out of steps cannot go on from the right time.
@@ -135,21 +142,25 @@ class Program:
         if self.lands and not self.model.discrete:
             left = lane["length"] - lane["since"]
             h = jnp.where((left > 0) & (left < 16 * h), left / jnp.ceil(left / h * 0.999), h)
+        if self.model.hybrid:
+            h = jnp.minimum(h, lane["until"])
         if self.model.noisy and not self.model.discrete:
             h = jnp.where(lane["widest"] > 0, h, 0)  # The first step only finds the rates.
         curve, accepted, following, new = attempt(
             self._lane(*jax.lax.stop_gradient((inputs, entries))) if self.reversible else lane, h
         )
         if self.reversible:
-            curve = attempt(lane, jnp.where(accepted, h, 0)).curve
+            curve, *_, moved = attempt(lane, jnp.where(accepted, h, 0))
+            new |= {name: moved[name] for name in moved.keys() & {"x"}}
         x = curve.part(0)
-        new |= {"x": x.end, "elapsed": lane["elapsed"] + h, "h": following}
+        new = {"x": x.end} | new | {"elapsed": lane["elapsed"] + h, "h": following}
         if self.dense:
             new |= {"before": x.start, "bends": jnp.stack(x[3:]), "taken": h}
+            new |= {"after": x.end} if self.model.hybrid else {}
         for place, observer in enumerate(self.observers, 1):
             seen = observer.observe(lane, Step(h, x, curve.part(place)))
             new |= seen | {"h": jnp.minimum(new["h"], seen["h"]) if "h" in seen else new["h"]}
-        old = lane | {"h": following}
+        old = lane | {"h": following} | {name: new[name] for name in new.keys() & {"until"}}
         if self.model.noisy:
             old["stream"] = randomness.advance(lane["stream"])
         return old | {name: jnp.where(accepted, value, old[name]) for name, value in new.items()}
@@ -162,11 +173,16 @@ class Program:
         # Sums over a run need room above the state.
         alive = jnp.max(jnp.abs(lane["x"])) <= float(limits.max) ** (1 if self.stepwise else 0.4)
         alive &= (lane["h"] > float(limits.tiny) ** 0.8) & (lane["strain"] < STIFF)
+        if self.model.hybrid:
+            alive &= lane["chatter"] < switching.CHATTER
         lane["h"], lane["steps"] = jnp.where(alive, lane["h"], jnp.nan), lane["steps"] + self.group
         size = (0.9 if self.stepwise else 0.98) * lane["size"]
         new = lane | {"size": size, "elapsed": jnp.zeros_like(lane["t"])}
         tallies = [observer.tally(lane) for observer in self.observers]
-        return self._weighed(functools.reduce(operator.or_, tallies, new))
+        new = lane.changed(functools.reduce(operator.or_, tallies, new))
+        if self.model.hybrid and any("x" in tally for tally in tallies):  # It may have been wrapped.
+            new |= switching.start(new, jnp.any(new["x"] != lane["x"]))
+        return self._weighed(new)
 
     def _weighed(self, entries: Entries) -> Entries:
         size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
@@ -185,7 +201,10 @@ class Program:
     def running(self, inputs: Inputs, entries: Entries) -> jax.Array:
         lane = self._lane(inputs, entries)
         affordable = lane["steps"] < lane["cap"] + lane["pace"] * lane["since"]
-        going = self.unfinished(lane) & ~self._done(lane) & affordable & (lane["h"] == lane["h"])
+        going = self.unfinished(lane)
+        if self.model.hybrid and not self.stepwise:  # The next run will know only the state.
+            going, affordable = going | ~switching.is_clear(lane), affordable | (~switching.is_clear(lane) & (lane["steps"] < 2 * lane["cap"]))
+        going &= ~self._done(lane) & affordable & (lane["h"] == lane["h"])
         return going if self.stepwise else going | (lane["steps"] == 0)
 
     def record(self, inputs: Inputs, entries: Entries) -> jax.Array:

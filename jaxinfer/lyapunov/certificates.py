@@ -61,9 +61,9 @@ def regular(
     calm = (growth * length < -1) | quiet(members.orbits, found.reach) | job.model.angular
     error = abs(growth - found.exponents[0]) / 2 + 1 / length
     members = at_rest(job, members, chosen & calm, growth, xp.minimum(error, 8 / length), length)
-    # Under forcing or noise, or among very many variables, only the run itself can show rest.
+    # Under forcing or noise, stuck on a switch, or in very many variables, only the run shows rest.
     rests = job.rests(members.orbits, found.reach) & (members.status == Status.code("ok"))
-    if not equilibria.can_rest(job.call):
+    if job.model.hybrid or not equilibria.can_rest(job.call):
         members = members._replace(
             regime=xp.where(rests, Regime.code("fixed point"), members.regime),
             dimension=xp.where(rests, 0, members.dimension),

@@ -79,6 +79,7 @@ class Status(Codes):
     - `inaccurate`: the exponents' sum missed the mean divergence. Try a smaller `tolerance`.
     - `stiff`: explicit steps made no headway and no implicit ones could take over, as for a large
       system inside `jit`. Pass `solver=diffrax.Kvaerno5()`.
+    - `chattering`: events or switches followed each other with no time between them.
     """
 
-    names = ("ok", "diverged", "unsettled", "inaccurate", "stiff")
+    names = ("ok", "diverged", "unsettled", "inaccurate", "stiff", "chattering")

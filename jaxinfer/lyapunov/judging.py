@@ -149,9 +149,9 @@ def _mismatch(job: Job, found: Summary) -> Any:
     xp, exponents = namespace(found.time), found.exponents
     if job.k < job.model.size:
         return xp.zeros_like(found.time)
-    # A map can flatten volumes beyond what rounding lets its tangents measure.
+    # A map or a jump can flatten volumes beyond what rounding lets its tangents measure.
     depth = exponents.min(0) - xp.maximum(exponents.max(0), 0)
-    flat = (depth < 0.7 * float(np.log(np.finfo(job.model.dtype).eps))) & job.model.discrete
+    flat = (depth < 0.7 * float(np.log(np.finfo(job.model.dtype).eps))) & (job.model.discrete or job.model.hybrid)
     return xp.where(flat, 0, found.mismatch)
 
 

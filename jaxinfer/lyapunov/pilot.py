@@ -56,7 +56,7 @@ def _stage(job: Job, members: Members) -> Members:
     time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
     found, unit = time_scale(job, orbits, time, turns)
     rests, failed = job.rests(orbits, last.reach), xp.isnan(orbits.h)
-    if not equilibria.can_rest(job.call):  # The rounds will have to show that it does.
+    if job.model.hybrid or not equilibria.can_rest(job.call):  # The rounds will have to show that it does.
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
     steady = last.speed < 2 * Blocks.of(table).speed[0]

@@ -22,6 +22,7 @@ _COLOURS = {
     "diverged": "#000000",
     "inaccurate": "#CC79A7",
     "stiff": "#F0E442",
+    "chattering": "#8C564B",
     "pending": "#FFFFFF",
 }
 

@@ -26,11 +26,19 @@ class Lane(dict[str, Any]):
         super().__init__(entries)
         self.program, self.system = program, system
 
+    def changed(self, entries: Entries) -> "Lane":
+        return Lane(self | entries, self.program, self.system)
+
+    def time(self, since: Any) -> jax.Array:
+        """The system's time, so long after the present step began."""
+        real = self["x"].dtype
+        kind = self.system.time_dtype(real)  # A map counts in integers, past float32's reach.
+        offset = self["elapsed"] + since + (self["t_lost"] if kind != real else 0)
+        return self["t"].astype(kind) + offset.astype(kind)
+
     def field(self, since: Any, x: jax.Array) -> jax.Array:
-        """The system's rule, so long after the present step began."""
-        kind = self.system.time_dtype(x.dtype)  # A map counts in integers, past float32's reach.
-        offset = self["elapsed"] + since + (self["t_lost"] if kind != x.dtype else 0)
-        return self.system.rule(self["t"].astype(kind) + offset.astype(kind), x)
+        """The system's rule at that time."""
+        return self.program.rule(self, self.time(since), x)
 
     @property
     def circle(self) -> jax.Array:
@@ -69,8 +77,8 @@ class Lane(dict[str, Any]):
         return jnp.sum((error / (own + floor + float(jnp.finfo(own.dtype).tiny) ** 0.9)) ** 2)
 
     def last_step(self) -> Curve:
-        """The state over the step that ended at `x`, for a `dense` observer."""
-        return Curve(self["before"], self["x"], 0 * self["x"], *self["bends"])
+        """The state over the step that was last taken, before any jump. For a `dense` observer."""
+        return Curve(self["before"], self.get("after", self["x"]), 0 * self["x"], *self["bends"])
 
 
 class Step(NamedTuple):
@@ -127,7 +135,7 @@ class Observer:
         return ()
 
     def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Any) -> Any:
-        """The riders after `x` becomes `jump(x)`: a map's step, or a kick of noise."""
+        """The riders after `x` becomes `jump(x)`: a map's step, a kick of noise, or a hit."""
         return riders
 
     def error2(self, lane: Lane, step: Step) -> Any:

@@ -118,6 +118,13 @@ class Frame(Observer):
         inside = overlap * (1 - lower.T) + overlap.T * lower
         return Riders(moved - inside @ frame, jnp.diagonal(overlap), volume)
 
+    def _stretched(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
+        """The riders after a jump, with its growth taken out of the tangents."""
+        moved = self._push(lane, jump, x, self._scaled(lane, riders.tangents))
+        frame, inverses = orthonormalise(moved, singular=True)
+        frame = frame * lane["scale"][None] if self._plain(lane) else frame
+        return riders._replace(tangents=frame, logs=riders.logs - jnp.log(inverses))
+
     def _errors(self, lane: Lane, step: Step) -> jax.Array:
         """The squared error of each tangent, with that of the growth that was taken out of it."""
         end, error = step.riders.end, step.riders.error

@@ -1,5 +1,6 @@
 """An orbit followed until it comes back to its starting point, with the tangents of that map."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.observers.base import Entries, Lane, Shapes, Step
-from jaxinfer.integrate.observers.frames import Frame, Riders, orthonormalise, winding_step
+from jaxinfer.integrate.observers.frames import Frame, Riders, orthonormalise, push, winding_step
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -73,7 +74,10 @@ class Returns(Frame):
         }
 
     def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
-        return riders._replace(tangents=self._push(lane, jump, x, riders.tangents))
+        if lane.program.method.implicit:
+            return self._stretched(lane, jump, x, riders)
+        moved = push if self._plain(lane) else functools.partial(self._push, lane)
+        return riders._replace(tangents=moved(jump, x, riders.tangents))
 
     def error2(self, lane: Lane, step: Step) -> jax.Array:
         slack = jnp.where(faded(lane["logs"]), FADED_ERROR / lane["tolerance"], 1)
@@ -81,7 +85,7 @@ class Returns(Frame):
 
     def _growth(self, lane: Lane, riders: Riders) -> Entries:
         moved, dtype = self._scaled(lane, riders.tangents), riders.logs.dtype
-        frame, inverses = orthonormalise(moved, singular=lane.program.model.discrete)
+        frame, inverses = orthonormalise(moved, singular=lane.program.model.discrete or lane.program.model.hybrid)
         if lane.program.method.implicit:
             return {"tangents": frame, "logs": lane["logs"] + riders.logs}
         logs, above = lane["logs"], np.tri(self.k, k=-1, dtype=dtype).T

@@ -62,11 +62,12 @@ class Tangents(Frame):
 
     def measures_volume(self, model: Model) -> bool:
         """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
-        return self.k == model.size or (model.size <= 64 and not (model.noisy or model.discrete))
+        return self.k == model.size or (model.size <= 64 and not (model.noisy or model.discrete or model.hybrid))
 
     def _logarithmic(self, program: "Program") -> bool:
         """Whether `gain` is a sum of logarithms, not a product of inverse lengths."""
-        return program.model.discrete or program.model.multiplicative or program.method.implicit
+        model = program.model
+        return model.discrete or model.multiplicative or model.hybrid or program.method.implicit
 
     def _deferred(self, program: "Program") -> bool:
         return not self._logarithmic(program) and self.k * program.model.size > _SMALL
@@ -94,13 +95,12 @@ class Tangents(Frame):
         return rates._replace(volume=jnp.trace(jax.jacfwd(lambda x: lane.field(since, x))(x)))
 
     def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
-        moved = self._push(lane, jump, x, self._scaled(lane, riders.tangents))
-        (frame, inverses), volume = orthonormalise(moved, singular=True), riders.volume
-        if self.k == x.size:
-            axes = self._push(lane, jump, x, jnp.eye(x.size, dtype=x.dtype))
-            volume -= jnp.sum(jnp.log(orthonormalise(axes, singular=True)[1]))
-        frame = frame * lane["scale"][None] if self._plain(lane) else frame
-        return Riders(frame, riders.logs - jnp.log(inverses), volume)
+        riders = self._stretched(lane, jump, x, riders)
+        if self.k < x.size:
+            return riders
+        axes = self._push(lane, jump, x, jnp.eye(x.size, dtype=x.dtype))
+        shrinking = jnp.sum(jnp.log(orthonormalise(axes, singular=True)[1]))
+        return riders._replace(volume=riders.volume - shrinking)
 
     def observe(self, lane: Lane, step: Step) -> Entries:
         program, (tangents, logs, volume) = lane.program, step.riders.end

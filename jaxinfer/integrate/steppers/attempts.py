@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.observers.base import Entries, Lane, Step
-from jaxinfer.integrate.steppers import splitting
+from jaxinfer.integrate.steppers import splitting, switching
 from jaxinfer.integrate.steppers.curve import Curve, error_scale, step_factor
 from jaxinfer.integrate.steppers.explicit import EXPLICIT, runge_kutta
 
@@ -101,7 +101,7 @@ def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Arra
 def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
     curve, error2 = _flow(lane, 0, y, h)
     following, new = h * step_factor(error2), {}
-    if lane.program.lands:  # A step that was cut short says little about the next.
+    if lane.program.lands or lane.program.model.hybrid:  # A step that was cut short says little about the next.
         following = jnp.where(following > h, jnp.maximum(following, lane["h"]), following)
     if lane.program.strains:
         # Where step × rate is 1, the error is a hundredth of the curve's last term.
@@ -109,7 +109,14 @@ def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
         fast = jnp.sum((100 * x.error * weight) ** 2) > jnp.sum((x.middle * weight) ** 2)
         gain = jnp.where(fast & (h < lane["shortest"]), 1, -0.25).astype(h.dtype)
         new["strain"] = jnp.maximum(lane["strain"] + gain, 0)
-    return Attempt(curve, error2 <= 1, following, new)
+    if not lane.program.model.hybrid:
+        return Attempt(curve, error2 <= 1, following, new)
+    accepted, until, jump, switched = switching.judge(lane, h, curve.end[0])
+    x, *riders = _jumped(lane, jump, curve.end)
+    accepted &= error2 <= 1
+    following = jnp.where(accepted, jnp.minimum(following, switched.pop("h")), jnp.minimum(following, lane["h"]))
+    new |= switched | {"x": x, "until": jnp.where(error2 <= 1, until, lane["until"])}
+    return Attempt(curve._replace(end=(curve.end[0], *riders)), accepted, following, new)
 
 
 def _diffuse(lane: Lane, y: Any, h: jax.Array) -> Attempt:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxinfer import systems
+from jaxinfer.dynamics.layout import dotted
 
 # The argument of `load` that brings back the code below a field of each name.
 ROLES = {name: name for name in ("system", "basis", "known", "diffusion", "observe", "summary")}
@@ -47,23 +48,19 @@ def named(name: str) -> Any:
 
 def arrays_of(code: Any) -> dict[str, Any]:
     """The arrays of a module, under the names that they have as a system's parameters."""
-    return {_dotted(at): x for at, x in jax.tree.leaves_with_path(code) if eqx.is_array(x)}
+    return {dotted(at): x for at, x in jax.tree.leaves_with_path(code) if eqx.is_array(x)}
 
 
 def with_arrays(code: Any, arrays: Mapping[str, Any], role: str) -> Any:
     own, saved = ({n: np.shape(x) for n, x in part.items()} for part in (arrays_of(code), arrays))
     if own != saved:
         raise ValueError(f"its {role} had the arrays {saved}, but the one given has {own}")
-    return jax.tree.map_with_path(lambda at, leaf: arrays.get(_dotted(at), leaf), code)
+    return jax.tree.map_with_path(lambda at, leaf: arrays.get(dotted(at), leaf), code)
 
 
 def same_code(a: Any, b: Any) -> bool:
     """Whether they differ at most in their arrays."""
     return bool(eqx.tree_equal(*(eqx.filter(one, eqx.is_array, inverse=True) for one in (a, b))))
-
-
-def _dotted(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 @jax.tree_util.register_pytree_with_keys_class

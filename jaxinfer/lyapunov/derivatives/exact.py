@@ -21,7 +21,7 @@ def possible(model: Model) -> tuple[bool, bool]:
 
     A map's fixed point counts as a cycle.
     """
-    closes = not (model.noisy or (model.discrete and model.forced))
+    closes = not (model.noisy or model.hybrid or (model.discrete and model.forced))
     at_rest = model.autonomous_flow and model.size <= MOST_AT_REST
     return at_rest, closes and model.size <= MOST_ON_CYCLE
 

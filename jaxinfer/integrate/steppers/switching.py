@@ -1,0 +1,165 @@
+"""Steps of a flow with jumps in its field, or with events that reset its state.
+
+A step holds every switch in its mode, and every event armed or not. Each has a *margin* that is
+positive while this is right. Steps close in on the end of a margin by Newton's method, and the one
+that passes it by no more than the tolerance is a *hit*: there the state and its riders jump. Where
+the fields on both sides of a switch push against it, the orbit *slides* by Filippov's rule.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics.switches import switched
+from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
+
+CHATTER = 32  # Hits in a row, with next to no time between them, at which a lane gives up.
+
+
+class Verdict(NamedTuple):
+    """On an attempted step."""
+
+    accepted: jax.Array
+    until: jax.Array  # The longest next step, whether or not this one is accepted.
+    jump: Callable[[jax.Array], jax.Array]  # What becomes of its end, and of states near that.
+    entries: Entries
+
+
+def shapes(model: Model) -> Shapes:
+    """While a lane slides, `other` has the modes across the switch, and `normal` picks its level.
+
+    `dwell` is the time since the last hit, `longest` the most of that, and `fired` counts events.
+    """
+    switches, events = (len(model.roundings),), (len(model.blank.events),)
+    return {
+        **dict.fromkeys(["known", "until", "dwell", "longest", "chatter", "sliding"], ()),
+        **dict.fromkeys(["modes", "other", "normal"], switches),
+        **dict.fromkeys(["armed", "fired"], events),
+    }
+
+
+def start(lane: Lane, fresh: Any) -> Entries:
+    """The modes that the state is in, for a `fresh` lane."""
+    t, x = lane.time(0), lane["x"]
+    new = {"modes": switched(lane.system, t, x).modes, "sliding": 0, "until": lane["h"] / 1024}
+    new |= {"armed": (lane.system.guards(t, x) < 0).astype(x.dtype), "known": 1}
+    return {name: jnp.where(fresh, value, lane[name]) for name, value in new.items()}
+
+
+def is_clear(lane: Entries) -> jax.Array:
+    """Whether the lane is away from any hit, so that its state alone tells its modes."""
+    return jnp.minimum(lane["until"], lane["dwell"]) > 0.01 * lane["h"]
+
+
+def _along(function: Callable[..., Any], t: Any, x: jax.Array, rate: jax.Array) -> Any:
+    """The value of `function(t, x)`, and how fast it changes."""
+    return jax.jvp(function, (t, x), (jnp.ones_like(t), rate))
+
+
+def _pushes(lane: Lane, t: Any, x: jax.Array) -> tuple[Any, Any]:
+    """The fields in the lane's two sets of modes, and how fast each moves along its `normal`."""
+
+    def level(t: Any, x: jax.Array) -> jax.Array:
+        return lane["normal"] @ switched(lane.system, t, x, lane["modes"]).levels
+
+    fields = [switched(lane.system, t, x, lane[name]).rate for name in ("modes", "other")]
+    return fields, [_along(level, t, x, rate)[1] for rate in fields]
+
+
+def field(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
+    if not lane["modes"].size:
+        return lane.system.rule(t, x)
+    (own, other), (back, forth) = _pushes(lane, t, x)
+    gap = jnp.where(lane["sliding"] > 0, forth - back, 1)
+    return jnp.where(lane["sliding"] > 0, (forth * own - back * other) / gap, own)
+
+
+def _margins(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
+    """Those of the switches, of the events, and of a slide on its two sides."""
+    guards = lane.system.guards(t, x)
+    guards = jnp.where(lane["armed"] > 0, -guards, guards)
+    if not lane["modes"].size:
+        return guards
+    _, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
+    sides = jnp.where(modes > 0, levels, -levels)
+    sides = jnp.where(rounding, jnp.minimum(levels - modes, modes + 1 - levels), sides)
+    (back, forth), sliding = _pushes(lane, t, x)[1], lane["sliding"] > 0
+    sides = jnp.where(sliding & (modes != lane["other"]), 1, sides)
+    return jnp.concatenate([sides, guards, jnp.where(sliding, jnp.stack([-back, forth]), 1)])
+
+
+def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
+    """A step of this length, in the lane's modes, has led to `x`."""
+    margins, t, eps = functools.partial(_margins, lane), lane.time(h), float(jnp.finfo(h.dtype).eps)
+    count, events, velocity = lane["modes"].size, lane["armed"].size, lane.field(h, x)
+    before, early = _along(margins, lane.time(0), lane["x"], lane.field(0, lane["x"]))
+    after, late = _along(margins, t, x, velocity)
+    generic = (1 + 0.5 * np.cos(1 + np.arange(x.size) ** 2)).astype(x.dtype)
+    blur = 8 * eps * jnp.abs(jax.jvp(margins, (t, x), (t, x * generic))[1])
+    window = lane["tolerance"] * lane["h"] * jnp.abs(late) + blur
+    # A switch that has just been left may lie behind by rounding. The others are due at once.
+    due = np.arange(len(after)) >= count
+    hits = (after < 0) & ((after < before) | due)
+    far = after < jnp.minimum(before, 0) - 2 * window
+    # Steps must resolve each margin too, or one of them might pass over a whole pulse.
+    unseen = jnp.abs(after - before - h * (early + late) / 2) > 0.1 * (jnp.abs(before) + jnp.abs(after)) + window
+    unseen = jnp.any(unseen & np.append(~lane.program.model.roundings, [True] * (len(after) - count)))
+    wait = jnp.where(late < 0, (jnp.maximum(after, 0) + window) / -late, jnp.inf)
+    share = jnp.where(far, jnp.maximum((before + window) / (before - after), 0.05), 1)
+    accepted = ~(far.any() | unseen)
+    retry = h * jnp.minimum(jnp.min(share), jnp.where(unseen, 0.5, 1))
+
+    crossed = hits & (before >= 0) & (late < 0) & (np.arange(len(after)) < count + events)
+    first = crossed & (jnp.cumsum(crossed.astype(x.dtype)) == 1)
+    fired, hit = hits[count : count + events] & (lane["armed"] > 0), hits.any()
+    rate = jnp.where(crossed.any(), jnp.sum(jnp.where(first, late, 0)), 1)
+
+    def reset(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The state at the hit after any events, and the time until then, which is not positive."""
+        lag = -jnp.sum(jnp.where(first, margins(t, x), 0)) / rate
+        return lane.system.reset(t + lag, x + lag * velocity, fired), lag
+
+    new = _crossed(lane, t, x, hits, first) if count else {}
+    landed, lag = reset(x)
+    if events and count:  # A reset may move the state to any side of any switch.
+        anew = {"modes": switched(lane.system, t, landed).modes, "sliding": 0}
+        new |= {name: jnp.where(fired.any(), value, new[name]) for name, value in anew.items()}
+    onwards = field(lane.changed(new), t, landed)
+    if events:
+        # An event is armed again once it has fallen back. Those that a reset has set off stay so.
+        was, guards = lane.system.guards(t, x), lane.system.guards(t, landed - lag * onwards)
+        armed = jnp.where(fired, guards <= was / 2, (lane["armed"] > 0) | (guards < 0))
+        new |= {"armed": armed.astype(x.dtype), "fired": lane["fired"] + fired.astype(x.dtype)}
+
+    def jump(x: jax.Array) -> jax.Array:
+        landed, lag = reset(x)
+        return jnp.where(hit, landed - lag * onwards, x)
+
+    dwell = lane["dwell"] + h
+    brief = dwell < eps**0.45 * jnp.maximum(lane["longest"], lane["h"])
+    new |= {"dwell": 0, "longest": jnp.maximum(lane["longest"], dwell)}
+    new["chatter"] = jnp.where(brief, lane["chatter"] + 1, 0)
+    old = lane | {"dwell": dwell}
+    # After a hit, a short step finds the new margins, and the tolerance follows the pace of hits.
+    until = jnp.where(hit, lane["tolerance"] * lane["h"] / 4 + 4 * eps * jnp.abs(t), jnp.min(wait))
+    entries = {name: jnp.where(hit, value, old[name]) for name, value in new.items()}
+    entries["h"] = jnp.where(hit, jnp.maximum(4 * dwell, lane["h"] / 8), jnp.inf)
+    return Verdict(accepted, jnp.where(accepted, until, retry), jump, entries)
+
+
+def _crossed(lane: Lane, t: Any, x: jax.Array, hits: jax.Array, first: jax.Array) -> Entries:
+    """The modes after these hits, and whether the lane then slides."""
+    sliding, old, first = lane["sliding"] > 0, lane["modes"], first[: lane["modes"].size]
+    along = sliding & (old != lane["other"])
+    modes = switched(lane.system, t, x, old, along).modes
+    other = jnp.where(sliding, jnp.where(along, lane["other"], modes), old)
+    normal = jnp.where(sliding, lane["normal"], jnp.where(first, jnp.sign(modes - old), 0))
+    new = {"modes": modes, "other": other, "normal": normal}
+    back, forth = _pushes(lane.changed(new), t, x)[1]
+    slides = (back < 0) & (forth > 0)
+    return new | {"modes": jnp.where(sliding & (forth <= 0), other, modes), "sliding": slides.astype(x.dtype)}
