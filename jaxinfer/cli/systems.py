@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 SystemName = Annotated[
     str,
     typer.Argument(
-        metavar="SYSTEM", help="A catalogue entry such as lorenz, or my_model.py:system."
+        metavar="SYSTEM",
+        help="A catalogue entry such as lorenz, an SBML file, or my_model.py:system.",
     ),
 ]
 Settings = Annotated[
@@ -32,15 +33,15 @@ Float32 = Annotated[bool, typer.Option("--float32", help="Compute in single prec
 def load(name: str, settings: list[str] | None) -> "System":
     """The system that `name` stands for, with `--set` applied."""
     values = {key: numbers(text) for key, text in assignments("--set", settings).items()}
-    if ":" in name or name.endswith(".py"):
-        system = _from_file(name)
+    if (sbml := name.lower().endswith((".xml", ".sbml"))) or ":" in name or name.endswith(".py"):
+        system = ji.io.read_model(name) if sbml else _from_file(name)
         return system.replace(**{key: _shaped(system, key, v) for key, v in values.items()})
     entry = name.lower().replace("-", "_")
     if entry not in ji.systems.__all__:
         close = difflib.get_close_matches(entry, ji.systems.__all__, n=1)
         raise ValueError(
-            f"unknown system {name!r}: use FILE.py:NAME or one of {', '.join(ji.systems.__all__)}."
-            + (f" Did you mean {close[0]}?" if close else "")
+            f"unknown system {name!r}: use FILE.xml, FILE.py:NAME or one of "
+            f"{', '.join(ji.systems.__all__)}." + (f" Did you mean {close[0]}?" if close else "")
         )
     build = getattr(ji.systems, entry)
     return build(**{key: _shaped(build(), key, value) for key, value in values.items()})

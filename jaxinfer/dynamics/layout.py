@@ -48,11 +48,15 @@ class Layout:
     def parts(self) -> dict[str, tuple[int, ...]]:
         """The name and the shape of each real array."""
         rows = zip(self.paths, self.shapes, self.complex, strict=True)
-        return {p + end: shape for p, shape, two in rows for end in ((".re", ".im") if two else [""])}
+        return {
+            p + end: shape for p, shape, two in rows for end in ((".re", ".im") if two else [""])
+        }
 
     @property
     def labels(self) -> list[str]:
-        return [f"{p}{list(at) or ''}" for p, shape in self.parts.items() for at in np.ndindex(shape)]
+        return [
+            f"{p}{list(at) or ''}" for p, shape in self.parts.items() for at in np.ndindex(shape)
+        ]
 
     def split(self, tree: Any, what: str) -> dict[str, Any]:
         """The real arrays of a tree of this structure, by name."""
@@ -61,7 +65,9 @@ class Layout:
         except ValueError:
             raise ValueError(f"{what} must be structured as {self.structure}, not {tree}") from None
         parts = []
-        for path, leaf, shape, two in zip(self.paths, map(_array, leaves), self.shapes, self.complex, strict=True):
+        for path, leaf, shape, two in zip(
+            self.paths, map(_array, leaves), self.shapes, self.complex, strict=True
+        ):
             if leaf.shape != shape:
                 raise ValueError(f"in {what}, {path} must have shape {shape}, not {leaf.shape}")
             if leaf.dtype.kind == "c" and not two:
@@ -76,7 +82,11 @@ class Layout:
             if not two:
                 return parts[path]
             real, imaginary = parts[f"{path}.re"], parts[f"{path}.im"]
-            return jax.lax.complex(real, imaginary) if isinstance(real, jax.Array) else real + 1j * imaginary
+            return (
+                jax.lax.complex(real, imaginary)
+                if isinstance(real, jax.Array)
+                else real + 1j * imaginary
+            )
 
         return self.structure.unflatten(map(whole, self.paths, self.complex))
 

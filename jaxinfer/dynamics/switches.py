@@ -1,8 +1,9 @@
 """The jumps in a field, found in its trace, and the field with each of them held on one side.
 
 A comparison, a sign or a rounding of a number that moves with the time or the state is a *switch*.
-That number is its *level*, and its *mode* says where the level is: 0 below zero and 1 above, or for a
-rounding the whole number below it. With its modes held, a field is smooth across its jumps.
+That number is its *level*, and its *mode* says where the level is: 0 below zero and 1 above, or
+for a rounding the whole number below it. With its modes held, a field is smooth across its
+jumps.
 """
 
 from typing import Any, NamedTuple
@@ -44,7 +45,9 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
         return jax.lax.stop_gradient(mode).reshape(level.shape).astype(level.dtype)
 
     def apply(equation: Any, inputs: list[Any]) -> list[Any]:
-        name = equation.params["name"] if equation.primitive.name == "jit" else equation.primitive.name
+        name = (
+            equation.params["name"] if equation.primitive.name == "jit" else equation.primitive.name
+        )
         moves = any(id(value) in moving for value in inputs)
         if equation.primitive.name == "jit" and name in _JUMPING:
             return evaluate(equation.params["jaxpr"], inputs, apply)
@@ -57,7 +60,11 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
                 # A step goes a little past a jump, and so maybe past the end of a branch's domain.
                 (other,) = bind(equation, [~inputs[0], *inputs[1:]])
                 outputs = [jnp.where(jnp.isnan(outputs[0]), other, outputs[0])]
-            if outputs and outputs[0].dtype == bool and any(id(value) in locked for value in inputs):
+            if (
+                outputs
+                and outputs[0].dtype == bool
+                and any(id(value) in locked for value in inputs)
+            ):
                 locked[id(outputs[0])] = outputs[0]
         moving.update({id(value): value for value in outputs if moves and value.dtype.kind in "fc"})
         return outputs

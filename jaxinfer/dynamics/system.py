@@ -90,7 +90,7 @@ def _checked_angles(angles: Any, names: tuple[str, ...]) -> tuple[tuple[str, flo
 
 
 class Event(eqx.Module):
-    """A reset or an impact: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`."""
+    """A reset: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`."""
 
     when: Field
     then: Field
@@ -117,7 +117,8 @@ def _state_layout(x0: Any) -> Layout | None:
 def _parameter_layout(params: Any) -> Layout | None:
     """None for a plain dict of real arrays."""
     if isinstance(params, Mapping | None) and all(
-        (is_array(value) or isinstance(value, list)) and not any(map(np.iscomplexobj, jax.tree.leaves(value)))
+        (is_array(value) or isinstance(value, list))
+        and not any(map(np.iscomplexobj, jax.tree.leaves(value)))
         for value in (params or {}).values()
     ):
         return None
@@ -265,7 +266,11 @@ class System(eqx.Module):
     def replace(self, /, **values: Any) -> Self:
         """A new system with these parameters, or this `x0`. Shapes must stay as they are."""
         self.check_names(values)
-        if self.layout and "x0" in values and not (is_array(values["x0"]) and np.shape(values["x0"]) == self.x0.shape):
+        if (
+            self.layout
+            and "x0" in values
+            and not (is_array(values["x0"]) and np.shape(values["x0"]) == self.x0.shape)
+        ):
             values["x0"] = self.layout.flatten(values["x0"], "x0")
         old = {**self.parameters, "x0": self.x0}
         new = {name: finite_array(f"parameter {name!r}", v) for name, v in values.items()}
@@ -281,7 +286,7 @@ class System(eqx.Module):
         return self._with(field=field, params=params, x0=values.get("x0", self.x0))
 
     def unflatten(self, x: Any) -> Any:
-        """States along the last axis, as a result has them, in the structure that `x0` was given in."""
+        """A result's flat states, along the last axis, in the structure that `x0` was given in."""
         return self.layout(x) if self.layout else x
 
     def without_noise(self) -> Self:
@@ -299,13 +304,22 @@ class System(eqx.Module):
 
     def _apply(self, function: Field, t: Any, x: jax.Array, what: str | None = None) -> jax.Array:
         """One of the system's functions at a flat state. Name `what` if it returns a state."""
-        params, own = jax.tree.map(jnp.asarray, self.params), isinstance(function, _Frozen | _NoiseParameter)
+        params, own = (
+            jax.tree.map(jnp.asarray, self.params),
+            isinstance(function, _Frozen | _NoiseParameter),
+        )
         if own:
             return function(t, x, params).astype(x.dtype)
-        value = function(t, self.unflatten(x), self.parameter_layout.join(params) if self.parameter_layout else params)
+        value = function(
+            t,
+            self.unflatten(x),
+            self.parameter_layout.join(params) if self.parameter_layout else params,
+        )
         value = jnp.asarray(self.layout.flatten(value, what) if what and self.layout else value)
         if jnp.iscomplexobj(value):
-            raise TypeError(f"{what or 'a function'} returns complex numbers: give x0 complex ones, as 1 + 0j")
+            raise TypeError(
+                f"{what or 'a function'} returns complex numbers: give x0 complex ones, as 1 + 0j"
+            )
         return value.astype(x.dtype)
 
     def rule(self, t: Any, x: jax.Array) -> jax.Array:
@@ -314,7 +328,11 @@ class System(eqx.Module):
 
     def sigma(self, t: Any, x: jax.Array) -> jax.Array:
         """The noise matrix σ at one state (variables × noise sources). For compiled code."""
-        return self._apply(self.noise, t, x) if callable(self.noise) else jnp.asarray(self.noise).astype(x.dtype)
+        return (
+            self._apply(self.noise, t, x)
+            if callable(self.noise)
+            else jnp.asarray(self.noise).astype(x.dtype)
+        )
 
     def _guard(self, event: Event, t: Any, x: jax.Array) -> jax.Array:
         def number(*arguments: Any) -> jax.Array:

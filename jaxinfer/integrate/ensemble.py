@@ -41,10 +41,11 @@ class Schedule(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """What was recorded (members × blocks × record), and each member's last state."""
+    """What was recorded (members × blocks × record), each member's last state, and its chatter."""
 
     records: Any
     x: Any
+    chatter: Any
 
 
 class Ensemble(NamedTuple):
@@ -112,7 +113,7 @@ class Ensemble(NamedTuple):
             batch = Batch(self.system.frozen(dtype), cast(dict(values), dtype), extra)
 
             def blank(program: Program) -> Paths:
-                shapes = (len(marks), program.record_size), (program.model.size,)
+                shapes = (len(marks), program.record_size), (program.model.size,), ()
                 return Paths(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
 
             def work(batch: Batch, reversible: bool = False) -> Paths:
@@ -148,11 +149,23 @@ class Ensemble(NamedTuple):
             "pace": self.patience / schedule.interval,
             "shortest": block / _STIFF_STEPS * float(call.may_switch),
         }
+        if "interval" in call.program.shapes:
+            given["interval"] = schedule.interval
         if model.angular:
             given["circle"] = call.circles.variables
         if model.noisy:
             given["stream"] = uniform(words, 2, 1, model.dtype) * WORD
         given = {name: value.astype(model.dtype) for name, value in given.items()}
-        ends, table = call.runner.run(Run(call.program, call.inputs, given, marks, ["x", "strain"]))
+        ends, table = call.runner.run(
+            Run(
+                call.program,
+                call.inputs,
+                given,
+                marks,
+                ["x", "strain"] + ["chatter"] * model.hybrid,
+            )
+        )
         x = xp.where(xp.isnan(table[-1, :1]), xp.nan, ends["x"])
-        return Paths(xp.moveaxis(table, -1, 0), x.T), ends["strain"] >= STIFF
+        return Paths(xp.moveaxis(table, -1, 0), x.T, ends.get("chatter", 0 * block)), ends[
+            "strain"
+        ] >= STIFF

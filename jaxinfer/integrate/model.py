@@ -141,5 +141,7 @@ def _reads(model: Model, method: str) -> list[bool]:
 def _roundings(model: Model) -> np.ndarray:
     found, t = [], jax.ShapeDtypeStruct((), model.dtype)
     with jax.enable_x64(model.dtype == np.float64 or jax.config.jax_enable_x64):  # type: ignore[attr-defined]
-        jax.eval_shape(lambda *at: found.append(switched(*at).rounding), model.blank, t, model.blank.x0)
+        jax.eval_shape(
+            lambda *at: found.append(switched(*at).rounding), model.blank, t, model.blank.x0
+        )
     return found[0]

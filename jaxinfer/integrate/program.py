@@ -180,7 +180,9 @@ class Program:
         new = lane | {"size": size, "elapsed": jnp.zeros_like(lane["t"])}
         tallies = [observer.tally(lane) for observer in self.observers]
         new = lane.changed(functools.reduce(operator.or_, tallies, new))
-        if self.model.hybrid and any("x" in tally for tally in tallies):  # It may have been wrapped.
+        if self.model.hybrid and any(
+            "x" in tally for tally in tallies
+        ):  # It may have been wrapped.
             new |= switching.start(new, jnp.any(new["x"] != lane["x"]))
         return self._weighed(new)
 
@@ -203,7 +205,10 @@ class Program:
         affordable = lane["steps"] < lane["cap"] + lane["pace"] * lane["since"]
         going = self.unfinished(lane)
         if self.model.hybrid and not self.stepwise:  # The next run will know only the state.
-            going, affordable = going | ~switching.is_clear(lane), affordable | (~switching.is_clear(lane) & (lane["steps"] < 2 * lane["cap"]))
+            going, affordable = (
+                going | ~switching.is_clear(lane),
+                affordable | (~switching.is_clear(lane) & (lane["steps"] < 2 * lane["cap"])),
+            )
         going &= ~self._done(lane) & affordable & (lane["h"] == lane["h"])
         return going if self.stepwise else going | (lane["steps"] == 0)
 

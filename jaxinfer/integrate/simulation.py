@@ -12,7 +12,10 @@ from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.integrate import scales
 from jaxinfer.integrate.driver import member_count, member_values
-from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.ensemble import Ensemble, Paths, Schedule
+from jaxinfer.integrate.observers.events import Firings
+from jaxinfer.integrate.observers.samples import Samples
+from jaxinfer.integrate.steppers.switching import CHATTER
 
 MAX_VALUES = 10**9  # members × samples × variables
 _PATIENCE = 2**24  # steps between two samples
@@ -75,23 +78,45 @@ def simulate(
                 raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
             time, dt = _defaults(ensemble, cast(values, chosen), time, dt, key)
         count = _count(time, dt, members * system.x0.size)
-        x = _samples(ensemble, values, dt, count, key)
+        x, _, chatter = _samples(ensemble, values, dt, count, key)
+        events = _firings(ensemble, values, dt, count) if system.events and not traced else ()
+        events = events if values else tuple(times[0] for times in events)
         t = (
             jnp.arange(count + 1, dtype=system.time_dtype(chosen))
             if traced
             else np.arange(count + 1)
         ) * dt
         if values or traced:
-            return Trajectory(t, x if values else x[0], system.names)
+            return Trajectory(t, x if values else x[0], system.names, events)
     if np.isnan(x[0, -1]).any():
         kept = np.argmax(np.isnan(x[0]).any(axis=1))
-        raise _divergence(Trajectory(t[:kept], x[0, :kept], system.names))
-    return Trajectory(t, x[0], system.names)
+        raise _divergence(
+            Trajectory(t[:kept], x[0, :kept], system.names, events), chatter[0] >= CHATTER
+        )
+    return Trajectory(t, x[0], system.names, events)
 
 
-def _samples(ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int, key: Any) -> Any:
+def _samples(
+    ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int, key: Any
+) -> Paths:
     """`x0` and `count` more samples of each member."""
-    return ensemble.sample(values, np.arange(count + 1) > 0, key, Schedule(span=dt))
+    return ensemble.follow(values, (Samples(),), np.arange(count + 1) > 0, key, Schedule(span=dt))
+
+
+def _firings(
+    ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int
+) -> tuple[Any, ...]:
+    """For each event, the times at which it fires (members × times), filled up with NaN."""
+    room, schedule = 256, Schedule(span=count * dt, interval=dt)
+    while True:
+        records = ensemble.follow(values, (Firings(),), np.ones(room), None, schedule).records
+        if np.isnan(records[:, -1]).all():
+            break
+        if (room := 8 * room) * records[:, 0].size > MAX_VALUES:
+            raise ValueError(f"the events fire over {room // 8} times: simulate in pieces")
+    times, fired = records[..., :1], records[..., 1:] > 0
+    times = np.sort(np.where(fired & (times <= count * dt), times, np.nan), axis=1)
+    return tuple(a[:, : np.isfinite(a).sum(1).max()] for a in np.moveaxis(times, -1, 0))
 
 
 def _count(time: float, dt: float, variables: int) -> int:
@@ -130,20 +155,27 @@ def _rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float, flo
     slow, fast = scales.rates(system, t, np.tile(system.x0, (t.size, 1)))
     for span in (1, 30):
         step = min(span / max(slow, fast / 1e3), time or np.inf) / (t.size - 1)
-        x = _samples(ensemble, {}, step, t.size - 1, key)[0]
+        x = _samples(ensemble, {}, step, t.size - 1, key).records[0]
         if np.isnan(x[-1]).any():
             break
         slow, fast = scales.rates(system, np.arange(t.size, dtype=x.dtype) * step, x)
     return slow, fast
 
 
-def _divergence(trajectory: Trajectory) -> DivergenceError:
+def _divergence(trajectory: Trajectory, chattering: bool) -> DivergenceError:
     last = zip(trajectory.names[:6], trajectory.x[-1], strict=False)
     state = ", ".join(f"{name} = {value:.3g}" for name, value in last)
+    cause = (
+        "events or switches followed each other with no time between them, as when a ball stops "
+        "bouncing, or an orbit sticks on two switches at once"
+        if chattering
+        else "the state grew without bound, left the domain of the field or the noise, or moved "
+        "too fast to follow. Check the parameters and x0"
+    )
     error = DivergenceError(
-        f"the simulation diverged after t = {trajectory.t[-1]:g} ({state}): the state grew without "
-        "bound, left the domain of the field or the noise, or moved too fast to follow. Check the "
-        "parameters and x0; this error's .trajectory holds the run up to there"
+        f"the simulation {'was chattering' if chattering else 'diverged'} after t = "
+        f"{trajectory.t[-1]:g} ({state}): {cause}; this error's .trajectory holds the run up "
+        "to there"
     )
     error.trajectory = trajectory
     return error

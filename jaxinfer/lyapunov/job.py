@@ -12,6 +12,8 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.integrate.steppers.switching import CHATTER
+from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.result import PRECISION
 from jaxinfer.orbits import batch
 from jaxinfer.orbits.batch import Orbits
@@ -115,8 +117,8 @@ class Job:
 
     def run(
         self, members: Members, lanes: int, marks: np.ndarray, **given: Any
-    ) -> tuple[Orbits, Any]:
-        """Where each of a member's lanes ends, and the table of their blocks.
+    ) -> tuple[Orbits, Any, Any]:
+        """Where each of a member's lanes ends, the table of their blocks, and how any failed.
 
         Several lanes start up to a `unit` apart in time. Each one's state is shrunk by a small
         random share, which keeps zeros and signs.
@@ -137,7 +139,16 @@ class Job:
         given["t"] = xp.where(orbits.forcing == 0, 0, orbits.t)
         worth = len(orbits.t) if len(marks) > 3 else 0  # Only rounds of averaging take long.
         ends, table = batch.run(
-            *(self.call, self.call.program, orbits, given, marks, self.CARRIED),
+            *(
+                self.call,
+                self.call.program,
+                orbits,
+                given,
+                marks,
+                self.CARRIED + ("chatter",) * self.model.hybrid,
+            ),
             report=lambda part: self.advance(part * worth, 0),
         )
-        return members.orbits._replace(**ends), table
+        status = xp.where(xp.isnan(ends["h"]), Status.code("diverged"), Status.code("ok"))
+        status = xp.where(ends.pop("chatter", 0) >= CHATTER, Status.code("chattering"), status)
+        return members.orbits._replace(**ends), table, status.reshape(-1, lanes).max(-1)

@@ -25,11 +25,11 @@ class Hints(NamedTuple):
 
 
 def judge(
-    job: Job, lanes: int, members: Members, found: Summary, widened: Any, cut: Any, failed: Any
+    job: Job, lanes: int, members: Members, found: Summary, widened: Any, cut: Any, failure: Any
 ) -> tuple[Members, Hints]:
     """The members after a round that `found` this.
 
-    Some `widened` their range, some were `cut` short for want of steps, and some `failed`.
+    Some `widened` their range, some were `cut` short for want of steps, and some met a `failure`.
     """
     xp, model, exponents = namespace(found.time), job.model, found.exponents
     size, length, growth = abs(exponents), found.time / lanes, exponents[0]
@@ -74,9 +74,10 @@ def judge(
         ("unsettled", unsettled),
         ("inaccurate", inaccurate),
         ("stiff", stiff & (job.explicit and job.steps is None)),
-        ("diverged", failed),
     ]:
         status = xp.where(holds, Status.code(name), status)
+    failed = failure != Status.code("ok")
+    status = xp.where(failed, failure, status)
 
     regime = xp.where(positive > 1, Regime.code("hyperchaotic"), Regime.code("chaotic"))
     regime = xp.where(chaotic, regime, Regime.code("undecided"))
@@ -151,7 +152,9 @@ def _mismatch(job: Job, found: Summary) -> Any:
         return xp.zeros_like(found.time)
     # A map or a jump can flatten volumes beyond what rounding lets its tangents measure.
     depth = exponents.min(0) - xp.maximum(exponents.max(0), 0)
-    flat = (depth < 0.7 * float(np.log(np.finfo(job.model.dtype).eps))) & (job.model.discrete or job.model.hybrid)
+    flat = (depth < 0.7 * float(np.log(np.finfo(job.model.dtype).eps))) & (
+        job.model.discrete or job.model.hybrid
+    )
     return xp.where(flat, 0, found.mismatch)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,10 @@ import numpy as np
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.observers.frames import generic_frame, push
+from jaxinfer.integrate.observers.samples import Samples
+from jaxinfer.integrate.program import Program
 from jaxinfer.lyapunov.settled import orbit_ensemble
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 from jaxinfer.result import Labelled, Result
@@ -63,12 +65,30 @@ class LocalExponents(Result):
         return f"Local exponents at {len(self.t):,} states, whose means over them are {means}"
 
 
-class _WithTangents(eqx.Module):
-    system: System
+@dataclass(frozen=True)
+class _Stretch(Observer):
+    """Records the Jacobian of each block, by its columns."""
 
-    def __call__(self, t: jax.Array, y: jax.Array, p: Any) -> jax.Array:
-        (x, tangents), rule = jnp.split(y, [self.system.x0.size]), partial(self.system.rule, t)
-        return jnp.append(rule(x), push(rule, x, tangents.reshape(x.size, -1)))
+    def shapes(self, program: Program) -> Shapes:
+        return {"columns": (program.model.size,) * 2}
+
+    def begin(self, lane: Lane) -> Entries:
+        return {"columns": jnp.eye(lane["x"].size, dtype=lane["x"].dtype)}
+
+    def riders(self, lane: Lane) -> jax.Array:
+        return lane["columns"]
+
+    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: jax.Array) -> jax.Array:
+        return push(partial(lane.field, since), x, riders)
+
+    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: jax.Array) -> jax.Array:
+        return push(jump, x, riders)
+
+    def observe(self, lane: Lane, step: Step) -> Entries:
+        return {"columns": step.riders.end}
+
+    def record(self, lane: Lane) -> jax.Array:
+        return lane["columns"].ravel()
 
 
 def local_exponents(system: System, time: float | None = None, **options: Any) -> LocalExponents:
@@ -96,15 +116,14 @@ def local_exponents(system: System, time: float | None = None, **options: Any) -
         )
     ensemble = orbit_ensemble(system, options)
     t = float(spectrum.clock) + dt * np.arange(count + 1.0)
-    x = ensemble.sample({"x0": spectrum.state[None]}, t > t[0], None, Schedule(t[0], span=dt))[0]
-    if np.isnan(x).any():
+    start, observers = {"x0": spectrum.state[None]}, (Samples(), _Stretch())
+    records = ensemble.follow(start, observers, t > t[0], None, Schedule(t[0], span=dt)).records[0]
+    if np.isnan(records).any():
         raise ValueError("the orbit diverged after a long transient")
-    # Each interval's Jacobian, from tangents as large as the state, so one tolerance suits both.
-    unit = np.abs(x).max() or 1.0
-    starts = np.hstack([x[:-1], np.tile(unit * np.eye(size).ravel(), (count, 1))])
-    ensemble = ensemble._replace(system=type(system)(_WithTangents(system), starts[0]))
-    ends = ensemble.sample({"x0": starts}, np.ones(1), None, Schedule(t[:-1], span=dt))
-    logs, vectors = _passes(ends[:, 0, size:].reshape(count, size, size).mT / unit)
+    x, (logs, vectors) = (
+        records[:, :size],
+        _passes(records[1:, size:].reshape(count, size, size).mT),
+    )
     kept = slice(margin, count + 1 - margin)
     growth = np.cumsum(np.vstack([np.zeros(size), logs]), axis=0)[kept]
     return LocalExponents(t[kept], x[kept], growth - growth[0], vectors[kept].mT)

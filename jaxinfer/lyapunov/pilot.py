@@ -51,12 +51,14 @@ def pilot(job: Job, members: Members) -> Members:
 
 def _stage(job: Job, members: Members) -> Members:
     xp, cap = namespace(members.unit), members.effort
-    orbits, table = job.run(members, 1, np.arange(2), first=np.inf, span=np.inf, cap=cap)
+    orbits, table, failure = job.run(members, 1, np.arange(2), first=np.inf, span=np.inf, cap=cap)
     last = Blocks(*(column[1] for column in Blocks.of(table)))
     time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
     found, unit = time_scale(job, orbits, time, turns)
-    rests, failed = job.rests(orbits, last.reach), xp.isnan(orbits.h)
-    if job.model.hybrid or not equilibria.can_rest(job.call):  # The rounds will have to show that it does.
+    rests, failed = job.rests(orbits, last.reach), failure != Status.code("ok")
+    if job.model.hybrid or not equilibria.can_rest(
+        job.call
+    ):  # The rounds will have to show that it does.
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
     steady = last.speed < 2 * Blocks.of(table).speed[0]
@@ -73,7 +75,7 @@ def _stage(job: Job, members: Members) -> Members:
     members = members._replace(
         orbits=orbits,
         seed=members.seed + np.uint32(1),
-        status=xp.where(failed, Status.code("diverged"), status),
+        status=xp.where(failed, failure, status),
         pending=~(found | ends | failed),
         delicate=conservative(job, last.volume, turns) & found & steady & members.may_refine,
         effort=4 * cap,

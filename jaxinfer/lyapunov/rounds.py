@@ -77,9 +77,8 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
     if job.time is None:  # The unit may stem from before the steps became tiny.
         cap = xp.minimum(cap, 2 * max(job.steps or job.budget, 2**17))
     marks = np.arange(1 + blocks) > 0
-    ends, table = job.run(members, lanes, marks, first=warm, span=length / blocks, cap=cap)
+    ends, table, failure = job.run(members, lanes, marks, first=warm, span=length / blocks, cap=cap)
     found = summarise(table, lanes, job.observer.measures_volume(job.model))
-    failed = xp.isnan(ends.h).reshape(-1, lanes).any(-1)
     if lanes > 1:
         # The next round starts from the lane that ended least chaotic: if one lane escapes from a
         # chaotic set, that set is no attractor, and every orbit on it will leave too.
@@ -89,7 +88,7 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
     widened = (widened & (ends.high - ends.low > 0.01 * abs(ends.x))).any(0)
     cut, length = found.longest >= cap, found.time / lanes
     members = members._replace(orbits=ends, warm=warm, rate=_rate(members, found, cut))
-    members, hints = judge(job, lanes, members, found, widened, cut, failed)
+    members, hints = judge(job, lanes, members, found, widened, cut, failure)
     members = certificates.regular(job, members, hints.regular, found, length, hints.zeros)
     return _plan(job, members, found, hints, length, cut)
 

@@ -122,7 +122,11 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     x = end["x"] + xp.where(trusted[None], change, 0)
     found = Certificate(holds, x, end["t"], period, exponents, error + shift, family)
     # Where an orbit crawls, as near a saddle, a return that looks close may be far off in time.
-    crawls = (end["speed"] < end["top"] / 8) & (search.shots == 0) & (not (model.discrete or model.hybrid))
+    crawls = (
+        (end["speed"] < end["top"] / 8)
+        & (search.shots == 0)
+        & (not (model.discrete or model.hybrid))
+    )
     x, t = xp.where(crawls[None], end["peak"][:-1], x), xp.where(crawls, end["peak"][-1], end["t"])
     found = found._replace(holds=holds & ~crawls)
     own = (period > 0) & (search.moved < 1e-3)

@@ -45,7 +45,10 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
         member, t = system.with_values(own), t.astype(system.time_dtype(dtype))
         parts = [member.rule(t, x), *([] if system.noise is None else [member.sigma(t, x)])]
         if system.events:
-            parts += [member.guards(t, x), *(member.reset(t, x, on) for on in np.eye(len(system.events), dtype=bool))]
+            parts += [
+                member.guards(t, x),
+                *(member.reset(t, x, on) for on in np.eye(len(system.events), dtype=bool)),
+            ]
         return jnp.concatenate([part.ravel() for part in parts])
 
     def probe(own: Any, t: jax.Array, x: jax.Array) -> jax.Array:

@@ -41,7 +41,9 @@ def pack(run: Run, source: Source, part: slice, xp: Any) -> Arrays:
 def unpack(run: Run, source: Source, state: np.ndarray, table: np.ndarray) -> tuple[Entries, Any]:
     """What `Engine.run` returns."""
     shapes, rows = run.program.shapes, source.rows
-    kept = {n: state[rows[n].start : rows[n].stop].reshape(*shapes[n], -1) for n in run.keep}
+    kept = {
+        n: state[rows[n].start : rows[n].stop].reshape(*shapes[n], state.shape[1]) for n in run.keep
+    }
     return kept, np.moveaxis(table, 0, -1) if run.program.stepwise else table
 
 

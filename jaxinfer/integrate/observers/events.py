@@ -124,3 +124,26 @@ class Maxima(_Events):
 
     def _event(self, lane: Lane) -> jax.Array:
         return lane["peak"]
+
+
+@dataclass(frozen=True)
+class Firings(_Events):
+    """When the system's own events fire. A record is the time, and a one for each that did.
+
+    Its steps are those of `Samples` that lie `interval` apart, so the two follow the same orbit.
+    """
+
+    def shapes(self, program: "Program") -> Shapes:
+        return {"interval": (), "earlier": (len(program.model.blank.events),)}
+
+    def begin(self, lane: Lane) -> Entries:
+        return {"since": lane["since"], "earlier": lane["fired"]}
+
+    def observe(self, lane: Lane, step: Step) -> Entries:
+        return {"h": 3 * lane["interval"]}
+
+    def done(self, lane: Lane) -> jax.Array:
+        return jnp.any(lane["fired"] > lane["earlier"])
+
+    def _event(self, lane: Lane) -> jax.Array:
+        return jnp.append(lane["t"], lane["fired"] - lane["earlier"])

@@ -85,7 +85,9 @@ class Returns(Frame):
 
     def _growth(self, lane: Lane, riders: Riders) -> Entries:
         moved, dtype = self._scaled(lane, riders.tangents), riders.logs.dtype
-        frame, inverses = orthonormalise(moved, singular=lane.program.model.discrete or lane.program.model.hybrid)
+        frame, inverses = orthonormalise(
+            moved, singular=lane.program.model.discrete or lane.program.model.hybrid
+        )
         if lane.program.method.implicit:
             return {"tangents": frame, "logs": lane["logs"] + riders.logs}
         logs, above = lane["logs"], np.tri(self.k, k=-1, dtype=dtype).T

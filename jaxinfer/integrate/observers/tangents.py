@@ -62,7 +62,9 @@ class Tangents(Frame):
 
     def measures_volume(self, model: Model) -> bool:
         """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
-        return self.k == model.size or (model.size <= 64 and not (model.noisy or model.discrete or model.hybrid))
+        return self.k == model.size or (
+            model.size <= 64 and not (model.noisy or model.discrete or model.hybrid)
+        )
 
     def _logarithmic(self, program: "Program") -> bool:
         """Whether `gain` is a sum of logarithms, not a product of inverse lengths."""

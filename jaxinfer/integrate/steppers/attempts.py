@@ -101,7 +101,9 @@ def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Arra
 def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
     curve, error2 = _flow(lane, 0, y, h)
     following, new = h * step_factor(error2), {}
-    if lane.program.lands or lane.program.model.hybrid:  # A step that was cut short says little about the next.
+    if (
+        lane.program.lands or lane.program.model.hybrid
+    ):  # A step that was cut short says little about the next.
         following = jnp.where(following > h, jnp.maximum(following, lane["h"]), following)
     if lane.program.strains:
         # Where step × rate is 1, the error is a hundredth of the curve's last term.
@@ -114,7 +116,9 @@ def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
     accepted, until, jump, switched = switching.judge(lane, h, curve.end[0])
     x, *riders = _jumped(lane, jump, curve.end)
     accepted &= error2 <= 1
-    following = jnp.where(accepted, jnp.minimum(following, switched.pop("h")), jnp.minimum(following, lane["h"]))
+    following = jnp.where(
+        accepted, jnp.minimum(following, switched.pop("h")), jnp.minimum(following, lane["h"])
+    )
     new |= switched | {"x": x, "until": jnp.where(error2 <= 1, until, lane["until"])}
     return Attempt(curve._replace(end=(curve.end[0], *riders)), accepted, following, new)
 

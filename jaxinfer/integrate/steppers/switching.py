@@ -48,6 +48,7 @@ def start(lane: Lane, fresh: Any) -> Entries:
     t, x = lane.time(0), lane["x"]
     new = {"modes": switched(lane.system, t, x).modes, "sliding": 0, "until": lane["h"] / 1024}
     new |= {"armed": (lane.system.guards(t, x) < 0).astype(x.dtype), "known": 1}
+    new |= {"after": x} if "after" in lane else {}
     return {name: jnp.where(fresh, value, lane[name]) for name, value in new.items()}
 
 
@@ -107,14 +108,19 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     hits = (after < 0) & ((after < before) | due)
     far = after < jnp.minimum(before, 0) - 2 * window
     # Steps must resolve each margin too, or one of them might pass over a whole pulse.
-    unseen = jnp.abs(after - before - h * (early + late) / 2) > 0.1 * (jnp.abs(before) + jnp.abs(after)) + window
-    unseen = jnp.any(unseen & np.append(~lane.program.model.roundings, [True] * (len(after) - count)))
+    unseen = (
+        jnp.abs(after - before - h * (early + late) / 2)
+        > 0.1 * (jnp.abs(before) + jnp.abs(after)) + window
+    )
+    unseen = jnp.any(
+        unseen & np.append(~lane.program.model.roundings, [True] * (len(after) - count))
+    )
     wait = jnp.where(late < 0, (jnp.maximum(after, 0) + window) / -late, jnp.inf)
     share = jnp.where(far, jnp.maximum((before + window) / (before - after), 0.05), 1)
     accepted = ~(far.any() | unseen)
     retry = h * jnp.minimum(jnp.min(share), jnp.where(unseen, 0.5, 1))
 
-    crossed = hits & (before >= 0) & (late < 0) & (np.arange(len(after)) < count + events)
+    crossed = hits & (before >= -window) & (late < 0) & (np.arange(len(after)) < count + events)
     first = crossed & (jnp.cumsum(crossed.astype(x.dtype)) == 1)
     fired, hit = hits[count : count + events] & (lane["armed"] > 0), hits.any()
     rate = jnp.where(crossed.any(), jnp.sum(jnp.where(first, late, 0)), 1)
@@ -162,4 +168,7 @@ def _crossed(lane: Lane, t: Any, x: jax.Array, hits: jax.Array, first: jax.Array
     new = {"modes": modes, "other": other, "normal": normal}
     back, forth = _pushes(lane.changed(new), t, x)[1]
     slides = (back < 0) & (forth > 0)
-    return new | {"modes": jnp.where(sliding & (forth <= 0), other, modes), "sliding": slides.astype(x.dtype)}
+    return new | {
+        "modes": jnp.where(sliding & (forth <= 0), other, modes),
+        "sliding": slides.astype(x.dtype),
+    }

@@ -149,8 +149,14 @@ SCHEMAS = {
     "Dataset": _labelled("xarray.core.dataset:Dataset", "coords attrs dims data_vars"),
     "DataArray": _labelled("xarray.core.dataarray:DataArray", "dims attrs data coords name"),
     # Systems and their runs
-    "Flow": Schema(".dynamics.system:Flow", "field x0 params noise names angles? events? layout? parameter_layout?"),
-    "Map": Schema(".dynamics.system:Map", "field x0 params noise names angles? events? layout? parameter_layout?"),
+    "Flow": Schema(
+        ".dynamics.system:Flow",
+        "field x0 params noise names angles? events? layout? parameter_layout?",
+    ),
+    "Map": Schema(
+        ".dynamics.system:Map",
+        "field x0 params noise names angles? events? layout? parameter_layout?",
+    ),
     "Event": Schema(".dynamics.system:Event", "when then"),
     "Function": Schema(".dynamics.system:_Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events?"),

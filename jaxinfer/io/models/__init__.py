@@ -1,0 +1,1 @@
+"""Users' files that hold a model."""
