@@ -15,7 +15,7 @@ from jaxinfer.integrate.driver import member_count, member_values
 from jaxinfer.integrate.ensemble import Ensemble, Paths, Schedule
 from jaxinfer.integrate.observers.events import Firings
 from jaxinfer.integrate.observers.samples import Samples
-from jaxinfer.integrate.steppers.switching import CHATTER
+from jaxinfer.integrate.steppers.switching import chattered
 
 MAX_VALUES = 10**9  # members × samples × variables
 _PATIENCE = 2**24  # steps between two samples
@@ -91,7 +91,7 @@ def simulate(
     if np.isnan(x[0, -1]).any():
         kept = np.argmax(np.isnan(x[0]).any(axis=1))
         raise _divergence(
-            Trajectory(t[:kept], x[0, :kept], system.names, events), chatter[0] >= CHATTER
+            Trajectory(t[:kept], x[0, :kept], system.names, events), chattered(chatter[0])
         )
     return Trajectory(t, x[0], system.names, events)
 

@@ -12,7 +12,7 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
-from jaxinfer.integrate.steppers.switching import CHATTER
+from jaxinfer.integrate.steppers.switching import chattered
 from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.result import PRECISION
 from jaxinfer.orbits import batch
@@ -149,6 +149,7 @@ class Job:
             ),
             report=lambda part: self.advance(part * worth, 0),
         )
-        status = xp.where(xp.isnan(ends["h"]), Status.code("diverged"), Status.code("ok"))
-        status = xp.where(ends.pop("chatter", 0) >= CHATTER, Status.code("chattering"), status)
+        causes = Status.code("chattering"), Status.code("diverged")
+        status = xp.where(chattered(ends.pop("chatter", 0)), *causes)
+        status = xp.where(xp.isnan(ends["h"]), status, Status.code("ok"))
         return members.orbits._replace(**ends), table, status.reshape(-1, lanes).max(-1)

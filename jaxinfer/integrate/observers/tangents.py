@@ -190,7 +190,7 @@ class Tangents(Frame):
 
     def witness(self, program: "Program", ends: Entries) -> list[np.ndarray]:
         tangents, sums = ends["tangents"], ends["sums"][1 : self.k + 2]
-        if not program.model.discrete:
+        if not (program.model.discrete or program.model.hybrid):
             return [tangents, sums]
         # What a singular step leaves of a tangent is rounding error.
         lost = np.logical_or.accumulate(sums < np.log(np.finfo(sums.dtype).eps) / 2)

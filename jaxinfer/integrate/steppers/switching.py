@@ -21,6 +21,11 @@ from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
 CHATTER = 32  # Hits in a row, with next to no time between them, at which a lane gives up.
 
 
+def chattered(chatter: Any) -> Any:
+    """Whether a lane that has ended did so among such hits. Its clock may give out first."""
+    return chatter > 1
+
+
 class Verdict(NamedTuple):
     """On an attempted step."""
 
@@ -77,7 +82,19 @@ def field(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
         return lane.system.rule(t, x)
     (own, other), (back, forth) = _pushes(lane, t, x)
     gap = jnp.where(lane["sliding"] > 0, forth - back, 1)
-    return jnp.where(lane["sliding"] > 0, (forth * own - back * other) / gap, own)
+    # What cancels must do so exactly, or a state that sticks would creep in the course of time.
+    mixed, blur = forth * own - back * other, 8 * float(jnp.finfo(x.dtype).eps)
+    mixed = jnp.where(jnp.abs(mixed) < blur * jnp.abs(forth * own), 0, mixed)
+    return jnp.where(lane["sliding"] > 0, mixed / gap, own)
+
+
+def _stray(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
+    """How far the errors of the steps have carried a sliding state off its switch."""
+    _, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
+    height = lane["normal"] @ (levels - jnp.where(rounding, jnp.maximum(modes, lane["other"]), 0))
+    (own, other), (back, forth) = _pushes(lane, t, x)
+    sliding = lane["sliding"] > 0
+    return jnp.where(sliding, height / jnp.where(sliding, forth - back, 1), 0) * (other - own)
 
 
 def _margins(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
@@ -142,9 +159,11 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
         armed = jnp.where(fired, guards <= was / 2, (lane["armed"] > 0) | (guards < 0))
         new |= {"armed": armed.astype(x.dtype), "fired": lane["fired"] + fired.astype(x.dtype)}
 
+    stray = jax.lax.stop_gradient(_stray(lane, t, x)) if count else 0
+
     def jump(x: jax.Array) -> jax.Array:
         landed, lag = reset(x)
-        return jnp.where(hit, landed - lag * onwards, x)
+        return jnp.where(hit, landed - lag * onwards, x - stray)
 
     dwell = lane["dwell"] + h
     brief = dwell < eps**0.45 * jnp.maximum(lane["longest"], lane["h"])

@@ -34,7 +34,7 @@ def _real(value: Any) -> Any:
 
 
 def _true(value: Any) -> Any:
-    return value if jnp.result_type(value) == bool else jnp.asarray(value) != 0
+    return value if jnp.result_type(value).kind == "b" else jnp.asarray(value) != 0
 
 
 def _chain(compare: Any) -> Any:

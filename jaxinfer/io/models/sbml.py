@@ -208,9 +208,7 @@ class _Reader:
         for *_, new in self.resets:
             self.rates |= {name: number(0) for name in new if name not in self.rates}
         if not self.rates:
-            raise ValueError(
-                "a model in which nothing changes by a reaction, a rate rule or an event is not supported"
-            )
+            raise ValueError("a model without reactions, rate rules or events is not supported")
         # The concentration behind an amount starts from its own value, not from that amount.
         ruled = {
             name: f for name, f in self.formulas.items() if f"{name} (amount)" not in self.rates
