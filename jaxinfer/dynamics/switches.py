@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.dynamics.system import System
@@ -22,15 +21,21 @@ _DIVISIONS = {"rem", "remainder", "floor_divide"}
 _JUMPING = {"heaviside", "round", "trunc", "fmod", "divmod", "_piecewise", "piecewise", "sign"}
 
 
+@jax.tree_util.register_static
+class Roundings(tuple[bool, ...]):
+    """Which switches are roundings."""
+
+
 class Switched(NamedTuple):
     rate: jax.Array
     levels: jax.Array
     modes: jax.Array
-    rounding: np.ndarray  # Which switches are roundings.
+    rounding: Roundings
 
 
-def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any = True) -> Switched:
-    """The field in these `modes` where they are `held`, and elsewhere in those that it is in."""
+@jax.jit
+def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any = None) -> Switched:
+    """A frozen flow's field in these `modes`. Any that are not `held` are those that it is in."""
     moving = {id(t): t, id(x): x}  # The values are kept, so that their ids stay theirs.
     locked: dict[int, Any] = {}
     levels, found, rounding = [x[:0]], [x[:0]], list[bool]()
@@ -40,7 +45,7 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
         mode = jnp.floor(flat) if rounds else (flat > 0).astype(x.dtype)
         if modes is not None:
             span = slice(place, place + flat.size)
-            mode = modes[span] if held is True else jnp.where(held[span], modes[span], mode)
+            mode = modes[span] if held is None else jnp.where(held[span], modes[span], mode)
         levels.append(flat), found.append(mode), rounding.extend([rounds] * flat.size)  # type: ignore[func-returns-value]
         return jax.lax.stop_gradient(mode).reshape(level.shape).astype(level.dtype)
 
@@ -70,7 +75,7 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
         return outputs
 
     (rate,) = evaluate(jax.make_jaxpr(system.rule)(t, x), [t, x], apply)
-    return Switched(rate, jnp.concatenate(levels), jnp.concatenate(found), np.array(rounding, bool))
+    return Switched(rate, jnp.concatenate(levels), jnp.concatenate(found), Roundings(rounding))
 
 
 def _held(name: str, equation: Any, inputs: list[Any], mode_of: Any) -> Any:

@@ -139,9 +139,6 @@ def _reads(model: Model, method: str) -> list[bool]:
 
 @functools.lru_cache(maxsize=256)
 def _roundings(model: Model) -> np.ndarray:
-    found, t = [], jax.ShapeDtypeStruct((), model.dtype)
     with jax.enable_x64(model.dtype == np.float64 or jax.config.jax_enable_x64):  # type: ignore[attr-defined]
-        jax.eval_shape(
-            lambda *at: found.append(switched(*at).rounding), model.blank, t, model.blank.x0
-        )
-    return found[0]
+        t = jax.ShapeDtypeStruct((), model.dtype)
+        return np.array(jax.eval_shape(switched, model.blank, t, model.blank.x0).rounding, bool)

@@ -91,24 +91,34 @@ def field(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
 def _stray(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
     """How far the errors of the steps have carried a sliding state off its switch."""
     _, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
-    height = lane["normal"] @ (levels - jnp.where(rounding, jnp.maximum(modes, lane["other"]), 0))
+    height = lane["normal"] @ (
+        levels - jnp.where(np.array(rounding), jnp.maximum(modes, lane["other"]), 0)
+    )
     (own, other), (back, forth) = _pushes(lane, t, x)
     sliding = lane["sliding"] > 0
     return jnp.where(sliding, height / jnp.where(sliding, forth - back, 1), 0) * (other - own)
 
 
-def _margins(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
-    """Those of the switches, of the events, and of a slide on its two sides."""
+def _gaps(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
+    """The margins of the switches and of the events."""
     guards = lane.system.guards(t, x)
     guards = jnp.where(lane["armed"] > 0, -guards, guards)
     if not lane["modes"].size:
         return guards
     _, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
     sides = jnp.where(modes > 0, levels, -levels)
-    sides = jnp.where(rounding, jnp.minimum(levels - modes, modes + 1 - levels), sides)
-    (back, forth), sliding = _pushes(lane, t, x)[1], lane["sliding"] > 0
-    sides = jnp.where(sliding & (modes != lane["other"]), 1, sides)
-    return jnp.concatenate([sides, guards, jnp.where(sliding, jnp.stack([-back, forth]), 1)])
+    sides = jnp.where(np.array(rounding), jnp.minimum(levels - modes, modes + 1 - levels), sides)
+    return jnp.append(jnp.where((lane["sliding"] > 0) & (modes != lane["other"]), 1, sides), guards)
+
+
+def _margins(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
+    """Those, and the margins of a slide on its two sides."""
+    if not lane["modes"].size:
+        return _gaps(lane, t, x)
+    back, forth = _pushes(lane, t, x)[1]
+    return jnp.append(
+        _gaps(lane, t, x), jnp.where(lane["sliding"] > 0, jnp.stack([-back, forth]), 1)
+    )
 
 
 def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
@@ -144,7 +154,7 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
 
     def reset(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The state at the hit after any events, and the time until then, which is not positive."""
-        lag = -jnp.sum(jnp.where(first, margins(t, x), 0)) / rate
+        lag = -jnp.sum(jnp.where(first[: count + events], _gaps(lane, t, x), 0)) / rate
         return lane.system.reset(t + lag, x + lag * velocity, fired), lag
 
     new = _crossed(lane, t, x, hits, first) if count else {}
