@@ -71,7 +71,13 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
                 and any(id(value) in locked for value in inputs)
             ):
                 locked[id(outputs[0])] = outputs[0]
-        moving.update({id(value): value for value in outputs if moves and value.dtype.kind in "fc"})
+        moving.update(
+            {
+                id(value): value
+                for value in outputs
+                if moves and jnp.issubdtype(value.dtype, jnp.inexact)
+            }
+        )
         return outputs
 
     (rate,) = evaluate(jax.make_jaxpr(system.rule)(t, x), [t, x], apply)
@@ -81,7 +87,7 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
 def _held(name: str, equation: Any, inputs: list[Any], mode_of: Any) -> Any:
     """The output of an operation that is a switch, or None."""
     dtype = equation.outvars[0].aval.dtype if equation.outvars else None
-    if not all(variable.aval.dtype.kind == "f" for variable in equation.invars[:1]):
+    if not all(jnp.issubdtype(v.aval.dtype, jnp.floating) for v in equation.invars[:1]):
         return None
     if name in _SIDES:
         return mode_of(inputs[0] - inputs[1], False) == _SIDES[name]
