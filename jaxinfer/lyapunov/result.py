@@ -45,8 +45,8 @@ class Spectrum(Result, eqx.Module):
     time_scale: Any
     state: Any
     clock: Any
-    precise: Any
     engine: str = eqx.field(static=True)
+    precise: Any = False
 
     def __getitem__(self, index: Any) -> "Spectrum":
         """Some members of an ensemble."""
