@@ -1,5 +1,6 @@
 """The certificates of regular motion, tried on the members that may have one."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,65 +70,59 @@ def regular(
             dimension=xp.where(rests, 0, members.dimension),
             dimension_stderr=xp.where(rests, 0, members.dimension_stderr),
         )
-    return _in_motion(job, members, chosen & ~rests, length, zeros)
-
-
-def _in_motion(job: Job, members: Members, chosen: Any, length: Any, zeros: Any) -> Members:
-    """A cycle, or else a torus."""
-
-    def certify(members: Members, length: Any, zeros: Any) -> Members:
-        xp, orbits, unit = namespace(length), members.active_orbits, members.unit
-        finer = xp.where(members.tolerance > 2 * TRUE_STEPS, _FINER, 2).astype(unit.dtype)
-        steps = members.rate * length
-        cap = xp.clip(finer * steps, 2**14, xp.maximum(2 * steps, max(job.budget, 2**17)))
-        span = (
-            xp.full_like(unit, LONGEST_CYCLE)
-            if job.model.discrete
-            else xp.maximum(length / 4, 4 * unit)
-        )
-        near = xp.maximum(
-            0.03 * 0.1 ** xp.maximum(members.round, 0).astype(unit.dtype),
-            1e4 * cycles.tolerance(unit.dtype),
-        )
-        # A forcing that never repeats leaves no cycle, but the search still shows the extent.
-        repeats = xp.isfinite(orbits.forcing)
-        search = orbits._replace(forcing=xp.where(repeats, orbits.forcing, 2 * span))
-        found, extent, miss = cycles.cycles(job.call, search, unit / TURNS, span, cap, near)
-        members = _adopt(job, members, found._replace(holds=found.holds & repeats))
-        if not tori.can_average(job.call):
-            return members
-        # A torus has two frequencies. Those of a forcing, and a map's steps, have no exponent.
-        needed = xp.where(orbits.forcing > 0, 1, 1 if job.model.discrete else 2)
-        needed = xp.where(xp.isinf(orbits.forcing), 0, needed)
-        possible = (
-            zeros >= xp.minimum(needed, job.k if job.k < job.model.size else 2)
-        ) & ~xp.isnan(orbits.forcing)
-        # On a torus, a return after N turns misses by about 1 / N. A far closer one is a cycle's.
-        possible &= (miss > 2e-3 * job.turn(unit)) & ((finer < _FINER) | ~members.may_refine)
-        return _attempt(members, possible, on_torus, extent, length, cap, zeros, needed)
-
-    def on_torus(
-        members: Members, extent: Any, length: Any, cap: Any, zeros: Any, needed: Any
-    ) -> Members:
-        xp = namespace(length)
-        window = xp.minimum(length, cap / members.rate) / 2
-        converged, invariants = tori.tori(job.call, members.active_orbits, extent, window, 16 * cap)
-        counted = (zeros < job.k) | (job.k == job.model.size)
-        holds = converged & ((zeros - invariants >= needed) | ~counted)
-        dimension = xp.where(counted, (zeros - invariants).astype(length.dtype), xp.nan)
-        zero = (np.arange(job.k)[:, None] < zeros[None]) & holds[None]
-        return members._replace(
-            regime=xp.where(holds, Regime.code("quasiperiodic"), members.regime),
-            status=xp.where(holds, Status.code("ok"), members.status),
-            exponents=xp.where(zero, 0, members.exponents),
-            dimension=xp.where(holds, dimension, members.dimension),
-            dimension_stderr=xp.where(holds, 0 * dimension, members.dimension_stderr),
-            delicate=holds & (invariants > 0) & members.may_refine,
-        )
-
     if not cycles.can_close(job.call, job.k):
         return members
-    return _attempt(members, chosen, certify, length, zeros)
+    chosen, forcing = chosen & ~rests, members.orbits.forcing
+    members = _attempt(members, chosen & xp.isfinite(forcing), partial(_on_cycle, job), length)
+    # A torus has two frequencies. Those of a forcing, and a map's steps, have no exponent.
+    needed = xp.where(xp.isinf(forcing), 0, xp.where((forcing > 0) | job.model.discrete, 1, 2))
+    chosen &= zeros >= xp.minimum(needed, job.k if job.k < job.model.size else 2)
+    chosen &= ~xp.isnan(forcing) & ((members.tolerance <= 2 * TRUE_STEPS) | ~members.may_refine)
+    if (namespace(chosen) is np and not chosen.any()) or not tori.can_average(job.call):
+        return members
+    return _attempt(members, chosen, partial(_on_torus, job), length, zeros, needed)
+
+
+def _search(job: Job, members: Members, length: Any) -> tuple[Orbits, Any, Any, Any]:
+    """The orbits, a time to settle, and the time and steps in which to look for their returns."""
+    xp, orbits, steps = namespace(length), members.active_orbits, members.rate * length
+    finer = xp.where(members.tolerance > 2 * TRUE_STEPS, _FINER, 2).astype(length.dtype)
+    cap = xp.clip(finer * steps, 2**14, xp.maximum(2 * steps, max(job.budget, 2**17)))
+    span = xp.maximum(length / 4, 4 * members.unit)
+    span = xp.full_like(span, LONGEST_CYCLE) if job.model.discrete else span
+    # Under a forcing that never repeats, no return counts.
+    forcing = xp.where(xp.isfinite(orbits.forcing), orbits.forcing, 2 * span)
+    return orbits._replace(forcing=forcing), members.unit / TURNS, span, cap
+
+
+def _on_cycle(job: Job, members: Members, length: Any) -> Members:
+    """Each round asks for a closer return, which tells a cycle from the one that it doubles."""
+    xp = namespace(length)
+    near = 0.03 * 0.1 ** xp.maximum(members.round, 0).astype(length.dtype)
+    near = xp.maximum(near, 1e4 * cycles.tolerance(length.dtype))
+    return _adopt(job, members, cycles.cycles(job.call, *_search(job, members, length), near))
+
+
+def _on_torus(job: Job, members: Members, length: Any, zeros: Any, needed: Any) -> Members:
+    xp, search = namespace(length), _search(job, members, length)
+    (extent, miss), cap = cycles.passages(job.call, *search), search[-1]
+    window = xp.minimum(length, cap / members.rate) / 2
+    converged, invariants = tori.tori(job.call, members.active_orbits, extent, window, 16 * cap)
+    counted = (zeros < job.k) | (job.k == job.model.size)
+    holds = converged & ((zeros - invariants >= needed) | ~counted)
+    # On a torus, the best returns after N turns miss by about 1 / N. A far closer one is that of a
+    # cycle near a bifurcation, whose averages converge just as well.
+    holds &= miss > 1e-3 * job.turn(members.unit)
+    dimension = xp.where(counted, (zeros - invariants).astype(length.dtype), xp.nan)
+    zero = (np.arange(job.k)[:, None] < zeros[None]) & holds[None]
+    return members._replace(
+        regime=xp.where(holds, Regime.code("quasiperiodic"), members.regime),
+        status=xp.where(holds, Status.code("ok"), members.status),
+        exponents=xp.where(zero, 0, members.exponents),
+        dimension=xp.where(holds, dimension, members.dimension),
+        dimension_stderr=xp.where(holds, 0 * dimension, members.dimension_stderr),
+        delicate=holds & (invariants > 0) & members.may_refine,
+    )
 
 
 def _adopt(job: Job, members: Members, found: Certificate) -> Members:

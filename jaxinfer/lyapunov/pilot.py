@@ -56,9 +56,7 @@ def _stage(job: Job, members: Members) -> Members:
     time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
     found, unit = time_scale(job, orbits, time, turns)
     rests, failed = job.rests(orbits, last.reach), failure != Status.code("ok")
-    if job.model.hybrid or not equilibria.can_rest(
-        job.call
-    ):  # The rounds will have to show that it does.
+    if job.model.hybrid or not equilibria.can_rest(job.call):  # The rounds have to show rest.
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
     steady = last.speed < 2 * Blocks.of(table).speed[0]

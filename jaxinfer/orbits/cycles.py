@@ -23,7 +23,7 @@ from jaxinfer.orbits.newton import first_axis, newton_step
 _SHOTS = 8
 _APART = 10.0  # Multipliers whose logarithms differ by more are found as if they differed by this.
 _KEPT = ["x", "t", "h", "tangents", "initial", "anchor", "extent", "logs", "shear", "period"]
-_KEPT += ["speed", "top", "peak", "steps"]
+_KEPT += ["speed", "top", "peak", "steps", "miss"]
 
 
 def tolerance(dtype: np.dtype) -> float:
@@ -39,8 +39,6 @@ class _Search(NamedTuple):
     near: Any
     shots: Any
     moved: Any  # By Newton's steps, as a share of the extent.
-    extent: Any
-    miss: Any
     going: Any
     found: Certificate
     active: Any
@@ -56,42 +54,52 @@ def can_close(call: Call, k: int) -> bool:
     return not call.program.model.noisy and can_run(call, _program(call, k))
 
 
-def cycles(
-    call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any
-) -> tuple[Certificate, Any, Any]:
-    """The certificate, what distances from each orbit are measured against, and its least `miss`.
-
-    That is a return's distance times its time, before Newton's method has moved the orbit.
-
-    After the time `settle`, an orbit has the time `span` and `cap` steps to come `near` its start.
-    """
-    xp, (k, size, count) = namespace(orbits.t), orbits.tangents.shape
-    program, zero = _program(call, k), xp.zeros_like(orbits.t)
-    nothing = Certificate.of_nothing(orbits, k)
-    if (wanted := program.shapes["tangents"][0]) > k:
-        more = xp.repeat(generic_frame(wanted, size)[k:, :, None].astype(zero.dtype), count, -1)
-        frames = xp.linalg.qr(first_axis(xp.concatenate([orbits.tangents, more])).mT)[0]
-        orbits = orbits._replace(tangents=frames.T)
+def cycles(call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any) -> Certificate:
+    """After the time `settle`, each has the time `span` and `cap` steps to come `near` its start."""
+    program, zero = _program(call, len(orbits.tangents)), namespace(span).zeros_like(span)
+    nothing, active = Certificate.of_nothing(orbits, len(orbits.tangents)), orbits.active
     search = _Search(
-        *(orbits, settle, span, cap, near),
-        *(zero, zero, orbits.scale, zero + xp.inf),
-        *(orbits.active, nothing, orbits.active),
+        _widened(orbits, program), settle, span, cap, near, zero, zero, active, nothing, active
     )
-    search = repeat(search, lambda search: search.going, functools.partial(_shoot, call, program))
-    return search.found, search.extent, search.miss
+    return repeat(
+        search, lambda search: search.going, functools.partial(_shoot, call, program)
+    ).found
+
+
+def passages(call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any) -> tuple[Any, Any]:
+    """What distances from each orbit are measured against, and the `miss` of `Returns`."""
+    program = _program(call, len(orbits.tangents))
+    end = _follow(call, program, _widened(orbits, program), settle, span, cap, 0)
+    return yardstick(end["extent"], orbits.scale), end["miss"]
+
+
+def _widened(orbits: Orbits, program: Program) -> Orbits:
+    """With as many tangents as the program has."""
+    xp, (k, size, count) = namespace(orbits.t), orbits.tangents.shape
+    if (wanted := program.shapes["tangents"][0]) == k:
+        return orbits
+    more = xp.repeat(generic_frame(wanted, size)[k:, :, None].astype(orbits.t.dtype), count, -1)
+    frames = xp.linalg.qr(first_axis(xp.concatenate([orbits.tangents, more])).mT)[0]
+    return orbits._replace(tangents=frames.T)
+
+
+def _step_error(program: Program) -> float:
+    return tolerance(program.model.dtype) * (10 if program.method.implicit else 1)
+
+
+def _follow(
+    call: Call, program: Program, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any
+) -> Entries:
+    given = {"tangents": orbits.tangents, "first": settle, "span": span, "cap": cap, "near": near}
+    given |= {"strobe": orbits.forcing, "tolerance": _step_error(program)}
+    return run(call, program, orbits, given, np.arange(2), _KEPT)[0]
 
 
 def _shoot(call: Call, program: Program, search: _Search) -> _Search:
-    orbits, xp, model = (
-        search.orbits._replace(active=search.active),
-        namespace(search.span),
-        program.model,
-    )
-    fine = tolerance(model.dtype) * (10 if program.method.implicit else 1)
-    closing, k = 1e3 * tolerance(model.dtype), len(search.found.exponents)
-    given = {"tangents": orbits.tangents, "first": search.settle, "span": search.span}
-    given |= {"cap": search.cap, "near": search.near, "strobe": orbits.forcing, "tolerance": fine}
-    end = run(call, program, orbits, given, np.arange(2), _KEPT)[0]
+    orbits, xp = search.orbits._replace(active=search.active), namespace(search.span)
+    model, fine, k = program.model, _step_error(program), len(search.found.exponents)
+    closing = 1e3 * tolerance(model.dtype)
+    end = _follow(call, program, orbits, search.settle, search.span, search.cap, search.near)
     period, unit = end["period"], yardstick(end["extent"], orbits.scale)
     gap = wrapped(end["x"] - end["anchor"], orbits.circle)
     free = (orbits.forcing == 0) & (not model.discrete)  # Whether the phase is a variable.
@@ -129,7 +137,6 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     )
     x, t = xp.where(crawls[None], end["peak"][:-1], x), xp.where(crawls, end["peak"][-1], end["t"])
     found = found._replace(holds=holds & ~crawls)
-    own = (period > 0) & (search.moved < 1e-3)
     near = xp.where(trusted | closed | crawls, search.near, search.near / 30)
     going = (period > 0) & ~(holds & exact) & (near > closing) & (search.shots + 1 < _SHOTS)
     return search._replace(
@@ -138,8 +145,6 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
         near=near,
         shots=search.shots + 1,
         moved=search.moved + xp.where(trusted & ~crawls, step, 0),
-        extent=xp.where((search.shots == 0)[None], unit, xp.maximum(unit, search.extent)),
-        miss=xp.where(own, xp.minimum(search.miss, (abs(gap) / unit).max(0) * period), search.miss),
         going=going,
         found=found,
     )

@@ -47,6 +47,7 @@ class Returns(Frame):
     The `initial` tangents have become the present ones times exp(`logs`) × `shear`, which is
     triangular with ones on its diagonal. Implicit steps leave it at the identity. The lane also
     notes the `period`, its last `speed`, its `top` speed, and the state and time of that: `peak`.
+    Its `miss` is the least product of the distance and the time of a passage.
     """
 
     may_strain, room, operations = False, 2048, 30_000
@@ -55,6 +56,7 @@ class Returns(Frame):
         k, size = self.k, program.model.size
         return super().shapes(program) | {
             **dict.fromkeys(["near", "strobe", "blocks", "period", "height", "speed", "top"], ()),
+            "miss": (),
             **dict.fromkeys(["anchor", "extent"], (size,)),
             **{"initial": (k, size), "shear": (k, k), "logs": (k,), "peak": (size + 1,)},
         }
@@ -68,6 +70,7 @@ class Returns(Frame):
         return new | {
             **{name: jnp.zeros_like(lane[name]) for name in ("height", "top", "extent", "logs")},
             "blocks": lane["blocks"] + 1,
+            "miss": jnp.full_like(lane["t"], jnp.inf),
             "anchor": x,
             "initial": new["tangents"],
             "shear": jnp.eye(self.k, dtype=x.dtype),
@@ -131,6 +134,7 @@ class Returns(Frame):
             landing = jnp.where((height < 0) & ~passes, jnp.minimum(left, strobe / 4), strobe / 4)
             new |= {"h": jnp.where(strobe > 0, landing, h), "height": jnp.where(passes, 0, height)}
         back = passes & (distance < lane["near"]) & (lane["blocks"] > 1)
+        new["miss"] = jnp.where(passes, jnp.minimum(lane["miss"], distance * now), lane["miss"])
         return new | {"period": jnp.where(back, now + left, 0)}
 
     def done(self, lane: Lane) -> jax.Array:
