@@ -55,7 +55,7 @@ def can_close(call: Call, k: int) -> bool:
 
 
 def cycles(call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any) -> Certificate:
-    """After the time `settle`, each has the time `span` and `cap` steps to come `near` its start."""
+    """After the time `settle`, each has a `span` and `cap` steps to come `near` its start."""
     program, zero = _program(call, len(orbits.tangents)), namespace(span).zeros_like(span)
     nothing, active = Certificate.of_nothing(orbits, len(orbits.tangents)), orbits.active
     search = _Search(

@@ -29,11 +29,12 @@ def wfdb_recording(path: Path, wanted: Wanted, start: float, until: float | None
     first, last = round(start * frames), round(end * frames) if np.isfinite(end) else None
     with _named_faults("WFDB record"):  # wfdb can stop early only if the header gives the length
         stop = last if header.sig_len else None
-        data = wfdb.rdrecord(record, first, stop, chosen, smooth_frames=False)
+        data = wfdb.read_record(record, layout="expanded", start=first, stop=stop, channels=chosen)
+    signals, units = data.signals, [one.logical.units or "" for one in data.metadata.channels]
     channels = [
-        _channel(x[: last and n * (last - first)], n * frames, n * first, names[i], unit or "")
+        _channel(x[: last and n * (last - first)], n * frames, n * first, names[i], unit)
         for i, x, n, unit in zip(
-            chosen, data.e_p_signal, data.samps_per_frame, data.units, strict=True
+            chosen, signals.values, signals.samples_per_frame, units, strict=True
         )
     ]
     return _recording(channels)
