@@ -169,8 +169,8 @@ def _translate(program: Program) -> Source:
     step_nodes, stepped = unroll(lambda inputs, lane, _: program.step(inputs, lane))
     step_changes = changes(step_nodes, stepped)
     live = [step_nodes[n] for n in _schedule(step_nodes, list(step_changes.values()))]
-    # What a step touches stays in registers. The rest is needed once a group.
-    hot = sorted({*step_changes, *(n.value for n in live if n.op == "load")} & set(range(height)))
+    # What a step changes stays in registers. The rest is read where it is needed.
+    hot = sorted(step_changes)
     cold = sorted(set(range(height)) - set(hot))
     slots = {row: f"HOT({i})" for i, row in enumerate(hot)}
     slots |= {row: f"COLD({i})" for i, row in enumerate(cold)}
