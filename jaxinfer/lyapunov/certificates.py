@@ -76,7 +76,7 @@ def regular(
     members = _attempt(members, chosen & xp.isfinite(forcing), partial(_on_cycle, job), length)
     # A torus has two frequencies. Those of a forcing, and a map's steps, have no exponent.
     needed = xp.where(xp.isinf(forcing), 0, xp.where((forcing > 0) | job.model.discrete, 1, 2))
-    chosen &= zeros >= xp.minimum(needed, job.k if job.k < job.model.size else 2)
+    chosen &= zeros[0] >= xp.minimum(needed, job.k if job.k < job.model.size else 2)
     chosen &= ~xp.isnan(forcing) & ((members.tolerance <= 2 * TRUE_STEPS) | ~members.may_refine)
     if (namespace(chosen) is np and not chosen.any()) or not tori.can_average(job.call):
         return members
@@ -104,12 +104,15 @@ def _on_cycle(job: Job, members: Members, length: Any) -> Members:
 
 
 def _on_torus(job: Job, members: Members, length: Any, zeros: Any, needed: Any) -> Members:
-    xp, search = namespace(length), _search(job, members, length)
+    xp, search, (zeros, bounded) = namespace(length), _search(job, members, length), zeros
     (extent, miss), cap = cycles.passages(job.call, *search), search[-1]
     window = xp.minimum(length, cap / members.rate) / 2
     converged, invariants = tori.tori(job.call, members.active_orbits, extent, window, 16 * cap)
     counted = (zeros < job.k) | (job.k == job.model.size)
     holds = converged & ((zeros - invariants >= needed) | ~counted)
+    # Only a family of tori shears. Along a single one a tangent stays bounded, which it does not
+    # at the end of a cascade of doublings.
+    holds &= (invariants > 0) | (bounded == zeros) | ~counted
     # On a torus, the best returns after N turns miss by about 1 / N. A far closer one is that of a
     # cycle near a bifurcation, whose averages converge just as well.
     holds &= miss > 1e-3 * job.turn(members.unit)

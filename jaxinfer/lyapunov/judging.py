@@ -19,7 +19,7 @@ class Hints(NamedTuple):
     """What the certificates and the plan of the next round need to know."""
 
     regular: Any  # Whether the leading lane may have ended on a regular attractor.
-    zeros: Any  # How many exponents may be zero, if none is positive.
+    zeros: Any  # How many exponents may be zero: if the orbit may shear, and if it may not.
     together: Any  # Whether split lanes had yet to part.
     shortfall: Any  # The factor of time that is missing for the precision.
 
@@ -101,8 +101,9 @@ def judge(
         time=found.time,
     )
     regular = (~chaotic | stopped | members.orbits.confined) & ~failed & ~(grows & faster) & ~cut
-    zeros = size + found.scatter < xp.maximum(_SHEAR / length[None], SIGNIFICANT * numerical)
-    zeros = xp.where(chaotic, -1, zeros.sum(0))
+    folds = xp.where(size + found.scatter < SIGNIFICANT * numerical, 0, size + found.scatter)
+    folds *= length[None]
+    zeros = xp.where(chaotic[None], -1, xp.stack([(folds < most).sum(0) for most in (_SHEAR, 1)]))
     shortfall = ((statistical / xp.maximum(enough, numerical)) ** 2).max(0)
     return judged, Hints(regular, zeros, (together > 0.1) & (lanes > 1), shortfall)
 

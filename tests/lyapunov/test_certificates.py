@@ -272,3 +272,13 @@ def test_a_cycle_of_a_map_that_flattens_the_plane():
     spectrum = ji.lyapunov_spectrum(ji.systems.henon(a=0.8, b=0.0))
     assert spectrum.period == 2 and spectrum.exponents[1] < -10
     assert spectrum.exponents[0] == pytest.approx(np.log(4 * (1 - 0.8)) / 2, abs=1e-5)
+
+
+def test_the_end_of_a_cascade_of_doublings_is_no_torus():
+    numbers = np.array([476091, 513342])  # Of the default map with 1,000 × 1,000 points.
+    rho, sigma = np.linspace(1, 200, 1000), np.linspace(1, 30, 1000)
+    over = {"rho": rho[numbers // 1000], "sigma": sigma[numbers % 1000]}
+    spectra = ji.lyapunov_spectrum(
+        ji.systems.lorenz(), over=over, precision=0.05, first=numbers - [0, 1]
+    )
+    assert not np.any(spectra.regime == "quasiperiodic")

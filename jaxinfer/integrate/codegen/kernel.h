@@ -16,7 +16,7 @@ typedef bool flag;
 #define ROLLED _Pragma("unroll 1")
 #define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
 #define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000LL)
-// Rows that no step changes wait in shared memory, if they fit, and leave the registers free.
+// The other rows wait in shared memory, if they fit, and leave the registers free.
 #define COLD_IS_SHARED (COLD_ROWS * THREADS * 8 <= 48 * 1024)
 #else
 #if __GNUC__ >= 12 && !defined(__clang__)

@@ -169,8 +169,8 @@ def _translate(program: Program) -> Source:
     step_nodes, stepped = unroll(lambda inputs, lane, _: program.step(inputs, lane))
     step_changes = changes(step_nodes, stepped)
     live = [step_nodes[n] for n in _schedule(step_nodes, list(step_changes.values()))]
-    # What a step changes stays in registers. The rest is read where it is needed.
-    hot = sorted(step_changes)
+    # The state and the tangents stay in registers. The rest is read only where it is needed.
+    hot = [*rows["x"], *rows.get("tangents", ())]
     cold = sorted(set(range(height)) - set(hot))
     slots = {row: f"HOT({i})" for i, row in enumerate(hot)}
     slots |= {row: f"COLD({i})" for i, row in enumerate(cold)}
