@@ -101,10 +101,11 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
     own, x = jax.tree.map(lambda a: known(a)[..., columns], (inputs.own, x0))
     # In float32, rounding soon makes one engine reject a step that the other accepts.
     few = model.discrete or model.dtype == np.float32
+    size = np.maximum(np.abs(x).max(0), 1) + np.zeros(x.shape)
     given = {
         # Measured against a variable near zero, rounding would choose the steps.
-        "x": np.where(x == 0, 0.01, x) * (1 - 0.01 * random.uniform(size=x.shape)),
-        "size": np.maximum(np.abs(x).max(0), 1) + np.zeros(x.shape),
+        "x": np.where(x == 0, size / 2, x) * (1 - 0.01 * random.uniform(size=x.shape)),
+        "size": size,
         **{name: value * ones for name, value in [("h", 1e-4), ("tolerance", 1e-3), ("turn", 1)]},
         **dict.fromkeys(("first", "span"), 1e30 * ones),
         "cap": (8 if few else 24) * ones,
