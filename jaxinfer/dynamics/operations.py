@@ -81,7 +81,18 @@ def _tamely(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
 
 
 def _held(value: Any) -> Any:
-    if not jnp.issubdtype(dtype := jnp.result_type(value), jnp.floating):
-        return value
-    huge = jnp.abs(value) > float(jnp.finfo(dtype).max) ** 0.8
-    return jax.lax.select(huge, jax.lax.stop_gradient(value), value)
+    return (
+        _constant_if_huge(value) if jnp.issubdtype(jnp.result_type(value), jnp.floating) else value
+    )
+
+
+@jax.custom_jvp
+def _constant_if_huge(value: Any) -> Any:
+    return value
+
+
+@_constant_if_huge.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    (value,), (change,) = primals, tangents
+    huge = jnp.abs(value) > float(jnp.finfo(jnp.result_type(value)).max) ** 0.8
+    return _constant_if_huge(value), jnp.where(huge, 0, change)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxinfer as ji
+from jaxinfer.integrate.model import Model
 from tests.lyapunov.cases import assert_within_errors
 
 
@@ -149,3 +150,11 @@ def test_bad_events_are_named():
             ji.Flow(lambda t, x, p: -x, [1, 1], events=[event])
     with pytest.raises(ValueError, match="only a flow without noise"):
         ji.Flow(lambda t, x, p: -x, [1], noise=[[1]], events=leaky(1.0).events)
+
+
+def test_a_continuous_field_has_no_switch():
+    def field(t, x, p):
+        kinks = jnp.abs(x) + jnp.maximum(x, 0) + jnp.clip(x, -1, 1) + jnp.interp(t, x, x)
+        return kinks + jnp.where(p["a"] > 0, 1 / (1 + jnp.exp(x)), jax.nn.softplus(x))
+
+    assert not Model.of(ji.Flow(field, [1, 2], {"a": 1.0}).frozen(np.dtype("float32"))).hybrid

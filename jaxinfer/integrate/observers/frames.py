@@ -39,7 +39,7 @@ def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Arra
         first, vectors = vectors[0], vectors[1:]
         if singular:
             # What rounding leaves of a row that has vanished may lie along the earlier ones.
-            share = float(jnp.finfo(first.dtype).eps) ** 0.75 * jnp.sum(jnp.abs(first)) if i else 0
+            share = float(jnp.finfo(first.dtype).eps) ** 0.6 * jnp.sum(jnp.abs(first)) if i else 0
             first = first + (faint + share) * generic_frame(i + 1, len(first))[i].astype(
                 first.dtype
             )

@@ -145,11 +145,11 @@ def real(formula: Formula, lookup: Lookup) -> Any:
 def margin(condition: Formula, lookup: Lookup) -> Any:
     """A continuous number that is positive where a condition holds."""
     operation, parts = condition
+    if not condition.symbols():
+        return 2 * _real(_true(value(condition, lookup))) - 1
     if operation in _ORDER:
         sides = [real(part, lookup) * (1 if operation[0] == "g" else -1) for part in parts]
         return _ARITHMETIC["min"](*map(operator.sub, sides, sides[1:]))
-    if operation == "number":
-        return _real(1 if parts[0] else -1)
     if operation not in ("and", "or", "not"):
         raise ValueError(
             f"an event's trigger with {operation} is not supported: use >, <, and, or, not"
