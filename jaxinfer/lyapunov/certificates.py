@@ -59,7 +59,8 @@ def regular(
 ) -> Members:
     """Each certificate in turn, after a round of this length that showed so many zero exponents."""
     xp, growth = namespace(length), found.latest[0]
-    calm = (growth * length < -1) | quiet(members.orbits, found.reach) | job.model.angular
+    slows = (found.late_speed < 0.8 * found.early_speed) | found.lull
+    calm = (slows & (growth * length < -1)) | quiet(members.orbits, found.reach) | job.model.angular
     error = abs(growth - found.exponents[0]) / 2 + 1 / length
     members = at_rest(job, members, chosen & calm, growth, xp.minimum(error, 8 / length), length)
     # Under forcing or noise, stuck on a switch, or in very many variables, only the run shows rest.

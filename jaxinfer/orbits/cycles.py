@@ -164,7 +164,7 @@ def _return_map(end: Entries, gap: Any, free: Any, neutral: float) -> tuple[Any,
     # Along a free phase the multiplier is 1, and the first tangent is left out.
     along = (eye[0] > 0) & free[None]
     crossed, overlap = along[:, None] | along[None], product(first, xp.swapaxes(last, 0, 1))
-    slip = abs(end["logs"] * along).sum(0)
+    slip = abs(xp.where(along, end["logs"], 0)).sum(0)
     slip += abs(last - product(xp.swapaxes(overlap, 0, 1), first)).max((0, 1))
     overlap, shear = (xp.where(crossed, eye, a) for a in (overlap, end["shear"]))
     logs = xp.where(along, 0, end["logs"])
