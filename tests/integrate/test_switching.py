@@ -100,7 +100,7 @@ def test_a_path_has_a_derivative_through_its_resets():
     def exact(current):
         return current * (1 - jnp.exp(2 * jnp.log(current / (current - 1)) - 2.5))
 
-    assert jax.grad(end)(1.5) == pytest.approx(jax.grad(exact)(1.5), rel=1e-3)
+    assert jax.grad(end)(1.5) == pytest.approx(float(jax.grad(exact)(1.5)), rel=1e-3)
 
 
 def test_a_neuron_is_designed_to_a_rate():
