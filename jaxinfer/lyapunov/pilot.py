@@ -83,7 +83,10 @@ def _stage(job: Job, members: Members) -> Members:
         time=time,
     )
     calm = ~failed & (
-        ~(turns > 1) | (growth * time < -2) | certificates.quiet(orbits, last.reach) | job.model.angular
+        ~(turns > 1)
+        | (growth * time < -2)
+        | certificates.quiet(orbits, last.reach)
+        | job.model.angular
     )
     members = certificates.at_rest(job, members, calm, growth, 1 / time, time)
     if creeping.can_look_ahead(job.call):

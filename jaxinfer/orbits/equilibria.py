@@ -118,7 +118,9 @@ def _linearised(call: Call, orbits: Orbits, x: Any) -> tuple[Any, Any]:
 def _improve(call: Call, search: _Search) -> _Search:
     orbits, xp = search.orbits._replace(active=search.active), namespace(search.step)
     velocity, jacobian = _linearised(call, orbits, orbits.x)
-    matrix = np.eye(len(velocity), dtype=velocity.dtype)[..., None] * float(call.program.model.discrete)
+    matrix = np.eye(len(velocity), dtype=velocity.dtype)[..., None] * float(
+        call.program.model.discrete
+    )
     neutral = _eps(orbits) ** 0.65 * xp.maximum(abs(jacobian), matrix).max((0, 1)) + 1e-30
     change, drift = newton_step(matrix - jacobian, velocity, neutral)
     step = xp.where(xp.isfinite(jacobian).all((0, 1)), abs(change).max(0), xp.nan)

@@ -10,7 +10,9 @@ import jaxinfer as ji
 from jaxinfer.cli.systems import load
 
 libsbml = pytest.importorskip("libsbml")
-PERIODS = {5: 35.601, 10: 1299.8, 12: 125.35, 16: 23.663, 73: 23.850}
+PERIODS = {12: 125.35, 16: 23.663}
+if os.environ.get("JAXINFER_SLOW"):  # These take five minutes together.
+    PERIODS |= {5: 35.601, 10: 1299.8, 73: 23.850}
 
 
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
