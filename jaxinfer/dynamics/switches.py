@@ -86,7 +86,7 @@ def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any 
 
 def _held(name: str, equation: Any, inputs: list[Any], mode_of: Any) -> Any:
     """The output of an operation that is a switch, or None."""
-    dtype = equation.outvars[0].aval.dtype if equation.outvars else None
+    dtype: Any = equation.outvars[0].aval.dtype if equation.outvars else None
     if not all(jnp.issubdtype(v.aval.dtype, jnp.floating) for v in equation.invars[:1]):
         return None
     if name in _SIDES:

@@ -75,7 +75,7 @@ def _numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:
     return {f"({label}){i}": constant for i, constant in enumerate(constants)}
 
 
-def _without_function_leaves(field: Field) -> Field:
+def _without_function_leaves(field: Any) -> Any:
     return jax.tree.map(lambda leaf: _Static(leaf) if callable(leaf) else leaf, field)
 
 

@@ -182,8 +182,10 @@ class _Reader:
         if species.isSetInitialAmount():
             self.starts[name] = _of("divide", number(species.getInitialAmount()), size)
         elif species.isSetInitialConcentration():
-            amount = _of("times", number(species.getInitialConcentration()), _name(place))
-            self.starts[name] = amount if size.operation == "number" else amount.parts[0]
+            given = number(species.getInitialConcentration())
+            self.starts[name] = (
+                given if size.operation == "name" else _of("times", given, _name(place))
+            )
         if name in self.formulas or name in self.rates:
             return
         factor = species.getConversionFactor() or self.model.getConversionFactor()
@@ -196,7 +198,7 @@ class _Reader:
         if size.operation == "name" and place in self.changing:
             amount = f"{name} (amount)"
             self.starts[amount], self.rates[amount] = _of("times", _name(name), size), rate
-            self.starts[name] = self.assigned.pop(name, None) or self.starts.get(name, _name(name))
+            self.starts[name] = self.assigned.pop(name, self.starts.get(name, _name(name)))
             self.formulas[name] = _of("divide", _name(amount), size)
             for *_, new in self.resets:
                 if name in new:
