@@ -129,6 +129,8 @@ class Returns(Frame):
             # Steps close in on the plane from below, where the orbit may come near enough.
             nears = (height < 0) & (rate > 0) & ~passes & (distance < lane["near"] + 8 * stride)
             h = jnp.where(nears, 0.75 * left, jnp.inf)
+            if lane.program.model.hybrid:  # Between hits, steps without error may be of any length.
+                h = jnp.minimum(h, step.h * jnp.minimum(4, 0.1 / stride))
             if lane.program.model.angular:
                 h = jnp.minimum(h, winding_step(lane, step, 0.125))
             landing = jnp.where((height < 0) & ~passes, jnp.minimum(left, strobe / 4), strobe / 4)
