@@ -180,9 +180,8 @@ class Program:
         new = lane | {"size": size, "elapsed": jnp.zeros_like(lane["t"])}
         tallies = [observer.tally(lane) for observer in self.observers]
         new = lane.changed(functools.reduce(operator.or_, tallies, new))
-        if self.model.hybrid and any(
-            "x" in tally for tally in tallies
-        ):  # It may have been wrapped.
+        # An observer may have wrapped an angle, and so moved the state to other modes.
+        if self.model.hybrid and any("x" in tally for tally in tallies):
             new |= switching.start(new, jnp.any(new["x"] != lane["x"]))
         return self._weighed(new)
 
