@@ -27,6 +27,8 @@ from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.integrate.steppers.solvers import Diffrax
 from jaxinfer.integrate.threads import default_device
 
+_BULK = 128  # Members.
+
 
 class Batch(NamedTuple):
     """Variants of a frozen system. Each array of the last two has a leading axis of members.
@@ -86,6 +88,7 @@ class Work:
         run: Gives a tree of results with a leading axis of members, and which members were stiff.
         blank: Gives the shapes and types of one member's results.
         solver, engine: The user's choices.
+        part: Whether the batch is a part of a larger one, and should run as that would.
     """
 
     observers: tuple[Observer, ...]
@@ -94,6 +97,7 @@ class Work:
     solver: Any = None
     engine: str | None = None
     reversible: bool = False
+    part: bool = False
 
     def __call__(self, batch: Batch) -> tuple[Any, str]:
         """The results, and the name of the engine. Call it in the system's working precision."""
@@ -132,7 +136,8 @@ class Work:
         model, inputs, x0 = batch.inputs()
         alone = batch.size == 1 and all(observer.stepwise for observer in self.observers)
         method = method or method_of(self.solver)
-        program = Program(model, self.observers, method, self.reversible, alone)
+        bulk = self.part or batch.size >= _BULK
+        program = Program(model, self.observers, method, self.reversible, alone, bulk)
         runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)

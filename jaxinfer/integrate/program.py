@@ -46,7 +46,8 @@ class Program:
     It counts the time `since` the block began and its `steps`, and the time `elapsed` since the
     last tally. A `reversible` program takes nothing but its error from a rejected step, which may
     be infinite, so that its derivatives are finite. One that is `alone` is compiled for a single
-    lane, which leaves no vector to fill.
+    lane, which leaves no vector to fill. One that runs in `bulk` is worth a longer compilation.
+    A kernel is made from one that is not `for_xla`.
     """
 
     model: Model
@@ -54,6 +55,8 @@ class Program:
     method: Method = EXPLICIT
     reversible: bool = False
     alone: bool = False
+    bulk: bool = False
+    for_xla: bool = True
 
     def __post_init__(self) -> None:
         if len({observer.stepwise for observer in self.observers}) != 1:

@@ -149,7 +149,7 @@ def _run(
             small = (k + 1) * system.x0.size <= MOST_IMPLICIT_ENTRIES
             return found, (found.status == "stiff") & small
 
-        found, name = Work((observer,), run, _blank, solver, engine)(batch)
+        found, name = Work((observer,), run, _blank, solver, engine, part=first is not None)(batch)
     found = dataclasses.replace(found, engine=name)
     return found if values else jax.tree.map(lambda a: a[0], found)
 

@@ -29,8 +29,6 @@ _PHASES = np.array([0.146, 0.382, 0.618, 0.854])  # Where a steady turning is ch
 class _Slopes(Observer):
     """Records the rule, and the rows of its Jacobian."""
 
-    room, operations = 2048, 60_000
-
     def record(self, lane: Lane) -> jax.Array:
         jacobian = jax.jacfwd(functools.partial(lane.field, 0))(lane["x"])
         return jnp.concatenate([lane.field(0, lane["x"]), jacobian.ravel()])

@@ -19,7 +19,7 @@ typedef bool flag;
 // The other rows wait in shared memory, if they fit, and leave the registers free.
 #define COLD_IS_SHARED (COLD_ROWS * THREADS * 8 <= 48 * 1024)
 #else
-#if __GNUC__ >= 12 && !defined(__clang__)
+#if __GNUC__ >= 12 && !defined(__clang__) && !LOOPS
 #pragma GCC optimize("schedule-insns", "sched-pressure")  // Fewer spills of vector registers.
 #endif
 // GCC vectorises logic only if its values are as wide as the numbers, and stay out of branches.
@@ -29,6 +29,8 @@ typedef WHOLE flag;
 #endif
 #define KERNEL extern "C"
 #define INLINE static inline __attribute__((always_inline))
+#define LOOP static __attribute__((noinline, noclone))
+#define RARE LOOP __attribute__((cold))
 #define EACH_SLOT _Pragma("omp simd") for (int slot = 0; slot < WIDTH; ++slot)
 #define ROLLED
 #define ENDLESS __builtin_inf()
@@ -103,16 +105,50 @@ struct Cold {
   (BY_LANE ? ((long long)lane * blocks + block) * RECORD : block * lanes * RECORD + lane)
 #define STRIDE (BY_LANE ? 1 : lanes)
 
+#if LOOPS
+// Loops keep all that a lane has in `hot`. Tables pair each number with its address there.
+#define EACH(pairs) for (const int* pair = pairs; pair[0] >= 0; pair += 2)
+#define ONE_LANE &HOT(0)
+RARE void load(LANE, const real* state, long long lanes, long long lane) {
+  EACH(lane_at) HOT(pair[1]) = state[pair[0] * lanes + lane];
+}
+RARE void store(LANE, real* state, long long lanes, long long lane) {
+  EACH(lane_at) state[pair[0] * lanes + lane] = HOT(pair[1]);
+}
+INLINE void furnish(LANE) {
+  EACH(shared_at) HOT(pair[1]) = shared[pair[0]];
+  for (int i = 0; constant_at[i] >= 0; ++i) HOT(constant_at[i]) = constants[i];
+}
+INLINE void begin(LANE, real mark) { HOT(mark_at[1]) = mark, begin(ONE_LANE); }
+INLINE void check(LANE, real& running) { check(ONE_LANE), running = HOT(running_at[1]); }
+INLINE void record(LANE, real* out, long long stride) {
+  record(ONE_LANE);
+  EACH(out_at) out[pair[0] * stride] = HOT(pair[1]);
+}
+#define STEP_ALL step(hot.row[0])
+#define TALLY_ALL \
+  tally(hot.row[0]); \
+  EACH_SLOT running[slot] = HOT(running_at[1])
+#else
+#define STEP_ALL EACH_SLOT step(THIS_LANE)
+#define TALLY_ALL EACH_SLOT tally(THIS_LANE, running[slot])
+INLINE void furnish(LANE) {}
 #define READ(place, row) place = state[row * lanes + lane];
 #define WRITE(place, row) state[row * lanes + lane] = place;
 INLINE void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
 INLINE void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
+#endif
 
 // Advance the lanes from `next` up to `end` by at most `quota` groups and blocks. `state` is
 // rows x lanes. `progress` holds how many blocks each lane has finished, or -1 before it has begun.
 INLINE void advance(real* state, const real* __restrict__ shared, const real* marks, real* table,
                     int* progress, long long lanes, int next, int end, int blocks, int quota) {
+#if LOOPS
+  char* const heap = (char*)__builtin_calloc(sizeof(Hot) + 64, 1);
+  Hot& hot = *(Hot*)(heap + (-(unsigned long long)heap & 63));
+#else
   alignas(64) Hot hot;
+#endif
 #if COLD_IS_SHARED
   __shared__ Cold cold;
 #else
@@ -123,6 +159,7 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
   int held[WIDTH], block[WIDTH];
   for (int slot = 0; slot < WIDTH; ++slot) {
     holding[slot] = false;
+    furnish(THIS_LANE);
     // An idle slot computes too, and NaNs would send the library's functions down a slow path.
     if (WIDTH > 1) load(THIS_LANE, state, lanes, next), begin(THIS_LANE, marks[0]);
   }
@@ -156,8 +193,8 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
       if (holding[slot]) slots = slot + 1;
     }
     for (bool ended = slots == 0; !ended && quota > 0; --quota) {
-      ROLLED for (int i = 0; i < GROUP; ++i) { EACH_SLOT step(THIS_LANE); }
-      EACH_SLOT tally(THIS_LANE, running[slot]);
+      ROLLED for (int i = 0; i < GROUP; ++i) { STEP_ALL; }
+      TALLY_ALL;
       for (int slot = 0; slot < WIDTH && slot < slots; ++slot)
         ended |= holding[slot] & !running[slot];
     }
@@ -167,6 +204,9 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
     store(THIS_LANE, state, lanes, held[slot]);
     progress[held[slot]] = block[slot];
   }
+#if LOOPS
+  __builtin_free(heap);
+#endif
 }
 
 KERNEL void run(real* state, const real* shared, const real* marks, real* table, int* progress,

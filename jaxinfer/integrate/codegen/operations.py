@@ -1,5 +1,14 @@
 """How each of JAX's elementwise primitives is spelled in C."""
 
+import math
+from typing import Any
+
+import numpy as np
+
+C_TYPES = {
+    **{"float64": "double", "float32": "float", "int64": "long long", "int32": "int"},
+    **{"uint64": "unsigned long long", "uint32": "unsigned", "bool": "flag"},
+}
 # In a template, {f} is the suffix of single-precision functions and {type} the result's type.
 _LIBRARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
@@ -37,7 +46,7 @@ OPERATIONS = {
 }
 
 # Where integers need another spelling. A division by zero must not stop the process.
-INTEGER_OPERATIONS = {
+_INTEGER_OPERATIONS = {
     "b": {"convert_element_type": "{0} != 0"},
     "i": {
         "div": "{1} == 0 ? -1 : {1} == -1 ? -{0} : {0} / {1}",
@@ -47,3 +56,18 @@ INTEGER_OPERATIONS = {
     },
     "u": {"div": "{1} == 0 ? ~{1} : {0} / {1}", "rem": "{1} == 0 ? {0} : {0} % {1}", "not": "~{0}"},
 }
+
+
+def spelled(op: str, dtype: np.dtype, *operands: str) -> str:
+    """The expression for an operation whose result is of this type."""
+    template = _INTEGER_OPERATIONS.get(dtype.kind, OPERATIONS).get(op) or OPERATIONS[op]
+    return template.format(*operands, f="f" * (dtype == np.float32), type=C_TYPES[dtype.name])
+
+
+def literal(value: Any, dtype: np.dtype) -> str:
+    if dtype.kind != "f":
+        return f"(({C_TYPES[dtype.name]}){int(value) % 2**64}ULL)"
+    if not math.isfinite(value):
+        special = "NOT_A_NUMBER" if math.isnan(value) else "-" * (value < 0) + "ENDLESS"
+        return f"(({C_TYPES[dtype.name]}){special})"
+    return f"({value!r}{'f' * (dtype == np.float32)})"

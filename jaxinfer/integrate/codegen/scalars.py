@@ -1,21 +1,13 @@
-"""A jaxpr unrolled into operations on single numbers.
+"""A jaxpr unrolled into operations on single numbers, and those as straight-line C."""
 
-An array becomes a NumPy array of node numbers. Operations that only move entries then act on
-those numbers, and leave no trace in the result.
-"""
-
-import functools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import Literal
 
-from jaxinfer.integrate.codegen.operations import OPERATIONS
-
-
-class Unsupported(Exception):
-    """The code cannot become a fused kernel, for the reason given."""
+from jaxinfer.integrate.codegen.interpreter import TYPES, Interpreter, Unsupported
+from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
 
 
 class Node(NamedTuple):
@@ -25,40 +17,7 @@ class Node(NamedTuple):
     value: Any = None  # The constant, or what to load.
 
 
-_MOVES: dict[str, Callable[..., Any]] = {
-    "concatenate": lambda *a, dimension, **_: np.concatenate(a, dimension),
-    "reshape": lambda a, new_sizes, dimensions, **_: (
-        a if dimensions is None else a.transpose(dimensions)
-    ).reshape(new_sizes),
-    "rev": lambda a, dimensions: np.flip(a, dimensions),
-    "slice": lambda a, start_indices, limit_indices, strides: a[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim))
-    ],
-    "split": lambda a, sizes, axis: np.split(a, np.cumsum(sizes)[:-1], axis),
-    "squeeze": lambda a, dimensions: a.squeeze(tuple(dimensions)),
-    "stack": lambda *a, axis: np.stack(a, axis),
-    "tile": lambda a, reps: np.tile(a, reps),
-    "transpose": lambda a, permutation: a.transpose(permutation),
-    "unstack": lambda a, axis: list(np.moveaxis(a, axis, 0)),
-    "broadcast_in_dim": lambda a, shape, broadcast_dimensions, **_: np.broadcast_to(
-        np.expand_dims(a, tuple(set(range(len(shape))) - set(broadcast_dimensions))), shape
-    ),
-    **dict.fromkeys(["copy", "stop_gradient", "device_put", "name"], lambda a, **_: a),
-}
-# Moves that JAX itself carries out on the node numbers, and which operands hold entries.
-_INDEXED = {
-    "pad": (0, 1),
-    "gather": (0,),
-    "scatter": (0, 2),
-    "dynamic_slice": (0,),
-    "dynamic_update_slice": (0, 1),
-}
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
-_FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
-_TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint64", "uint32", "bool"]))
-
-
-class Graph:
+class Graph(Interpreter):
     """Scalar operations, each kept once. Raises `Unsupported` past `limit` of them."""
 
     def __init__(self, limit: int) -> None:
@@ -68,7 +27,7 @@ class Graph:
 
     def _add(self, node: Node) -> int:
         if node not in self._numbers:
-            if node.dtype not in _TYPES:
+            if node.dtype not in TYPES:
                 raise Unsupported(f"the field computes with {node.dtype}")
             self._check_size(len(self.nodes))
             self._numbers[node] = len(self.nodes)
@@ -118,167 +77,52 @@ class Graph:
         numbers = [self._scalar(op, dtype, *map(int, args)) for args in spread]
         return np.array(numbers, np.int32).reshape(spread.shape)
 
-    def _fold(self, op: str, dtype: np.dtype, array: np.ndarray, axes: Any) -> np.ndarray:
-        array = np.moveaxis(array, tuple(axes), range(len(axes)))
-        rest = array.shape[len(axes) :]
-        if array.size == 0:
-            return self.constant(np.full(rest, op in ("mul", "and")), dtype)
-        return functools.reduce(functools.partial(self._map, op, dtype), array.reshape(-1, *rest))
 
-    def run(
-        self, closed: Any, inputs: Sequence[np.ndarray], consts: Any = None
-    ) -> list[np.ndarray]:
-        """The outputs of a jaxpr, given its inputs, and its constants unless it holds them."""
-        jaxpr = getattr(closed, "jaxpr", closed)
-        consts = getattr(closed, "consts", ()) if consts is None else consts
-        constants = zip(jaxpr.constvars, consts, strict=True)
-        known = {var: self.constant(value, var.aval.dtype) for var, value in constants}
-        known.update(zip(jaxpr.invars, inputs, strict=True))
-
-        def read(var: Any) -> np.ndarray:
-            aval: Any = var.aval
-            if isinstance(var, Literal):
-                return self.constant(var.val, aval.dtype)
-            return np.asarray(known[var])
-
-        for equation in jaxpr.eqns:
-            result = self._apply(equation, [read(var) for var in equation.invars])
-            results = result if isinstance(result, list) else [result]
-            known.update(zip(equation.outvars, results, strict=True))
-        return [read(var) for var in jaxpr.outvars]
-
-    def _apply(self, equation: Any, args: list[np.ndarray]) -> Any:
-        name, params = equation.primitive.name, equation.params
-        if name in _MOVES:
-            return _MOVES[name](*args, **params)
-        if name in _CALLS:
-            return self.run(params.get("jaxpr") or params["call_jaxpr"], args)
-        if equation.effects or not all(_is_numeric(var) for var in equation.outvars):
-            raise Unsupported(f"the field uses {name}")
-        aval = equation.outvars[0].aval
-        dtype = aval.dtype
-        if name == "cond" and (index := self._value(args[0].item())) is not None:
-            return self.run(params["branches"][index], args[1:])
-        if name == "iota":
-            return self.constant(np.indices(aval.shape)[params["dimension"]], dtype)
-        if name == "platform_index":  # The branches for each platform agree; the last is general.
-            return self.constant(len(params["platforms"]) - 1, dtype)
-        values = [self._values(a, v.aval.dtype) for a, v in zip(args, equation.invars, strict=True)]
-        if name in _INDEXED or name in ("scatter-add", "scatter_add"):
-            return self._indexed(equation, args, values)
-        # Indices and masks have to be known here. Other constants are left to the compiler.
-        if all(v is not None for v in values) and any(v.dtype.kind != "f" for v in values):  # type: ignore[union-attr]
-            result = equation.primitive.bind(*values, **params)
-            many = equation.primitive.multiple_results
-            return [self.constant(r) for r in result] if many else self.constant(result)
-        name = "add" if name == "add_any" else name
-        if name == "select_n":
-            return self._select(dtype, args[0], args[1:])
-        if name in OPERATIONS and _is_spelled(name, equation.invars[0].aval.dtype, dtype):
-            return self._map(name, dtype, *args)
-        if name in ("integer_pow", "square"):
-            return self._power(dtype, args[0], params.get("y", 2))
-        if name == "clamp":
-            return self._map("min", dtype, self._map("max", dtype, *args[:2]), args[2])
-        if name == "dot_general":
-            return self._dot(dtype, args[0], args[1], params["dimension_numbers"])
-        if name.startswith("reduce_") and name[7:] in _FOLDS:
-            return self._fold(_FOLDS[name[7:]], dtype, args[0], params["axes"])
-        if name.startswith("cum") and name[3:] in _FOLDS:
-            return self._accumulate(_FOLDS[name[3:]], dtype, args[0], **params)
-        if name in ("argmax", "argmin"):
-            return self._extreme(name[3:], dtype, np.moveaxis(args[0], params["axes"][0], 0))
-        if name == "fmuladd":
-            return self._map("add", dtype, self._map("mul", dtype, *args[:2]), args[2])
-        if name == "polynomial":
-            total = args[-1]
-            for coefficient in reversed(args[1:-1]):
-                total = self._map(
-                    "add", dtype, self._map("mul", dtype, total, args[0]), coefficient
-                )
-            return np.broadcast_to(total, aval.shape)
-        if name == "cond":
-            branches = zip(*(self.run(b, args[1:]) for b in params["branches"]), strict=True)
-            pairs = zip(equation.outvars, branches, strict=True)
-            return [self._select(var.aval.dtype, args[0], cases) for var, cases in pairs]
-        raise Unsupported(f"the field uses {name}")
-
-    def _select(self, dtype: np.dtype, which: np.ndarray, cases: Sequence[np.ndarray]) -> Any:
-        result = cases[0]
-        for index, case in enumerate(cases[1:], 1):
-            if len(cases) > 2:
-                chosen = self._map("eq", np.dtype(bool), which, self.constant(index, np.int32))
-            result = self._map(
-                "select_n", dtype, which if len(cases) == 2 else chosen, result, case
-            )
-        return result
-
-    def _extreme(self, op: str, dtype: np.dtype, rows: np.ndarray) -> np.ndarray:
-        """The place of the first largest or smallest entry along the first axis."""
-        best, place = rows[0], self.constant(np.zeros(rows.shape[1:]), dtype)
-        kind = self.nodes[rows.flat[0]].dtype
-        for index, row in enumerate(rows[1:], 1):
-            better = self._map("gt" if op == "max" else "lt", np.dtype(bool), row, best)
-            place = self._select(dtype, better, [place, self.constant(index, dtype)])
-            best = self._select(kind, better, [best, row])
-        return place
-
-    def _power(self, dtype: np.dtype, base: np.ndarray, power: int) -> np.ndarray:
-        if power < 0:
-            return self._map(
-                "div", dtype, self.constant(1, dtype), self._power(dtype, base, -power)
-            )
-        if power < 2:
-            return base if power else self.constant(np.ones(base.shape), dtype)
-        half = self._power(dtype, base, power // 2)
-        square = self._map("mul", dtype, half, half)
-        return self._map("mul", dtype, square, base) if power % 2 else square
-
-    def _dot(self, dtype: np.dtype, a: np.ndarray, b: np.ndarray, dimensions: Any) -> np.ndarray:
-        (sum_a, sum_b), (batch_a, batch_b) = dimensions
-        lead = len(sum_a) + len(batch_a)
-        a = np.moveaxis(a, (*sum_a, *batch_a), range(lead))
-        b = np.moveaxis(b, (*sum_b, *batch_b), range(lead))
-        a, b = a[(..., *[None] * (b.ndim - lead))], np.expand_dims(b, tuple(range(lead, a.ndim)))
-        a, b = (self._map("convert_element_type", dtype, factor) for factor in (a, b))
-        return self._fold("add", dtype, self._map("mul", dtype, a, b), range(len(sum_a)))
-
-    def _accumulate(self, op: str, dtype: np.dtype, a: np.ndarray, axis: int, reverse: bool) -> Any:
-        result = a.copy()
-        rows = np.moveaxis(result, axis, 0)[:: -1 if reverse else 1]
-        for i in range(1, len(rows)):
-            rows[i] = self._map(op, dtype, rows[i - 1], rows[i])
-        return result
-
-    def _indexed(self, equation: Any, args: list[np.ndarray], values: list[Any]) -> np.ndarray:
-        name, params = equation.primitive.name, equation.params
-        entries = _INDEXED.get(name, (0, 2))
-        operands = [args[i] if i in entries else value for i, value in enumerate(values)]
-        if any(operand is None for operand in operands):
-            raise Unsupported("the field indexes an array by a value that varies")
-        dtype = equation.outvars[0].aval.dtype
-        if name == "gather":
-            fill = np.nan if params["fill_value"] is None else params["fill_value"]
-            if dtype.kind == "f" or params["fill_value"] is not None:
-                params = params | {"fill_value": int(self.constant(fill, dtype))}
-        if name in _INDEXED:
-            return np.asarray(equation.primitive.bind(*operands, **params))
-        # Adding the updates one at a time shows where each one lands.
-        result, updates = args[0].copy(), args[2]
-        blank = np.zeros(result.shape, dtype)
-        for number, unit in zip(updates.flat, np.eye(updates.size, dtype=dtype), strict=True):
-            hit = equation.primitive.bind(blank, operands[1], unit.reshape(updates.shape), **params)
-            hit = np.asarray(hit) != 0
-            result[hit] = self._map("add", dtype, result[hit], number)
-        return result
+def schedule(nodes: list[Node], outputs: list[int]) -> list[int]:
+    """An order that keeps few values alive: depth first, and whatever frees one comes at once."""
+    users: dict[int, set[int]] = defaultdict(set)
+    needed = set(outputs)
+    for number in range(max(outputs), -1, -1):
+        if number in needed:
+            needed.update(nodes[number].args)
+            for arg in nodes[number].args:
+                users[arg].add(number)
+    done: dict[int, None] = {}
+    stack = outputs[::-1]
+    while stack:
+        number = stack[-1]
+        if missing := [arg for arg in nodes[number].args if arg not in done]:
+            stack.extend(sorted(missing, reverse=True))
+            continue
+        if stack.pop() in done:
+            continue
+        done[number] = None
+        for value in (*nodes[number].args, number):
+            users[value].discard(number)
+            if len(users[value]) == 1 and nodes[value].args:
+                (last,) = users[value]
+                if all(arg in done or _is_cheap(nodes, arg) for arg in nodes[last].args):
+                    stack.append(last)
+    return list(done)
 
 
-def _is_spelled(name: str, given: np.dtype, result: np.dtype) -> bool:
-    """Whether the spelling of an operation holds for these types."""
-    if name == "bitcast_convert_type":
-        return given.itemsize == result.itemsize
-    return name != "shift_right_logical" or result.kind == "u"
+def _is_cheap(nodes: list[Node], number: int) -> bool:
+    return all(not nodes[arg].args for arg in nodes[number].args)
 
 
-def _is_numeric(var: Any) -> bool:
-    return any(var.aval.dtype == dtype for dtype in _TYPES)
+def statements(nodes: list[Node], stores: dict[str, int]) -> str:
+    def name(number: int) -> str:
+        node = nodes[number]
+        return literal(node.value, node.dtype) if node.op == "constant" else f"v{number}"
+
+    lines = []
+    for number in schedule(nodes, sorted(stores.values())):
+        node = nodes[number]
+        kind = C_TYPES[node.dtype.name]
+        if node.op == "load":
+            lines.append(f"const {kind} v{number} = ({kind}){node.value};")
+        elif node.op != "constant":
+            value = spelled(node.op, node.dtype, *map(name, node.args))
+            lines.append(f"const {kind} v{number} = {value};")
+    lines += [f"{target} = {name(number)};" for target, number in stores.items()]
+    return "".join(f"  {line}\n" for line in lines)

@@ -1,31 +1,46 @@
-"""The text of a fused kernel: a `Program` as straight-line C inside the loop of `kernel.h`.
+"""The text of a fused kernel: a `Program` as C inside the loop of `kernel.h`.
 
+A small program is unrolled into straight-line code, and a larger one becomes loops over its arrays.
 The text holds numbers and generated names only, never a name that the user chose.
 """
 
+import dataclasses
 import functools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import resources
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
-from jaxinfer.integrate.codegen.operations import CALLED, INTEGER_OPERATIONS, OPERATIONS
-from jaxinfer.integrate.codegen.scalars import Graph, Node, Unsupported
+from jaxinfer.integrate.codegen.arrays import Arrays
+from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
+from jaxinfer.integrate.codegen.loops import Writer
+from jaxinfer.integrate.codegen.operations import C_TYPES, CALLED
+from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule, statements
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.observers.frames import UNROLLED_TANGENTS
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
 
-_C_TYPES = {
-    **{"float64": "double", "float32": "float", "int64": "long long", "int32": "int"},
-    **{"uint64": "unsigned long long", "uint32": "unsigned", "bool": "flag"},
+# The most operations in an unrolled step, for a few lanes and in bulk. Unrolled code runs several
+# times as fast as loops, but takes a second to compile for each thousand.
+_UNROLLED = 3000, 12_000
+_UNROLLED_FOR_GPU = 30_000
+_SIDE_BY_SIDE = 512, 4096  # The most numbers in a lane whose loops serve a vector of lanes.
+_MOST_NUMBERS = 1 << 17  # In a lane. Past that, XLA's own overhead no longer matters.
+_EXTRA = {
+    "begin": ", real mark",
+    "check": ", real& running",
+    "step": "",
+    "tally": ", real& running",
+    "record": ", real* out, long long stride",
 }
 
 
@@ -38,7 +53,60 @@ class Source:
     own_rows: dict[str, range]  # Of the parameters that each lane has its own value of.
     height: int
     record: int  # Numbers in a block's record.
-    operations: int  # Floating-point operations in a step.
+    operations: int = 0  # Floating-point operations in a step.
+    alone: bool = False  # Whether a core takes its lanes one at a time.
+
+
+class _Place(NamedTuple):
+    """An input or an output of a function: of the "lane", "shared", or by itself."""
+
+    kind: str
+    span: range
+    shape: tuple[int, ...]
+
+
+class _Function(NamedTuple):
+    """The trace of one of a kernel's functions, and where its inputs and its outputs are."""
+
+    jaxpr: Any
+    consts: list[Any]
+    inputs: list[_Place]
+    outputs: list[_Place]
+
+    def run(self, graph: Interpreter, load: Callable[[_Place], np.ndarray]) -> list[np.ndarray]:
+        with jax.core.eval_context(), jax.default_device("cpu"):  # It works out known indices.
+            return graph.run(self.jaxpr, list(map(load, self.inputs)), self.consts)
+
+
+def kernel_source(program: Program, gpu: bool = False) -> Source:
+    """Translate `program`, or raise `Unsupported`. Call it in the program's precision."""
+    if isinstance(source := _source_or_reason(program, gpu), str):
+        raise Unsupported(source)
+    return source
+
+
+@functools.lru_cache(maxsize=256)
+def _source_or_reason(program: Program, gpu: bool) -> Source | str:
+    try:
+        return _translate(program, gpu)
+    except Unsupported as reason:
+        return str(reason)
+
+
+def _translate(program: Program, gpu: bool) -> Source:
+    if isinstance(program.method, Diffrax):
+        raise Unsupported("a diffrax solver was chosen")
+    if any(leaf.dtype != program.model.dtype for leaf in program.model.leaves):
+        raise Unsupported("the field closes over integers or keys that are traced")
+    layout, functions = _traced(dataclasses.replace(program, for_xla=False), gpu)
+    try:
+        most = _UNROLLED_FOR_GPU if gpu else _UNROLLED[program.bulk]
+        if gpu or 16 * layout.height <= most:
+            return _unrolled(program, layout, functions, most)
+    except Unsupported:
+        if gpu:
+            raise
+    return _looped(program, layout, functions)
 
 
 def _lay_out(shapes: Iterable[tuple[Any, tuple[int, ...]]], start: int) -> dict[Any, range]:
@@ -48,179 +116,135 @@ def _lay_out(shapes: Iterable[tuple[Any, tuple[int, ...]]], start: int) -> dict[
     return rows
 
 
-def _schedule(nodes: list[Node], outputs: list[int]) -> list[int]:
-    """An order that keeps few values alive: depth first, and whatever frees one comes at once."""
-    users: dict[int, set[int]] = defaultdict(set)
-    needed = set(outputs)
-    for number in range(max(outputs), -1, -1):
-        if number in needed:
-            needed.update(nodes[number].args)
-            for arg in nodes[number].args:
-                users[arg].add(number)
-    done: dict[int, None] = {}
-    stack = outputs[::-1]
-    while stack:
-        number = stack[-1]
-        if missing := [arg for arg in nodes[number].args if arg not in done]:
-            stack.extend(sorted(missing, reverse=True))
-            continue
-        if stack.pop() in done:
-            continue
-        done[number] = None
-        for value in (*nodes[number].args, number):
-            users[value].discard(number)
-            if len(users[value]) == 1 and nodes[value].args:
-                (last,) = users[value]
-                if all(arg in done or _is_cheap(nodes, arg) for arg in nodes[last].args):
-                    stack.append(last)
-    return list(done)
-
-
-def _is_cheap(nodes: list[Node], number: int) -> bool:
-    return all(not nodes[arg].args for arg in nodes[number].args)
-
-
-def _literal(node: Node) -> str:
-    if node.dtype.kind != "f":
-        return f"(({_C_TYPES[node.dtype.name]}){int(node.value) % 2**64}ULL)"
-    if not math.isfinite(node.value):
-        special = "NOT_A_NUMBER" if math.isnan(node.value) else "-" * (node.value < 0) + "ENDLESS"
-        return f"(({_C_TYPES[node.dtype.name]}){special})"
-    return f"({node.value!r}{'f' if node.dtype == np.float32 else ''})"
-
-
-def _statements(nodes: list[Node], stores: dict[str, int], place: Callable[[Any], str]) -> str:
-    def name(number: int) -> str:
-        return _literal(nodes[number]) if nodes[number].op == "constant" else f"v{number}"
-
-    lines = []
-    for number in _schedule(nodes, sorted(stores.values())):
-        node = nodes[number]
-        kind = _C_TYPES[node.dtype.name]
-        if node.op == "load":
-            lines.append(f"const {kind} v{number} = ({kind}){place(node.value)};")
-        elif node.op != "constant":
-            spelled = OPERATIONS | INTEGER_OPERATIONS.get(node.dtype.kind, {})
-            suffix = "f" if node.dtype == np.float32 else ""
-            value = spelled[node.op].format(*map(name, node.args), f=suffix, type=kind)
-            lines.append(f"const {kind} v{number} = {value};")
-    lines += [f"{target} = {name(number)};" for target, number in stores.items()]
-    return "".join(f"  {line}\n" for line in lines)
-
-
-def kernel_source(program: Program) -> Source:
-    """Translate `program`, or raise `Unsupported`. Call it in the program's precision."""
-    if isinstance(source := _source_or_reason(program), str):
-        raise Unsupported(source)
-    return source
-
-
-@functools.lru_cache(maxsize=128)
-def _source_or_reason(program: Program) -> Source | str:
-    try:
-        return _translate(program)
-    except Unsupported as reason:
-        return str(reason)
-
-
-def _translate(program: Program) -> Source:
-    model, shapes = program.model, program.shapes
+def _traced(program: Program, gpu: bool) -> tuple[Source, dict[str, _Function]]:
+    """A source that has yet to get its text, and the functions for it."""
+    shapes, blank = program.shapes, program.model.blank_inputs()
     rows = _lay_out(shapes.items(), 0)
-    blank = model.blank_inputs()
     own_rows = _lay_out(((n, a.shape) for n, a in blank.own.items()), sum(map(len, rows.values())))
     height = sum(map(len, [*rows.values(), *own_rows.values()]))
-    if isinstance(program.method, Diffrax):
-        raise Unsupported("a diffrax solver was chosen")
-    if height > (room := min(observer.room for observer in program.observers)):
+    if height > (room := 2048 if gpu else _MOST_NUMBERS):
         raise Unsupported(f"a lane holds {height} numbers, more than {room}")
-    if any(leaf.dtype != model.dtype for leaf in model.leaves):
-        raise Unsupported("the field closes over integers or keys that are traced")
-    shared = _lay_out(((i, array.shape) for i, array in enumerate(blank.shared)), 0)
-    avals = blank, program.blank_lane(), jax.ShapeDtypeStruct((), model.dtype)
-    places = (
-        Inputs(
-            tuple(np.array([f"shared[{i}]" for i in span]) for span in shared.values()),
-            {name: np.array(span) for name, span in own_rows.items()},
-        ),
-        {name: np.array(span) for name, span in rows.items()},
-        np.array(["mark"]),
-    )
+    shared = _lay_out(enumerate(array.shape for array in blank.shared), 0)
+    lane = {name: _Place("lane", span, shapes[name]) for name, span in rows.items()}
+    own = {name: _Place("lane", span, blank.own[name].shape) for name, span in own_rows.items()}
+    given = [_Place("shared", shared[i], array.shape) for i, array in enumerate(blank.shared)]
+    given += [*(own[name] for name in sorted(own)), *(lane[name] for name in sorted(lane))]
+    given.append(_Place("mark", range(1), ()))
+    avals = blank, program.blank_lane(), jax.ShapeDtypeStruct((), program.model.dtype)
 
-    def unroll(function: Callable[[Inputs, Entries, jax.Array], Any]) -> tuple[list[Node], Any]:
-        graph = Graph(min(observer.operations for observer in program.observers))
+    def trace(function: Callable[[Inputs, Entries, jax.Array], Entries]) -> _Function:
         closed, result = jax.make_jaxpr(function, return_shape=True)(*avals)
-        jaxpr, needed, used = partial_eval.dce_jaxpr_consts(
-            closed.jaxpr, [True] * len(closed.out_avals)
-        )
-        loads = compress(zip(jax.tree.leaves(places), jax.tree.leaves(avals), strict=True), used)
-        inputs = [graph.load(place.tolist(), a.shape, a.dtype) for place, a in loads]
-        with jax.core.eval_context(), jax.default_device("cpu"):  # It works out known indices.
-            outputs = graph.run(jaxpr, inputs, list(compress(closed.consts, needed)))
-        return graph.nodes, jax.tree.unflatten(jax.tree.structure(result), outputs)
+        outputs = [
+            lane.get(n) or _Place(n, range(a.size), a.shape) for n, a in sorted(result.items())
+        ]
+        jaxpr, needed, used = partial_eval.dce_jaxpr_consts(closed.jaxpr, [True] * len(outputs))
+        consts = list(compress(closed.consts, needed))
+        return _Function(jaxpr, consts, list(compress(given, used)), outputs)
 
-    def changes(nodes: list[Node], lane: Entries) -> dict[int, int]:
-        pairs = (pair for n in rows for pair in zip(rows[n], lane[n].flat, strict=True))
-        return {row: int(n) for row, n in pairs if nodes[n] != Node("load", model.dtype, (), row)}
+    def check(inputs: Inputs, lane: Entries, _: jax.Array) -> Entries:
+        return {"running": program.running(inputs, lane).astype(program.model.dtype)}
 
-    def tally(inputs: Inputs, lane: Entries, _: jax.Array) -> tuple[Entries, jax.Array]:
-        lane = program.tally(inputs, lane)
-        return lane, program.running(inputs, lane)
+    def tally(inputs: Inputs, lane: Entries, mark: jax.Array) -> Entries:
+        return (lane := program.tally(inputs, lane)) | check(inputs, lane, mark)
 
-    step_nodes, stepped = unroll(lambda inputs, lane, _: program.step(inputs, lane))
-    step_changes = changes(step_nodes, stepped)
-    live = [step_nodes[n] for n in _schedule(step_nodes, list(step_changes.values()))]
+    functions = {
+        "step": trace(lambda inputs, lane, _: program.step(inputs, lane)),
+        "tally": trace(tally),
+        "begin": trace(program.begin),
+        "check": trace(check),
+        "record": trace(lambda inputs, lane, _: {"out": program.record(inputs, lane)}),
+    }
+    return Source("", rows, own_rows, height, len(functions["record"].outputs[0].span)), functions
+
+
+def _text(program: Program, layout: Source, code: str, **settings: Any) -> str:
+    dtype = program.model.dtype
+    settings |= {"REAL": C_TYPES[dtype.name], "WHOLE": C_TYPES[f"int{8 * dtype.itemsize}"]}
+    settings |= {"GROUP": program.group, "BY_LANE": int(program.stepwise), "RECORD": layout.record}
+    header = "".join(f"#define {name} {value}\n" for name, value in settings.items())
+    return header + _file("kernel.h").replace("// PROGRAM\n", code)
+
+
+def _file(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text()
+
+
+def _unrolled(
+    program: Program, layout: Source, functions: dict[str, _Function], limit: int
+) -> Source:
     # The state and the tangents stay in registers. The rest is read only where it is needed.
-    hot = [*rows["x"], *rows.get("tangents", ())]
-    cold = sorted(set(range(height)) - set(hot))
+    dtype, hot = program.model.dtype, [*layout.rows["x"], *layout.rows.get("tangents", ())]
+    cold = sorted(set(range(layout.height)) - set(hot))
     slots = {row: f"HOT({i})" for i, row in enumerate(hot)}
     slots |= {row: f"COLD({i})" for i, row in enumerate(cold)}
+    forms = {"shared": "shared[{}]", "out": "out[{} * stride]"}
 
-    def function(name: str, nodes: list[Node], changed: dict[int, int], **results: int) -> str:
-        stores = {slots[row]: number for row, number in changed.items()} | results
-        body = _statements(nodes, stores, lambda place: slots.get(place, place))
-        return f"INLINE void {name}(LANE{_EXTRA[name]}) {{\n{body}}}\n"
+    def names(place: _Place) -> list[str]:
+        form = forms.get(place.kind, place.kind)
+        return [slots[i] if place.kind == "lane" else form.format(i) for i in place.span]
 
-    begin_nodes, begun = unroll(program.begin)
-    tally_nodes, (tallied, running) = unroll(tally)
-    record_nodes, record = unroll(lambda inputs, lane, _: program.record(inputs, lane))
-    check_nodes, checked = unroll(lambda inputs, lane, _: program.running(inputs, lane))
-    recorded = {f"out[{i} * stride]": int(number) for i, number in enumerate(record)}
-    functions = [
-        function("begin", begin_nodes, changes(begin_nodes, begun)),
-        function("check", check_nodes, {}, running=int(checked)),
-        function("step", step_nodes, step_changes),
-        function("tally", tally_nodes, changes(tally_nodes, tallied), running=int(running)),
-        function("record", record_nodes, {}, **recorded),
-    ]
-    counts = Counter(node.op for node in live if node.dtype.kind == "f")
-    settings = {
-        "REAL": _C_TYPES[model.dtype.name],
-        "WHOLE": _C_TYPES[f"int{8 * model.dtype.itemsize}"],
-        "ALONE": int(program.alone),
-        "CALLS": int(any(counts[op] for op in CALLED)),
-        "GROUP": program.group,
-        "BY_LANE": int(program.stepwise),
-        "RECORD": len(record),
-        "HOT_ROWS": len(hot),
-        "COLD_ROWS": len(cold),
-        "EACH_ROW(DO)": " ".join(f"DO({slot}, {row})" for row, slot in slots.items()),
-    }
-    header = "".join(f"#define {name} {value}\n" for name, value in settings.items())
-    template = resources.files(__package__).joinpath("kernel.h").read_text()
-    return Source(
-        header + template.replace("// PROGRAM\n", "".join(functions)),
-        rows,
-        own_rows,
-        height,
-        len(record),
-        sum(counts[op] for op in ("add", "sub", "mul", "div", "sqrt", "rsqrt")),
-    )
+    code, counts = "", Counter[str]()
+    for name, function in functions.items():
+        graph = Graph(limit if name == "step" else 4 * limit)
+        outputs = function.run(graph, lambda p, g=graph: g.load(names(p), p.shape, dtype))  # type: ignore[misc]
+        stores = {
+            target: int(number)
+            for place, numbers in zip(function.outputs, outputs, strict=True)
+            for target, number in zip(names(place), numbers.flat, strict=True)
+            if graph.nodes[number] != Node("load", dtype, (), target)
+        }
+        code += f"INLINE void {name}(LANE{_EXTRA[name]}) {{\n{statements(graph.nodes, stores)}}}\n"
+        if name == "step":
+            live = (graph.nodes[n] for n in schedule(graph.nodes, list(stores.values())))
+            counts.update(node.op for node in live if node.dtype.kind == "f")
+    code += "#define EACH_ROW(DO) " + " ".join(f"DO({s}, {row})" for row, s in slots.items()) + "\n"
+    settings = {"ALONE": int(program.alone), "CALLS": int(any(counts[op] for op in CALLED))}
+    text = _text(program, layout, code, LOOPS=0, HOT_ROWS=len(hot), COLD_ROWS=len(cold), **settings)
+    operations = sum(counts[op] for op in ("add", "sub", "mul", "div", "sqrt", "rsqrt"))
+    return dataclasses.replace(layout, text=text, operations=operations)
 
 
-_EXTRA = {
-    "begin": ", real mark",
-    "check": ", real& running",
-    "step": "",
-    "tally": ", real& running",
-    "record": ", real* out, long long stride",
-}
+def _looped(program: Program, layout: Source, functions: dict[str, _Function]) -> Source:
+    dtype, shared = program.model.dtype, sum(leaf.size for leaf in program.model.leaves)
+    k, size = program.shapes.get("tangents", (0, 0))[0], program.model.size
+    alone = program.alone or layout.height > _SIDE_BY_SIDE[program.bulk] or shared > 4096
+    alone |= k >= UNROLLED_TANGENTS or (program.method.implicit and (k + 1) * size > 16)
+    writer, homes = Writer(dtype, alone), dict[_Place, np.ndarray]()
+    for place in (p for f in functions.values() for p in (*f.inputs, *f.outputs)):
+        if place not in homes:  # Many tangents lie along the vector axis.
+            turned = place.kind == "lane" and len(place.shape) == 2 and place.shape[0] >= 8
+            homes[place] = writer.memory.take(place.shape, 0 if turned and alone else -1)
+    bodies, operations = {}, {}
+    for name, function in functions.items():
+        graph = Arrays(alone)
+        load = functools.partial(lambda graph, place: graph.load(place, place.shape, dtype), graph)
+        pairs = zip(function.outputs, function.run(graph, load), strict=True)
+        changed = {p: new for p, new in pairs if not np.array_equal(new, load(p))}
+        for place, new in changed.items():  # No store may read what another one overwrites.
+            if any(m.op == "load" and m.detail in changed for m in graph.makers(new)):
+                changed[place] = graph.copy(new)
+        for place, new in changed.items():
+            graph.store(load(place), new)
+        bodies[name] = writer.function(graph, homes.__getitem__, name in ("step", "tally"))
+        operations[name] = writer.operations
+
+    def listed(kind: str, name: str, values: Iterable[Any]) -> str:
+        return f"static const {kind} {name}[] = {{{', '.join(map(str, values))}}};\n"
+
+    def places(kind: str) -> str:
+        """Pairs of an entry's number and its address, and then -1."""
+        own = (zip(p.span, a.flat, strict=True) for p, a in homes.items() if p.kind == kind)
+        return listed("int", f"{kind}_at", [*(n for pairs in own for p in pairs for n in p), -1])
+
+    constants = writer.constants.values()
+    code = "".join(map(places, ["lane", "shared", "mark", "running", "out"]))
+    code += listed("int", "constant_at", [*(a for at, _ in constants for a in at.flat), -1])
+    code += listed("real", "constants", [*(v for _, values in constants for v in values), 0])
+    code += listed("int", "addresses", writer.table) + _file("routines.h") * alone
+    for text, name in writer.loops.items():
+        code += f"{name[:4].upper()} void {name}(real* m, const int* at) {{\n  {text}\n}}\n"
+    code += "".join(f"LOOP void {n}(real* m) {{\n{body}}}\n" for n, body in bodies.items())
+    settings = {"ALONE": int(alone), "CALLS": 0, "HOT_ROWS": writer.memory.size + 16}
+    text = _text(program, layout, code, LOOPS=1, COLD_ROWS=1, **settings)
+    per_slot = operations["step"] // (8 if alone else 1)
+    return dataclasses.replace(layout, text=text, operations=per_slot, alone=alone)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxinfer.dynamics.precision import is_tracer
-from jaxinfer.integrate.codegen.scalars import Unsupported
+from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.engines.base import Engine, KernelError, Run
 from jaxinfer.integrate.engines.cuda import Cuda
 from jaxinfer.integrate.engines.native import Native

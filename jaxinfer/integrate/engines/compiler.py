@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 
-from jaxinfer.integrate.codegen.scalars import Unsupported
+from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.engines.base import KernelError
 
 # No flag here lets the compiler reorder sums or assume that numbers are finite. Without its

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxinfer.integrate.codegen.scalars import Unsupported
+from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import Source, kernel_source
 from jaxinfer.integrate.engines import fused
 from jaxinfer.integrate.engines.base import KernelError, Run
@@ -59,14 +59,14 @@ class Cuda:
         if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
             raise Unsupported("JAX's default device is not an NVIDIA GPU")
         _cupy()
-        kernel_source(program)
+        kernel_source(program, True)
 
     def width(self, program: Program) -> int:
         return _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         cupy, index = _cupy(), default_device().local_hardware_id
-        source = kernel_source(run.program)
+        source = kernel_source(run.program, True)
         each = (source.height + len(run.marks) * source.record) * run.program.model.dtype.itemsize
         share = max(_MOST_BYTES // each, 1)
         try:

@@ -24,7 +24,7 @@ class Native:
         kernel_source(program)
 
     def width(self, program: Program) -> int:
-        return cores() * 64 // program.model.dtype.itemsize
+        return cores() * (1 if kernel_source(program).alone else 64 // program.model.dtype.itemsize)
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         source, lanes, blocks = kernel_source(run.program), run.lanes, len(run.marks)

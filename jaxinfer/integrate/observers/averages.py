@@ -150,7 +150,6 @@ class Moments(Averages):
     """
 
     size: int
-    room, operations = 2048, 30_000
 
     @property
     def count(self) -> int:

@@ -103,16 +103,12 @@ class Observer:
         typical: Whether a map's orbit should be typical rather than exact. With finitely many
             states, an orbit falls into a spurious cycle unless its last bit is disturbed.
         may_strain: Whether a stepwise lane should watch for stiffness.
-        room: The most numbers that a kernel's lane may hold. Past that, XLA is the better choice.
-        operations: The most in a kernel's step. Past that, compiling takes longer than it saves.
     """
 
     stepwise: ClassVar[bool] = True
     dense: ClassVar[bool] = False
     typical: ClassVar[bool] = False
     may_strain: ClassVar[bool] = True
-    room: ClassVar[int] = 512
-    operations: ClassVar[int] = 12_000
 
     def shapes(self, program: "Program") -> Shapes:
         """The entries that it adds to a lane. Those that a run is not given start at zero."""

@@ -29,10 +29,21 @@ def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Arra
     If the rows may be `singular`, as after a map, one that vanishes gets a new direction and a
     very small length, and each is projected twice to stay orthogonal.
     """
+    return _orthonormal(vectors, True) if singular else orthonormal_rows(vectors)
+
+
+@jax.jit
+def orthonormal_rows(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A kernel for a lane that is alone has a routine of this name."""
+    return _orthonormal(vectors, False)
+
+
+def _orthonormal(vectors: jax.Array, singular: bool) -> tuple[jax.Array, jax.Array]:
     faint = float(jnp.finfo(vectors.dtype).tiny) ** 0.4
     if len(vectors) > UNROLLED_TANGENTS:
         q, r = jnp.linalg.qr(vectors.T)
-        return q.T, 1 / (jnp.abs(jnp.diagonal(r)) + faint)
+        diagonal = jnp.diagonal(r)
+        return jnp.where(diagonal[:, None] < 0, -q.T, q.T), 1 / (jnp.abs(diagonal) + faint)
     rows: list[jax.Array] = []
     inverses = []
     for i in range(len(vectors)):

@@ -50,7 +50,7 @@ class Returns(Frame):
     Its `miss` is the least product of the distance and the time of a passage.
     """
 
-    may_strain, room, operations = False, 2048, 30_000
+    may_strain = False
 
     def shapes(self, program: "Program") -> Shapes:
         k, size = self.k, program.model.size

@@ -48,7 +48,7 @@ class Blocks(NamedTuple):
 class Tangents(Frame):
     """Records `Blocks`. A lane also widens the range of each variable, from `low` to `high`."""
 
-    stepwise, typical, room = False, True, 256
+    stepwise, typical = False, True
 
     def shapes(self, program: "Program") -> Shapes:
         k, size = self.k, program.model.size

@@ -13,7 +13,7 @@ import numpy as np
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.observers.base import Entries, Lane, Step
 from jaxinfer.integrate.steppers import splitting, switching
-from jaxinfer.integrate.steppers.curve import Curve, error_scale, step_factor
+from jaxinfer.integrate.steppers.curve import Curve, error_scale, staged, step_factor
 from jaxinfer.integrate.steppers.explicit import EXPLICIT, runge_kutta
 
 
@@ -24,11 +24,13 @@ class Attempt(NamedTuple):
     entries: Entries  # The stepper's own, to be kept if the step is.
 
 
-def _stack(y: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
+def _stack(lane: Lane, y: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
     """The state above the riders that are rows like it, then the others; and the way back.
 
     XLA computes a stage once if it is one array, and otherwise again for each use.
     """
+    if not lane.program.for_xla:
+        return y, lambda y: y
     (x, *riders), tree = jax.tree.flatten(y)
     alike = [rider.shape[1:] == x.shape for rider in riders]
     rows, others = (list(compress(riders, mask)) for mask in (alike, np.logical_not(alike)))
@@ -79,12 +81,12 @@ def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Arra
     """A step of the flow by `method`, and its squared error in tolerances."""
 
     def rates(since: jax.Array, y: Any) -> Any:
-        return _stack(_rates(lane, start + since, unstack(y)))[0]
+        return _stack(lane, _rates(lane, start + since, unstack(y)))[0]
 
     speed = h * jnp.abs(lane.field(start, y[0])) * 1e-6  # For a variable that starts at zero.
     unit = jax.lax.stop_gradient(error_scale(jnp.maximum(lane["size"], speed)))
     unit = unit, *jax.tree.map(jnp.ones_like, y[1:])
-    (stacked, unstack), unit = _stack(y), _stack(unit)[0]
+    (stacked, unstack), unit = _stack(lane, y), _stack(lane, unit)[0]
     curve = lane.program.method(
         rates, stacked, h, unit, lane["tolerance"], lane.program.dense or lane.program.strains
     )
@@ -126,7 +128,7 @@ def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
 def _diffuse(lane: Lane, y: Any, h: jax.Array) -> Attempt:
     shape, errors = splitting.draws_shape(lane.program.model), []
     draws = randomness.normals(lane["stream"], math.prod(shape)).reshape(shape)
-    rates, bent = jax.jit(functools.partial(_rates, lane)), lane.program.model.multiplicative
+    rates, bent = staged(functools.partial(_rates, lane)), lane.program.model.multiplicative
 
     def leg(start: jax.Array, y: Any, length: jax.Array) -> Any:
         if lane.program.method == EXPLICIT:

@@ -68,6 +68,15 @@ class Method(Protocol):
         """`unit` is how large y is. Unless `dense` is set, the curve may be straight."""
 
 
+def staged(rhs: Rhs) -> Rhs:
+    """With one trace for all stages of a step. A kernel's loops know a stage by its name."""
+
+    def stage(since: jax.Array, y: Any) -> Any:
+        return rhs(since, y)
+
+    return jax.jit(stage)
+
+
 def error_scale(size: jax.Array, floor: Any = 1e-3) -> jax.Array:
     """What each variable's error is measured against, given how large the variables get.
 

@@ -1,6 +1,5 @@
 """Explicit Runge-Kutta steps, written for one state."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxinfer.integrate.steppers.curve import Curve, Rhs
+from jaxinfer.integrate.steppers.curve import Curve, Rhs, staged
 
 # Cash and Karp (1990), orders 5 and 4. No stage is reused, so a step needs only the state.
 _STAGES = (
@@ -47,7 +46,7 @@ class Explicit:
     def __call__(
         self, rhs: Rhs, y: Any, h: jax.Array, unit: Any = 1, tolerance: Any = 0, dense: bool = False
     ) -> Curve:
-        rhs = jax.jit(functools.partial(rhs))  # One trace for all stages, even if rhs has no hash.
+        rhs = staged(rhs)
         slopes: list[Any] = []
         for weights in _STAGES:
             slopes.append(rhs(sum(weights) * h, _combine(y, h, weights, slopes)))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxinfer.integrate.steppers.curve import Curve, Rhs
+from jaxinfer.integrate.steppers.curve import Curve, Rhs, staged
 
 # RODAS (Hairer and Wanner 1996, section VI.4): L-stable, of orders 4 and 3. For each stage: its
 # time, its weight of ∂f/∂t, and the weights of earlier stages in its state and beside its rate.
@@ -38,12 +38,16 @@ _STAGES = (
     ),
 )
 _EARLY = 10.126235083446, -7.4879958776102, -34.800918615557, -7.9927717075688, 1.0251377232957
+_UNROLLED = 32
 _TILT = -0.67628033928013, 6.08771465168, 16.430843208925, 24.767225114184, -6.5943891257169
-_UNROLLED = 32  # A larger matrix is inverted by the library, which a kernel cannot call.
 
 
-def _inverse(matrix: jax.Array) -> jax.Array:
-    """By Gauss-Jordan elimination without pivoting, so that a kernel skips every known zero."""
+@jax.jit
+def inverted(matrix: jax.Array) -> jax.Array:
+    """A kernel for a lane that is alone has a routine of this name.
+
+    A small matrix is eliminated without pivoting, so that an unrolled kernel skips known zeros.
+    """
     if len(matrix) > _UNROLLED:
         return jnp.linalg.inv(matrix)
     for i, unit in enumerate(np.eye(len(matrix), dtype=matrix.dtype)):
@@ -63,9 +67,9 @@ class Rosenbrock:
         self, rhs: Rhs, y: Any, h: jax.Array, unit: Any, tolerance: Any, dense: bool
     ) -> Curve:
         (start, unravel), now = ravel_pytree(y), jnp.zeros_like(h)
-        rate = jax.jit(lambda s, y: ravel_pytree(rhs(s, unravel(y)))[0])
+        rate = staged(lambda s, y: ravel_pytree(rhs(s, unravel(y)))[0])
         by_time, jacobian = (jax.jacfwd(rate, argument)(now, start) for argument in (0, 1))
-        inverse = _inverse(np.eye(start.size, dtype=h.dtype) - _GAMMA * h * jacobian)
+        inverse = inverted(np.eye(start.size, dtype=h.dtype) - _GAMMA * h * jacobian)
         stages: list[jax.Array] = []
 
         def mixed(weights: tuple[float, ...]) -> Any:

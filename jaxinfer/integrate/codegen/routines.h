@@ -1,0 +1,104 @@
+// Linear algebra for a lane that is alone. Sizes and strides are known when it is compiled, and the
+// rows of a result are padded to whole vectors of 64 bytes.
+
+#ifdef __AVX512F__
+#define BYTES 64
+#elif defined(__AVX__)
+#define BYTES 32
+#else
+#define BYTES 16
+#endif
+#define SPAN (BYTES / (int)sizeof(real))
+#define UNROLLED _Pragma("GCC unroll 8")
+typedef real vector __attribute__((vector_size(BYTES), aligned(sizeof(real)), may_alias));
+
+// ROWS x VECTORS of a product, summed in registers.
+template <int ROWS, int VECTORS, int DEPTH, int A_DOWN, int A_ACROSS, int B_DOWN, int C_DOWN>
+INLINE void tile(const real* a, const real* b, real* c) {
+  vector sum[ROWS + !ROWS][VECTORS + !VECTORS] = {};
+  for (int k = 0; k < DEPTH; ++k) {
+    UNROLLED for (int i = 0; i < ROWS; ++i) {
+      UNROLLED for (int j = 0; j < VECTORS; ++j)
+        sum[i][j] += a[i * A_DOWN + k * A_ACROSS] * ((const vector*)(b + k * B_DOWN))[j];
+    }
+  }
+  UNROLLED for (int i = 0; i < ROWS; ++i) {
+    UNROLLED for (int j = 0; j < VECTORS; ++j) ((vector*)(c + i * C_DOWN))[j] = sum[i][j];
+  }
+}
+
+template <int ROWS, int VECTORS, int DEPTH, int A_DOWN, int A_ACROSS, int B_DOWN, int C_DOWN>
+INLINE void strip(const real* a, const real* b, real* c) {
+  constexpr int TALL = BYTES == 64 ? 5 : 3, WHOLE_ROWS = ROWS / TALL * TALL;
+  for (int i = 0; i < WHOLE_ROWS; i += TALL)
+    tile<TALL, VECTORS, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(a + i * A_DOWN, b, c + i * C_DOWN);
+  tile<ROWS % TALL, VECTORS, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(
+      a + WHOLE_ROWS * A_DOWN, b, c + WHOLE_ROWS * C_DOWN);
+}
+
+// c = a b.
+template <int ROWS, int DEPTH, int COLUMNS, int A_DOWN, int A_ACROSS, int B_DOWN, int C_DOWN>
+LOOP void product(const real* a, const real* b, real* c) {
+  constexpr int VECTORS = (COLUMNS + SPAN - 1) / SPAN, WIDE = ROWS == 1 ? 8 : BYTES == 64 ? 4 : 3;
+  constexpr int END = VECTORS / WIDE * WIDE * SPAN;
+  for (int j = 0; j < END; j += WIDE * SPAN)
+    strip<ROWS, WIDE, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(a, b + j, c + j);
+  strip<ROWS, VECTORS % WIDE, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(a, b + END, c + END);
+}
+
+// Modified Gram-Schmidt in place, on COUNT rows whose entries are STRIDE apart. After its SIZE
+// entries, each row gains the inverse of its former length.
+template <int COUNT, int SIZE, int STRIDE>
+LOOP void orthonormal_rows(real* rows) {
+  real *const inverses = rows + SIZE * STRIDE, row[SIZE];
+  for (int i = 0; i < COUNT; ++i) {
+    real square = 0;
+    _Pragma("omp simd reduction(+: square)") for (int j = 0; j < SIZE; ++j) {
+      row[j] = rows[j * STRIDE + i];
+      square += row[j] * row[j];
+    }
+    inverses[i] = 1 / sqrt(square);
+    for (int first = (i + 1) / SPAN * SPAN; first < COUNT; first += SPAN) {
+      vector sums[4] = {};
+      for (int j = 0; j < SIZE; j += 4) {
+        UNROLLED for (int k = 0; k < 4; ++k)
+          if (j + k < SIZE) sums[k] += row[j + k] * *(vector*)(rows + (j + k) * STRIDE + first);
+      }
+      vector shares = (sums[0] + sums[1] + (sums[2] + sums[3])) * (1 / square);
+      for (int k = 0; k <= i - first; ++k) shares[k] = 0;
+      for (int j = 0; j < SIZE; ++j) *(vector*)(rows + j * STRIDE + first) -= row[j] * shares;
+    }
+  }
+  for (int j = 0; j < SIZE; ++j) {
+    for (int first = 0; first < COUNT; first += SPAN)
+      *(vector*)(rows + j * STRIDE + first) *= *(vector*)(inverses + first);
+  }
+}
+
+// Gauss-Jordan elimination in place, with row pivoting. It skips the zeros of a sparse matrix.
+template <int SIZE, int, int STRIDE>
+LOOP void inverted(real* a) {
+  int pivots[SIZE];
+  const auto swap = [](real& x, real& y) { const real was = x; x = y, y = was; };
+  for (int i = 0; i < SIZE; ++i) {
+    real* const row = a + i * STRIDE;
+    int& pivot = pivots[i] = i;
+    for (int k = i + 1; k < SIZE; ++k)
+      if (fabs(a[k * STRIDE + i]) > fabs(a[pivot * STRIDE + i])) pivot = k;
+    if (pivot != i)
+      for (int j = 0; j < SIZE; ++j) swap(row[j], a[pivot * STRIDE + j]);
+    const real inverse = 1 / row[i];
+    row[i] = 1;
+    for (int j = 0; j < SIZE; j += SPAN) *(vector*)(row + j) *= inverse;
+    for (real* other = a; other < a + SIZE * STRIDE; other += STRIDE) {
+      const real share = other[i];
+      if (other == row || share == 0) continue;
+      for (int j = 0; j < SIZE; j += SPAN) *(vector*)(other + j) -= share * *(vector*)(row + j);
+      other[i] = -share * inverse;
+    }
+  }
+  for (int i = SIZE - 1; i >= 0; --i) {
+    if (pivots[i] != i)
+      for (int k = 0; k < SIZE; ++k) swap(a[k * STRIDE + i], a[k * STRIDE + pivots[i]]);
+  }
+}
