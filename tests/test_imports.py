@@ -5,8 +5,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "jaxinfer"
 ORDER = """
-    extras notation result dynamics systems stats data integrate orbits filters lyapunov sweeps
-    attractors bifurcations inference tuning physiology io plot cli
+    cache extras notation result dynamics systems stats data integrate orbits filters lyapunov
+    sweeps attractors bifurcations inference tuning physiology io plot cli
 """.split()  # noqa: SIM905
 
 

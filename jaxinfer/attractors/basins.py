@@ -43,6 +43,8 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     samples = as_samples(samples)
     if set(assemble(system, samples.points(0, 1))) != {"x0"}:
         raise ValueError("basins samples only x0: set parameters with system.replace")
+    if system.delays:
+        raise ValueError("basins cannot serve a flow with delays, which starts from a whole past")
     if system.noise is not None:
         raise ValueError("noise joins the basins: use system.without_noise()")
     if (entries := samples.size * system.x0.size) > MOST_ENTRIES:

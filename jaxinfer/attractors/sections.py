@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import positive, variable_index, whole
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import onwards, orbit_ensemble, settle
 from jaxinfer.sweeps.dataset import coordinates
@@ -69,7 +70,7 @@ def orbit_diagram(
     period = period or (1 if isinstance(system, Map) else None)
     spectra, _, x = _section(system, values, None if period else index, period, points, options)
     resting = spectra.regime == "fixed point"
-    x[resting] = spectra.state[resting, None]
+    x[resting] = spectra.state[resting, None, : x.shape[-1]]
     dimensions, coords = coordinates(samples)
     seen = x[..., index].reshape(*samples.shape, points)
     return xarray.DataArray(seen, coords, (*dimensions, "point"), name=system.names[index])
@@ -85,10 +86,11 @@ def _section(
             raise ValueError(f"a map's period is a whole number of steps, not {period}")
     elif system.noise is not None:
         raise ValueError("a noisy path has no smooth crossings: use system.without_noise()")
+    system = resolved(system, values, options.get("k"))
     points, ensemble = whole("points", points, _MOST_POINTS), orbit_ensemble(system, options, True)
     spectra = lyapunov_spectrum(ensemble.system, over=values, **{"precision": 0.05} | options)
     spectra = settle(ensemble, values, spectra)
-    found = np.full((len(spectra.time), points, 1 + system.x0.size), np.nan)
+    found = np.full((len(spectra.time), points, 1 + len(system.names)), np.nan)
     alive = (spectra.time > 0) & ((spectra.regime != "fixed point") | (event is None))
     if period is not None and alive.any():
         start = spectra.clock.astype(float)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from jaxinfer.cli.cache import keep_compilations
+from jaxinfer.cache import keep_compilations
 from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design

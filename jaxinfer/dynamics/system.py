@@ -1,7 +1,9 @@
 """Dynamical systems: a rule written for one state, its parameters and its initial state."""
 
 import copy
+import dataclasses
 import difflib
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinfer.dynamics.checks import finite_array, positive, real_array
+from jaxinfer.dynamics.checks import finite_array, positive, real_array, whole
+from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, checked_lengths, lines_read
 from jaxinfer.dynamics.identity import Code, traced
 from jaxinfer.dynamics.layout import Layout, dotted, is_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
@@ -105,6 +108,39 @@ def _checked_events(system: "System", events: Any) -> tuple[Event, ...]:
     return _without_function_leaves(events)
 
 
+def _checked_delays(system: "System", lengths: Any, resolution: Any, dtype: np.dtype) -> Delays:
+    if isinstance(system, Map) or system.events:
+        raise ValueError("only a flow without events can have delays")
+    known, t = cast(system, dtype), np.zeros((), dtype)
+    try:
+        lines = lines_read(
+            lambda x, past: known._apply(known.field, t, x, "the field", past),
+            known.x0,
+            len(lengths),
+        )
+    except KeyError as error:
+        raise _unknown(system, error) from error
+    if not lines:
+        raise ValueError("the field reads nothing of its past: leave out delays")
+    most = NODES * MOST_ELEMENTS
+    elements = None if resolution is None else -(-whole("resolution", resolution, most) // NODES)
+    return Delays(lengths, lines, elements)
+
+
+def _checked_history(system: "System", history: Any) -> Any:
+    if history is None or callable(history):
+        return _without_function_leaves(history)
+    return finite_array(
+        "history", system.layout.flatten(history, "history") if system.layout else history
+    )
+
+
+def _unknown(system: "System", name: KeyError) -> ValueError:
+    return ValueError(
+        f"the system reads the parameter {name}, but params has {list(system.params)}"
+    )
+
+
 def _state_layout(x0: Any) -> Layout | None:
     """None for a plain vector of real numbers."""
     if not is_array(x0):
@@ -138,6 +174,8 @@ class System(eqx.Module):
     # How the user's functions see the state and the parameters, if not as they are kept here.
     layout: Any = eqx.field(static=True, default=None)
     parameter_layout: Any = eqx.field(static=True, default=None)
+    delays: Any = eqx.field(static=True, default=None)
+    history: Any = None
 
     def __init__(
         self,
@@ -149,6 +187,9 @@ class System(eqx.Module):
         names: Sequence[str] | None = None,
         angles: Mapping[str, float] | None = None,
         events: Iterable[Event] = (),
+        delays: Sequence[str | float] = (),
+        history: Any = None,
+        resolution: int | None = None,
     ) -> None:
         if not callable(field):
             raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
@@ -176,8 +217,68 @@ class System(eqx.Module):
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
         self.angles = None if angles is None else _checked_angles(angles, self.names)
+        self.delays = self.history = None
         with working_precision(None, self) as dtype:
+            if lengths := checked_lengths(delays, self.parameters):
+                self.delays = _checked_delays(self, lengths, resolution, dtype)
+                self.history = _checked_history(self, history)
+            elif history is not None or resolution is not None:
+                raise ValueError("history and resolution apply only to a flow with delays")
             self.frozen(dtype)  # Checks the shapes.
+
+    @property
+    def size(self) -> int:
+        """That of the whole state: the variables, and with delays the points of their past."""
+        return len(self.names) + (self.delays.size if self.delays else 0)
+
+    def start(self) -> Any:
+        """The whole state at time zero."""
+        if self.x0.size == self.size:
+            return self.x0
+        if self.history is None:
+            return (jnp if is_traced(self.x0) else np).pad(self.x0, (0, self.delays.size))
+        return jnp.concatenate([self.x0, self._lines(0, self.x0)])
+
+    def _lines(self, t: Any, x: jax.Array) -> jax.Array:
+        """What `history` makes of the past, if the variables begin as those of `x`."""
+        if isinstance(self.history, _Frozen):
+            return self.history(t, jnp.pad(x, (0, self.size - len(x))), self.params)
+
+        def called(t: Any, _: Any, p: Any) -> Any:
+            if not callable(self.history):
+                return self.unflatten(self.history)
+            takes = len(
+                inspect.signature(getattr(self.history, "function", self.history)).parameters
+            )
+            return self.history(*(t, p)[: 1 + (takes == 2)])
+
+        def earlier(t: jax.Array) -> jax.Array:
+            if (value := self._apply(called, t, x, "history")).size != len(self.names):
+                raise ValueError(f"history gives shape {value.shape}, but x0 has {self.x0.shape}")
+            return value.ravel()
+
+        return self.delays.start(x, earlier, self.parameters)
+
+    def with_delays(self, delays: Delays) -> Self:
+        return self._with(delays=delays)
+
+    def suiting(self, shape: tuple[int, ...]) -> Self:
+        """This system, with as many points of the past as a whole state of this shape has."""
+        if not self.delays or self.delays.elements or len(shape) != 1:
+            return self
+        elements, rest = divmod(shape[0] - len(self.names), NODES * len(self.delays.lines))
+        fits = elements > 0 and not rest
+        return (
+            self.with_delays(dataclasses.replace(self.delays, elements=elements)) if fits else self
+        )
+
+    def shapes(self, name: str) -> list[tuple[int, ...]]:
+        """Those that a parameter or `"x0"` may be given."""
+        return (
+            [(len(self.names),), (self.size,)]
+            if name == "x0"
+            else [np.shape(self.parameters[name])]
+        )
 
     def frozen(self, dtype: np.dtype) -> Self:
         """The equations as they are now, in `dtype`. Call it in that working precision.
@@ -190,8 +291,11 @@ class System(eqx.Module):
         )
         if isinstance(self.field, _Frozen) and self.field.dtype == dtype and noise_is_fixed:
             return cast(self, dtype)
-        system, size = cast(self, dtype), self.x0.size
-        values, at = system.parameters, (np.zeros((), self.time_dtype(dtype)), system.x0)
+        system, size = cast(self, dtype), self.size
+        values, at = (
+            system.parameters,
+            (np.zeros((), self.time_dtype(dtype)), np.zeros(size, dtype)),
+        )
         names, params = tuple(sorted(values)), dict(values)
 
         def freeze(label: str, method: Callable[..., jax.Array]) -> _Frozen:
@@ -201,16 +305,14 @@ class System(eqx.Module):
             try:
                 trace = traced(function, *at, [values[name] for name in names])
             except KeyError as error:
-                raise ValueError(
-                    f"the system reads the parameter {error}, but params has {list(self.params)}"
-                ) from error
+                raise _unknown(self, error) from error
             params.update(constants := _numbered(f"{label} {len(params)}", trace.constants))
             return _Frozen(trace.code, tuple(constants), names, dtype)
 
         field = freeze("field", type(self).rule)
         if (shape := field.shape) != (size,):
             raise ValueError(f"the field returns shape {shape}, but x0 has shape ({size},)")
-        noise = freeze("noise", type(self).sigma) if callable(self.noise) else system.noise
+        noise = freeze("noise", type(self)._sigma) if callable(self.noise) else system.noise
         events = tuple(
             Event(
                 freeze("when", lambda system, t, x, i=i: system._guard(system.events[i], t, x)),
@@ -218,7 +320,13 @@ class System(eqx.Module):
             )
             for i in range(len(self.events))
         )
-        system = system._with(field=field, noise=noise, events=events, params=cast(params, dtype))
+        history = None if self.history is None else freeze("history", type(self)._lines)
+        system = system._with(field=field, noise=noise, events=events, history=history)
+        system, size = system._with(params=cast(params, dtype)), len(self.names)
+        if self.delays:  # The trace holds the number of elements.
+            system = system.with_delays(
+                dataclasses.replace(self.delays, elements=self.delays.shape[1])
+            )
         if noise is not None and (len(shape := noise.shape) != 2 or shape[0] != size):
             raise ValueError(
                 f"noise must be a matrix with {size} rows (variables × noise sources), "
@@ -235,11 +343,11 @@ class System(eqx.Module):
             return self, function
 
         def real(x: jax.Array) -> jax.Array:
-            if jnp.iscomplexobj(value := jnp.asarray(function(x))):
+            if jnp.iscomplexobj(value := jnp.asarray(function(x[: len(self.names)]))):
                 raise ValueError(f"the function must return real numbers, not {value.dtype}")
             return value.astype(x.dtype)
 
-        trace = traced(real, self.x0)
+        trace = traced(real, np.zeros(self.size, self.x0.dtype))
         constants = _numbered(f"observable {len(self.params)}", trace.constants)
         params = self.params | cast(constants, self.x0.dtype)
         return self._with(params=params), Observable(trace.code, tuple(constants))
@@ -266,18 +374,17 @@ class System(eqx.Module):
     def replace(self, /, **values: Any) -> Self:
         """A new system with these parameters, or this `x0`. Shapes must stay as they are."""
         self.check_names(values)
-        if (
-            self.layout
-            and "x0" in values
-            and not (is_array(values["x0"]) and np.shape(values["x0"]) == self.x0.shape)
-        ):
-            values["x0"] = self.layout.flatten(values["x0"], "x0")
-        old = {**self.parameters, "x0": self.x0}
+        system = self
+        if "x0" in values:
+            shape = np.shape(values["x0"]) if is_array(values["x0"]) else ()
+            system = self.suiting(shape)
+            if self.layout and shape not in system.shapes("x0"):
+                values["x0"] = self.layout.flatten(values["x0"], "x0")
         new = {name: finite_array(f"parameter {name!r}", v) for name, v in values.items()}
         for name, value in new.items():
-            if value.shape != np.shape(old[name]):
-                raise ValueError(f"{name!r} has shape {np.shape(old[name])}, not {value.shape}")
-        return self.with_values(new)
+            if value.shape not in (shapes := system.shapes(name)):
+                raise ValueError(f"{name!r} has shape {shapes[0]}, not {value.shape}")
+        return system.with_values(new)
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """`replace` without checks or conversion, for compiled code."""
@@ -302,7 +409,9 @@ class System(eqx.Module):
         """The type of the field's first argument when states are of `dtype`."""
         return dtype
 
-    def _apply(self, function: Field, t: Any, x: jax.Array, what: str | None = None) -> jax.Array:
+    def _apply(
+        self, function: Field, t: Any, x: jax.Array, what: str | None = None, *past: Any
+    ) -> jax.Array:
         """One of the system's functions at a flat state. Name `what` if it returns a state."""
         params, own = (
             jax.tree.map(jnp.asarray, self.params),
@@ -312,8 +421,9 @@ class System(eqx.Module):
             return function(t, x, params).astype(x.dtype)
         value = function(
             t,
-            self.unflatten(x),
+            self.unflatten(x[: len(self.names)] if self.delays else x),
             self.parameter_layout.join(params) if self.parameter_layout else params,
+            *([list(map(self.layout, rows)) for rows in past] if self.layout else past),
         )
         value = jnp.asarray(self.layout.flatten(value, what) if what and self.layout else value)
         if jnp.iscomplexobj(value):
@@ -324,10 +434,21 @@ class System(eqx.Module):
 
     def rule(self, t: Any, x: jax.Array) -> jax.Array:
         """The field at one state, in the state's type. For compiled code; see `__call__`."""
-        return self._apply(self.field, t, x, "the field")
+        if not self.delays or isinstance(self.field, _Frozen):
+            return self._apply(self.field, t, x, "the field")
+        return self.delays.rule(
+            lambda x, past: self._apply(self.field, t, x, "the field", past), x, self.parameters
+        )
 
     def sigma(self, t: Any, x: jax.Array) -> jax.Array:
         """The noise matrix σ at one state (variables × noise sources). For compiled code."""
+        sigma = self._sigma(t, x)
+        if not self.delays:
+            return sigma
+        lines = np.repeat(self.delays.variables, self.delays.size // len(self.delays.lines))
+        return jnp.concatenate([sigma, -sigma[lines]])
+
+    def _sigma(self, t: Any, x: jax.Array) -> jax.Array:
         return (
             self._apply(self.noise, t, x)
             if callable(self.noise)
@@ -377,6 +498,8 @@ class System(eqx.Module):
 
     def _evaluate(self, method: Callable[..., jax.Array], signature: str, t: Any, x: Any) -> Any:
         x = real_array("x", x)
+        if self.delays:
+            raise ValueError("a flow with delays needs its past: call its field with one yourself")
         if x.shape[-1:] != self.x0.shape:
             raise ValueError(f"a state has {self.x0.size} variables, but x has shape {x.shape}")
         with working_precision(None, self, t, x) as dtype:
@@ -401,6 +524,11 @@ class Flow(System):
         angles: A whole turn of each variable that is an angle, by name, and under `"t"` the period
             of a forcing. By default they are found from the field.
         events: The `Event`s that reset the state of a flow without noise.
+        delays: Constant delays, each a number or a parameter's name. The field is then
+            f(t, x, p, past), where `past[i]` is the state at t − `delays[i]`.
+        history: The state before t = 0: a constant, or a function (t) or (t, p). By default `x0`.
+        resolution: The points that hold the past of each delayed variable, in multiples of 16.
+            By default each verb finds how many it needs.
     """
 
     if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.

@@ -82,7 +82,8 @@ def _declared(system: System, found: Any) -> Any:
         return found
     named = dict(system.angles)
     time = 0 if "t" in system.names else named.get("t", 0)
-    given = np.array([*(named.get(name, 0) for name in system.names), time], found.dtype)
+    given = np.zeros(len(found), found.dtype)
+    given[: len(system.names)], given[-1] = [named.get(name, 0) for name in system.names], time
     return namespace(found).where(
         (given > 0) | (np.arange(len(given)) < len(given) - 1), given, found
     )

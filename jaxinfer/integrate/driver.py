@@ -51,17 +51,32 @@ class Batch(NamedTuple):
     def some(self, chosen: Any) -> "Batch":
         return Batch(self.system, *jax.tree.map(lambda a: a[chosen], self[1:]))
 
+    def started(self) -> "Batch":
+        """With each member's whole state as its `"x0"`, if the system has delays."""
+        system, xp = self.system, jnp if is_traced(self) else np
+        x0 = self.values.get("x0", xp.broadcast_to(system.x0, (self.size, system.x0.size)))
+        if (missing := system.size - x0.shape[-1]) and system.history is None:
+            x0 = xp.pad(x0, [(0, 0), (0, missing)])
+        elif missing:
+            x0 = xp.asarray(_starts(system, self.values | {"x0": x0}))
+        return self._replace(values=self.values | {"x0": x0}) if system.delays else self
+
     def inputs(self) -> tuple[Model, Inputs, Any]:
         """The model, its inputs and the initial states, with the members along the last axis."""
         system, xp = self.system, jnp if is_traced(self) else np
         model, known = Model.of(system, self.values), system.params | {"x0": system.x0}
 
         def per_member(name: str) -> Any:
-            shape = self.size, *known[name].shape
-            return xp.moveaxis(xp.broadcast_to(self.values.get(name, known[name]), shape), 0, -1)
+            given = self.values.get(name, known[name][None])
+            return xp.moveaxis(xp.broadcast_to(given, (self.size, *given.shape[1:])), 0, -1)
 
         inputs = Inputs(tuple(jax.tree.leaves(system)), {n: per_member(n) for n in model.own})
         return model, inputs, per_member("x0")
+
+
+@jax.jit
+def _starts(system: System, values: dict[str, Any]) -> jax.Array:
+    return jax.vmap(lambda own: system.with_values(own).start())(values)
 
 
 class Call(NamedTuple):
@@ -102,6 +117,7 @@ class Work:
     def __call__(self, batch: Batch) -> tuple[Any, str]:
         """The results, and the name of the engine. Call it in the system's working precision."""
         if batch.circles is None:  # Found here, since a trace's callback must not run XLA.
+            batch = batch.started()
             batch = batch._replace(circles=Circles(*(a.T for a in circles(*batch.inputs()))))
         if not is_traced(batch):
             call = self._call(batch)
@@ -237,9 +253,9 @@ def member_values(system: System, over: Mapping[str, Any] | None) -> dict[str, A
     system.check_names(over or ())
     values = {name: real_array(f"over[{name!r}]", value) for name, value in (over or {}).items()}
     for name, value in values.items():
-        shape = np.shape({**system.parameters, "x0": system.x0}[name])
-        if value.ndim == 0 or value.shape[1:] != shape or not len(value):
-            wanted = ", ".join(["members", *map(str, shape)])
+        shapes = system.suiting(value.shape[1:]).shapes(name)
+        if value.ndim == 0 or value.shape[1:] not in shapes or not len(value):
+            wanted = ", ".join(["members", *map(str, shapes[0])])
             raise ValueError(f"over[{name!r}] must have shape ({wanted}), not {value.shape}")
     lengths = {name: len(value) for name, value in values.items()}
     if len(set(lengths.values())) > 1:

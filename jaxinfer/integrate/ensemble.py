@@ -74,7 +74,7 @@ class Ensemble(NamedTuple):
         observe: Observe | None = None,
     ) -> Any:
         """The state, or what `observe` makes of it, after each block."""
-        ensemble, observable = self._observing(observe)
+        ensemble, observable = self._observing(observe or (self.system.delays and (lambda x: x)))
         return ensemble.follow(values, (Samples(observable),), marks, key, schedule).records
 
     def events(
@@ -88,7 +88,8 @@ class Ensemble(NamedTuple):
         if surface is not None and (shape := surface.shape):
             raise ValueError(f"surface must return one number, not shape {shape}")
         observer = Crossings(surface) if surface else Maxima(event)  # type: ignore[arg-type]
-        return ensemble.follow(values, (observer,), np.ones(count), None, schedule).records
+        records = ensemble.follow(values, (observer,), np.ones(count), None, schedule).records
+        return records[..., : 1 + len(self.system.names)]
 
     def _observing(self, function: Observe | None) -> tuple["Ensemble", Any]:
         with working_precision(self.dtype, self.system):

@@ -51,13 +51,17 @@ class Model:
             own |= named.keys()
         leaves, structure = jax.tree.flatten(system)
         blank = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
-        kind = system.x0.size, system.x0.dtype, isinstance(system, Map), system.noise is not None
+        kind = system.size, system.x0.dtype, isinstance(system, Map), system.noise is not None
         return Model(structure, blank, tuple(sorted(own)), *kind)
 
     @functools.cached_property
     def blank(self) -> System:
         """The system with shapes and types in place of its arrays."""
         return self.structure.unflatten(self.leaves)
+
+    @property
+    def blank_state(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.size,), self.dtype)
 
     def blank_inputs(self) -> Inputs:
         """The shapes and types of one lane's inputs."""
@@ -128,7 +132,7 @@ def _trace(model: Model, method: str) -> Any:
     t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
     fired = [np.ones(len(model.blank.events), bool)] * (method == "reset")
     traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x, *fired))
-    return traced(t, model.blank.x0, model.blank).jaxpr
+    return traced(t, model.blank_state, model.blank).jaxpr
 
 
 @functools.lru_cache(maxsize=256)
@@ -141,4 +145,4 @@ def _reads(model: Model, method: str) -> list[bool]:
 def _roundings(model: Model) -> np.ndarray:
     with jax.enable_x64(model.dtype == np.float64 or jax.config.jax_enable_x64):  # type: ignore[attr-defined]
         t = jax.ShapeDtypeStruct((), model.dtype)
-        return np.array(jax.eval_shape(switched, model.blank, t, model.blank.x0).rounding, bool)
+        return np.array(jax.eval_shape(switched, model.blank, t, model.blank_state).rounding, bool)

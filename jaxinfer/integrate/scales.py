@@ -26,7 +26,9 @@ def rates(system: System, t: np.ndarray, x: np.ndarray) -> tuple[float, float]:
     """
     jacobians, speeds, forcing = map(np.asarray, _linearise(system.frozen(x.dtype), t, x))
     moduli = np.abs(np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0)))
-    moduli = np.append(np.median(np.sort(moduli, axis=1), axis=0), forcing)
+    # With delays, the faster rates are those of the stored past.
+    own = len(system.names) + 3 * bool(system.delays)
+    moduli = np.append(np.median(np.sort(moduli, axis=1)[:, :own], axis=0), forcing)
     moduli = moduli[moduli > 100 * np.finfo(x.dtype).eps * moduli.max()]
     if moduli.size:
         return float(moduli.min()), float(moduli.max())

@@ -15,6 +15,7 @@ from jaxinfer.integrate.driver import member_count, member_values
 from jaxinfer.integrate.ensemble import Ensemble, Paths, Schedule
 from jaxinfer.integrate.observers.events import Firings
 from jaxinfer.integrate.observers.samples import Samples
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.integrate.steppers.switching import chattered
 
 MAX_VALUES = 10**9  # members × samples × variables
@@ -64,6 +65,7 @@ def simulate(
         raise ValueError("solver= applies only to a flow without noise")
     time = None if time is None else positive("time", time)
     dt = None if dt is None else positive("dt", dt)
+    system = resolved(system, values)
     with working_precision(dtype, system, values, key) as chosen:
         tolerance = 1e-9 if chosen == np.float64 else 1e-6
         ensemble = Ensemble(system.frozen(chosen), chosen, tolerance, solver, engine, _PATIENCE)
@@ -77,8 +79,9 @@ def simulate(
             if traced:
                 raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
             time, dt = _defaults(ensemble, cast(values, chosen), time, dt, key)
-        count = _count(time, dt, members * system.x0.size)
-        x, _, chatter = _samples(ensemble, values, dt, count, key)
+        count = _count(time, dt, members * len(system.names))
+        seen, variables = ensemble.system.observing(system.delays and (lambda x: x))
+        x, _, chatter = _samples(ensemble._replace(system=seen), values, dt, count, key, variables)
         events = _firings(ensemble, values, dt, count) if system.events and not traced else ()
         events = events if values else tuple(times[0] for times in events)
         t = (
@@ -97,10 +100,12 @@ def simulate(
 
 
 def _samples(
-    ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int, key: Any
+    ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int, key: Any, seen: Any = None
 ) -> Paths:
     """`x0` and `count` more samples of each member."""
-    return ensemble.follow(values, (Samples(),), np.arange(count + 1) > 0, key, Schedule(span=dt))
+    return ensemble.follow(
+        values, (Samples(seen),), np.arange(count + 1) > 0, key, Schedule(span=dt)
+    )
 
 
 def _firings(
@@ -152,7 +157,7 @@ def _defaults(
 def _rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float, float]:
     """The slowest and the fastest rate along a pilot run, as `x0` may be untypical."""
     system, t = ensemble.system, np.linspace(0, 1e-3, 257, dtype=ensemble.dtype)
-    slow, fast = scales.rates(system, t, np.tile(system.x0, (t.size, 1)))
+    slow, fast = scales.rates(system, t, np.tile(system.start(), (t.size, 1)))
     for span in (1, 30):
         step = min(span / max(slow, fast / 1e3), time or np.inf) / (t.size - 1)
         x = _samples(ensemble, {}, step, t.size - 1, key).records[0]

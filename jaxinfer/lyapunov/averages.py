@@ -18,6 +18,7 @@ from jaxinfer.integrate.driver import Batch, Work, member_values
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.averages import Averages
 from jaxinfer.integrate.randomness import seeds
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import window_means
 from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb
@@ -95,6 +96,7 @@ def average(
         over, solver, engine, dtype, key: As in `lyapunov_spectrum`.
     """
     values = member_values(system, over)
+    system = resolved(system, values)
     time = None if time is None else positive("time", time)
     options = {"time": time, "precision": positive("precision", precision), "engine": engine}
     verb = average_verb(system, observable, solver=solver, dtype=dtype, **options)
@@ -140,7 +142,7 @@ def _run(
         if not 0 < math.prod(shape := observable.shape) <= MOST_VALUES:
             raise ValueError(f"the observable must return 1 to {MOST_VALUES} numbers, not {shape}")
         options = {
-            "k": min(system.x0.size, 3),
+            "k": min(system.size, 3),
             "precision": 0.02,
             "steps": steps,
             "progress": False,

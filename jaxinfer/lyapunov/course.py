@@ -9,6 +9,7 @@ import numpy as np
 from jaxinfer.integrate.angles import Circles
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
+from jaxinfer.integrate.resolution import ROUGH
 from jaxinfer.integrate.threads import cores, in_threads
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
@@ -74,6 +75,14 @@ def _course(
 def _result(job: Job, members: Members) -> Spectrum:
     """With a leading axis of members."""
     xp, ok = namespace(members.unit), members.status == Status.code("ok")
+    if (delays := job.model.blank.delays) and not job.model.noisy:
+        last, whole = delays.roughness(state := members.orbits.x.T, xp)
+        rough = (last > ROUGH * (whole + 1e-2 * abs(state[:, delays.variables]))).any(1)
+        rough &= ok & (members.regime != Regime.code("fixed point"))
+        members = members._replace(
+            status=xp.where(rough, Status.code("inaccurate"), members.status)
+        )
+        ok &= ~rough
     known, order = (
         ok | (members.status == Status.code("unsettled")),
         xp.argsort(-members.exponents, axis=0),

@@ -97,6 +97,8 @@ def local_exponents(system: System, time: float | None = None, **options: Any) -
     The covariant vectors come from the forward and backward passes of Ginelli et al. (2007).
     `options` go to `lyapunov_spectrum`, which passes the transient.
     """
+    if system.delays:
+        raise ValueError("local exponents need all exponents, and a flow with delays has no last")
     if system.noise is not None:
         raise ValueError("local exponents need a deterministic system: use system.without_noise()")
     spectrum, size = lyapunov_spectrum(system, k=None, **options), system.x0.size

@@ -24,6 +24,7 @@ from jaxinfer.integrate.driver import (
 from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import seeds
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.course import spectra
@@ -69,7 +70,8 @@ def lyapunov_spectrum(
             or some millions of steps are spent.
         steps: The same length, counted in integration steps, whatever the unit of time.
         precision: The standard errors to aim for, as a share of the exponents.
-        k: How many of the leading exponents to compute. By default, all.
+        k: How many of the leading exponents to compute. By default all, or with delays enough
+            for the dimension.
         over: Values of parameters and of `"x0"`, with a common leading axis of members.
         solver: A diffrax solver to use in place of the built-in explicit one. By default, stiff
             members switch to a linearly implicit one.
@@ -99,8 +101,22 @@ def lyapunov_spectrum(
         progress=progress,
     )
     if transformed():
-        return differentiable(verb, system, values, key)
-    return verb(system, values, key)
+        return differentiable(verb, resolved(system, values, k), values, key)
+    found = verb(settled := resolved(system, values, k), values, key)
+    # With delays there is no last exponent, so there are by default as many as the dimension needs.
+    while (
+        system.delays
+        and k is None
+        and np.any(
+            (found.status == "ok") & np.isnan(found.dimension) & (found.exponents.sum(-1) > 0)
+        )
+    ):
+        if (more := 2 * found.exponents.shape[-1]) > (
+            settled := resolved(system, values, more)
+        ).size / 2:
+            break
+        found = verb(settled, values, key, k=more)
+    return found
 
 
 def spectrum_verb(**options: Any) -> Verb:
@@ -146,7 +162,7 @@ def _run(
             with Progress("spectra", count, shown) as bar:
                 company = count if first is None else np.inf
                 found = spectra(Job(call, observer, *settings, company, bar.advance), tolerance)
-            small = (k + 1) * system.x0.size <= MOST_IMPLICIT_ENTRIES
+            small = (k + 1) * system.size <= MOST_IMPLICIT_ENTRIES
             return found, (found.status == "stiff") & small
 
         found, name = Work((observer,), run, _blank, solver, engine, part=first is not None)(batch)
@@ -178,8 +194,9 @@ def check_options(
     least = 1e-13 if dtype == np.float64 else 1e-7
     if tolerance is not None and not least <= positive("tolerance", tolerance) <= 0.1:
         raise ValueError(f"in {dtype}, tolerance must lie between {least} and 0.1, not {tolerance}")
-    size = system.x0.size
-    k = size if k is None else whole("k", k, size)
+    size, delays = system.size, system.delays
+    usual = min(delays.exponents or len(system.names) + 3, size) if delays else size
+    k = usual if k is None else whole("k", k, size)
     implicit = method_of(solver).implicit
     most = MOST_IMPLICIT_ENTRIES if implicit else MOST_TANGENT_ENTRIES
     if (k + 1) * size > most:

@@ -33,9 +33,10 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
     of JAX. Their values at some probes hold across versions.
     """
     system, dtype = task.system, np.dtype(task.options["dtype"])
-    random, size = np.random.RandomState(0), system.x0.size  # A stream that NumPy never changes.
+    random, size = np.random.RandomState(0), system.size  # A stream that NumPy never changes.
+    x0 = np.pad(system.x0, (0, size - system.x0.size))
     scales = np.geomspace(0.01, 100, _PROBES)[:, None]
-    x = system.x0 + scales * random.normal(size=(_PROBES, size)) * (np.abs(system.x0) + 0.1)
+    x = x0 + scales * random.normal(size=(_PROBES, size)) * (np.abs(x0) + 0.1)
     t = np.arange(_PROBES) * (1 if isinstance(system, Map) else 0.37)
     spread = np.linspace(0, samples.size - 1, _PROBES).astype(int)
     rows = [assemble(system, samples.points(i, i + 1)) for i in spread]
@@ -44,6 +45,8 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
     def one(system: System, own: Any, t: jax.Array, x: jax.Array) -> jax.Array:
         member, t = system.with_values(own), t.astype(system.time_dtype(dtype))
         parts = [member.rule(t, x), *([] if system.noise is None else [member.sigma(t, x)])]
+        if system.history is not None:
+            parts.append(member.start())
         if system.events:
             parts += [
                 member.guards(t, x),
@@ -53,6 +56,7 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
 
     def probe(own: Any, t: jax.Array, x: jax.Array) -> jax.Array:
         values = jax.vmap(one, (None, 0, 0, 0))(cast(system, dtype), own, t, x).ravel()
+        x = x[:, : len(system.names)] if system.delays else x
         return jnp.concatenate([values, task.measure(t, x)]) if task.statistics else values
 
     with working_precision(dtype), afresh():

@@ -34,14 +34,14 @@ class Task:
 
     def chunk_size(self, samples: Samples) -> int:
         """Large enough that the few members which run on can fill a processor's lanes."""
-        entries = (self.options["k"] + 1) * self.system.x0.size
+        entries = (self.options["k"] + 1) * self.system.size
         most = min(max(_CHUNK_WORK // entries, 16), max(samples.size // 8, 256))
         return 1 << most.bit_length() - 1
 
     def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
         """The shape of one member's entry in each column, and its type. `status` comes last."""
         k, real, code = self.options["k"], np.dtype(self.options["dtype"]), np.dtype(np.int8)
-        shapes = {"exponents": (k,), "stderr": (k,), "state": self.system.x0.shape}
+        shapes = {"exponents": (k,), "stderr": (k,), "state": (len(self.system.names),)}
         shapes |= dict.fromkeys(["dimension", "dimension_stderr", "period", "time"], ())
         if self.statistics:
             shapes["statistics"] = (len(self.statistics),)
@@ -67,6 +67,7 @@ class Task:
             ensemble.system, over=values, first=first, progress=False, **self.options
         )
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
+        found["state"] = spectra.state[:, : len(self.system.names)]
         if self.statistics:
             found["statistics"] = np.full((len(spectra.time), len(self.statistics)), np.nan)
             spectra, seed = (

@@ -14,7 +14,8 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
-from jaxinfer.lyapunov.spectrum import check_options
+from jaxinfer.integrate.resolution import resolved, spread
+from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
 from jaxinfer.sweeps import identity
 from jaxinfer.sweeps.borders import look_again
 from jaxinfer.sweeps.dataset import RESERVED, labelled
@@ -64,9 +65,14 @@ def sweep(
     """
     if is_traced(system):
         raise ValueError("sweep runs a loop on the host: inside jit, use lyapunov_spectrum(over=)")
+    samples, statistics = as_samples(samples), dict(statistics or {})
+    if getattr(system, "delays", None):
+        some = assemble(system, samples.at(np.linspace(0, samples.size - 1, 997, dtype=int)))
+        if k is None:
+            k = lyapunov_spectrum(system, over=spread(some), precision=0.3).exponents.shape[1]
+        system = resolved(system, some, k)
     with working_precision(dtype) as dtype:
         k = check_options(system, time, steps, k, solver, tolerance, dtype)
-    samples, statistics = as_samples(samples), dict(statistics or {})
     first = samples.points(0, 1)
     assemble(system, first)
     for name, function in statistics.items():

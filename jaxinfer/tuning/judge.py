@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.stats.draws import generator
 from jaxinfer.tuning.bounds import Box
@@ -89,10 +90,14 @@ class Judge:
                 "the target must be one of ji.targets, such as Exponents([...]), Regime(name) or "
                 f"Function(f, aim), or a list of them, not {target!r}"
             )
-        self.system, self.box = system, Box(system, bounds, log)
+        self.box = Box(system, bounds, log)
+        if system.delays:
+            points = np.random.default_rng(0).uniform(size=(256, self.box.size))
+            system = resolved(system, self.box.named(self.box.flat(points)))
+        self.system = system
         self.random = generator(key)
         self._leading = [one.leading(system) for one in self.targets]
-        self.spectral, size = any(self._leading), system.x0.size
+        self.spectral, size = any(self._leading), system.size
         self._k = size if size <= _FULL else max(*self._leading, 3)
         self.longest = max(_MOST_WORK / ((self._k + 1) * size), SHORTEST_CHECK)
         with working_precision(dtype) as chosen:

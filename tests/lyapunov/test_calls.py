@@ -48,7 +48,9 @@ def test_new_values_never_recompile(compilations):
         return jnp.array([x[1], p["mu"] * (1 - x[0] ** 2) * x[1] - x[0]])
 
     system = ji.Flow(field, [2, 0], {"mu": 1.0})
-    ji.lyapunov_spectrum(system)
+    # Each certificate is compiled when an orbit first needs it, so these meet both kinds.
+    assert ji.lyapunov_spectrum(system).regime == "periodic"
+    assert ji.lyapunov_spectrum(system.replace(mu=-1.0, x0=[1, 0])).regime == "fixed point"
     compilations.clear()
     ji.lyapunov_spectrum(system.replace(mu=2.0, x0=[1, 1]), time=77, key=5)
     ji.lyapunov_spectrum(system, over={"mu": np.linspace(1, 2, 37)}, tolerance=1e-6)

@@ -73,10 +73,8 @@ def fit(
         raise TypeError(f"fit needs a Flow or a Map, not {type(system).__name__}")
     if is_traced(system):
         raise TypeError("call fit outside jit, vmap and grad; its .log_likelihood works in them")
-    if system.events:
-        raise ValueError(
-            "fit cannot follow a system with events: use ji.abc, or ji.design with data"
-        )
+    if system.events or system.delays:
+        raise ValueError("fit cannot follow events or delays: use ji.abc, or ji.design with data")
     if not isinstance(filter, Unscented | Extended | None):
         raise TypeError(f"filter must be ji.filters.Unscented() or Extended(), not {filter!r}")
     starts, size = whole("starts", starts, 1000), system.x0.size

@@ -96,8 +96,8 @@ def as_flow(drift: Any, size: int) -> Flow:
     if isinstance(drift, System) and not isinstance(drift, Flow):
         raise TypeError("the action is that of a Flow, not of a Map")
     flow = drift if isinstance(drift, Flow) else Flow(drift, np.zeros(size))
-    if flow.events:
-        raise ValueError("the likelihood of a path has no place for events: use ji.abc")
+    if flow.events or flow.delays:
+        raise ValueError("the likelihood of a path has no place for events or delays: use ji.abc")
     if flow.x0.size != size:
         raise ValueError(f"the flow has {flow.x0.size} variables, but the data have {size}")
     if callable(flow.noise):

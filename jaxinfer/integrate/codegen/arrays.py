@@ -54,11 +54,11 @@ class Operation:
 
 
 class Arrays(Interpreter):
-    """Operations on arrays, each kept once. Only a kernel for one lane `alone` has routines."""
+    """Operations on arrays, each kept once. They may use these `routines`."""
 
-    def __init__(self, alone: bool) -> None:
+    def __init__(self, routines: Sequence[str]) -> None:
         self.operations: list[Operation] = []
-        self.entries, self._alone, self._region, self._regions = 0, alone, 0, 0
+        self.entries, self._routines, self._region, self._regions = 0, routines, 0, 0
         self._starts: list[int] = []
         self._known: dict[Any, np.ndarray] = {}
 
@@ -66,7 +66,14 @@ class Arrays(Interpreter):
         self, op: str, dtype: np.dtype, shape: Any, args: Any, detail: Any = None, axes: Any = ()
     ) -> np.ndarray:
         content = detail.tobytes() if isinstance(detail, np.ndarray) else detail
-        key = op, dtype, shape, content, axes, *((a.shape, _distinct(a).tobytes(), a.strides) for a in args)
+        key = (
+            op,
+            dtype,
+            shape,
+            content,
+            axes,
+            *((a.shape, _distinct(a).tobytes(), a.strides) for a in args),
+        )
         if key not in self._known:
             if dtype not in TYPES:
                 raise Unsupported(f"the field computes with {dtype}")
@@ -108,7 +115,9 @@ class Arrays(Interpreter):
     def constant(self, value: Any, dtype: Any = None) -> np.ndarray:
         array = np.asarray(value, dtype)
         kept = array.flat[0][...] if array.size and (array == array.flat[0]).all() else array
-        return np.broadcast_to(self._add("constant", array.dtype, kept.shape, (), kept), array.shape)
+        return np.broadcast_to(
+            self._add("constant", array.dtype, kept.shape, (), kept), array.shape
+        )
 
     def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
         if numbers.size and self._maker(numbers.flat[0]).op != "constant":
@@ -166,14 +175,17 @@ class Arrays(Interpreter):
                     args = [self._alone_of(arg[at], seen) for arg in maker.args]
                     seen[key] = self._map(maker.op, maker.dtype, *args)
                 elif maker.op == "product":
-                    terms = self._map("mul", maker.dtype, maker.args[0][at[0]], maker.args[1].T[at[1]])
+                    terms = self._map(
+                        "mul", maker.dtype, maker.args[0][at[0]], maker.args[1].T[at[1]]
+                    )
                     seen[key] = self._fold("add", maker.dtype, terms, [1])
         return seen[key]
 
     def _dot(self, dtype: np.dtype, a: np.ndarray, b: np.ndarray, dimensions: Any) -> np.ndarray:
         (sum_a, sum_b), (batch, _) = dimensions
         depth = math.prod(a.shape[axis] for axis in sum_a)
-        if batch or not self._alone or depth < 2 or a.size * b.size < _SMALL_PRODUCT * depth:
+        small = depth < 2 or a.size * b.size < _SMALL_PRODUCT * depth
+        if batch or small or "product" not in self._routines:
             return super()._dot(dtype, a, b, dimensions)
         left, right = (
             np.moveaxis(self._map("convert_element_type", dtype, factor), axes, range(len(axes)))
@@ -183,7 +195,7 @@ class Arrays(Interpreter):
         left, right = left.reshape(depth, -1), right.reshape(depth, -1)
         # A vector's products with the rows of a matrix read that matrix in order.
         vector, matrix = sorted((left, right), key=np.size)
-        if vector.size == depth and matrix[1, 0] == matrix[0, 0] + 1:
+        if self._routines == ROUTINES and vector.size == depth and matrix[1, 0] == matrix[0, 0] + 1:
             return super()._dot(dtype, a, b, dimensions)
         sides = left.shape[1], right.shape[1]
         return self._add("product", dtype, sides, [left.T, right]).reshape(shape)
@@ -191,7 +203,7 @@ class Arrays(Interpreter):
     def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
         # A few long rows are better left as they lie.
         few = name == "orthonormal_rows" and len(args[0]) < 8
-        if name in ROUTINES[:2] and self._alone and not few:
+        if name in self._routines and name != "product" and not few:
             rows, columns = args[0].shape
             dtype, both = self._maker(args[0].flat[0]).dtype, name == "orthonormal_rows"
             numbers = self._add(name, dtype, (rows, columns + both), args)

@@ -5,14 +5,15 @@ on those numbers, and leave no trace in the result.
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.codegen.operations import OPERATIONS
 
 
@@ -20,34 +21,6 @@ class Unsupported(Exception):
     """The code cannot become a fused kernel, for the reason given."""
 
 
-_MOVES: dict[str, Callable[..., Any]] = {
-    "concatenate": lambda *a, dimension, **_: np.concatenate(a, dimension),
-    "reshape": lambda a, new_sizes, dimensions, **_: (
-        a if dimensions is None else a.transpose(dimensions)
-    ).reshape(new_sizes),
-    "rev": lambda a, dimensions: np.flip(a, dimensions),
-    "slice": lambda a, start_indices, limit_indices, strides: a[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim))
-    ],
-    "split": lambda a, sizes, axis: np.split(a, np.cumsum(sizes)[:-1], axis),
-    "squeeze": lambda a, dimensions: a.squeeze(tuple(dimensions)),
-    "stack": lambda *a, axis: np.stack(a, axis),
-    "tile": lambda a, reps: np.tile(a, reps),
-    "transpose": lambda a, permutation: a.transpose(permutation),
-    "unstack": lambda a, axis: list(np.moveaxis(a, axis, 0)),
-    "broadcast_in_dim": lambda a, shape, broadcast_dimensions, **_: np.broadcast_to(
-        np.expand_dims(a, tuple(set(range(len(shape))) - set(broadcast_dimensions))), shape
-    ),
-    **dict.fromkeys(["copy", "stop_gradient", "device_put", "name"], lambda a, **_: a),
-}
-# Moves that JAX itself carries out on the node numbers, and which operands hold entries.
-_INDEXED = {
-    "pad": (0, 1),
-    "gather": (0,),
-    "scatter": (0, 2),
-    "dynamic_slice": (0,),
-    "dynamic_update_slice": (0, 1),
-}
 # On constants NumPy does these, which spares a compilation by XLA for each.
 _PLAIN: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "eq", "ne", "lt", "le")},
@@ -55,7 +28,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "convert_element_type": lambda a: a,
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint64", "uint32", "bool"]))
 
@@ -108,9 +81,9 @@ class Interpreter:
 
     def _apply(self, equation: Any, args: list[np.ndarray]) -> Any:
         name, params = equation.primitive.name, equation.params
-        if name in _MOVES:
-            return _MOVES[name](*args, **params)
-        if name in _CALLS:
+        if name in MOVES:
+            return MOVES[name](*args, **params)
+        if name in CALLS:
             return self._call(params.get("jaxpr") or params["call_jaxpr"], params.get("name"), args)
         if equation.effects or not all(_is_numeric(var) for var in equation.outvars):
             raise Unsupported(f"the field uses {name}")
@@ -123,7 +96,7 @@ class Interpreter:
         values = [self._values(a, v.aval.dtype) for a, v in zip(args, equation.invars, strict=True)]
         if name == "cond" and values[0] is not None:
             return self.run(params["branches"][int(values[0])], args[1:])
-        if name in _INDEXED or name in ("scatter-add", "scatter_add"):
+        if name in INDEXED:
             return self._indexed(equation, args, values)
         # Indices and masks have to be known here. Other constants are left to the compiler.
         if all(v is not None for v in values) and any(v.dtype.kind != "f" for v in values):  # type: ignore[union-attr]
@@ -133,6 +106,7 @@ class Interpreter:
             many = equation.primitive.multiple_results
             return [self.constant(r) for r in result] if many else self.constant(result)
         name = "add" if name == "add_any" else name
+        name = "rint" if name == "round" and params["rounding_method"] else name
         if name == "select_n":
             return self._select(dtype, args[0], args[1:])
         if name in OPERATIONS and _is_spelled(name, equation.invars[0].aval.dtype, dtype):
@@ -205,36 +179,35 @@ class Interpreter:
         return self._fold("add", dtype, self._map("mul", dtype, a, b), range(len(sum_a)))
 
     def _accumulate(self, op: str, dtype: np.dtype, a: np.ndarray, axis: int, reverse: bool) -> Any:
-        result = a.copy()
-        rows = np.moveaxis(result, axis, 0)[:: -1 if reverse else 1]
-        for i in range(1, len(rows)):
-            rows[i] = self._map(op, dtype, rows[i - 1], rows[i])
-        return result
+        order = -1 if reverse else 1
+        rows = itertools.accumulate(
+            np.moveaxis(a, axis, 0)[::order], functools.partial(self._map, op, dtype)
+        )
+        return np.stack(list(rows)[::order], axis)
 
     def _indexed(self, equation: Any, args: list[np.ndarray], values: list[Any]) -> np.ndarray:
-        name, params = equation.primitive.name, equation.params
-        entries = _INDEXED.get(name, (0, 2))
-        operands = [args[i] if i in entries else value for i, value in enumerate(values)]
-        if any(operand is None for operand in operands):
+        name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
+        indices = values[INDEXED[name]]
+        if any(index is None for index in indices):
             raise Unsupported("the field indexes an array by a value that varies")
-        dtype = equation.outvars[0].aval.dtype
-        if name == "gather":
-            fill = np.nan if params["fill_value"] is None else params["fill_value"]
-            if dtype.kind == "f" or params["fill_value"] is not None:
-                params = params | {"fill_value": int(self.constant(fill, dtype))}
-        if name in _INDEXED:
-            return np.asarray(equation.primitive.bind(*operands, **params))
-        # The transpose of a scatter is a gather, which shows where each update lands.
-        def scattered(updates: Any) -> Any:
-            return equation.primitive.bind(np.zeros(shape, dtype), operands[1], updates, **params)
-
-        shape, places = args[0].shape, np.arange(1, args[0].size + 1, dtype=dtype)
-        gathered = jax.vjp(scattered, np.zeros(args[2].shape, dtype))[1]
-        targets = np.asarray(gathered(places.reshape(shape))[0], int).ravel()
+        if (at := places(equation, indices)) is None:
+            raise Unsupported("the field has a batch of indices")
+        shape, updates = args[0].shape, args[1 if name.startswith("dynamic") else -1]
+        if name in ("gather", "dynamic_slice"):
+            fill = equation.params.get("fill_value")
+            fill = self.constant(
+                (np.nan if dtype.kind == "f" else 0) if fill is None else fill, dtype
+            )
+            return np.append(args[0], fill)[at]
+        if "add" not in name:
+            result = np.append(args[0], np.int32(0))
+            result[at] = updates
+            return result[:-1].reshape(shape)
+        targets = at.ravel() + 1
         order = np.argsort(targets, kind="stable")[np.count_nonzero(targets == 0) :]
         turns = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
         terms = np.full((turns.max(initial=-1) + 2, args[0].size), self.constant(0, dtype))
-        terms[0], terms[turns + 1, targets[order] - 1] = args[0].ravel(), args[2].ravel()[order]
+        terms[0], terms[turns + 1, targets[order] - 1] = args[0].ravel(), updates.ravel()[order]
         return self._fold("add", dtype, terms, [0]).reshape(shape)
 
 

@@ -9,6 +9,8 @@ typedef REAL real;
 #ifdef __CUDACC__
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
 #define INLINE static __device__ __forceinline__
+#define RARE INLINE
+#define LOOP INLINE
 #define WIDTH 1
 typedef bool flag;
 #define THREADS 64
@@ -66,7 +68,7 @@ typedef WHOLE flag;
 OLD(sin) OLD(cos) OLD(exp) OLD(log) TWO(VECTOR_SINCE_22, pow) TWO(VECTOR_SINCE_35, atan2)
 NEW(tan) NEW(asin) NEW(acos) NEW(atan) NEW(sinh) NEW(cosh) NEW(tanh) NEW(asinh) NEW(acosh)
 NEW(atanh) NEW(exp2) NEW(expm1) NEW(log2) NEW(log1p) NEW(erf) NEW(erfc) NEW(cbrt)
-ONE(, sqrt) ONE(, fabs) ONE(, floor) ONE(, ceil) TWO(, fmod)
+ONE(, sqrt) ONE(, fabs) ONE(, floor) ONE(, ceil) ONE(, round) ONE(, rint) TWO(, fmod)
 INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 INLINE float rsqrtf(float x) { return 1 / sqrtf(x); }
 #endif
@@ -135,8 +137,8 @@ INLINE void record(LANE, real* out, long long stride) {
 INLINE void furnish(LANE) {}
 #define READ(place, row) place = state[row * lanes + lane];
 #define WRITE(place, row) state[row * lanes + lane] = place;
-INLINE void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
-INLINE void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
+RARE void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
+RARE void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
 #endif
 
 // Advance the lanes from `next` up to `end` by at most `quota` groups and blocks. `state` is

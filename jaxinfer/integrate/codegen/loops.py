@@ -87,7 +87,9 @@ class Writer:
         for maker in self._constants.intersection(makers) and makers:
             if maker in self._constants:
                 self._constants.remove(maker)
-                if (key := (maker.dtype, maker.shape, maker.detail.tobytes())) not in self.constants:
+                if (
+                    key := (maker.dtype, maker.shape, maker.detail.tobytes())
+                ) not in self.constants:
                     texts = [literal(value, maker.dtype) for value in maker.detail.ravel().tolist()]
                     kept = [self._kept_as(text, maker.dtype) for text in texts]
                     self.constants[key] = self.memory.take(maker.shape, whole=True), kept
@@ -147,7 +149,9 @@ class Writer:
             return self._piece(reads, body, writes, [a.reshape(-1, 1) for a in arrays])
         arrays = [np.moveaxis(a, inner, -1).reshape(-1, shape[inner]) for a in arrays]
         steps = [np.diff(a) for a in arrays]
-        seams = np.any([(d != np.median(d[0])).any(0) for d in steps], 0) if shape[inner] > 1 else []
+        seams = (
+            np.any([(d != np.median(d[0])).any(0) for d in steps], 0) if shape[inner] > 1 else []
+        )
         cuts = np.flatnonzero(seams) + 1
         if len(cuts) >= min(_MOST_PIECES, shape[inner] / 4):
             cuts = cuts[:0]
@@ -195,10 +199,17 @@ class Writer:
                     inside.append(f"s{n} {_CLAUSES[fold]}= {value};")
                 after.append(f"{place} = {spelled(fold, self.dtype, place, f'(s{n} + bad{n})')};")
             else:
-                inside.append(f"{place} = {spelled(fold, self.dtype, place, value) if fold else value};")
+                inside.append(
+                    f"{place} = {spelled(fold, self.dtype, place, value) if fold else value};"
+                )
         if lanes or columns > 1:
             simd = [f'_Pragma("omp simd{clauses}")'] * (lanes or (self._every and columns > 3))
-            inside = [*simd, f"for (int i = 0; i < {'WIDTH' if lanes else columns}; ++i) {{", *inside, "}"]
+            inside = [
+                *simd,
+                f"for (int i = 0; i < {'WIDTH' if lanes else columns}; ++i) {{",
+                *inside,
+                "}",
+            ]
         text = "\n  ".join([f"for (int o = 0; o < {rows}; ++o) {{", *before, *inside, *after, "}"])
         name = self.loops.setdefault(text, f"{'loop' if self._every else 'rare'}{len(self.loops)}")
         self._lines.append(f"{name}(m, addresses + {first});")
@@ -209,7 +220,9 @@ class Writer:
     def _regular(self, numbers: np.ndarray, places: np.ndarray, contiguous: bool) -> np.ndarray:
         """A matrix's addresses, or those of a copy if they lack even strides or contiguous rows."""
         down, across = _strides(places)
-        even = places[0, 0] + np.add.outer(*map(np.multiply, map(np.arange, places.shape), (down, across)))
+        even = places[0, 0] + np.add.outer(
+            *map(np.multiply, map(np.arange, places.shape), (down, across))
+        )
         if (places == even).all() and (across == 1 or not contiguous):
             return places
         if (key := (numbers.shape, numbers.tobytes())) not in self._packed:
@@ -223,9 +236,12 @@ class Writer:
             raise Unsupported(f"the field multiplies matrices of {operation.dtype}")
         self.operations += operation.size * args[0].shape[1]
         turned = operation.op == "orthonormal_rows"
-        if operation.op == "product":  # The vector axis is one that is long, and lies in order.
+        if (
+            operation.op == "product" and self.alone
+        ):  # The vector axis is one that is long, and lies in order.
             merits = [
-                min(a.shape[1], 64) * (4 if _strides(a)[1] == 1 else 1) for a in (args[0].T, args[1])
+                min(a.shape[1], 64) * (4 if _strides(a)[1] == 1 else 1)
+                for a in (args[0].T, args[1])
             ]
             turned = merits[0] > merits[1]
         result = self.memory.take(operation.shape, 0 if turned else 1, whole=True)
@@ -233,13 +249,13 @@ class Writer:
         if operation.op == "product":
             pairs = list(zip(operation.args, args, strict=True))
             left, right = [(n.T, a.T) for n, a in pairs[::-1]] if turned else pairs
-            a, b = self._regular(*left, False), self._regular(*right, True)
-            sizes, starts = [len(a), *b.shape, *_strides(a), _strides(b)[0]], [a, b, result]
+            a, b = self._regular(*left, False), self._regular(*right, self.alone)
+            sizes, starts = [len(a), *b.shape, *_strides(a), *_strides(b)], [a, b, result]
         else:
             self._move(args[0], result[:, : args[0].shape[1]], 0 if turned else 1)
             sizes, starts = list(args[0].shape), [result]
         sizes.append(_strides(result)[turned])
-        pointers = ", ".join(f"m + {places[0, 0]}" for places in starts)
+        pointers = ", ".join(f"m + {places[0, 0]} * WIDTH" for places in starts)
         self._lines.append(f"{operation.op}<{', '.join(map(str, sizes))}>({pointers});")
 
 

@@ -13,9 +13,14 @@ C_TYPES = {
 _LIBRARY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
     *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log1p"),
-    *("erf", "erfc", "sqrt", "cbrt", "floor", "ceil"),
+    *("erf", "erfc", "sqrt", "cbrt", "floor", "ceil", "round", "rint"),
 )
-CALLED = {*_LIBRARY, "pow", "atan2", "logistic"} - {"sqrt", "floor", "ceil"}  # No instructions.
+CALLED = {*_LIBRARY, "pow", "atan2", "logistic"} - {
+    "sqrt",
+    "floor",
+    "ceil",
+    "rint",
+}  # No instructions.
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},

@@ -1,5 +1,5 @@
-// Linear algebra for a lane that is alone. Sizes and strides are known when it is compiled, and the
-// rows of a result are padded to whole vectors of 64 bytes.
+// Linear algebra within loops. Sizes and strides are known when it is compiled. For a lane that is
+// alone, vectors lie along the rows of a result, which are padded to whole multiples of 64 bytes.
 
 #ifdef __AVX512F__
 #define BYTES 64
@@ -12,38 +12,57 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 typedef real vector __attribute__((vector_size(BYTES), aligned(sizeof(real)), may_alias));
 
-// ROWS x VECTORS of a product, summed in registers.
-template <int ROWS, int VECTORS, int DEPTH, int A_DOWN, int A_ACROSS, int B_DOWN, int C_DOWN>
+// ROWS x VECTORS of a product, summed in registers. Strides count single numbers here.
+#define STRIDES int A_DOWN, int A_ACROSS, int B_DOWN, int B_ACROSS, int C_DOWN, int C_ACROSS
+#define SAME_STRIDES A_DOWN, A_ACROSS, B_DOWN, B_ACROSS, C_DOWN, C_ACROSS
+template <int ROWS, int VECTORS, int DEPTH, STRIDES>
 INLINE void tile(const real* a, const real* b, real* c) {
   vector sum[ROWS + !ROWS][VECTORS + !VECTORS] = {};
   for (int k = 0; k < DEPTH; ++k) {
     UNROLLED for (int i = 0; i < ROWS; ++i) {
+#if ALONE
+      const real factor = a[i * A_DOWN + k * A_ACROSS];
+#else
+      const vector factor = *(const vector*)(a + i * A_DOWN + k * A_ACROSS);
+#endif
       UNROLLED for (int j = 0; j < VECTORS; ++j)
-        sum[i][j] += a[i * A_DOWN + k * A_ACROSS] * ((const vector*)(b + k * B_DOWN))[j];
+        sum[i][j] += factor * *(const vector*)(b + k * B_DOWN + j * B_ACROSS);
     }
   }
   UNROLLED for (int i = 0; i < ROWS; ++i) {
-    UNROLLED for (int j = 0; j < VECTORS; ++j) ((vector*)(c + i * C_DOWN))[j] = sum[i][j];
+    UNROLLED for (int j = 0; j < VECTORS; ++j)
+      *(vector*)(c + i * C_DOWN + j * C_ACROSS) = sum[i][j];
   }
 }
 
-template <int ROWS, int VECTORS, int DEPTH, int A_DOWN, int A_ACROSS, int B_DOWN, int C_DOWN>
+template <int ROWS, int VECTORS, int DEPTH, STRIDES>
 INLINE void strip(const real* a, const real* b, real* c) {
-  constexpr int TALL = BYTES == 64 ? 5 : 3, WHOLE_ROWS = ROWS / TALL * TALL;
-  for (int i = 0; i < WHOLE_ROWS; i += TALL)
-    tile<TALL, VECTORS, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(a + i * A_DOWN, b, c + i * C_DOWN);
-  tile<ROWS % TALL, VECTORS, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(
-      a + WHOLE_ROWS * A_DOWN, b, c + WHOLE_ROWS * C_DOWN);
+  constexpr int TALL = BYTES == 64 ? 5 : 3, END = ROWS / TALL * TALL;
+  for (int i = 0; i < END; i += TALL)
+    tile<TALL, VECTORS, DEPTH, SAME_STRIDES>(a + i * A_DOWN, b, c + i * C_DOWN);
+  tile<ROWS - END, VECTORS, DEPTH, SAME_STRIDES>(a + END * A_DOWN, b, c + END * C_DOWN);
+}
+
+template <int ROWS, int VECTORS, int DEPTH, STRIDES>
+INLINE void strips(const real* a, const real* b, real* c) {
+  constexpr int WIDE = ROWS == 1 ? 8 : BYTES == 64 ? 4 : 3, END = VECTORS / WIDE * WIDE;
+  for (int j = 0; j < END; j += WIDE)
+    strip<ROWS, WIDE, DEPTH, SAME_STRIDES>(a, b + j * B_ACROSS, c + j * C_ACROSS);
+  strip<ROWS, VECTORS - END, DEPTH, SAME_STRIDES>(a, b + END * B_ACROSS, c + END * C_ACROSS);
 }
 
 // c = a b.
-template <int ROWS, int DEPTH, int COLUMNS, int A_DOWN, int A_ACROSS, int B_DOWN, int C_DOWN>
+template <int ROWS, int DEPTH, int COLUMNS, int A_DOWN, int A_ACROSS, int B_DOWN, int B_ACROSS,
+          int C_DOWN>
 LOOP void product(const real* a, const real* b, real* c) {
-  constexpr int VECTORS = (COLUMNS + SPAN - 1) / SPAN, WIDE = ROWS == 1 ? 8 : BYTES == 64 ? 4 : 3;
-  constexpr int END = VECTORS / WIDE * WIDE * SPAN;
-  for (int j = 0; j < END; j += WIDE * SPAN)
-    strip<ROWS, WIDE, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(a, b + j, c + j);
-  strip<ROWS, VECTORS % WIDE, DEPTH, A_DOWN, A_ACROSS, B_DOWN, C_DOWN>(a, b + END, c + END);
+#if ALONE
+  constexpr int VECTORS = (COLUMNS + SPAN - 1) / SPAN;
+  strips<ROWS, VECTORS, DEPTH, A_DOWN, A_ACROSS, B_DOWN, SPAN, C_DOWN, SPAN>(a, b, c);
+#else
+  for (int slot = 0; slot < WIDTH; slot += SPAN)
+    strips<ROWS, COLUMNS, DEPTH, A_DOWN * WIDTH, A_ACROSS * WIDTH, B_DOWN * WIDTH,
+           B_ACROSS * WIDTH, C_DOWN * WIDTH, WIDTH>(a + slot, b + slot, c + slot);
+#endif
 }
 
 // Modified Gram-Schmidt in place, on COUNT rows whose entries are STRIDE apart. After its SIZE

@@ -6,25 +6,19 @@ The text holds numbers and generated names only, never a name that the user chos
 
 import dataclasses
 import functools
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from importlib import resources
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
-from jax.interpreters import partial_eval
 
-from jaxinfer.integrate.codegen.arrays import Arrays
-from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
+from jaxinfer.integrate.codegen.arrays import ROUTINES, Arrays
+from jaxinfer.integrate.codegen.functions import Function, Place, Source, traced
+from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.loops import Writer
 from jaxinfer.integrate.codegen.operations import C_TYPES, CALLED
 from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule, statements
-from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.observers.frames import UNROLLED_TANGENTS
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
@@ -34,7 +28,6 @@ from jaxinfer.integrate.steppers.solvers import Diffrax
 _UNROLLED = 3000, 12_000
 _UNROLLED_FOR_GPU = 30_000
 _SIDE_BY_SIDE = 512, 4096  # The most numbers in a lane whose loops serve a vector of lanes.
-_MOST_NUMBERS = 1 << 17  # In a lane. Past that, XLA's own overhead no longer matters.
 _EXTRA = {
     "begin": ", real mark",
     "check": ", real& running",
@@ -42,40 +35,6 @@ _EXTRA = {
     "tally": ", real& running",
     "record": ", real* out, long long stride",
 }
-
-
-@dataclass(frozen=True)
-class Source:
-    """A kernel's text, and how it stores lanes: as a matrix of `height` rows, a column each."""
-
-    text: str
-    rows: dict[str, range]  # Of the lane's entries.
-    own_rows: dict[str, range]  # Of the parameters that each lane has its own value of.
-    height: int
-    record: int  # Numbers in a block's record.
-    operations: int = 0  # Floating-point operations in a step.
-    alone: bool = False  # Whether a core takes its lanes one at a time.
-
-
-class _Place(NamedTuple):
-    """An input or an output of a function: of the "lane", "shared", or by itself."""
-
-    kind: str
-    span: range
-    shape: tuple[int, ...]
-
-
-class _Function(NamedTuple):
-    """The trace of one of a kernel's functions, and where its inputs and its outputs are."""
-
-    jaxpr: Any
-    consts: list[Any]
-    inputs: list[_Place]
-    outputs: list[_Place]
-
-    def run(self, graph: Interpreter, load: Callable[[_Place], np.ndarray]) -> list[np.ndarray]:
-        with jax.core.eval_context(), jax.default_device("cpu"):  # It works out known indices.
-            return graph.run(self.jaxpr, list(map(load, self.inputs)), self.consts)
 
 
 def kernel_source(program: Program, gpu: bool = False) -> Source:
@@ -98,63 +57,17 @@ def _translate(program: Program, gpu: bool) -> Source:
         raise Unsupported("a diffrax solver was chosen")
     if any(leaf.dtype != program.model.dtype for leaf in program.model.leaves):
         raise Unsupported("the field closes over integers or keys that are traced")
-    layout, functions = _traced(dataclasses.replace(program, for_xla=False), gpu)
+    layout, functions = traced(program)
+    if gpu and layout.height > 2048:
+        raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
     try:
         most = _UNROLLED_FOR_GPU if gpu else _UNROLLED[program.bulk]
-        if gpu or 16 * layout.height <= most:
+        if gpu or 16 * (layout.height + layout.record) <= most:
             return _unrolled(program, layout, functions, most)
     except Unsupported:
         if gpu:
             raise
     return _looped(program, layout, functions)
-
-
-def _lay_out(shapes: Iterable[tuple[Any, tuple[int, ...]]], start: int) -> dict[Any, range]:
-    rows = {}
-    for name, shape in shapes:
-        rows[name] = range(start, start := start + math.prod(shape))
-    return rows
-
-
-def _traced(program: Program, gpu: bool) -> tuple[Source, dict[str, _Function]]:
-    """A source that has yet to get its text, and the functions for it."""
-    shapes, blank = program.shapes, program.model.blank_inputs()
-    rows = _lay_out(shapes.items(), 0)
-    own_rows = _lay_out(((n, a.shape) for n, a in blank.own.items()), sum(map(len, rows.values())))
-    height = sum(map(len, [*rows.values(), *own_rows.values()]))
-    if height > (room := 2048 if gpu else _MOST_NUMBERS):
-        raise Unsupported(f"a lane holds {height} numbers, more than {room}")
-    shared = _lay_out(enumerate(array.shape for array in blank.shared), 0)
-    lane = {name: _Place("lane", span, shapes[name]) for name, span in rows.items()}
-    own = {name: _Place("lane", span, blank.own[name].shape) for name, span in own_rows.items()}
-    given = [_Place("shared", shared[i], array.shape) for i, array in enumerate(blank.shared)]
-    given += [*(own[name] for name in sorted(own)), *(lane[name] for name in sorted(lane))]
-    given.append(_Place("mark", range(1), ()))
-    avals = blank, program.blank_lane(), jax.ShapeDtypeStruct((), program.model.dtype)
-
-    def trace(function: Callable[[Inputs, Entries, jax.Array], Entries]) -> _Function:
-        closed, result = jax.make_jaxpr(function, return_shape=True)(*avals)
-        outputs = [
-            lane.get(n) or _Place(n, range(a.size), a.shape) for n, a in sorted(result.items())
-        ]
-        jaxpr, needed, used = partial_eval.dce_jaxpr_consts(closed.jaxpr, [True] * len(outputs))
-        consts = list(compress(closed.consts, needed))
-        return _Function(jaxpr, consts, list(compress(given, used)), outputs)
-
-    def check(inputs: Inputs, lane: Entries, _: jax.Array) -> Entries:
-        return {"running": program.running(inputs, lane).astype(program.model.dtype)}
-
-    def tally(inputs: Inputs, lane: Entries, mark: jax.Array) -> Entries:
-        return (lane := program.tally(inputs, lane)) | check(inputs, lane, mark)
-
-    functions = {
-        "step": trace(lambda inputs, lane, _: program.step(inputs, lane)),
-        "tally": trace(tally),
-        "begin": trace(program.begin),
-        "check": trace(check),
-        "record": trace(lambda inputs, lane, _: {"out": program.record(inputs, lane)}),
-    }
-    return Source("", rows, own_rows, height, len(functions["record"].outputs[0].span)), functions
 
 
 def _text(program: Program, layout: Source, code: str, **settings: Any) -> str:
@@ -170,7 +83,7 @@ def _file(name: str) -> str:
 
 
 def _unrolled(
-    program: Program, layout: Source, functions: dict[str, _Function], limit: int
+    program: Program, layout: Source, functions: dict[str, Function], limit: int
 ) -> Source:
     # The state and the tangents stay in registers. The rest is read only where it is needed.
     dtype, hot = program.model.dtype, [*layout.rows["x"], *layout.rows.get("tangents", ())]
@@ -179,13 +92,13 @@ def _unrolled(
     slots |= {row: f"COLD({i})" for i, row in enumerate(cold)}
     forms = {"shared": "shared[{}]", "out": "out[{} * stride]"}
 
-    def names(place: _Place) -> list[str]:
+    def names(place: Place) -> list[str]:
         form = forms.get(place.kind, place.kind)
         return [slots[i] if place.kind == "lane" else form.format(i) for i in place.span]
 
     code, counts = "", Counter[str]()
     for name, function in functions.items():
-        graph = Graph(limit if name == "step" else 4 * limit)
+        graph = Graph(limit)
         outputs = function.run(graph, lambda p, g=graph: g.load(names(p), p.shape, dtype))  # type: ignore[misc]
         stores = {
             target: int(number)
@@ -193,7 +106,8 @@ def _unrolled(
             for target, number in zip(names(place), numbers.flat, strict=True)
             if graph.nodes[number] != Node("load", dtype, (), target)
         }
-        code += f"INLINE void {name}(LANE{_EXTRA[name]}) {{\n{statements(graph.nodes, stores)}}}\n"
+        kind = "LOOP" if name == "begin" and not program.stepwise else "INLINE"
+        code += f"{kind} void {name}(LANE{_EXTRA[name]}) {{\n{statements(graph.nodes, stores)}}}\n"
         if name == "step":
             live = (graph.nodes[n] for n in schedule(graph.nodes, list(stores.values())))
             counts.update(node.op for node in live if node.dtype.kind == "f")
@@ -204,19 +118,20 @@ def _unrolled(
     return dataclasses.replace(layout, text=text, operations=operations)
 
 
-def _looped(program: Program, layout: Source, functions: dict[str, _Function]) -> Source:
+def _looped(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
     dtype, shared = program.model.dtype, sum(leaf.size for leaf in program.model.leaves)
     k, size = program.shapes.get("tangents", (0, 0))[0], program.model.size
     alone = program.alone or layout.height > _SIDE_BY_SIDE[program.bulk] or shared > 4096
     alone |= k >= UNROLLED_TANGENTS or (program.method.implicit and (k + 1) * size > 16)
-    writer, homes = Writer(dtype, alone), dict[_Place, np.ndarray]()
+    writer, homes = Writer(dtype, alone), dict[Place, np.ndarray]()
     for place in (p for f in functions.values() for p in (*f.inputs, *f.outputs)):
         if place not in homes:  # Many tangents lie along the vector axis.
             turned = place.kind == "lane" and len(place.shape) == 2 and place.shape[0] >= 8
             homes[place] = writer.memory.take(place.shape, 0 if turned and alone else -1)
     bodies, operations = {}, {}
     for name, function in functions.items():
-        graph = Arrays(alone)
+        every = name in ("step", "tally")
+        graph = Arrays(ROUTINES if alone else ("product",) * every)
         load = functools.partial(lambda graph, place: graph.load(place, place.shape, dtype), graph)
         pairs = zip(function.outputs, function.run(graph, load), strict=True)
         changed = {p: new for p, new in pairs if not np.array_equal(new, load(p))}
@@ -225,7 +140,7 @@ def _looped(program: Program, layout: Source, functions: dict[str, _Function]) -
                 changed[place] = graph.copy(new)
         for place, new in changed.items():
             graph.store(load(place), new)
-        bodies[name] = writer.function(graph, homes.__getitem__, name in ("step", "tally"))
+        bodies[name] = writer.function(graph, homes.__getitem__, every)
         operations[name] = writer.operations
 
     def listed(kind: str, name: str, values: Iterable[Any]) -> str:
@@ -240,7 +155,7 @@ def _looped(program: Program, layout: Source, functions: dict[str, _Function]) -
     code = "".join(map(places, ["lane", "shared", "mark", "running", "out"]))
     code += listed("int", "constant_at", [*(a for at, _ in constants for a in at.flat), -1])
     code += listed("real", "constants", [*(v for _, values in constants for v in values), 0])
-    code += listed("int", "addresses", writer.table) + _file("routines.h") * alone
+    code += listed("int", "addresses", writer.table) + _file("routines.h")
     for text, name in writer.loops.items():
         code += f"{name[:4].upper()} void {name}(real* m, const int* at) {{\n  {text}\n}}\n"
     code += "".join(f"LOOP void {n}(real* m) {{\n{body}}}\n" for n, body in bodies.items())

@@ -8,19 +8,21 @@ import numpy as np
 
 from jaxinfer.dynamics.precision import is_tracer
 from jaxinfer.integrate.codegen.interpreter import Unsupported
+from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines.base import Engine, KernelError, Run
 from jaxinfer.integrate.engines.cuda import Cuda
 from jaxinfer.integrate.engines.native import Native
 from jaxinfer.integrate.engines.portable import Portable
+from jaxinfer.integrate.engines.reference import Reference
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import default_device, in_threads, interruptible
 
-PORTABLE, REFERENCE = Portable(), Portable(brief=True)
+PORTABLE, REFERENCE = Portable(), Reference()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, Native(), Cuda())}
 _FEW_PATHS = 256  # A GPU's thread is so much slower than a core that fewer stay on the CPU.
-_TRIED = 16  # Lanes in a trial.
+_TRIED = 4  # Lanes in a trial.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
 _objections: dict[Any, KernelError | None] = {}
@@ -37,10 +39,14 @@ class Runner:
             self.engine.require(program)
         except Unsupported:
             return False
-        return _objections.get(self._key(program)) is None
+        return self.engine is PORTABLE or _objections.get(self._key(program)) is None
 
     def _key(self, program: Program) -> Any:
-        return self.engine.name, program, default_device()
+        return (
+            self.engine.name,
+            kernel_source(program, self.engine.name == "cuda").text,
+            default_device(),
+        )
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         engine = self.engine
@@ -69,7 +75,7 @@ class Runner:
 def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
-    A fused kernel first has to repeat a short run of the portable engine, on some of these members.
+    A fused kernel first has to repeat a few steps that NumPy takes, for some of these members.
     """
     if name is not None and name not in ENGINES:
         raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
@@ -99,8 +105,6 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
         return random.uniform(0.5, 1, a.shape).astype(a.dtype) if is_tracer(a) else np.asarray(a)
 
     own, x = jax.tree.map(lambda a: known(a)[..., columns], (inputs.own, x0))
-    # In float32, rounding soon makes one engine reject a step that the other accepts.
-    few = model.discrete or model.dtype == np.float32
     size = np.maximum(np.abs(x).max(0), 1) + np.zeros(x.shape)
     given = {
         # Measured against a variable near zero, rounding would choose the steps.
@@ -108,7 +112,7 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
         "size": size,
         **{name: value * ones for name, value in [("h", 1e-4), ("tolerance", 1e-3), ("turn", 1)]},
         **dict.fromkeys(("first", "span"), 1e30 * ones),
-        "cap": (8 if few else 24) * ones,
+        "cap": 8 * ones,
         "scale": np.ones(x.shape),
         "dither": random.uniform(size=_TRIED),
         "stream": random.integers(1 << 20, size=(2, _TRIED)),
@@ -118,7 +122,7 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
     return Run(program, inputs, given, np.zeros(1), list(program.shapes))
 
 
-def outcome(engine: Engine, run: Run) -> np.ndarray:
+def outcome(engine: Engine | Reference, run: Run) -> np.ndarray:
     """What a trial is judged by, with a column for each lane."""
     program, ends = run.program, engine.run(run)[0]
     seen = [rows for observer in program.observers for rows in observer.witness(program, ends)]
@@ -126,7 +130,7 @@ def outcome(engine: Engine, run: Run) -> np.ndarray:
 
 
 def _compare(engine: Engine, run: Run) -> None:
-    with jax.core.eval_context():  # The two compile side by side.
+    with jax.core.eval_context():  # NumPy works while the kernel is compiled.
         fused, plain = interruptible(in_threads)(lambda e: outcome(e, run), [engine, REFERENCE], 2)
     # In float32 the two end at visibly different times, which shows most in an entry near zero.
     share, floor = (1e-6, 1e-3) if run.program.model.dtype == np.float64 else (2e-2, 0.1)
@@ -136,4 +140,4 @@ def _compare(engine: Engine, run: Run) -> None:
     # Rounding can tip one lane's step from accepted to rejected. A wrong kernel spoils most.
     agree = alike.all(0) | ~(np.isfinite(fused).all(0) | np.isfinite(plain).all(0))
     if agree.mean() < 0.75:
-        raise KernelError("a trial run gave other numbers than the portable engine")
+        raise KernelError("a trial run gave other numbers than NumPy")

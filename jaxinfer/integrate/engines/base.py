@@ -11,7 +11,7 @@ from jaxinfer.integrate.program import Program
 
 
 class KernelError(RuntimeError):
-    """A kernel did not compile, did not run, or gave other numbers than the portable engine."""
+    """A kernel did not compile, did not run, or gave other numbers than NumPy."""
 
 
 class Run(NamedTuple):

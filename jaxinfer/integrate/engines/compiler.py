@@ -15,15 +15,17 @@ from typing import Any
 
 import jax
 
+from jaxinfer.cache import own_folder
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.engines.base import KernelError
 
 # No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
 # built-in sine it does not merge a sine and a cosine into one call that has no vector version.
 _FLAGS = [
-    *("-O2", "-shared", "-fPIC", "-fwrapv", "-fopenmp-simd", "-ffp-contract=fast"),
+    *("-O2", "-pipe", "-shared", "-fPIC", "-fwrapv", "-fopenmp-simd", "-ffp-contract=fast"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
 ]
+_MOST_KEPT = 2000  # Kernels, of about 50 kB each. Those unused for longest make room.
 _TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}
 
 
@@ -53,8 +55,10 @@ def _target(command: tuple[str, ...]) -> str:
 
 
 def _cache() -> Path | None:
-    """JAX's persistent cache, if that is a folder of this user alone."""
-    folder = Path(jax.config.jax_compilation_cache_dir or os.devnull)
+    """JAX's persistent cache, or else our own, if that is a folder of this user alone."""
+    if not jax.config.jax_enable_compilation_cache:
+        return None
+    folder = Path(jax.config.jax_compilation_cache_dir or own_folder() or os.devnull)
     if not folder.is_dir() or folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o22:
         return None
     return folder if os.access(folder, os.W_OK) else None
@@ -78,11 +82,15 @@ def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> N
     with suppress(OSError):
         if (content := kept.read_bytes()) == sealed(content[size:]):
             library.write_bytes(content[size:])
+            kept.touch()
             return
     _compile(command, text, library)
     with suppress(OSError):  # A full disk costs only the next run's time.
         (draft := library.with_suffix(".part")).write_bytes(sealed(library.read_bytes()))
         draft.replace(kept)
+        if len(kernels := list(cache.glob("jaxinfer-*.kernel"))) > _MOST_KEPT:
+            for old in sorted(kernels, key=os.path.getmtime)[: _MOST_KEPT // 4]:
+                old.unlink()
 
 
 @functools.lru_cache(maxsize=128)

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxinfer.integrate.codegen.functions import Source
 from jaxinfer.integrate.codegen.interpreter import Unsupported
-from jaxinfer.integrate.codegen.source import Source, kernel_source
+from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines import fused
 from jaxinfer.integrate.engines.base import KernelError, Run
 from jaxinfer.integrate.observers.base import Entries

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxinfer.integrate.codegen.source import Source
+from jaxinfer.integrate.codegen.functions import Source
 from jaxinfer.integrate.engines.base import Run
 from jaxinfer.integrate.observers.base import Entries
 

@@ -1,5 +1,6 @@
 """A `Program` in plain JAX: on any device, with any solver, and within a trace."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -121,18 +122,16 @@ def _whole(program: Program, inputs: Inputs, lanes: Entries, marks: Any) -> tupl
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(program: Program, on_cpu: bool, brief: bool) -> Callable[..., _Launch]:
-    tuning = {"xla_backend_optimization_level": 0} if brief else _WIDE_VECTORS
-    return jax.jit(functools.partial(_launch, program), compiler_options=tuning if on_cpu else None)
+def _compiled(program: Program, on_cpu: bool) -> Callable[..., _Launch]:
+    return jax.jit(
+        functools.partial(_launch, program), compiler_options=_WIDE_VECTORS if on_cpu else None
+    )
 
 
 class Portable:
     """On a CPU, a thread per core runs tiles of lanes. An accelerator runs all lanes at once."""
 
     name = "portable"
-
-    def __init__(self, brief: bool = False) -> None:
-        self._brief = brief  # For a few steps, compiling quickly matters more than running so.
 
     def require(self, program: Program) -> None:
         pass
@@ -150,6 +149,7 @@ class Portable:
         return cores() * self._tile(program) if on_cpu else _ACCELERATOR_WIDTH
 
     def run(self, run: Run) -> tuple[Entries, Any]:
+        run = run._replace(program=dataclasses.replace(run.program, bulk=False))
         program, dtype = run.program, run.program.model.dtype
         xp = jnp if is_traced(run.inputs, run.given) else np
         lanes = {
@@ -169,7 +169,7 @@ class Portable:
 
     def _run_tile(self, run: Run, tile: int, first: int) -> tuple[Entries, np.ndarray]:
         program, device, blocks = run.program, default_device(), len(run.marks)
-        launch = _compiled(program, device.platform == "cpu", self._brief)
+        launch = _compiled(program, device.platform == "cpu")
         columns = np.minimum(np.arange(first, first + tile), run.lanes - 1)
         own, lanes = jax.tree.map(lambda a: a.take(columns, -1), (run.inputs.own, run.given))
         inputs, lanes = jax.device_put((Inputs(run.inputs.shared, own), lanes), device)

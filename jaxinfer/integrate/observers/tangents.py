@@ -63,7 +63,8 @@ class Tangents(Frame):
     def measures_volume(self, model: Model) -> bool:
         """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
         return self.k == model.size or (
-            model.size <= 64 and not (model.noisy or model.discrete or model.hybrid)
+            model.size <= 64
+            and not (model.noisy or model.discrete or model.hybrid or model.blank.delays)
         )
 
     def _logarithmic(self, program: "Program") -> bool:

@@ -29,6 +29,10 @@ def number(value: float) -> Formula:
     return Formula("number", (float(value),))
 
 
+def rate_of(symbol: str) -> str:
+    return f"(rate of {symbol})"
+
+
 def _real(value: Any) -> Any:
     return jnp.asarray(value).astype(float)
 
@@ -114,10 +118,10 @@ def parse(
         arguments = [function.getArgument(i).getName() for i in range(function.getNumArguments())]
         others = {name: other for name, other in functions.items() if name != node.getName()}
         return parse(sbml, function.getBody(), dict(zip(arguments, parts, strict=True)), others)
-    special = {sbml.AST_FUNCTION_DELAY: "delay", sbml.AST_FUNCTION_RATE_OF: "rateOf"}
-    operation = special.get(node.getType()) or (
-        _SIGNS[node.getCharacter()] if node.isOperator() else node.getName()
-    )
+    if node.getType() == sbml.AST_FUNCTION_RATE_OF and parts[0].operation == "name":
+        return Formula("name", (rate_of(parts[0].parts[0]),))
+    operation = _SIGNS[node.getCharacter()] if node.isOperator() else node.getName()
+    operation = "delay" if node.getType() == sbml.AST_FUNCTION_DELAY else operation
     if operation not in (*_ARITHMETIC, *_LOGIC, "piecewise"):
         raise ValueError(f"the function {operation} is not supported")
     return Formula(operation, tuple(parts))
@@ -150,6 +154,8 @@ def margin(condition: Formula, lookup: Lookup) -> Any:
     if operation in _ORDER:
         sides = [real(part, lookup) * (1 if operation[0] == "g" else -1) for part in parts]
         return _ARITHMETIC["min"](*map(operator.sub, sides, sides[1:]))
+    if operation == "xor" and len(parts) == 2:
+        return -margin(parts[0], lookup) * margin(parts[1], lookup)
     if operation not in ("and", "or", "not"):
         raise ValueError(
             f"an event's trigger with {operation} is not supported: use >, <, and, or, not"

@@ -9,13 +9,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinfer.dynamics import Event, Flow
+from jaxinfer.dynamics import Event, Flow, Trajectory
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.extras import require
 from jaxinfer.io.models import mathml
-from jaxinfer.io.models.mathml import TIME, Formula, Lookup, number
+from jaxinfer.io.models.mathml import TIME, Formula, Lookup, number, rate_of
 
 Formulas = dict[str, Formula]
+_NOTHING = "(nothing)"  # The variable of a model that has only rules, or only constants.
 
 
 def _name(symbol: str) -> Formula:
@@ -48,15 +49,18 @@ class _Equations:
     states: tuple[str, ...]
     formulas: Formulas
 
-    def _lookup(self, t: Any, x: Any, p: Mapping[str, Any]) -> Lookup:
+    def __call__(self, t: Any, x: Any, p: Mapping[str, Any]) -> Any:
+        return self.vector([_name(rate_of(name)) for name in self.states], t, x, p)
+
+    def lookup(self, t: Any, x: Any, p: Mapping[str, Any]) -> Lookup:
         return _lookup({**p, TIME: t, **dict(zip(self.states, x, strict=True))}, self.formulas)
 
     def vector(self, formulas: list[Formula], t: Any, x: Any, p: Mapping[str, Any]) -> Any:
-        lookup = self._lookup(t, x, p)
+        lookup = self.lookup(t, x, p)
         return jnp.stack([mathml.real(formula, lookup) for formula in formulas])
 
     def margin(self, trigger: Formula, t: Any, x: Any, p: Mapping[str, Any]) -> Any:
-        return mathml.margin(trigger, self._lookup(t, x, p))
+        return mathml.margin(trigger, self.lookup(t, x, p))
 
 
 def read_model(path: Any) -> Flow:
@@ -79,6 +83,19 @@ def read_model(path: Any) -> Flow:
         raise ValueError(f"{path.name}: {error}") from None
 
 
+def quantities(system: Flow, run: Trajectory) -> dict[str, np.ndarray]:
+    """Along a run of a flow from `read_model`, all that its file defines, by id.
+
+    These are the variables, the parameters, the results of rules and the reactions' rates.
+    """
+    if not isinstance(equations := getattr(system.field, "function", None), _Equations):
+        raise TypeError("quantities needs a flow that read_model has made")
+    with working_precision(np.float64):
+        lookup = equations.lookup(run.t * 1.0, np.moveaxis(run.x, -1, 0), system.params)
+        names = [n for n in (*system.names, *system.params, *equations.formulas) if n[0] != "("]
+        return {name: np.array(np.broadcast_to(lookup(name), run.x.shape[:-1])) for name in names}
+
+
 def _model(sbml: Any, document: Any) -> Any:
     for error in map(document.getError, range(document.getNumErrors())):
         if error.getSeverity() >= sbml.LIBSBML_SEV_ERROR:
@@ -96,7 +113,7 @@ def _model(sbml: Any, document: Any) -> Any:
         "an algebraic rule": any(rule.isAlgebraic() for rule in model.getListOfRules()),
         "a fast reaction": any(reaction.getFast() for reaction in model.getListOfReactions()),
         "an event with a delay": any(event.isSetDelay() for event in events),
-        "an event with a priority": any(event.isSetPriority() for event in events),
+        "an event with a priority": len(events) > 1 and any(e.isSetPriority() for e in events),
     }
     if refused := [name for name, used in features.items() if used]:
         raise ValueError(f"{refused[0]} is not supported")
@@ -206,11 +223,28 @@ class _Reader:
         elif reacts:
             self.rates[name] = _of("divide", rate, size)
 
+    def _rates_of(self) -> Formulas:
+        """The rate of each variable, of each constant, and of a concentration from its amount."""
+        fixed = [name for name in {**self.starts, **self.assigned} if name not in self.formulas]
+        rates = {
+            rate_of(n): rate for n, rate in (dict.fromkeys(fixed, number(0)) | self.rates).items()
+        }
+        for name, formula in self.formulas.items():
+            if (amount := f"{name} (amount)") in self.rates:
+                size = formula.parts[1]
+                if (growth := rate_of(size.parts[0])) in rates:
+                    thinning = _of("times", _name(name), _name(growth))
+                    rates[rate_of(name)] = _of(
+                        "divide", _of("minus", self.rates[amount], thinning), size
+                    )
+        return rates
+
     def flow(self) -> Flow:
         for *_, new in self.resets:
             self.rates |= {name: number(0) for name in new if name not in self.rates}
         if not self.rates:
-            raise ValueError("a model without reactions, rate rules or events is not supported")
+            self.rates[_NOTHING] = self.starts[_NOTHING] = number(0)
+        self.formulas |= self._rates_of()
         # The concentration behind an amount starts from its own value, not from that amount.
         ruled = {
             name: f for name, f in self.formulas.items() if f"{name} (amount)" not in self.rates
@@ -236,5 +270,4 @@ class _Reader:
             events.append(Event(when, then))
             if not held_before and mathml.real(trigger, start):
                 x0 = np.asarray(then(0.0, x0, params))
-        field = functools.partial(equations.vector, list(self.rates.values()))
-        return Flow(field, x0, params, names=equations.states, events=events)
+        return Flow(equations, x0, params, names=equations.states, events=events)

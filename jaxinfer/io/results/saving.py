@@ -105,7 +105,10 @@ def _probes(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]
         drift, start = result._problem.drift, result._start
         parts = {"basis": drift.basis, "known": drift.known, "diffusion": result._problem.diffusion}
     elif "system" in code and isinstance(system := getattr(result, "system", result), System):
-        start, parts = system.x0, {"system": lambda x, t: _rule_and_noise(system, x, t)}
+        start, parts = (
+            np.pad(system.x0, (0, system.size - system.x0.size)),
+            {"system": lambda x, t: _rule_and_noise(system, x, t)},
+        )
     present = [r for r in parts if r in code and not any(map(_is_absent, code[r]))]
     if not present:
         return {}

@@ -151,11 +151,12 @@ SCHEMAS = {
     # Systems and their runs
     "Flow": Schema(
         ".dynamics.system:Flow",
-        "field x0 params noise names angles? events? layout? parameter_layout?",
+        "field x0 params noise names angles? events? layout? parameter_layout? delays? history?",
     ),
+    "Delays": Schema(".dynamics.delays:Delays", "lengths lines elements exponents"),
     "Map": Schema(
         ".dynamics.system:Map",
-        "field x0 params noise names angles? events? layout? parameter_layout?",
+        "field x0 params noise names angles? events? layout? parameter_layout? delays? history?",
     ),
     "Event": Schema(".dynamics.system:Event", "when then"),
     "Function": Schema(".dynamics.system:_Static", "function"),

@@ -24,7 +24,7 @@ def _unless(skip: Any, found: Slopes, compute: Callable[[], Slopes]) -> Slopes:
 def _nothing(system: System, unknowns: ParameterVector, base: Quantities, status: Any) -> Slopes:
     xp, dtype = namespace(base.value), base.value.dtype
     blank = xp.full((len(base.value), unknowns.size), xp.nan, dtype)
-    state = xp.zeros((system.x0.size, unknowns.size), dtype)
+    state = xp.zeros((system.size, unknowns.size), dtype)
     return Slopes(
         blank, blank, state, state[0], xp.zeros((), bool), xp.asarray(status).astype(np.int8)
     )

@@ -216,7 +216,7 @@ def ensemble_slopes(
         xp.where(known, state[name] / scales[None], xp.nan) for name in ("best", "stderr")
     )
     status = xp.where(state["score"] <= _TRUSTED, Trust.code("ok"), Trust.code("rough"))
-    still = xp.zeros((system.x0.size, n), dtype)
+    still = xp.zeros((system.size, n), dtype)
     return Slopes(
         slope, stderr, still, state["source"] * scales, xp.zeros((), bool), status.astype(np.int8)
     )

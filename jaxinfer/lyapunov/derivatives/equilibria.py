@@ -41,7 +41,7 @@ def equilibrium_slopes(
         # Where two eigenvectors merge, as at critical damping, the slopes are infinite.
         merging = jnp.sum(jnp.abs(left) * jnp.abs(right.T), axis=1)
         accuracy = jnp.maximum(accuracy, 10 * eps * jnp.max(shares @ merging) ** 2)
-    unit = error_scale(jnp.maximum(jnp.abs(x), jnp.abs(system.x0)))
+    unit = error_scale(jnp.maximum(jnp.abs(x), jnp.abs(system.start())))
     found = jnp.all(jnp.abs(x - near) < 0.1 * unit.max())
     return OrbitSlopes(
         value=rates[:k] if observable is None else observable(system, x),

@@ -12,6 +12,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import transformed
 from jaxinfer.integrate.driver import check_system
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov.averages import average_verb
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust
 from jaxinfer.lyapunov.derivatives.rule import guarded, member_slopes, opened
@@ -93,6 +94,7 @@ def jacobian(
         solver, dtype, key: As in `lyapunov_spectrum`.
     """
     check_system(system)
+    system = resolved(system, {}, k)
     names = system.parameters if wrt is None else [wrt] if isinstance(wrt, str) else wrt
     names = list(dict.fromkeys(names))
     system.check_names(names)

@@ -37,7 +37,7 @@ class Simulator:
     @property
     def batch(self) -> int:
         """The most members to simulate at once."""
-        size = max(self.ensemble.system.x0.size, self.data.values.shape[1])
+        size = max(self.ensemble.system.size, self.data.values.shape[1])
         return max(_MOST_VALUES // (len(self.data.times) * size), 1)
 
     @property
@@ -103,7 +103,7 @@ class Simulator:
         return lyapunov_spectrum(
             system,
             over=self.layout.named(flat),
-            k=min(system.x0.size, 3),
+            k=min(system.size, 3),
             steps=steps,
             solver=solver,
             dtype=dtype,

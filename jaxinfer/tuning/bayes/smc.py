@@ -12,6 +12,7 @@ from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.stats.draws import generator
 from jaxinfer.tuning.bayes import mixture, summaries
 from jaxinfer.tuning.bayes.mixture import Mixture
@@ -81,6 +82,9 @@ def abc(
         raise TypeError("abc runs a loop on the host: call it outside jit, vmap and grad")
     law, measured = as_prior(system, prior), Measurements(data, times, dt, observe)
     measured.columns(system)
+    if system.delays:
+        points = law.sample(256, np.random.default_rng(0))
+        system = resolved(system, law.layout.named(law.flat(points)))
     particles = whole("particles", particles, 10**5, least=10 * (law.layout.size + 1))
     budget = 2000 * particles if simulations is None else whole("simulations", simulations, 10**12)
     tolerance = None if tolerance is None else positive("tolerance", tolerance)

@@ -66,7 +66,7 @@ class Period(_Quantity):
             raise ValueError(f"a period must be positive, not {aim}")
 
     def leading(self, system: System) -> int:
-        return min(system.x0.size, 3)
+        return min(system.size, 3)
 
     def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
         return runs.spectra.period, 0 * runs.spectra.period
@@ -177,7 +177,7 @@ class Function(_Quantity):
         self.function = _callable(function)
 
     def leading(self, system: System) -> int:
-        return system.x0.size
+        return system.delays.exponents or 4 if system.delays else system.size
 
     def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
         value, stderr = np.full((2, len(runs.spectra.time)), np.nan)

@@ -21,7 +21,7 @@ class Regime(Target):
         self.name = name
 
     def leading(self, system: System) -> int:
-        return min(system.x0.size, 3)
+        return min(system.size, 3)
 
     def misfits(self, runs: Runs) -> list[Misfit]:
         inside = runs.spectra.regime == self.name

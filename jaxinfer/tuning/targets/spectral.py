@@ -112,9 +112,9 @@ class Dimension(Target):
         self.flat, self.precision = self.value in (0, 1), self.tolerance
 
     def leading(self, system: System) -> int:
-        if self.value > system.x0.size:
-            raise ValueError(f"{system.x0.size} variables cannot have dimension {self.value:g}")
-        return min(system.x0.size, int(self.value) + 3)
+        if self.value > system.size:
+            raise ValueError(f"{system.size} variables cannot have dimension {self.value:g}")
+        return min(system.size, int(self.value) + 3)
 
     def misfits(self, runs: Runs) -> list[Misfit]:
         spectra, tolerance = runs.spectra, self.tolerance
@@ -133,5 +133,5 @@ def _above(runs: Runs, index: int, least: float, margin: float) -> Misfit:
 
 
 def _check_count(count: int, system: System) -> None:
-    if count > system.x0.size:
-        raise ValueError(f"the target needs {count} exponents, but the system has {system.x0.size}")
+    if count > system.size:
+        raise ValueError(f"the target needs {count} exponents, but the system has {system.size}")

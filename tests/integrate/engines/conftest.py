@@ -10,7 +10,8 @@ import pytest
 import jaxinfer as ji
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate import engines
-from jaxinfer.integrate.engines import cuda
+from jaxinfer.integrate.codegen import source
+from jaxinfer.integrate.engines import cuda, native
 from tests.integrate.engines import cupy_stand_in
 
 
@@ -37,7 +38,7 @@ class Captured(Exception):
 
 @pytest.fixture
 def capture(monkeypatch):
-    """The trial of a call: a few steps of 16 lanes."""
+    """The trial of a call: a few steps of four lanes."""
 
     def interrupt(name, *members):
         raise Captured(engines.trial(*members))
@@ -52,16 +53,30 @@ def capture(monkeypatch):
 
 
 @pytest.fixture
-def assert_same_steps(fused, capture):
-    def check(system, **options):
+def assert_same_steps(fused, capture, monkeypatch):
+    """The portable engine's steps are repeated by NumPy, by the kernel, and by these `loops`."""
+
+    def looped(trial, form):
+        with monkeypatch.context() as patch:
+            patch.setattr(source, "_UNROLLED", (0, 0))
+            patch.setattr(source, "_SIDE_BY_SIDE", (0 if form == "alone" else 10**6,) * 2)
+            made = source._translate(trial.program, False)
+            patch.setattr(native, "kernel_source", lambda program: made)
+            return engines.outcome(engines.ENGINES["native"], trial)
+
+    def check(system, loops=(), **options):
         trial = capture(system, **options)
         with working_precision(trial.program.model.dtype) as dtype:
-            ours = engines.outcome(engines.ENGINES[fused], trial)
-            plain = engines.outcome(engines.REFERENCE, trial)
+            plain = engines.outcome(engines.PORTABLE, trial)
+            others = [
+                engines.outcome(e, trial) for e in (engines.ENGINES[fused], engines.REFERENCE)
+            ]
+            others += [looped(trial, form) for form in loops]
         assert np.isfinite(plain).all()
-        # A step's size follows its error estimate, a small difference that magnifies rounding.
-        error = np.abs(ours - plain).max(0) / np.abs(plain).max(0)
-        assert error.max() < (1e-8 if dtype == np.float64 else 1e-2)
-        assert np.median(error) < (1e-10 if dtype == np.float64 else 1e-3)
+        for ours in others:
+            # A step's size follows its error estimate, a small difference that magnifies rounding.
+            error = np.abs(ours - plain).max(0) / np.abs(plain).max(0)
+            assert error.max() < (1e-8 if dtype == np.float64 else 1e-2)
+            assert np.median(error) < (1e-10 if dtype == np.float64 else 1e-3)
 
     return check

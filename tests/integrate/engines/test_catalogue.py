@@ -89,7 +89,7 @@ def test_nvrtc_compiles_the_kernel(name, dtype, architecture, capture):
     system, options, _ = case(name)
     program = capture(system, dtype=dtype, **options).program
     with working_precision(dtype):
-        log = nvrtc_log(kernel_source(program).text, architecture)
+        log = nvrtc_log(kernel_source(program, True).text, architecture)
     spills = re.findall(r"(\d+) bytes spill (?:stores|loads)", log)
     assert spills, log
     if name in ("lorenz", "qi"):
@@ -101,7 +101,7 @@ def test_paths_agree_and_compile_for_a_gpu(name, assert_same_steps, capture):
     options = {"verb": ji.simulate, "time": 1, "dt": 1}
     assert_same_steps(case(name)[0], **options)
     with working_precision(None):
-        nvrtc_log(kernel_source(capture(case(name)[0], **options).program).text, "sm_90")
+        nvrtc_log(kernel_source(capture(case(name)[0], **options).program, True).text, "sm_90")
 
 
 @pytest.mark.parametrize("verb", [ji.lyapunov_spectrum, ji.simulate], ids=["spectra", "paths"])

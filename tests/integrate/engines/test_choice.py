@@ -32,8 +32,8 @@ def tent():
 
 
 def spoil(monkeypatch, fused, old, new):
-    def spoiled(program):
-        source = kernel_source(program)
+    def spoiled(*arguments):
+        source = kernel_source(*arguments)
         assert old in source.text
         return dataclasses.replace(source, text=source.text.replace(old, new))
 
@@ -59,9 +59,9 @@ def test_an_unsupported_operation_runs_on_the_portable_engine(step, reason, fuse
         ji.lyapunov_spectrum(ji.Map(step, [1.0]), engine=fused)
 
 
-def test_a_system_too_large_for_registers_is_refused(fused):
+def test_a_system_too_large_for_a_kernel_is_refused(fused):
     with pytest.raises(ValueError, match="a lane holds"):
-        ji.lyapunov_spectrum(ji.systems.lorenz96(40), engine=fused)
+        ji.lyapunov_spectrum(ji.systems.lorenz96(400), engine=fused)
 
 
 def test_a_singular_map_raises_no_false_alarm(fused):

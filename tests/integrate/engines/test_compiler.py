@@ -19,7 +19,9 @@ def builds(tmp_path, monkeypatch, fused):
     """Counts the compilations that loading a kernel takes, and checks that it is the right one."""
     compile_, made = compiler._compile, []
     monkeypatch.setattr(compiler, "_compile", lambda *given: made.append(1) or compile_(*given))
-    config = SimpleNamespace(jax_compilation_cache_dir=str(tmp_path))
+    config = SimpleNamespace(
+        jax_compilation_cache_dir=str(tmp_path), jax_enable_compilation_cache=True
+    )
     monkeypatch.setattr(compiler, "jax", SimpleNamespace(config=config))
 
     def builds(number=7):
@@ -61,3 +63,14 @@ def test_another_compiler_or_processor_gets_its_own(macro, builds, monkeypatch):
     assert "__VERSION__" in target
     monkeypatch.setattr(compiler, "_target", lambda _: f"{target}#define {macro} 99")
     assert (builds(), builds()) == (1, 0)
+
+
+def test_kernels_are_kept_by_default_and_the_oldest_make_room(builds, tmp_path, monkeypatch):
+    compiler.jax.config.jax_compilation_cache_dir = None
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(compiler, "_MOST_KEPT", 4)
+    assert [builds(number) for number in (1, 2, 3, 4, 1, 5)] == [1, 1, 1, 1, 0, 1]
+    assert len(list(tmp_path.glob("jaxinfer/*/*"))) == 4
+    assert (builds(1), builds(2)) == (0, 1)
+    compiler.jax.config.jax_enable_compilation_cache = False
+    assert builds(1) == 1

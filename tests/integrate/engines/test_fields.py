@@ -56,4 +56,4 @@ def test_a_random_field_steps_alike(seed, assert_same_steps):
 
     params = {"power": 0.7, "matrix": random.normal(size=(3, 3)) / 2}
     kind = ji.Map if seed % 6 else ji.Flow
-    assert_same_steps(kind(field, random.normal(size=3), params), k=1)
+    assert_same_steps(kind(field, random.normal(size=3), params), ["lanes", "alone"], k=1)

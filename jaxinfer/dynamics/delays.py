@@ -1,0 +1,167 @@
+"""Constant delays, as further variables of an ordinary flow.
+
+The recent past of a variable travels down a *line* as long as the delay, by a transport equation.
+The line is cut into elements, each a polynomial through Radau's points, so that its end gives the
+delayed value to spectral accuracy (Breda et al. 2016). It holds differences from the present value.
+A constant past is then zero, and a turn of an angle leaves it as it is.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+from numpy.polynomial import legendre
+
+from jaxinfer.dynamics.operations import bind, evaluate
+
+NODES = 16  # In an element.
+MOST_ELEMENTS = 128
+_USUAL_ELEMENTS = 2  # Where traced numbers keep a verb from finding how many are needed.
+_SELECTIONS = "slice", "squeeze", "reshape", "dynamic_slice", "split", "unstack"
+
+
+@functools.cache
+def _element() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nodes in (0, 1]. From the values there, the slopes and the last two coefficients."""
+    nodes = np.append(-1, legendre.legroots([0] * (NODES - 1) + [-1, 1]).real)
+    coefficients = np.linalg.inv(legendre.legvander(nodes, NODES))[:, 1:]
+    slopes = 2 * legendre.legval(nodes[1:], legendre.legder(coefficients))
+    return (nodes[1:] + 1) / 2, slopes, coefficients[-2:].T
+
+
+@dataclass(frozen=True)
+class Delays:
+    """How a flow keeps its past. Its state is the variables, and then each line in turn.
+
+    Attributes:
+        lengths: Each delay, as a number or a parameter's name.
+        lines: For each delayed value that the field reads, the places of its delay and variable.
+        elements: Of each line, once that has been settled.
+        exponents: How many a spectrum has by default, once that has been settled.
+    """
+
+    lengths: tuple[str | float, ...]
+    lines: tuple[tuple[int, int], ...] = ()
+    elements: int | None = None
+    exponents: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.lines), self.elements or _USUAL_ELEMENTS, NODES
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def variables(self) -> np.ndarray:
+        """The variable of each line."""
+        return np.array([variable for _, variable in self.lines], int)
+
+    def durations(self, parameters: Any) -> list[Any]:
+        """The delay of each line."""
+        lengths = [parameters[n] if isinstance(n, str) else n for n in self.lengths]
+        return [lengths[delay] for delay, _ in self.lines]
+
+    def _rises(self, state: Any, xp: Any) -> Any:
+        """The lines of states along the last axis, with each element counted from its start."""
+        lines = state[..., -self.size :].reshape(*state.shape[:-1], *self.shape)
+        if self.shape[1] == 1:
+            return lines
+        starts = xp.concatenate([0 * lines[..., :1, -1:], lines[..., :-1, -1:]], axis=-2)
+        return lines - starts
+
+    def rule(self, field: Callable[..., jax.Array], state: jax.Array, parameters: Any) -> jax.Array:
+        """The rate of the whole state, where the variables' is `field(x, past)`."""
+        x, ends = state[: -self.size], state[-self.size :].reshape(len(self.lines), -1)[:, -1]
+        past = jnp.full((len(self.lengths), len(x)), jnp.nan, x.dtype)
+        past = past.at[tuple(np.transpose(self.lines))].set(x[self.variables] + ends)
+        rate = _within_domains(field, x, past)
+        if rate.shape != x.shape:
+            raise ValueError(f"the field returns shape {rate.shape}, but x0 has shape {x.shape}")
+        speeds = -self.shape[1] / jnp.array(self.durations(parameters), x.dtype)
+        slopes = self._rises(state, jnp).reshape(-1, NODES) @ _element()[1].astype(x.dtype)
+        moves = speeds[:, None] * slopes.reshape(len(speeds), -1) - rate[self.variables][:, None]
+        return jnp.concatenate([rate, moves.ravel()])
+
+    def start(self, x0: jax.Array, history: Callable[..., Any], parameters: Any) -> jax.Array:
+        """The lines at time zero, where `history(t)` gives the variables at an earlier time."""
+        ages = (np.arange(self.shape[1])[:, None] + _element()[0]).ravel() / self.shape[1]
+        pairs = zip(self.durations(parameters), self.variables, strict=True)
+        ages = ages.astype(x0.dtype)
+        return jnp.concatenate([jax.vmap(history)(-tau * ages)[:, i] - x0[i] for tau, i in pairs])
+
+    def roughness(self, states: Any, xp: Any = np) -> tuple[Any, Any]:
+        """For each line of each state: its polynomials' last terms, and its own size."""
+        last = self._rises(states, xp) @ _element()[2].astype(states.dtype)
+        lines = states[..., -self.size :].reshape(*last.shape[:-2], -1)
+        return abs(last).max((-2, -1)), abs(lines).max(-1)
+
+
+def checked_lengths(delays: Any, parameters: Any) -> tuple[str | float, ...]:
+    lengths: Sequence[Any] = [delays] if isinstance(delays, str) or np.isscalar(delays) else delays
+    for length in lengths:
+        if isinstance(length, jax.core.Tracer):
+            raise TypeError("a traced delay must be a parameter: give its name in delays")
+        if isinstance(length, str) and np.shape(parameters.get(length, [])) != ():
+            raise ValueError(f"the delay {length!r} must name one number among {list(parameters)}")
+        check_positive(length, parameters[length] if isinstance(length, str) else length)
+    return tuple(length if isinstance(length, str) else float(length) for length in lengths)
+
+
+def check_positive(name: Any, values: Any) -> None:
+    if (
+        not isinstance(values, jax.core.Tracer)
+        and not 0 < np.min(values) <= np.max(values) < np.inf
+    ):
+        raise ValueError(f"the delay {name!r} must be positive and finite, not {np.min(values):g}")
+
+
+def lines_read(field: Callable[..., Any], x: Any, count: int) -> tuple[tuple[int, int], ...]:
+    """The entries of `past` that `field(x, past)` computes with, by their places."""
+    jaxpr = jax.make_jaxpr(lambda *a: field(*a))(
+        x, jax.ShapeDtypeStruct((count, x.size), x.dtype)
+    ).jaxpr
+    places = {jaxpr.invars[1]: np.arange(count * x.size, dtype=np.int32).reshape(count, -1)}
+    read = set[int]()
+
+    def known(variables: Any) -> list[np.ndarray]:
+        return [places[v] for v in variables if not isinstance(v, Literal) and v in places]
+
+    for equation in jaxpr.eqns:
+        (first, *others), name = equation.invars or [None], equation.primitive.name
+        if name in _SELECTIONS and known([first]) and all(isinstance(v, Literal) for v in others):
+            with jax.core.eval_context():
+                chosen = bind(equation, [places[first], *(v.val for v in others)])
+            places.update(zip(equation.outvars, map(np.asarray, chosen), strict=True))
+        else:
+            read.update(int(i) for entries in known(equation.invars) for i in entries.flat)
+    read.update(int(i) for entries in known(jaxpr.outvars) for i in entries.flat)
+    return tuple(divmod(place, x.size) for place in sorted(read))
+
+
+def _within_domains(field: Callable[..., jax.Array], x: jax.Array, past: jax.Array) -> jax.Array:
+    """The field, with roots and powers of a delayed value taken of zero where they do not exist.
+
+    A polynomial dips a little below zero beside a concentration that rises from nothing.
+    """
+    delayed, floor = {id(past): past}, float(jnp.finfo(x.dtype).tiny) ** 0.25
+
+    def apply(equation: Any, inputs: list[Any]) -> list[Any]:
+        name, follows = equation.primitive.name, any(id(value) in delayed for value in inputs)
+        if name == "jit" and follows and equation.params["name"] in ("power", "_power", "sqrt"):
+            return evaluate(equation.params["jaxpr"], inputs, apply)
+        if name in ("pow", "sqrt") and id(inputs[0]) in delayed and inputs[0].dtype.kind == "f":
+            whole = name == "pow" and inputs[1] == jnp.asarray(inputs[1], np.int32).astype(x.dtype)
+            lowest = jnp.where(whole, -jnp.inf, floor).astype(inputs[0].dtype)
+            inputs[0] = jnp.maximum(inputs[0], lowest)
+        outputs = bind(equation, inputs)
+        delayed.update({id(value): value for value in outputs if follows})
+        return outputs
+
+    return evaluate(jax.make_jaxpr(lambda *a: field(*a))(x, past), [x, past], apply)[0]

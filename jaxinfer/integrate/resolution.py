@@ -1,0 +1,113 @@
+"""How finely a flow with delays has to keep its past, as a short run of some members shows."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, check_positive
+from jaxinfer.dynamics.precision import is_tracer, working_precision
+from jaxinfer.integrate.driver import member_count
+from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.observers.samples import Samples
+
+# An element delays a wave to a millionth while it holds up to this many radians of it.
+_RADIANS = 14
+_EXPONENTS = 6  # That each element resolves.
+_SMOOTH, ROUGH = 1e-3, 2e-2  # The last terms of a line beside its size: the aim, and the limit.
+_MOST_FOR_KINKS = 16  # Elements. A kink in the orbit is never resolved to the aim.
+# In delays. Each one smooths the kink at the start, and the later marks reach slow orbits.
+_MARKS = np.array([6.0] + [0.37] * 63 + [3.1] * 64)
+
+
+def spread(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Some members from all over an ensemble, with the extremes of each parameter."""
+    sizes = [np.reshape(a, (len(a), -1)).sum(1) for a in values.values()]
+    ends = [place for a in sizes for place in (a.argmin(), a.argmax())]
+    chosen = np.unique([*np.linspace(0, member_count(values) - 1, 14, dtype=int), *ends])
+    return {name: a[chosen] for name, a in values.items()}
+
+
+def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System:
+    """With enough elements for these members and for `k` exponents, unless that is settled.
+
+    There are enough for any wave that the linearised equation can sustain, and then more until the
+    lines of the orbit are smooth.
+    """
+    if system.delays is None:
+        return system
+    for name in system.delays.lengths:
+        check_positive(name, values.get(name, system.parameters.get(name, name)))
+    if "x0" in values:
+        system = system.suiting(np.shape(values["x0"])[1:])
+    if system.delays.elements or any(map(is_tracer, jax.tree.leaves((system, values)))):
+        return system
+    lines, values = len(system.delays.lines), spread(values)
+    elements = -(-(k - len(system.names)) // (_EXPONENTS * lines)) if isinstance(k, int) else 1
+    with jax.core.eval_context(), working_precision(None) as dtype, np.errstate(all="ignore"):
+        while True:
+            if (elements := max(elements, 1)) > MOST_ELEMENTS:
+                raise ValueError(
+                    f"the past would need {elements * NODES} points, and the limit is "
+                    f"{MOST_ELEMENTS * NODES}: the delay is too long beside the fastest "
+                    "oscillation, or k too large. Set resolution= to accept fewer"
+                )
+            delays = dataclasses.replace(system.delays, elements=elements)
+            radians, rough = _look(system.with_delays(delays).without_noise().frozen(dtype), values)
+            needed = int(np.ceil(radians / _RADIANS))
+            if rough > _SMOOTH and elements < _MOST_FOR_KINKS:
+                needed = max(needed, 2 * elements)
+            if needed <= elements:
+                break
+            elements = needed
+    exponents = len(system.names) + 1 + int(np.ceil(radians / 4))
+    return system.with_delays(dataclasses.replace(delays, exponents=exponents))
+
+
+def _look(system: System, values: Mapping[str, Any]) -> tuple[float, float]:
+    """The most radians of a wave in a delay, and the roughest line, among these members."""
+    delays, count, size = system.delays, member_count(values), len(system.names)
+    durations = np.array(
+        [np.broadcast_to(a, count) for a in delays.durations(system.params | values)]
+    )
+    longest, tolerance = durations.max(0), 1e-6 if system.x0.dtype == np.float64 else 1e-5
+    ensemble = Ensemble(system, system.x0.dtype, tolerance, patience=2**14)
+    # A single member goes twice, so that it shares the kernel of several.
+    values = (
+        values
+        if count > 1
+        else {n: a[[0, 0]] for n, a in ({"x0": system.x0[None]} | values).items()}
+    )
+    states = ensemble.follow(
+        values, (Samples(),), _MARKS, None, Schedule(span=longest, interval=longest / 16)
+    ).records
+    last, whole = (np.fmax.reduce(a, 1) for a in delays.roughness(states))
+    present = np.fmax.reduce(abs(states[..., delays.variables]), 1)
+    rough = np.nan_to_num(last / (whole + 1e3 * tolerance * present)).max()
+
+    times = np.outer(np.broadcast_to(longest, len(states)), np.cumsum(_MARKS)).astype(states.dtype)
+    own = {name: a.astype(states.dtype) for name, a in values.items() if name != "x0"}
+    slopes = np.nan_to_num(_slopes(system, own, times[:, ::8], states[:, ::8]), posinf=0, neginf=0)
+    delayed = slopes[..., size:] @ np.eye(size)[delays.variables]
+    # A wave sees the delayed terms turned by some phase. It counts if it outlasts a delay.
+    turns = np.exp(1j * np.pi * np.linspace(0, 1, 9)).reshape(-1, 1, 1, 1, 1)
+    rates = np.linalg.eigvals(slopes[..., :size] + (turns - 1) * delayed) * longest[:, None, None]
+    radians = np.where(rates.real > -2, abs(rates.imag), 0).max((0, 3))
+    return float(np.quantile(radians, 0.75, axis=1).max()), float(rough)
+
+
+@eqx.filter_jit
+def _slopes(system: System, own: Any, t: Any, states: Any) -> jax.Array:
+    """Those of the variables' rates, by the variables and then by the end of each line."""
+    size, length = len(system.names), system.delays.size // len(system.delays.lines)
+
+    def at(own: Any, t: jax.Array, state: jax.Array) -> jax.Array:
+        rule = system.with_values(own).rule
+        slopes = jax.jacrev(lambda state: rule(t, state)[:size])(state)
+        return slopes[:, np.r_[:size, size + length - 1 : system.size : length]]
+
+    return jax.vmap(jax.vmap(at, (None, 0, 0)))(own, t, states)
