@@ -11,7 +11,7 @@ import jaxinfer as ji
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.codegen import source
-from jaxinfer.integrate.engines import cuda, native
+from jaxinfer.integrate.engines import cuda, native, portable
 from tests.integrate.engines import cupy_stand_in
 
 
@@ -56,6 +56,12 @@ def capture(monkeypatch):
 def assert_same_steps(fused, capture, monkeypatch):
     """The portable engine's steps are repeated by NumPy, by the kernel, and by these `loops`."""
 
+    def briefly(trial):
+        with monkeypatch.context() as patch:  # XLA's optimisation takes longer than all the rest.
+            patch.setattr(portable, "_WIDE_VECTORS", {"xla_backend_optimization_level": 0})
+            patch.setattr(portable, "_compiled", portable._compiled.__wrapped__)
+            return engines.outcome(engines.PORTABLE, trial)
+
     def looped(trial, form):
         with monkeypatch.context() as patch:
             patch.setattr(source, "_UNROLLED", (0, 0))
@@ -67,7 +73,7 @@ def assert_same_steps(fused, capture, monkeypatch):
     def check(system, loops=(), **options):
         trial = capture(system, **options)
         with working_precision(trial.program.model.dtype) as dtype:
-            plain = engines.outcome(engines.PORTABLE, trial)
+            plain = briefly(trial)
             others = [
                 engines.outcome(e, trial) for e in (engines.ENGINES[fused], engines.REFERENCE)
             ]
