@@ -14,12 +14,12 @@ from jaxinfer.inference.bases import Basis, as_basis, frozen, signals, thawed, u
 from jaxinfer.inference.differentiable import estimate
 from jaxinfer.inference.linear import inputs, refusals
 from jaxinfer.inference.linear.beliefs import Prior, belief
-from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.pieces import LAGS, Findings, Summary
 from jaxinfer.inference.linear.posterior import Posterior, Problem
 from jaxinfer.inference.linear.stream import METHODS, Stream
+from jaxinfer.stats.blas import blas_for
 from jaxinfer.stats.gaussian import LinearGaussian
 
 MAX_COEFFICIENTS = 4000  # terms × equations

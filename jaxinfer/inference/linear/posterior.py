@@ -15,13 +15,13 @@ from jaxinfer.inference.bases import Basis
 from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
 from jaxinfer.inference.linear import diffusion, refusals, report, term_selection
 from jaxinfer.inference.linear.beliefs import conflict, updated
-from jaxinfer.inference.linear.blas import blas_for
 from jaxinfer.inference.linear.equations import Drift, Sigma
 from jaxinfer.inference.linear.kernels import TermError
 from jaxinfer.inference.linear.pieces import Summary
 from jaxinfer.inference.linear.stream import Stream
 from jaxinfer.inference.status import ModelStatus
 from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.blas import blas_for
 from jaxinfer.stats.covariance import noise_matrix, semidefinite
 from jaxinfer.stats.draws import generator
 from jaxinfer.stats.gaussian import LinearGaussian
