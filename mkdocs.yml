@@ -47,6 +47,7 @@ nav:
       - simulation.md
       - lyapunov.md
       - sweeps.md
+      - bifurcations.md
   - From a behaviour:
       - design.md
       - abc.md

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from jaxinfer.attractors import basins as basins
     from jaxinfer.attractors import orbit_diagram as orbit_diagram
     from jaxinfer.attractors import poincare as poincare
+    from jaxinfer.continuation import Bifurcations as Bifurcations
+    from jaxinfer.continuation import Equilibria as Equilibria
+    from jaxinfer.continuation import PhaseResponse as PhaseResponse
+    from jaxinfer.continuation import bifurcations as bifurcations
+    from jaxinfer.continuation import equilibria as equilibria
+    from jaxinfer.continuation import phase_response as phase_response
     from jaxinfer.dynamics import Event as Event
     from jaxinfer.dynamics import Flow as Flow
     from jaxinfer.dynamics import Map as Map
@@ -46,6 +52,7 @@ if TYPE_CHECKING:
     from jaxinfer.lyapunov import jacobian as jacobian
     from jaxinfer.lyapunov import local_exponents as local_exponents
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
+    from jaxinfer.lyapunov import transverse_exponents as transverse_exponents
     from jaxinfer.sweeps import LatinHypercube as LatinHypercube
     from jaxinfer.sweeps import Points as Points
     from jaxinfer.sweeps import Sobol as Sobol
@@ -61,9 +68,11 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Average": "lyapunov",
+    "Bifurcations": "continuation",
     "Design": "tuning",
     "DesignFilter": "tuning",
     "DivergenceError": "integrate",
+    "Equilibria": "continuation",
     "Event": "dynamics",
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
@@ -73,6 +82,7 @@ _HOMES = {
     "LatinHypercube": "sweeps",
     "Map": "dynamics",
     "Nearest": "tuning",
+    "PhaseResponse": "continuation",
     "Points": "sweeps",
     "Posterior": "inference",
     "Prior": "inference",
@@ -85,7 +95,9 @@ _HOMES = {
     "average": "lyapunov",
     "bases": "inference",
     "basins": "attractors",
+    "bifurcations": "continuation",
     "design": "tuning",
+    "equilibria": "continuation",
     "filters": "filters",
     "fit": "inference.hidden",
     "gaussian_process": "tuning",
@@ -100,6 +112,7 @@ _HOMES = {
     "lyapunov_spectrum": "lyapunov",
     "nearest": "tuning",
     "orbit_diagram": "attractors",
+    "phase_response": "continuation",
     "physiology": "physiology",
     "plot": "plot",
     "poincare": "attractors",
@@ -110,6 +123,7 @@ _HOMES = {
     "targets": "tuning",
     "train": "inference",
     "transitions": "inference",
+    "transverse_exponents": "lyapunov",
 }
 
 __all__ = sorted(_HOMES)

@@ -27,6 +27,10 @@ CLAIMS = {
     "quick_start": lambda n: np.count_nonzero(n["model"].coefficients) == 4 and n["slower"].reached,
     "designing_attractors": lambda n: n["found"].reached and n["cycle"].reached,
     "hes1": lambda n: min(one.params["h"] for one in n["designs"].solutions) > 8,
+    "bifurcations": lambda n: (
+        (n["fold"].kind, n["hopf"].criticality) == ("fold of cycles", "subcritical")
+        and (n["both"]["regime"].sel(I=91) == ["fixed point", "periodic"]).all()
+    ),
     "five_oscillators": lambda n: n["value"][-1] - n["error"][-1] > 0.25 and n["z"].std() < 1.5,
     "blood_pressure": lambda n: n["result"].coupling.strength > 5 * n["control"].coupling.strength,
 }

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from jaxinfer.cache import keep_compilations
+from jaxinfer.cli.bifurcations import bifurcations
 from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
@@ -26,6 +27,7 @@ app.command()(demo)
 app.command()(lyapunov)
 app.command()(design)
 app.command()(sweep)
+app.command()(bifurcations)
 app.command()(infer)
 app.command()(cardio)
 

@@ -6,6 +6,7 @@ from jaxinfer.lyapunov.derivatives.jacobian import Jacobian, jacobian
 from jaxinfer.lyapunov.local import local_exponents
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
+from jaxinfer.lyapunov.transverse import Transverse, transverse_exponents
 
 __all__ = [
     "Average",
@@ -13,8 +14,10 @@ __all__ = [
     "Regime",
     "Spectrum",
     "Status",
+    "Transverse",
     "average",
     "jacobian",
     "local_exponents",
     "lyapunov_spectrum",
+    "transverse_exponents",
 ]

@@ -9,19 +9,21 @@ from jaxinfer.extras import require
 require("matplotlib", "plot", "plotting")
 
 from jaxinfer.plot.choice import draw
+from jaxinfer.plot.continuation import bifurcations, equilibria, phase_response
 from jaxinfer.plot.equations import coefficients, drift, windows
 from jaxinfer.plot.estimates import average, jacobian, training
-from jaxinfer.plot.exponents import convergence, inferred_spectrum, spectrum
+from jaxinfer.plot.exponents import convergence, inferred_spectrum, spectrum, transverse
 from jaxinfer.plot.inference import diagnostics, residuals, states
 from jaxinfer.plot.orbits import attractor, series
 from jaxinfer.plot.physiology import cardiorespiratory, coupling, network, phases
-from jaxinfer.plot.sweeps import basins, orbit_diagram, regimes
+from jaxinfer.plot.sweeps import basins, hysteresis, orbit_diagram, regimes
 from jaxinfer.plot.tuning import design, samples
 
 __all__ = [
     "attractor",
     "average",
     "basins",
+    "bifurcations",
     "cardiorespiratory",
     "coefficients",
     "convergence",
@@ -30,10 +32,13 @@ __all__ = [
     "diagnostics",
     "draw",
     "drift",
+    "equilibria",
+    "hysteresis",
     "inferred_spectrum",
     "jacobian",
     "network",
     "orbit_diagram",
+    "phase_response",
     "phases",
     "regimes",
     "residuals",
@@ -42,5 +47,6 @@ __all__ = [
     "spectrum",
     "states",
     "training",
+    "transverse",
     "windows",
 ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxinfer.plot import (
+    continuation,
     equations,
     estimates,
     exponents,
@@ -15,12 +16,15 @@ from jaxinfer.plot import (
 
 
 def _dataset(dataset: Any, **options: Any) -> Any:
+    if "direction" in dataset.dims:
+        return sweeps.hysteresis(dataset, **options)
     return (sweeps.basins if "basin" in dataset else sweeps.regimes)(dataset, **options)
 
 
 # By the name of the class, so that drawing one result does not import every other.
 _PICTURES: dict[str, Any] = {
     "Average": estimates.average,
+    "Bifurcations": continuation.bifurcations,
     "ButterworthFit": lambda found, **options: equations.coefficients(found.posterior, **options),
     "Cardiorespiratory": physiology.cardiorespiratory,
     "Coupling": physiology.network,
@@ -28,6 +32,7 @@ _PICTURES: dict[str, Any] = {
     "Dataset": _dataset,
     "Design": tuning.design,
     "Diagnostics": inference.diagnostics,
+    "Equilibria": continuation.equilibria,
     "Fit": inference.states,
     "InferredSpectrum": exponents.inferred_spectrum,
     "Jacobian": estimates.jacobian,
@@ -35,6 +40,7 @@ _PICTURES: dict[str, Any] = {
     "LocalExponents": exponents.convergence,
     "Nearest": lambda found, **options: orbits.attractor(found.system, **options),
     "PhasePosterior": equations.coefficients,
+    "PhaseResponse": continuation.phase_response,
     "Phases": physiology.phases,
     "Posterior": equations.coefficients,
     "Recording": orbits.series,
@@ -43,6 +49,7 @@ _PICTURES: dict[str, Any] = {
     "System": orbits.attractor,
     "Training": estimates.training,
     "Trajectory": orbits.attractor,
+    "Transverse": exponents.transverse,
     "Windows": equations.windows,
 }
 

@@ -67,3 +67,20 @@ def inferred_spectrum(found: Any, *, axes: Any = None) -> Any:
     axes.set(xlabel="largest Lyapunov exponent", ylabel="draws")
     axes.set_title(f"{found.chaotic:.0%} of the draws are chaotic")
     return axes
+
+
+def transverse(found: Any, *, axes: Any = None) -> Any:
+    """The transverse exponent against real strengths, or as a colour over complex ones."""
+    axes, alpha = one_axes(axes, 5.5, 4), found.strengths.ravel()
+    exponent, stderr = np.ravel(found.exponent), np.ravel(found.stderr)
+    if alpha.imag.any():
+        top = np.nanmax(abs(exponent))
+        dots = axes.scatter(alpha.real, alpha.imag, c=exponent, cmap="RdBu_r", vmin=-top, vmax=top)
+        axes.figure.colorbar(dots, ax=axes, label="transverse exponent")
+        axes.set(xlabel="strength, real part", ylabel="imaginary part")
+        return axes
+    order = np.argsort(alpha.real)
+    band(axes, alpha.real[order], exponent[order], stderr[order], marker=".")
+    axes.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    axes.set(xlabel="strength", ylabel="transverse exponent")
+    return axes

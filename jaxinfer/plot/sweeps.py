@@ -1,5 +1,6 @@
 """Pictures of sweeps. Each function returns its axes."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxinfer.plot.canvas import literal, one_axes
 from jaxinfer.sweeps.dataset import outcomes, sampled
 
 # Okabe and Ito's colours, which stay distinct with the common kinds of colour blindness.
-_COLOURS = {
+COLOURS = {
     "fixed point": "#0072B2",
     "periodic": "#56B4E9",
     "quasiperiodic": "#009E73",
@@ -34,12 +35,12 @@ def regimes(dataset: Any, x: str | None = None, y: str | None = None, *, axes: A
     guessed is paler.
     """
     found, names = outcomes(dataset), sampled(dataset)
-    codes, colours = found.copy(data=np.zeros(found.shape, np.int8)), dict(_COLOURS)
-    for code, name in enumerate(_COLOURS):
+    codes, colours = found.copy(data=np.zeros(found.shape, np.int8)), dict(COLOURS)
+    for code, name in enumerate(COLOURS):
         codes.values[found.values == name] = code
     if "computed" in dataset:
-        codes.values[~dataset["computed"].values] += len(_COLOURS)
-        colours |= {f"{name}, guessed": f"{colour}99" for name, colour in _COLOURS.items()}
+        codes.values[~dataset["computed"].values] += len(COLOURS)
+        colours |= {f"{name}, guessed": f"{colour}99" for name, colour in COLOURS.items()}
     if len(names) == 1:
         y = "largest exponent"
         codes = codes.assign_coords({y: dataset["exponents"].isel(exponent=0)})
@@ -107,4 +108,26 @@ def orbit_diagram(diagram: Any, *, axes: Any = None) -> Any:
     style = {"markersize": np.clip(4e4 / x.size, 0.6, 4), "markeredgewidth": 0, "rasterized": True}
     axes.plot(x, diagram.values.ravel(), "k.", **style)
     axes.set(xlabel=literal(names[0]), ylabel=literal(diagram.name))
+    return axes
+
+
+def hysteresis(dataset: Any, of: str | None = None, *, axes: Any = None) -> Any:
+    """Draw a sweep that carried its state, up and down its one parameter.
+
+    `of` names a statistic or another field, or a variable of the last state. By default it is the
+    first statistic, or else the first variable.
+    """
+    if "direction" not in dataset.dims or len(names := sampled(dataset.isel(direction=0))) != 1:
+        raise ValueError("hysteresis draws a sweep with carry= over one parameter: use .sel")
+    variables = dataset["variable"].values.tolist()
+    of = of or [*json.loads(dataset.attrs["settings"])["statistics"], *variables][0]
+    if of not in dataset and of not in variables:
+        raise ValueError(f"the sweep has no {of!r}: choose a statistic, or one of {variables}")
+    values = (dataset[of] if of in dataset else dataset["state"].sel(variable=of)).sortby(names[0])
+    axes = one_axes(axes, 6.5, 4.5)
+    for direction, marker in [("up", ">"), ("down", "<")]:
+        curve = values.sel(direction=direction)
+        axes.plot(curve[names[0]], curve, marker=marker, markersize=4, label=direction)
+    axes.set(xlabel=literal(names[0]), ylabel=literal(of))
+    axes.legend(frameon=False)
     return axes

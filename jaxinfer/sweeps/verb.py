@@ -18,6 +18,7 @@ from jaxinfer.integrate.resolution import resolved, spread
 from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
 from jaxinfer.sweeps import identity
 from jaxinfer.sweeps.borders import look_again
+from jaxinfer.sweeps.carrying import carried
 from jaxinfer.sweeps.dataset import RESERVED, labelled
 from jaxinfer.sweeps.samples import Samples, as_samples, assemble, restore
 from jaxinfer.sweeps.task import Columns, Statistic, Task
@@ -40,6 +41,7 @@ def sweep(
     precision: float = PRECISION,
     k: int | None = None,
     statistics: Mapping[str, Statistic] | None = None,
+    carry: str | None = None,
     store: Any = None,
     client: Any = None,
     solver: Any = None,
@@ -58,6 +60,8 @@ def sweep(
             that border on regular ones run longer.
         statistics: Further results by name. Each is a JAX function from a `Trajectory` on the
             attractor to one number.
+        carry: An axis of the grid along which each run starts where the last one ended, up from
+            `x0` and then down again. The result gains a `direction`, and shows hysteresis.
         store: A folder that keeps finished chunks. The same call goes on from them.
         client: A `dask.distributed.Client` whose workers run the chunks.
 
@@ -91,6 +95,10 @@ def sweep(
             f"the result for {samples.size:.3g} points would take {size / 2**30:.0f} GiB, and the "
             f"limit is {MOST_BYTES >> 30} GiB: sweep the region in parts"
         )
+    if carry is not None:
+        if store is not None or client is not None:
+            raise ValueError("with carry the runs follow each other: leave out store and client")
+        return carried(task, samples, carry, progress)
 
     def run(
         task: Task, firsts: Sequence[Any], sizes: Iterable[int], keep: Callable[..., None]

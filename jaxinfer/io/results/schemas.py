@@ -165,6 +165,9 @@ SCHEMAS = {
         ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"
     ),
     "LocalExponents": Schema(".lyapunov.local:LocalExponents", "t x growth vectors"),
+    "Transverse": Schema(
+        ".lyapunov.transverse:Transverse", "strengths exponent stderr spectrum status"
+    ),
     "Regime": _codes(".lyapunov.codes:Regime"),
     "Status": _codes(".lyapunov.codes:Status"),
     "Trust": _codes(".lyapunov.derivatives.problem:Trust"),
@@ -177,6 +180,25 @@ SCHEMAS = {
         "exponents stderr dimension dimension_stderr regime period status time time_scale state "
         "clock engine precise?",
         make=_spectrum,
+    ),
+    # Equilibria, cycles and bifurcations
+    "Equilibria": Schema(
+        ".continuation.roots:Equilibria",
+        "states error eigenvalues stable unstable names status discrete",
+    ),
+    "Bifurcations": Schema(
+        ".continuation.result:Bifurcations", "points branches ranges names sweep status notes"
+    ),
+    "Point": Schema(
+        ".continuation.result:Point",
+        "kind params error state period eigenvalues criticality slopes low high",
+    ),
+    "Branch": Schema(
+        ".continuation.result:Branch", "kind params state period low high stable ends"
+    ),
+    "PhaseResponse": Schema(
+        ".continuation.phase:PhaseResponse",
+        "phase response error states period amplitude period_slopes amplitude_slopes names",
     ),
     # Recordings and filters
     "Recording": Schema(".data.recording:Recording", "channels time_unit"),

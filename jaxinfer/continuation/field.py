@@ -1,0 +1,249 @@
+"""A system's rule and its derivatives, in coordinates where everything is about 1 in size.
+
+A state is `y`, each variable in its own unit. A parameter is `q`, which runs from 0 to 1 over its
+range. The time of a forced flow counts periods of its forcing.
+"""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.integrate.angles import circles
+from jaxinfer.integrate.driver import Batch, check_system
+from jaxinfer.integrate.model import Model
+from jaxinfer.stats.blas import blas_for
+
+MOST_VARIABLES = 512
+_WIDE = 50  # A range whose ends differ by a larger factor is taken on a logarithmic scale.
+_REAL = np.dtype(np.float64)
+
+
+@contextlib.contextmanager
+def on_host(verb: str, system: System) -> Iterator[System]:
+    """Check the system, and give its deterministic part, frozen, within double precision."""
+    check_system(system)
+    if is_traced(system):
+        raise ValueError(f"{verb} runs a loop on the host: call it outside jit, vmap and grad")
+    if (size := system.x0.size) > MOST_VARIABLES:
+        raise ValueError(f"{verb} takes at most {MOST_VARIABLES} variables, not {size}")
+    with (
+        working_precision(_REAL),
+        jax.default_device(jax.local_devices(backend="cpu")[0]),
+        np.errstate(all="ignore"),
+        blas_for(size),
+    ):
+        yield system.without_noise().frozen(_REAL)
+
+
+def scattered(count: int, size: int, first: int = 0) -> np.ndarray:
+    """Points of the unit cube. The same arguments give the same points."""
+    return np.random.default_rng([size, first]).random((count, size))
+
+
+def _numbers(system: System) -> ParameterVector:
+    return ParameterVector(system, sorted(n for n, a in system.params.items() if a.dtype == _REAL))
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(model: Model) -> Callable[..., jax.Array]:
+    """From rows of (y, q, t) to matrices with the columns (f, ∂f/∂y, ∂f/∂q)."""
+    size, vector = model.size, _numbers(model.blank)
+
+    def table(rows: jax.Array, flat: jax.Array, places: jax.Array, others: Any) -> jax.Array:
+        count = len(places)
+        cuts = np.cumsum([vector.size, size, count, count, count, count, 1])
+        values, scale, low, span, log, slope, base, power = jnp.split(flat, cuts)
+
+        def rule(point: jax.Array, t: jax.Array) -> tuple[jax.Array, jax.Array]:
+            p = low + span * point[size:]
+            p = jnp.where(log > 0, jnp.exp(log * p), p)
+            system = model.blank.with_values(others | vector.named(values.at[places].set(p)))
+            period = base[0] + jnp.sum(slope * p)
+            period = jnp.where(power[0] > 0, period, 1 / period) if model.clocked else 1.0
+            t = (t * period).astype(system.time_dtype(_REAL))
+            return (system.rule(t, point[:size] * scale) * period / scale,) * 2
+
+        def one(row: jax.Array) -> jax.Array:
+            slopes, value = jax.jacfwd(rule, has_aux=True)(row[:-1], row[-1])
+            return jnp.concatenate([value[:, None], slopes], axis=1)
+
+        return jax.vmap(one)(rows)
+
+    return jax.jit(table)
+
+
+class Field:
+    """The rule of a frozen system over the `ranges` of some of its numbers, given by label.
+
+    A total that the system conserves is made to relax to its value at `x0`, so that equilibria and
+    cycles are isolated.
+
+    Attributes:
+        scale, centre: The unit of each variable, and in that unit a typical state.
+        circle: A whole turn of each angle in that unit, and 0 for other variables.
+        forced: Whether the rule changes with time.
+        beat: The steps in which the forcing of a map repeats. For other systems it is 1.
+        conserved: A row of coefficients for each conserved total.
+    """
+
+    def __init__(self, system: System, ranges: Mapping[str, Any]) -> None:
+        self.system, self.model, self.size = system, Model.of(system), system.x0.size
+        self.discrete, self._table = self.model.discrete, _compiled(self.model)
+        self._vector = _numbers(system)
+        self._values = self._vector.flatten(system) if self._vector.size else np.zeros(0)
+        self._others = {n: a for n, a in system.params.items() if n not in self._vector.shapes}
+        self._tile = int(np.clip(2**18 // self.size**2, 2, 256))
+        self._choose(ranges)
+        self.conserved, self._rate = np.zeros((0, self.size)), 1.0
+        reach = np.where(system.x0 != 0, abs(system.x0), abs(system.x0).max() or 1)
+        self.rescale(np.where(self._turns > 0, self._turns / np.pi, reach), system.x0)
+        self._find_totals()
+        self.rescale(self.scale, system.x0)
+
+    def _choose(self, ranges: Mapping[str, Any]) -> None:
+        self.ranges, self.count, labels = dict(ranges), len(ranges), self._vector.labels
+        self._places = np.array([labels.index(label) for label in ranges], int)
+        low, high = np.reshape(list(ranges.values()), (-1, 2)).T
+        self.log = (low > 0) & (high > _WIDE * low)
+        self._low, high = (np.where(self.log, np.log(end), end) for end in (low, high))
+        self._span = high - self._low
+        self._find_periods()
+
+    def varying(self, ranges: Mapping[str, Any], values: Mapping[str, float]) -> "Field":
+        """The same in the same units, over other ranges and with some numbers changed."""
+        field = copy.copy(self)
+        field._values = self._values.copy()
+        field._values[[self._vector.labels.index(label) for label in values]] = [*values.values()]
+        field.system = self.system.with_values(self._vector.named(field._values))
+        field._choose(ranges)
+        field.rescale(self.scale, self.centre * self.scale)
+        return field
+
+    def value(self, label: str) -> float:
+        """The system's own value of a number."""
+        return float(self._values[self._vector.labels.index(label)])
+
+    def parameters(self, q: np.ndarray) -> np.ndarray:
+        """The values that `q` stands for, along its last axis."""
+        p = self._low + self._span * q
+        return np.where(self.log, np.exp(self.log * p), p)
+
+    def over(self, q: np.ndarray) -> dict[str, np.ndarray]:
+        """The parameters of members at these `q`, as `over=` takes them."""
+        flat = np.tile(self._values, (len(q), 1))
+        flat[:, self._places] = self.parameters(q)
+        varied = {label.split("[")[0] for label in self.ranges} | self.ranges.keys()
+        return {name: a for name, a in self._vector.named(flat).items() if name in varied}
+
+    def _find_periods(self) -> None:
+        """Either the period of a forcing or its frequency may be linear in the parameters."""
+        q = 0.1 + 0.8 * scattered(self.count + 4, self.count)
+        turns, forcing = circles(*Batch(self.system, self.over(q), np.zeros(len(q))).inputs())
+        self._turns = np.where(np.ptp(turns, axis=1) <= 1e-9 * turns[:, 0], turns[:, 0], 0)
+        self.forced, self.beat = self.model.clocked and bool((forcing != 0).any()), 1
+        self._clock = np.append(np.zeros(self.count), [1, 1])
+        if not self.forced:
+            return
+        if not (np.isfinite(forcing) & (forcing > 0)).all():
+            raise ValueError(
+                "the system changes with time and does not repeat, so it has no equilibria or "
+                "cycles to follow. If its forcing has a period, give it as angles={'t': period}"
+            )
+        if self.discrete:
+            self.beat = int(np.lcm.reduce(np.round(forcing).astype(int)))
+            return
+        terms = np.column_stack([self.parameters(q), np.ones(len(q))])
+        for power in (1, -1):
+            line = np.linalg.lstsq(terms, forcing**power)[0]
+            if np.allclose(terms @ line, forcing**power, 1e-9, 0):
+                self._clock = np.append(line, power)
+                return
+        raise ValueError(
+            f"neither the forcing's period nor its frequency is linear in {list(self.ranges)}: "
+            "make one of those two a parameter, and vary that"
+        )
+
+    def forcing(self, q: np.ndarray) -> float:
+        """The length of this field's unit of time."""
+        return float((self._clock[:-2] @ self.parameters(q) + self._clock[-2]) ** self._clock[-1])
+
+    def _find_totals(self) -> None:
+        spots = scattered(2 * self.size + 16, self.size + self.count + 1)
+        y = self.centre + spots[:, : self.size] / 2
+        table = self(y, spots[:, self.size : -1], spots[:, -1] * self.beat)
+        finite = np.isfinite(table).all((1, 2))
+        moves = (table[:, :, 0] - self.discrete * y)[finite]
+        if len(moves) < self.size + 4:
+            return
+        unit = abs(moves).max(0)
+        unit[unit == 0] = 1
+        _, strengths, rows = np.linalg.svd(moves / unit, full_matrices=False)
+        totals = rows[strengths <= 1e-13 * strengths[0]]
+        self.conserved = np.where(abs(totals) > 1e-10, totals, 0) / (unit * self.scale)
+        if len(totals) and not self.discrete:
+            rates = abs(np.linalg.eigvals(table[finite][0, :, 1 : 1 + self.size]))
+            self._rate = float(np.median(rates[rates >= 1e-9 * rates.max()])) or 1.0
+
+    def rescale(self, scale: np.ndarray, centre: np.ndarray) -> None:
+        """Change the units in place."""
+        self.scale, self.centre, self.circle = scale, centre / scale, self._turns / scale
+        self.angular, self.start = bool(self.circle.any()), self.system.x0 / scale
+        totals = self.conserved * scale
+        self._across = np.linalg.pinv(totals) @ totals if len(totals) else None
+        flat = [self._values, scale, self._low, self._span, self.log, self._clock]
+        self._constants = *jax.device_put((np.concatenate(flat), self._places)), self._others
+
+    def with_totals(self, y: np.ndarray) -> np.ndarray:
+        """The nearest states whose conserved totals are those of `x0`."""
+        return y if self._across is None else y - (y - self.start) @ self._across
+
+    def __call__(self, y: np.ndarray, q: np.ndarray, t: Any = 0, pinned: bool = True) -> np.ndarray:
+        """For each state, a matrix with the columns (f, ∂f/∂y, ∂f/∂q).
+
+        Unless they are `pinned`, conserved totals stay as they are.
+        """
+        count, size = y.shape
+        tile = 1 if count == 1 else self._tile  # Only two sizes are compiled.
+        rows = np.empty((count + -count % tile, size + self.count + 1))
+        rows[:count, :size], rows[:count, size:-1], rows[:count, -1] = y, q, t
+        rows[count:] = rows[:1]
+        parts = [
+            self._table(part, *self._constants) for part in rows.reshape(-1, tile, *rows.shape[1:])
+        ]
+        table = np.concatenate([np.asarray(part) for part in parts])[:count]
+        if pinned and self._across is not None:
+            table[:, :, 0] -= self._rate * (y - self.start) @ self._across
+            table[:, :, 1 : 1 + size] -= self._rate * self._across
+        return table
+
+    def mean(self, y: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """The same, averaged over a forcing."""
+        if not self.forced:
+            return self(y, q)
+        return np.mean([self(y, q, t) for t in np.arange(4) / 4 * self.beat], axis=0)
+
+    def eigenvalues(self, y: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """Those of the system's own Jacobian at each state, less one for each conserved total."""
+        jacobians = self(y, q)[:, :, 1 : 1 + self.size]
+        if self._across is not None:
+            along = np.linalg.eigh(self._across)[1][:, : self.size - len(self.conserved)]
+            jacobians = along.T @ jacobians @ along
+        return np.linalg.eigvals(jacobians).astype(complex)
+
+    def features(self, y: np.ndarray) -> np.ndarray:
+        """Coordinates in which states are compared: angles lie on circles, and far states close."""
+        if not self.angular:
+            return np.arcsinh(y - self.centre)
+        angle = self.circle > 0
+        turned = 2 * np.pi * y[..., angle] / self.circle[angle]
+        plain = np.arcsinh(y - self.centre)[..., ~angle]
+        return np.concatenate([plain, np.cos(turned), np.sin(turned)], axis=-1)

@@ -1,0 +1,173 @@
+"""What `bifurcations` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.continuation.roots import listed
+from jaxinfer.notation import with_error
+from jaxinfer.result import Labelled, Result
+
+KINDS = ("fold", "branch", "hopf", "period doubling", "fold of cycles", "torus")
+_SHOWN = 22
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A bifurcation.
+
+    Attributes:
+        kind: "fold", "branch", "hopf", "period doubling", "fold of cycles" or "torus".
+        params: The values of the parameters that were varied.
+        error: A bound on the error of each.
+        state: The equilibrium, or a state on the cycle. A forced cycle is there at t = 0.
+        period: That of the cycle, or of the cycle that is born at a Hopf point. Otherwise NaN.
+        eigenvalues: Those of a flow's equilibrium, or else the multipliers, the least stable first.
+        criticality: For a Hopf point, "supercritical", "subcritical" or "degenerate".
+        slopes: The derivative of the varied parameter's value here, by each of those in `free`.
+        low, high: The least and the greatest value of each variable on the orbit.
+    """
+
+    kind: str
+    params: dict[str, float]
+    error: dict[str, float]
+    state: np.ndarray
+    period: float
+    eigenvalues: np.ndarray
+    criticality: str
+    slopes: dict[str, Any]
+    low: np.ndarray
+    high: np.ndarray
+
+    def __repr__(self) -> str:
+        return self._line([f"x{i + 1}" for i in range(len(self.state))])
+
+    def _line(self, names: Any) -> str:
+        errors = self.error
+        place = ", ".join(
+            f"{name} = "
+            + (with_error(v, errors[name]) if errors[name] > 1e-7 * abs(v) else f"{v:.8g}")
+            for name, v in self.params.items()
+        )
+        parts = [self.criticality] * bool(self.criticality)
+        parts += [f"period {self.period:.6g}"] * bool(self.period > 0)
+        state = np.where(abs(self.state) > 1e-8 * abs(self.state).max(initial=1e-3), self.state, 0)
+        parts += [listed(names, state)] * bool((self.low == self.high).all())
+        return f"{self.kind:<16} {place:<24} {'; '.join(parts)}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Branch:
+    """Orbits that change smoothly into each other. Each array has a leading axis of them.
+
+    Attributes:
+        kind: "equilibrium" or "cycle". In two parameters, the kind of point that it is made of.
+        params, state, period, low, high: As for a `Point`.
+        stable: Whether no disturbance grows. In two parameters, none but the critical one.
+        ends: Why it ends at its first and at its last entry: the kind of a point, "range",
+            "bounds", "closed", "homoclinic", "unbounded", or in two parameters "resonance".
+            "stalled" and "budget" say that it goes on, but was not followed.
+    """
+
+    kind: str
+    params: dict[str, np.ndarray]
+    state: np.ndarray
+    period: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    stable: np.ndarray
+    ends: tuple[str, str]
+
+    def __len__(self) -> int:
+        return len(self.stable)
+
+    def __repr__(self) -> str:
+        first, last = (
+            listed([*self.params], [a[i] for a in self.params.values()]) for i in (0, -1)
+        )
+        return f"{self.kind} from {first} ({self.ends[0]}) to {last} ({self.ends[1]})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bifurcations(Result):
+    """A bifurcation diagram.
+
+    Attributes:
+        points: By rising parameter. In two parameters, those from which the curves were started.
+        branches: Of equilibria and cycles. In two parameters, the curves of points.
+        ranges: (low, high) of each parameter.
+        names: The labels of the variables.
+        sweep: In one parameter, the coarse sweep's `regime` and `state` at each value. In two, the
+            result of `ji.sweep`. None if there was none.
+        status: "ok", or "incomplete" if something that was seen could not be followed.
+        notes: What that was, and what was assumed.
+    """
+
+    points: tuple[Point, ...]
+    branches: tuple[Branch, ...]
+    ranges: dict[str, tuple[float, float]]
+    names: tuple[str, ...]
+    sweep: Any
+    status: str
+    notes: tuple[str, ...]
+
+    def of(self, kind: str) -> tuple[Point, ...]:
+        """The points of one kind."""
+        if kind not in KINDS:
+            raise ValueError(f"unknown kind {kind!r}: use one of {KINDS}")
+        return tuple(point for point in self.points if point.kind == kind)
+
+    @property
+    def chaos(self) -> dict[str, np.ndarray]:
+        """The values of the parameters at which the sweep found chaos."""
+        if self.sweep is None:
+            return {name: np.zeros(0) for name in self.ranges}
+        regime = self.sweep["regime"]
+        places = np.nonzero(np.isin(regime.values, ["chaotic", "hyperchaotic"]))
+        axes = zip(self.ranges, regime.dims, places, strict=True)
+        return {name: regime[dimension].values[at] for name, dimension, at in axes}
+
+    def _labelled(self) -> Labelled:
+        points, branches, size = self.points, self.branches, len(self.names)
+
+        def joined(arrays: list[Any], *shape: int) -> np.ndarray:
+            return np.concatenate(arrays) if arrays else np.zeros((0, *shape))
+
+        variables: dict[str, Any] = {"kind": ("point", np.array([p.kind for p in points], object))}
+        for name in self.ranges:
+            variables[name] = "point", np.array([p.params[name] for p in points])
+            variables[f"{name} error"] = "point", np.array([p.error[name] for p in points])
+            variables[f"branch {name}"] = "entry", joined([b.params[name] for b in branches])
+        variables["criticality"] = "point", np.array([p.criticality for p in points], object)
+        variables["period"] = "point", np.array([p.period for p in points])
+        variables["state"] = ("point", "variable"), joined([p.state[None] for p in points], size)
+        variables["branch"] = "entry", np.repeat(range(len(branches)), [len(b) for b in branches])
+        for name in ("period", "stable"):
+            variables[f"branch {name}"] = "entry", joined([getattr(b, name) for b in branches])
+        for name in ("state", "low", "high"):
+            arrays = [getattr(b, name) for b in branches]
+            variables[f"branch {name}"] = ("entry", "variable"), joined(arrays, size)
+        return variables, {"variable": list(self.names)}
+
+    def __repr__(self) -> str:
+        span = " and ".join(f"{n} from {a:g} to {b:g}" for n, (a, b) in self.ranges.items())
+        if len(self.ranges) == 2:
+            head, lines = f"Curves: {len(self.branches)}", list(map(repr, self.branches))
+        else:
+            head = f"Branches: {len(self.branches)}, points: {len(self.points)}"
+            lines = [point._line(self.names) for point in self.points]
+            for branch in self.branches:
+                ((name, values),) = branch.params.items()
+                ends = [
+                    v
+                    for v, end in zip(values[[0, -1]], branch.ends, strict=True)
+                    if end == "homoclinic"
+                ]
+                lines += [f"{'homoclinic':<16} {name} ≈ {value:.5g}" for value in ends]
+        lines = lines[:_SHOWN] + [f"and {len(lines) - _SHOWN} more"] * (len(lines) > _SHOWN)
+        if len(self.ranges) == 1 and len(chaos := next(iter(self.chaos.values()))):
+            lines.append(
+                f"{'chaos':<16} at {len(chaos)} values from {min(chaos):.4g} to {max(chaos):.4g}"
+            )
+        return "\n".join([f"{head}, for {span}", *lines, *self.notes[:5]])

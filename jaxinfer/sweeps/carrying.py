@@ -1,0 +1,77 @@
+"""A sweep that carries the state from each value to the next, up an axis and down again."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.progress import Progress
+from jaxinfer.integrate.angles import circles
+from jaxinfer.integrate.driver import Batch
+from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.lyapunov.settled import orbit_ensemble
+from jaxinfer.sweeps import identity
+from jaxinfer.sweeps.dataset import labelled
+from jaxinfer.sweeps.samples import Grid, Samples, Values, assemble
+from jaxinfer.sweeps.task import Columns, Task
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+_NUDGE = 1e-4  # Of the way back to `x0`, so that no state stays on an orbit that turns unstable.
+
+
+@dataclass(frozen=True)
+class _Clocked(Task):
+    """It also gives the time at which each run ended."""
+
+    def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        return {"clock": ((), np.dtype(self.options["dtype"]))} | super().layout()
+
+
+def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "Dataset":
+    """The result of `sweep`, with a leading dimension `direction`."""
+    import xarray
+
+    if not isinstance(samples, Grid) or np.ndim(samples.given.get(axis)) != 1:
+        raise ValueError(f"carry must name an axis of numbers in a grid, not {axis!r}")
+    if "x0" in assemble(task.system, samples.points(0, 1)) or "direction" in samples.given:
+        raise ValueError("a sweep that carries the state cannot sample x0, or a 'direction'")
+    task, layout = _Clocked(task.system, task.statistics, task.options), task.layout()
+    numbers = np.arange(samples.size).reshape(samples.shape)
+    rows = np.moveaxis(numbers, list(samples.given).index(axis), 0)[np.argsort(samples.given[axis])]
+    rows, x0, parts = rows.reshape(len(rows), -1), task.system.x0, []
+    state = np.tile(x0, (rows.shape[1], 1))
+    with Progress("sweep", 2 * len(rows), progress) as bar:
+        for way in (rows, rows[::-1]):
+            result = {n: np.empty((samples.size, *s), kind) for n, (s, kind) in layout.items()}
+            for members in way:
+                points = samples.at(members)
+                found = task.run(members - np.arange(len(members)), points | {"x0": state})
+                for name, column in result.items():
+                    column[members] = found[name]
+                state = _at_time_zero(task, points, found)
+                state = np.where(np.isfinite(state).all(1)[:, None], state, x0)
+                state += _NUDGE * (x0 - state)
+                bar.advance(1)
+            parts.append(labelled(result, samples, task.system.names, identity.settings(task)))
+    return xarray.concat(parts, "direction", data_vars="all").assign_coords(
+        direction=["up", "down"]
+    )
+
+
+def _at_time_zero(task: Task, points: Values, found: Columns) -> Any:
+    """The last states, moved on until a forcing has the phase with which the next run starts."""
+    state, clock = found["state"].copy(), found["clock"]
+    if not (chosen := (clock > 0) & np.isfinite(state).all(1)).any():
+        return state
+    ensemble = orbit_ensemble(task.system, task.options)
+    values = assemble(task.system, {n: a[chosen] for n, a in (points | {"x0": state}).items()})
+    with working_precision(ensemble.dtype):
+        typed = {name: a.astype(ensemble.dtype) for name, a in values.items()}
+        period = circles(*Batch(ensemble.system, typed, clock[chosen]).inputs()).forcing
+    period = np.where(np.isfinite(period) & (period > 0), period, np.nan)
+    schedule = Schedule(clock[chosen], np.nan_to_num(-clock[chosen] % period))
+    state[chosen] = ensemble.sample(values, np.zeros(1), task.options["key"], schedule)[:, 0]
+    return state
