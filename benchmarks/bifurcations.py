@@ -1,0 +1,181 @@
+"""`bifurcations` beside AUTO-07p: whether it finds each of AUTO's points, and how long both take.
+
+    python -m benchmarks.bifurcations [--only TEXT ...] [--picture]
+
+`AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven through
+its own Python interface. It is given a starting equilibrium, the longest period to go to, and a
+restart at each Hopf point, branch point of cycles and doubling that jaxinfer follows. Its time is
+that of the cheapest of nine settings that finds the points of the finest. Both times are warm.
+"""
+
+import argparse
+import contextlib
+import gc
+import io
+import itertools
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+import jaxinfer as ji
+from benchmarks.bifurcation_models import MODELS
+
+CLOSE = 2e-5  # Points agree within this share of the range.
+FORTRAN = """
+subroutine func(ndim, u_, icp, par, ijac, f_, dfdu, dfdp)
+  implicit double precision (a-z)
+  integer ndim, icp(*), ijac
+  dimension u_(ndim), par(*), f_(ndim), dfdu(*), dfdp(*)
+{rule}
+end
+subroutine stpnt(ndim, u_, par, t_)
+  integer ndim
+  double precision u_(ndim), par(*), t_
+{start}
+end
+subroutine pvls(ndim, u_, par)
+  integer ndim
+  double precision u_(*), par(*), getp
+  par(12) = getp('MAX', 1, u_) - getp('MIN', 1, u_)
+end
+"""
+UNUSED = "".join(f"subroutine {name}\nend\n" for name in ("bcnd", "icnd", "fopt"))
+
+
+def fortran(model, value, state):
+    ((name, _),) = model.ranges.items()
+    lines = [f"{v} = u_({i})" for i, v in enumerate(model.equations, 1)]
+    lines += [f"{n} = {'par(1)' if n == name else float(v)}" for n, v in model.params.items()]
+    lines += [f"f_({i}) = {text}" for i, text in enumerate(model.equations.values(), 1)]
+    start = [f"u_({i}) = {x:.16f}" for i, x in enumerate(state, 1)] + [f"par(1) = {value:.16f}"]
+    text = FORTRAN.format(rule="\n".join(lines), start="\n".join(start)) + UNUSED
+    return re.sub(r"(\d\.\d+)", r"\1d0", text)
+
+
+class Peer:
+    def __init__(self, auto, model, ours):
+        self.auto, self.model, self.ours = auto, model, ours
+        ((self.name, self.span),) = model.ranges.items()
+        rest = (b for b in ours.branches if b.kind == "equilibrium" and b.stable.any())
+        branch = max(rest, key=lambda b: np.ptp(b.params[self.name][b.stable]))
+        at = np.flatnonzero(branch.stable)[branch.stable.sum() // 2]
+        Path("model.f90").write_text(fortran(model, branch.params[self.name][at], branch.state[at]))
+        sizes = [np.ptp([p.low for p in ours.points] + [p.high for p in ours.points], axis=0).max()]
+        self.size = max(np.ptp(self.span), *sizes)
+        self.cycles = [b for b in ours.branches if b.kind == "cycle"]
+
+    def points(self, intervals, share):
+        """Its kinds and places, with steps of up to this share of the diagram's size."""
+        step, model, found = share * self.size, self.model, []
+        settings = {"NDIM": len(model.x0), "IPS": -1 if model.discrete else 1, "ICP": [1]}
+        settings |= {"NTST": intervals, "NCOL": 4, "IAD": 3, "ILP": 1, "ISP": 2, "ISW": 1, "IID": 0}
+        settings |= {"NMX": round(15 / share), "NPR": 10**6, "MXBF": 4, "JAC": 0, "NPAR": 12}
+        settings |= {"EPSL": 1e-7, "EPSU": 1e-7, "EPSS": 1e-6, "ITMX": 8, "ITNW": 7, "NWTN": 3}
+        settings |= {"DSMIN": 1e-7 * step, "DSMAX": step, "IADS": 1, "UZSTOP": {1: [*self.span]}}
+        waiting = [(None, 1, {"e": "model", "IRS": 0, "DS": sign * step / 10, **settings}) for sign in (1, -1)]
+        while waiting:
+            start, turns, options = waiting.pop(0)
+            result = self.auto.run(**options) if start is None else self.auto.run(start, **options)
+            for label in result():
+                cyclic = options["IPS"] == 2 or turns > 1
+                kind = {"LP": "fold of cycles" if cyclic else "fold", "BP": "branch", "HB": "hopf"}
+                kind = (kind | {"PD": "period doubling", "TR": "torus"}).get(label["TY"])
+                place = label["PAR(1)"]
+                if not kind or not self.span[0] < place < self.span[1] or self.among(kind, place, found):
+                    continue
+                found.append((kind, place))
+                if cyclic or kind != "branch":
+                    waiting += self.restart(label, kind, place, turns, step)
+        return found
+
+    def restart(self, label, kind, place, turns, step):
+        """Where jaxinfer has a branch that starts here, and once only for its two ends."""
+        for branch in self.cycles:
+            values = branch.params[self.name]
+            middle = kind == "branch" and abs(values - place).min() < CLOSE * np.ptp(self.span)
+            if middle or (branch.ends[0] == kind and self.among(kind, place, [(kind, values[0])])):
+                stops = {1: [*self.span]}
+                if "homoclinic" in branch.ends:
+                    stops[11] = branch.period.max()
+                if branch.ends == ("hopf", "hopf"):
+                    stops[12] = step / 50
+                options = {"IPS": -1, "ISW": -1, "DS": step / 10}
+                if not self.model.discrete:
+                    options |= {"IPS": 2, "ICP": [1, 11, 12], "UZSTOP": stops, "THL": {11: 0, 12: 0}}
+                    options["ISW"] = 1 if kind == "hopf" else -1
+                return [(label, turns * (1 + (kind == "period doubling")), options)]
+        return []
+
+    def among(self, kind, place, points):
+        return any(k == kind and abs(p - place) < CLOSE * np.ptp(self.span) for k, p in points)
+
+
+def timed(function, *arguments, repeats=3):
+    """The result and the least time, after one call that is not counted."""
+    result, times = function(*arguments), []
+    for _ in range(repeats):
+        start = perf_counter()
+        function(*arguments)
+        times.append(perf_counter() - start)
+    return result, min(times)
+
+
+def compare(auto, name, model):
+    system = model.system
+    ours, seconds = timed(lambda: ji.bifurcations(system, model.ranges))
+    bare = timed(lambda: ji.bifurcations(system, model.ranges, sweep=0))[1]
+    mine = [(point.kind, *point.params.values()) for point in ours.points]
+    gc.freeze()  # AUTO collects garbage in each run, and must not pay for JAX's objects.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        with contextlib.redirect_stdout(io.StringIO()):
+            peer = Peer(auto, model, ours)
+            finest = peer.points(100, 1 / 100)
+            real = [point for point in finest if peer.among(*point, mine)]
+            tried = []
+            for setting in itertools.product((25, 50, 100), (1 / 10, 1 / 30, 1 / 100)):
+                start, found = perf_counter(), peer.points(*setting)
+                if all(peer.among(*point, found) for point in real) or setting == (100, 1 / 100):
+                    tried.append((perf_counter() - start, setting))
+            theirs = timed(peer.points, *min(tried)[1])[1]
+    more = len({(k, round(p, 7)) for k, p in mine if not peer.among(k, p, finest)})
+    print(
+        f"{name:20}{len(finest):5}{len(real):7}{more:6}{theirs:9.3f}{seconds:9.3f}"
+        f"{seconds / theirs:7.2f}{bare / theirs:9.2f}",
+        *(f"[{kind} {place:.7g}]" for kind, place in finest if (kind, place) not in real),
+    )
+    return seconds / theirs, bare / theirs
+
+
+def picture():
+    from jaxinfer.plot.canvas import windowless_figure
+
+    figure, neuron = windowless_figure(13, 4.2), MODELS["Hodgkin-Huxley"]
+    left, right = figure.subplots(1, 2)
+    ji.bifurcations(neuron.system, neuron.ranges).plot(left)
+    ji.bifurcations(ji.systems.rossler(), {"a": (0.05, 0.25), "c": (2, 6)}).plot(right)
+    figure.savefig(Path(__file__).parents[1] / "docs/images/bifurcations.png", dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", default=[""], help="models whose names start so")
+    parser.add_argument("--picture", action="store_true", help="draw the manual's figure instead")
+    options = parser.parse_args()
+    if options.picture:
+        return picture()
+    sys.path.append(os.path.join(os.environ["AUTO_DIR"], "python"))
+    import auto
+
+    print(f"{'model':20} AUTO  found  more   AUTO s   ours s  ratio  sweep=0  [not found]")
+    chosen = {name: model for name, model in MODELS.items() if name.startswith(tuple(options.only))}
+    ratios = [compare(auto, name, model) for name, model in chosen.items()]
+    print("median ratios: {:.2f}, and {:.2f} with sweep=0".format(*np.median(ratios, axis=0)))
+
+
+if __name__ == "__main__":
+    main()
