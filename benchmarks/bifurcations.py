@@ -61,9 +61,13 @@ class Peer:
     def __init__(self, auto, model, ours):
         self.auto, self.model, self.ours = auto, model, ours
         ((self.name, self.span),) = model.ranges.items()
-        rest = (b for b in ours.branches if b.kind == "equilibrium" and b.stable.any())
-        branch = max(rest, key=lambda b: np.ptp(b.params[self.name][b.stable]))
-        at = np.flatnonzero(branch.stable)[branch.stable.sum() // 2]
+
+        # It starts on the branch that has the most of jaxinfer's points, away from its ends.
+        def points_on(branch):
+            return sum((branch.state == point.state).all(1).any() for point in ours.points)
+
+        branch = max((b for b in ours.branches if b.kind == "equilibrium"), key=points_on)
+        at = len(branch) // 3
         Path("model.f90").write_text(fortran(model, branch.params[self.name][at], branch.state[at]))
         sizes = [np.ptp([p.low for p in ours.points] + [p.high for p in ours.points], axis=0).max()]
         self.size = max(np.ptp(self.span), *sizes)
@@ -77,7 +81,10 @@ class Peer:
         settings |= {"NMX": round(15 / share), "NPR": 10**6, "MXBF": 4, "JAC": 0, "NPAR": 12}
         settings |= {"EPSL": 1e-7, "EPSU": 1e-7, "EPSS": 1e-6, "ITMX": 8, "ITNW": 7, "NWTN": 3}
         settings |= {"DSMIN": 1e-7 * step, "DSMAX": step, "IADS": 1, "UZSTOP": {1: [*self.span]}}
-        waiting = [(None, 1, {"e": "model", "IRS": 0, "DS": sign * step / 10, **settings}) for sign in (1, -1)]
+        waiting = [
+            (None, 1, {"e": "model", "IRS": 0, "DS": sign * step / 10, **settings})
+            for sign in (1, -1)
+        ]
         while waiting:
             start, turns, options = waiting.pop(0)
             result = self.auto.run(**options) if start is None else self.auto.run(start, **options)
@@ -86,7 +93,11 @@ class Peer:
                 kind = {"LP": "fold of cycles" if cyclic else "fold", "BP": "branch", "HB": "hopf"}
                 kind = (kind | {"PD": "period doubling", "TR": "torus"}).get(label["TY"])
                 place = label["PAR(1)"]
-                if not kind or not self.span[0] < place < self.span[1] or self.among(kind, place, found):
+                if (
+                    not kind
+                    or not self.span[0] < place < self.span[1]
+                    or self.among(kind, place, found)
+                ):
                     continue
                 found.append((kind, place))
                 if cyclic or kind != "branch":
@@ -106,7 +117,12 @@ class Peer:
                     stops[12] = step / 50
                 options = {"IPS": -1, "ISW": -1, "DS": step / 10}
                 if not self.model.discrete:
-                    options |= {"IPS": 2, "ICP": [1, 11, 12], "UZSTOP": stops, "THL": {11: 0, 12: 0}}
+                    options |= {
+                        "IPS": 2,
+                        "ICP": [1, 11, 12],
+                        "UZSTOP": stops,
+                        "THL": {11: 0, 12: 0},
+                    }
                     options["ISW"] = 1 if kind == "hopf" else -1
                 return [(label, turns * (1 + (kind == "period doubling")), options)]
         return []

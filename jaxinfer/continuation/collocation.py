@@ -150,7 +150,7 @@ class FlowCycle(Family):
         middles, length = slice(DEGREE // 2, None, DEGREE + 1), self.length(u)
         table = self.field(self.states(u)[middles], self.q(u), self.times[middles] * length)
         rates = np.linalg.eigvals(np.nan_to_num(table[:, :, 1 : 1 + self.field.size])) * length
-        lasting = np.where(rates.real > -20, abs(rates), 0).max(1) * self.widths
+        lasting = np.where(rates.real > -6, abs(rates), 0).max(1) * self.widths
         # Decay needs to be resolved only as far as it has growth to outweigh.
         fastest, growth = abs(rates).max(1) * self.widths, rates.real.max(1).clip(0) @ self.widths
         fastest *= min(1, _GROWTH * (4 + growth) / (fastest.sum() + 1e-300))

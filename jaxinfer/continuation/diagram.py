@@ -13,7 +13,8 @@ from jaxinfer.continuation.families import Family, resting
 from jaxinfer.continuation.field import Field
 from jaxinfer.continuation.solutions import Arc, Solution, at_parameter, beside
 from jaxinfer.continuation.stepping import FIRST_STEP, Limits, Track, track
-from jaxinfer.continuation.switching import offshoots
+from jaxinfer.continuation.switching import offshoots, roughness
+from jaxinfer.integrate.resolution import ROUGH
 
 WORK = 1e7  # In all, as `Limits` counts it: about half a minute.
 NARROW = 1e-5  # As a share of the range, a window of stability that nobody would see.
@@ -160,6 +161,8 @@ class Diagram:
                     twin.at, twin.error = point.at, point.error
             else:
                 self.crossings.append(point)
+                if roughness(point) > ROUGH:
+                    self.notes.append(("the past needs a larger resolution=", point.at.q))
                 if point.kind == "branch" and point.multiplicity > 1:
                     self.limits.hubs.append(point.at)
                 turns = point.at.family.turns * (2 if point.kind == "period doubling" else 1)

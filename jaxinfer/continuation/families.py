@@ -62,7 +62,9 @@ class Family:
         """Of the squares in a length. Far from the typical state, changes count relatively."""
         far = abs(self.states(u) - self.field.centre).max(0) * (self.field.circle == 0)
         weights = np.ones(len(u))
-        self.states(weights)[:] = self.shares[:, None] / np.maximum(far, 1) ** 2
+        self.states(weights)[:] = self.shares[:, None] * (
+            self.field.weights / np.maximum(far, 1) ** 2
+        )
         return weights
 
     def signature(self, u: np.ndarray) -> np.ndarray:

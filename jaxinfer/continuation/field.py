@@ -20,7 +20,9 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch, check_system
 from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.resolution import resolved
 from jaxinfer.stats.blas import blas_for
+from jaxinfer.sweeps.samples import assemble
 
 MOST_VARIABLES = 512
 _WIDE = 50  # A range whose ends differ by a larger factor is taken on a logarithmic scale.
@@ -28,20 +30,29 @@ _REAL = np.dtype(np.float64)
 
 
 @contextlib.contextmanager
-def on_host(verb: str, system: System) -> Iterator[System]:
-    """Check the system, and give its deterministic part, frozen, within double precision."""
+def on_host(verb: str, system: System, ranges: Any = None) -> Iterator[System]:
+    """Check the system, and give its deterministic part, frozen, within double precision.
+
+    With delays its past is resolved over the `ranges`, and `x0` is the whole state.
+    """
     check_system(system)
     if is_traced(system):
         raise ValueError(f"{verb} runs a loop on the host: call it outside jit, vmap and grad")
-    if (size := system.x0.size) > MOST_VARIABLES:
-        raise ValueError(f"{verb} takes at most {MOST_VARIABLES} variables, not {size}")
+    if system.delays:
+        spans = [np.linspace(*ends, 7)[1:] for ends in (ranges or {}).values()]
+        grid = dict(zip(ranges or (), map(np.ravel, np.meshgrid(*spans)), strict=True))
+        system = resolved(system, assemble(system, grid))
+    if (size := system.size) > MOST_VARIABLES:
+        past = ", with the points of their past," * bool(system.delays)
+        raise ValueError(f"{verb} takes at most {MOST_VARIABLES} variables{past} and not {size}")
     with (
         working_precision(_REAL),
         jax.default_device(jax.local_devices(backend="cpu")[0]),
         np.errstate(all="ignore"),
         blas_for(size),
     ):
-        yield system.without_noise().frozen(_REAL)
+        frozen = system.without_noise().frozen(_REAL)
+        yield frozen.with_values({"x0": np.asarray(frozen.start())})
 
 
 def scattered(count: int, size: int, first: int = 0) -> np.ndarray:
@@ -88,6 +99,8 @@ class Field:
     cycles are isolated.
 
     Attributes:
+        variables: How many of the state's entries are variables. The rest hold their past.
+        owners, weights: The variable that each entry belongs to, and its share in a length.
         scale, centre: The unit of each variable, and in that unit a typical state.
         circle: A whole turn of each angle in that unit, and 0 for other variables.
         forced: Whether the rule changes with time.
@@ -97,6 +110,11 @@ class Field:
 
     def __init__(self, system: System, ranges: Mapping[str, Any]) -> None:
         self.system, self.model, self.size = system, Model.of(system), system.x0.size
+        self.variables, self.owners = len(system.names), np.arange(self.size)
+        self.weights = np.ones(self.size)
+        if delays := system.delays:
+            self.weights[self.variables :] /= np.prod(delays.shape[1:])
+            self.owners[self.variables :] = np.repeat(delays.variables, np.prod(delays.shape[1:]))
         self.discrete, self._table = self.model.discrete, _compiled(self.model)
         self._vector = _numbers(system)
         self._values = self._vector.flatten(system) if self._vector.size else np.zeros(0)
@@ -195,12 +213,24 @@ class Field:
 
     def rescale(self, scale: np.ndarray, centre: np.ndarray) -> None:
         """Change the units in place."""
+        scale, centre = scale[self.owners], self.steady(centre)
         self.scale, self.centre, self.circle = scale, centre / scale, self._turns / scale
         self.angular, self.start = bool(self.circle.any()), self.system.x0 / scale
         totals = self.conserved * scale
         self._across = np.linalg.pinv(totals) @ totals if len(totals) else None
         flat = [self._values, scale, self._low, self._span, self.log, self._clock]
         self._constants = *jax.device_put((np.concatenate(flat), self._places)), self._others
+
+    def steady(self, y: np.ndarray) -> np.ndarray:
+        """The same variables, with a past that is constant."""
+        return np.where(np.arange(self.size) < self.variables, y, 0)
+
+    def roughness(self, states: np.ndarray) -> float:
+        """How coarsely these states hold their past. The error that follows is about its square."""
+        if not (delays := self.system.delays):
+            return 0.0
+        last, whole = delays.roughness(states)
+        return float(last.max() / (whole.max() + 1e-9))
 
     def with_totals(self, y: np.ndarray) -> np.ndarray:
         """The nearest states whose conserved totals are those of `x0`."""
@@ -238,6 +268,19 @@ class Field:
             along = np.linalg.eigh(self._across)[1][:, : self.size - len(self.conserved)]
             jacobians = along.T @ jacobians @ along
         return np.linalg.eigvals(jacobians).astype(complex)
+
+    def meaningful(self, values: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """The eigenvalues in their order, less those of waves too short for the points of a past.
+
+        Rows that have fewer than others are filled up with NaN.
+        """
+        if not (delays := self.system.delays):
+            return values
+        own = self.system.params | {name: a[0] for name, a in self.over(q[None]).items()}
+        phases = values * max(delays.durations(own)) / delays.shape[1]
+        kept = (abs(phases.imag) < 14) & (phases.real > -7)
+        order = np.argsort(~kept, axis=-1, kind="stable")[..., : kept.sum(-1).max(initial=0)]
+        return np.take_along_axis(np.where(kept, values, np.nan), order, -1)
 
     def features(self, y: np.ndarray) -> np.ndarray:
         """Coordinates in which states are compared: angles lie on circles, and far states close."""

@@ -116,9 +116,19 @@ def phase_response(
             linear = family.within(varied).linearise(np.append(u[:-1], 0))
             tangent = linear.solve(np.eye(1, len(u), len(u) - 1))[0][1] / unit
             slopes[:, i] = np.append(period * tangent[-2], swing(tangent))
+        # A kick leaves the past as it was, and the past is kept as differences from the present.
+        count, kicks = field.variables, np.eye(field.variables)[field.owners] / field.scale[:, None]
+        kicks[count:] *= -1
         return PhaseResponse(
-            *(grid, response / field.scale, error / field.scale, states * field.scale, period),
-            *(swing(u), vector.named(slopes[0]), vector.named(slopes[1:]), system.names),
+            *(
+                grid,
+                response @ kicks,
+                error @ abs(kicks),
+                (states * field.scale)[:, :count],
+                period,
+            ),
+            *(swing(u)[:count], vector.named(slopes[0]), vector.named(slopes[1 : 1 + count])),
+            system.names,
         )
 
 

@@ -26,7 +26,7 @@ class Equilibria(Result):
         states: In rising order.
         error: A bound on the error of each entry.
         eigenvalues: Those of the Jacobian, the least stable first. Each total that the system
-            conserves takes one away.
+            conserves takes one away. With delays, those that the points of the past resolve.
         stable: Whether every disturbance dies out.
         unstable: The number of directions that repel.
         names: The labels of the variables.
@@ -94,7 +94,7 @@ def equilibria(system: System, bounds: Any) -> Equilibria:
             may have any value.
     """
     with on_host("equilibria", system) as frozen:
-        field, (low, high) = Field(frozen, {}), state_bounds(system, bounds)
+        field, (low, high) = Field(frozen, {}), state_bounds(frozen, bounds)
         if field.forced:
             raise ValueError("a system that changes with time has no equilibria: see bifurcations")
         closed = np.isfinite(high - low)
@@ -128,7 +128,8 @@ def equilibria(system: System, bounds: Any) -> Equilibria:
         blur = (blur + 10 * errors[order] * abs(values).max(1, initial=1))[:, None]
         growth, error = family.growth(values), errors[order, None] + 1e-15 * (1 + abs(found))
         return Equilibria(
-            *(found * field.scale, error * field.scale, values),
+            *((a * field.scale)[:, : field.variables] for a in (found, error)),
+            field.meaningful(values, np.zeros(0)),
             *((growth < -blur).all(1), (growth > blur).sum(1), system.names),
             *("ok" if complete else "incomplete", field.discrete),
         )
@@ -152,8 +153,8 @@ def _check_isolated(field: Field, roots: np.ndarray) -> None:
 
 def state_bounds(system: System, bounds: Any) -> np.ndarray:
     """The lower and the upper end for each variable. They are infinite where none is given."""
-    size = system.x0.size
-    ends = np.repeat([[-np.inf], [np.inf]], size, axis=1)
+    size, whole = len(system.names), np.repeat([[-np.inf], [np.inf]], system.size, axis=1)
+    ends = whole[:, :size]
     if isinstance(bounds, Mapping):
         parts = [
             (slice(None) if n == "x0" else variable_index(system.names, n), b)
@@ -180,7 +181,7 @@ def state_bounds(system: System, bounds: Any) -> np.ndarray:
     if not (ends[0] < ends[1]).all():
         name = system.names[np.argmin(ends[0] < ends[1])]
         raise ValueError(f"the lower bound of {name!r} must be below its upper bound")
-    return ends
+    return whole
 
 
 def starts(field: Field, low: np.ndarray, high: np.ndarray, count: int, first: int = 0) -> Any:
@@ -198,7 +199,7 @@ def starts(field: Field, low: np.ndarray, high: np.ndarray, count: int, first: i
     y[1::4] = (zero + (y - zero) * 1e-4**powers)[1::4]
     y[3::4] = (zero + (y - zero) * 1e-4**shared)[3::4]
     y[0] = np.clip(field.start, low, high)
-    return y
+    return field.steady(y)
 
 
 def newton(field: Field, y: np.ndarray, q: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from jaxinfer.continuation.field import Field, scattered
 from jaxinfer.continuation.solutions import Solution, at_parameter
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 
 _LEVELS = np.concatenate([[0.002], (np.arange(14) + 0.618) / 14.2, [0.998]])  # Values of `q`.
@@ -60,7 +61,8 @@ def survey(field: Field, bounds: np.ndarray, count: int, given: bool) -> Seeds:
     found = _roots(field, low, high, 0, np.zeros((0, size + 1)))
     positive = not given and _stays_positive(field, found)
     if positive:
-        low, found = np.zeros(size), found[(found[:, :size] > -1e-9 * field.scale).all(1)]
+        low = np.where(np.arange(size) < field.variables, 0, low)
+        found = found[(found[:, :size] > -1e-9 * field.scale).all(1)]
     q, spectra = (np.arange(count)[:, None] + 0.5) / max(count, 1), None
     seen = np.concatenate([x0[None], found[:, :size]])
     if count:
@@ -99,12 +101,13 @@ def _roots(field: Field, low: np.ndarray, high: np.ndarray, round: int, known: n
 def _stays_positive(field: Field, found: np.ndarray) -> bool:
     """Whether the variables are amounts: none can turn negative, and nothing settles if one is."""
     size = field.size
-    if (field.start < 0).any() or field.angular:
+    if (field.steady(field.start) < 0).any() or field.angular:
         return False
     spots = scattered(max(256, 8 * size), size + 2)
     y = 10 ** (4 * spots[:, :size] - 2)
     face = np.eye(size, dtype=bool)[np.arange(len(y)) % size] & (not field.discrete)
-    y[face] = 0
+    face[:, field.variables :], y[face] = False, 0
+    y[:, field.variables :] -= y[:, field.owners[field.variables :]]  # It holds differences.
     table = field(y, spots[:, size:-1], spots[:, -1] * field.beat, pinned=False)
     if not (table[:, :, 0][face | field.discrete] >= 0).all():
         return False
@@ -128,6 +131,7 @@ def _starts(field: Field, found: np.ndarray, q: np.ndarray, low: Any, high: Any)
     if len(found):
         gaps = abs(q - found[:, -1]) + 0.05 * scattered(len(q), len(found), 3)
         y[1::3] = (known[1:][gaps.argmin(1)] + 0.1 * offsets)[1::3]
+    y = field.steady(y)
     y[::3] = field.start
     low, high = low / field.scale, high / field.scale
     y = np.where(y < low, 2 * low - y, y).clip(low, high)
@@ -168,17 +172,15 @@ def closed(field: Field, cycle: Cycle) -> Solution | None:
     beat = unit * field.beat
     wait = -cycle.clock % beat if field.forced else 0.0
 
-    def sampled(times: np.ndarray) -> np.ndarray:
-        schedule = Schedule(cycle.clock, wait, cycle.period)
-        marks = np.diff(times, prepend=0)
-        return ensemble.sample({"x0": cycle.state[None]}, marks, None, schedule)[0] / field.scale
+    def sampled(times: np.ndarray, span: float = cycle.period) -> np.ndarray:
+        start, schedule = {"x0": cycle.state[None]}, Schedule(cycle.clock, wait, span)
+        paths = ensemble.follow(start, (Samples(),), np.diff(times, prepend=0), None, schedule)
+        return paths.records[0] / field.scale
 
     family: Family
     if field.discrete:
         turns = int(np.lcm(round(cycle.period), field.beat))
-        schedule = Schedule(cycle.clock, wait, 1)
-        marks = np.arange(turns) > 0
-        y = ensemble.sample({"x0": cycle.state[None]}, marks, None, schedule)[0] / field.scale
+        y = sampled(np.arange(turns), 1)
         return at_parameter(MapCycle(field, turns, np.zeros(field.size)), np.append(y, cycle.q))
     turns, others = round(cycle.period / unit) if field.forced else 1, cycle.q
     others = others if field.forced else np.append(np.log(cycle.period), others)

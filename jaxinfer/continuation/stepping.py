@@ -66,6 +66,7 @@ class Limits:
 def track(start: Solution, limits: Limits, step: float = FIRST_STEP, watch: bool = True) -> Track:
     """Follow the branch along the tangent of `start`. If `watch`, find its bifurcations too."""
     found, here, bend = Track([start]), start, 0 * start.u
+    size = start.family.field.size
     trend, last = None, 0.0  # How the growth rates changed over the last step, and its length.
     while True:
         reach, found.end = _reach(here, limits.farthest)
@@ -80,7 +81,7 @@ def track(start: Solution, limits: Limits, step: float = FIRST_STEP, watch: bool
         here, bend = _adapted(here, bend)
         step = min(step, reach, distance / 2)
         while True:
-            limits.work -= len(here.u) + 200
+            limits.work -= 200 + len(here.u) * (1 + here.family.meshed * (size / 20) ** 2)
             there, factor, points = _step(here, bend, step), 0.4, None
             if there is not None:
                 arc = Arc(here, there)
@@ -123,13 +124,13 @@ def _reach(here: Solution, farthest: float) -> tuple[float, str]:
         return 0, "range"
     # Far out on a vertical branch, such as a linear centre has, rounding would decide stability.
     neutral = abs(heading).max() < 1e-9 and abs(here.growth).min() < 1e-4
-    farthest = 30 if neutral else farthest * (100 if family.cyclic else 1)
+    farthest = 10 if neutral else farthest * (100 if family.cyclic else 1)
     if (abs(family.states(here.u) - family.field.centre) > farthest).any():
         return 0, "unbounded"
     reach = min(_LONGEST, _WIDEST / (abs(heading).max() + 1e-300))
     for kind, (hollow, change) in family.hollows(here.u, here.tangent).items():
-        if (shrinking := -family.shares @ (hollow * change).sum(1)) > 0:
-            if (left := family.shares @ (hollow**2).sum(1) / shrinking) < FIRST_STEP:
+        if (shrinking := -family.shares @ (hollow * change) @ family.field.weights) > 0:
+            if (left := family.shares @ hollow**2 @ family.field.weights / shrinking) < FIRST_STEP:
                 return 0, kind
             reach = min(reach, max(left - FIRST_STEP * 0.7, 0) * 0.85 + FIRST_STEP * 0.1)
     return reach, ""

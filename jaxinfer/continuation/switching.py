@@ -64,6 +64,15 @@ def _modes(field: Field, y: np.ndarray, q: np.ndarray, frequency: float) -> tupl
     return jacobian, mode, adjoint / (adjoint @ mode)
 
 
+def roughness(point: Crossing) -> float:
+    """With delays, that of the orbit at a point, or of the wave that is born there."""
+    at, field = point.at, point.at.family.field
+    if point.kind != "hopf" or not field.system.delays:
+        return field.roughness(at.family.states(at.u))
+    mode = _modes(field, at.u[: field.size], at.q, point.critical.imag)[1]
+    return field.roughness(np.array([mode.real, mode.imag]))
+
+
 def criticality(point: Crossing) -> str:
     """Of a Hopf point, from the sign of its first Lyapunov coefficient (Kuznetsov 2004).
 

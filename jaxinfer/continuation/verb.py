@@ -13,11 +13,12 @@ from jaxinfer.continuation.field import Field, on_host
 from jaxinfer.continuation.result import Bifurcations, Branch, Point
 from jaxinfer.continuation.roots import state_bounds
 from jaxinfer.continuation.solutions import Solution
-from jaxinfer.continuation.switching import criticality
+from jaxinfer.continuation.switching import criticality, roughness
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.integrate.driver import check_system
 from jaxinfer.sweeps import sweep as regime_map
 from jaxinfer.sweeps.dataset import coordinate
 
@@ -54,15 +55,18 @@ def bifurcations(
         free: Other parameters, by which each point gets its `slopes`.
         progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
     """
-    with on_host("bifurcations", system) as frozen, Progress("branches", 1, progress) as bar:
-        ranges = _checked(system, ranges)
+    ranges = _checked(system, ranges)
+    with (
+        on_host("bifurcations", system, ranges) as frozen,
+        Progress("branches", 1, progress) as bar,
+    ):
         usual = 256 if isinstance(system, Map) and len(ranges) == 1 else 48
         sweep = whole("sweep", usual if sweep is None else sweep, 4096, 0)
         turns = whole("turns", (8, 2)[len(ranges) - 1] if turns is None else turns, 1024)
         system.check_names(free := free_names(system, free))
         if "x0" in free or (free and len(ranges) == 2):
             raise ValueError("free names further parameters, for a diagram in one parameter")
-        field, ends = Field(frozen, ranges), state_bounds(system, bounds)
+        field, ends = Field(frozen, ranges), state_bounds(frozen, bounds)
 
         def diagram(line: Field, runs: int, work: float) -> Diagram:
             found = seeds.survey(line, ends, runs, bounds is not None)
@@ -93,6 +97,7 @@ def bifurcations(
 
 
 def _checked(system: System, ranges: Any) -> dict[str, tuple[float, float]]:
+    check_system(system)
     if system.events:
         raise ValueError(
             "bifurcations cannot follow a flow with events: use sweep or orbit_diagram"
@@ -137,7 +142,7 @@ def _swept(field: Field, found: seeds.Seeds) -> Any:
     )
     variables = {
         "regime": (name, regime.astype(object)),
-        "state": ((name, "variable"), spectra.state),
+        "state": ((name, "variable"), spectra.state[:, : field.variables]),
     }
     coordinates = {name: field.parameters(found.q)[:, 0], "variable": list(field.system.names)}
     return xarray.Dataset(variables, coordinates)
@@ -146,7 +151,7 @@ def _swept(field: Field, found: seeds.Seeds) -> Any:
 def _orbit(at: Solution) -> tuple[Any, ...]:
     """Its first state, period, and extremes."""
     family = at.family
-    states = family.outline(at.u) * family.field.scale
+    states = (family.outline(at.u) * family.field.scale)[:, : family.field.variables]
     return states[0], family.period(at.u) if family.cyclic else np.nan, states.min(0), states.max(0)
 
 
@@ -179,7 +184,9 @@ def _point(found: Crossing, ranges: Mapping[str, Any], free: ParameterVector) ->
     at, field, hopf = found.at, found.at.family.field, found.kind == "hopf"
     state, period, low, high = _orbit(at)
     (name,), (value,) = field.ranges, field.parameters(at.q)
-    error = abs(field.parameters(at.q + found.error)[0] - value) + 1e-15 * abs(value)
+    error = abs(
+        field.parameters(at.q + found.error + roughness(found) ** 2)[0] - value
+    ) + 1e-15 * abs(value)
     params = {label: float(value) if label == name else field.value(label) for label in ranges}
     errors = {label: float(error * (label == name)) for label in ranges}
     slopes = np.array([np.nan if n == name else _slope(found, n) for n in free.labels])
@@ -195,7 +202,7 @@ def _spectrum(at: Solution) -> np.ndarray:
     family, field = at.family, at.family.field
     if not family.cyclic:
         values = field.eigenvalues(family.states(at.u), at.q)[0]
-        return values[np.argsort(-family.growth(values), kind="stable")]
+        return field.meaningful(values[np.argsort(-family.growth(values), kind="stable")], at.q)
     return at.values[: field.size - len(field.conserved) - (family.meshed and not field.forced)]
 
 

@@ -71,7 +71,7 @@ def transverse_exponents(
     times the eigenvalue. For a map, the next values stand in place of the derivatives.
 
     Args:
-        system: One node: a `Flow` or a `Map` without noise or events.
+        system: One node: a `Flow` or a `Map` without noise, events or delays.
         coupling: h: the name of the variable through which nodes are coupled, or a list of names,
             a matrix, or a function of one flat state.
         strengths: The values of α, real or complex, in any shape.
@@ -79,8 +79,8 @@ def transverse_exponents(
         key: As in `lyapunov_spectrum`.
     """
     check_system(system)
-    if system.noise is not None or system.events or is_traced(system):
-        raise ValueError("transverse_exponents needs a system without noise or events, outside jit")
+    if system.noise is not None or system.events or system.delays or is_traced(system):
+        raise ValueError("transverse_exponents runs outside jit, without noise, events or delays")
     given = np.asarray(strengths)
     parts = [finite_array("strengths", part) for part in (given.real, given.imag)]
     if not 0 < given.size <= MOST_STRENGTHS:

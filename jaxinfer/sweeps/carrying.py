@@ -10,6 +10,7 @@ from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch
 from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.integrate.observers.samples import Samples as States
 from jaxinfer.lyapunov.settled import orbit_ensemble
 from jaxinfer.sweeps import identity
 from jaxinfer.sweeps.dataset import labelled
@@ -24,10 +25,11 @@ _NUDGE = 1e-4  # Of the way back to `x0`, so that no state stays on an orbit tha
 
 @dataclass(frozen=True)
 class _Clocked(Task):
-    """It also gives the time at which each run ended."""
+    """It also gives the time at which each run ended, and the whole state, with any past."""
 
     def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-        return {"clock": ((), np.dtype(self.options["dtype"]))} | super().layout()
+        real = np.dtype(self.options["dtype"])
+        return {"clock": ((), real), "whole": ((self.system.size,), real)} | super().layout()
 
 
 def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "Dataset":
@@ -38,7 +40,9 @@ def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "
         raise ValueError(f"carry must name an axis of numbers in a grid, not {axis!r}")
     if "x0" in assemble(task.system, samples.points(0, 1)) or "direction" in samples.given:
         raise ValueError("a sweep that carries the state cannot sample x0, or a 'direction'")
-    task, layout = _Clocked(task.system, task.statistics, task.options), task.layout()
+    with working_precision(task.options["dtype"]):
+        system = task.system.with_values({"x0": np.asarray(task.system.start(), float)})
+    task, layout = _Clocked(system, task.statistics, task.options), task.layout()
     numbers = np.arange(samples.size).reshape(samples.shape)
     rows = np.moveaxis(numbers, list(samples.given).index(axis), 0)[np.argsort(samples.given[axis])]
     rows, x0, parts = rows.reshape(len(rows), -1), task.system.x0, []
@@ -63,7 +67,7 @@ def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "
 
 def _at_time_zero(task: Task, points: Values, found: Columns) -> Any:
     """The last states, moved on until a forcing has the phase with which the next run starts."""
-    state, clock = found["state"].copy(), found["clock"]
+    state, clock = found["whole"].copy(), found["clock"]
     if not (chosen := (clock > 0) & np.isfinite(state).all(1)).any():
         return state
     ensemble = orbit_ensemble(task.system, task.options)
@@ -73,5 +77,7 @@ def _at_time_zero(task: Task, points: Values, found: Columns) -> Any:
         period = circles(*Batch(ensemble.system, typed, clock[chosen]).inputs()).forcing
     period = np.where(np.isfinite(period) & (period > 0), period, np.nan)
     schedule = Schedule(clock[chosen], np.nan_to_num(-clock[chosen] % period))
-    state[chosen] = ensemble.sample(values, np.zeros(1), task.options["key"], schedule)[:, 0]
+    state[chosen] = ensemble.follow(
+        values, (States(),), np.zeros(1), task.options["key"], schedule
+    ).records[:, 0]
     return state

@@ -67,7 +67,7 @@ class Task:
             ensemble.system, over=values, first=first, progress=False, **self.options
         )
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
-        found["state"] = spectra.state[:, : len(self.system.names)]
+        found |= {"state": spectra.state[:, : len(self.system.names)], "whole": spectra.state}
         if self.statistics:
             found["statistics"] = np.full((len(spectra.time), len(self.statistics)), np.nan)
             spectra, seed = (
