@@ -2,7 +2,7 @@
 
     python -m benchmarks.bifurcations [--only TEXT ...] [--picture]
 
-`AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven through
+`AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven by
 its own Python interface. It is given a starting equilibrium, the longest period to go to, and a
 restart at each Hopf point, branch point of cycles and doubling that jaxinfer follows. Its time is
 that of the cheapest of nine settings that finds the points of the finest. Both times are warm.
@@ -67,7 +67,8 @@ class Peer:
             return sum((branch.state == point.state).all(1).any() for point in ours.points)
 
         branch = max((b for b in ours.branches if b.kind == "equilibrium"), key=points_on)
-        at = len(branch) // 3
+        places = np.flatnonzero(branch.stable | ~branch.stable.any())
+        at = places[len(places) // 2]
         Path("model.f90").write_text(fortran(model, branch.params[self.name][at], branch.state[at]))
         sizes = [np.ptp([p.low for p in ours.points] + [p.high for p in ours.points], axis=0).max()]
         self.size = max(np.ptp(self.span), *sizes)
@@ -147,17 +148,17 @@ def compare(auto, name, model):
     bare = timed(lambda: ji.bifurcations(system, model.ranges, sweep=0))[1]
     mine = [(point.kind, *point.params.values()) for point in ours.points]
     gc.freeze()  # AUTO collects garbage in each run, and must not pay for JAX's objects.
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        with contextlib.redirect_stdout(io.StringIO()):
-            peer = Peer(auto, model, ours)
-            finest = peer.points(100, 1 / 100)
-            real = [point for point in finest if peer.among(*point, mine)]
-            tried = []
-            for setting in itertools.product((25, 50, 100), (1 / 10, 1 / 30, 1 / 100)):
-                start, found = perf_counter(), peer.points(*setting)
-                if all(peer.among(*point, found) for point in real) or setting == (100, 1 / 100):
-                    tried.append((perf_counter() - start, setting))
-            theirs = timed(peer.points, *min(tried)[1])[1]
+    quiet = contextlib.redirect_stdout(io.StringIO())
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet:
+        peer = Peer(auto, model, ours)
+        finest = peer.points(100, 1 / 100)
+        real = [point for point in finest if peer.among(*point, mine)]
+        tried = []
+        for setting in itertools.product((25, 50, 100), (1 / 10, 1 / 30, 1 / 100)):
+            start, found = perf_counter(), peer.points(*setting)
+            if all(peer.among(*point, found) for point in real) or setting == (100, 1 / 100):
+                tried.append((perf_counter() - start, setting))
+        theirs = timed(peer.points, *min(tried)[1])[1]
     more = len({(k, round(p, 7)) for k, p in mine if not peer.among(k, p, finest)})
     print(
         f"{name:20}{len(finest):5}{len(real):7}{more:6}{theirs:9.3f}{seconds:9.3f}"
