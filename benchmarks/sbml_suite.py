@@ -19,11 +19,13 @@ import jaxinfer as ji
 
 
 def matches(file, system, settings):
-    expected = pd.read_csv(next(file.parent.glob("*results.csv"))).rename(columns=str.strip)
+    expected = pd.read_csv(next(file.parent.glob("*results.csv"))).to_numpy(float)
     duration, document = float(settings["duration"]), libsbml.readSBML(str(file))
     run = ji.simulate(system, duration, duration / int(settings["steps"]))
     values, amounts = ji.io.quantities(system, run), re.split(r"\s*,\s*", settings["amount"])
-    for name in re.split(r"\s*,\s*", settings["variables"]):
+    for name, column in zip(
+        re.split(r"\s*,\s*", settings["variables"]), expected.T[1:], strict=True
+    ):
         found = values[name]
         if species := document.getModel().getSpecies(name):
             place = document.getModel().getCompartment(species.getCompartment())
@@ -31,7 +33,7 @@ def matches(file, system, settings):
                 power = (name in amounts) - species.getHasOnlySubstanceUnits()
                 found = found * values[place.getId()] ** power
         tolerances = {"atol": float(settings["absolute"]), "rtol": float(settings["relative"])}
-        if not np.allclose(found, expected[name].astype(float), **tolerances, equal_nan=True):
+        if not np.allclose(found, column, **tolerances, equal_nan=True):
             return False
     return True
 

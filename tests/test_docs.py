@@ -27,6 +27,9 @@ CLAIMS = {
     "quick_start": lambda n: np.count_nonzero(n["model"].coefficients) == 4 and n["slower"].reached,
     "designing_attractors": lambda n: n["found"].reached and n["cycle"].reached,
     "hes1": lambda n: min(one.params["h"] for one in n["designs"].solutions) > 8,
+    "sbml_clock": lambda n: (
+        n["slower"].reached and (n["regimes"].regime[-1] == "fixed point").any()
+    ),
     "bifurcations": lambda n: (
         (n["fold"].kind, n["hopf"].criticality) == ("fold of cycles", "subcritical")
         and (n["both"]["regime"].sel(I=91) == ["fixed point", "periodic"]).all()

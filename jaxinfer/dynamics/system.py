@@ -5,164 +5,43 @@ import dataclasses
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinfer.dynamics.checks import finite_array, positive, real_array, whole
-from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, checked_lengths, lines_read
-from jaxinfer.dynamics.identity import Code, traced
-from jaxinfer.dynamics.layout import Layout, dotted, is_array
+from jaxinfer.dynamics.arguments import (
+    checked_angles,
+    checked_delays,
+    checked_events,
+    checked_history,
+    layout_of_parameters,
+    layout_of_state,
+    unknown_parameter,
+)
+from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.dynamics.delays import NODES, Delays, checked_lengths
+from jaxinfer.dynamics.functions import (
+    Event,
+    Field,
+    Frozen,
+    NoiseParameter,
+    Observable,
+    module_arrays,
+    numbered,
+    without_function_leaves,
+)
+from jaxinfer.dynamics.identity import traced
+from jaxinfer.dynamics.layout import dotted, is_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
-
-Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
-
-
-def _module_arrays(field: Field) -> dict[str, Any]:
-    """The floating-point arrays inside `field`, by dotted path."""
-    leaves = jax.tree.leaves_with_path(field)
-    return {dotted(path): leaf for path, leaf in leaves if eqx.is_inexact_array(leaf)}
-
-
-class _Static(eqx.Module):
-    """Holds a plain function out of a pytree's leaves, so that a system passes through `jit`."""
-
-    function: Callable[..., Any] = eqx.field(static=True)
-
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
-
-
-class _Frozen(eqx.Module):
-    """The trace of a field or a noise. It finds all its numbers in `p`, by these names."""
-
-    code: Code = eqx.field(static=True)
-    constants: tuple[str, ...] = eqx.field(static=True)
-    parameters: tuple[str, ...] = eqx.field(static=True)
-    dtype: np.dtype = eqx.field(static=True)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.code.result.shape
-
-    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
-        return self.code([p[n] for n in self.constants], t, x, [p[n] for n in self.parameters])
-
-
-class _NoiseParameter(eqx.Module):
-    shape: tuple[int, ...] = eqx.field(static=True)
-
-    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
-        return p["(noise)"]
-
-
-class Observable(eqx.Module):
-    """The trace of a function of one state, from `System.observing`. It gives a vector."""
-
-    code: Code = eqx.field(static=True)
-    constants: tuple[str, ...] = eqx.field(static=True)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """That of what the function itself returned."""
-        return self.code.result.shape
-
-    def __call__(self, system: "System", x: jax.Array) -> jax.Array:
-        return self.code([system.params[name] for name in self.constants], x).ravel()
-
-
-def _numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:
-    return {f"({label}){i}": constant for i, constant in enumerate(constants)}
-
-
-def _without_function_leaves(field: Any) -> Any:
-    return jax.tree.map(lambda leaf: _Static(leaf) if callable(leaf) else leaf, field)
-
-
-def _checked_angles(angles: Any, names: tuple[str, ...]) -> tuple[tuple[str, float], ...]:
-    if not isinstance(angles, Mapping):
-        raise TypeError(
-            f"angles must be a dict such as {{{names[0]!r}: 2 * np.pi}}, not {angles!r}"
-        )
-    if unknown := [name for name in angles if name not in (*names, "t")]:
-        raise ValueError(f"angles names {unknown}, but the variables are {list(names)}")
-    return tuple((name, float(positive(f"angles[{name!r}]", v))) for name, v in angles.items())
-
-
-class Event(eqx.Module):
-    """A reset: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`."""
-
-    when: Field
-    then: Field
-
-
-def _checked_events(system: "System", events: Any) -> tuple[Event, ...]:
-    events = (events,) if isinstance(events, Event) else tuple(events)
-    if not all(isinstance(e, Event) and callable(e.when) and callable(e.then) for e in events):
-        raise TypeError(f"events must be a list of ji.Event(when=g, then=h), not {events!r}")
-    if events and (isinstance(system, Map) or system.noise is not None):
-        raise ValueError("only a flow without noise can have events")
-    return _without_function_leaves(events)
-
-
-def _checked_delays(system: "System", lengths: Any, resolution: Any, dtype: np.dtype) -> Delays:
-    if isinstance(system, Map) or system.events:
-        raise ValueError("only a flow without events can have delays")
-    known, t = cast(system, dtype), np.zeros((), dtype)
-    try:
-        lines = lines_read(
-            lambda x, past: known._apply(known.field, t, x, "the field", past),
-            known.x0,
-            len(lengths),
-        )
-    except KeyError as error:
-        raise _unknown(system, error) from error
-    if not lines:
-        raise ValueError("the field reads nothing of its past: leave out delays")
-    most = NODES * MOST_ELEMENTS
-    elements = None if resolution is None else -(-whole("resolution", resolution, most) // NODES)
-    return Delays(lengths, lines, elements)
-
-
-def _checked_history(system: "System", history: Any) -> Any:
-    if history is None or callable(history):
-        return _without_function_leaves(history)
-    return finite_array(
-        "history", system.layout.flatten(history, "history") if system.layout else history
-    )
-
-
-def _unknown(system: "System", name: KeyError) -> ValueError:
-    return ValueError(
-        f"the system reads the parameter {name}, but params has {list(system.params)}"
-    )
-
-
-def _state_layout(x0: Any) -> Layout | None:
-    """None for a plain vector of real numbers."""
-    if not is_array(x0):
-        return Layout.of(x0)
-    array = jnp.asarray(x0) if is_traced(x0) else np.asarray(x0, object)
-    plain = array.ndim == 1 and not any(map(np.iscomplexobj, jax.tree.leaves(x0)))
-    return None if plain else Layout.of(array if is_traced(x0) else np.asarray(x0))
-
-
-def _parameter_layout(params: Any) -> Layout | None:
-    """None for a plain dict of real arrays."""
-    if isinstance(params, Mapping | None) and all(
-        (is_array(value) or isinstance(value, list))
-        and not any(map(np.iscomplexobj, jax.tree.leaves(value)))
-        for value in (params or {}).values()
-    ):
-        return None
-    return Layout.of(params)
 
 
 class System(eqx.Module):
     """What flows and maps share. Build a `Flow` or a `Map`."""
+
+    discrete: ClassVar[bool] = False
 
     field: Field
     x0: Any
@@ -193,35 +72,35 @@ class System(eqx.Module):
     ) -> None:
         if not callable(field):
             raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
-        self.layout, self.parameter_layout = _state_layout(x0), _parameter_layout(params)
+        self.layout, self.parameter_layout = layout_of_state(x0), layout_of_parameters(params)
         if self.layout:
             x0, names = self.layout.flatten(x0, "x0"), names or self.layout.labels
         if self.parameter_layout:
             params = self.parameter_layout.split(params, "params")
-        self.field = _without_function_leaves(field)
+        self.field = without_function_leaves(field)
         self.x0 = finite_array("x0", x0)
         if self.x0.size == 0:
             raise ValueError("x0 must hold at least one variable")
         self.params = {n: finite_array(f"parameter {n!r}", v) for n, v in (params or {}).items()}
-        own = _module_arrays(self.field)
+        own = module_arrays(self.field)
         if "x0" in self.params or "x0" in own:
             raise ValueError("'x0' is reserved for the initial state: rename that parameter")
         if shared := sorted(own.keys() & self.params.keys()):
             raise ValueError(f"{shared} name both entries of params and arrays of the field")
         if callable(noise):
-            self.noise = _without_function_leaves(noise)
+            self.noise = without_function_leaves(noise)
         else:
             self.noise = None if noise is None else finite_array("noise", noise)
-        self.events, size = _checked_events(self, events), self.x0.size
+        self.events, size = checked_events(self, events), self.x0.size
         self.names = tuple(f"x{i + 1}" for i in range(size)) if names is None else tuple(names)
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
-        self.angles = None if angles is None else _checked_angles(angles, self.names)
+        self.angles = None if angles is None else checked_angles(angles, self.names)
         self.delays = self.history = None
         with working_precision(None, self) as dtype:
             if lengths := checked_lengths(delays, self.parameters):
-                self.delays = _checked_delays(self, lengths, resolution, dtype)
-                self.history = _checked_history(self, history)
+                self.delays = checked_delays(self, lengths, resolution, dtype)
+                self.history = checked_history(self, history)
             elif history is not None or resolution is not None:
                 raise ValueError("history and resolution apply only to a flow with delays")
             self.frozen(dtype)  # Checks the shapes.
@@ -241,7 +120,7 @@ class System(eqx.Module):
 
     def _lines(self, t: Any, x: jax.Array) -> jax.Array:
         """What `history` makes of the past, if the variables begin as those of `x`."""
-        if isinstance(self.history, _Frozen):
+        if isinstance(self.history, Frozen):
             return self.history(t, jnp.pad(x, (0, self.size - len(x))), self.params)
 
         def called(t: Any, _: Any, p: Any) -> Any:
@@ -286,10 +165,8 @@ class System(eqx.Module):
         Its functions compare by content, so it is what compiled code may be given. Its `params`
         hold every parameter, and under names in brackets the arrays that its functions close over.
         """
-        noise_is_fixed = not callable(self.noise) or isinstance(
-            self.noise, _Frozen | _NoiseParameter
-        )
-        if isinstance(self.field, _Frozen) and self.field.dtype == dtype and noise_is_fixed:
+        noise_is_fixed = not callable(self.noise) or isinstance(self.noise, Frozen | NoiseParameter)
+        if isinstance(self.field, Frozen) and self.field.dtype == dtype and noise_is_fixed:
             return cast(self, dtype)
         system, size = cast(self, dtype), self.size
         values, at = (
@@ -298,16 +175,16 @@ class System(eqx.Module):
         )
         names, params = tuple(sorted(values)), dict(values)
 
-        def freeze(label: str, method: Callable[..., jax.Array]) -> _Frozen:
+        def freeze(label: str, method: Callable[..., jax.Array]) -> Frozen:
             def function(t: Any, x: jax.Array, numbers: list[Any]) -> jax.Array:
                 return method(system.with_values(dict(zip(names, numbers, strict=True))), t, x)
 
             try:
                 trace = traced(function, *at, [values[name] for name in names])
             except KeyError as error:
-                raise _unknown(self, error) from error
-            params.update(constants := _numbered(f"{label} {len(params)}", trace.constants))
-            return _Frozen(trace.code, tuple(constants), names, dtype)
+                raise unknown_parameter(self, error) from error
+            params.update(constants := numbered(f"{label} {len(params)}", trace.constants))
+            return Frozen(trace.code, tuple(constants), names, dtype)
 
         field = freeze("field", type(self).rule)
         if (shape := field.shape) != (size,):
@@ -348,7 +225,7 @@ class System(eqx.Module):
             return value.astype(x.dtype)
 
         trace = traced(real, np.zeros(self.size, self.x0.dtype))
-        constants = _numbered(f"observable {len(self.params)}", trace.constants)
+        constants = numbered(f"observable {len(self.params)}", trace.constants)
         params = self.params | cast(constants, self.x0.dtype)
         return self._with(params=params), Observable(trace.code, tuple(constants))
 
@@ -360,7 +237,7 @@ class System(eqx.Module):
     @property
     def parameters(self) -> dict[str, Any]:
         """Every parameter by name: `params`, and the arrays of a field that is a module."""
-        return {**self.params, **_module_arrays(self.field)}
+        return {**self.params, **module_arrays(self.field)}
 
     def check_names(self, names: Iterable[str]) -> None:
         """Raise unless each of `names` is a parameter or `"x0"`."""
@@ -403,7 +280,7 @@ class System(eqx.Module):
     def with_noise_as_parameter(self) -> Self:
         """The same system, whose constant noise matrix is the parameter `"(noise)"`."""
         params = self.params | {"(noise)": self.noise}
-        return self._with(params=params, noise=_NoiseParameter(self.noise.shape[-2:]))
+        return self._with(params=params, noise=NoiseParameter(self.noise.shape[-2:]))
 
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         """The type of the field's first argument when states are of `dtype`."""
@@ -415,7 +292,7 @@ class System(eqx.Module):
         """One of the system's functions at a flat state. Name `what` if it returns a state."""
         params, own = (
             jax.tree.map(jnp.asarray, self.params),
-            isinstance(function, _Frozen | _NoiseParameter),
+            isinstance(function, Frozen | NoiseParameter),
         )
         if own:
             return function(t, x, params).astype(x.dtype)
@@ -434,7 +311,7 @@ class System(eqx.Module):
 
     def rule(self, t: Any, x: jax.Array) -> jax.Array:
         """The field at one state, in the state's type. For compiled code; see `__call__`."""
-        if not self.delays or isinstance(self.field, _Frozen):
+        if not self.delays or isinstance(self.field, Frozen):
             return self._apply(self.field, t, x, "the field")
         return self.delays.rule(
             lambda x, past: self._apply(self.field, t, x, "the field", past), x, self.parameters
@@ -464,7 +341,7 @@ class System(eqx.Module):
                 )
             return value.reshape(())
 
-        return self._apply(event.when if isinstance(event.when, _Frozen) else number, t, x)
+        return self._apply(event.when if isinstance(event.when, Frozen) else number, t, x)
 
     def _reset(self, event: Event, t: Any, x: jax.Array) -> jax.Array:
         if (new := self._apply(event.then, t, x, "an event's then")).shape != x.shape:
@@ -544,6 +421,8 @@ class Map(System):
     The arguments are those of `Flow`. With `noise`, σ times a standard normal vector is added at
     each step.
     """
+
+    discrete: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.
         __init__ = System.__init__

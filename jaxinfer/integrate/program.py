@@ -94,7 +94,7 @@ class Program:
     @property
     def coarse(self) -> bool:
         """Whether a group of steps shares one weight for the state's errors, which is faster."""
-        return any(observer.guides(self) for observer in self.observers)
+        return bool(self.model.blank.delays) or any(o.guides(self) for o in self.observers)
 
     @functools.cached_property
     def shapes(self) -> Shapes:
@@ -192,6 +192,10 @@ class Program:
         size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
         if self.model.angular:  # An angle is no larger for the turns that it has made.
             size = jnp.where(entries["circle"] > 0, jnp.minimum(size, entries["circle"]), size)
+        if delays := self.model.blank.delays:  # A line's first points are small, but no finer.
+            lines = size[-delays.size :].reshape(len(delays.lines), -1)
+            lines = jnp.broadcast_to(lines.max(1, keepdims=True), lines.shape)
+            size = jnp.append(size[: -delays.size], lines)
         weight = {"weight": 1 / error_scale(size)} if self.coarse else {}
         return entries | {"size": size} | weight
 

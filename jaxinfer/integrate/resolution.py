@@ -18,7 +18,8 @@ from jaxinfer.integrate.observers.samples import Samples
 # An element delays a wave to a millionth while it holds up to this many radians of it.
 _RADIANS = 14
 _EXPONENTS = 6  # That each element resolves.
-_SMOOTH, ROUGH = 1e-3, 2e-2  # The last terms of a line beside its size: the aim, and the limit.
+_SMOOTH, ROUGH = 3e-3, 3e-2  # The last terms of a line beside its size: the aim, and the limit.
+BLUR = 1e-4  # The share by which resolved lines may move an exponent.
 _MOST_FOR_KINKS = 16  # Elements. A kink in the orbit is never resolved to the aim.
 # In delays. Each one smooths the kink at the start, and the later marks reach slow orbits.
 _MARKS = np.array([6.0] + [0.37] * 63 + [3.1] * 64)
@@ -68,7 +69,7 @@ def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System
     return system.with_delays(dataclasses.replace(delays, exponents=exponents))
 
 
-def _look(system: System, values: Mapping[str, Any]) -> tuple[float, float]:
+def _look(system: System, values: dict[str, Any]) -> tuple[float, float]:
     """The most radians of a wave in a delay, and the roughest line, among these members."""
     delays, count, size = system.delays, member_count(values), len(system.names)
     durations = np.array(

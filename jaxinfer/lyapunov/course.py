@@ -9,7 +9,7 @@ import numpy as np
 from jaxinfer.integrate.angles import Circles
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
-from jaxinfer.integrate.resolution import ROUGH
+from jaxinfer.integrate.resolution import BLUR, ROUGH
 from jaxinfer.integrate.threads import cores, in_threads
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
@@ -82,6 +82,7 @@ def _result(job: Job, members: Members) -> Spectrum:
         members = members._replace(
             status=xp.where(rough, Status.code("inaccurate"), members.status)
         )
+        members = members._replace(stderr=xp.hypot(members.stderr, BLUR * members.exponents))
         ok &= ~rough
     known, order = (
         ok | (members.status == Status.code("unsettled")),

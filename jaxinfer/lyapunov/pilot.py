@@ -18,7 +18,7 @@ from jaxinfer.orbits import creeping, equilibria
 from jaxinfer.orbits.batch import Orbits
 
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
-_NATIVE_STIFF_STEPS = 1 << 21  # The native engine takes so many before implicit ones would pay.
+_CHEAP_STIFF_STEPS = 1 << 21  # A small kernel takes so many before implicit ones would pay.
 _FIRST_STEPS, _CREEPING_STEPS = 1 << 9, 1 << 15
 _KICK = 1e-6  # Gives each key and each member an orbit of its own.
 
@@ -66,7 +66,8 @@ def _stage(job: Job, members: Members) -> Members:
     most = min(
         STIFF_STEPS if job.explicit else STIFF_STEPS // 16, job.steps or np.inf, 2 * job.budget
     )
-    limit = _NATIVE_STIFF_STEPS if job.call.runner.engine.name == "native" else STIFF_STEPS
+    cheap = job.call.runner.engine.name == "native" and (job.k + 1) * job.model.size <= 20
+    limit = _CHEAP_STIFF_STEPS if cheap else STIFF_STEPS
     stiff = ~found & (cap >= STIFF_STEPS)
     ends = (4 * cap > most) & (~stiff | (cap >= limit))
     status = xp.where(stiff & ends, Status.code("stiff"), Status.code("ok"))

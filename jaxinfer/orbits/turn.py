@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import Map, System
-from jaxinfer.dynamics.system import Observable
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.integrate.engines import PORTABLE
 from jaxinfer.integrate.engines.base import Run
 from jaxinfer.integrate.model import Inputs, Model

@@ -41,7 +41,11 @@ class Task:
     def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
         """The shape of one member's entry in each column, and its type. `status` comes last."""
         k, real, code = self.options["k"], np.dtype(self.options["dtype"]), np.dtype(np.int8)
-        shapes = {"exponents": (k,), "stderr": (k,), "state": (len(self.system.names),)}
+        shapes: dict[str, Any] = {
+            "exponents": (k,),
+            "stderr": (k,),
+            "state": (len(self.system.names),),
+        }
         shapes |= dict.fromkeys(["dimension", "dimension_stderr", "period", "time"], ())
         if self.statistics:
             shapes["statistics"] = (len(self.statistics),)

@@ -109,6 +109,18 @@ def test_a_neuron_is_designed_to_a_rate():
     assert np.log(found.params["I"] / (found.params["I"] - 1)) == pytest.approx(0.5, rel=0.01)
 
 
+def test_abc_finds_the_current_of_a_neuron():
+    """Its voltage is I (1 − exp(−s)), a time s after its last spike."""
+    spike = ji.Event(when=lambda t, x, p: x[0] - 1, then=lambda t, x, p: 0 * x)
+    neuron, times = (
+        ji.Flow(lambda t, x, p: p["I"] - x, [0.0], {"I": 2.0}, events=[spike]),
+        np.arange(0.3, 3, 0.3),
+    )
+    voltage = 1.5 * (1 - np.exp(-(times % np.log(3)))) + np.random.default_rng(0).normal(0, 0.02, 9)
+    found = ji.abc(neuron, voltage, times, prior={"I": (1.1, 3)}, noise=0.02, particles=100)
+    assert abs(found.mean["I"] - 1.5) < 4 * found.params["I"].std() < 0.05
+
+
 def test_izhikevichs_neuron():
     def field(t, x, p):
         v, u = x["v"], x["u"]

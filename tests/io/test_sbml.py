@@ -10,9 +10,7 @@ import jaxinfer as ji
 from jaxinfer.cli.systems import load
 
 libsbml = pytest.importorskip("libsbml")
-PERIODS = {12: 125.35, 16: 23.663}
-if os.environ.get("JAXINFER_SLOW"):  # These take five minutes together.
-    PERIODS |= {5: 35.601, 10: 1299.8, 73: 23.850}
+PERIODS = {5: 35.601, 10: 1299.8, 12: 125.35, 16: 23.663, 73: 23.850}
 
 
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
@@ -87,6 +85,20 @@ def test_a_compartment_that_grows_dilutes_its_species(tmp_path):
         "A (amount)": -2,
         "B (amount)": 4,
     }
+
+
+def test_quantities_beside_the_variables(tmp_path):
+    def watch(model):
+        parameter, rule = model.createParameter(), model.createAssignmentRule()
+        parameter.setId("change"), parameter.setConstant(False)
+        rule.setVariable("change"), rule.setMath(libsbml.parseL3Formula("rateOf(B)"))
+        model.getSBMLDocument().setLevelAndVersion(3, 2, False)
+
+    system = ji.io.read_model(written(tmp_path, watch))
+    found = ji.io.quantities(system, run := ji.simulate(system, time=3, dt=1))
+    for name in ("A", "split", "change"):
+        np.testing.assert_allclose(found[name], 2 * np.exp(-run.t / 2), rtol=1e-7)
+    assert found["k"].tolist() == [0.5] * 4
 
 
 def law(text):

@@ -120,7 +120,7 @@ class Writer:
 
         operands = [list(map(operand, o.args, o.sources)) for o in loop]
         inner = _vector_axis(shape, [places for _, places, _ in reads.values()])
-        body, writes = [], []
+        body, writes = list[str](), list[Any]()
         for operation, args in zip(loop, operands, strict=True):
             name, dtype, fold = names[operation], operation.dtype, None
             if operation.op == "store":
@@ -178,7 +178,7 @@ class Writer:
                 return f"at[{listed(places[:, 0])} + o]", along
             return f"at[{listed(places[0, 0])}] + o * {gaps[0] if gaps.size else 0}", along
 
-        before, inside, after, clauses = [], [], [], ""
+        before, inside, after, clauses = [], list[str](), [], ""
         places = []
         for number, (start, along) in enumerate(map(addressed, arrays)):
             before.append(f"real* const p{number} = m + ({start}) * WIDTH;")

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.precision import two_sum
-from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.steppers.curve import error_scale
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from jaxinfer.dynamics.system import Observable
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.integrate.observers.averages import lasting_magnitude
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.steppers.curve import Curve

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 
-from jaxinfer.dynamics.system import Observable
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.observers.frames import generic_frame
 

@@ -135,15 +135,21 @@ class _Reader:
             r.getVariable(): self.parse(r.getMath()) for r in rules if r.isAssignment()
         }
         self.rates = {r.getVariable(): self.parse(r.getMath()) for r in rules if r.isRate()}
+        events = [
+            e for e in model.getListOfEvents() if e.isSetTrigger() and e.getTrigger().isSetMath()
+        ]
         self.resets = [
             (
                 self.parse(event.getTrigger().getMath()),
                 event.getTrigger().getInitialValue(),
                 self._assignments(event.getListOfEventAssignments(), "getVariable"),
             )
-            for event in model.getListOfEvents()
-            if event.isSetTrigger() and event.getTrigger().isSetMath()
+            for event in events
         ]
+        for event, (trigger, _, own) in zip(events, self.resets, strict=True):
+            others = {name for *_, new in self.resets if new is not own for name in new}
+            if not event.getTrigger().getPersistent() and trigger.symbols() & others:
+                raise ValueError("an event that another event can cancel is not supported")
         self.assigned = self._assignments(model.getListOfInitialAssignments(), "getSymbol")
         self.changing = {
             *self.formulas,
@@ -203,6 +209,11 @@ class _Reader:
             self.starts[name] = (
                 given if size.operation == "name" else _of("times", given, _name(place))
             )
+        for *_, new in self.resets:  # A compartment that jumps keeps the amounts in it.
+            if name in self.rates and size.operation == "name" and place in new:
+                new[name] = _of(
+                    "divide", _of("times", new.get(name, _name(name)), size), new[place]
+                )
         if name in self.formulas or name in self.rates:
             return
         factor = species.getConversionFactor() or self.model.getConversionFactor()

@@ -158,8 +158,8 @@ SCHEMAS = {
         ".dynamics.system:Map",
         "field x0 params noise names angles? events? layout? parameter_layout? delays? history?",
     ),
-    "Event": Schema(".dynamics.system:Event", "when then"),
-    "Function": Schema(".dynamics.system:_Static", "function"),
+    "Event": Schema(".dynamics.functions:Event", "when then"),
+    "Function": Schema(".dynamics.functions:Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events?"),
     "Ensemble": Schema(
         ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.steppers.curve import error_scale
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
 from jaxinfer.orbits.equilibria import linearised

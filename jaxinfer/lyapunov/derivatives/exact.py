@@ -4,8 +4,8 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.dynamics.system import Observable
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.threads import interruptible
 from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes

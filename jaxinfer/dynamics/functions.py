@@ -1,0 +1,84 @@
+"""The functions that a system holds, as the user gave them or as their traces."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxinfer.dynamics.identity import Code
+from jaxinfer.dynamics.layout import dotted
+
+if TYPE_CHECKING:
+    from jaxinfer.dynamics.system import System
+
+Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
+
+
+def module_arrays(field: Field) -> dict[str, Any]:
+    """The floating-point arrays inside `field`, by dotted path."""
+    leaves = jax.tree.leaves_with_path(field)
+    return {dotted(path): leaf for path, leaf in leaves if eqx.is_inexact_array(leaf)}
+
+
+class Static(eqx.Module):
+    """Holds a plain function out of a pytree's leaves, so that a system passes through `jit`."""
+
+    function: Callable[..., Any] = eqx.field(static=True)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
+
+
+class Frozen(eqx.Module):
+    """The trace of a field or a noise. It finds all its numbers in `p`, by these names."""
+
+    code: Code = eqx.field(static=True)
+    constants: tuple[str, ...] = eqx.field(static=True)
+    parameters: tuple[str, ...] = eqx.field(static=True)
+    dtype: np.dtype = eqx.field(static=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.code.result.shape
+
+    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+        return self.code([p[n] for n in self.constants], t, x, [p[n] for n in self.parameters])
+
+
+class NoiseParameter(eqx.Module):
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+        return p["(noise)"]
+
+
+class Observable(eqx.Module):
+    """The trace of a function of one state, from `System.observing`. It gives a vector."""
+
+    code: Code = eqx.field(static=True)
+    constants: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of what the function itself returned."""
+        return self.code.result.shape
+
+    def __call__(self, system: "System", x: jax.Array) -> jax.Array:
+        return self.code([system.params[name] for name in self.constants], x).ravel()
+
+
+def numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:
+    return {f"({label}){i}": constant for i, constant in enumerate(constants)}
+
+
+def without_function_leaves(field: Any) -> Any:
+    return jax.tree.map(lambda leaf: Static(leaf) if callable(leaf) else leaf, field)
+
+
+class Event(eqx.Module):
+    """A reset: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`."""
+
+    when: Field
+    then: Field
