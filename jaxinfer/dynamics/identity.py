@@ -18,6 +18,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
 from jaxinfer.dynamics.operations import evaluate_tamely, is_jax
+from jaxinfer.dynamics.reals import has_complex, in_pairs, paired
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 _occasion, _occasions = jax.make_user_context(), itertools.count()
@@ -36,9 +37,7 @@ class Code:
     """
 
     def __init__(self, closed: ClosedJaxpr, result: Any, rules: Any) -> None:
-        # In newer JAX a jaxpr holds its constants' values, unless they are made plain inputs.
-        inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
-        self._jaxpr = closed.jaxpr.replace(constvars=[], invars=inputs)
+        self._jaxpr = _opened(closed)
         self.result, self._tree = result, jax.tree.structure(result)
         # Indices and masks are part of the equations: a kernel has to know them.
         self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
@@ -55,6 +54,9 @@ class Code:
         jaxpr, given = self._jaxpr, iter(constants)
         values = [next(given) if a is None else a for a in self._fixed] + jax.tree.leaves(arguments)
         typed = [_as(v, a) for v, a in zip(jaxpr.invars, values, strict=True)]
+        if paired.value and has_complex(jaxpr):
+            closed = jax.make_jaxpr(lambda: in_pairs(jaxpr, typed))()
+            return self._tree.unflatten(evaluate_tamely(_opened(closed), closed.consts))
         return self._tree.unflatten(evaluate_tamely(jaxpr, typed))
 
 
@@ -89,13 +91,24 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
     return Traced(Code(closed, result, rules), constants)
 
 
+def _opened(closed: ClosedJaxpr) -> Jaxpr:
+    """In newer JAX a jaxpr holds its constants' values, unless they are made plain inputs."""
+    inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
+    return closed.jaxpr.replace(constvars=[], invars=inputs)
+
+
 def _as(variable: Any, value: Any) -> Any:
     dtype = variable.aval.dtype
+    if isinstance(value, np.ndarray) and dtype.kind == "c":
+        return value.astype(dtype)
     return value if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(value, dtype)
 
 
 def _is_variable(constant: Any) -> bool:
-    exact = jnp.issubdtype(constant.dtype, jnp.integer) or constant.dtype == bool
+    """Complex arrays count as part of the equations, since parameters are real."""
+    exact = any(
+        jnp.issubdtype(constant.dtype, kind) for kind in (jnp.integer, bool, jnp.complexfloating)
+    )
     return isinstance(constant, jax.core.Tracer) or not exact
 
 

@@ -102,7 +102,7 @@ class Job:
     @property
     def budget(self) -> float:
         """The most steps in a round of no given length. Dearer steps are fewer."""
-        work = (self.k + 1) * max(self.model.size, self.model.cost / 16)
+        work = (self.k + 1) * max(self.model.size, self.model.cost / 48)
         steps = min(5e7 / work, 4e6) * self.patience**1.5
         steps = max(steps, min(1.2e5 * max(self.patience, 0.5), 2e8 / work), 2048)
         return steps if self.explicit else max(steps / 32, min(steps, 3e4))

@@ -19,6 +19,7 @@ from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, S
 from jaxinfer.integrate.observers.frames import push
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.curve import error_scale
+from jaxinfer.integrate.steppers.explicit import ROLLED
 from jaxinfer.orbits.cycles import tolerance
 
 _MOST_STEPS, _MOST_ENTRIES = 1 << 15, 1 << 23  # Of a turn, and of its steps' Jacobians.
@@ -102,7 +103,7 @@ def follow(
         Inputs(tuple(jax.tree.leaves(system)), own),
         np.ones(min(_MOST_STEPS, _MOST_ENTRIES // size**2)),
     )
-    run = Run(Program(model, (_Steps(observable),)), inputs, given, marks, ["x"])
+    run = Run(Program(model, (_Steps(observable),), ROLLED), inputs, given, marks, ["x"])
     ends, table = jax.tree.map(lambda a: a[..., 0], PORTABLE.run(run))
     since, h, states, jacobians = jnp.split(table, [1, 2, 2 + size], axis=1)
     count, unit = jnp.sum(h > 0, dtype=np.int32), error_scale(jnp.nanmax(jnp.abs(states), axis=0))

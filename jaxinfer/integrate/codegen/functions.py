@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
+from jaxinfer.dynamics.reals import paired
 from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries
@@ -63,7 +64,8 @@ def _lay_out(shapes: Iterable[tuple[Any, tuple[int, ...]]], start: int) -> dict[
 
 def traced(program: Program) -> tuple[Source, dict[str, Function]]:
     """A source that has yet to get its text, and the functions for it."""
-    return _traced(dataclasses.replace(program, for_xla=False, bulk=False))
+    with paired(True):
+        return _traced(dataclasses.replace(program, for_xla=False, bulk=False))
 
 
 @functools.lru_cache(maxsize=16)

@@ -27,11 +27,16 @@ typedef bool flag;
 // GCC vectorises logic only if its values are as wide as the numbers, and stay out of branches.
 typedef WHOLE flag;
 #ifndef __clang__
-#pragma GCC optimize("no-thread-jumps", "no-tree-pre", "no-tree-sink")
+#pragma GCC optimize("no-ipa-cp", "no-thread-jumps", "no-tree-pre", "no-tree-sink")
 #endif
 #define KERNEL extern "C"
 #define INLINE static inline __attribute__((always_inline))
-#define LOOP static __attribute__((noinline, noclone))
+#ifdef __clang__  // It would unroll a short loop first, and then not know its turns to be apart.
+#define IN_VECTORS _Pragma("clang loop vectorize(assume_safety) interleave(disable) unroll(disable)")
+#else
+#define IN_VECTORS _Pragma("omp simd")
+#endif
+#define LOOP static __attribute__((noinline))
 #define RARE LOOP __attribute__((cold))
 #define EACH_SLOT _Pragma("omp simd") for (int slot = 0; slot < WIDTH; ++slot)
 #define ROLLED
@@ -39,7 +44,7 @@ typedef WHOLE flag;
 #define NOT_A_NUMBER __builtin_nan("")
 #define COLD_IS_SHARED 0
 
-#if __has_include(<features.h>)
+#if !defined(__clang__) && __has_include(<features.h>)
 #include <features.h>
 #endif
 // The GNU C library has vector versions of its functions on x86-64.
@@ -47,6 +52,7 @@ typedef WHOLE flag;
 #define VECTOR_SINCE_22 __attribute__((simd("notinbranch")))
 #else
 #define VECTOR_SINCE_22
+#define OWN_MATHS
 #endif
 #if __GLIBC_MINOR__ >= 35
 #define VECTOR_SINCE_35 VECTOR_SINCE_22
@@ -81,6 +87,10 @@ INLINE To reinterpret(From from) {
   } both = {from};
   return both.to;
 }
+
+#ifdef OWN_MATHS
+// MATHS
+#endif
 
 struct Hot {
   real row[HOT_ROWS][WIDTH];
@@ -221,9 +231,15 @@ KERNEL void run(real* state, const real* shared, const real* marks, real* table,
   // Orbits that decay reach subnormal numbers, which are slow. Flush them, as XLA does.
   const unsigned mode = __builtin_ia32_stmxcsr();
   __builtin_ia32_ldmxcsr(mode | 0x8040);
+#elif defined(__aarch64__)
+  unsigned long long mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  asm volatile("msr fpcr, %0" : : "r"(mode | 1 << 24) : "memory");
 #endif
   advance(state, shared, marks, table, progress, lanes, first, end, blocks, quota);
 #if !defined(__CUDACC__) && defined(__x86_64__)
   __builtin_ia32_ldmxcsr(mode);
+#elif !defined(__CUDACC__) && defined(__aarch64__)
+  asm volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 #endif
 }

@@ -203,7 +203,9 @@ class Writer:
                     f"{place} = {spelled(fold, self.dtype, place, value) if fold else value};"
                 )
         if lanes or columns > 1:
-            simd = [f'_Pragma("omp simd{clauses}")'] * (lanes or (self._every and columns > 3))
+            simd = [f'_Pragma("omp simd{clauses}")' if clauses else "IN_VECTORS"] * (
+                lanes or (self._every and columns > 3)
+            )
             inside = [
                 *simd,
                 f"for (int i = 0; i < {'WIDTH' if lanes else columns}; ++i) {{",

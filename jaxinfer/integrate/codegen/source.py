@@ -26,7 +26,7 @@ from jaxinfer.integrate.steppers.solvers import Diffrax
 # The most operations in an unrolled step, for a few lanes and in bulk. Unrolled code runs several
 # times as fast as loops, but takes a second to compile for each thousand.
 _UNROLLED = 3000, 12_000
-_UNROLLED_FOR_GPU = 30_000
+_UNROLLED_FOR_GPU = 12_000, 30_000  # For long runs, and for stepwise ones.
 _SIDE_BY_SIDE = 512, 4096  # The most numbers in a lane whose loops serve a vector of lanes.
 _EXTRA = {
     "begin": ", real mark",
@@ -61,7 +61,7 @@ def _translate(program: Program, gpu: bool) -> Source:
     if gpu and layout.height > 2048:
         raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
     try:
-        most = _UNROLLED_FOR_GPU if gpu else _UNROLLED[program.bulk]
+        most = _UNROLLED_FOR_GPU[program.stepwise] if gpu else _UNROLLED[program.bulk]
         if gpu or 16 * (layout.height + layout.record) <= most:
             return _unrolled(program, layout, functions, most)
     except Unsupported:
@@ -75,7 +75,9 @@ def _text(program: Program, layout: Source, code: str, **settings: Any) -> str:
     settings |= {"REAL": C_TYPES[dtype.name], "WHOLE": C_TYPES[f"int{8 * dtype.itemsize}"]}
     settings |= {"GROUP": program.group, "BY_LANE": int(program.stepwise), "RECORD": layout.record}
     header = "".join(f"#define {name} {value}\n" for name, value in settings.items())
-    return header + _file("kernel.h").replace("// PROGRAM\n", code)
+    return header + _file("kernel.h").replace("// MATHS\n", _file("maths.h")).replace(
+        "// PROGRAM\n", code
+    )
 
 
 def _file(name: str) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import os
 import platform
 import shlex
@@ -22,7 +23,18 @@ from jaxinfer.integrate.engines.base import KernelError
 # No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
 # built-in sine it does not merge a sine and a cosine into one call that has no vector version.
 _FLAGS = [
-    *("-O2", "-pipe", "-shared", "-fPIC", "-fwrapv", "-fopenmp-simd", "-ffp-contract=fast"),
+    *(
+        "-std=c++17",
+        "-fno-exceptions",
+        "-w",
+        "-O2",
+        "-pipe",
+        "-shared",
+        "-fPIC",
+        "-fwrapv",
+        "-fopenmp-simd",
+        "-ffp-contract=fast",
+    ),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
 ]
 _MOST_KEPT = 2000  # Kernels, of about 50 kB each. Those unused for longest make room.
@@ -31,27 +43,38 @@ _TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}
 
 def command() -> tuple[str, ...]:
     """The compiler with its flags. Raises `Unsupported` if there is none."""
-    return _located(os.environ.get("CXX") or "c++")
+    return _located(os.environ.get("CXX"), os.environ.get("PATH"))
 
 
 @functools.cache
-def _located(name: str) -> tuple[str, ...]:
-    words = shlex.split(name)
-    if os.name != "posix" or shutil.which(words[0]) is None:
-        raise Unsupported("no C++ compiler was found")
+def _located(chosen: str | None, path: str | None) -> tuple[str, ...]:
+    """The user's choice, or the system's compiler, or the one in the wheel `ziglang`."""
+    words = shlex.split(chosen or "c++")
+    if not (chosen or shutil.which("c++", path=path)) and (
+        wheel := importlib.util.find_spec("ziglang")
+    ):
+        # Kernels use only what the process has loaded, and Zig would first build its libraries.
+        words = [str(Path(str(wheel.origin)).with_name("zig")), "cc", "-nostdlib", "-g0"]
+    if os.name != "posix" or shutil.which(words[0], path=path) is None:
+        raise Unsupported("no C++ compiler was found; the extra compiler has one")
     return *words, *_FLAGS, *_TUNING.get(platform.machine(), [])
 
 
-def _call(*arguments: str, text: str = "") -> str:
+def _call(*arguments: str, text: str) -> str:
     """It gets a session of its own: a compiler that Ctrl-C ended would pass for a broken one."""
     options: Any = {"capture_output": True, "text": True, "start_new_session": True}
-    return subprocess.run(arguments, input=text, check=True, **options).stdout
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "kernel.cpp")).write_text(text, encoding="utf-8")
+        options["env"] = os.environ | dict.fromkeys(
+            ["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], folder
+        )
+        return subprocess.run([*arguments, str(source)], check=True, **options).stdout
 
 
 @functools.cache
 def _target(command: tuple[str, ...]) -> str:
     """The compiler's own macros name its version, and each feature of the processor."""
-    return _call(*command, "-dM", "-E", "-x", "c++", "-") + repr(platform.libc_ver())
+    return _call(*command, "-dM", "-E", text="") + repr(platform.libc_ver())
 
 
 def _cache() -> Path | None:
@@ -65,7 +88,7 @@ def _cache() -> Path | None:
 
 
 def _compile(command: tuple[str, ...], text: str, library: Path) -> None:
-    _call(*command, "-x", "c++", "-", "-o", str(library), "-lm", text=text)
+    _call(*command, "-o", str(library), text=text)
 
 
 def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxinfer.integrate.steppers.curve import Curve, Rhs, staged
 
@@ -61,7 +63,29 @@ class Explicit:
         return Curve(y, end, error, early, late, _combine(zero, h, _MIDDLE, slopes))
 
 
-EXPLICIT = Explicit()
+@dataclass(frozen=True)
+class Rolled:
+    """The same steps without their curve, in a loop over stages that XLA compiles far sooner."""
+
+    implicit = False
+
+    def __call__(self, rhs: Rhs, y: Any, h: jax.Array, *_: Any) -> Curve:
+        flat, unravel = ravel_pytree(y)
+        rows = [np.pad(row, (0, 6 - len(row))) for row in (*_STAGES, _FIFTH, _ERROR)]
+        weights = np.array(rows, flat.dtype)
+
+        def stage(slopes: jax.Array, rows: Any) -> tuple[jax.Array, None]:
+            row, place = rows
+            rate = rhs(row.sum() * h, unravel(flat + h * (row @ slopes)))
+            return slopes + jnp.outer(place, ravel_pytree(rate)[0]), None
+
+        start = jnp.zeros((6, flat.size), flat.dtype)
+        slopes = jax.lax.scan(stage, start, (weights[:6], np.eye(6, dtype=flat.dtype)))[0]
+        change, error = h * (weights[6:] @ slopes)
+        return Curve.straight(y, unravel(flat + change), unravel(error))
+
+
+EXPLICIT, ROLLED = Explicit(), Rolled()
 
 
 def runge_kutta(rhs: Rhs, t: Any, y: Any, h: jax.Array) -> Any:

@@ -17,7 +17,7 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
-from jaxinfer.integrate.steppers.explicit import EXPLICIT
+from jaxinfer.integrate.steppers.explicit import ROLLED
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
 from jaxinfer.orbits.cycles import tolerance
 from jaxinfer.orbits.turn import Turn, field_of, follow, monodromy, newton_matrix, phase_condition
@@ -141,7 +141,7 @@ def cycle_slopes(
             return jnp.concatenate([rule(y[0])[None], push(rule, y[0], y[1:])]), seen(y[0])
 
         both = y, jnp.zeros_like(seen(y[0]))
-        y, integral = rates(0 * h, both) if discrete else EXPLICIT(rates, both, h).end
+        y, integral = rates(0 * h, both) if discrete else ROLLED(rates, both, h).end
         if observable is not None:
             return y, integral
         frame, inverses = orthonormalise(y[1:], singular=discrete)

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.linalg import hadamard
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import as_key
@@ -36,7 +35,8 @@ _COARSE = 0.05  # The precision of runs that are given no length.
 def design(unknowns: int) -> np.ndarray:
     """Orthogonal signs (pairs × unknowns), with enough pairs to spare for an error bar."""
     pairs = max(32, 1 << (unknowns + 15).bit_length())
-    return hadamard(pairs)[:, 1 : unknowns + 1].astype(float)
+    # Columns of Sylvester's Hadamard matrix.
+    return (-1.0) ** np.bitwise_count(np.arange(pairs)[:, None] & np.arange(1, unknowns + 1))
 
 
 def fit(offsets: Any, differences: Any, kept: Any) -> tuple[Any, Any, Any]:

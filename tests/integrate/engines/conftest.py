@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from importlib.util import find_spec
 
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ from tests.integrate.engines import cupy_stand_in
 @pytest.fixture
 def fused():
     """On a GPU the CUDA engine, and otherwise the same kernel text compiled for the host."""
-    if jax.default_backend() != "gpu" and not shutil.which("c++"):
+    if jax.default_backend() != "gpu" and not (shutil.which("c++") or find_spec("ziglang")):
         pytest.skip("no C++ compiler was found")
     return "cuda" if jax.default_backend() == "gpu" else "native"
 

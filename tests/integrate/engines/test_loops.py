@@ -28,7 +28,20 @@ def interleaved(t, x, p):
     return jnp.stack([-b - c + jnp.diff(a, append=a[:1]), a + b / 5, c * (a - 5)], axis=1).ravel()
 
 
+def spectral(t, x, p):
+    k = np.arange(11.0)
+    slope = jnp.fft.irfft(1j * k * jnp.fft.rfft(x * x), 21)
+    z = jnp.fft.ifft(jnp.fft.fft(x.astype(complex))[::-1] / (2 + jnp.exp(1j * x.astype(complex))))
+    z = (
+        (MATRIX + 1j * MATRIX.T) @ z * abs(z[0]).astype(complex)
+        + jnp.conj(z) ** 3
+        - (3 + z.sum()) ** -2
+    )
+    return jnp.tanh(slope + z.real * z.imag) - x
+
+
 FIELDS = {
+    "spectral": spectral,
     "network": lambda t, x, p: MATRIX @ jnp.tanh(x) - x,
     "transposed": lambda t, x, p: jnp.tanh(x @ MATRIX[:, :9]) @ MATRIX[:9] - x,
     "edges": lambda t, x, p: jax.ops.segment_sum(jnp.tanh(x[SOURCES]), TARGETS, 21) - x,
@@ -39,7 +52,14 @@ FIELDS = {
 
 @pytest.mark.parametrize(
     ("name", "k"),
-    [("network", 21), ("transposed", 2), ("edges", 13), ("lattice", 8), ("interleaved", 3)],
+    [
+        ("network", 21),
+        ("transposed", 2),
+        ("edges", 13),
+        ("lattice", 8),
+        ("interleaved", 3),
+        ("spectral", 2),
+    ],
 )
 def test_loops_step_as_the_portable_engine_does(name, k, assert_same_steps):
     system = ji.Flow(FIELDS[name], np.random.default_rng(1).normal(size=21))
