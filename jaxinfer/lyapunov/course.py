@@ -20,7 +20,8 @@ from jaxinfer.orbits import cycles
 from jaxinfer.orbits.batch import Orbits
 
 _TOLERANCE = 1e-4  # By default.
-_CHUNK_ENTRIES = 1 << 21  # Of the states and tangents in a chunk, which bounds the memory in use.
+# Of the states and tangents in a chunk, on a CPU and elsewhere. They bound the memory in use.
+_CPU_CHUNK, _CHUNK = 1 << 17, 1 << 21
 _FLAGS = "delicate", "pending", "exact"
 
 
@@ -113,7 +114,9 @@ def spectra(job: Job, tolerance: float | None) -> Spectrum:
     """The results of all members, along a leading axis."""
     starts = job.call.x0, job.call.inputs.own, job.call.circles, job.call.extra
     # Whole powers of two, so that chunks share what an accelerator compiles.
-    size = 1 << max(_CHUNK_ENTRIES // ((job.k + 1) * job.model.size), 1).bit_length() - 1
+    entries = _CPU_CHUNK if job.call.runner.engine.name == "native" else _CHUNK
+    least = 16 * cores() if entries == _CPU_CHUNK else 1
+    size = 1 << max(entries // ((job.k + 1) * job.model.size), least).bit_length() - 1
     if namespace(job.call.x0) is jnp or len(job.call.extra) <= size:
         return _course(job, *starts, tolerance)
 

@@ -47,8 +47,9 @@ def _given_horizon(job: Job, members: Members) -> Any:
 
 def _round(job: Job, members: Members) -> Members:
     """Members too few to fill the machine split their averaging time among many lanes."""
-    room = job.call.runner.engine.width(job.call.program) / job.company
-    most = 1 if room < 2 else max(_FEWEST_LANES, 2 ** int(np.log2(room)))
+    width = job.call.runner.engine.width(job.call.program)
+    room = width / job.company
+    most = 1 if room < 2 or width < 4 else max(_FEWEST_LANES, 2 ** int(np.log2(room)))
     if namespace(members.unit) is jnp:
         # The number of lanes is fixed before the time scale is known, so it may lengthen the run.
         return _measure(job, min(most, 32) if job.time is None else 1, members)
@@ -109,7 +110,10 @@ def _plan(
     again, free = unsettled | hints.together, job.time is None and job.steps is None
     # The steps' errors act like a small change of the equations. An exponent of chaos can be very
     # sensitive to that, and so can a regime that no certificate has borne out.
-    precise = xp.where(chaotic & free, 0.04 * job.precision**2, 1)
+    small = job.explicit and (job.k + 1) * job.model.size <= 100
+    # A large system's budget may stop it short of the precision, and finer steps only sooner.
+    within_reach = (members.stderr[0] / members.growth) ** 2 * steps / job.budget * float(not small)
+    precise = xp.where(chaotic & free, 0.04 * xp.maximum(job.precision**2, within_reach), 1)
     tolerance = xp.where(undecided & ~unsettled, certificates.TRUE_STEPS, precise)
     tolerance = xp.clip(tolerance, cycles.tolerance(job.model.dtype), members.tolerance)
     tolerance = xp.where(members.may_refine, tolerance, members.tolerance).astype(steps.dtype)
@@ -117,8 +121,7 @@ def _plan(
     members = members._replace(tolerance=tolerance, rate=members.rate * finer)
     if free:
         budget = xp.where(members.growing > 0, min(job.budget, 2.0**19), job.budget)
-        if job.explicit and (job.k + 1) * job.model.size <= 100:
-            # A few small members can afford more for their precision.
+        if small:  # A few small members can afford more for their precision.
             budget *= xp.where(unsettled | undecided, 1, min(max(16 / job.company, 1), 8))
         needed = xp.where(unsettled | undecided, 4 * steps, steps * hints.shortfall)
         needed = xp.maximum(needed, xp.where(chaotic, _LONG_STEPS * job.patience**2, 0))

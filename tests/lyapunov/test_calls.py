@@ -85,7 +85,8 @@ def test_keys_repeat_and_differ():
 def test_results_do_not_depend_on_chunks(monkeypatch):
     over = {"a": np.linspace(0.2, 1.5, 100)}
     whole = ji.lyapunov_spectrum(ji.systems.henon(), over=over)
-    monkeypatch.setattr(course, "_CHUNK_ENTRIES", 200)
+    monkeypatch.setattr(course, "_CHUNK", 200)
+    monkeypatch.setattr(course, "_CPU_CHUNK", 200)
     chunked = ji.lyapunov_spectrum(ji.systems.henon(), over=over)
     np.testing.assert_allclose(chunked.exponents, whole.exponents, rtol=1e-9)
     assert np.all(chunked.regime == whole.regime)

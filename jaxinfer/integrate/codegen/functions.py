@@ -18,7 +18,7 @@ from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 
-_MOST_NUMBERS = 1 << 17  # In a lane. Past that, XLA's own overhead no longer matters.
+_MOST_NUMBERS = 1 << 19  # In a lane. Past that, XLA's own overhead no longer matters.
 
 
 @dataclass(frozen=True)

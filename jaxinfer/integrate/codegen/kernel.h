@@ -118,24 +118,26 @@ struct Cold {
 #define STRIDE (BY_LANE ? 1 : lanes)
 
 #if LOOPS
-// Loops keep all that a lane has in `hot`. Tables pair each number with its address there.
-#define EACH(pairs) for (const int* pair = pairs; pair[0] >= 0; pair += 2)
+// Loops keep all that a lane has in `hot`. Tables give the address there of each number.
+#define EACH(runs) \
+  for (const int* run = runs; run[0] >= 0; run += 4) \
+    for (int number = run[0], at = run[1]; number < run[0] + run[2]; ++number, at += run[3])
 #define ONE_LANE &HOT(0)
 RARE void load(LANE, const real* state, long long lanes, long long lane) {
-  EACH(lane_at) HOT(pair[1]) = state[pair[0] * lanes + lane];
+  EACH(lane_at) HOT(at) = state[number * lanes + lane];
 }
 RARE void store(LANE, real* state, long long lanes, long long lane) {
-  EACH(lane_at) state[pair[0] * lanes + lane] = HOT(pair[1]);
+  EACH(lane_at) state[number * lanes + lane] = HOT(at);
 }
 INLINE void furnish(LANE) {
-  EACH(shared_at) HOT(pair[1]) = shared[pair[0]];
+  EACH(shared_at) HOT(at) = shared[number];
   for (int i = 0; constant_at[i] >= 0; ++i) HOT(constant_at[i]) = constants[i];
 }
 INLINE void begin(LANE, real mark) { HOT(mark_at[1]) = mark, begin(ONE_LANE); }
 INLINE void check(LANE, real& running) { check(ONE_LANE), running = HOT(running_at[1]); }
 INLINE void record(LANE, real* out, long long stride) {
   record(ONE_LANE);
-  EACH(out_at) out[pair[0] * stride] = HOT(pair[1]);
+  EACH(out_at) out[number * stride] = HOT(at);
 }
 #define STEP_ALL step(hot.row[0])
 #define TALLY_ALL \

@@ -149,9 +149,16 @@ def _looped(program: Program, layout: Source, functions: dict[str, Function]) ->
         return f"static const {kind} {name}[] = {{{', '.join(map(str, values))}}};\n"
 
     def places(kind: str) -> str:
-        """Pairs of an entry's number and its address, and then -1."""
-        own = (zip(p.span, a.flat, strict=True) for p, a in homes.items() if p.kind == kind)
-        return listed("int", f"{kind}_at", [*(n for pairs in own for p in pairs for n in p), -1])
+        """For each row of an array: its first number and address, its length and its stride."""
+        runs = []
+        for place, home in homes.items():
+            rows = (
+                home.reshape(-1, home.shape[-1]) if home.ndim and home.size else home.reshape(-1, 1)
+            )
+            for i, row in enumerate(rows if place.kind == kind else ()):
+                stride = row[min(1, len(row) - 1)] - row[0]
+                runs += [place.span.start + i * len(row), row[0], len(row), stride]
+        return listed("int", f"{kind}_at", [*runs, -1])
 
     constants = writer.constants.values()
     code = "".join(map(places, ["lane", "shared", "mark", "running", "out"]))

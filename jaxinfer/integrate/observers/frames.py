@@ -145,4 +145,5 @@ class Frame(Observer):
         return errors
 
     def error2(self, lane: Lane, step: Step) -> jax.Array:
-        return jnp.sum(self._errors(lane, step))
+        """Many tangents may each err as much as a few."""
+        return jnp.sum(self._errors(lane, step)) * min(8 / self.k, 1)

@@ -61,7 +61,7 @@ def test_an_unsupported_operation_runs_on_the_portable_engine(step, reason, fuse
 
 def test_a_system_too_large_for_a_kernel_is_refused(fused):
     with pytest.raises(ValueError, match="a lane holds"):
-        ji.lyapunov_spectrum(ji.systems.lorenz96(400), engine=fused)
+        ji.lyapunov_spectrum(ji.systems.lorenz96(800), engine=fused)
 
 
 def test_a_singular_map_raises_no_false_alarm(fused):
