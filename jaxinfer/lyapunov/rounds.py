@@ -47,7 +47,7 @@ def _given_horizon(job: Job, members: Members) -> Any:
 
 def _round(job: Job, members: Members) -> Members:
     """Members too few to fill the machine split their averaging time among many lanes."""
-    width = job.call.runner.engine.width(job.call.program)
+    width = job.call.runner.width(job.call.program)
     room = width / job.company
     most = 1 if room < 2 or width < 4 else max(_FEWEST_LANES, 2 ** int(np.log2(room)))
     if namespace(members.unit) is jnp:

@@ -114,7 +114,7 @@ def test_abc_finds_the_current_of_a_neuron():
     spike = ji.Event(when=lambda t, x, p: x[0] - 1, then=lambda t, x, p: 0 * x)
     neuron, times = (
         ji.Flow(lambda t, x, p: p["I"] - x, [0.0], {"I": 2.0}, events=[spike]),
-        np.arange(0.3, 3, 0.3),
+        0.3 * np.arange(1, 10),
     )
     voltage = 1.5 * (1 - np.exp(-(times % np.log(3)))) + np.random.default_rng(0).normal(0, 0.02, 9)
     found = ji.abc(neuron, voltage, times, prior={"I": (1.1, 3)}, noise=0.02, particles=100)

@@ -41,6 +41,10 @@ class Runner:
             return False
         return self.engine is PORTABLE or _objections.get(self._key(program)) is None
 
+    def width(self, program: Program) -> int:
+        """How many lanes of this program it takes to keep the machine busy."""
+        return (self.engine if self.serves(program) else PORTABLE).width(program)
+
     def _key(self, program: Program) -> Any:
         return (
             self.engine.name,

@@ -1,0 +1,147 @@
+"""The verbs through Python, `jit` and the command line, cold and warm, beside plain recipes.
+
+    python -m benchmarks.width [small] [large] [recordings]
+
+The small system is Dadras's flow, and the large one a ring of 64 Ginzburg-Landau oscillators. Times
+are CPU seconds, from an empty cache of kernels; later rows reuse the kernels of earlier ones. A
+recipe takes RK4 steps under `jit`. For a path or a section they are the longest of a halving ladder
+that follow the first ten time units as closely as jaxinfer, and otherwise the longest at which the
+exponents agree.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxinfer as ji
+from benchmarks import recipes
+from benchmarks.sizes import timed
+
+
+def dadras(t, state, p):
+    x, y, z = state
+    return jnp.array([y - 3 * x + p["c"] * y * z, 1.7 * y - x * z + z, 2 * x * y - 9 * z])
+
+
+def ring(t, state, p):
+    u, v = both = state.reshape(2, -1)
+    du, dv = jnp.roll(both, 1, 1) + jnp.roll(both, -1, 1) - 2 * both
+    square = u * u + v * v
+    real, imaginary = u + du + 2 * dv, v + dv - 2 * du
+    return jnp.append(real - square * (u - p["c"] * v), imaginary - square * (v + p["c"] * u))
+
+
+SMALL = ji.Flow(dadras, [1.0, 1, 1], {"c": 2.7})
+LARGE = ji.Flow(ring, np.random.default_rng(0).normal(size=128) / 3, {"c": 1.5})
+
+
+def row(name, call, recipe=None):
+    cold, (found, warm) = timed(call)[1], timed(call)
+    ratio = ""
+    if recipe:
+        with jax.enable_x64(True):
+            recipe()
+            ratio = f"{timed(recipe)[1] / max(warm, 0.01):8.2f}"
+    print(f"{name:34} {cold:7.1f} {warm:7.2f} {ratio}", flush=True)
+    return found
+
+
+def command(line):
+    arguments = [sys.executable, "-m", "jaxinfer.cli", *line.split()]
+    return lambda: subprocess.run(arguments, check=True, capture_output=True).returncode
+
+
+def verbs(name, samples, time, members):
+    system = globals()[name]
+    x0, c = system.x0, float(system.params["c"])
+
+    def advance(h, interval, c=c):
+        step = recipes.rk4(lambda x: system.field(0, x, {"c": c}), h)
+        return recipes.repeated(step, round(interval / h))
+
+    def path(h, samples, dt=0.05):
+        run = jax.jit(lambda x: recipes.path(advance(h, dt), x, samples))
+        return lambda: np.asarray(run(x0))
+
+    def exponents(h, time):
+        return jax.jit(lambda c: recipes.spectrum(advance(h, 0.8, c), x0, 3, 0.8, time, time / 10))
+
+    def both(name, verb, recipe):
+        with jax.enable_x64(True):
+            row(f"{name} in jit", lambda run=jax.jit(verb): run(system), recipe)  # noqa: B008
+
+    print(f"\n{name.lower():34}    cold    warm  recipe / warm")
+    run = row("simulate", lambda: ji.simulate(system, samples * 0.05, 0.05))
+    found = row("lyapunov_spectrum", lambda: ji.lyapunov_spectrum(system, k=3, time=time))
+    with jax.enable_x64(True):
+        exact, fine, coarse = path(0.05 / 256, 200)(), 0.05, 0.2
+        while abs(path(fine, 200)() - exact).max() > abs(run.x[1:201] - exact).max():
+            fine /= 2
+        while not np.all(abs(exponents(coarse, time)(c) - found.exponents) < 5.7 * found.stderr):
+            coarse /= 2
+    print(f"(the recipes' steps are {fine:g} and {coarse:g})")
+    paths, spectrum = path(fine, samples), exponents(coarse, time)
+    row("simulate again", lambda: ji.simulate(system, samples * 0.05, 0.05), paths)
+    both("simulate", lambda system: ji.simulate(system, samples * 0.05, 0.05).x, paths)
+    options = {"k": 3, "time": time}
+    row(
+        "lyapunov_spectrum again",
+        lambda: ji.lyapunov_spectrum(system, **options),
+        lambda: spectrum(c),
+    )
+    both("lyapunov_spectrum", lambda one: ji.lyapunov_spectrum(one, **options), lambda: spectrum(c))
+    span = float(ji.average(system, time=10 * time).time)
+    orbit = path(coarse, int(span / 0.8), 0.8)
+    row("average", lambda: ji.average(system, time=10 * time), lambda: orbit().mean(0))
+    both("average", lambda system: ji.average(system, time=10 * time), lambda: orbit().mean(0))
+    values, each = (
+        c * np.linspace(0.9, 1.1, members),
+        jax.jit(jax.vmap(exponents(coarse, time / 4))),
+    )
+    row("sweep", lambda: ji.sweep(system, {"c": values}, k=3, time=time / 4), lambda: each(values))
+    points = ji.poincare(system, lambda x: x[0])
+    crossings = path(fine, int((points.t[-1] - points.t[0]) / 0.05))
+    row("poincare", lambda: ji.poincare(system, lambda x: x[0]), crossings)
+    row("orbit_diagram", lambda: ji.orbit_diagram(system, {"c": values}, k=3))
+    row("jacobian", lambda: ji.jacobian(system, k=1))
+    if name == "SMALL":
+        row("local_exponents", lambda: ji.local_exponents(system))
+        row(
+            "basins",
+            lambda: ji.basins(system, dict.fromkeys(["x0[0]", "x0[1]"], np.linspace(-5, 5, 16))),
+        )
+        row("design", lambda: ji.design(system, ji.targets.Regime("periodic"), {"c": (1, 6)}))
+    row("jaxinfer lyapunov", command(f"lyapunov {__file__}:{name} -k 3 --time {time}"))
+
+
+def recordings():
+    print(f"\n{'recordings':34}    cold    warm")
+    noisy = ji.systems.van_der_pol(noise=[[0], [1]])
+    run = ji.simulate(noisy, 2000, 0.02)
+    row("infer", lambda: ji.infer(run, ji.bases.polynomial(3)))
+    quintic = ji.infer(run, ji.bases.polynomial(5))
+    row("inferred_spectrum, quintic", lambda: ji.inferred_spectrum(quintic))
+    row(
+        "spectrum of a noisy Lorenz flow",
+        lambda: ji.lyapunov_spectrum(ji.systems.lorenz(noise=np.eye(3))),
+    )
+
+
+def main():
+    cases = {"small": lambda: verbs("SMALL", 10**6, 20_000, 512), "recordings": recordings}
+    cases["large"] = lambda: verbs("LARGE", 20_000, 2000, 16)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
+    for name in parser.parse_args().cases or cases:
+        with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+            cases[name]()
+
+
+if __name__ == "__main__":
+    main()
