@@ -23,6 +23,7 @@ MOST_ATTRACTORS = 200
 MOST_ENTRIES = 1 << 23  # Members × variables.
 _CLOUD = 1 << 14  # Points that stand for an attractor.
 _WITNESSES = 8  # Points that stand for a member.
+_STEPS = 1 << 18
 
 
 def basins(system: System, samples: Any, **options: Any) -> "Dataset":
@@ -50,7 +51,9 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     if (entries := samples.size * system.x0.size) > MOST_ENTRIES:
         raise ValueError(f"the initial states hold {entries} numbers; the limit is {MOST_ENTRIES}")
     values = assemble(system, samples.points(0, samples.size))
-    spectra = lyapunov_spectrum(system, over=values, **options)
+    # A start needs long enough for a chaotic transient to end, but no precise exponents.
+    length = {} if options.keys() & {"time", "steps", "precision"} else {"steps": _STEPS}
+    spectra = lyapunov_spectrum(system, over=values, **options | length)
     ensemble = orbit_ensemble(system, options)
     spectra = settle(ensemble, {}, spectra)
     regular = (spectra.regime == "fixed point") | (spectra.regime == "periodic")
@@ -58,14 +61,20 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     labels = _label(ensemble, spectra, ~saddle, np.abs(values["x0"]).max(0))
     counts = np.bincount(labels[labels >= 0])
     order = np.argsort(-counts, kind="stable")
-    examples = spectra[np.array([np.argmax(labels == label) for label in order], int)]
+    chosen = np.array([np.argmax(labels == label) for label in order], int)
+    examples = spectra[chosen]
+    exponents, chaotic = examples.exponents.copy(), ~regular[chosen]
+    if length and chaotic.any():
+        finer = lyapunov_spectrum(system, over={"x0": values["x0"][chosen[chaotic]]}, **options)
+        alike = (finer.regime == examples.regime[chaotic])[:, None]
+        exponents[chaotic] = np.where(alike, finer.exponents, exponents[chaotic])
     dimensions, coords = coordinates(samples)
     table = share_intervals(counts[order], samples.size)
     table |= {"regime": np.asarray(examples.regime, object), "period": examples.period}
     variables = {
         "basin": (dimensions, np.append(np.argsort(order), -1)[labels].reshape(samples.shape)),
         "saddle": (dimensions, saddle.reshape(samples.shape)),
-        "exponents": (("attractor", "exponent"), examples.exponents),
+        "exponents": (("attractor", "exponent"), exponents),
         "state": (("attractor", "variable"), examples.state),
         **{name: ("attractor", column) for name, column in table.items()},
     }
