@@ -29,7 +29,7 @@ LADDER = [(0.02, 30), *((0.01, time) for time in (30, 45, 60, 90, 125, 180, 250)
 
 def regime_map(side, **options):
     """The map, and its seconds by the clock and on all cores together."""
-    ji.sweep(ji.systems.lorenz(), {"rho": [28, 160]})  # Compiles.
+    ji.sweep(ji.systems.lorenz(), {"rho": [10, 28, 160]})  # Compiles.
     axes = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
     start, busy = perf_counter(), process_time()
     found = ji.sweep(ji.systems.lorenz(), axes, **options)

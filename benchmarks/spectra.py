@@ -49,7 +49,7 @@ def tuned(system, members, *, step, diffrax, lsoda):
     batch = min(members, 8)
     return {
         "jaxinfer": (partial(ours, system), members),
-        "jaxinfer, no C++ compiler": (partial(ours, system, engine="portable"), members),
+        "jaxinfer, portable engine": (partial(ours, system, engine="portable"), members),
         "lyapax, tuned": (partial(peers.lyapax_vmap, step=step, interval=1), members),
         "plain vmap, tuned": (partial(peers.plain_vmap, step=step, interval=1), members),
         "heyoka, tuned": (

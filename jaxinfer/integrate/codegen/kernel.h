@@ -149,8 +149,8 @@ INLINE void record(LANE, real* out, long long stride) {
 INLINE void furnish(LANE) {}
 #define READ(place, row) place = state[row * lanes + lane];
 #define WRITE(place, row) state[row * lanes + lane] = place;
-RARE void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
-RARE void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
+LOOP void load(LANE, const real* state, long long lanes, long long lane) { EACH_ROW(READ) }
+LOOP void store(LANE, real* state, long long lanes, long long lane) { EACH_ROW(WRITE) }
 #endif
 
 // Advance the lanes from `next` up to `end` by at most `quota` groups and blocks. `state` is
