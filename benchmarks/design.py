@@ -26,7 +26,8 @@ def timed(function, *args, **options):
 
 
 def recheck(run, params):
-    x0 = peers.LORENZ.starts(128)
+    """It starts near the design's `x0`, as stable equilibria may coexist with the attractor."""
+    x0 = ji.systems.lorenz().x0 + 0.01 * np.random.default_rng(0).normal(size=(128, 3))
     with jax.enable_x64(True):
         values = [np.full(len(x0), params[name]) for name in ["rho", "sigma", "beta"]]
         exponents = np.asarray(run(x0, *values))

@@ -16,7 +16,7 @@ import jaxinfer as ji
 TOLERANCE, SAMPLES = 1e-8, 1 << 15
 
 
-def _solve(rate, y, start, end, step, saveat):
+def _solve(rate, y, start, end, step, saveat, longest=None):
     return diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, _: rate(t, y)),
         diffrax.Dopri8(),
@@ -25,7 +25,7 @@ def _solve(rate, y, start, end, step, saveat):
         step,
         y,
         saveat=saveat,
-        stepsize_controller=diffrax.PIDController(TOLERANCE, TOLERANCE),
+        stepsize_controller=diffrax.PIDController(TOLERANCE, TOLERANCE, dtmax=longest),
         adjoint=diffrax.ForwardMode(),
         max_steps=10**7,
         throw=False,
@@ -64,17 +64,18 @@ def _benettin(system, starts, frame, interval, skipped, counted):
 
 
 @eqx.filter_jit
-def _sample(system, x, start, times):
+def _sample(system, x, start, times, longest):
     if isinstance(system, ji.Map):
         return jax.lax.scan(lambda x, n: (system.rule(n, x),) * 2, x, times.astype(int) - 1)[1]
-    return _solve(system.rule, x, start, times[-1], None, diffrax.SaveAt(ts=times)).ys
+    return _solve(system.rule, x, start, times[-1], None, diffrax.SaveAt(ts=times), longest).ys
 
 
-def trajectory(system, times, x=None, start=0.0):
-    """The states at `times`, from `x0` at time 0 or from `x` at `start`."""
+def trajectory(system, times, x=None, start=0.0, longest=np.inf):
+    """The states at `times`, from `x0` at 0 or from `x` at `start`, in steps up to `longest`."""
     with jax.enable_x64(True):
         x, times = system.x0 if x is None else x, np.asarray(times, float)
-        return np.asarray(_sample(system, x, np.asarray(start, float), times))
+        start, longest = np.asarray(start, float), np.asarray(longest, float)
+        return np.asarray(_sample(system, x, start, times, longest))
 
 
 class Recheck:
@@ -101,7 +102,7 @@ class Recheck:
         with jax.enable_x64(True):
             counts = map(np.asarray, [interval, counted // 3, counted])
             each, ends = map(np.asarray, _benettin(self.system, starts, frame, *counts))
-        self._end = ends[0], (counted // 3 + counted) * interval
+        self._end = ends[0], (counted // 3 + counted) * interval, interval
         order = np.argsort(-each.mean(axis=0))
         self.exponents = each.mean(axis=0)[order]
         self.stderr = each.std(axis=0, ddof=1)[order] / orbits**0.5
@@ -112,8 +113,9 @@ class Recheck:
     def orbit(self):
         """Samples of the attractor, and the time between them."""
         dt = 1 if self.discrete else self.length / SAMPLES
-        x, start = self._end
-        return trajectory(self.system, start + dt * np.arange(1, SAMPLES + 1), x, start), dt
+        x, start, longest = self._end  # A step that overflows an exponential stalls the solver.
+        times = start + dt * np.arange(1, SAMPLES + 1)
+        return trajectory(self.system, times, x, start, longest), dt
 
     @property
     def dimension(self):

@@ -97,7 +97,7 @@ class Diagram:
             elif not self._atlas.holds(False, family.signature(u)):
                 self._both_ways(at_parameter(family, u), "an equilibrium", u[-1:])
             self._switch()
-        for cycle in found.cycles:
+        for cycle in found.cycles if turns else ():
             if self._affordable(cycle.q) and not self._on_a_branch(cycle):
                 start = seeds.closed(field, cycle)
                 if start is None or start.family.turns <= turns * field.beat:
@@ -168,7 +168,7 @@ class Diagram:
                 turns = point.at.family.turns * (2 if point.kind == "period doubling" else 1)
                 if point.kind == "period doubling" and not self._matters(point, found.crossings):
                     self._passed.append(point)
-                elif point.kind in _SPAWNING:
+                elif point.kind == "branch" or (point.kind in _SPAWNING and self._turns):
                     heapq.heappush(self._waiting, (turns, len(self.crossings), point))
         return found
 

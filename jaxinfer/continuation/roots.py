@@ -128,7 +128,8 @@ def equilibria(system: System, bounds: Any) -> Equilibria:
         blur = (blur + 10 * errors[order] * abs(values).max(1, initial=1))[:, None]
         growth, error = family.growth(values), errors[order, None] + 1e-15 * (1 + abs(found))
         return Equilibria(
-            *((a * field.scale)[:, : field.variables] for a in (found, error)),
+            (found * field.scale)[:, : field.variables],
+            (error * field.scale)[:, : field.variables],
             field.meaningful(values, np.zeros(0)),
             *((growth < -blur).all(1), (growth > blur).sum(1), system.names),
             *("ok" if complete else "incomplete", field.discrete),

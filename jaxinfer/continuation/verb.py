@@ -50,6 +50,7 @@ def bifurcations(
             amounts which cannot turn negative stay positive.
         turns: The longest cycles to follow: in steps of a map, periods of a forcing, or times
             round. By default 8, which finds four doublings of a cascade, and 2 in two parameters.
+            With 0, only equilibria are followed.
         sweep: How many values of each parameter the sweep tries. By default 48, and 256 for a
             map in one parameter. With 0, a cycle is found only from the point where it is born.
         free: Other parameters, by which each point gets its `slopes`.
@@ -62,7 +63,7 @@ def bifurcations(
     ):
         usual = 256 if isinstance(system, Map) and len(ranges) == 1 else 48
         sweep = whole("sweep", usual if sweep is None else sweep, 4096, 0)
-        turns = whole("turns", (8, 2)[len(ranges) - 1] if turns is None else turns, 1024)
+        turns = whole("turns", (8, 2)[len(ranges) - 1] if turns is None else turns, 1024, 0)
         system.check_names(free := free_names(system, free))
         if "x0" in free or (free and len(ranges) == 2):
             raise ValueError("free names further parameters, for a diagram in one parameter")

@@ -1,7 +1,7 @@
 """`nearest`: the smallest change of a model that gives it a wanted behaviour."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,24 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
+from jaxinfer.dynamics.progress import Progress
 from jaxinfer.inference import Posterior
 from jaxinfer.inference.hidden import Fit
 from jaxinfer.inference.posterior_spectra import beyond
 from jaxinfer.inference.status import require_ok
 from jaxinfer.lyapunov import Spectrum
+from jaxinfer.lyapunov.derivatives import ensemble
 from jaxinfer.result import Labelled, Result
 from jaxinfer.stats.covariance import factor
-from jaxinfer.tuning.judge import SHORTEST_CHECK, Judge, Verdict
-from jaxinfer.tuning.planes import Candidate
+from jaxinfer.tuning.bounds import Box
+from jaxinfer.tuning.judge import Distances, Judge
+from jaxinfer.tuning.planes import Plane
+from jaxinfer.tuning.result import Design
+from jaxinfer.tuning.search import Search
+from jaxinfer.tuning.seeker import EXACT, Best, Seeker, Settings
 from jaxinfer.tuning.targets import AtLeast, Exponents, Largest, Regime, Target
 
-_STEPS, _ROUNDS, _CHECKS = 1 << 13, 16, 8
+_STEPS, _CLOUDS, _CHECKS = 1 << 13, 32, 8
 _ALONG = np.geomspace(0.02, 2, 32)  # Where a ray is tried, as shares of the plane's own answer.
 _RADIUS = 0.03  # Of the first plane, as a share of the parameters' size.
 
@@ -81,11 +87,12 @@ def nearest(
     Args:
         model: A `Posterior` or a `Fit`, whose changes count in its standard errors: the result is
             then the best fit to its data that has the behaviour. Or a system, whose changes count
-            by their Euclidean length.
+            by their Euclidean length, each relative to its parameter.
         target: As in `design`.
         free: The parameters of a system that may change. By default all.
         scale: For some of those, the change that counts as 1: a number, or one for each entry.
-            0 fixes an entry. By default 1.
+            0 fixes an entry. By default the entry's own size. For a zero it is that of the largest
+            in its array, or else 1.
         key, solver, dtype: As in `design`.
 
     Raises:
@@ -113,12 +120,30 @@ def nearest(
     root = _root(judge, scale or {}) if isinstance(model, System) else factor(covariance, 1e-14)
     if not root.size:
         raise ValueError("every parameter is fixed, so nothing can change")
-    search = _Search(judge, root)
-    change, verdict = search.run()
-    params = judge.box.named(search.place(change))
-    changes, misfit = judge.box.named(root @ change), float(verdict.distances.misfit()[0])
-    distance, changed = float(np.linalg.norm(change)), system.replace(**params)
-    return Nearest(verdict.reached, distance, params, changes, changed, verdict.spectrum, misfit)
+    start, origin = judge.box.flatten(judge.system), np.zeros(root.shape[1])
+    judge.box = _Changes(judge.box, start, root)
+    radius = _RADIUS * (np.linalg.norm(start) or 1) / np.linalg.norm(root)
+    flat = any(one.flat for one in judge.targets)
+    seeker = _Shortener(
+        Settings(),
+        origin,
+        radius * np.eye(origin.size),
+        _STEPS,
+        Best(origin),
+        flat=flat,
+        random=judge.random,
+    )
+    found = Design.checked(judge, seeker, Best(origin, steps=_STEPS, misfit=0))
+    if not found:
+        with Progress("nearest", 1) as bar:
+            search = Search(judge, bar, Settings(), patience=_CHECKS, centred=False)
+            search.solve([[seeker.around(origin)]])
+        found = search.result()
+    change = judge.box.flatten(found.system) - start
+    distance = float(np.linalg.norm(np.linalg.lstsq(root, change)[0]))
+    changed = system.replace(**found.params)
+    parts = found.params, judge.box.named(change), changed, found.spectrum, found.misfit
+    return Nearest(found.reached, distance, *parts)
 
 
 def _positive_exponents(target: Any) -> int:
@@ -136,7 +161,9 @@ def _root(judge: Judge, scale: Mapping[str, Any]) -> np.ndarray:
         raise ValueError(f"scale names {strangers}, but only {list(shapes)} may change")
     parts = []
     for name, shape in shapes.items():
-        given = finite_array(f"the scale of {name!r}", scale.get(name, 1))
+        size = abs(judge.box.named(judge.box.flatten(judge.system))[name])
+        size = np.where(size > 0, size, size.max() or 1)
+        given = finite_array(f"the scale of {name!r}", scale.get(name, size))
         if given.shape not in [(), shape] or (given < 0).any():
             raise ValueError(
                 f"the scale of {name!r} must be 0 or more, with the shape () or {shape}"
@@ -146,80 +173,97 @@ def _root(judge: Judge, scale: Mapping[str, Any]) -> np.ndarray:
     return np.diag(units)[:, units > 0]
 
 
-class _Search:
-    """Changes are in coordinates where their size is their length.
+class _Changes(Box):
+    """Coordinates in which the size of a change is its length."""
 
-    Each round finds the shortest change that a plane of the misfits allows, and scans the ray
-    through it. Where the shortest change is reached, that ray is normal to the target's border.
+    def __init__(self, box: Box, start: np.ndarray, root: np.ndarray) -> None:
+        vars(self).update(vars(box))
+        self.start, self.root, self.closed = start, root, np.zeros(root.shape[1], bool)
+
+    def flat(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.start + coordinates @ self.root.T
+
+
+@dataclass(frozen=True, eq=False)
+class _Shortener(Seeker):
+    """It proposes the shortest change that a plane of the misfits allows, and the ray through it.
+
+    Where the shortest change is reached, that ray is normal to the target's border. A round is a
+    cloud round the mean, a scan of the ray, and two finer scans below the shortest hit.
+
+    Attributes:
+        trials: The points to simulate next, in the `stage` of the round.
+        hits: The changes that have been on target, the shortest first.
+        flat: Whether the target is a whole region.
     """
 
-    def __init__(self, judge: Judge, root: np.ndarray) -> None:
-        self.judge, self.root, self.start = judge, root, judge.box.flatten(judge.system)
-        self.axes, self.steps = root.shape[1], float(_STEPS)
-        self.radius = _RADIUS * (np.linalg.norm(self.start) or 1) / np.linalg.norm(root)
-        self.hits: list[np.ndarray] = []
+    trials: Any = None
+    stage: int = 0
+    hits: tuple[np.ndarray, ...] = ()
+    flat: bool = False
+    random: Any = None
+    rounds, regular, patience = 3, False, 2
 
-    def place(self, changes: np.ndarray) -> np.ndarray:
-        return self.start + changes @ self.root.T
+    def points(self) -> np.ndarray:
+        return self.trials
 
-    def run(self) -> tuple[np.ndarray, Verdict]:
-        change, shortest, idle = np.zeros(self.axes), np.inf, 0
-        if (verdict := self._check(change)).reached:
-            return change, verdict
-        for _ in range(_ROUNDS):
-            change, length = self._round(change)
-            idle = 0 if length < 0.99 * shortest or shortest == np.inf else idle + 1
-            shortest = min(shortest, length)
-            if idle == 2:
-                break
-        # The shortest of many short runs may have been lucky, so each failed check moves outwards.
-        least = 0.0
-        for attempt in range(_CHECKS):
-            if not (left := [hit for hit in self.hits if np.linalg.norm(hit) > least]):
-                break
-            change = min(left, key=np.linalg.norm)
-            if (verdict := self._check(change)).reached:
-                return change, verdict
-            least = np.linalg.norm(change) * (1 + 0.002 * 2.5**attempt)
-        return change, self._check(change)
+    def around(self, mean: np.ndarray, width: float = 1) -> "_Shortener":
+        """At the start of a round, with pairs of opposite points."""
+        signs = ensemble.design(mean.size)
+        offsets = signs * self.random.uniform(0.5, 1, (len(signs), 1)) @ self.factor * width
+        trials = mean + np.vstack([0 * mean, offsets, -offsets])
+        return replace(self, mean=mean, stage=0, trials=trials)
 
-    def _check(self, change: np.ndarray) -> Verdict:
-        point = self.judge.box.coordinates(self.place(change))
-        return self.judge.check(point, max(4 * self.steps, SHORTEST_CHECK))
-
-    def _scan(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of these are on target, and their costs."""
-        distances = self.judge.read(self.judge.runs(self.place(changes), self.steps, 3))
-        inside = (distances.misfit(1.5) <= 1) & ~distances.unsettled
-        self.hits += list(changes[inside])
-        return inside, np.where(distances.unsettled, np.inf, distances.cost())
-
-    def _round(self, change: np.ndarray) -> tuple[np.ndarray, float]:
-        """Where to measure the next plane, and the length of this round's shortest hit."""
-        candidate = Candidate(self.judge, self.place(change), self.steps)
-        goal = np.zeros(self.axes)
-        if candidate.cost < np.inf:
-            plane = candidate.plane(
-                lambda by: self.place(change + by), self.axes, self.radius, _STEPS
-            )
-            goal = change + plane.nearest(-change)[0]
-        between = change + np.outer(np.linspace(0, 1, 17)[1:], goal - change)
-        tries = np.vstack([np.outer(_ALONG, goal), between])
-        if not self.hits:  # Where the plane shows no way, chance may.
-            rays = self.judge.random.normal(size=(80, self.axes))
-            tries = np.vstack([tries, rays * self.radius * np.geomspace(0.3, 100, 80)[:, None]])
-        inside, costs = self._scan(tries)
-        if not inside.any():
-            if (
-                candidate.cost < 10 * candidate.error
-            ):  # Runs this short cannot show that a target is met.
-                self.steps = min(4 * self.steps, self.judge.longest)
-            return tries[costs.argmin()] if np.isfinite(costs).any() else change, np.inf
-        hit = min(tries[inside], key=np.linalg.norm)
-        for width in (0.3, 0.02):
-            closer = np.outer(np.linspace(1 - width, 1, 16), hit)
-            inside = self._scan(closer)[0]
-            hit = closer[inside.argmax()] if inside.any() else hit
+    def step(self, distances: Distances, steps: float) -> "_Shortener":
+        if self.stage == 0:
+            seen = self.noted(distances[:1], steps)
+            return replace(self, path=seen.path, best=seen.best)._aimed(distances, steps)
+        inside = self.trials[(distances.misfit(1.5) <= 1) & ~distances.unsettled]
+        new = replace(self, hits=tuple(sorted([*self.hits, *inside], key=np.linalg.norm)))
+        if self.stage == 1 and not len(inside):
+            costs = np.where(distances.unsettled, np.inf, distances.cost())
+            return new._ended(self.trials[costs.argmin()] if costs.min() < np.inf else self.mean)
+        hit = min(inside, key=np.linalg.norm, default=self.trials[-1])
+        if self.stage < 3:
+            shares = np.linspace(0.7 if self.stage == 1 else 0.98, 1, 16)
+            return replace(new, trials=np.outer(shares, hit), stage=self.stage + 1)
         # Inside a regime nothing shows the way to its border, so the next plane lies outside.
-        flat = any(one.flat for one in self.judge.targets)
-        return hit * (0.85 if flat else 1), float(np.linalg.norm(hit))
+        return new._ended(hit * (0.85 if self.flat else 1))
+
+    def _aimed(self, distances: Distances, steps: float) -> "_Shortener":
+        mean, goal, (residuals, stderr, _) = self.mean, 0 * self.mean, distances.joint
+        values, inside = np.where(np.isfinite(residuals[0]), residuals, 0), distances.misfit() <= 1
+        alike = np.isfinite(values).all(1) & (distances.chaotic == distances.chaotic[0])
+        alike &= ~distances.unsettled & ((inside == inside[0]) | (not self.flat))
+        kept, offsets = alike[1:].reshape(2, -1).all(0), np.split(self.trials[1:] - mean, 2)[0]
+        error, unit = np.linalg.norm(np.nan_to_num(stderr[0])), abs(offsets).max()
+        # Misfits jump where the regime changes. Exact runs need no wide cloud either.
+        few, width = kept.sum() < max(mean.size + 4, 0.6 * len(kept)), unit / self.factor[0, 0]
+        exact = error < EXACT and not distances.chaotic[0]
+        if width > (0.04 if few else 0.3 if exact else 1):
+            return self.around(mean, width / 4)
+        if not few:
+            slope = ensemble.fit(offsets / unit, np.subtract(*np.split(values[1:], 2)) / 2, kept)
+            goal = mean + Plane(values[0], slope[0] / unit, slope[1] / unit).nearest(-mean)[0]
+        trials, wanted = [np.outer(_ALONG, goal), np.linspace(mean, goal, 17)[1:]], self.wanted
+        if not self.hits:  # Where the plane shows no way, chance may, or longer runs.
+            rays = self.random.normal(size=(80, mean.size)) @ self.factor
+            trials.append(rays * np.geomspace(0.3, 100, 80)[:, None])
+            wanted = 4 * steps if distances.cost()[0] < 10 * error else wanted
+        return replace(self, trials=np.vstack(trials), stage=1, wanted=wanted)
+
+    def _ended(self, mean: np.ndarray) -> "_Shortener":
+        """After two rounds that bring no shorter change, the shortest is worth a check."""
+        shortest = np.linalg.norm(self.hits[0]) if self.hits else np.inf
+        idle = self.idle + 1 if shortest >= 0.99 * self.record and self.hits else 0
+        new = replace(self, record=shortest, idle=2 if len(self.path) >= _CLOUDS else idle)
+        return new._offered(0) if new.stalled else new.around(mean)
+
+    def _offered(self, least: float) -> "_Shortener":
+        left = [hit for hit in self.hits if np.linalg.norm(hit) > least]
+        return replace(self, arrival=Best(left[0], 0, 0, 0, 2 * self.wanted) if left else None)
+
+    def refuted(self, point: np.ndarray, distances: Distances) -> "_Shortener":
+        """The shortest of many short runs may have been lucky, so each failed check moves out."""
+        length = np.linalg.norm(point)
+        return self._offered(1.002 * length + 1.5 * (length - self.record))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -34,11 +34,14 @@ class Distances:
     unsettled: np.ndarray
     chaotic: np.ndarray
     exponents: np.ndarray
+    foreseen: bool = False  # Whether only the first member ran, and the others are extrapolated.
 
     def __getitem__(self, members: Any) -> "Distances":
         conditions = [Misfit(*(part[members] for part in one)) for one in self.conditions]
-        arrays = self.failed, self.unsettled, self.chaotic, self.exponents
-        return Distances(conditions, self.weights, *(array[members] for array in arrays))
+        arrays = {
+            n: vars(self)[n][members] for n in ("failed", "unsettled", "chaotic", "exponents")
+        }
+        return replace(self, conditions=conditions, **arrays)
 
     @cached_property
     def joint(self) -> Misfit:

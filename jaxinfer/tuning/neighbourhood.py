@@ -9,25 +9,21 @@ from jaxinfer.stats.intervals import share_stderr
 from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.runs import Runs
 
-_RADII = 0.16, 0.16, 0.04, 0.01  # of the clouds that seek the middle, in coordinates
+_RADII = 0.1 * 0.7 ** np.arange(8)  # of the simplices that seek the middle, in coordinates
 
 
 def middle(judge: Judge, point: np.ndarray, steps: float) -> np.ndarray:
-    """Move a point that is on target away from those that are not, at ever finer scales."""
-    box, count = judge.box, min(8 * (point.size + 1), 96)
-    point, misses = box.folded(point), np.empty((0, point.size))
+    """Move a point that is on target away from those that are not, until hits surround it."""
+    box, point, misses = judge.box, judge.box.folded(point), np.empty((0, point.size))
     for radius in _RADII:
-        directions = judge.random.normal(size=(count // 2, point.size))
-        lengths = ((np.arange(count // 2) + 1) / (count // 2)) ** (1 / point.size)
-        offsets = directions * (radius * lengths / np.linalg.norm(directions, axis=1))[:, None]
-        cloud = box.folded(point + np.vstack([offsets, -offsets]))
+        corners = judge.random.normal(size=(point.size + 1, point.size))
+        corners = np.linalg.qr(corners - corners.mean(0))[0] * np.sqrt(1 + 1 / point.size)
+        cloud = box.folded(point + radius * corners)
         inside = judge.measure(cloud, steps).misfit() <= 1
         if inside.all():
             break
         misses, hits = np.vstack([misses, cloud[~inside]]), np.vstack([point, cloud[inside]])
-        # Nothing is known far outside the cloud, so that limits a point's room too.
-        known = 1.75 * radius - np.linalg.norm(hits - point, axis=1)
-        point = hits[np.minimum(box.room(hits, misses), known).argmax()]
+        point = hits[box.room(hits, misses).argmax()]
     return point
 
 

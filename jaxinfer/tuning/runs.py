@@ -5,14 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxinfer.dynamics import Trajectory
+from jaxinfer.dynamics import System, Trajectory
+from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.model import Model
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
+from jaxinfer.lyapunov.derivatives.exact import possible
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, resolved_orbits
 
 _MOST_STEPS = 1 << 17  # that one orbit covers
+
+
+@jax.jit
+def _slopes(system: System, x: jax.Array) -> jax.Array:
+    return jax.jacfwd(system.rule, 1)(0 * x[0], x)
 
 
 @dataclass
@@ -70,6 +79,27 @@ class Runs:
         if name not in self.scales and sizes.size and self.settled:
             self.scales[name] = float(np.median(sizes))
         return self.scales.get(name, 1.0)
+
+    @cached_property
+    def spirals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sum and the product of two leading eigenvalues of a flow at rest, and otherwise NaN.
+
+        Both are smooth where two real eigenvalues meet and turn complex.
+        """
+        resting, dtype = np.flatnonzero(self.spectra.regime == "fixed point"), self.ensemble.dtype
+        pairs = np.full((len(self.spectra.time), 2), np.nan, complex)
+        with working_precision(dtype):
+            system = self.ensemble.system.frozen(dtype) if len(resting) else self.ensemble.system
+            for i in resting:
+                if system.size < 2 or not possible(Model.of(system))[0]:
+                    break
+                own = {name: a[i].astype(dtype) for name, a in self.values.items() if name != "x0"}
+                slopes = _slopes(system.with_values(own), self.spectra.state[i])
+                rates = np.linalg.eigvals(np.nan_to_num(slopes))
+                rates = rates[np.argsort(-rates.real, kind="stable")]
+                first = int(rates[0].imag == 0 and rates[1].imag != 0)
+                pairs[i] = rates[first : first + 2]
+        return pairs.sum(1).real, pairs.prod(1).real
 
     def orbits(self) -> Iterator[tuple[int, Trajectory]]:
         """Each member that has an orbit, with that orbit on its attractor, finely sampled."""

@@ -15,15 +15,14 @@ from jaxinfer.dynamics.progress import Progress
 from jaxinfer.tuning.descent import Descent
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import middle
+from jaxinfer.tuning.planes import FEW, foreseen
 from jaxinfer.tuning.result import Design
-from jaxinfer.tuning.seeker import Best, Seeker, Settings
+from jaxinfer.tuning.seeker import SHORTEST, Best, Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
 
-_SCREEN_STEPS = 1 << 11, 1 << 13, 1 << 15, 1 << 17  # tried in turn until most runs settle
-_GLANCE_STEPS = 1 << 9
+_SCREEN_STEPS = [SHORTEST * 4**power for power in range(5)]  # tried in turn until most runs settle
 _LARGEST_SCREEN = 2048
 _DISTINCT = 0.05  # the least distance between two solutions, in coordinates
-_REFUTALS = 4  # failed checks in one attempt, for each solution that is sought
 _RUNGS = 24  # of a climb to the largest exponent
 
 
@@ -72,9 +71,9 @@ def design(
     if climbs and len(climbs) + solutions > 2:
         raise ValueError("Largest has one answer: ask for one solution, with one Largest")
     with Progress("design", attempts + _RUNGS * len(climbs), progress) as bar:
-        search = _Search(judge, bar, None if method is None else Descent(judge, method))
+        search = Search(judge, bar, Settings(descent=None if method is None else Descent(method)))
         try:
-            search.solve(solutions, attempts)
+            search.solve(search.starts(solutions, attempts), solutions)
             if climbs and search.found:
                 search.climb(climbs[0])
             return search.result()
@@ -84,26 +83,39 @@ def design(
             return replace(search.result(check=False), interrupted=True)
 
 
-class _Search:
-    """What a design has found so far."""
+class Search:
+    """The one loop behind `design` and `nearest`: seekers propose points, and checks decide.
 
-    def __init__(self, judge: Judge, progress: Progress, descent: Descent | None) -> None:
-        self.judge, self.progress, self.descent = judge, progress, descent
+    Attributes:
+        patience: The failed checks in one attempt, for each solution that is sought.
+        flat: Whether the target is a region, and its middle is wanted.
+    """
+
+    def __init__(
+        self,
+        judge: Judge,
+        progress: Progress,
+        settings: Settings,
+        patience: int = 4,
+        centred: bool = True,
+    ) -> None:
+        self.judge, self.progress, self.settings = judge, progress, settings
         self.sobol = qmc.Sobol(judge.box.size, rng=judge.random)
-        self.steps, self.flat = _SCREEN_STEPS[0], all(target.flat for target in judge.targets)
+        self.steps, self.patience = SHORTEST, patience
+        self.flat = centred and all(target.flat for target in judge.targets)
         self.found: list[Design] = []
         self.missed: list[Design] = []
         self.leader: Seeker | None = None
 
-    def solve(self, solutions: int, attempts: int) -> None:
-        """Each attempt screens more points, and starts more filters, than the last."""
+    def solve(self, starts: Iterable[list[Seeker]], solutions: int = 1) -> None:
+        """Follow each group of seekers in turn, until enough solutions are confirmed."""
         judge = self.judge
-        for seekers in self._starts(solutions, attempts):
+        for seekers in starts:
             refuted = len(self.missed)
             for i, best in self._arrivals(seekers):
                 seeker = seekers.pop(i)
                 if self.flat and self._is_new(best.point):
-                    best = best._replace(point=middle(judge, best.point, 2 * self.steps))
+                    best = best._replace(point=middle(judge, best.point, self.steps))
                 if not self._is_new(best.point):
                     continue
                 verdict = judge.check(best.point, best.check_steps)
@@ -111,10 +123,14 @@ class _Search:
                 (self.found if checked else self.missed).append(checked)
                 if len(self.found) == solutions:
                     return
-                if len(self.missed) - refuted >= _REFUTALS * solutions:
+                if len(self.missed) - refuted >= self.patience * solutions:
                     break
                 if not checked:
                     seekers.append(seeker.refuted(best.point, verdict.distances))
+                elif not self.flat:  # Others tend to lie where the belief has stayed widest.
+                    way = np.linalg.svd(seeker.factor)[0][:, 0] * 2 * _DISTINCT
+                    beside = filter(self._is_new, [best.point + way, best.point - way])
+                    seekers += [Seeker.at(p, 0.02, 8 * self.steps, self.settings) for p in beside]
 
     def climb(self, place: int) -> None:
         """Ask for ever more of an exponent, in steps that shrink when they cannot be made."""
@@ -127,7 +143,7 @@ class _Search:
                 break
             judge.targets[place], self.leader = largest.raised(value + rise, rise / 4), None
             last = judge.box.coordinates(judge.box.flatten(self.found[0].system))
-            seekers = [Seeker.at(last, 0.05, self.steps, Settings()), *self._screen(128, 2, 1)]
+            seekers = [Seeker.at(last, 0.05, self.steps, self.settings), *self._screen(128, 2, 1)]
             arrival = next(self._arrivals(seekers), None)
             seeker = seekers[arrival[0]] if arrival else self.leader
             assert seeker is not None
@@ -157,46 +173,34 @@ class _Search:
         known = (box.coordinates(box.flatten(one.system)) for one in self.found)
         return all(np.linalg.norm(box.folded(point) - other) > _DISTINCT for other in known)
 
-    def _starts(self, solutions: int, attempts: int) -> Iterator[list[Seeker]]:
+    def starts(self, solutions: int, attempts: int) -> Iterator[list[Seeker]]:
+        """Each attempt screens more points, and starts more filters, than the last."""
         box = self.judge.box
-        if self.descent or not box.closed.all():
+        if self.settings.descent or not box.closed.all():
             own = box.coordinates(box.flatten(self.judge.system))
-            yield [Seeker.at(own, 0.05, 2 * self.steps, Settings())]
-        # Many targets are easy. A regime needs the larger screen to tell its wide regions.
-        if solutions == 1 and not (self.descent or self.flat):
-            yield self._glance()
-        for attempt in range(attempts):
-            size = 8 * min(box.size + 1, 8) * 3**attempt * (solutions - len(self.found))
-            filters = min(2 ** (attempt + 1), 16) + 2 * (solutions - len(self.found) - 1)
-            yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + attempt / 2)
+            yield [Seeker.at(own, 0.05, 8 * self.steps, self.settings)]
+        # Many targets are easy, so a glance with one filter comes first. A region needs least.
+        for attempt in range(-1 if solutions == 1 else 0, attempts):
+            wanted = solutions - len(self.found)
+            size = round(8 * min(box.size + 1, 8) * 3.0**attempt * wanted)
+            size = 5 if self.flat and attempt < 0 else size
+            filters = min(2 ** (attempt + 1), 16) + 2 * (wanted - 1)
+            self.steps = max(self.steps, _SCREEN_STEPS[int(attempt > 2)])
+            yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + max(attempt, 0) / 2)
             self.progress.advance(1)
 
-    def _points(self, size: int, width: float) -> np.ndarray:
-        """New ones. `width` spreads them along open axes."""
-        points = self.sobol.random(1 << (size - 1).bit_length())[:size]
-        return np.where(self.judge.box.closed, points, 0.5 + width * (points - 0.5))
-
-    def _glance(self) -> list[Seeker]:
-        """One filter at the best of a few brief runs, if they show anything."""
-        judge = self.judge
-        points = self._points(3 * min(judge.box.size + 1, 8), 0.5)
-        runs = judge.runs(judge.box.flat(points), _GLANCE_STEPS)
-        if judge.spectral and not runs.settled:
-            return []
-        distances = judge.read(runs)
-        i = np.lexsort((distances.cost(2), distances.unsettled | distances.failed))[0]
-        seeker = Seeker.at(points[i], 0.1, _GLANCE_STEPS, Settings())
-        return [] if distances.failed[i] else [seeker.noted(distances[[i]], _GLANCE_STEPS)]
-
     def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
-        """Filters at the best of some new points, kept apart."""
+        """Filters at the best of some new points, kept apart. `width` spreads open axes."""
         judge, box = self.judge, self.judge.box
-        points = self._points(size, width)
+        points = self.sobol.random(1 << (size - 1).bit_length())[:size]
+        points = np.where(box.closed, points, 0.5 + width * (points - 0.5))
         for self.steps in _SCREEN_STEPS[_SCREEN_STEPS.index(self.steps) :]:  # noqa: B020
             runs = judge.runs(box.flat(points), self.steps)
             if not judge.spectral or runs.settled:
                 break
         distances = judge.read(runs)
+        if distances.unsettled.mean() > 0.25:  # Whatever follows can afford to see more.
+            self.steps = max(self.steps, min(4 * self.steps, _SCREEN_STEPS[2]))
         cost, misses = distances.cost(2), distances.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
         room = box.room(points, points[misses])
@@ -208,7 +212,9 @@ class _Search:
                 break
             if cdist(points[[i]], points[chosen]).min() > min(2 * spacing, 0.1):
                 chosen.append(i)
-        seekers = (Seeker.at(points[i], spacing / 2, 2 * self.steps, Settings()) for i in chosen)
+        seekers = (
+            Seeker.at(points[i], min(spacing / 2, 0.1), self.steps, self.settings) for i in chosen
+        )
         return [s.noted(distances[[i]], self.steps) for s, i in zip(seekers, chosen, strict=True)]
 
     def _arrivals(self, seekers: list[Seeker]) -> Iterator[tuple[int, Best]]:
@@ -231,10 +237,11 @@ class _Search:
             self.progress.advance(
                 0, note=f"{len(self.found)} found, misfit {first.best.misfit:.3g}"
             )
-            if self.descent:
-                seekers[alive[0]] = self.descent.step(first)
-                continue
             points = [seekers[i].points() for i in alive]
-            distances = judge.measure(np.vstack(points), steps, 3 if first.hold else 1)
+            if len(points[0]) > 2 * FEW + 1 and first.regular:
+                alive, points = alive[:1], points[:1]
+                distances = foreseen(judge, points[0], steps) or judge.measure(points[0], steps)
+            else:
+                distances = judge.measure(np.vstack(points), steps, first.rounds)
             for i, own, end in zip(alive, points, np.cumsum(list(map(len, points))), strict=True):
                 seekers[i] = seekers[i].step(distances[end - len(own) : end], steps)

@@ -38,7 +38,7 @@ class FilterState:
 
     @property
     def stalled(self) -> bool:
-        """Whether the last five steps made no progress."""
+        """Whether the last seven steps made no progress."""
         return self.seeker.stalled
 
     @property

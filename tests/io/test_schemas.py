@@ -32,6 +32,7 @@ def plain_instances():
         *(targets.Statistic(np.max, 1), targets.Function(np.max, 1), targets.Mean("x", 1)),
         *(targets.Amplitude("x", 1), targets.Threshold("x", above=1), targets.Dimension(1)),
         *(targets.Exponents([1]), targets.AtLeast([1]), targets.Largest()),
+        targets.Bifurcation("hopf", {"r": (0, 1)}),
     ]
 
 

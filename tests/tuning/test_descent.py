@@ -54,13 +54,16 @@ def product_map(n, x, p):
 
 
 @pytest.mark.parametrize(
-    ("scale", "change"), [(None, [0.1, 0.2]), ({"a": 2}, [0.25, 0.125]), ({"b": 0}, [0.5, 0])]
+    ("scale", "change"),
+    [(None, [4.5 / 13, 1 / 13]), ({"a": 1, "b": 1}, [0.1, 0.2]), ({"b": 0}, [0.5, 0])],
 )
 def test_the_smallest_change_is_normal_to_the_border(scale, change):
     system = ji.Map(product_map, [0.3], {"a": 1.5, "b": 0.5})  # It oscillates from a + 2b = 3.
     found = ji.nearest(system, ji.targets.Regime("periodic"), scale=scale)
     assert found.reached
     np.testing.assert_allclose(list(found.change.values()), change, rtol=0.02)
+    units = [(system.params | (scale or {}))[name] or 1 for name in "ab"]
+    assert found.distance == pytest.approx(np.linalg.norm(np.divide(change, units)), rel=0.02)
 
 
 def test_a_model_on_target_stays_and_an_impossible_target_is_not_reached():

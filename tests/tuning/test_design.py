@@ -168,6 +168,21 @@ def test_hes1_oscillates_where_theory_says():
     assert [hes1.oscillates(**one.params) for one in found.solutions] == [True] * 4
 
 
+def test_a_hopf_point_is_put_where_it_is_wanted():
+    wanted = targets.Bifurcation("hopf", {"rho": (2, 60)}, at=20)
+    found = ji.design(ji.systems.lorenz(), wanted, {"beta": (1, 4)})
+    assert (
+        found.reached
+        and abs(10 * (13 + found.params["beta"]) / (9 - found.params["beta"]) - 20) < 0.058
+    )
+
+
+def test_a_system_is_put_on_its_doubling():
+    wanted = targets.Bifurcation("period doubling", {"a": (0.05, 0.6)}, tolerance=1e-4)
+    found = ji.design(ji.systems.henon(a=0.3), wanted, {"b": (0.2, 0.5)})
+    assert found.reached and abs(0.75 * (1 - found.params["b"]) ** 2 - 0.3) < 1e-4
+
+
 def test_the_largest_exponent_under_a_constraint():
     logistic = ji.systems.logistic()
     assert ji.design(logistic, targets.Largest(), {"r": (2.5, 4)}).spectrum.exponents > 0.67
@@ -239,6 +254,7 @@ def test_the_filter_by_itself_arrives():
         (lambda: targets.Exponents([1, 0], [1, 2, 3]), "1 or 2 positive numbers"),
         (lambda: targets.Exponents([1, 0, -1]), "needs 3 exponents, but the system has 2"),
         (lambda: targets.Regime("chaos"), "not a regime"),
+        (lambda: targets.Bifurcation("cusp", {"mu": (0, 1)}), "not a bifurcation"),
         (lambda: targets.Dimension(2.5), "cannot have dimension 2.5"),
         (lambda: targets.Period(-1), "must be positive"),
         (lambda: targets.Mean("z", 1), "unknown variable 'z'"),

@@ -366,6 +366,7 @@ SCHEMAS = {
     "Mean": _of_variable("quantities:Mean"),
     "Amplitude": _of_variable("quantities:Amplitude"),
     "Threshold": _of_variable("quantities:Threshold"),
+    "BifurcationTarget": _target("bifurcation:Bifurcation", "kind along at tolerance"),
     "RegimeTarget": _target("regime:Regime", "name"),
     "Exponents": _target("spectral:Exponents", "values _given _aim _tolerance"),
     "AtLeast": _target("spectral:AtLeast", "values _given _aim"),

@@ -1,5 +1,6 @@
 """Behaviours that `design` can aim for. A list of targets asks for all of them at once."""
 
+from jaxinfer.tuning.targets.bifurcation import Bifurcation
 from jaxinfer.tuning.targets.data import Data
 from jaxinfer.tuning.targets.misfit import Misfit, Target
 from jaxinfer.tuning.targets.quantities import (
@@ -16,6 +17,7 @@ from jaxinfer.tuning.targets.spectral import AtLeast, Dimension, Exponents, Larg
 __all__ = [
     "Amplitude",
     "AtLeast",
+    "Bifurcation",
     "Data",
     "Dimension",
     "Exponents",

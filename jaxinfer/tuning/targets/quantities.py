@@ -72,9 +72,13 @@ class Period(_Quantity):
         return runs.spectra.period, 0 * runs.spectra.period
 
     def misfits(self, runs: Runs) -> list[Misfit]:
-        way = way_to("periodic", runs, _NO_CYCLE)
+        frequency = 2 * np.pi / self.low if self.low > 0 else np.nan
+        way = way_to("periodic", runs, _NO_CYCLE, frequency)
+        pitch = _NO_CYCLE * np.arcsinh(np.nan_to_num(runs.spirals[1] / frequency**2 - 1))[:, None]
         lost = (way.residual == 0) & np.isnan(runs.spectra.period)[:, None]
-        return [*super().misfits(runs), way._replace(residual=way.residual + _NO_CYCLE * lost)]
+        way = way._replace(residual=way.residual + _NO_CYCLE * lost)
+        # At rest, the spiral is tuned to the frequency that its cycle will have.
+        return [*super().misfits(runs), way, Misfit(pitch, 0 * pitch, 0 * pitch)]
 
 
 class Statistic(_Quantity):

@@ -31,11 +31,12 @@ class Regime(Target):
         return [way_to(self.name, runs), Misfit(brink, 0 * brink, np.nan_to_num(slowest)[:, None])]
 
 
-def way_to(name: str, runs: Runs, scale: float = 5.0) -> Misfit:
+def way_to(name: str, runs: Runs, scale: float = 5.0, frequency: float = np.nan) -> Misfit:
     """Zero in the regime `name`. Elsewhere at least `scale`, and more the farther away it is.
 
     A regime changes where an exponent reaches zero. So the way in is shown by the nearest exponent
-    on the side that has to give.
+    on the side that has to give. But a flow's equilibrium turns into a cycle at a Hopf point, so
+    there the way is shown by the damping of its spiral, beside its own or the wanted `frequency`.
     """
     exponents, regime = runs.nonzero, runs.spectra.regime
     chaotic = (exponents > 0).any(axis=1)
@@ -44,8 +45,10 @@ def way_to(name: str, runs: Runs, scale: float = 5.0) -> Misfit:
     side = np.sign(rung - LADDER.index(name))
     towards = np.where((chaotic & (side > 0))[:, None], exponents, -exponents)
     gap = np.min(towards, axis=1, where=towards > 0, initial=np.inf)
-    undecided = regime == "undecided"
-    residual = (
-        scale * side * (1 + 4 * np.select([undecided, np.isinf(gap)], [0, 1], gap / runs.rate))
-    )
+    undecided, gap = regime == "undecided", np.where(np.isinf(gap), 1, gap / runs.rate)
+    if name == "periodic":
+        total, product = runs.spirals
+        turning = frequency if frequency > 0 else np.sqrt(np.where(product > 0, product, np.nan))
+        gap = np.where(np.isnan(total / turning), gap, abs(total) / turning / 2)
+    residual = scale * side * (1 + 4 * gap * ~undecided)
     return Misfit(residual[:, None], 0.4 * scale * undecided[:, None], np.zeros((len(gap), 1)))
