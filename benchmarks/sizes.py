@@ -9,6 +9,7 @@ longest step of a halving ladder at which its exponents agree with jaxinfer's.
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -30,8 +31,15 @@ WAVES = 2 * np.pi * np.fft.rfftfreq(32, 22 / 32)
 
 def timed(run):
     """Its result, and the CPU seconds of this process and of those that it started."""
-    start = sum(os.times()[:4])
-    return jax.block_until_ready(run()), sum(os.times()[:4]) - start
+
+    def now():
+        return sum(
+            sum(resource.getrusage(who)[:2])
+            for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+        )
+
+    start = now()
+    return jax.block_until_ready(run()), now() - start
 
 
 def network(seed=2):

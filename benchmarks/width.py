@@ -47,8 +47,8 @@ def row(name, call, recipe=None):
     if recipe:
         with jax.enable_x64(True):
             recipe()
-            ratio = f"{timed(recipe)[1] / max(warm, 0.01):8.2f}"
-    print(f"{name:34} {cold:7.1f} {warm:7.2f} {ratio}", flush=True)
+            ratio = f"{timed(recipe)[1] / warm:8.2f}"
+    print(f"{name:34} {cold:7.1f} {warm:7.3f} {ratio}", flush=True)
     return found
 
 

@@ -116,7 +116,7 @@ def test_moves_agree_with_jax(move):
         if name == "jit":
             return evaluate(equation.params["jaxpr"], inputs, apply)
         if name in INDEXED:
-            at, flat = places(equation, given[INDEXED[name]]), np.append(given[0], -1)
+            at, flat = places(equation, given[INDEXED[name]]), np.append(given[0], np.int32(-1))
             if name in ("gather", "dynamic_slice"):
                 checked.append(np.array_equal(flat[at], outputs[0]))
             else:
