@@ -52,7 +52,7 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
         raise ValueError(f"the initial states hold {entries} numbers; the limit is {MOST_ENTRIES}")
     values = assemble(system, samples.points(0, samples.size))
     # A start needs long enough for a chaotic transient to end, but no precise exponents.
-    length = {} if options.keys() & {"time", "steps", "precision"} else {"steps": _STEPS}
+    length: Any = {} if options.keys() & {"time", "steps", "precision"} else {"steps": _STEPS}
     spectra = lyapunov_spectrum(system, over=values, **options | length)
     ensemble = orbit_ensemble(system, options)
     spectra = settle(ensemble, {}, spectra)

@@ -69,7 +69,7 @@ class Rolled:
 
     implicit = False
 
-    def __call__(self, rhs: Rhs, y: Any, h: jax.Array, *_: Any) -> Curve:
+    def __call__(self, rhs: Rhs, y: Any, h: jax.Array, *_: Any, **__: Any) -> Curve:
         flat, unravel = ravel_pytree(y)
         rows = [np.pad(row, (0, 6 - len(row))) for row in (*_STAGES, _FIFTH, _ERROR)]
         weights = np.array(rows, flat.dtype)
