@@ -158,10 +158,18 @@ class Judge:
             verdict = self._verdict(self.runs(flat, 5 * steps, None, moved), 2)  # too close to call
         if verdict.reached:
             own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), -3)
+            if own.reached and verdict.distances.chaotic[0]:
+                return self.lasting(flat, verdict)
             return verdict if own.reached else own
         if verdict.distances.misfit()[0] < 5:  # The search's coarser steps may have misled it.
             self._tolerance = max(self._tolerance / 2, self._finest)
         return verdict
+
+    def lasting(self, flat: np.ndarray, verdict: Verdict) -> Verdict:
+        """The verdict on chaos, unless a spectrum of the default length finds it transient."""
+        runs = self.runs(flat, self.longest, None)
+        runs.spectra = replace(runs, options={"k": self._k}).spectra
+        return verdict if runs.nonzero[0, 0] > 0 else self._verdict(runs, 0)._replace(reached=False)
 
     def _verdict(self, runs: Runs, errors: float) -> Verdict:
         distances, spectrum = self.read(runs), runs.spectra[0]
