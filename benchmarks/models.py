@@ -7,7 +7,6 @@ A peer is tried at ever finer settings, until it is as accurate as the row asks.
 out on both sides, and a slow peer runs every few members only.
 """
 
-import argparse
 import os
 import warnings
 from pathlib import Path
@@ -19,6 +18,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import jaxinfer as ji
+from benchmarks.sizes import main
 
 
 def timed(run, members, compiles=True):
@@ -198,13 +198,5 @@ def sbml():
     )
 
 
-def main():
-    cases = {case.__name__: case for case in (delays, events, sbml)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
-    for name in parser.parse_args().cases or cases:
-        cases[name]()
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, {case.__name__: case for case in (delays, events, sbml)})

@@ -184,9 +184,9 @@ def host():
     )
 
 
-def main():
-    cases = {case.__name__: case for case in (start, first, large, scaling, host)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def main(description, cases):
+    """Run the `cases` that the command line names, each with an empty cache of kernels."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
     for name in parser.parse_args().cases or cases:
         with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
@@ -194,4 +194,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, {case.__name__: case for case in (start, first, large, scaling, host)})

@@ -9,11 +9,9 @@ that follow the first ten time units as closely as jaxinfer, and otherwise the l
 exponents agree.
 """
 
-import argparse
-import os
 import subprocess
 import sys
-import tempfile
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +19,7 @@ import numpy as np
 
 import jaxinfer as ji
 from benchmarks import recipes
-from benchmarks.sizes import timed
+from benchmarks.sizes import main, timed
 
 
 def dadras(t, state, p):
@@ -133,15 +131,9 @@ def recordings():
     )
 
 
-def main():
-    cases = {"small": lambda: verbs("SMALL", 10**6, 20_000, 512), "recordings": recordings}
-    cases["large"] = lambda: verbs("LARGE", 20_000, 2000, 16)
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; all by default")
-    for name in parser.parse_args().cases or cases:
-        with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
-            cases[name]()
-
-
 if __name__ == "__main__":
-    main()
+    small, large = (
+        partial(verbs, "SMALL", 10**6, 20_000, 512),
+        partial(verbs, "LARGE", 20_000, 2000, 16),
+    )
+    main(__doc__, {"small": small, "recordings": recordings, "large": large})

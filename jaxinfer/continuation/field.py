@@ -20,7 +20,7 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch, check_system
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.resolution import resolved
+from jaxinfer.integrate.resolution import RADIANS, resolved
 from jaxinfer.stats.blas import blas_for
 from jaxinfer.sweeps.samples import assemble
 
@@ -278,7 +278,7 @@ class Field:
             return values
         own = self.system.params | {name: a[0] for name, a in self.over(q[None]).items()}
         phases = values * max(delays.durations(own)) / delays.shape[1]
-        kept = (abs(phases.imag) < 14) & (phases.real > -7)
+        kept = (abs(phases.imag) < RADIANS) & (phases.real > -7)
         order = np.argsort(~kept, axis=-1, kind="stable")[..., : kept.sum(-1).max(initial=0)]
         return np.take_along_axis(np.where(kept, values, np.nan), order, -1)
 

@@ -53,13 +53,15 @@ class Batch(NamedTuple):
 
     def started(self) -> "Batch":
         """With each member's whole state as its `"x0"`, if the system has delays."""
+        if not self.system.delays:
+            return self
         system, xp = self.system, jnp if is_traced(self) else np
         x0 = self.values.get("x0", xp.broadcast_to(system.x0, (self.size, system.x0.size)))
         if (missing := system.size - x0.shape[-1]) and system.history is None:
             x0 = xp.pad(x0, [(0, 0), (0, missing)])
         elif missing:
             x0 = xp.asarray(_starts(system, self.values | {"x0": x0}))
-        return self._replace(values=self.values | {"x0": x0}) if system.delays else self
+        return self._replace(values=self.values | {"x0": x0})
 
     def inputs(self) -> tuple[Model, Inputs, Any]:
         """The model, its inputs and the initial states, with the members along the last axis."""

@@ -16,7 +16,7 @@ from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.integrate.observers.samples import Samples
 
 # An element delays a wave to a millionth while it holds up to this many radians of it.
-_RADIANS = 14
+RADIANS = 14
 _EXPONENTS = 6  # That each element resolves.
 _SMOOTH, ROUGH = 3e-3, 3e-2  # The last terms of a line beside its size: the aim, and the limit.
 BLUR = 1e-4  # The share by which resolved lines may move an exponent.
@@ -59,7 +59,7 @@ def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System
                 )
             delays = dataclasses.replace(system.delays, elements=elements)
             radians, rough = _look(system.with_delays(delays).without_noise().frozen(dtype), values)
-            needed = int(np.ceil(radians / _RADIANS))
+            needed = int(np.ceil(radians / RADIANS))
             if rough > _SMOOTH and elements < _MOST_FOR_KINKS:
                 needed = max(needed, 2 * elements)
             if needed <= elements:

@@ -81,9 +81,9 @@ def _result(job: Job, members: Members) -> Spectrum:
         rough = (last > ROUGH * (whole + 1e-2 * abs(state[:, delays.variables]))).any(1)
         rough &= ok & (members.regime != Regime.code("fixed point"))
         members = members._replace(
-            status=xp.where(rough, Status.code("inaccurate"), members.status)
+            status=xp.where(rough, Status.code("inaccurate"), members.status),
+            stderr=xp.hypot(members.stderr, BLUR * members.exponents),
         )
-        members = members._replace(stderr=xp.hypot(members.stderr, BLUR * members.exponents))
         ok &= ~rough
     known, order = (
         ok | (members.status == Status.code("unsettled")),
@@ -114,8 +114,8 @@ def spectra(job: Job, tolerance: float | None) -> Spectrum:
     """The results of all members, along a leading axis."""
     starts = job.call.x0, job.call.inputs.own, job.call.circles, job.call.extra
     # Whole powers of two, so that chunks share what an accelerator compiles.
-    entries = _CPU_CHUNK if job.call.runner.engine.name == "native" else _CHUNK
-    least = 16 * cores() if entries == _CPU_CHUNK else 1
+    native = job.call.runner.engine.name == "native"
+    entries, least = (_CPU_CHUNK, 16 * cores()) if native else (_CHUNK, 1)
     size = 1 << max(entries // ((job.k + 1) * job.model.size), least).bit_length() - 1
     if namespace(job.call.x0) is jnp or len(job.call.extra) <= size:
         return _course(job, *starts, tolerance)

@@ -175,8 +175,8 @@ def test_phases_that_lock_through_a_delay():
 
 def test_noise_gives_the_exact_variance():
     """That of Küchler and Mensch (1992) for dx = −x(t − 1) dt + dW."""
-    found = ji.average(linear(noise=[[1.0]]), lambda x: x[0] ** 2, precision=0.01)
-    assert abs(found.value - (1 + np.sin(1)) / (2 * np.cos(1))) < 4 * found.stderr < 0.3
+    found = ji.average(linear(noise=[[1.0]]), lambda x: x[0] ** 2, precision=0.003)
+    assert abs(found.value - (1 + np.sin(1)) / (2 * np.cos(1))) < 4 * found.stderr < 0.15
 
 
 def test_inside_jit_and_vmap():

@@ -23,18 +23,8 @@ from jaxinfer.integrate.engines.base import KernelError
 # No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
 # built-in sine it does not merge a sine and a cosine into one call that has no vector version.
 _FLAGS = [
-    *(
-        "-std=c++17",
-        "-fno-exceptions",
-        "-w",
-        "-O2",
-        "-pipe",
-        "-shared",
-        "-fPIC",
-        "-fwrapv",
-        "-fopenmp-simd",
-        "-ffp-contract=fast",
-    ),
+    *("-std=c++17", "-fno-exceptions", "-w", "-O2", "-pipe", "-shared", "-fPIC", "-fwrapv"),
+    *("-fopenmp-simd", "-ffp-contract=fast"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
 ]
 _MOST_KEPT = 2000  # Kernels, of about 50 kB each. Those unused for longest make room.
