@@ -66,6 +66,5 @@ nav:
       - limits.md
       - engines.md
       - benchmarks.md
-      - inference-benchmarks.md
       - extending.md
       - contributing.md

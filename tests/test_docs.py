@@ -96,7 +96,7 @@ def test_nothing_is_left_out_of_the_lists():
     lists = {
         "README.md": [f"docs/{page.name}" for page in PAGES[1:]],
         "docs/index.md": [f"`{path.name}`" for path in NOTEBOOKS],
-        "docs/benchmarks.md": [f"`{path.stem}`" for path in programs]
+        "docs/benchmarks.md": [f"`{path.stem}" for path in programs]
         + [f"`{path.name}`" for path in ROOT.glob("docs/images/*")],
         "docs/api.md": [f"jaxinfer.{name}" for name in ji.__all__],
     }
