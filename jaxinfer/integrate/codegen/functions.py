@@ -32,6 +32,8 @@ class Source:
     record: int  # Numbers in a block's record.
     operations: int = 0  # Floating-point operations in a step.
     alone: bool = False  # Whether a core takes its lanes one at a time.
+    team: int = 1  # A GPU's threads for each lane,
+    threads: int = 64  # and in each block.
 
 
 class Place(NamedTuple):

@@ -1,8 +1,8 @@
 // The loop of a Program (see program.py), for NVRTC and for the host's C++ compiler.
 // source.py defines the sizes above this text and puts the program's functions into it.
 //
-// A caller holds WIDTH lanes at a time: a GPU thread one, a CPU core a vector's worth. A lane
-// that finishes is written back and its slot is refilled, so no lane waits for another.
+// A caller holds WIDTH lanes at a time: a GPU's thread or team one, a CPU core a vector's worth. A
+// lane that finishes is written back and its slot is refilled, so no lane waits for another.
 
 typedef REAL real;
 
@@ -13,7 +13,6 @@ typedef REAL real;
 #define LOOP INLINE
 #define WIDTH 1
 typedef bool flag;
-#define THREADS 64
 #define EACH_SLOT for (int slot = 0; slot < WIDTH; ++slot)
 #define ROLLED _Pragma("unroll 1")
 #define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
@@ -96,7 +95,9 @@ struct Hot {
   real row[HOT_ROWS][WIDTH];
 };
 #define HOT(i) hot.row[i][slot]
-#if COLD_IS_SHARED
+#if TEAM > 1
+// TEAMS
+#elif COLD_IS_SHARED
 struct Cold {
   volatile real row[COLD_ROWS][THREADS];
 };
@@ -226,8 +227,8 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
 KERNEL void run(real* state, const real* shared, const real* marks, real* table, int* progress,
                 long long lanes, long long first, long long end, int blocks, int quota) {
 #ifdef __CUDACC__
-  first += blockIdx.x * (long long)THREADS + threadIdx.x;
-  if (first >= end) return;
+  first += blockIdx.x * (long long)(THREADS / TEAM) + threadIdx.x / TEAM;
+  if (first >= end || threadIdx.x >= THREADS / TEAM * TEAM) return;
   end = first + 1;
 #elif defined(__x86_64__)
   // Orbits that decay reach subnormal numbers, which are slow. Flush them, as XLA does.

@@ -1,9 +1,11 @@
 """The text of a fused kernel: a `Program` as C inside the loop of `kernel.h`.
 
 A small program is unrolled into straight-line code, and a larger one becomes loops over its arrays.
+On a GPU, a larger one is spread over a team of threads.
 The text holds numbers and generated names only, never a name that the user chose.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections import Counter
@@ -19,6 +21,7 @@ from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.loops import Writer
 from jaxinfer.integrate.codegen.operations import C_TYPES, CALLED
 from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule, statements
+from jaxinfer.integrate.codegen.teams import team_function
 from jaxinfer.integrate.observers.frames import UNROLLED_TANGENTS
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
@@ -27,7 +30,10 @@ from jaxinfer.integrate.steppers.solvers import Diffrax
 # times as fast as loops, but takes a second to compile for each thousand.
 _UNROLLED = 3000, 12_000
 _UNROLLED_FOR_GPU = 12_000, 30_000  # For long runs, and for stepwise ones.
+_ONE_THREAD = 20  # The most numbers in a state and its tangents that a thread's registers can step.
+_SHARED_BYTES = 48 << 10  # Of a block of threads.
 _SIDE_BY_SIDE = 512, 4096  # The most numbers in a lane whose loops serve a vector of lanes.
+_ARITHMETIC = "add", "sub", "mul", "div", "sqrt", "rsqrt"
 _EXTRA = {
     "begin": ", real mark",
     "check": ", real& running",
@@ -58,15 +64,16 @@ def _translate(program: Program, gpu: bool) -> Source:
     if any(leaf.dtype != program.model.dtype for leaf in program.model.leaves):
         raise Unsupported("the field closes over integers or keys that are traced")
     layout, functions = traced(program)
-    if gpu and layout.height > 2048:
-        raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
-    try:
-        most = _UNROLLED_FOR_GPU[program.stepwise] if gpu else _UNROLLED[program.bulk]
-        if gpu or 16 * (layout.height + layout.record) <= most:
-            return _unrolled(program, layout, functions, most)
-    except Unsupported:
-        if gpu:
-            raise
+    if gpu:
+        k, size = program.shapes.get("tangents", (0, 0))
+        if k > 1 and (k + 1) * size > _ONE_THREAD and not program.method.implicit:
+            return _in_teams(program, layout, functions)
+        if layout.height > 2048:
+            raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
+        return _unrolled(program, layout, functions, _UNROLLED_FOR_GPU[program.stepwise])
+    with contextlib.suppress(Unsupported):
+        if 16 * (layout.height + layout.record) <= _UNROLLED[program.bulk]:
+            return _unrolled(program, layout, functions, _UNROLLED[program.bulk])
     return _looped(program, layout, functions)
 
 
@@ -74,10 +81,10 @@ def _text(program: Program, layout: Source, code: str, **settings: Any) -> str:
     dtype = program.model.dtype
     settings |= {"REAL": C_TYPES[dtype.name], "WHOLE": C_TYPES[f"int{8 * dtype.itemsize}"]}
     settings |= {"GROUP": program.group, "BY_LANE": int(program.stepwise), "RECORD": layout.record}
+    settings |= {"TEAM": layout.team, "THREADS": layout.threads}
     header = "".join(f"#define {name} {value}\n" for name, value in settings.items())
-    return header + _file("kernel.h").replace("// MATHS\n", _file("maths.h")).replace(
-        "// PROGRAM\n", code
-    )
+    text = _file("kernel.h").replace("// MATHS\n", _file("maths.h"))
+    return header + text.replace("// TEAMS\n", _file("teams.h")).replace("// PROGRAM\n", code)
 
 
 def _file(name: str) -> str:
@@ -116,7 +123,24 @@ def _unrolled(
     code += "#define EACH_ROW(DO) " + " ".join(f"DO({s}, {row})" for row, s in slots.items()) + "\n"
     settings = {"ALONE": int(program.alone), "CALLS": int(any(counts[op] for op in CALLED))}
     text = _text(program, layout, code, LOOPS=0, HOT_ROWS=len(hot), COLD_ROWS=len(cold), **settings)
-    operations = sum(counts[op] for op in ("add", "sub", "mul", "div", "sqrt", "rsqrt"))
+    return dataclasses.replace(layout, text=text, operations=sum(counts[op] for op in _ARITHMETIC))
+
+
+def _in_teams(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
+    dtype, (k, size) = program.model.dtype, program.shapes["tangents"]
+    layout = dataclasses.replace(layout, team=k, threads=-(-k // 32) * 32)
+    room = _SHARED_BYTES // (layout.threads // k) - 2 * layout.height * dtype.itemsize
+    code, slots, operations = "", 0, 0
+    for name, function in functions.items():
+        if 8 * slots < room:
+            body, used, nodes = team_function(function, layout, k, dtype, _UNROLLED_FOR_GPU[1])
+            code += f"INLINE void {name}(LANE{_EXTRA[name]}) {{\n{body}}}\n"
+            slots = max(slots, used)
+            operations = operations or sum(node.op in _ARITHMETIC for node in nodes)  # Of `step`.
+    if 8 * slots >= room:
+        raise Unsupported(f"{k} tangents of {size} variables do not fit in a GPU's shared memory")
+    settings = {"HEIGHT": layout.height, "SLOTS": slots, "TANGENTS": layout.rows["tangents"].start}
+    text = _text(program, layout, code, LOOPS=0, HOT_ROWS=1, COLD_ROWS=1, SIZE=size, **settings)
     return dataclasses.replace(layout, text=text, operations=operations)
 
 

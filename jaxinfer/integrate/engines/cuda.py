@@ -16,7 +16,6 @@ from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import default_device, launches
 
-THREADS = 64  # As in kernel.h.
 OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
@@ -51,7 +50,7 @@ def _stream(index: int, thread: int) -> Any:
 
 
 class Cuda:
-    """Each thread keeps one lane in its registers."""
+    """A thread keeps a small lane in its registers, and a team of threads shares a larger one."""
 
     name = "cuda"
 
@@ -63,7 +62,8 @@ class Cuda:
         kernel_source(program, True)
 
     def width(self, program: Program) -> int:
-        return _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
+        threads = _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
+        return threads // kernel_source(program, True).team
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         cupy, index = _cupy(), default_device().local_hardware_id
@@ -83,10 +83,11 @@ class Cuda:
     def _part(self, run: Run, source: Source, part: slice) -> tuple[Entries, Any]:
         arrays = fused.pack(run, source, part, _cupy())
         lanes, blocks, done = arrays.progress.size, len(run.marks), 0
+        grid = -(-lanes // (source.threads // source.team))
         waves = max(1, lanes / self.width(run.program))
         for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH / waves)):
             sizes = *map(np.int64, (lanes, 0, lanes)), *map(np.int32, (blocks, quota))
-            _build(source.text)((-(-lanes // THREADS),), (THREADS,), (*arrays, *sizes))
+            _build(source.text)((grid,), (source.threads,), (*arrays, *sizes))
             before, done = done, int(arrays.progress.get().sum(dtype=np.int64))
             run.report((done - before) / (blocks * run.lanes))
             if done == blocks * lanes:

@@ -1,6 +1,7 @@
 """A stand-in for the part of CuPy that the CUDA engine uses, on an H100 that is not there.
 
-A kernel's CUDA branch is compiled for the host, and the threads of a launch run one after another.
+A kernel's CUDA branch is compiled for the host, and the threads of a launch run one after another,
+each as far as its next barrier. That is the worst order for a barrier that is missing.
 Arrays are opaque, as a GPU's are, so the engine can read them only with `get`.
 """
 
@@ -17,6 +18,9 @@ PROCESSORS = 132
 PRELUDE = """
 #include <math.h>
 #include <string.h>
+#include <ucontext.h>
+#include <functional>
+#include <vector>
 #define __CUDACC__
 #define __global__
 #define __device__
@@ -24,6 +28,13 @@ PRELUDE = """
 #define __launch_bounds__(threads)
 #define __shared__ static thread_local
 static thread_local struct { unsigned x; } blockIdx, threadIdx;
+static thread_local ucontext_t scheduler, contexts[128];
+static thread_local std::function<void()> work;
+static void __syncwarp(unsigned mask) {
+  if (!(mask >> threadIdx.x % 32 & 1)) __builtin_trap();
+  swapcontext(&contexts[threadIdx.x], &scheduler);
+}
+static void __syncthreads() { __syncwarp(~0u); }
 static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 #define rsqrt(x) (1 / sqrt(x))
 #define rsqrtf(x) (1 / sqrtf(x))
@@ -31,9 +42,24 @@ static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits,
 LAUNCH = """
 extern "C" void launch(unsigned grid, unsigned threads, real* a, real* b, real* c, real* d, int* e,
                        long long lanes, long long first, long long end, int blocks, int quota) {
-  for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x)
-    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
-      run(a, b, c, d, e, lanes, first, end, blocks, quota);
+  const size_t room = 1 << 18;
+  std::vector<char> stacks(threads * room), going(threads);
+  unsigned left;
+  work = [&] {
+    run(a, b, c, d, e, lanes, first, end, blocks, quota);
+    going[threadIdx.x] = false, --left;
+  };
+  for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x) {
+    for (left = 0; left < threads; going[left++] = true) {
+      getcontext(&contexts[left]);
+      contexts[left].uc_stack.ss_sp = &stacks[left * room], contexts[left].uc_stack.ss_size = room;
+      contexts[left].uc_link = &scheduler;
+      makecontext(&contexts[left], [] { work(); }, 0);
+    }
+    while (left)
+      for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
+        if (going[threadIdx.x]) swapcontext(&scheduler, &contexts[threadIdx.x]);
+  }
 }
 """
 launched = []  # The threads of each launch.

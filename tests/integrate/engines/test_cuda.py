@@ -38,7 +38,7 @@ def test_one_member_is_split_among_many_threads(gpu, fused):
     cupy_stand_in.launched.clear()
     spectrum = ji.lyapunov_spectrum(ji.systems.lorenz(), time=2e4, engine=gpu)
     assert_within_errors(spectrum, LORENZ)
-    assert fused == "cuda" or max(cupy_stand_in.launched) > 4 * cuda.THREADS
+    assert fused == "cuda" or max(cupy_stand_in.launched) > 256
 
 
 def test_inside_jit_and_vmap(gpu):

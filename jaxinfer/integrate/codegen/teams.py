@@ -1,0 +1,210 @@
+"""A lane spread over a team of GPU threads, one for each tangent, as straight-line C.
+
+All members of a team run the same statements, each on its own tangent, so that work which is alike
+for all tangents is written once. A function runs in phases with a barrier between them. A value
+that another member needs, or that the state's own work leaves for later, waits in shared memory.
+The stages of the state thus leave the registers before those of the tangents need them.
+"""
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxinfer.integrate.codegen.functions import Function, Place, Source
+from jaxinfer.integrate.codegen.interpreter import Interpreter
+from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
+from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule
+from jaxinfer.integrate.observers.frames import gram_schmidt
+
+# Who holds a value: the memory, every member alike, or from `_FIRST` on the member of one tangent.
+_MEMORY, _ALL, _FIRST = range(3)
+_RECENT = 24  # Statements, after which a value is read again and not kept in a register.
+
+
+class Team(Interpreter):
+    """An entry's number is `holder + radix × node`. Tangents that are treated alike share nodes."""
+
+    def __init__(self, members: int, limit: int) -> None:
+        self.graph, self.members, self._radix = Graph(limit), members, _FIRST + members
+        self._phases: list[int] = []  # Of each node.
+        self._writers: dict[int, int] = {}  # The store behind each load of a value that waits.
+
+    def _numbered(self, nodes: Any, holder: Any = _MEMORY, phase: int = 0) -> Any:
+        self._phases += [phase] * (len(self.graph.nodes) - len(self._phases))
+        return nodes * self._radix + holder
+
+    def constant(self, value: Any, dtype: Any = None) -> np.ndarray:
+        return np.asarray(self._numbered(self.graph.constant(value, dtype)))
+
+    def load(self, places: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return np.asarray(self._numbered(self.graph.load(places, shape, dtype)))
+
+    def tangents(self, size: int, dtype: np.dtype) -> np.ndarray:
+        """Work on them waits for the second phase, when that on the state is done."""
+        nodes = self.graph.load([f"OWN(row, {i})" for i in range(size)], (1, size), dtype)
+        return self._numbered(nodes, _FIRST + np.arange(self.members)[:, None], 1)
+
+    def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+        return self.graph._values(np.asarray(numbers // self._radix), dtype)
+
+    def store(self, number: int, target: Any, guarded: bool = True) -> int:
+        """The node that writes an entry. Unless it is `guarded`, every member writes its own."""
+        node, holder = divmod(int(number), self._radix)
+        member = holder - _FIRST if guarded and holder >= _FIRST else None
+        store = self.graph._add(
+            Node("store", self.graph.nodes[node].dtype, (node,), (target, member))
+        )
+        self._numbered(store, phase=self._phases[node])
+        return store
+
+    def passed(self, number: int) -> int:
+        """The same entry in shared memory, where any member can read it in later phases."""
+        if number % self._radix == _MEMORY:
+            return number
+        store = self.store(number, number)
+        load = self.graph._add(Node("load", self.graph.nodes[store].dtype, (), number))
+        self._writers[load] = store
+        return self._numbered(load, phase=self._phases[store] + 1)
+
+    def _scalar(self, op: str, dtype: np.dtype, given: Sequence[int]) -> int:
+        radix, phases = self._radix, self._phases
+        holder = max(_ALL, *(number % radix for number in given))
+        args = [number if number % radix == holder else self.passed(number) for number in given]
+        phase = max(phases[number // radix] for number in args)
+        if holder == _ALL:
+            args = [self.passed(a) if phases[a // radix] < phase else a for a in args]
+        nodes = [number // radix for number in args]
+        node = self.graph._scalar(op, dtype, *nodes)
+        return given[nodes.index(node)] if node in nodes else self._numbered(node, holder, phase)
+
+    def _map(self, op: str, dtype: np.dtype, *arrays: np.ndarray) -> np.ndarray:
+        spread = np.broadcast(*arrays)
+        self.graph._check_size(spread.size // (8 * self.members))
+        numbers = [self._scalar(op, dtype, list(map(int, args))) for args in spread]
+        return np.array(numbers, np.int64).reshape(spread.shape)
+
+    def _fold(self, op: str, dtype: np.dtype, array: np.ndarray, axes: Any) -> np.ndarray:
+        """Within each member first. Across members, all terms are passed in one phase."""
+        for axis in sorted(axes, reverse=True):
+            holders = array % self._radix
+            last = holders.max(axis, keepdims=True, initial=0)
+            if np.any((holders >= _FIRST) & (holders < last)):
+                array = np.vectorize(lambda number: self.passed(int(number)))(array)
+            array = np.asarray(super()._fold(op, dtype, array, [axis]))
+        return array
+
+    def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
+        if name == "orthonormal_rows":  # Of many rows, it may be the library's QR.
+            jaxpr = jax.make_jaxpr(gram_schmidt)(*jaxpr.in_avals)
+        return self.run(jaxpr, args)
+
+    def alike(self, numbers: np.ndarray) -> bool:
+        """Whether these are one node, as each member in turn holds it."""
+        return np.array_equal(numbers - numbers[0], np.arange(self.members)) and (
+            numbers[0] % self._radix == _FIRST
+        )
+
+    def text(self, stores: list[int]) -> tuple[str, int, list[Node]]:
+        """The statements behind these stores, how many slots they use, and their operations."""
+        nodes, phases = self.graph.nodes, self._phases
+        last_use, stack = dict.fromkeys(stores, -1), list(stores)
+        while stack:
+            for arg in nodes[user := stack.pop()].args:
+                if arg not in last_use:
+                    stack += [arg, *([self._writers[arg]] if arg in self._writers else [])]
+                last_use[arg] = max(last_use.get(arg, 0), phases[user])
+            last_use.setdefault(user, -1)
+        slots = _slots(
+            (phases[n] - 1, last_use[n], nodes[n].value) for n in self._writers if n in last_use
+        )
+        ends = defaultdict(list)
+        for number, phase in sorted(last_use.items()):
+            if nodes[number].args and phase != phases[number]:
+                ends[phases[number]].append(number)
+        parts, view = [], list(nodes)
+        for phase in sorted(ends):
+            order = [number for number in schedule(view, ends[phase]) if view[number].args]
+            parts.append("".join(f"  {line}\n" for line in _statements(nodes, order, slots)))
+            for number in order:
+                view[number] = view[number]._replace(args=())
+        return (
+            "  SYNC;\n".join(parts),
+            max(slots.values(), default=0) + 1,
+            [nodes[n] for n in last_use],
+        )
+
+
+def _slots(spans: Iterable[tuple[int, int, int]]) -> dict[int, int]:
+    """A slot for each value, given the phases that first write and last read it, and its name."""
+    slots, taken = {}, list[tuple[int, int]]()
+    for first, last, name in sorted(spans):
+        slots[name] = heapq.heappop(taken)[1] if taken and taken[0][0] < first else len(taken)
+        heapq.heappush(taken, (last, slots[name]))
+    return slots
+
+
+def _statements(nodes: list[Node], order: list[int], slots: dict[int, int]) -> Iterable[str]:
+    read: dict[int, tuple[str, int]] = {}  # A load's variable, and when that was last used.
+
+    def place(target: Any, dtype: np.dtype) -> str:
+        return f"SLOT({C_TYPES[dtype.name]}, {slots[target]})" if target in slots else target
+
+    for now, number in enumerate(order):
+        node, names = nodes[number], []
+        for arg in node.args:
+            name, (op, dtype, _, value) = f"v{arg}", nodes[arg]
+            if op == "load":
+                name, then = read.get(arg, ("", -_RECENT))
+                if now - then >= _RECENT:
+                    name = f"v{arg}_{number}"
+                    yield f"const {C_TYPES[dtype.name]} {name} = {place(value, dtype)};"
+                read[arg] = name, now
+            names.append(literal(value, dtype) if op == "constant" else name)
+        if node.op == "store":
+            target, member = node.value
+            guard = "" if member is None else f"if (MEMBER == {member}) "
+            yield f"{guard}{place(target, node.dtype)} = {names[0]};"
+        else:
+            value = spelled(node.op, node.dtype, *names)
+            yield f"const {C_TYPES[node.dtype.name]} v{number} = {value};"
+
+
+def team_function(
+    function: Function, layout: Source, members: int, dtype: np.dtype, limit: int
+) -> tuple[str, int, list[Node]]:
+    """What `Team.text` gives for a function. Its results reach the lane once all are known."""
+    team, span = Team(members, limit), layout.rows["tangents"]
+    forms = {"lane": "ROW(row, {})", "shared": "shared[{}]", "out": "out[{} * stride]"}
+
+    def load(place: Place) -> np.ndarray:
+        if place.kind == "lane" and place.span == span:
+            return team.tangents(place.shape[1], dtype)
+        names = [forms.get(place.kind, place.kind).format(i) for i in place.span]
+        return team.load(names, place.shape, dtype)
+
+    stores, changed = [], []
+    for place, new in zip(function.outputs, function.run(team, load), strict=True):
+        if place.kind != "lane":
+            for i, number in zip(place.span, new.flat, strict=True):
+                known = team.passed(int(number)) if place.kind == "running" else number
+                stores.append(team.store(known, forms.get(place.kind, place.kind).format(i)))
+        elif not np.array_equal(new, load(place)):
+            changed += place.span
+            columns = new.T if place.span == span else new.reshape(-1, 1)
+            for i, column in enumerate(columns):
+                if place.span == span and team.alike(column):
+                    stores.append(team.store(column[0], f"OWN(next, {i})", guarded=False))
+                else:
+                    rows = place.span[i * len(column) :]
+                    stores += map(team.store, column, (f"ROW(next, {row})" for row in rows))
+    text, slots, nodes = team.text(stores)
+    text += "  SYNC;\n"
+    for _, run in itertools.groupby(enumerate(sorted(changed)), lambda pair: pair[1] - pair[0]):
+        rows = [row for _, row in run]
+        text += f"  KEEP({rows[0]}, {len(rows)});\n"
+    return text + "  SYNC;\n", slots, nodes
