@@ -67,7 +67,8 @@ def _translate(program: Program, gpu: bool) -> Source:
     if gpu:
         k, size = program.shapes.get("tangents", (0, 0))
         if k > 1 and (k + 1) * size > _ONE_THREAD and not program.method.implicit:
-            return _in_teams(program, layout, functions)
+            with contextlib.suppress(Unsupported):
+                return _in_teams(program, layout, functions)
         if layout.height > 2048:
             raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
         return _unrolled(program, layout, functions, _UNROLLED_FOR_GPU[program.stepwise])

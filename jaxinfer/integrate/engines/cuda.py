@@ -19,7 +19,7 @@ from jaxinfer.integrate.threads import default_device, launches
 OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
-_MOST_BYTES = 1 << 27  # Held on the GPU at once by one caller. JAX reserves most of its memory.
+_MOST_BYTES = 1 << 28  # Held on the GPU at once by one caller. JAX reserves most of its memory.
 
 
 def _cupy() -> Any:
@@ -69,7 +69,7 @@ class Cuda:
         cupy, index = _cupy(), default_device().local_hardware_id
         source = kernel_source(run.program, True)
         each = (source.height + len(run.marks) * source.record) * run.program.model.dtype.itemsize
-        share = max(_MOST_BYTES // each, 1)
+        share = -(-run.lanes // -(-run.lanes * each // _MOST_BYTES))
         try:
             with cupy.cuda.Device(index), _stream(index, threading.get_ident()):
                 firsts = range(0, run.lanes, share)
@@ -92,4 +92,4 @@ class Cuda:
             run.report((done - before) / (blocks * run.lanes))
             if done == blocks * lanes:
                 break
-        return fused.unpack(run, source, arrays.state.get(), arrays.table.get())
+        return fused.unpack(run, source, arrays, lambda array: array.get())

@@ -45,4 +45,4 @@ class Native:
                     return
 
         in_threads(work, range(0, lanes, share))
-        return fused.unpack(run, source, arrays.state, arrays.table)
+        return fused.unpack(run, source, arrays, np.asarray)

@@ -142,4 +142,4 @@ class Reference:
                     for _ in range(run.program.group):
                         call("step", lane)
                     running = call("tally", lane)
-        return fused.unpack(run, layout, arrays.state, arrays.table)
+        return fused.unpack(run, layout, arrays, np.asarray)

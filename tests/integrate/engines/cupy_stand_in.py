@@ -76,9 +76,19 @@ class ndarray:
     def get(self):
         return self._values.copy()
 
+    def __getitem__(self, rows):
+        return ndarray(self._values[rows])
 
-def asarray(values):
-    return ndarray(np.array(values, order="C"))
+    def __setitem__(self, rows, array):
+        self._values[rows] = array._values
+
+
+def asarray(values, dtype=None):
+    return ndarray(np.array(values, dtype, order="C"))
+
+
+def zeros(shape, dtype):
+    return full(shape, 0, dtype)
 
 
 def empty(shape, dtype):
