@@ -6,7 +6,17 @@ from typing import Annotated, Any
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.files import Decimal, Dt, EmptyRows, Sheet, Start, Time, Until
+from jaxinfer.cli.files import (
+    Decimal,
+    Dt,
+    EmptyRows,
+    Header,
+    Missing,
+    Sheet,
+    Start,
+    Time,
+    Until,
+)
 from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 
 PRESSURES = ("ABP", "ART", "BP", "pressure")
@@ -26,8 +36,10 @@ def cardio(
     dt: Dt = None,
     time: Time = None,
     sheet: Sheet = None,
+    header: Header = None,
     decimal: Decimal = None,
     empty_rows: EmptyRows = None,
+    missing: Missing = None,
     as_json: Json = False,
     plot: Plot = None,
     out: EquationsOut = None,
@@ -42,6 +54,7 @@ def cardio(
     output = Output(as_json, plot, out, [record], (*ENDINGS, ".tex"))
     options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
     options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
+    options |= {"header": header, "missing": missing}
     wanted = [channel or PRESSURES, *([breathing] if breathing else [])]
     pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **options))
     result = ji.physiology.cardiorespiratory(pressure, rate, breathing=recorded)

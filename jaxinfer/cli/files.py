@@ -8,6 +8,16 @@ Dt = Annotated[float | None, typer.Option(help="The sampling interval, if the fi
 Time = Annotated[
     str | None, typer.Option(help="The time column, if its name does not show it.", metavar="NAME")
 ]
+Run = Annotated[
+    str | None,
+    typer.Option(help="The column that tells runs apart; or rows, or columns.", metavar="NAME"),
+]
+Header = Annotated[
+    int | None, typer.Option(help="The line with the columns' names; 0 for none.", metavar="LINE")
+]
+Missing = Annotated[
+    str | None, typer.Option(help="Numbers that mark a missing value, or none.", metavar="LIST")
+]
 Start = Annotated[float, typer.Option(help="Where to begin, in seconds from the first sample.")]
 Until = Annotated[float | None, typer.Option(help="Where to stop, likewise.")]
 Sheet = Annotated[

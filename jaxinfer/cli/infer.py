@@ -7,7 +7,18 @@ from typing import Annotated, Any
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.files import Decimal, Dt, EmptyRows, Sheet, Start, Time, Until
+from jaxinfer.cli.files import (
+    Decimal,
+    Dt,
+    EmptyRows,
+    Header,
+    Missing,
+    Run,
+    Sheet,
+    Start,
+    Time,
+    Until,
+)
 from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 from jaxinfer.cli.systems import Float32
 
@@ -31,11 +42,14 @@ def infer(
     ] = None,
     dt: Dt = None,
     time: Time = None,
+    run: Run = None,
     start: Start = 0.0,
     until: Until = None,
     sheet: Sheet = None,
+    header: Header = None,
     decimal: Decimal = None,
     empty_rows: EmptyRows = None,
+    missing: Missing = None,
     float32: Float32 = False,
     as_json: Json = False,
     plot: Plot = None,
@@ -51,9 +65,12 @@ def infer(
     basis, chosen = ji.bases.polynomial(degree), channels.split(",") if channels else None
     options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
     options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
-    runs = [ji.io.read(file, chosen, **options) for file in files]
-    for file, run in zip(files, runs, strict=True):
-        _check(file, run, runs[0])
+    options |= {"header": header, "missing": missing}
+    runs: list[Any] = []
+    for file in files:
+        found = ji.io.read(file, chosen, run=run, **options)
+        runs += (found := found if run else [found])
+        _check(file, found, runs[0])
     dtype = "float32" if float32 else None
     posterior = ji.infer(runs, basis, order=order, exposure=exposure, dtype=dtype)
     posterior = posterior.select() if select else posterior
@@ -68,12 +85,14 @@ def posterior_fields(posterior: Any) -> dict[str, Any]:
     return drift | noise | how | {"status": str(posterior.status)}
 
 
-def _check(file: Path, run: Any, first: Any) -> None:
-    if run.t is None:
+def _check(file: Path, runs: list[Any], first: Any) -> None:
+    from jaxinfer.data.recording import SECONDS
+
+    if (run := runs[0]).t is None:
         raise ValueError(f"{file} has no time column: give the sampling interval with --dt")
     units = [(run.time_unit, first.time_unit)]
     for own, usual in units + [(unit, first.units.get(name)) for name, unit in run.units.items()]:
-        if own and usual and own != usual:
+        if own and usual and SECONDS.get(own, own) != SECONDS.get(usual, usual):
             raise ValueError(f"{file} is in {own} where the first file is in {usual}")
-    if missing := run.to_pandas().isna().any(axis=1).sum():
+    if missing := sum((one.x != one.x).any(axis=1).sum() for one in runs):
         print(f"{file}: rows with missing values, taken as gaps: {missing}", file=sys.stderr)

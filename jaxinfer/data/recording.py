@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,22 @@ from jaxinfer.result import Labelled, Result
 Name = str | int | tuple[str, ...]  # A tuple lists alternatives.
 Wanted = Sequence[Name] | None
 
-SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3}  # in each unit of time
-SECONDS |= {"min": 60, "minutes": 60, "h": 3600, "hours": 3600}
+_UNITS = {
+    1e-9: "ns nanosecond",
+    1e-6: "us µs μs usec microsecond",
+    1e-3: "ms msec millisecond",
+    1: "s sec second",
+    60: "min minute",
+    3600: "h hr hour",
+}
+# Those in each unit of time. Words may be plural, and have a capital.
+SECONDS = {
+    form: length
+    for length, units in _UNITS.items()
+    for unit in units.split()
+    for word in ([unit] if len(unit) < 3 else [unit, unit + "s"])
+    for form in ([word] if len(unit) < 3 else [word, word.capitalize()])
+}
 
 
 def find(names: Sequence[str], wanted: Name, kind: str = "channel") -> int:
@@ -85,10 +99,12 @@ class Recording(Result):
     Attributes:
         channels: In the order in which they were asked for, or else in the file's.
         time_unit: "s" for dates, WFDB and EDF. Otherwise what the file says, which may be "".
+        run: The label of this run in a file of several, such as its track's number.
     """
 
     channels: tuple[Channel, ...]
     time_unit: str
+    run: str = ""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -141,11 +157,11 @@ class Recording(Result):
             return self.channels[find(self.names, name)]
         if not isinstance(name, list | tuple) or not name:
             raise TypeError(f"give a name or a list of names among {self.names}, not {name!r}")
-        return Recording(tuple(self.channels[find(self.names, n)] for n in name), self.time_unit)
+        return replace(self, channels=tuple(self.channels[find(self.names, n)] for n in name))
 
     def __iter__(self) -> Iterator[Channel]:
         return iter(self.channels)
 
     def __repr__(self) -> str:
         unit = [f"The unit of time is {self.time_unit}."] if self.time_unit else []
-        return "\n".join([*map(repr, self.channels), *unit])
+        return "\n".join([*[f"Run {self.run}"] * bool(self.run), *map(repr, self.channels), *unit])

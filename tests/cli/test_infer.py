@@ -30,6 +30,18 @@ def test_an_interval_is_never_guessed(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("x1' = -(")
 
 
+def test_a_table_of_tracks_is_several_runs(tmp_path, capsys):
+    x = np.where(np.isin(np.arange(X.size), [5, 9]), -999, X)
+    table = pd.DataFrame({"track": np.arange(X.size) // 1000, "t": np.arange(X.size) % 1000 / 20})
+    table.assign(q=x).to_csv(tmp_path / "a.csv", index=False)
+    command = ["infer", str(tmp_path / "a.csv"), "--degree", "1", "--json", "--missing=-999"]
+    assert main(command) == 1 and capsys.readouterr().err.endswith("give --run track\n")
+    assert main([*command, "--run", "track"]) == 0
+    runs = list(np.where(x == -999, np.nan, x).reshape(3, -1))
+    expected = ji.infer(runs, ji.bases.polynomial(1), 0.05).coefficients
+    np.testing.assert_allclose(json.loads(capsys.readouterr().out)["coefficients"], expected, 1e-6)
+
+
 def test_a_model_is_saved_in_each_form(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame({"@q (nm)": X}).to_excel("a.xlsx", index=False)

@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 
 import edfio
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import wfdb
+import xlwt
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
@@ -25,9 +27,26 @@ def workbook(path, **sheets):
             table.to_excel(book, sheet_name=name, index=False, startrow=1, startcol=2)
 
 
-def edf(path):
+def old_workbook(path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("run")
+    for i, row in enumerate([list(TABLE), *TABLE.to_numpy()]):
+        for j, cell in enumerate(row):
+            sheet.write(i, j, cell)
+    book.save(path)
+
+
+def matlab_7_3(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, values in COLUMNS.items():
+            file.create_dataset(name, data=values[None]).attrs["MATLAB_class"] = np.bytes_("double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3".ljust(124) + b"\0\2IM")
+
+
+def edf(path, signal=edfio.EdfSignal, recording=edfio.Edf):
     scale = {"physical_range": (-8, 8), "digital_range": (-8000, 8000), "physical_dimension": "mV"}
-    edfio.Edf([edfio.EdfSignal(COLUMNS[n], 4, label=n, **scale) for n in "xy"]).write(path)
+    recording([signal(COLUMNS[n], 4, label=n, **scale) for n in "xy"]).write(path)
 
 
 def record(path):
@@ -47,7 +66,11 @@ TIMED = {
     "a.mat": lambda path: savemat(path, COLUMNS),
     "rate.mat": lambda path: savemat(path, {"data": X.T, "Fs": 4}),
     "struct.mat": lambda path: savemat(path, {"run": COLUMNS}, do_compression=True),
+    "hdf5.mat": matlab_7_3,
+    "a.xls": old_workbook,
+    "a.ods": lambda path: workbook(path, run=TABLE),
     "a.edf": edf,
+    "a.bdf": lambda path: edf(path, edfio.BdfSignal, edfio.Bdf),
     "a.hea": record,
     "saved.npz": lambda path: ji.Trajectory(T, X, ("x", "y")).save(path),
 }
@@ -127,7 +150,6 @@ FAULTS = {
     "objects.npy": (lambda path: np.save(path, np.array([{}])), "pickled objects"),
     "complex.npy": (lambda path: np.save(path, X * 1j), "complex"),
     "lengths.npz": (lambda path: np.savez(path, a=X, b=X[:100, 0]), "differ in length"),
-    "new.mat": (lambda path: path.write_bytes(b"MATLAB 7.3".ljust(124) + b"\0\2IM"), "-v7"),
     "a.csv.gz": (lambda path: TABLE.to_csv(path), "unpack it"),
 }
 

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,13 @@ def dated(form):
         CLEAN.replace(",", " ").replace(".", ",").replace("time", "Time (s)"),
         "Run 7,,\nrate,4\n\n# note\n" + CLEAN.replace("y\n", "y\ns,nm,nm\n") + ",,\n\n",
         CLEAN.replace("\n", ",\n").replace("\n1.0,", "\n,,,\n\n1.0,"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.encode("utf-16"),
+        "Operator,Ann,Monday\n" + CLEAN.replace("y\n", "y\n# calibrated\n"),
+        "Date:,today,\n" + CLEAN.replace("y\n", "y\nsince the start,left sensor,right sensor\n"),
+        "Data from Monday\n" + CLEAN.replace(",", " "),
+        re.sub(r"-([\d.]+)", r"(\1)", CLEAN),
+        re.sub(r"-([\d,]+)", r"\1-", CLEAN.replace(",", ";").replace(".", ",")),
         TABLE.to_csv(),
         TABLE.to_csv(index=False, quoting=1, decimal=","),
         TABLE[::-1].to_csv(index=False),
@@ -76,6 +84,12 @@ def test_dates(read, form):
     np.testing.assert_array_equal(read(dated(form)).index, 86400.0 * np.arange(30))
 
 
+def test_midnight_may_be_left_out(read):
+    hours = pd.date_range("2024-01-13", periods=30, freq="6h").strftime("%d/%m/%Y %H:%M")
+    text = TABLE.assign(time=hours).to_csv(index=False).replace(" 00:00", "")
+    np.testing.assert_array_equal(read(text).index, 21600.0 * np.arange(30))
+
+
 def test_missing_values_and_chosen_columns(read):
     table = read(CLEAN.replace(str(VALUES[3, 1]), "N/A"), "Y")
     assert list(table) == ["y"] and np.flatnonzero(table["y"].isna()).tolist() == [3]
@@ -110,7 +124,6 @@ def test_a_clock_written_with_few_digits_is_even_but_a_lost_sample_is_not(read):
     [
         ("", "no data"),
         ("x,y\n", "row of numbers"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN + "Total,1,2\n", "line 32: 'Total'"),
         (CLEAN + "9,1,2,3\n", "line 32 has 4 cells"),
         (CLEAN + "7.25,1,2\n", "line 32 repeats the time of line 31"),

@@ -3,53 +3,122 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from jaxinfer.io.readers.spelling import NAMED_MONTH
+from jaxinfer.io.readers.choices import Choices
+from jaxinfer.io.readers.header import Line, first_values, names_and_units, units_among, usual_kinds
+from jaxinfer.io.readers.spelling import EXACT, MISSING
 
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # but not a spreadsheet's #DIV/0!
-MISSING = {"", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
-_VALUE = re.compile(r"[-+−]?([.,]?\d[-+\d.,:/ eEdDTZ'\xa0\u202f]*|inf)|.*\d:\d\d.*|" + NAMED_MONTH)
 _HEAD = 5000  # lines, among which the header and the first values are sought
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+WIDE = 20  # columns, past which a table that is wider than long may have a run in each row
+IN_ROWS = "if each row is a run, give --run rows"
+
+
+class Cells(NamedTuple):
+    """A table from its first values on.
+
+    Attributes:
+        table: Indexed by line number. Cells are text, with "" where missing, or floats if the table
+            holds nothing else. Columns are named by the header, or else numbered from 1.
+        units: By column, from a row of them.
+        empty: The lines with nothing in their cells.
+    """
+
+    table: pd.DataFrame
+    units: dict[str, str]
+    empty: list[int]
 
 
 def text_lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text: save it as CSV UTF-8") from None
+    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV UTF-8")
+    whole = str(text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    lines = whole.split("\n")
+    for n in [n for n, line in enumerate(lines) if line.count('"') % 2] if '"' in whole else []:
+        # A quoted cell goes on over line breaks. Comments keep the later lines' numbers.
+        rest = [k for k, line in enumerate(lines[n + 1 : n + 9], n + 1) if line.count('"') % 2]
+        if rest and re.search(r'(^|[,;\t|])"[^"]*$', lines[n]) and not _COMMENT.match(lines[n]):
+            lines[n : rest[0] + 1] = [" ".join(lines[n : rest[0] + 1])] + ["#"] * (rest[0] - n)
+    return lines
 
 
-def read_cells(lines: list[str], decimal: str | None, separator: str | None = None) -> pd.DataFrame:
-    """The rows from the first values on, indexed by line number.
+def split_lines(
+    lines: list[str], decimal: str | None, separator: str | None
+) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line that is no comment."""
+    body, written = _body(lines)
+    separator = separator or _separator(lines, written, decimal)
+    return ((n, _split(lines[n - 1], separator, n)) for n in body)
 
-    Cells are text, with "" where missing, or floats if the table holds nothing else. Columns are
-    named by the header, or else numbered from 1. `attrs["units"]` has those of a row of units.
-    """
+
+def _body(lines: list[str]) -> tuple[list[int], list[int]]:
+    """The lines that are no comments, and those of them that are not blank."""
     body = [n for n, text in enumerate(lines, 1) if not _COMMENT.match(text)]
-    written = [n for n in body if lines[n - 1].strip()]
-    if not written:
+    if not (written := [n for n in body if lines[n - 1].strip()]):
         raise ValueError("it holds no data")
-    middle = [lines[n - 1] for n in written[len(written) // 2 :][:200]]
-    separator = separator or _separator(middle, [lines[n - 1] for n in written[:50]], decimal)
-    head = {n: _split(lines[n - 1], separator, n) for n in body[:_HEAD]}
-    width = Counter(len(row) for row in head.values() if any(row)).most_common(1) or [(1, 0)]
-    if (first := _first_values(head, width[0][0])) is None:
+    return body, written
+
+
+def read_cells(lines: list[str], choices: Choices, separator: str | None = None) -> Cells:
+    body, written = _body(lines)
+    separator = separator or _separator(lines, written, choices.decimal)
+    later = [n for n in body if n > (choices.header or 0)][:_HEAD]
+    head = {n: _split(lines[n - 1], separator, n) for n in later}
+    widths = Counter(len(row) for row in head.values() if any(row)).most_common(1) or [(1, 0)]
+    usual = usual_kinds(head, width := widths[0][0])
+    if (first := first_values(head, usual)) is None:
         raise ValueError("no line holds a row of numbers")
-    header, units = _header(lines, head, first, separator)
-    count = max(width[0][0], len(header))
-    used = [n for n in body if first <= n <= written[-1]]
-    cells = None if decimal == "," else _floats(lines, used, separator, count)
-    cells = _texts(lines, used, separator, count) if cells is None else cells
-    header += [""] * (count - len(header))
-    cells.columns = [name or str(i) for i, name in enumerate(header, 1)]
-    if cells.columns.has_duplicates:
-        raise ValueError(f"two columns are named {cells.columns[cells.columns.duplicated()][0]!r}")
-    cells.attrs["units"] = {n: u.strip("[]()") for n, u in zip(cells, units, strict=False)}
-    return cells.rename_axis(index="line")
+    used = [i for i, kind in enumerate(usual) if kind]
+    top = choices.header or max(first - _HEAD, 1)
+    above = [_line(lines, n, separator, width, first) for n in range(first - 1, top - 1, -1)]
+    if choices.header is None:
+        names, units = names_and_units(above, used)
+    elif choices.header == 0:
+        names, units = [], []
+    else:
+        names = _line(lines, choices.header, separator, width, first, named=True).cells
+        units = units_among(above[-2::-1], used)
+        if len(names) <= used[-1]:
+            raise ValueError(
+                f"line {choices.header} has {len(names)} cells, so it cannot name "
+                f"{used[-1] + 1} columns"
+            )
+    count, numbers = max(width, len(names)), [n for n in body if first <= n <= written[-1]]
+    table = None if choices.decimal == "," else _floats(lines, numbers, separator, count)
+    table, empty = _texts(lines, numbers, separator, count) if table is None else (table, [])
+    table.columns = [name or str(i) for i, name in enumerate((names + [""] * count)[:count], 1)]
+    if table.columns.has_duplicates:
+        raise ValueError(
+            f"two columns are named {table.columns[table.columns.duplicated()][0]!r}: rename one, "
+            "or give --header 0 to number the columns"
+        )
+    return Cells(table.rename_axis(index="line"), dict(zip(table, units, strict=False)), empty)
+
+
+def _line(
+    lines: list[str], n: int, separator: str, width: int, first: int, named: bool = False
+) -> Line:
+    comment = bool(_COMMENT.match(text := lines[n - 1]))
+    text = text.lstrip().lstrip("#%/").lstrip(" ") if comment else text
+    cells = _split(text, separator, n)
+    if separator != " ":
+        spaced = separator + " "
+        return Line(n, cells, comment, spaced in text and spaced not in lines[first - 1])
+    if width == 1 and cells and (named or not comment):  # all of a lone column's header is one name
+        cells = [" ".join(cells)]
+    elif len(cells) != width:  # and so is "time (s)"
+        cells = re.split(r"\s+(?![\[(])", text.strip())
+    prose = bool(re.match(r"[A-Z]\S* (.* )?([a-z]{2,}|\d+)\b", text))
+    return Line(n, cells if len(cells) == width else cells[: min(width - 1, 1)], comment, prose)
 
 
 def _floats(lines: list[str], used: list[int], separator: str, count: int) -> pd.DataFrame | None:
@@ -66,12 +135,16 @@ def _floats(lines: list[str], used: list[int], separator: str, count: int) -> pd
         values = np.loadtxt(rows, delimiter=delimiter, comments=None, ndmin=2)
     except ValueError:
         return None
-    whole = values.shape == (len(used), count) and not np.isinf(values).any()
-    return pd.DataFrame(values, used) if whole else None
+    whole = len(values) == len(used) and values.shape[1] <= count
+    if not whole or (np.abs(values) > EXACT).any() or (values.shape[1] < count and not delimiter):
+        return None
+    return pd.DataFrame(values, used).reindex(columns=range(count))
 
 
-def _texts(lines: list[str], used: list[int], separator: str, count: int) -> pd.DataFrame:
-    """`attrs["empty"]` lists the lines with nothing in their cells."""
+def _texts(
+    lines: list[str], used: list[int], separator: str, count: int
+) -> tuple[pd.DataFrame, list[int]]:
+    """The cells as text, and the lines with nothing in their cells."""
     rows = {n: _split(lines[n - 1], separator, n) for n in used}
     blank = [n for n, row in rows.items() if not row]
     # A blank line is no row of a wider table, nor of one that has it after every line.
@@ -79,14 +152,17 @@ def _texts(lines: list[str], used: list[int], separator: str, count: int) -> pd.
         rows = {n: row for n, row in rows.items() if row}
     for n, row in rows.items():
         if any(row[count:]) or (separator == " " and 0 < len(row) < count):
-            raise ValueError(f"line {n} has {len(row)} cells, but the table has {count} columns")
+            raise ValueError(
+                f"line {n} has {len(row)} cells, but the table has {count} columns"
+                + f": {IN_ROWS}" * (len(row) > WIDE)
+            )
     cells = pd.DataFrame([(row + [""] * count)[:count] for row in rows.values()], list(rows))
     cells = cells.mask(cells.apply(lambda column: column.str.lower().isin(MISSING)), "")
-    cells.attrs["empty"] = np.array([n for n, row in rows.items() if not any(row)], int)
-    return cells
+    return cells, [n for n, row in rows.items() if not any(row)]
 
 
-def _separator(middle: list[str], top: list[str], decimal: str | None) -> str:
+def _separator(lines: list[str], written: list[int], decimal: str | None) -> str:
+    middle = [lines[n - 1] for n in written[len(written) // 2 :][:200]]
     sample = [re.sub(r'"[^"]*"', "0", text).strip(" ") for text in middle]
     for separator in "\t;|":
         if np.mean([separator in text for text in sample]) > 0.5:
@@ -95,7 +171,8 @@ def _separator(middle: list[str], top: list[str], decimal: str | None) -> str:
         return " "
     number = r"[-+−]?\d+(,\d+)?([eE][-+]?\d+)?"
     if all(re.fullmatch(rf"{number}(\s+{number})*", text) for text in sample):
-        header = next((text for text in top[::-1] if not _VALUE.match(text.strip())), None)
+        top = (lines[n - 1] for n in written[:50][::-1])
+        header = next((text for text in top if not re.match(r"\s*[-+−]?[.,]?\d", text)), None)
         if decimal is None and header is None and " " not in sample[0]:
             raise ValueError(
                 f"{sample[0]!r} may be one number or two: give --decimal , or --decimal ."
@@ -115,77 +192,3 @@ def _split(text: str, separator: str, line: int) -> list[str]:
     except csv.Error as error:
         raise ValueError(f"line {line}: {error}") from None
     return [cell.strip() for cell in cells]
-
-
-def _kinds(row: list[str]) -> list[str]:
-    return ["" if c.lower() in MISSING else "value" if _VALUE.fullmatch(c) else "text" for c in row]
-
-
-def _is_named(row: list[str], width: int) -> bool:
-    return _kinds(row) == ["text"] * width
-
-
-def _is_lost(row: list[str]) -> bool:
-    """Whether it is a sample with NaN throughout. Dashes would be units."""
-    return not any(_kinds(row)) and any(cell[:1].isalpha() for cell in row)
-
-
-def _first_values(rows: dict[int, list[str]], width: int) -> int | None:
-    """The first line that has values, and text only in the columns that go on having it."""
-    filled = [row for row in rows.values() if any(row)]
-    usual = [_kinds(row) for row in filled[len(filled) // 2 :][:20]]
-    labels = {
-        i for i in range(width) if sum(k[i : i + 1] == ["text"] for k in usual) > len(usual) / 2
-    }
-    counting = [str(i) for i in range(width)]
-    for n, row in rows.items():
-        kinds = [kind for i, kind in enumerate(_kinds(row)) if i not in labels]
-        numbered = row in (counting, ["", *counting[:-1]]) and "." in "".join(filled[-1])
-        numbered = numbered and not _is_named(rows.get(n - 1, []), width)
-        if "value" in kinds and "text" not in kinds and len(row) >= width and not numbered:
-            while _is_lost(rows.get(n - 1, [])):
-                n -= 1
-            return n
-    return None
-
-
-def _header(
-    lines: list[str], rows: dict[int, list[str]], first: int, separator: str
-) -> tuple[list[str], list[str]]:
-    """The nearest line above with a name for nearly every column, and any units between."""
-    width = len("\0".join(rows[first]).rstrip("\0").split("\0"))
-    found: list[str] = []
-    units: list[str] = []
-    for n in range(first - 1, 0, -1):
-        text = lines[n - 1].lstrip().lstrip("#%/") if n not in rows else lines[n - 1]
-        row = _split(text, separator, n)
-        if not any(row) and not found:
-            continue
-        if separator == " ":  # "time (s)" is one name, and so is all of a lone column's header
-            row = (
-                [" ".join(row)]
-                if width == 1 and n in rows
-                else re.split(r"\s+(?![\[(])", text.strip())
-            )
-        fits = len(row) == width if separator == " " else len(row) >= width
-        if not fits or sum(map(bool, row)) < max(width - 1, min(width, 2)) - (not row[0]):
-            if not found and n in rows and "value" in _kinds(row)[:1]:
-                raise ValueError(f"line {n} has {len(row)} cells, but the next has {width}")
-            break
-        if found and not _are_units(found):
-            break
-        found, units = row, found
-    mixed, named = (
-        {"value", "text"} <= set(_kinds(found)),
-        _is_named(rows.get(first - 2, []), width),
-    )
-    if width == 1 and first - 1 in rows:
-        mixed = named and bool(re.fullmatch(r"#.*[!?]|[^=:]*\d\W\d+", lines[first - 2].strip()))
-    if mixed and (named or "." in "".join(found)):
-        raise ValueError(f"line {first - 1} is neither a header nor a row of numbers: {found}")
-    return ([], []) if "text" not in _kinds(found) else (found, units)
-
-
-def _are_units(row: list[str]) -> bool:
-    unit = r"[\[(].*[\])]|\W*|[munµk]?[smVAg]|sec|min|h|yr|Hz|a\.?u\.?|units?|.*/.*"
-    return all(re.fullmatch(unit, cell) for cell in row)

@@ -1,20 +1,24 @@
 """`read`: a recording from a file in any of the supported formats."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jaxinfer.data.recording import SECONDS, Channel, Name, Recording, split_unit
+from jaxinfer.data.recording import SECONDS, Name, Recording
 from jaxinfer.dynamics import Trajectory
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.io.readers import arrays, waveforms
-from jaxinfer.io.readers.cells import read_cells, text_lines
-from jaxinfer.io.readers.sheets import sheet_cells
-from jaxinfer.io.readers.tables import Choices, variables
+from jaxinfer.io.readers.cells import read_cells, split_lines, text_lines
+from jaxinfer.io.readers.choices import Choices
+from jaxinfer.io.readers.columns import tables
+from jaxinfer.io.readers.sheets import sheet_lines
+from jaxinfer.io.readers.table import Table
+from jaxinfer.io.readers.tracks import text_rows
 from jaxinfer.io.results.archive import is_archive
 from jaxinfer.io.results.saving import load
 
@@ -27,105 +31,133 @@ def read(
     channels: str | Sequence[Name] | None = None,
     *,
     time: str | None = None,
+    run: str | None = None,
     dt: float | None = None,
     start: float = 0.0,
     until: float | None = None,
     sheet: str | int | None = None,
+    header: int | None = None,
     decimal: str | None = None,
     empty_rows: str | None = None,
-) -> Recording:
+    missing: float | str | Sequence[float] | None = None,
+) -> Any:
     """Read a text table, a spreadsheet, or a NumPy, MATLAB, WFDB or EDF file, by its ending.
 
     Args:
-        path: The file. Any ending that is not known means a table in UTF-8 text.
+        path: The file. Any ending that is not known means a table in text.
         channels: Names in any letter case, or numbers from 1. A tuple within the list stands for
             the first of its names that exists. By default, all but times, row counters and text.
         time: The column of times, if its name does not show it. "-age" counts backwards.
+        run: The column that tells runs apart, such as "TRACK_ID". "rows" or "columns" says that
+            each row or each column is a run.
         dt: The sampling interval, if the file has no times.
         start, until: The part to read, in seconds from the first sample; in the file's unit of
             time if that is unknown or longer than an hour.
         sheet: That of a workbook with several tables.
+        header: The line with the names of the columns, counted from 1, or 0 to number the columns.
         decimal: "." or ",", where the numbers leave it open.
         empty_rows: "missing" or "skip", for a table that has such rows and no times.
+        missing: The numbers that stand for a missing value, or "none" if every one was measured.
+
+    Returns:
+        A `Recording`, or with `run` a list of them.
 
     Raises:
         ValueError: The file can be read in two ways, or in none. The message names the place.
     """
     path = Path(path).expanduser()
     wanted = [channels] if isinstance(channels, str | int) else channels
-    choices = Choices(wanted, None if time is None else str(time), decimal, empty_rows)
+    time, run = (None if name is None else str(name) for name in (time, run))
+    choices = Choices(wanted, time, run, header, decimal, empty_rows, _codes(missing))
     choices.check()
     dt = None if dt is None else positive("dt", dt)
     if not path.is_file() and not waveforms.wfdb_header(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
-        if waveforms.wfdb_header(path).is_file():
-            found = waveforms.wfdb_recording(path, wanted, start, until)
-        elif path.suffix.lower() in (".edf", ".bdf"):
-            found = waveforms.edf_recording(path, wanted, start, until)
-        else:
-            found = _part(_tabled(path, choices, sheet, dt), start, until)
-        return _checked(found, dt)
+        if run == "columns":
+            whole = _recordings(path, choices, sheet, dt, start, until)[0]
+            return [Recording((replace(c, name="x"),), whole.time_unit, c.name) for c in whole]
+        found = _recordings(path, choices, sheet, dt, start, until)
+        return found if run else found[0]
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        in_rows = path.suffix.lower() in _SHEETS
+        message = re.sub(r"\bline(?= \d)", "row", str(error)) if in_rows else error
+        raise _for_both_audiences(f"{path}: {message}") from None
 
 
-def _tabled(path: Path, choices: Choices, sheet: str | int | None, dt: float | None) -> Recording:
-    ending = path.suffix.lower()
-    if ending in _SHEETS:
-        cells = sheet_cells(path, sheet, choices.decimal)
-    elif is_archive(path):
-        return _saved(path, choices)
-    elif ending in (".npy", ".npz", ".mat"):
-        found = arrays.matlab_arrays(path) if ending == ".mat" else arrays.numpy_arrays(path)
-        cells, choices = arrays.array_cells(found, choices)
-    elif ending in _OTHERS:
-        raise ValueError(f"{ending} files are not read: unpack it, or save it as CSV or .npz")
+def _codes(missing: float | str | Sequence[float] | None) -> list[float] | None:
+    if isinstance(missing, str):
+        missing = [] if missing.lower() == "none" else missing.split(",")  # type: ignore[assignment]
+    try:
+        return None if missing is None else np.ravel(missing).astype(float).tolist()
+    except ValueError:
+        raise ValueError(f'missing takes numbers or "none", not {missing}') from None
+
+
+def _for_both_audiences(message: str) -> ValueError:
+    """Messages name the options of the command line. A note, which it omits, gives Python's."""
+    error, options = ValueError(message), re.findall(r" --([a-z][-a-z]+)", message)
+    if keywords := [f"{name.replace('-', '_')}=" for name in dict.fromkeys(options)]:
+        error.add_note(f"In Python, pass {' or '.join(keywords)} to ji.io.read.")
+    return error
+
+
+def _recordings(
+    path: Path,
+    choices: Choices,
+    sheet: str | int | None,
+    dt: float | None,
+    start: float,
+    until: float | None,
+) -> list[Recording]:
+    is_wfdb = waveforms.wfdb_header(path).is_file()
+    if is_wfdb or path.suffix.lower() in (".edf", ".bdf"):
+        if choices.run not in (None, "columns") or choices.missing:
+            raise ValueError("a WFDB or EDF record takes neither --run nor --missing")
+        reader = waveforms.wfdb_recording if is_wfdb else waveforms.edf_recording
+        found = [reader(path, choices.channels, start, until)]
     else:
-        cells = read_cells(text_lines(path), choices.decimal)
-    stated = cells.attrs.pop("dt", None)
-    return _recording(variables(cells, choices), dt or stated)
+        found = [_part(one, start, until) for one in _tabled(path, choices, sheet, dt)]
+    _check(found, dt)
+    return found
+
+
+def _tabled(
+    path: Path, choices: Choices, sheet: str | int | None, dt: float | None
+) -> list[Recording]:
+    ending, in_rows = path.suffix.lower(), choices.run == "rows"
+    if ending not in _SHEETS and is_archive(path):
+        return [_saved(path, choices)]
+    if ending in _OTHERS:
+        advice = "unpack it" if ending in (".gz", ".zip") else "save it as CSV or .npz"
+        raise ValueError(f"{ending} files are not read: {advice}")
+    if ending in (".npy", ".npz", ".mat"):
+        named = arrays.matlab_arrays(path) if ending == ".mat" else arrays.numpy_arrays(path)
+        named = arrays.shortened(named)
+        dt = dt or arrays.interval(named)
+        runs = (
+            arrays.array_runs(named, choices)
+            if in_rows
+            else tables(*arrays.array_cells(named, choices))
+        )
+        return [run.recording(dt) for run in runs]
+    lines, separator = (
+        (sheet_lines(path, sheet), "\t") if ending in _SHEETS else (text_lines(path), None)
+    )
+    if in_rows:
+        runs = text_rows(split_lines(lines, choices.decimal, separator), choices)
+    else:
+        runs = tables(read_cells(lines, choices, separator), choices)
+    return [run.recording(dt) for run in runs]
 
 
 def _saved(path: Path, choices: Choices) -> Recording:
     found = load(path)
     if isinstance(found, Trajectory) and found.x.ndim == 2:
-        found = _recording(found.to_pandas(), None)
+        found = Table(found.x, found.names, [""] * len(found.names), found.t).recording(None)
     if not isinstance(found, Recording):
         raise ValueError(f"it holds a {type(found).__name__}, not a recording: use ji.load")
     return found[choices.channels] if choices.channels else found
-
-
-def _recording(table: pd.DataFrame, dt: float | None) -> Recording:
-    index = table.index.to_numpy()
-    if table.index.name == "time":
-        times, rows = index.astype(float), None
-    elif dt is None:
-        times, rows = None, index
-    elif len(index) > 1 and np.diff(index).min() > 1:
-        raise ValueError(
-            f"the rows are numbered {index[:3].tolist()}..., so dt could be the step of a row or "
-            "of that number: name the column with --time, or remove it"
-        )
-    else:
-        times, rows = (index - index[0]) * dt, None
-    labels = [split_unit(label) for label in table]
-    if len({name for name, _ in labels}) < len(labels):
-        labels = [(label, "") for label in table]
-    below, rate = table.attrs.get("units", [""] * len(labels)), _rate(times)
-    channels = [
-        Channel(x, rate, name, unit or other, times, rows)
-        for x, (name, unit), other in zip(table.to_numpy().T, labels, below, strict=True)
-    ]
-    return Recording(tuple(channels), table.attrs.get("time_unit", ""))
-
-
-def _rate(t: np.ndarray | None) -> float | None:
-    if t is None or len(t) < 2:
-        return None
-    step = (t[-1] - t[0]) / (len(t) - 1)
-    even = np.abs(t - np.linspace(t[0], t[-1], len(t))).max() < 0.05 * step
-    return float(f"{1 / step:.12g}") if even else None
 
 
 def _part(found: Recording, start: float, until: float | None) -> Recording:
@@ -143,14 +175,12 @@ def _part(found: Recording, start: float, until: float | None) -> Recording:
                 f"{np.ptp(t) * unit:g}"
             )
         parts.append(replace(channel, signal=channel.signal[first:last], times=t[first:last]))
-    return Recording(tuple(parts), found.time_unit)
+    return replace(found, channels=tuple(parts))
 
 
-def _checked(found: Recording, dt: float | None) -> Recording:
-    if len(set(found.names)) < len(found.names):
-        raise ValueError(f"the channels {list(found.names)} repeat a name: choose with --channels")
-    if dt and found.channels[0].times is not None and len(found.channels[0]) > 1:
-        usual = np.median(np.diff(found.channels[0].times))
-        if abs(usual / dt - 1) > 0.01:
-            raise ValueError(f"dt = {dt:g}, but the file's own times are {usual:g} apart")
-    return found
+def _check(runs: list[Recording], dt: float | None) -> None:
+    if len(set(names := runs[0].names)) < len(names):
+        raise ValueError(f"the channels {list(names)} repeat a name: choose with --channels")
+    steps = [np.diff(t) for run in runs if (t := run.channels[0].times) is not None and len(t) > 1]
+    if dt and steps and abs((usual := np.median(np.concatenate(steps))) / dt - 1) > 0.01:
+        raise ValueError(f"dt = {dt:g}, but the file's own times are {usual:g} apart")

@@ -9,13 +9,12 @@ import pandas as pd
 
 from jaxinfer.data.recording import find
 from jaxinfer.extras import require
-from jaxinfer.io.readers.cells import read_cells
 
 _FEW_ROWS = 10  # A sheet with no more is taken for notes, if there is a longer one.
 
 
-def sheet_cells(path: Path, sheet: str | int | None, decimal: str | None) -> pd.DataFrame:
-    """As `read_cells`, from the named sheet or from the only one that holds a table."""
+def sheet_lines(path: Path, sheet: str | int | None) -> list[str]:
+    """The rows of the named sheet, or of the only one with a table, as text with tabs."""
     calamine = require("python_calamine", "io", "reading spreadsheets")
     try:
         # Some releases of pandas call calamine in a way that it means to drop.
@@ -31,8 +30,7 @@ def sheet_cells(path: Path, sheet: str | int | None, decimal: str | None) -> pd.
         raise ValueError(f"the sheets {long} all hold tables: choose one with --sheet")
     grid = grids[long[0] if long else max(names, key=lambda name: len(grids[name]))]
     grid = grid.loc[:, (grid != "").any()]
-    lines = ["\t".join(map(_text, row)) for row in grid.to_numpy()]
-    return read_cells(lines, decimal, "\t").rename_axis(index="row")
+    return ["\t".join(map(_text, row)) for row in grid.to_numpy()]
 
 
 def _numeric_rows(grid: pd.DataFrame) -> int:
