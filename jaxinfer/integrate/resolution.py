@@ -9,10 +9,11 @@ import jax
 import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, check_positive
+from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, check_positive
 from jaxinfer.dynamics.precision import is_tracer, working_precision
 from jaxinfer.integrate.driver import member_count
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.samples import Samples
 
 # An element delays a wave to a millionth while it holds up to this many radians of it.
@@ -71,7 +72,7 @@ def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System
 
 def _look(system: System, values: dict[str, Any]) -> tuple[float, float]:
     """The most radians of a wave in a delay, and the roughest line, among these members."""
-    delays, count, size = system.delays, member_count(values), len(system.names)
+    delays, count = system.delays, member_count(values)
     durations = np.array(
         [np.broadcast_to(a, count) for a in delays.durations(system.params | values)]
     )
@@ -93,22 +94,32 @@ def _look(system: System, values: dict[str, Any]) -> tuple[float, float]:
     times = np.outer(np.broadcast_to(longest, len(states)), np.cumsum(_MARKS)).astype(states.dtype)
     own = {name: a.astype(states.dtype) for name, a in values.items() if name != "x0"}
     slopes = np.nan_to_num(_slopes(system, own, times[:, ::8], states[:, ::8]), posinf=0, neginf=0)
-    delayed = slopes[..., size:] @ np.eye(size)[delays.variables]
-    # A wave sees the delayed terms turned by some phase. It counts if it outlasts a delay.
-    turns = np.exp(1j * np.pi * np.linspace(0, 1, 9)).reshape(-1, 1, 1, 1, 1)
-    rates = np.linalg.eigvals(slopes[..., :size] + (turns - 1) * delayed) * longest[:, None, None]
-    radians = np.where(rates.real > -2, abs(rates.imag), 0).max((0, 3))
+    radians = wave_radians(delays, slopes * longest[:, None, None, None])
     return float(np.quantile(radians, 0.75, axis=1).max()), float(rough)
+
+
+def wave_radians(delays: Delays, slopes: Any) -> Any:
+    """The most radians in a delay of a wave that the linearised equation can sustain.
+
+    `slopes` ends with two axes: the variables' rates, times the longest delay, by the whole state.
+    """
+    xp, size, length = namespace(slopes), slopes.shape[-2], delays.size // len(delays.lines)
+    readers = np.eye(size, dtype=slopes.dtype)[delays.variables]
+    delayed = slopes[..., size + length - 1 :: length] @ readers
+    # A wave sees the delayed terms turned by some phase. It counts if it outlasts a delay.
+    kind = np.result_type(slopes.dtype, np.complex64)
+    turns = (np.exp(1j * np.pi * np.linspace(0, 1, 9)) - 1).astype(kind)
+    present, delayed = (a[None].astype(kind) for a in (slopes[..., :size], delayed))
+    rates = xp.linalg.eigvals(present + turns.reshape(-1, *[1] * slopes.ndim) * delayed)
+    return xp.where(rates.real > -2, abs(rates.imag), 0).max((0, -1))
 
 
 @eqx.filter_jit
 def _slopes(system: System, own: Any, t: Any, states: Any) -> jax.Array:
-    """Those of the variables' rates, by the variables and then by the end of each line."""
-    size, length = len(system.names), system.delays.size // len(system.delays.lines)
+    """Those of the variables' rates, by the whole state."""
 
     def at(own: Any, t: jax.Array, state: jax.Array) -> jax.Array:
         rule = system.with_values(own).rule
-        slopes = jax.jacrev(lambda state: rule(t, state)[:size])(state)
-        return slopes[:, np.r_[:size, size + length - 1 : system.size : length]]
+        return jax.jacrev(lambda state: rule(t, state)[: len(system.names)])(state)
 
     return jax.vmap(jax.vmap(at, (None, 0, 0)))(own, t, states)

@@ -73,10 +73,12 @@ class Status(Codes):
     """How a run ended.
 
     - `ok`: the numbers hold.
-    - `diverged`: the orbit grew without bound or left the field's domain.
+    - `diverged`: the orbit grew without bound or left the field's domain. A phase that the
+      field never reads grows too, unless it is named in `angles`.
     - `unsettled`: the orbit was still changing its behaviour. The exponents are those of its
       latest stretch, with error bars as wide as the change. Try a larger `time` or `rounds`.
     - `inaccurate`: the exponents' sum missed the mean divergence. Try a smaller `tolerance`.
+      With delays, the past had too few points. Give the flow a larger `resolution`.
     - `stiff`: explicit steps made no headway and no implicit ones could take over, as for a large
       system inside `jit`. Pass `solver=diffrax.Kvaerno5()`.
     - `chattering`: events or switches followed each other with no time between them.

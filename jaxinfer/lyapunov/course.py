@@ -1,22 +1,24 @@
 """The course of a call: pilot, rounds and verdict, for each chunk of members."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics.delays import Delays
 from jaxinfer.integrate.angles import Circles
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
-from jaxinfer.integrate.resolution import BLUR, ROUGH
+from jaxinfer.integrate.resolution import BLUR, RADIANS, ROUGH, wave_radians
 from jaxinfer.integrate.threads import cores, in_threads
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rounds import average
-from jaxinfer.orbits import cycles
+from jaxinfer.orbits import cycles, equilibria
 from jaxinfer.orbits.batch import Orbits
 
 _TOLERANCE = 1e-4  # By default.
@@ -73,13 +75,26 @@ def _course(
     return _result(job, repeat(members, lambda members: members.delicate, attempt))
 
 
+def _unresolved(job: Job, delays: Delays, members: Members) -> Any:
+    """Whether the past is rough, or at rest has too few points for a wave that might grow."""
+    xp, state = namespace(members.unit), members.orbits.x.T
+    last, whole = delays.roughness(state, xp)
+    rough = (last > ROUGH * (whole + 1e-2 * abs(state[:, delays.variables]))).any(1)
+    resting = members.regime == Regime.code("fixed point")
+    if (xp is np and not resting.any()) or not equilibria.can_rest(job.call):
+        return rough & ~resting
+    params = job.model.system(job.call.inputs._replace(own=members.orbits.own)).params
+    longest = functools.reduce(xp.maximum, delays.durations(params), 0 * members.unit)
+    slopes = equilibria.jacobians(job.call, members.orbits)[:, : -delays.size]
+    radians = wave_radians(delays, slopes * longest[:, None, None])
+    return xp.where(resting, radians > 1.5 * RADIANS * delays.shape[1], rough)
+
+
 def _result(job: Job, members: Members) -> Spectrum:
     """With a leading axis of members."""
     xp, ok = namespace(members.unit), members.status == Status.code("ok")
     if (delays := job.model.blank.delays) and not job.model.noisy:
-        last, whole = delays.roughness(state := members.orbits.x.T, xp)
-        rough = (last > ROUGH * (whole + 1e-2 * abs(state[:, delays.variables]))).any(1)
-        rough &= ok & (members.regime != Regime.code("fixed point"))
+        rough = ok & _unresolved(job, delays, members)
         members = members._replace(
             status=xp.where(rough, Status.code("inaccurate"), members.status),
             stderr=xp.hypot(members.stderr, BLUR * members.exponents),

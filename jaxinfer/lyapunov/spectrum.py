@@ -12,6 +12,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.switches import jumps_in_state
 from jaxinfer.integrate.driver import (
     Batch,
     Call,
@@ -21,6 +22,7 @@ from jaxinfer.integrate.driver import (
     member_values,
     method_of,
 )
+from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import seeds
@@ -100,6 +102,7 @@ def lyapunov_spectrum(
         first=first,
         progress=progress,
     )
+    _check_continuity(system, values)
     if transformed():
         return differentiable(verb, resolved(system, values, k), values, key)
     found = verb(settled := resolved(system, values, k), values, key)
@@ -117,6 +120,24 @@ def lyapunov_spectrum(
             break
         found = verb(settled, values, key, k=more)
     return found
+
+
+def _check_continuity(system: System, values: Mapping[str, Any]) -> None:
+    """Under noise no jump is located, so the tangents would miss what it does to them."""
+    if system.noise is None or system.discrete:
+        return
+    with jax.core.eval_context(), working_precision(None) as dtype:
+        first = {name: a[-1] for name, a in values.items() if not is_traced(a)}
+        known = jax.tree.map(
+            lambda a: np.ones(a.shape, a.dtype) if is_traced(a) else a, system.with_values(first)
+        )
+        flow = known.without_noise().frozen(dtype)
+        if Model.of(flow).hybrid and jumps_in_state(flow):
+            raise ValueError(
+                "the field jumps as the state changes, and with noise its exponents cannot be "
+                "measured: smooth the jump, as with tanh(x / width) for sign(x), or use "
+                "system.without_noise()"
+            )
 
 
 def spectrum_verb(**options: Any) -> Verb:

@@ -113,6 +113,12 @@ def _linearised(call: Call, orbits: Orbits, x: Any) -> tuple[Any, Any]:
     return velocity / scale, table[size:].reshape(size, size, -1) * scale[None] / scale[:, None]
 
 
+def jacobians(call: Call, orbits: Orbits) -> Any:
+    """Those of the rule at the orbits' states, in the variables' own units, the members first."""
+    unscaled = orbits._replace(scale=namespace(orbits.x).ones_like(orbits.x))
+    return first_axis(_linearised(call, unscaled, orbits.x)[1])
+
+
 def _improve(call: Call, search: _Search) -> _Search:
     orbits, xp = search.orbits._replace(active=search.active), namespace(search.step)
     velocity, jacobian = _linearised(call, orbits, orbits.x)

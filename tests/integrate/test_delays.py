@@ -192,6 +192,21 @@ def test_too_few_points_are_reported():
     assert ji.lyapunov_spectrum(ikeda, precision=0.1).status == "inaccurate"
 
 
+def test_a_wave_too_fast_for_a_traced_delay_is_reported():
+    def spectrum(tau):
+        """The fastest roots are near ±100 i, and the feedback makes them grow."""
+        turn = np.float32([[-0.5, -100], [100, -0.5]])
+        flow = ji.Flow(
+            lambda t, x, p, past: turn.astype(x.dtype) @ x + past[0] / (1 + x @ x),
+            [0.1, 0],
+            {"tau": tau},
+            delays=["tau"],
+        )
+        return ji.lyapunov_spectrum(flow, k=1, precision=0.3)
+
+    assert jax.jit(spectrum)(2 * np.pi).status == "inaccurate"
+
+
 def test_a_state_goes_on_and_a_system_is_saved(tmp_path):
     found = ji.lyapunov_spectrum(hes1())
     onwards = hes1().replace(x0=found.state)

@@ -170,3 +170,50 @@ def test_a_continuous_field_has_no_switch():
         return kinks + jnp.where(p["a"] > 0, 1 / (1 + jnp.exp(x)), jax.nn.softplus(x))
 
     assert not Model.of(ji.Flow(field, [1, 2], {"a": 1.0}).frozen(np.dtype("float32"))).hybrid
+
+
+def in_a_branch(v):
+    return jax.lax.cond(v**2 < 1e6, jnp.sign, lambda v: v, v)
+
+
+def in_a_loop(v):
+    def turn(total, row):
+        return total + jnp.where(row > 0, 0.25, -0.25), total
+
+    total, before = jax.lax.scan(turn, 0 * v, jnp.stack([v, 2 * v, 3 * v]), reverse=True)
+    return total + before[1]
+
+
+@pytest.mark.parametrize("sign", [in_a_branch, in_a_loop])
+def test_jumps_in_branches_and_loops(sign):
+    def field(t, x, p):
+        return jnp.array([x[1], sign(x[1]) - 0.2 * x[1] - jnp.sign(x[0]) * jnp.abs(x[0])])
+
+    system = ji.Flow(field, [1, 0])
+    assert len(Model.of(system.frozen(np.dtype("float32"))).roundings) == 3 + (sign is in_a_loop)
+    spectrum = ji.lyapunov_spectrum(system)
+    assert_within_errors(spectrum, [0, -0.1])
+    assert spectrum.period == pytest.approx(2 * np.pi / 0.99**0.5, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        lambda x: -jnp.sign(x - 3),
+        lambda x: -jnp.floor(x),
+        lambda x: jnp.where(x**3 < 8, 0.01 - x, -x),
+    ],
+)
+def test_exponents_of_a_noisy_flow_with_a_jump_are_refused(drift):
+    system = ji.Flow(lambda t, x, p: drift(x), [1.0], noise=[[1.0]])
+    with pytest.raises(ValueError, match="field jumps"):
+        ji.lyapunov_spectrum(system)
+
+
+def test_a_noisy_flow_may_have_kinks_and_jumps_in_time():
+    def field(t, x, p):
+        return jnp.where(x > 0, -x, -4 * x) + jnp.where(t < 2, 1, 0).astype(x.dtype)
+
+    # The sides hold two thirds and one third of the density.
+    spectrum = ji.lyapunov_spectrum(ji.Flow(field, [1.0], noise=[[1.0]]), precision=0.02)
+    assert_within_errors(spectrum, [-2])

@@ -68,6 +68,21 @@ def test_reactions_functions_and_assignments(tmp_path):
     assert system(0, [3, 1]).tolist() == [-6, 12]
 
 
+def test_a_constant_that_only_sets_the_start_is_changed_on_reading(tmp_path):
+    def total(model):
+        parameter, assignment = model.createParameter(), model.createInitialAssignment()
+        parameter.setId("total"), parameter.setValue(5), parameter.setConstant(True)
+        assignment.setSymbol("B"), assignment.setMath(libsbml.parseL3Formula("total - A"))
+
+    system = ji.io.read_model(path := written(tmp_path, total))
+    assert system.x0.tolist() == [2, 3]
+    with pytest.raises(ValueError, match="unknown parameter 'total'"):
+        system.replace(total=9)
+    assert ji.io.read_model(path, {"total": 9}).x0.tolist() == [2, 7]
+    with pytest.raises(ValueError, match="values names 'sum'"):
+        ji.io.read_model(path, {"sum": 9})
+
+
 def test_an_event(tmp_path):
     (times,) = ji.simulate(ji.io.read_model(written(tmp_path, refill)), time=3, dt=1).events
     np.testing.assert_allclose(times, np.log([4, 16]), rtol=1e-7)

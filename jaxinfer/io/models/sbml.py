@@ -1,7 +1,7 @@
 """A model in SBML, level 2 or 3, as a `Flow`."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,15 @@ def _lookup(known: Mapping[str, Any], formulas: Formulas) -> Lookup:
     return lookup
 
 
+def _read(some: Iterable[Formula], formulas: Formulas) -> set[str]:
+    """The symbols in `some`, and in the `formulas` of those, at any depth."""
+    found, waiting = set[str](), list(some)
+    while waiting:
+        found |= (new := waiting.pop().symbols() - found)
+        waiting += [formulas[name] for name in new if name in formulas]
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class _Equations:
     """`states` are the symbols of the variables, and `formulas` define all that is no parameter."""
@@ -63,11 +72,15 @@ class _Equations:
         return mathml.margin(trigger, self.lookup(t, x, p))
 
 
-def read_model(path: Any) -> Flow:
+def read_model(path: Any, values: Mapping[str, float] | None = None) -> Flow:
     """The flow of an SBML file. It needs the extra `sbml`.
 
     Its variables are the species and other quantities that change, and its parameters are the
     constants, all under the file's ids. A reaction's own parameter is named "reaction.parameter".
+
+    Args:
+        values: Numbers in place of the file's, by id. Initial assignments follow them. A constant
+            that only such assignments read is no parameter of the flow, and is changed here.
 
     Raises:
         ValueError: The file is not valid SBML, or uses a feature that the message names.
@@ -78,7 +91,7 @@ def read_model(path: Any) -> Flow:
     document = sbml.readSBMLFromFile(str(path))
     try:
         with working_precision(None):
-            return _Reader(sbml, _model(sbml, document)).flow()
+            return _Reader(sbml, _model(sbml, document)).flow(values or {})
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
 
@@ -250,7 +263,11 @@ class _Reader:
                     )
         return rates
 
-    def flow(self) -> Flow:
+    def flow(self, values: Mapping[str, float]) -> Flow:
+        for name, value in values.items():
+            if name not in (known := (self.starts | self.assigned).keys() - self.formulas.keys()):
+                raise ValueError(f"values names {name!r}, but the model has {sorted(known)}")
+            self.assigned[name] = number(float(value))
         for *_, new in self.resets:
             self.rates |= {name: number(0) for name in new if name not in self.rates}
         if not self.rates:
@@ -272,6 +289,14 @@ class _Reader:
             for n, f in self.assigned.items()
             if n in constants and f.symbols() and f.symbols() <= set(constants)
         }
+        # Changing a constant that only sets the initial state would silently change nothing.
+        moving = [
+            *self.rates.values(),
+            *(f for t, _, new in self.resets for f in (t, *new.values())),
+        ]
+        initial = _read(map(_name, self.rates), self.assigned | ruled)
+        for name in initial.intersection(constants) - _read(moving, self.formulas | derived):
+            derived[name] = number(float(start(name)))
         params = {name: float(start(name)) for name in constants if name not in derived}
         equations = _Equations(tuple(self.rates), self.formulas | derived)
         x0, events = np.array([float(start(name)) for name in self.rates]), []
