@@ -187,7 +187,7 @@ def team_function(
         names = [forms.get(place.kind, place.kind).format(i) for i in place.span]
         return team.load(names, place.shape, dtype)
 
-    stores, changed = [], []
+    stores, changed = list[int](), list[int]()
     for place, new in zip(function.outputs, function.run(team, load), strict=True):
         if place.kind != "lane":
             for i, number in zip(place.span, new.flat, strict=True):
@@ -205,6 +205,6 @@ def team_function(
     text, slots, nodes = team.text(stores)
     text += "  SYNC;\n"
     for _, run in itertools.groupby(enumerate(sorted(changed)), lambda pair: pair[1] - pair[0]):
-        rows = [row for _, row in run]
-        text += f"  KEEP({rows[0]}, {len(rows)});\n"
+        (_, first), *others = run
+        text += f"  KEEP({first}, {1 + len(others)});\n"
     return text + "  SYNC;\n", slots, nodes
