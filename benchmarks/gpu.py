@@ -1,15 +1,14 @@
-"""Time the GPU's engines beside vmapped diffrax, and one design and one inference.
+"""Time the GPU's engines beside the host's and vmapped diffrax, and some other verbs.
 
-    python -m benchmarks.gpu [--members 7 1024 1048576]
+    python -m benchmarks.gpu [lorenz] [teams] [verbs]
 
-Each member is a full Lorenz spectrum of 1,000 time units, and each time is that of a whole call,
-from NumPy arrays to NumPy arrays. diffrax has the settings that are tuned in `benchmarks.spectra`.
-Its cost is proportional to the horizon, so a large ensemble runs for a short one, and the time is
-scaled up (marked *). The share of the peak counts only the averaging's own arithmetic, against
-the rate that this card reaches in a loop of multiply-adds.
+Each time is that of a whole warm call, from NumPy arrays to NumPy arrays, with full spectra.
+diffrax has the settings that are tuned in `benchmarks.spectra`. Its cost is proportional to the
+horizon, so it runs for a short one, and its time is scaled up. The share of the peak counts only
+the averaging's own arithmetic, against the rate that this card reaches in a loop of multiply-adds.
 """
 
-import argparse
+import sys
 from time import perf_counter
 
 import jax
@@ -17,13 +16,24 @@ import numpy as np
 
 import jaxinfer as ji
 from benchmarks import design, five_oscillators, peers
+from benchmarks.sizes import main
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.program import Program
 
-TIME = 1000
+HEADING = "type   size  members   time  engine     seconds  × cuda  of peak  mean exponents"
+# Members, units of time, and what runs beside the CUDA engine.
+ROWS = {
+    np.float64: [
+        (7, 1000, ["native"]),
+        (1024, 1000, ["native", "portable", "diffrax"]),
+        (1 << 17, 10_000, ["native"]),
+        (1 << 20, 1000, ["diffrax"]),
+    ],
+    np.float32: [(1 << 17, 10_000, []), (1 << 20, 1000, ["diffrax"])],
+}
 MULTIPLY_ADDS = """
 extern "C" __global__ void run(REAL* out, REAL a, REAL b) {
   REAL x[8];
@@ -59,58 +69,81 @@ def peak_rate(dtype):
 
 
 def operations(dtype):
-    """The arithmetic in one member's averaging."""
+    """The arithmetic in a unit of time of one Lorenz member's averaging."""
     system = ji.systems.lorenz(x0=peers.LORENZ.centre)
-    steps = 1e6 * TIME / ji.lyapunov_spectrum(system, steps=1e6, dtype=dtype).time
+    steps = 1e6 / ji.lyapunov_spectrum(system, steps=1e6, dtype=dtype).time
     with working_precision(dtype) as dtype:
         program = Program(Model.of(system.frozen(dtype)), (Tangents(3),))
-        return steps * kernel_source(program).operations
+        return steps * kernel_source(program, True).operations
 
 
-def ours(engine, x0):
-    def run(time):
+def ours(system, x0, time, engine):
+    def run(x0):
         options = {"over": {"x0": x0}, "engine": engine, "dtype": x0.dtype, "progress": False}
-        spectrum = ji.lyapunov_spectrum(ji.systems.lorenz(), time=time, **options)
-        assert spectrum.engine == engine
-        return spectrum.exponents
+        return ji.lyapunov_spectrum(system, time=time, **options).exponents
 
-    run(TIME if len(x0) < 10_000 else 50)  # Compiles.
-    return *best(lambda: run(TIME)), " "
+    run(x0[:256])  # Compiles.
+    return best(lambda: run(x0))
 
 
-def diffrax(x0):
-    time = TIME if len(x0) < 10_000 else 10
+def diffrax(x0, time):
+    short = 10 if len(x0) > 10_000 else 200
     with jax.enable_x64(x0.dtype == np.float64):
-        run = peers.diffrax_vmap(peers.LORENZ, time, tolerance=1e-5, interval=1).lower(x0).compile()
+        run = (
+            peers.diffrax_vmap(peers.LORENZ, short, tolerance=1e-5, interval=1).lower(x0).compile()
+        )
         seconds, exponents = best(lambda: np.asarray(run(x0)))
-    scale = (TIME + peers.TRANSIENT) / (time + peers.TRANSIENT)
-    return seconds * scale, exponents, " *"[time < TIME]
+    return seconds * (time + peers.TRANSIENT) / (short + peers.TRANSIENT), exponents
 
 
-def spectra(dtype, sizes):
-    peak, work = peak_rate(dtype), operations(dtype)
-    print(f"\n{dtype.__name__}: peak {peak / 1e12:.1f} TFLOP/s, {work:.3g} operations a member")
-    print(" members  engine      seconds    × cuda  of peak  mean exponents")
-    for members in sizes:
-        x0, base = peers.LORENZ.starts(members).astype(dtype), None
-        for name in ["cuda", "portable", "diffrax"]:
-            seconds, exponents, mark = diffrax(x0) if name == "diffrax" else ours(name, x0)
-            base = base or seconds
-            means = " ".join(f"{value:8.4f}" for value in exponents.mean(0, np.float64))
-            print(
-                f"{members:8}  {name:9} {seconds:9.4f}{mark} {seconds / base:8.1f}"
-                f" {members * work / seconds / peak:8.2%} {means}",
-                flush=True,
-            )
+def compare(system, x0, time, others, peak=None):
+    """With a `peak`, the seconds in which the card could do a unit of time of one member."""
+    for name in ["cuda", *others]:
+        seconds, exponents = (
+            diffrax(x0, time) if name == "diffrax" else ours(system, x0, time, name)
+        )
+        if name == "cuda":
+            base = seconds
+        share = f"{len(x0) * time * peak / seconds:8.2%}" if peak and name == "cuda" else " " * 8
+        means = " ".join(f"{value:8.4f}" for value in np.nanmean(exponents, 0, np.float64)[:3])
+        work = f"{x0.dtype} {x0.shape[1]:3} {len(x0):8} {time:6}"
+        print(f"{work}  {name:8} {seconds:9.4f} {seconds / base:7.2f} {share} {means}", flush=True)
+
+
+def lorenz():
+    system = ji.systems.lorenz()
+    for dtype, rows in ROWS.items():
+        rate = peak_rate(dtype)
+        print(f"\n{dtype.__name__}: the card's peak is {rate / 1e12:.1f} TFLOP/s\n{HEADING}")
+        peak = operations(dtype) / rate
+        for members, time, others in rows:
+            compare(system, peers.LORENZ.starts(members).astype(dtype), time, others, peak)
+
+
+def teams():
+    print(f"\nLorenz-96\n{HEADING}")
+    for size, members in [(5, 65536), (8, 32768), (16, 8192)]:
+        x0 = 8 + np.random.default_rng(0).normal(size=(members, size))
+        compare(ji.systems.lorenz96(size), x0, 500, ["native"])
 
 
 def verbs():
     def tune():
         return ji.design(ji.systems.lorenz(), ji.targets.Exponents(design.TARGET), design.BOUNDS)
 
+    def sweep(side):
+        plane = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
+        return ji.sweep(ji.systems.lorenz(), plane, progress=False)
+
+    sweep(128)
+    seconds, found = best(lambda: sweep(1000))
+    shares = {
+        str(n): int(c) for n, c in zip(*np.unique(found["regime"], return_counts=True), strict=True)
+    }
+    print(f"\nthe 1,000 × 1,000 map: {seconds:.1f} s, {shares}", flush=True)
     tune()
     seconds, found = best(tune)
-    print(f"\ndesign: {seconds:.3f} s, reached {found.reached}, engine {found.spectrum.engine}")
+    print(f"design: {seconds:.3f} s, reached {found.reached}, engine {found.spectrum.engine}")
     system = ji.systems.five_oscillators()
     with jax.default_device(jax.devices("cpu")[0]):  # One orbit is a job for one core.
         states = five_oscillators.record(system, 10**6, 0)
@@ -120,17 +153,8 @@ def verbs():
     print(f"inference, a million samples: {seconds:.3f} s, rms z {np.sqrt(np.mean(z**2)):.2f}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--members", type=int, nargs="+", default=[7, 1024, 1 << 20])
-    sizes = parser.parse_args().members
-    if jax.default_backend() != "gpu":
-        parser.exit(1, "error: JAX sees no GPU; install the extra cuda12 or cuda13\n")
-    print(f"JAX {jax.__version__}, {jax.devices()[0].device_kind}, {peers.CORES} host cores")
-    for dtype in (np.float64, np.float32):
-        spectra(dtype, sizes)
-    verbs()
-
-
 if __name__ == "__main__":
-    main()
+    if jax.default_backend() != "gpu":
+        sys.exit("error: JAX sees no GPU; install the extra cuda12 or cuda13")
+    print(f"JAX {jax.__version__}, {jax.devices()[0].device_kind}, {peers.CORES} host cores")
+    main(__doc__, {"lorenz": lorenz, "teams": teams, "verbs": verbs})

@@ -156,7 +156,7 @@ class Work:
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
         program = Program(model, self.observers, method, self.reversible, alone, bulk)
-        runner = runner or engines.choose(self.engine, program, inputs, x0)
+        runner = runner or engines.choose(self.engine, program, inputs, x0, self.part)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)
         return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxinfer.dynamics import System, Trajectory
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate.threads import default_device
 from jaxinfer.lyapunov import lyapunov_spectrum
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, orbit_ensemble, resolved_orbits, settle
 from jaxinfer.sweeps.samples import Samples, Values, assemble
@@ -35,7 +36,8 @@ class Task:
     def chunk_size(self, samples: Samples) -> int:
         """Large enough that the few members which run on can fill a processor's lanes."""
         entries = (self.options["k"] + 1) * self.system.size
-        most = min(max(_CHUNK_WORK // entries, 16), max(samples.size // 8, 256))
+        work = _CHUNK_WORK * (1 if default_device().platform == "cpu" else 8)
+        most = min(max(work // entries, 16), max(samples.size // 8, 256))
         return 1 << most.bit_length() - 1
 
     def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:

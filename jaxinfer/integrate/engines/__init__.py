@@ -1,5 +1,6 @@
 """Engines run a `Program` over many lanes. `choose` picks the fastest one that is safe."""
 
+import math
 import warnings
 from typing import Any
 
@@ -21,7 +22,8 @@ from jaxinfer.integrate.threads import default_device, in_threads, interruptible
 
 PORTABLE, REFERENCE = Portable(), Reference()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, Native(), Cuda())}
-_FEW_PATHS = 256  # A GPU's thread is so much slower than a core that fewer stay on the CPU.
+FEW = 1024  # A GPU's thread is so much slower than a core that fewer members stay on the CPU,
+_LARGE = 1 << 15  # unless a lane holds so many numbers that it can keep a GPU busy by itself.
 _TRIED = 4  # Lanes in a trial.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
@@ -76,15 +78,18 @@ class Runner:
         self.engine = PORTABLE
 
 
-def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
+def choose(name: str | None, program: Program, inputs: Inputs, x0: Any, part: bool) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
     A fused kernel first has to repeat a few steps that NumPy takes, for some of these members.
+    A `part` of an ensemble gets the same engine however many members it has.
     """
     if name is not None and name not in ENGINES:
         raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
-    few = program.stepwise and x0.shape[-1] < _FEW_PATHS
-    usual = "native" if default_device().platform == "cpu" or few else "cuda"
+    usual = "native" if default_device().platform == "cpu" else "cuda"
+    if not (name or part) and usual == "cuda" and x0.shape[-1] < FEW:
+        small = sum(map(math.prod, program.shapes.values())) < _LARGE
+        usual = "native" if small and Runner(ENGINES["native"], False).serves(program) else usual
     runner = Runner(ENGINES[name or usual], name is not None)
     if runner.engine is PORTABLE:
         return runner

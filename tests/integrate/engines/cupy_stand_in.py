@@ -130,6 +130,8 @@ cuda = SimpleNamespace(
     Stream=lambda non_blocking: nullcontext(),
     compiler=SimpleNamespace(CompileException=CompileException),
 )
-GPU = SimpleNamespace(
-    platform="gpu", client=SimpleNamespace(platform_version="cuda 13000"), local_hardware_id=0
-)
+
+
+class GPU:
+    platform, local_hardware_id = "gpu", 0
+    client = SimpleNamespace(platform_version="cuda 13000")

@@ -60,6 +60,18 @@ def test_paths_and_events(gpu):
     assert section.x == pytest.approx(np.tile([3**0.5, 1], (5, 1)), abs=1e-5)
 
 
+def test_few_members_stay_on_the_processor(gpu, monkeypatch):
+    def engine(members, **options):
+        over = {"r": np.linspace(1.2, 1.9, members)}
+        return ji.lyapunov_spectrum(ji.systems.logistic(), over=over, time=256, **options).engine
+
+    monkeypatch.setattr(engines, "default_device", cuda.default_device)
+    monkeypatch.setattr(engines, "FEW", 100)
+    assert (engine(99), engine(100), engine(3, first=0)) == ("native", "cuda", "cuda")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert engine(99) == "cuda"
+
+
 def test_a_cupy_that_cannot_make_its_cache_leaves_the_portable_engine(gpu, monkeypatch):
     def without_home(name, *arguments, **options):
         if name == "cupy":
