@@ -40,6 +40,20 @@ def spectrum(advance, x0, k, interval, time, transient):
     return total / (counted * interval)
 
 
+def filtered_cost(step, x0, kicks, variance, data):
+    """Minus the log likelihood of measurements of the first variable, by an extended filter."""
+
+    def one(belief, measured):
+        slopes, mean = jax.jacfwd(lambda x: (step(x),) * 2, has_aux=True)(belief[0])
+        covariance = slopes @ belief[1] @ slopes.T + jnp.diag(kicks)
+        spread, miss = covariance[0, 0] + variance, measured - mean[0]
+        gain = covariance[0] / spread
+        belief = mean + gain * miss, covariance - spread * jnp.outer(gain, gain)
+        return belief, (miss**2 / spread + jnp.log(spread)) / 2
+
+    return jax.lax.scan(one, (x0, jnp.eye(len(x0))), data)[1].sum()
+
+
 def etdrk4(linear, nonlinear, h):
     """A step of u' = `linear` u + `nonlinear`(u), with `linear` diagonal (Cox, Matthews 2002)."""
     z = h * linear[:, None] + np.exp(1j * np.pi * (np.arange(32) + 0.5) / 32)

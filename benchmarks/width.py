@@ -6,7 +6,9 @@ The small system is Dadras's flow, and the large one a ring of 64 Ginzburg-Landa
 are CPU seconds, from an empty cache of kernels; later rows reuse the kernels of earlier ones. A
 recipe takes RK4 steps under `jit`. For a path or a section they are the longest of a halving ladder
 that follow the first ten time units as closely as jaxinfer, and otherwise the longest at which the
-exponents agree.
+exponents agree. The recipe for a derivative is a central difference with as small an error, that for
+a fit is an extended Kalman filter under SciPy's BFGS, and that for ABC rejects draws from the prior
+until it has as many effective samples.
 """
 
 import subprocess
@@ -16,6 +18,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
 
 import jaxinfer as ji
 from benchmarks import recipes
@@ -67,8 +70,8 @@ def verbs(name, samples, time, members):
         run = jax.jit(lambda x: recipes.path(advance(h, dt), x, samples))
         return lambda: np.asarray(run(x0))
 
-    def exponents(h, time):
-        return jax.jit(lambda c: recipes.spectrum(advance(h, 0.8, c), x0, 3, 0.8, time, time / 10))
+    def exponents(h, time, k=3):
+        return jax.jit(lambda c: recipes.spectrum(advance(h, 0.8, c), x0, k, 0.8, time, time / 10))
 
     def both(name, verb, recipe):
         with jax.enable_x64(True):
@@ -106,8 +109,16 @@ def verbs(name, samples, time, members):
     points = ji.poincare(system, lambda x: x[0])
     crossings = path(fine, int((points.t[-1] - points.t[0]) / 0.05))
     row("poincare", lambda: ji.poincare(system, lambda x: x[0]), crossings)
-    row("orbit_diagram", lambda: ji.orbit_diagram(system, {"c": values}, k=3))
-    row("jacobian", lambda: ji.jacobian(system, k=1))
+    count = int(150 * float(found.time_scale) / 0.05)  # A transient, and then 100 maxima.
+    orbits = jax.jit(jax.vmap(lambda c: recipes.path(advance(fine, 0.05, c), x0, count)[:, 0]))
+    diagram = partial(ji.orbit_diagram, system, {"c": values}, k=3)
+    row("orbit_diagram", diagram, lambda: orbits(values))
+    slope = ji.jacobian(system, k=1)
+    ends = c + float(slope.radius["c"]) * np.array([-1, 1])
+    share = found.stderr[0] / slope.stderr["c"][0] / (ends[1] - c)
+    long = time * float(np.nan_to_num(share**2 / 2, nan=1))
+    pair = jax.jit(jax.vmap(exponents(coarse, max(long, 80), 1)))
+    row(f"jacobian ({slope.status})", lambda: ji.jacobian(system, k=1), lambda: pair(ends))
     if name == "SMALL":
         row("local_exponents", lambda: ji.local_exponents(system))
         row(
@@ -118,11 +129,56 @@ def verbs(name, samples, time, members):
     row("jaxinfer lyapunov", command(f"lyapunov {__file__}:{name} -k 3 --time {time}"))
 
 
+def fit():
+    """Dadras's parameter, and the levels of both noises, from 4,000 measurements of x."""
+    truth = ji.Flow(dadras, SMALL.x0, SMALL.params, noise=0.3 * np.eye(3))
+    data = ji.simulate(truth, 80, 0.02).x[1:, 0] + 0.2 * np.random.default_rng(0).normal(size=4000)
+
+    @jax.jit
+    @jax.value_and_grad
+    def cost(unknowns):
+        step = recipes.rk4(lambda x: dadras(0, x, {"c": unknowns[0]}), 0.02)
+        variances = jnp.exp(2 * unknowns[1:])
+        return recipes.filtered_cost(step, SMALL.x0, 0.02 * variances[:3], variances[3], data)
+
+    def recipe():
+        return scipy.optimize.minimize(cost, [3.2, -1, -1, -1, -1], jac=True).x
+
+    guess = truth.replace(c=3.2)
+    found = row("fit", lambda: ji.fit(guess, data, dt=0.02, observe="x1"), recipe)
+    with jax.enable_x64(True):
+        print(f"(c = {found.params['c']:.3f} ± {found.stderr['c']:.3f}, or {recipe()[0]:.3f})")
+
+
+def abc():
+    """Dadras's parameter and initial state, from 20 measurements of x."""
+    times, random = 0.25 * np.arange(1, 21), np.random.default_rng(0)
+    data = ji.simulate(SMALL, 5, 0.25).x[1:, 0] + 0.3 * random.normal(size=20)
+    options = {"prior": {"c": (1, 5), "x0": (0.5, 1.5)}, "observe": "x1", "noise": 0.3}
+
+    @jax.jit
+    @jax.vmap
+    def distance(c, x0):
+        step = recipes.repeated(recipes.rk4(lambda x: dadras(0, x, {"c": c}), 0.025), 10)
+        return jnp.sqrt(jnp.mean((recipes.path(step, x0, 20)[:, 0] - data) ** 2)) / 0.3
+
+    def recipe():
+        kept = 0
+        while kept < found.effective_size:
+            draws = random.uniform(1, 5, 4096), random.uniform(0.5, 1.5, (4096, 3))
+            kept += int(np.sum(distance(*draws) <= found.tolerance))
+
+    found = row("abc", lambda: ji.abc(SMALL, data, times, **options))
+    row("abc again", lambda: ji.abc(SMALL, data, times, **options), recipe)
+
+
 def recordings():
     print(f"\n{'recordings':34}    cold    warm")
     noisy = ji.systems.van_der_pol(noise=[[0], [1]])
     run = ji.simulate(noisy, 2000, 0.02)
     row("infer", lambda: ji.infer(run, ji.bases.polynomial(3)))
+    fit()
+    abc()
     quintic = ji.infer(run, ji.bases.polynomial(5))
     row("inferred_spectrum, quintic", lambda: ji.inferred_spectrum(quintic))
     row(

@@ -5,7 +5,7 @@ smooth. The changes shrink until a plane fits them, and pairs are added until it
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -30,6 +30,29 @@ _AIM, _TRUSTED = 0.02, 0.15  # Standard errors, as shares of a row's largest slo
 _INTEGRATION, _SMOOTHING = 2e-4, 0.003
 _LEAST_SLOPE = 0.25  # A row's slopes count as at least this share of its size.
 _COARSE = 0.05  # The precision of runs that are given no length.
+
+
+class _Plane(NamedTuple):
+    """The mean of the fits at one radius, in rows × unknowns."""
+
+    slope: Any
+    variance: Any
+    bias: Any
+
+
+class _Search(NamedTuple):
+    plane: _Plane
+    radius: Any
+    fits: Any  # At that radius.
+    wider: Any  # The slopes at the radius before, and their statistical errors.
+    wider_noise: Any
+    best: Any  # The slopes that are known best so far, their errors, their score and their radius.
+    stderr: Any
+    score: Any
+    source: Any
+    shrinks: Any
+    round: Any
+    going: Any
 
 
 def design(unknowns: int) -> np.ndarray:
@@ -145,8 +168,8 @@ def ensemble_slopes(
             return probe(values, key)
         return members
 
-    def step(state: dict[str, Any]) -> dict[str, Any]:
-        radius, number = state["radius"], state["round"]
+    def step(state: _Search) -> _Search:
+        radius, number = state.radius, state.round
         # Pairs lie at many distances, so that what is rough or curved shows in the residuals.
         places = np.arange(pairs, dtype=dtype) + pairs * number.astype(dtype)
         offsets = signs * (1 - 0.6 * (places * 0.6180339887498949 % 1))[:, None]
@@ -168,55 +191,55 @@ def ensemble_slopes(
         shift2 = (mean(even) - base.value) ** 2 - 9 * (base.stderr**2 + bend2 / pairs)
         rough2 = xp.maximum(scatter**2 + bend2 - 3.5 * noise2, 0) + xp.maximum(shift2, 0) / 4
         bias = xp.sqrt(rough2 / n)[:, None] / radius
-        new = {"slope": slope / radius, "variance": (stderr / radius) ** 2, "bias": bias}
-        count = state["count"] + 1
-        merged = {name: state[name] + (new[name] - state[name]) / count for name in new}
-        slope, noise = merged["slope"], xp.sqrt(merged["variance"] / count)
+        new = _Plane(slope / radius, (stderr / radius) ** 2, bias)
+        count = state.fits + 1
+        merged = jax.tree.map(lambda old, new: old + (new - old) / count, state.plane, new)
+        slope, noise = merged.slope, xp.sqrt(merged.variance / count)
         floor = _INTEGRATION * base.size[:, None] + _SMOOTHING * abs(slope)
         # A rough function can look like a plane at one radius, but not like the same one at two.
-        moved2 = (slope - state["wider"]) ** 2 - 4 * (noise**2 + state["wider_noise"] ** 2)
-        bias = xp.sqrt(merged["bias"] ** 2 + xp.where(moved2 > 0, moved2, 0) / 9)
+        moved2 = (slope - state.wider) ** 2 - 4 * (noise**2 + state.wider_noise**2)
+        bias = xp.sqrt(merged.bias**2 + xp.where(moved2 > 0, moved2, 0) / 9)
         stderr = xp.sqrt(noise**2 + bias**2 + floor**2)
         lost = 1 - kept.astype(dtype).mean()
         # The misfit of the plane only hints at the error that it causes, so it counts double.
         score = xp.where(lost > 0.25, xp.inf, worst(xp.sqrt(stderr**2 + 3 * bias**2), slope))
         biased = worst(bias, slope) > xp.maximum(_AIM / 2, 2 * worst(noise, slope))
         shrink = (lost > 0.1) | biased | ~(score < xp.inf)
-        better = (score < state["score"]) | (state["source"] == radius) | (number == 0)
-        best = {"best": slope, "stderr": stderr, "score": score, "source": radius}
-        shrinks = state["shrinks"] + shrink.astype(np.int32)
+        better = (score < state.score) | (state.source == radius) | (number == 0)
+        shrinks = state.shrinks + shrink.astype(np.int32)
         done = ((score <= _AIM) & (lost <= 0.1)) | (shrinks > _MOST_SHRINKS)
-        return {
-            **{name: xp.where(better, value, state[name]) for name, value in best.items()},
-            **{name: xp.where(shrink, 0, value) for name, value in merged.items()},
-            "wider": xp.where(shrink, slope, state["wider"]),
-            "wider_noise": xp.where(shrink, noise, state["wider_noise"]),
-            "count": xp.where(shrink, 0, count),
-            "radius": xp.where(shrink, radius / _SHRINK, radius),
-            "shrinks": shrinks,
-            "round": number + 1,
-            "going": ~done & (number + 1 < _ROUNDS),
-        }
+        return _Search(
+            plane=jax.tree.map(lambda mean: xp.where(shrink, 0, mean), merged),
+            radius=xp.where(shrink, radius / _SHRINK, radius),
+            fits=xp.where(shrink, 0, count),
+            wider=xp.where(shrink, slope, state.wider),
+            wider_noise=xp.where(shrink, noise, state.wider_noise),
+            best=xp.where(better, slope, state.best),
+            stderr=xp.where(better, stderr, state.stderr),
+            score=xp.where(better, score, state.score),
+            source=xp.where(better, radius, state.source),
+            shrinks=shrinks,
+            round=number + 1,
+            going=~done & (number + 1 < _ROUNDS),
+        )
 
     zeros = xp.zeros((len(base.value), n), dtype)
-    state = {
-        **dict.fromkeys(["best", "stderr", "slope", "variance"], zeros),
-        **dict.fromkeys(["count", "source"], zeros[0, 0]),
+    state = _Search(
+        plane=_Plane(zeros, zeros, zeros[:, :1]),
+        radius=xp.asarray(_RADIUS * n**-0.35, dtype),
+        score=xp.asarray(np.inf, dtype),
+        going=xp.ones((), bool),
+        **dict.fromkeys(["best", "stderr"], zeros),
+        **dict.fromkeys(["fits", "source"], zeros[0, 0]),
         **dict.fromkeys(["shrinks", "round"], xp.zeros((), np.int32)),
         **dict.fromkeys(["wider", "wider_noise"], zeros + np.nan),
-        "bias": zeros[:, :1],
-        "score": xp.asarray(np.inf, dtype),
-        "radius": xp.asarray(_RADIUS * n**-0.35, dtype),
-        "going": xp.ones((), bool),
-    }
-    with np.errstate(all="ignore"):  # Failed members carry NaNs along.
-        state = loop(lambda state: state["going"], step, state)
-    known = state["score"] < xp.inf
-    slope, stderr = (
-        xp.where(known, state[name] / scales[None], xp.nan) for name in ("best", "stderr")
     )
-    status = xp.where(state["score"] <= _TRUSTED, Trust.code("ok"), Trust.code("rough"))
+    with np.errstate(all="ignore"):  # Failed members carry NaNs along.
+        state = loop(lambda state: state.going, step, state)
+    known = state.score < xp.inf
+    slope, stderr = (xp.where(known, a / scales[None], xp.nan) for a in (state.best, state.stderr))
+    status = xp.where(state.score <= _TRUSTED, Trust.code("ok"), Trust.code("rough"))
     still = xp.zeros((system.size, n), dtype)
     return Slopes(
-        slope, stderr, still, state["source"] * scales, xp.zeros((), bool), status.astype(np.int8)
+        slope, stderr, still, state.source * scales, xp.zeros((), bool), status.astype(np.int8)
     )
