@@ -134,4 +134,9 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], note: str =
     body = "".join(row(cells, "td") for cells in rows)
     table = f"<table><thead>{row(header, 'th')}</thead><tbody>{body}</tbody></table>"
     below = f"<pre>{html.escape(note)}</pre>" if note else ""
-    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{below}</div>'
+    return without_mathematics(table + below)
+
+
+def without_mathematics(page: str) -> str:
+    """A notebook would otherwise typeset a name that has dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{page}</div>'

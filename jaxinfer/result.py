@@ -3,9 +3,12 @@
 Saving and drawing know every kind of result, so they are looked up by name when they are called.
 """
 
+from html import escape
 from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
+
+from jaxinfer.notation import without_mathematics
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,6 +34,16 @@ class Result:
         `options` are those of this result's function in `ji.plot`.
         """
         return import_module("jaxinfer.plot").draw(self, axes, **options)
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the summary, and under it the main table or its ends."""
+        summary = f"<pre>{escape(repr(self))}</pre>"
+        try:
+            table = self.to_pandas()
+        except (NotImplementedError, TypeError, ValueError):  # traced, or of several clocks
+            return without_mathematics(summary)
+        cells = table.to_html(max_rows=12, max_cols=12, border=0, float_format="{:.5g}".format)
+        return without_mathematics(summary + cells)
 
     def to_xarray(self) -> "Dataset":
         """The arrays, with named dimensions."""

@@ -15,6 +15,8 @@ def test_each_kind_converts_and_prints_briefly(name):
     result = example(name)
     assert result.to_xarray().data_vars and len(result.to_pandas())
     assert "array(" not in repr(result) and len(repr(result).splitlines()) < 30
+    page = result._repr_html_()
+    assert "<table" in page and page.count("<tr") < 30
 
 
 def test_tables_hold_the_numbers_under_their_labels():
@@ -45,5 +47,7 @@ def test_latex():
 def test_a_users_names_stay_text():
     posterior = ji.infer(FIRST, LINEAR, 0.05, names=[r"<b>\input{5%}"])
     assert r"\text{<b>\textbackslash{}input\{5\%\}}" in posterior.to_latex()
+    run = ji.Trajectory(np.arange(500.0), FIRST.reshape(-1, 2), ("<script>", "$a$"))
+    assert "<script" not in run._repr_html_() and "<th>&lt;script&gt;</th>" in run._repr_html_()
     page = posterior._repr_html_()
     assert "<b>" not in page and f"{np.round(posterior.coefficients[1, 0], 2)} ±" in page

@@ -70,6 +70,17 @@ def band(axes: Any, x: Any, mean: Any, stderr: Any, **style: Any) -> None:
     axes.fill_between(x, low, high, color=line.get_color(), alpha=0.25, linewidth=0)
 
 
+def legend(axes: Any, *entries: Any, **options: Any) -> None:
+    """A legend beside the axes, where it covers no data."""
+    style = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "handlelength": 1.4}
+    again = axes.get_legend() is not None
+    drawn = axes.legend(*entries, **style, **options)
+    if axes.figure.get_layout_engine() is None and not again:  # Nothing else would make room.
+        share, box = drawn.get_window_extent().width / axes.bbox.width, axes.get_position(True)
+        axes.set_position(box.shrunk(max(0.97 - share, 0.5), 1))
+        axes.set_in_layout(True)
+
+
 def literal(name: Any) -> str:
     """A user's label, kept from being read as mathematics."""
     return str(name).replace("$", r"\$")

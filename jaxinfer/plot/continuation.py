@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 
 from jaxinfer.dynamics.checks import variable_index
-from jaxinfer.plot.canvas import lay_out, literal, one_axes
+from jaxinfer.plot.canvas import lay_out, legend, literal, one_axes
 from jaxinfer.plot.sweeps import COLOURS, regimes
 
 _POINTS = {
@@ -30,30 +30,30 @@ def bifurcations(found: Any, variable: str | int = 0, *, axes: Any = None) -> An
     """
     axes, index = one_axes(axes, 7.5, 4.5), variable_index(found.names, variable)
     names, plane = list(found.ranges), len(found.ranges) == 2
-    legend: dict[str, Any] = {}
+    entries: dict[str, Any] = {}
     if plane and found.sweep is not None:
         regimes(found.sweep, axes=axes).collections[-1].set_alpha(0.45)
         for patch in (handles := axes.get_legend().legend_handles):
             patch.set_alpha(0.45)
-        legend |= {patch.get_label(): patch for patch in handles}
+        entries |= {patch.get_label(): patch for patch in handles}
     for branch in found.branches:
         colour = _POINTS[branch.kind][1] if plane else _BRANCHES[branch.kind]
         x, *ys = branch.params.values()
         ys = ys or [branch.high[:, index], branch.low[:, index]][: 1 + (branch.kind == "cycle")]
         for y in ys:
             _curve(axes, x, y, branch.stable, colour)
-        legend.setdefault(branch.kind, Line2D([], [], color=colour))
+        entries.setdefault(branch.kind, Line2D([], [], color=colour))
     if not all(branch.stable.all() for branch in found.branches):
-        legend["unstable"] = Line2D([], [], color="0.4", linestyle="--", linewidth=1)
+        entries["unstable"] = Line2D([], [], color="0.4", linestyle="--", linewidth=1)
     if not plane:
-        legend |= _marks(axes, found, index)
+        entries |= _marks(axes, found, index)
     labels = names if plane else [*names, found.names[index]]
     axes.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     for axis, (low, high) in zip("xy", found.ranges.values(), strict=False):
         axes.set(**{f"{axis}scale": "log" if 0 < 50 * low < high else "linear"})
         axes.set(**{f"{axis}lim": (low, high)})
-    if legend:
-        axes.legend(legend.values(), legend, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    if entries:
+        legend(axes, entries.values(), entries)
     return axes
 
 
@@ -67,19 +67,19 @@ def _curve(axes: Any, x: np.ndarray, y: np.ndarray, stable: np.ndarray, colour: 
 
 def _marks(axes: Any, found: Any, index: int) -> dict[str, Any]:
     """The points and the chaos, with limits that a branch to infinity does not stretch."""
-    legend, ((name, chaos),) = {}, found.chaos.items()
+    entries, ((name, chaos),) = {}, found.chaos.items()
     for kind, (marker, colour) in _POINTS.items():
         if points := found.of(kind):
             x = np.repeat([point.params[name] for point in points], 2)
             y = np.ravel([(point.low[index], point.high[index]) for point in points])
-            (legend[kind],) = axes.plot(x, y, marker, color=colour, markersize=5, zorder=3)
+            (entries[kind],) = axes.plot(x, y, marker, color=colour, markersize=5, zorder=3)
     if len(chaos):
         values = next(found.sweep[d].values for d in found.sweep["regime"].dims)
         edges = np.concatenate([values[:1], (values[1:] + values[:-1]) / 2, values[-1:]])
         edges[[0, -1]] = found.ranges[name]
         for i in np.searchsorted(values, chaos):
             style = {"color": COLOURS["chaotic"], "alpha": 0.25, "linewidth": 0}
-            legend["chaos"] = axes.axvspan(edges[i], edges[i + 1], **style)
+            entries["chaos"] = axes.axvspan(edges[i], edges[i + 1], **style)
     if any("unbounded" in branch.ends for branch in found.branches):
         seen = [a[index] for point in found.points for a in (point.low, point.high)]
         for branch in found.branches:
@@ -92,7 +92,7 @@ def _marks(axes: Any, found: Any, index: int) -> dict[str, Any]:
             )
         if seen and (room := np.ptp(seen) / 4) > 0:
             axes.set_ylim(min(seen) - room, max(seen) + room)
-    return legend
+    return entries
 
 
 def equilibria(
@@ -112,7 +112,7 @@ def equilibria(
     axes.set(
         xlabel=literal(names[chosen[0]]), ylabel=literal(names[chosen[-1]]) * (len(chosen) - 1)
     )
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend(axes)
     return axes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases import frozen
-from jaxinfer.plot.canvas import band, lay_out, literal, one_axes
+from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
 
 _MOST_TERMS = 40
 _GRID = 40  # points along each axis of a field
@@ -36,7 +36,7 @@ def coefficients(posterior: Any, *, axes: Any = None) -> Any:
     axes.set_xticks(places, labels, **(slant if len("".join(labels)) > 25 else {}))
     axes.set(ylabel="coefficient ± 2 standard errors", xlim=(-0.6, len(shown) - 0.4))
     primes = "'" * (len(posterior.names) // count)
-    axes.legend(bars, [literal(name) + primes for name in posterior.names[:count]])
+    legend(axes, bars, [literal(name) + primes for name in posterior.names[:count]])
     return axes
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from jaxinfer.plot.canvas import band, literal, one_axes
+from jaxinfer.plot.canvas import band, legend, literal, one_axes
 
 _MOST_CURVES, _MOST_LABELS = 6, 30
 
@@ -19,7 +19,7 @@ def average(found: Any, *, axes: Any = None) -> Any:
     else:
         for i in range(min(value.shape[1], _MOST_CURVES)):
             band(axes, range(len(value)), value[:, i], stderr[:, i], label=f"entry {i}")
-        axes.legend(frameon=False)
+        legend(axes)
     axes.set(xlabel="entry" if len(value) == 1 else "member", ylabel="long-time average")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return axes
@@ -36,7 +36,7 @@ def jacobian(found: Any, *, axes: Any = None) -> Any:
     if len(labels) <= _MOST_LABELS:
         axes.set_xticks(range(len(labels)), map(literal, labels), rotation=90 * (len(labels) > 6))
     axes.set(xlabel="parameter", ylabel="derivative", xlim=(-0.6, len(labels) - 0.4))
-    axes.legend(title=None if found.status == "ok" else str(found.status))
+    legend(axes, title=None if found.status == "ok" else str(found.status))
     return axes
 
 
@@ -49,5 +49,5 @@ def training(found: Any, *, axes: Any = None) -> Any:
         axes.set_yscale("symlog", linthresh=1)
     axes.set(xlabel="round", ylabel="held-out action above the best")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False)
+    legend(axes)
     return axes

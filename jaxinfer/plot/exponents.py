@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from jaxinfer.notation import with_error
-from jaxinfer.plot.canvas import band, one_axes
+from jaxinfer.plot.canvas import band, legend, one_axes
 
 _MOST_CURVES = 6
 
@@ -38,7 +38,7 @@ def spectrum(found: Any, against: Any = None, *, axes: Any = None) -> Any:
         for i in range(min(exponents.shape[1], _MOST_CURVES)):
             band(axes, x[order], exponents[order, i], stderr[order, i], label=f"λ{i + 1}")
         axes.set_xlabel("member" if against is None else "")
-        axes.legend(frameon=False)
+        legend(axes)
         _scale(axes, exponents)
     axes.set_ylabel("Lyapunov exponent")
     return axes
@@ -49,7 +49,7 @@ def convergence(local: Any, *, axes: Any = None) -> Any:
     axes, history = one_axes(axes, 6, 4), local.history[:, :_MOST_CURVES]
     axes.axhline(0, color="0.7", linewidth=0.8)
     labels = [f"λ{i} → {value:z.3g}" for i, value in enumerate(history[-1], 1)]
-    axes.legend(axes.semilogx(local.t[1:] - local.t[0], history, linewidth=1), labels)
+    legend(axes, axes.semilogx(local.t[1:] - local.t[0], history, linewidth=1), labels)
     axes.set(xlabel="averaging time", ylabel="Lyapunov exponent")
     return axes
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.plot.canvas import band, lay_out, literal
+from jaxinfer.plot.canvas import band, lay_out, legend, literal
 from jaxinfer.stats import series
 
 _MOST_ROWS = 6
@@ -31,7 +31,7 @@ def diagnostics(found: Any, axes: Any = None) -> Any:
         curves(found.quantiles, i, axes, slice(None), turned=True)
         axes.set(xlabel=literal(found.names[i]), ylabel="share of samples below")
         if i == 0:
-            axes.legend(title=None if found.checks["bounded"].passed else "the model is unbounded")
+            legend(axes, title=None if found.checks["bounded"].passed else "the model is unbounded")
 
     def autocorrelation(i: int, axes: Any) -> None:
         curves(found.autocorrelation, i, axes, lags)
@@ -67,14 +67,14 @@ def residuals(found: Any, *, axes: Any = None) -> Any:
         limits, x = axes.get_ylim(), np.linspace(edges[0], edges[-1], 200)
         axes.plot(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi), "k", linewidth=1, label="normal")
         axes.set(xlabel="standard deviations", ylabel="density", ylim=limits)
-        axes.legend(frameon=False)
+        legend(axes)
 
     def correlation(name: str, r: np.ndarray, axes: Any) -> None:
         lags, count = np.arange(1, _LAGS + 1), np.isfinite(r).sum()
         axes.axhspan(-2 / count**0.5, 2 / count**0.5, color="0.85", label="white noise")
         axes.plot(lags, series.autocorrelation(r[None, None], _LAGS + 1)[1:, 0], ".-")
         axes.set(xlabel="lag in samples", ylabel="autocorrelation")
-        axes.legend(frameon=False)
+        legend(axes)
 
     shown = list(found.residuals.items())[:_MOST_ROWS]
     rows = [[partial(f, *one) for f in (course, histogram, correlation)] for one in shown]
@@ -93,7 +93,7 @@ def states(fit: Any, *, axes: Any = None) -> Any:
         axes.plot(t, data.y[: len(t)], ".", color="0.6", markersize=3)[0].set_label("data")
         axes.plot(t, expected, "C3", linewidth=0.8)[0].set_label("fit")
         axes.set_ylabel("measured")
-        axes.legend(ncols=2, loc="upper right")
+        legend(axes)
 
     def state(i: int, axes: Any) -> None:
         band(axes, t, mean[:, i], stderr[:, i], linewidth=0.8)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.plot.canvas import band, lay_out, literal, one_axes
+from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
 
 _BREATHS = 5  # shown of the two components
 _TICKS = [0, np.pi, 2 * np.pi], ["0", "π", "2π"]
@@ -48,7 +48,7 @@ def phases(found: Any, *, axes: Any = None) -> Any:
         lead, known = phase - rate * t, np.isfinite(phase)
         lead[known] = np.unwrap(lead[known])
         lines += axes.plot(t, lead - np.nanmean(lead), linewidth=1)
-    axes.legend(lines, map(literal, found.names))
+    legend(axes, lines, map(literal, found.names))
     axes.set(xlabel="time", ylabel="radians ahead of a steady rotation")
     return axes
 
@@ -65,7 +65,7 @@ def cardiorespiratory(found: Any, *, axes: Any = None) -> Any:
                 shown / found.rate, getattr(found, name)[shown], label=f"{name}, {rate:.3g} Hz"
             )
         axes.set(xlabel="time (s)", ylabel="signal")
-        axes.legend(loc="lower right", framealpha=0.9)
+        legend(axes)
 
     def strength(axes: Any) -> None:
         course, whole = found.coupling_over_time, found.coupling
@@ -73,7 +73,7 @@ def cardiorespiratory(found: Any, *, axes: Any = None) -> Any:
         axes.axhline(whole.strength, color="black", linewidth=0.8, label="whole recording")
         axes.set(xlabel="time (s)", ylabel="rad/s ± 2 standard errors", ylim=(0, None))
         axes.set(title="Its strength", xlim=(0, found.cardiac.size / found.rate))
-        axes.legend(frameon=False)
+        legend(axes)
 
     def function(axes: Any) -> None:
         coupling(found.coupling, axes=axes)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxinfer.plot.canvas import literal, one_axes
+from jaxinfer.plot.canvas import legend, literal, one_axes
 from jaxinfer.sweeps.dataset import outcomes, sampled
 
 # Okabe and Ito's colours, which stay distinct with the common kinds of colour blindness.
@@ -78,7 +78,7 @@ def _paint(
         axes.scatter(codes[x], codes[y], size, codes, linewidths=0, **style)
     seen = [list(colours.items())[code] for code in np.unique(codes)[:12]]
     patches = [Patch(facecolor=colour, edgecolor="0.5", label=name) for name, colour in seen]
-    axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend(axes, handles=patches)
     axes.set(xlabel=literal(x), ylabel=literal(y))
     axes.set(xscale=_scale(codes[x].values), yscale=_scale(codes[y].values))
     return axes
@@ -129,5 +129,5 @@ def hysteresis(dataset: Any, of: str | None = None, *, axes: Any = None) -> Any:
         curve = values.sel(direction=direction)
         axes.plot(curve[names[0]], curve, marker=marker, markersize=4, label=direction)
     axes.set(xlabel=literal(names[0]), ylabel=literal(of))
-    axes.legend(frameon=False)
+    legend(axes)
     return axes

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from jaxinfer.dynamics import Flow
-from jaxinfer.plot.canvas import lay_out, literal
+from jaxinfer.plot.canvas import lay_out, legend, literal
 from jaxinfer.plot.orbits import attractor
 
 _MOST_LABELS, _MOST_PANELS = 8, 6
@@ -29,7 +29,7 @@ def _path(found: Any, axes: Any) -> None:
         axes.fill_between(steps, *band, color=line.get_color(), alpha=0.2, linewidth=0)
         axes.plot(len(history), value, "o", color=line.get_color())  # what was checked
     if len(lines) <= _MOST_LABELS:
-        axes.legend(lines, map(literal, table["parameter"].values))
+        legend(axes, lines, map(literal, table["parameter"].values))
     if 0 < 30 * means.min() < means.max():
         axes.set(yscale="log", ylim=(means.min() / 3, 3 * means.max()))
     axes.set(ylabel="mean ± deviation, then the result", title="The filter's parameters")
@@ -44,7 +44,7 @@ def _misfit(found: Any, axes: Any) -> None:
     )
     axes.set_yscale("symlog", linthresh=1)
     axes.set(ylabel="tolerances", title="Distance from the target", ylim=(0, None))
-    axes.legend(frameon=False)
+    legend(axes)
     _by_iteration(axes)
 
 
@@ -88,7 +88,7 @@ def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
         name = system.names[columns[i]] if isinstance(columns, list) else f"observed {i + 1}"
         axes.set(xlabel="time", ylabel=literal(name))
         if i == 0:
-            axes.legend(frameon=False)
+            legend(axes)
 
     def marginal(i: int, axes: Any) -> None:
         axes.hist(posterior.flat[:, i], 25, weights=posterior.weights, color="C3", alpha=0.7)

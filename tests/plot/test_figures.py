@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import jaxinfer as ji
@@ -21,12 +22,27 @@ def figure():
     figure.savefig(io.BytesIO(), dpi=30)
 
 
+def check_legends(figure):
+    """Each lies within the figure, and outside every panel."""
+    for box in [axes.get_legend().get_window_extent() for axes in figure.axes if axes.get_legend()]:
+        assert box.x1 <= figure.bbox.x1 and not box.count_overlaps([a.bbox for a in figure.axes])
+
+
+def test_a_legend_has_room_in_a_figure_without_a_layout():
+    figure = Figure((9, 3))
+    for axes in figure.subplots(1, 2):
+        plot.draw(example("training"), axes)
+    assert all(axes.get_legend() for axes in figure.axes)
+    check_legends(figure)
+
+
 @pytest.mark.parametrize("name", MAKERS)
 def test_each_kind_takes_and_returns_axes(name, figure):
     pyplot.switch_backend("agg")
     new = plot.draw(example(name))
     assert all(isinstance(axes, Axes) and axes.has_data() for axes in np.ravel(new))
     new.figure.savefig(io.BytesIO(), dpi=20)
+    check_legends(new.figure)
     pyplot.close(new.figure)
     given = figure.subplots()
     assert (
