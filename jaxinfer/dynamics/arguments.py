@@ -1,6 +1,8 @@
 """The checks on what a system is built from."""
 
+import random
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,6 +13,7 @@ from jaxinfer.dynamics.checks import finite_array, positive, whole
 from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, lines_read
 from jaxinfer.dynamics.functions import Event, without_function_leaves
 from jaxinfer.dynamics.layout import Layout, is_array
+from jaxinfer.dynamics.mistakes import check_arguments, drawing, explained, is_library, where
 from jaxinfer.dynamics.precision import cast, is_traced
 
 if TYPE_CHECKING:
@@ -33,6 +36,9 @@ def checked_events(system: "System", events: Any) -> tuple[Event, ...]:
         raise TypeError(f"events must be a list of ji.Event(when=g, then=h), not {events!r}")
     if events and (system.discrete or system.noise is not None):
         raise ValueError("only a flow without noise can have events")
+    for event in events:
+        check_arguments(event.when, "an event's when", ("t", "x", "p"))
+        check_arguments(event.then, "an event's then", ("t", "x", "p"))
     return without_function_leaves(events)
 
 
@@ -41,11 +47,12 @@ def checked_delays(system: "System", lengths: Any, resolution: Any, dtype: np.dt
         raise ValueError("only a flow without events can have delays")
     known, t = cast(system, dtype), np.zeros((), dtype)
     try:
-        lines = lines_read(
-            lambda x, past: known._apply(known.field, t, x, "the field", past),
-            known.x0,
-            len(lengths),
-        )
+        with explained():
+            lines = lines_read(
+                lambda x, past: known._apply(known.field, t, x, "the field", past),
+                known.x0,
+                len(lengths),
+            )
     except KeyError as error:
         raise unknown_parameter(system, error) from error
     if not lines:
@@ -64,9 +71,51 @@ def checked_history(system: "System", history: Any) -> Any:
 
 
 def unknown_parameter(system: "System", name: KeyError) -> ValueError:
+    by_place = name.args and isinstance(name.args[0], int)
     return ValueError(
         f"the system reads the parameter {name}, but params has {list(system.params)}"
+        + '. Read a parameter by its name, as in p["name"]' * bool(by_place)
     )
+
+
+def check_functions(system: "System", dtype: np.dtype) -> None:
+    """Trace them, and raise at what JAX would let pass: random draws, or an index past the end."""
+    first = system.frozen(dtype)
+    held = [system.field, system.noise, *(f for e in system.events for f in (e.when, e.then))]
+    functions = [getattr(f, "function", f) for f in held if callable(f)]
+    functions = [f.func if isinstance(f, partial) else f for f in functions]
+    own = [f for f in functions if not is_library(getattr(f, "__module__", None))]
+    if not own or is_traced(system):
+        return
+    before = _generators()
+    if _numbers(first) != _numbers(system.frozen(dtype)) or before != _generators():
+        raise drawing(own)
+    if system.delays or system.layout:
+        return
+    known, t = cast(system, dtype), np.zeros((), system.time_dtype(dtype))
+    try:  # NumPy objects to an index that JAX clamps.
+        with np.errstate(all="ignore"):
+            jax.make_jaxpr(lambda: known._apply(known.field, t, known.x0.copy(), "the field"))()
+    except Exception as error:  # Any other is NumPy's own, such as for its lack of `at`.
+        if isinstance(error, IndexError) and "out of bounds" in str(error):
+            raise IndexError(
+                f"the field reads past the end of an array ({error}). Indices count from 0, so the "
+                f"last variable is x[{len(system.names) - 1}].{where(functions[0])}"
+            ).with_traceback(error.__traceback__) from None
+
+
+def _generators() -> Any:
+    """The states of NumPy's and Python's own."""
+    state = np.random.get_state(legacy=False)
+    return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state)], random.getstate()
+
+
+def _numbers(frozen: "System") -> Any:
+    held = [frozen.field, frozen.noise, *(f for e in frozen.events for f in (e.when, e.then))]
+    arrays = [a for name, a in frozen.params.items() if name.startswith("(")]
+    return [f.code.numbers() for f in held if hasattr(f, "code")], [
+        a.tobytes() for a in arrays if isinstance(a, np.ndarray)
+    ]
 
 
 def layout_of_state(x0: Any) -> Layout | None:

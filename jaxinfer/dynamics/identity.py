@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
+from jaxinfer.dynamics.mistakes import explained
 from jaxinfer.dynamics.operations import evaluate_tamely, is_jax
 from jaxinfer.dynamics.reals import has_complex, in_pairs, paired
 
@@ -43,6 +44,10 @@ class Code:
         self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
         self._key = _content((self._jaxpr, self._fixed, self._tree, rules))
         self._hash = hash(self._key)
+
+    def numbers(self) -> Any:
+        """Those that are written into it, in a form that compares by value."""
+        return _content([self._fixed, list(_literals(self._jaxpr))])
 
     def __hash__(self) -> int:
         return self._hash
@@ -75,7 +80,7 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
     blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
 
     def trace(fresh: bool) -> tuple[ClosedJaxpr, Any, Any]:
-        with afresh() if fresh else nullcontext():
+        with explained(), afresh() if fresh else nullcontext():
             closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*blank)
             custom = fresh and set(_foreign(closed.jaxpr)) & set(_CUSTOM)
             return closed, result, _derivative(closed) if custom else None
@@ -89,6 +94,13 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
         _forget_copies(closed)
     constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
     return Traced(Code(closed, result, rules), constants)
+
+
+def _literals(jaxpr: Jaxpr) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield from (v.val for v in equation.invars if isinstance(v, Literal))
+        for inner in jaxprs_in_params(equation.params):
+            yield from _literals(inner)
 
 
 def _opened(closed: ClosedJaxpr) -> Jaxpr:

@@ -1,10 +1,17 @@
-"""A progress bar that appears only once a call has become long."""
+"""Signs of life from a long call: a bar in terminals and notebooks, and lines in a log file."""
 
 import sys
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any, Self
 
-DELAY = 2.0  # Seconds.
+DELAY = 2.0  # Seconds before a bar appears.
+QUIET = 15.0, 300.0  # The least and the most seconds between two lines.
+_open: ContextVar[list["Progress"] | None] = ContextVar("progress", default=None)
 
 
 class Progress:
@@ -16,6 +23,7 @@ class Progress:
     def __init__(self, label: str, total: float, shown: bool | None = None) -> None:
         self._bar: Any = None
         self._lock = threading.Lock()
+        self._done, self._total, self._note = 0.0, total, ""
         if shown is None:
             shown = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         if shown:
@@ -28,16 +36,54 @@ class Progress:
 
     def advance(self, done: float, more: float = 0, note: str | None = None) -> None:
         """Count `done` as finished and `more` as newly found work, and show a `note`."""
-        if self._bar is not None:
-            with self._lock:
-                self._bar.total += more
-                if note is not None:
-                    self._bar.set_postfix_str(note, refresh=False)
-                self._bar.update(min(done, self._bar.total - self._bar.n))
+        with self._lock:
+            self._total += more
+            self._done += (done := min(done, self._total - self._done))
+            self._note = self._note if note is None else note
+            if self._bar is not None:
+                self._bar.total = self._total
+                self._bar.set_postfix_str(self._note, refresh=False)
+                self._bar.update(done)
+
+    def __str__(self) -> str:
+        share = f"{self._done / self._total:.0%} of the known work done" if self._done else ""
+        return "".join(f", {part}" for part in (share, self._note) if part)
 
     def __enter__(self) -> Self:
+        self._among = [] if (among := _open.get()) is None else among
+        self._among.append(self)
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._among.remove(self)
         if self._bar is not None:
             self._bar.close()
+
+
+@contextmanager
+def alive(label: str, shown: bool | None = None) -> Iterator[None]:
+    """While no bar is drawn, write a line on standard error at ever longer intervals.
+
+    A call within another leaves that to the outer one.
+    """
+    if _open.get() is not None:
+        yield
+        return
+    among: list[Progress] = []
+    token, ended, start = _open.set(among), threading.Event(), time.monotonic()
+
+    def report() -> None:
+        while not ended.wait(min(max((time.monotonic() - start) / 2, QUIET[0]), QUIET[1])):
+            current = among[:]
+            if all(one._bar is None for one in current) and sys.stderr:
+                elapsed = timedelta(seconds=round(time.monotonic() - start))
+                line = f"jaxinfer: {label} has run for {elapsed}{''.join(map(str, current[:1]))}"
+                print(line, file=sys.stderr, flush=True)
+
+    if shown is not False:
+        threading.Thread(target=report, name="jaxinfer progress", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        _open.reset(token)

@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Never, Self
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics.arguments import (
+    check_functions,
     checked_angles,
     checked_delays,
     checked_events,
@@ -35,7 +36,9 @@ from jaxinfer.dynamics.functions import (
 )
 from jaxinfer.dynamics.identity import traced
 from jaxinfer.dynamics.layout import dotted, is_array
+from jaxinfer.dynamics.mistakes import check_arguments
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.verbs import unknown_keyword
 
 
 class System(eqx.Module):
@@ -69,7 +72,10 @@ class System(eqx.Module):
         delays: Sequence[str | float] = (),
         history: Any = None,
         resolution: int | None = None,
+        **unknown: Never,
     ) -> None:
+        for name in unknown:
+            raise unknown_keyword(name, type(self).__name__, [System.__init__])
         if not callable(field):
             raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
         self.layout, self.parameter_layout = layout_of_state(x0), layout_of_parameters(params)
@@ -98,12 +104,17 @@ class System(eqx.Module):
         self.angles = None if angles is None else checked_angles(angles, self.names)
         self.delays = self.history = None
         with working_precision(None, self) as dtype:
-            if lengths := checked_lengths(delays, self.parameters):
+            lengths = checked_lengths(delays, self.parameters)
+            wanted = ("n" if self.discrete else "t", "x", "p")
+            check_arguments(field, "the field", wanted + ("past",) * bool(lengths))
+            if callable(noise):
+                check_arguments(noise, "noise", wanted)
+            if lengths:
                 self.delays = checked_delays(self, lengths, resolution, dtype)
                 self.history = checked_history(self, history)
             elif history is not None or resolution is not None:
                 raise ValueError("history and resolution apply only to a flow with delays")
-            self.frozen(dtype)  # Checks the shapes.
+            check_functions(self, dtype)
 
     @property
     def size(self) -> int:
@@ -302,6 +313,8 @@ class System(eqx.Module):
             self.parameter_layout.join(params) if self.parameter_layout else params,
             *([list(map(self.layout, rows)) for rows in past] if self.layout else past),
         )
+        if value is None:
+            raise TypeError(f"{what or 'a function of the system'} returns nothing: add a return")
         value = jnp.asarray(self.layout.flatten(value, what) if what and self.layout else value)
         if jnp.iscomplexobj(value):
             raise TypeError(

@@ -1,0 +1,65 @@
+"""What every public function does around its work: it names a wrong keyword, and shows life."""
+
+import difflib
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from jaxinfer.dynamics.progress import alive
+
+# What other libraries call our arguments.
+_ALSO_CALLED = {
+    "time": "t T t1 t_span tspan t_max tmax t_end t_final duration",
+    "dt": "t_eval step",
+    "key": "seed rng random_state",
+    "tolerance": "tol rtol atol",
+    "params": "p args",
+    "x0": "y0 u0",
+    "solver": "method",
+}
+
+
+def verb(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def public(*arguments: Any, **options: Any) -> Any:
+        try:
+            with alive(function.__name__, options.get("progress")):
+                return function(*arguments, **options)
+        except TypeError as error:
+            found = re.match(r"(\S+)\(\) got an unexpected keyword argument '(\w+)'", str(error))
+            if not found or found[2] not in options:
+                raise
+            # A function with **options hands them on to the one that complained.
+            takers = [function, getattr(import_module("jaxinfer"), found[1], function)]
+            system = arguments[0] if arguments else options.get("system")
+            raise unknown_keyword(found[2], function.__name__, takers, system) from None
+
+    public.__module__ = "jaxinfer"  # where pickle finds it
+    return public
+
+
+def unknown_keyword(name: str, called: str, takers: list[Any], system: Any = None) -> TypeError:
+    """The error for a keyword that none of the functions `takers` has."""
+    every = [p for taker in takers for p in inspect.signature(taker).parameters.values()]
+    names = dict.fromkeys(p.name for p in every if p.kind != p.VAR_KEYWORD)
+    known = [one for one in names if one != "self" and not one.startswith("_")]
+    return TypeError(
+        f"{called}() got an unexpected keyword argument {name!r}. {_hint(name, known, system)}"
+        f"Its arguments are {', '.join(known)}."
+    )
+
+
+def _hint(name: str, known: list[str], system: Any) -> str:
+    if hasattr(system, "without_noise"):
+        if name in ("x0", "y0", "u0", *system.parameters):
+            name = name if name in system.parameters else "x0"
+            return f"That belongs to the system: pass system.replace({name}=...). "
+        if name in ("params", "args", "noise"):
+            return "That belongs to the system: give it to ji.Flow, or use system.replace. "
+    meant = [ours for ours in known if name in _ALSO_CALLED.get(ours, "").split()]
+    if meant := meant or difflib.get_close_matches(name.lower(), known, n=1):
+        return f"Did you mean {meant[0]!r}? "
+    return f"A parameter goes in params={{{name!r}: ...}}. " if "params" in known else ""
