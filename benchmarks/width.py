@@ -6,9 +6,9 @@ The small system is Dadras's flow, and the large one a ring of 64 Ginzburg-Landa
 are CPU seconds, from an empty cache of kernels; later rows reuse the kernels of earlier ones. A
 recipe takes RK4 steps under `jit`. For a path or a section they are the longest of a halving ladder
 that follow the first ten time units as closely as jaxinfer, and otherwise the longest at which the
-exponents agree. The recipe for a derivative is a central difference with as small an error, that for
-a fit is an extended Kalman filter under SciPy's BFGS, and that for ABC rejects draws from the prior
-until it has as many effective samples.
+exponents agree. The recipe for a derivative is a central difference with as small an error. That
+for a fit is an extended Kalman filter under SciPy's L-BFGS, and that for ABC rejects draws from the
+prior until it has as many effective samples.
 """
 
 import subprocess
@@ -129,23 +129,28 @@ def verbs(name, samples, time, members):
     row("jaxinfer lyapunov", command(f"lyapunov {__file__}:{name} -k 3 --time {time}"))
 
 
+def chen(t, state, p):
+    x, y, z = state
+    return jnp.array([35 * (y - x), (p["c"] - 35 - z) * x + p["c"] * y, x * y - 3 * z])
+
+
 def fit():
-    """Dadras's parameter, and the levels of both noises, from 4,000 measurements of x."""
-    truth = ji.Flow(dadras, SMALL.x0, SMALL.params, noise=0.3 * np.eye(3))
-    data = ji.simulate(truth, 80, 0.02).x[1:, 0] + 0.2 * np.random.default_rng(0).normal(size=4000)
+    """Chen's parameter, and the levels of all noises, from 4,000 measurements of x."""
+    truth, dt = ji.Flow(chen, [-3.0, 2, 20], {"c": 28.0}, noise=2 * np.eye(3)), 0.005
+    data = ji.simulate(truth, 20, dt).x[1:, 0] + 0.5 * np.random.default_rng(0).normal(size=4000)
 
     @jax.jit
     @jax.value_and_grad
     def cost(unknowns):
-        step = recipes.rk4(lambda x: dadras(0, x, {"c": unknowns[0]}), 0.02)
+        step = recipes.rk4(lambda x: chen(0, x, {"c": unknowns[0]}), dt)
         variances = jnp.exp(2 * unknowns[1:])
-        return recipes.filtered_cost(step, SMALL.x0, 0.02 * variances[:3], variances[3], data)
+        return recipes.filtered_cost(step, truth.x0, dt * variances[:3], variances[3], data) / 4000
 
     def recipe():
-        return scipy.optimize.minimize(cost, [3.2, -1, -1, -1, -1], jac=True).x
+        bounds = [(20, 30)] + [(-2, 3)] * 4
+        return scipy.optimize.minimize(cost, [25, 0.7, 0.7, 0.7, 0], jac=True, bounds=bounds).x
 
-    guess = truth.replace(c=3.2)
-    found = row("fit", lambda: ji.fit(guess, data, dt=0.02, observe="x1"), recipe)
+    found = row("fit", lambda: ji.fit(truth.replace(c=25.0), data, dt=dt, observe="x1"), recipe)
     with jax.enable_x64(True):
         print(f"(c = {found.params['c']:.3f} ± {found.stderr['c']:.3f}, or {recipe()[0]:.3f})")
 
