@@ -354,8 +354,6 @@ def _named_faults(variables: int) -> Iterator[None]:
         raise ValueError(
             f"the basis reads past the end of the state, which has {variables} variables"
         ) from error
-    except jax.errors.JAXTypeError as error:
-        raise TypeError("write the basis with jax.numpy, and jnp.where in place of `if`") from error
 
 
 @jax.jit

@@ -114,6 +114,14 @@ def test_a_users_basis_is_asked_for_and_checked(reloaded):
         reloaded(posterior, basis=LINEAR)
 
 
+def test_a_fits_observe_is_checked(reloaded):
+    fit = made("fit")
+    fit = dataclasses.replace(fit, _model=dataclasses.replace(fit._model, observe=lambda x: x))
+    assert reloaded(fit, observe=lambda x: 1 * x).params == fit.params
+    with pytest.raises(ValueError, match="another observe"):
+        reloaded(fit, observe=lambda x: 2 * x)
+
+
 class Affine(eqx.Module):
     weights: np.ndarray
     squash: object = jnp.tanh

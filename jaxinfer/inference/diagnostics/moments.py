@@ -112,7 +112,13 @@ def change(regression: "Regression", fit: "Attempt") -> tuple[Departure, Departu
 
 
 def status(
-    drift: Departure, noise: Departure, left: Misfit | None, level: float, even: bool, lag: int
+    drift: Departure,
+    noise: Departure,
+    left: Misfit | None,
+    level: float,
+    even: bool,
+    lag: int,
+    first_order: bool,
 ) -> ModelStatus:
     """The likeliest cause of a failed check, from what `change` and, if it ran, `misfit` found.
 
@@ -133,9 +139,8 @@ def status(
         return ModelStatus(
             "correlated residuals",
             f"the residuals keep a correlation of {size:.2g} with earlier ones, so the model lacks "
-            "a variable or a term. Try order=2, more terms, or ji.fit with a hidden variable"
-            + ', or allow for measurement noise with method="auto"'
-            * (not lag),
+            f"a variable or a term. Try {'order=2, ' * first_order}more terms, or ji.fit with a "
+            "hidden variable" + ', or allow for measurement noise with method="auto"' * (not lag),
         )
     if left and unsteady == "ok" and (size := left.shape.worst(level, 0.1)):
         return ModelStatus(

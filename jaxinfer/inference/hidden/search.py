@@ -10,7 +10,7 @@ import numpy as np
 from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.hidden import checks, outliers, passes, scoring, uncertainty
-from jaxinfer.inference.hidden.parameters import SLACK, Limits
+from jaxinfer.inference.hidden.parameters import NOISE, SLACK, Limits
 from jaxinfer.inference.hidden.problem import Problem
 from jaxinfer.inference.hidden.result import FitError
 from jaxinfer.inference.hidden.scoring import Optimum
@@ -88,10 +88,11 @@ class Search:
 
     def fail(self, reason: str, kind: type[FitError] = FitError) -> FitError:
         values = self.problem.values(self.vector)
+        fixed = NOISE not in values and not callable(self.problem.model.system.noise)
         return kind(
-            f"the fit failed: {reason}. Start nearer or from more starts=, check observe= and the "
-            "times, or give the system a noise that is free; this error's .params holds the last "
-            "values",
+            f"the fit failed: {reason}. Check observe= and the times, or start nearer or from more "
+            f"starts={', or give the system a noise that is free' * fixed}. This error's .params "
+            "holds the last values",
             {name: value[()] for name, value in values.items() if name != SLACK},
         )
 

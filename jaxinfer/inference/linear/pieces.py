@@ -99,7 +99,8 @@ def added(
         left = moments.misfit(regression, fit)
     if sound:
         level, even = moments.LEVEL / seen.pieces**2, old.diffusion_kernels is None
-        seen = seen._replace(status=moments.status(*changes, left, level, even, fit.scheme.lag))
+        status = moments.status(*changes, left, level, even, fit.scheme.lag, recorded == "states")
+        seen = seen._replace(status=status)
     kernels, seen = old.diffusion_kernels, seen._replace(weakest=fit.rows.forecast.weakest)
     squares = diffusion.gather(kernels, regression, fit, old.squares) if kernels else None
     # Where there are jumps, about as many more are too small to be told from the noise.

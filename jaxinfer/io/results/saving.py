@@ -96,7 +96,7 @@ def _given(code: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, list
 
 
 def _probes(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
-    """The values of the user's system or bases at a few states, by which `load` knows them."""
+    """The values of the user's functions at a few states, by which `load` knows them."""
     if isinstance(result, Mapping | list | tuple) and not hasattr(result, "dims"):
         items = result.items() if isinstance(result, Mapping) else enumerate(result)
         return {f"{n} for {k}": a for k, item in items for n, a in _probes(item, code).items()}
@@ -109,6 +109,8 @@ def _probes(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]
             np.pad(system.x0, (0, system.size - system.x0.size)),
             {"system": lambda x, t: _rule_and_noise(system, x, t)},
         )
+    if "observe" in code and hasattr(result, "_model"):
+        start, parts["observe"] = result._model.system.x0, lambda x, _: result._model.measure(x)
     present = [r for r in parts if r in code and not any(map(_is_absent, code[r]))]
     if not present:
         return {}
