@@ -175,7 +175,7 @@ def picture():
     left, right = figure.subplots(1, 2)
     ji.bifurcations(neuron.system, neuron.ranges).plot(left)
     ji.bifurcations(ji.systems.rossler(), {"a": (0.05, 0.25), "c": (2, 6)}).plot(right)
-    figure.savefig(Path(__file__).parents[1] / "docs/images/bifurcations.png", dpi=90)
+    figure.savefig(Path(__file__).parents[1] / "docs/images/neuron.png", dpi=90)
 
 
 def main():

@@ -7,10 +7,10 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import jaxinfer as ji
 from benchmarks import hes1
+from benchmarks.manual import shrunk
 from jaxinfer import cli, plot
 from jaxinfer.plot.canvas import windowless_figure
 
@@ -51,5 +51,5 @@ if __name__ == "__main__":
     folder = parser.parse_args().folder
     cli.main(["demo", "--plot", str(folder / "demo.png")])
     gallery().savefig(folder / "gallery.png", dpi=70)
-    for name in ("demo.png", "gallery.png"):  # A palette makes the files a third of the size.
-        Image.open(folder / name).convert("RGB").quantize(128).save(folder / name, optimize=True)
+    for name in ("demo.png", "gallery.png"):
+        shrunk(folder / name, folder / name)

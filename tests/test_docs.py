@@ -93,11 +93,12 @@ def test_commands_have_the_options_that_are_shown(page):
 
 def test_nothing_is_left_out_of_the_lists():
     programs = [p for p in ROOT.glob("benchmarks/*.py") if "python -m benchmarks." in text(p)]
+    stems = [page.stem for page in PAGES]
     lists = {
         "README.md": [f"docs/{page.name}" for page in PAGES[1:]],
         "docs/index.md": [f"`{path.name}`" for path in NOTEBOOKS],
         "docs/benchmarks.md": [f"`{path.stem}" for path in programs]
-        + [f"`{path.name}`" for path in ROOT.glob("docs/images/*")],
+        + [f"`{path.name}`" for path in ROOT.glob("docs/images/*") if path.stem not in stems],
         "docs/api.md": [f"jaxinfer.{name}" for name in ji.__all__],
     }
     assert [(page, n) for page, names in lists.items() for n in names if n not in text(page)] == []
