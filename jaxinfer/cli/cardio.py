@@ -10,6 +10,7 @@ from jaxinfer.cli.files import (
     Decimal,
     Dt,
     EmptyRows,
+    Encoding,
     Header,
     Missing,
     Sheet,
@@ -40,6 +41,7 @@ def cardio(
     decimal: Decimal = None,
     empty_rows: EmptyRows = None,
     missing: Missing = None,
+    encoding: Encoding = None,
     as_json: Json = False,
     plot: Plot = None,
     out: EquationsOut = None,
@@ -54,7 +56,7 @@ def cardio(
     output = Output(as_json, plot, out, [record], (*ENDINGS, ".tex"))
     options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
     options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
-    options |= {"header": header, "missing": missing}
+    options |= {"header": header, "missing": missing, "encoding": encoding}
     wanted = [channel or PRESSURES, *([breathing] if breathing else [])]
     pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **options))
     result = ji.physiology.cardiorespiratory(pressure, rate, breathing=recorded)

@@ -18,6 +18,9 @@ Header = Annotated[
 Missing = Annotated[
     str | None, typer.Option(help="Numbers that mark a missing value, or none.", metavar="LIST")
 ]
+Encoding = Annotated[
+    str | None, typer.Option(help="That of a text file, such as cp1251.", metavar="NAME")
+]
 Start = Annotated[float, typer.Option(help="Where to begin, in seconds from the first sample.")]
 Until = Annotated[float | None, typer.Option(help="Where to stop, likewise.")]
 Sheet = Annotated[

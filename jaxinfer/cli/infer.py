@@ -11,6 +11,7 @@ from jaxinfer.cli.files import (
     Decimal,
     Dt,
     EmptyRows,
+    Encoding,
     Header,
     Missing,
     Run,
@@ -50,6 +51,7 @@ def infer(
     decimal: Decimal = None,
     empty_rows: EmptyRows = None,
     missing: Missing = None,
+    encoding: Encoding = None,
     float32: Float32 = False,
     as_json: Json = False,
     plot: Plot = None,
@@ -65,7 +67,7 @@ def infer(
     basis, chosen = ji.bases.polynomial(degree), channels.split(",") if channels else None
     options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
     options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
-    options |= {"header": header, "missing": missing}
+    options |= {"header": header, "missing": missing, "encoding": encoding}
     runs: list[Any] = []
     for file in files:
         found = ji.io.read(file, chosen, run=run, **options)

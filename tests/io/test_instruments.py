@@ -17,8 +17,8 @@ def rows(*columns, separator=",", end="\n"):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, encoding="utf-8", **options):
-        (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    def read(text, written="utf-8", **options):
+        (tmp_path / "a.csv").write_bytes(text.encode(written))
         return ji.io.read(tmp_path / "a.csv", **options)
 
     return read
@@ -51,6 +51,7 @@ def test_a_header_of_several_rows(read, header):
         ("force,angle\nN,deg", {"force": "N", "angle": "deg"}),
         ("Operator:,Ann\nforce,angle", {"force": "", "angle": ""}),
         ("Pendulum, second try\nforce,angle", {"force": "", "angle": ""}),
+        ("h,v\nm,m/s", {"h": "m", "v": "m/s"}),
         ("force\nN", {"force": "N"}),
         ("The second try\nforce", {"force": ""}),
     ],
@@ -66,6 +67,8 @@ def test_an_option_names_the_line_of_the_header(read):
     assert_array_equal(found.x, X)
     assert_array_equal(read("450.5,520.5\n" + rows(*X.T), header=1).x, X)
     assert read("a,a\n" + rows(*X.T), header=0).names == ("x1", "x2")
+    with pytest.raises(ValueError, match="give --header 2"):
+        read("100,2\nt,x\n" + rows(T, X[:, 0]))
     with pytest.raises(ValueError, match="line 1 has 1 cells"):
         read("Title\n" + text, header=1)
 
@@ -99,11 +102,15 @@ def test_settings_around_a_table_need_the_one_option_that_is_named(read, text, c
     assert_array_equal(found.t, T)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252", "utf-8-sig"])
 def test_encodings(read, encoding):
     found = read("t\tLänge (µm)\tT (°C)\r\n" + rows(T, *X.T, separator="\t", end="\r\n"), encoding)
     assert found.units == {"Länge": "µm", "T": "°C"}
     assert_array_equal(found.x, X)
+
+
+def test_another_code_page_is_named(read):
+    assert read("t,Сила\n" + rows(T, X[:, 0]), "cp1251", encoding="cp1251").names == ("Сила",)
 
 
 @pytest.mark.parametrize(

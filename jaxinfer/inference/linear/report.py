@@ -101,7 +101,8 @@ def reason(method: str, total: Summary, names: tuple[str, ...]) -> str:
     elif scheme.lag:
         parts.append("it allows for measurement noise and motion blur")
     if seen.outliers:
-        parts.append(f"{seen.outliers:,} samples were set aside as outliers or jumps")
+        some = f"{seen.outliers:,} samples were" if seen.outliers > 1 else "one sample was"
+        parts.append(f"{some} set aside for spikes or jumps")
     if seen.rails is not None:
         clipped = ", ".join(names[i] for i in np.flatnonzero(np.isfinite(seen.rails).any(axis=0)))
         parts.append(f"{clipped} is clipped, so steps from near its limits were left out")

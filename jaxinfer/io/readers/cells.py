@@ -17,7 +17,8 @@ from jaxinfer.io.readers.spelling import EXACT, MISSING
 
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # but not a spreadsheet's #DIV/0!
 _HEAD = 5000  # lines, among which the header and the first values are sought
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# A table has too few letters to tell one code page from another.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 WIDE = 20  # columns, past which a table that is wider than long may have a run in each row
 IN_ROWS = "if each row is a run, give --run rows"
 
@@ -37,10 +38,15 @@ class Cells(NamedTuple):
     empty: list[int]
 
 
-def text_lines(path: Path) -> list[str]:
-    text = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
-    if text is None:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252: save it as CSV UTF-8")
+def text_lines(path: Path, encoding: str | None) -> list[str]:
+    tried = [encoding] if encoding else _ENCODINGS
+    if (
+        text := charset_normalizer.from_path(path, cp_isolation=tried, threshold=10).best()
+    ) is None:
+        raise ValueError(
+            f"it is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}: give its own "
+            "encoding with --encoding, such as cp1251"
+        )
     whole = str(text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     lines = whole.split("\n")
     for n in [n for n, line in enumerate(lines) if line.count('"') % 2] if '"' in whole else []:
@@ -76,12 +82,15 @@ def read_cells(lines: list[str], choices: Choices, separator: str | None = None)
     widths = Counter(len(row) for row in head.values() if any(row)).most_common(1) or [(1, 0)]
     usual = usual_kinds(head, width := widths[0][0])
     if (first := first_values(head, usual)) is None:
-        raise ValueError("no line holds a row of numbers")
+        after = f" after line {choices.header}" if choices.header else ""
+        raise ValueError(f"no line{after} holds a row of numbers")
     used = [i for i, kind in enumerate(usual) if kind]
     top = choices.header or max(first - _HEAD, 1)
     above = [_line(lines, n, separator, width, first) for n in range(first - 1, top - 1, -1)]
     if choices.header is None:
-        names, units = names_and_units(above, used)
+        names, units = names_and_units(
+            above, used, _rises([row for n, row in head.items() if n >= first], used[0])
+        )
     elif choices.header == 0:
         names, units = [], []
     else:
@@ -102,6 +111,11 @@ def read_cells(lines: list[str], choices: Choices, separator: str | None = None)
             "or give --header 0 to number the columns"
         )
     return Cells(table.rename_axis(index="line"), dict(zip(table, units, strict=False)), empty)
+
+
+def _rises(rows: list[list[str]], column: int) -> bool:
+    cells = [row[column].replace(",", ".") for row in rows[:50] if len(row) > column]
+    return pd.to_numeric(pd.Series(cells), errors="coerce").dropna().is_monotonic_increasing
 
 
 def _line(

@@ -17,6 +17,7 @@ class Choices(NamedTuple):
     decimal: str | None = None
     empty_rows: str | None = None
     missing: Sequence[float] | None = None
+    encoding: str | None = None
 
     def check(self) -> None:
         if self.header is not None:

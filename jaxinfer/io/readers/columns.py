@@ -53,8 +53,10 @@ def tables(found: Cells, choices: Choices) -> list[Table]:
     rows = _rows(values[chosen or [n for n in others if n not in counters]], order, runs, advice)
     if order is None:
         rows = _without_spacers(rows, found.empty, choices.empty_rows)
+    numeric = [n for n in rows if values[n].count() > filled[n].sum() / 10]
+    for name in chosen or numeric:
+        spelling.check_read(cells[name], values[name], "a number")
     if not chosen:
-        numeric = [n for n in rows if values[n].count() > filled[n].sum() / 10]
         chosen = [
             name
             for name in numeric
@@ -62,8 +64,6 @@ def tables(found: Cells, choices: Choices) -> list[Table]:
         ]
     if not chosen:
         raise ValueError(f"none of the columns {names} holds a variable")
-    for name in chosen:
-        spelling.check_read(cells[name], values[name], "a number")
     x = values.loc[rows.index, chosen].apply(without_codes, missing=choices.missing).to_numpy()
     labels = [f"x{i}" if name.isdigit() else name for i, name in enumerate(chosen, 1)]
     whole = Table(x, labels, [units.get(name, "") for name in chosen], None, None, time_unit)

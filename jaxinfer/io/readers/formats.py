@@ -40,6 +40,7 @@ def read(
     decimal: str | None = None,
     empty_rows: str | None = None,
     missing: float | str | Sequence[float] | None = None,
+    encoding: str | None = None,
 ) -> Any:
     """Read a text table, a spreadsheet, or a NumPy, MATLAB, WFDB or EDF file, by its ending.
 
@@ -58,6 +59,7 @@ def read(
         decimal: "." or ",", where the numbers leave it open.
         empty_rows: "missing" or "skip", for a table that has such rows and no times.
         missing: The numbers that stand for a missing value, or "none" if every one was measured.
+        encoding: That of a text in neither UTF-8, UTF-16 nor Windows-1252, such as "cp1251".
 
     Returns:
         A `Recording`, or with `run` a list of them.
@@ -68,7 +70,7 @@ def read(
     path = Path(path).expanduser()
     wanted = [channels] if isinstance(channels, str | int) else channels
     time, run = (None if name is None else str(name) for name in (time, run))
-    choices = Choices(wanted, time, run, header, decimal, empty_rows, _codes(missing))
+    choices = Choices(wanted, time, run, header, decimal, empty_rows, _codes(missing), encoding)
     choices.check()
     dt = None if dt is None else positive("dt", dt)
     if not path.is_file() and not waveforms.wfdb_header(path).is_file():
@@ -142,7 +144,9 @@ def _tabled(
         )
         return [run.recording(dt) for run in runs]
     lines, separator = (
-        (sheet_lines(path, sheet), "\t") if ending in _SHEETS else (text_lines(path), None)
+        (sheet_lines(path, sheet), "\t")
+        if ending in _SHEETS
+        else (text_lines(path, choices.encoding), None)
     )
     if in_rows:
         runs = text_rows(split_lines(lines, choices.decimal, separator), choices)

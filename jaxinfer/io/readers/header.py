@@ -56,11 +56,16 @@ def _is_lost(row: list[str]) -> bool:
     return not any(kinds(row)) and any(cell[:1].isalpha() for cell in row)
 
 
-def names_and_units(above: Sequence[Line], used: list[int]) -> tuple[list[str], list[str]]:
-    """From the lines above the values, nearest first. `used` are the columns with entries."""
+def names_and_units(
+    above: Sequence[Line], used: list[int], rises: bool
+) -> tuple[list[str], list[str]]:
+    """From the lines above the values, nearest first.
+
+    `used` are the columns with entries, and `rises` says that the first of them could be a clock.
+    """
     block: list[Line] = []
     for line in above:
-        named = any(_has_names(one, used) and not _has_units(one, used) for one in block)
+        named = any(_has_names(one, used) and not _has_units(one, used, rises) for one in block)
         if named and not _has_names(line, used):
             break
         if len(line.cells) > used[-1]:
@@ -74,7 +79,7 @@ def names_and_units(above: Sequence[Line], used: list[int]) -> tuple[list[str], 
             break
     if not (possible := [line for line in block if _has_names(line, used)]):
         return [], []
-    names = max(possible, key=lambda line: _rank(line, used))
+    names = max(possible, key=lambda line: _rank(line, used, rises))
     below = block[block.index(names) + 1 :]
     for line in below or [names]:
         _check_is_no_sample(line, used, len(possible) > 1 or bool(below))
@@ -96,19 +101,19 @@ def _is_bracketed(cell: str) -> bool:
     return bool(re.fullmatch(r"[\[(].*[\])]", cell))
 
 
-def _has_units(line: Line, used: list[int]) -> bool:
+def _has_units(line: Line, used: list[int], rises: bool) -> bool:
     """Whether it cannot be the names: it repeats itself, is in brackets, or begins as "ms" does."""
     written = [cell for cell in _own(line, used) if cell]
-    timed = len(written) > 1 and written[0] in SECONDS
+    timed = rises and len(written) > 1 and written[0] in SECONDS
     return timed or len(set(written)) < len(written) or all(map(_is_bracketed, written))
 
 
-def _rank(line: Line, used: list[int]) -> tuple[bool, ...]:
+def _rank(line: Line, used: list[int], rises: bool) -> tuple[bool, ...]:
     """What speaks for a row as that of the names, with the strongest reason first."""
     cells = _own(line, used)
     written = [cell for cell in cells if cell]
     return (
-        not _has_units(line, used),
+        not _has_units(line, used, rises),
         not any(re.search(r":$|: |=", cell) for cell in written),
         not line.comment,
         "value" not in kinds(cells),

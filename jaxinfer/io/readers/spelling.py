@@ -32,7 +32,10 @@ def place(table: pd.DataFrame | pd.Series, label: int | str) -> str:
 def check_read(cells: pd.Series, values: pd.Series, kind: str) -> None:
     if (bad := cells[filled(cells).to_numpy() & ~np.isfinite(values.to_numpy())]).size:
         column = f" in column {cells.name}" if cells.name else ""
-        raise ValueError(f"{place(bad, bad.index[0])}: '{bad.iloc[0]}'{column} is not {kind}")
+        line, unnamed = bad.index[0], str(cells.name).isdigit() and len(bad) < 5
+        advice = f". If that is the header, give --header {line}"
+        advice *= unnamed and bad.index.name == "line" and bool(line < cells.index[0] + 50)
+        raise ValueError(f"{place(bad, line)}: '{bad.iloc[0]}'{column} is not {kind}{advice}")
 
 
 def is_numeric(column: pd.Series) -> bool:
