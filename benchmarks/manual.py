@@ -29,7 +29,7 @@ EXAMPLE = re.compile(
 
 def shrunk(source, target):
     """A palette makes the file a third of the size."""
-    Image.open(source).convert("RGB").quantize(128).save(target, optimize=True)
+    Image.open(source).convert("RGB").quantize(256).save(target, optimize=True)
 
 
 def refresh(page):

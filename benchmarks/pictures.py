@@ -16,7 +16,7 @@ from jaxinfer.plot.canvas import windowless_figure
 
 
 def gallery():
-    figure = windowless_figure(14, 13)
+    figure = windowless_figure(18, 13)
     axes, lorenz = iter(figure.subplots(4, 3).flat), ji.systems.lorenz()
 
     def show(function, *arguments, **options):
