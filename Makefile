@@ -41,5 +41,5 @@ $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 # Runs in the active environment, which needs the extras dev and cuda12 or cuda13. No network.
 gpu:
 	$(PYTHON) -c 'import jax, cupy; jax.devices("gpu")'
-	$(PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/integrate/engines -k "not nvrtc"
+	$(PYTHON) -m pytest -q -p no:benchmark -n auto --maxprocesses 14 tests/integrate/engines -k "not nvrtc"
 	$(PYTHON) -m benchmarks.gpu

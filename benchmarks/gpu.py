@@ -82,7 +82,7 @@ def ours(system, x0, time, engine):
         options = {"over": {"x0": x0}, "engine": engine, "dtype": x0.dtype, "progress": False}
         return ji.lyapunov_spectrum(system, time=time, **options).exponents
 
-    run(x0[:256])  # Compiles.
+    run(x0[:4096])  # Compiles.
     return best(lambda: run(x0))
 
 

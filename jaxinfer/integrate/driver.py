@@ -136,7 +136,8 @@ class Work:
             names.append(call.runner.engine.name)
             if call.runner.engine is engines.PORTABLE:
                 return self.run(call._replace(may_switch=False))[0]
-            return self._called_back(batch, engines.Runner(call.runner.engine, True), call.program)
+            bound = engines.Runner(call.runner.engine, True, call.runner.relieved)
+            return self._called_back(batch, bound, call.program)
 
         @traced.def_vmap
         def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Any, Any]:
@@ -156,7 +157,7 @@ class Work:
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
         program = Program(model, self.observers, method, self.reversible, alone, bulk)
-        runner = runner or engines.choose(self.engine, program, inputs, x0, self.part)
+        runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)
         return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +61,11 @@ class Program:
     def __post_init__(self) -> None:
         if len({observer.stepwise for observer in self.observers}) != 1:
             raise ValueError("a run needs observers that are all stepwise, or none of them")
+
+    @property
+    def lean(self) -> "Program":
+        """The same, in the form that is soonest compiled."""
+        return replace(self, bulk=False)
 
     @property
     def stepwise(self) -> bool:

@@ -103,11 +103,7 @@ def sweep(
     def run(
         task: Task, firsts: Sequence[Any], sizes: Iterable[int], keep: Callable[..., None]
     ) -> None:
-        workers = (
-            Local(task, samples.size)
-            if client is None
-            else Cluster(task, client, samples.points(0, 1))
-        )
+        workers = Local(task) if client is None else Cluster(task, client, samples.points(0, 1))
         with Progress("sweep", len(firsts), progress) as bar:
 
             def receive(first: Any, columns: Columns) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 
-from jaxinfer.integrate.engines import FEW
 from jaxinfer.integrate.threads import default_device, delegating
 from jaxinfer.sweeps.identity import difference, identify
 from jaxinfer.sweeps.samples import Points, Values
@@ -20,11 +19,9 @@ from jaxinfer.sweeps.task import Columns, Task
 class Local:
     """Threads that each keep to one device. While one prepares a chunk, another one computes."""
 
-    def __init__(self, task: Task, members: int) -> None:
+    def __init__(self, task: Task) -> None:
         pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
         devices = [default_device()] if pinned else jax.local_devices()
-        if not pinned and members < 8 * FEW and task.options.get("engine") is None:  # In 8 chunks.
-            devices = jax.local_devices(backend="cpu")
         self._threads = len(devices) * (2 if devices[0].platform == "cpu" else 8)
         self._task, self._own, turns = task, threading.local(), itertools.cycle(devices)
         self.pool = ThreadPoolExecutor(

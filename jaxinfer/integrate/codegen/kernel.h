@@ -17,7 +17,7 @@ typedef bool flag;
 #define ROLLED _Pragma("unroll 1")
 #define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
 #define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000LL)
-// The other rows wait in shared memory, if they fit, and leave the registers free.
+// The other rows wait in shared memory, if they fit, while the registers are needed.
 #define COLD_IS_SHARED (COLD_ROWS * THREADS * 8 <= 48 * 1024)
 #else
 #if __GNUC__ >= 12 && !defined(__clang__) && !LOOPS
@@ -99,7 +99,7 @@ struct Hot {
 // TEAMS
 #elif COLD_IS_SHARED
 struct Cold {
-  volatile real row[COLD_ROWS][THREADS];
+  real row[COLD_ROWS][THREADS];
 };
 #define COLD(i) cold.row[i][threadIdx.x]
 #else
@@ -183,9 +183,10 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
     slots = 0;
     for (int slot = 0; slot < WIDTH && slot < before; ++slot) {
       // Record each block that has ended, and take new lanes, until one has steps to take.
-      while (holding[slot] ? !running[slot] && --quota > 0 : next < end) {
+      while (holding[slot] ? !running[slot] && quota > 0 : next < end) {
         bool fresh = true;
         if (holding[slot]) {
+          --quota;
           record(THIS_LANE, table + PLACE(block[slot], held[slot]), STRIDE);
           if (++block[slot] == blocks) {
             store(THIS_LANE, state, lanes, held[slot]);

@@ -22,7 +22,7 @@ struct Cold {
     if (i + MEMBER < count) ROW(row, first + i + MEMBER) = ROW(next, first + i + MEMBER)
 
 // The tangents lie transposed, so that neighbouring members read neighbouring banks.
-#define OWN(rows, i) ROW(rows, TANGENTS + i * TEAM + MEMBER)
+#define OWN(rows, i) ROW(rows, i + MEMBER)
 INLINE int turned(int row) {
   const int i = row - TANGENTS;
   return i < 0 || i >= TEAM * SIZE ? row : TANGENTS + i % SIZE * TEAM + i / SIZE;

@@ -2,8 +2,8 @@
 
 All members of a team run the same statements, each on its own tangent, so that work which is alike
 for all tangents is written once. A function runs in phases with a barrier between them. A value
-that another member needs, or that the state's own work leaves for later, waits in shared memory.
-The stages of the state thus leave the registers before those of the tangents need them.
+that another member needs waits in shared memory. So do the stages of a large state, which thus
+leave the registers before those of the tangents need them.
 """
 
 import heapq
@@ -13,24 +13,27 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.integrate.codegen.functions import Function, Place, Source
 from jaxinfer.integrate.codegen.interpreter import Interpreter
 from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
 from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule
-from jaxinfer.integrate.observers.frames import gram_schmidt
 
 # Who holds a value: the memory, every member alike, or from `_FIRST` on the member of one tangent.
 _MEMORY, _ALL, _FIRST = range(3)
+_PARKED = 10  # From so many variables on, the state's stages wait in shared memory.
+_BY_TANGENT = "tangents", "gain", "error2"  # Entries of a lane that have a row for each member.
 _RECENT = 24  # Statements, after which a value is read again and not kept in a register.
 
 
 class Team(Interpreter):
     """An entry's number is `holder + radix × node`. Tangents that are treated alike share nodes."""
 
-    def __init__(self, members: int, limit: int) -> None:
+    def __init__(self, members: int, parks: bool, limit: int) -> None:
         self.graph, self.members, self._radix = Graph(limit), members, _FIRST + members
+        self._parks = parks
         self._phases: list[int] = []  # Of each node.
         self._writers: dict[int, int] = {}  # The store behind each load of a value that waits.
 
@@ -44,10 +47,10 @@ class Team(Interpreter):
     def load(self, places: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return np.asarray(self._numbered(self.graph.load(places, shape, dtype)))
 
-    def tangents(self, size: int, dtype: np.dtype) -> np.ndarray:
-        """Work on them waits for the second phase, when that on the state is done."""
-        nodes = self.graph.load([f"OWN(row, {i})" for i in range(size)], (1, size), dtype)
-        return self._numbered(nodes, _FIRST + np.arange(self.members)[:, None], 1)
+    def own(self, places: Sequence[str], dtype: np.dtype) -> np.ndarray:
+        """A row for each member. If the state is parked, work on it waits for the second phase."""
+        nodes = self.graph.load(places, (1, len(places)), dtype)
+        return self._numbered(nodes, _FIRST + np.arange(self.members)[:, None], int(self._parks))
 
     def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
         return self.graph._values(np.asarray(numbers // self._radix), dtype)
@@ -74,9 +77,10 @@ class Team(Interpreter):
     def _scalar(self, op: str, dtype: np.dtype, given: Sequence[int]) -> int:
         radix, phases = self._radix, self._phases
         holder = max(_ALL, *(number % radix for number in given))
-        args = [number if number % radix == holder else self.passed(number) for number in given]
+        at_hand = holder, holder if self._parks else _ALL
+        args = [number if number % radix in at_hand else self.passed(number) for number in given]
         phase = max(phases[number // radix] for number in args)
-        if holder == _ALL:
+        if holder == _ALL and self._parks:
             args = [self.passed(a) if phases[a // radix] < phase else a for a in args]
         nodes = [number // radix for number in args]
         node = self.graph._scalar(op, dtype, *nodes)
@@ -99,8 +103,10 @@ class Team(Interpreter):
         return array
 
     def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
-        if name == "orthonormal_rows":  # Of many rows, it may be the library's QR.
-            jaxpr = jax.make_jaxpr(gram_schmidt)(*jaxpr.in_avals)
+        if name == "orthonormal_rows" and len(args[0]) == self.members:
+            (rows,) = jaxpr.in_avals
+            jaxpr = jax.make_jaxpr(_orthonormal)(rows, rows.update(shape=rows.shape[:1]))
+            args = [*args, self.own(["MEMBER"], rows.dtype)[:, 0]]
         return self.run(jaxpr, args)
 
     def alike(self, numbers: np.ndarray) -> bool:
@@ -137,6 +143,15 @@ class Team(Interpreter):
             max(slots.values(), default=0) + 1,
             [nodes[n] for n in last_use],
         )
+
+
+def _orthonormal(rows: jax.Array, places: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Gram-Schmidt that treats all rows alike: those that are finished subtract nothing."""
+    for i in range(len(rows) - 1):
+        shares = jnp.sum(rows * rows[i][None], axis=1) * (1 / jnp.sum(rows[i] * rows[i]))
+        rows = rows - jnp.outer(jnp.where(places > i, shares, 0), rows[i])
+    inverses = jax.lax.rsqrt(jnp.sum(rows * rows, axis=1))
+    return rows * inverses[:, None], inverses
 
 
 def _slots(spans: Iterable[tuple[int, int, int]]) -> dict[int, int]:
@@ -178,12 +193,14 @@ def team_function(
     function: Function, layout: Source, members: int, dtype: np.dtype, limit: int
 ) -> tuple[str, int, list[Node]]:
     """What `Team.text` gives for a function. Its results reach the lane once all are known."""
-    team, span = Team(members, limit), layout.rows["tangents"]
+    team = Team(members, len(layout.rows["x"]) >= _PARKED, limit)
+    owned = [layout.rows.get(name) for name in _BY_TANGENT]
     forms = {"lane": "ROW(row, {})", "shared": "shared[{}]", "out": "out[{} * stride]"}
 
     def load(place: Place) -> np.ndarray:
-        if place.kind == "lane" and place.span == span:
-            return team.tangents(place.shape[1], dtype)
+        if place.kind == "lane" and place.span in owned:
+            names = [f"OWN(row, {row})" for row in place.span[::members]]
+            return team.own(names, dtype).reshape(place.shape)
         names = [forms.get(place.kind, place.kind).format(i) for i in place.span]
         return team.load(names, place.shape, dtype)
 
@@ -195,13 +212,15 @@ def team_function(
                 stores.append(team.store(known, forms.get(place.kind, place.kind).format(i)))
         elif not np.array_equal(new, load(place)):
             changed += place.span
-            columns = new.T if place.span == span else new.reshape(-1, 1)
-            for i, column in enumerate(columns):
-                if place.span == span and team.alike(column):
-                    stores.append(team.store(column[0], f"OWN(next, {i})", guarded=False))
+            count = members if place.span in owned else 1
+            columns = new.reshape(count, -1).T
+            for first, column in zip(place.span[::count], columns, strict=True):
+                if team.alike(column):
+                    stores.append(team.store(column[0], f"OWN(next, {first})", guarded=False))
                 else:
-                    rows = place.span[i * len(column) :]
-                    stores += map(team.store, column, (f"ROW(next, {row})" for row in rows))
+                    stores += [
+                        team.store(n, f"ROW(next, {first + j})") for j, n in enumerate(column)
+                    ]
     text, slots, nodes = team.text(stores)
     text += "  SYNC;\n"
     for _, run in itertools.groupby(enumerate(sorted(changed)), lambda pair: pair[1] - pair[0]):

@@ -11,8 +11,8 @@ from jaxinfer.dynamics.precision import is_tracer
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines.base import Engine, KernelError, Run
-from jaxinfer.integrate.engines.cuda import Cuda
-from jaxinfer.integrate.engines.native import Native
+from jaxinfer.integrate.engines.cuda import Cuda, few_lanes
+from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.engines.portable import Portable
 from jaxinfer.integrate.engines.reference import Reference
 from jaxinfer.integrate.model import Inputs
@@ -21,9 +21,8 @@ from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import default_device, in_threads, interruptible
 
 PORTABLE, REFERENCE = Portable(), Reference()
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, Native(), Cuda())}
-FEW = 1024  # A GPU's thread is so much slower than a core that fewer members stay on the CPU,
-_LARGE = 1 << 15  # unless a lane holds so many numbers that it can keep a GPU busy by itself.
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, NATIVE, Cuda())}
+_LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
 _TRIED = 4  # Lanes in a trial.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
@@ -31,10 +30,13 @@ _objections: dict[Any, KernelError | None] = {}
 
 
 class Runner:
-    """The engine of one call. Unless it is `bound` to that one, the portable engine steps in."""
+    """The engine of one call. Unless it is `bound` to that one, the portable engine steps in.
 
-    def __init__(self, engine: Engine, bound: bool) -> None:
-        self.engine, self.bound = engine, bound
+    If it is `relieved`, a GPU leaves the last few lanes of each run to the CPU.
+    """
+
+    def __init__(self, engine: Engine, bound: bool, relieved: bool = False) -> None:
+        self.engine, self.bound, self.relieved = engine, bound, relieved
 
     def serves(self, program: Program) -> bool:
         try:
@@ -55,12 +57,15 @@ class Runner:
         )
 
     def run(self, run: Run) -> tuple[Entries, Any]:
-        engine = self.engine
+        engine, lean = self.engine, run.program.lean
+        relieved = self.relieved and Runner(NATIVE, False).serves(lean)
+        if relieved and not self.serves(run.program):
+            return Runner(NATIVE, self.bound).run(run._replace(program=lean))
         if engine is PORTABLE or not (self.bound or self.serves(run.program)):
             return PORTABLE.run(run)
         try:
             engine.require(run.program)
-            return engine.run(run)
+            return engine.run(run._replace(relieved=relieved))
         except (Unsupported, KernelError) as reason:
             self._give_up(run.program, reason)
             return PORTABLE.run(run)
@@ -75,22 +80,29 @@ class Runner:
             _objections[self._key(program)] = reason
             message = f"the {name} kernel failed, so the slower portable engine runs: {reason}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        self.engine = PORTABLE
+        self.engine, self.relieved = PORTABLE, False
 
 
-def choose(name: str | None, program: Program, inputs: Inputs, x0: Any, part: bool) -> Runner:
+def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
     A fused kernel first has to repeat a few steps that NumPy takes, for some of these members.
-    A `part` of an ensemble gets the same engine however many members it has.
     """
     if name is not None and name not in ENGINES:
         raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
-    usual = "native" if default_device().platform == "cpu" else "cuda"
-    if not (name or part) and usual == "cuda" and x0.shape[-1] < FEW:
-        small = sum(map(math.prod, program.shapes.values())) < _LARGE
-        usual = "native" if small and Runner(ENGINES["native"], False).serves(program) else usual
-    runner = Runner(ENGINES[name or usual], name is not None)
+    if name is not None or default_device().platform == "cpu":
+        return _tried(Runner(ENGINES[name or "native"], name is not None), program, inputs, x0)
+    gpu = Runner(ENGINES["cuda"], False)
+    if sum(map(math.prod, program.shapes.values())) < _LARGE:
+        few = x0.shape[-1] < few_lanes()
+        cpu = _tried(Runner(NATIVE, False), program if few else program.lean, inputs, x0)
+        if few and cpu.engine is NATIVE:
+            return cpu
+        gpu.relieved = cpu.engine is NATIVE
+    return _tried(gpu, program, inputs, x0)
+
+
+def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Any) -> Runner:
     if runner.engine is PORTABLE:
         return runner
     try:

@@ -22,6 +22,7 @@ class Run(NamedTuple):
         marks: One number for each block, as `Program` describes.
         keep: The entries whose final values are wanted.
         report: Told now and then of the share of the run that was just finished.
+        relieved: Whether a GPU may leave its last few lanes to the CPU.
     """
 
     program: Program
@@ -30,6 +31,7 @@ class Run(NamedTuple):
     marks: np.ndarray
     keep: Sequence[str] = ()
     report: Callable[[float], None] = lambda share: None
+    relieved: bool = False
 
     @property
     def lanes(self) -> int:

@@ -12,12 +12,15 @@ from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines import fused
 from jaxinfer.integrate.engines.base import KernelError, Run
+from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.threads import default_device, launches
+from jaxinfer.integrate.threads import cores, default_device, launches
 
 OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
+LANES_PER_CORE = 64
+_FIRST_STAGE = 256  # Groups of steps.
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
 _MOST_BYTES = 1 << 28  # Held on the GPU at once by one caller. JAX reserves most of its memory.
 
@@ -81,15 +84,47 @@ class Cuda:
         )
 
     def _part(self, run: Run, source: Source, part: slice) -> tuple[Entries, Any]:
-        arrays = fused.pack(run, source, part, _cupy())
-        lanes, blocks, done = arrays.progress.size, len(run.marks), 0
-        grid = -(-lanes // (source.threads // source.team))
-        waves = max(1, lanes / self.width(run.program))
-        for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH / waves)):
-            sizes = *map(np.int64, (lanes, 0, lanes)), *map(np.int32, (blocks, quota))
-            _build(source.text)((grid,), (source.threads,), (*arrays, *sizes))
-            before, done = done, int(arrays.progress.get().sum(dtype=np.int64))
-            run.report((done - before) / (blocks * run.lanes))
-            if done == blocks * lanes:
-                break
+        """The lanes are counted after stages of fixed lengths, so that a call repeats exactly."""
+        lanes, blocks = len(range(run.lanes)[part]), len(run.marks)
+        few = max(few_lanes() // source.team * run.relieved, 1)
+        if lanes < few:
+            run = run._replace(program=run.program.lean)
+            NATIVE.finish(run, arrays := fused.pack(run, source, part, np))
+            return fused.unpack(run, source, arrays, np.asarray)
+        arrays, going, done = fused.pack(run, source, part, _cupy()), np.arange(lanes), 0
+        grid, stage = -(-lanes // (source.threads // source.team)), _FIRST_STAGE
+        while len(going) >= few:
+            waves, left = max(1, len(going) / self.width(run.program)), stage
+            for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH / waves)):
+                sizes = (
+                    *map(np.int64, (lanes, 0, lanes)),
+                    *map(np.int32, (blocks, min(quota, left))),
+                )
+                _build(source.text)((grid,), (source.threads,), (*arrays, *sizes))
+                progress, left = arrays.progress.get(), left - quota
+                before, done = done, int(progress.sum(dtype=np.int64))
+                run.report((done - before) / (blocks * run.lanes))
+                if left <= 0 or done == blocks * lanes:
+                    break
+            going, stage = np.flatnonzero(progress < blocks), min(2 * stage, 1 << 30)
+        if len(going):
+            _relieve(run, arrays, going)
         return fused.unpack(run, source, arrays, lambda array: array.get())
+
+
+def few_lanes() -> int:
+    """A GPU's thread is so much slower than a core that fewer lanes end sooner on the CPU."""
+    return LANES_PER_CORE * cores()
+
+
+def _relieve(run: Run, arrays: fused.Arrays, going: np.ndarray) -> None:
+    """Finish these lanes on the CPU, whose kernel takes the same arrays."""
+    cupy = _cupy()
+    chosen = cupy.asarray(going)
+    state, table = (..., chosen), (chosen,) if run.program.stepwise else (..., chosen)
+    some = arrays._replace(
+        state=arrays.state[state], table=arrays.table[table], progress=arrays.progress[state]
+    )
+    run = run._replace(program=run.program.lean)
+    NATIVE.finish(run, some := fused.Arrays(*(np.ascontiguousarray(a.get()) for a in some)))
+    arrays.state[state], arrays.table[table] = cupy.asarray(some.state), cupy.asarray(some.table)

@@ -27,22 +27,30 @@ class Native:
         return cores() * (1 if kernel_source(program).alone else 64 // program.model.dtype.itemsize)
 
     def run(self, run: Run) -> tuple[Entries, Any]:
-        source, lanes, blocks = kernel_source(run.program), run.lanes, len(run.marks)
+        source = kernel_source(run.program)
+        self.finish(run, arrays := fused.pack(run, source, slice(None), np))
+        return fused.unpack(run, source, arrays, np.asarray)
+
+    def finish(self, run: Run, arrays: fused.Arrays) -> None:
+        """Take some or all lanes of a run from where they are to their end, in place."""
+        source, lanes, blocks = kernel_source(run.program), arrays.progress.size, len(run.marks)
         kernel = compiler.build(source.text)
-        arrays = fused.pack(run, source, slice(None), np)
         pointers, width = [array.ctypes.data for array in arrays], self.width(run.program)
         # Four parts for each core, unless that leaves a part too few lanes to refill its slots.
         vectors = -(-lanes // width)
         share = width // cores() * max(-(-vectors // 4), min(vectors, 8))
 
         def work(first: int) -> None:
-            part, done = arrays.progress[first : first + share], 0
+            part = arrays.progress[first : first + share]
+            done = int(np.maximum(part, 0).sum())
             for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH)):
                 kernel(*pointers, lanes, first, first + len(part), blocks, quota)
                 before, done = done, int(np.maximum(part, 0).sum())
-                run.report((done - before) / (blocks * lanes))
+                run.report((done - before) / (blocks * run.lanes))
                 if done == blocks * len(part):
                     return
 
         in_threads(work, range(0, lanes, share))
-        return fused.unpack(run, source, arrays, np.asarray)
+
+
+NATIVE = Native()

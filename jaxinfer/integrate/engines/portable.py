@@ -1,6 +1,5 @@
 """A `Program` in plain JAX: on any device, with any solver, and within a trace."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -149,7 +148,7 @@ class Portable:
         return cores() * self._tile(program) if on_cpu else _ACCELERATOR_WIDTH
 
     def run(self, run: Run) -> tuple[Entries, Any]:
-        run = run._replace(program=dataclasses.replace(run.program, bulk=False))
+        run = run._replace(program=run.program.lean)
         program, dtype = run.program, run.program.model.dtype
         xp = jnp if is_traced(run.inputs, run.given) else np
         lanes = {

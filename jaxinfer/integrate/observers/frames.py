@@ -39,20 +39,11 @@ def orthonormal_rows(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _orthonormal(vectors: jax.Array, singular: bool) -> tuple[jax.Array, jax.Array]:
-    if len(vectors) <= UNROLLED_TANGENTS:
-        return gram_schmidt(vectors, singular)
-    q, r = jnp.linalg.qr(vectors.T)
-    diagonal, faint = jnp.diagonal(r), _faint(vectors)
-    return jnp.where(diagonal[:, None] < 0, -q.T, q.T), 1 / (jnp.abs(diagonal) + faint)
-
-
-def _faint(vectors: jax.Array) -> float:
-    return float(jnp.finfo(vectors.dtype).tiny) ** 0.4
-
-
-def gram_schmidt(vectors: jax.Array, singular: bool = False) -> tuple[jax.Array, jax.Array]:
-    """What `orthonormalise` gives, row by row."""
-    faint = _faint(vectors)
+    faint = float(jnp.finfo(vectors.dtype).tiny) ** 0.4
+    if len(vectors) > UNROLLED_TANGENTS:
+        q, r = jnp.linalg.qr(vectors.T)
+        diagonal = jnp.diagonal(r)
+        return jnp.where(diagonal[:, None] < 0, -q.T, q.T), 1 / (jnp.abs(diagonal) + faint)
     rows: list[jax.Array] = []
     inverses = []
     for i in range(len(vectors)):

@@ -21,7 +21,7 @@ def fused(monkeypatch):
     """On a GPU the CUDA engine, and otherwise the same kernel text compiled for the host."""
     if jax.default_backend() != "gpu" and not (shutil.which("c++") or find_spec("ziglang")):
         pytest.skip("no C++ compiler was found")
-    monkeypatch.setattr(engines, "FEW", 0)
+    monkeypatch.setattr(cuda, "LANES_PER_CORE", 0)
     return "cuda" if jax.default_backend() == "gpu" else "native"
 
 
@@ -43,7 +43,7 @@ def capture(monkeypatch):
     """The trial of a call: a few steps of four lanes."""
 
     def interrupt(name, *members):
-        raise Captured(engines.trial(*members[:3]))
+        raise Captured(engines.trial(*members))
 
     def capture(system, verb=ji.lyapunov_spectrum, **options):
         with monkeypatch.context() as patch, pytest.raises(Captured) as caught:

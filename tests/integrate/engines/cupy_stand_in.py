@@ -77,10 +77,14 @@ class ndarray:
         return self._values.copy()
 
     def __getitem__(self, rows):
-        return ndarray(self._values[rows])
+        return ndarray(self._values[_opened(rows)])
 
     def __setitem__(self, rows, array):
-        self._values[rows] = array._values
+        self._values[_opened(rows)] = array._values
+
+
+def _opened(index):
+    return tuple(getattr(i, "_values", i) for i in index) if isinstance(index, tuple) else index
 
 
 def asarray(values, dtype=None):

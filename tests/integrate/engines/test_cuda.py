@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxinfer as ji
-from jaxinfer.integrate import engines
+from jaxinfer.integrate import engines, threads
 from jaxinfer.integrate.engines import cuda
 from tests.integrate.engines import cupy_stand_in
 from tests.lyapunov.cases import assert_within_errors, hopf
@@ -60,16 +60,47 @@ def test_paths_and_events(gpu):
     assert section.x == pytest.approx(np.tile([3**0.5, 1], (5, 1)), abs=1e-5)
 
 
-def test_few_members_stay_on_the_processor(gpu, monkeypatch):
-    def engine(members, **options):
-        over = {"r": np.linspace(1.2, 1.9, members)}
-        return ji.lyapunov_spectrum(ji.systems.logistic(), over=over, time=256, **options).engine
-
+@pytest.fixture
+def by_default(gpu, monkeypatch):
+    """The engine is chosen as beside a GPU, where fewer than 100 lanes are the CPU's."""
     monkeypatch.setattr(engines, "default_device", cuda.default_device)
-    monkeypatch.setattr(engines, "FEW", 100)
-    assert (engine(99), engine(100), engine(3, first=0)) == ("native", "cuda", "cuda")
+    monkeypatch.setattr(cuda, "LANES_PER_CORE", 100)
+    monkeypatch.setattr(cuda, "cores", lambda: 1)
+
+
+def test_few_members_stay_on_the_processor(by_default, monkeypatch):
+    def engine(members):
+        over = {"r": np.linspace(1.2, 1.9, members)}
+        return ji.lyapunov_spectrum(ji.systems.logistic(), over=over, time=256).engine
+
+    assert (engine(99), engine(100)) == ("native", "cuda")
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert engine(99) == "cuda"
+
+
+def test_the_processor_finishes_the_slowest_lanes(by_default, monkeypatch):
+    def relieve(run, arrays, going):
+        relieved.append(going.tolist())
+        usual(run, arrays, going)
+
+    relieved, usual, omega = [], cuda._relieve, np.linspace(1, 2, 300)
+    omega[[7, 200]] = 60, 90
+    monkeypatch.setattr(cuda, "_relieve", relieve)
+    turn = ji.Flow(lambda t, x, p: p["w"] * jnp.array([-x[1], x[0]]), [1.0, 0], {"w": 1.0})
+    run = ji.simulate(turn, 10, 1, over={"w": omega})
+    np.testing.assert_allclose(run.x[..., 0], np.cos(np.outer(omega, run.t)), atol=1e-5)
+    assert {7, 200} <= set(relieved[0]) and len(relieved[0]) < 100
+
+
+def test_the_pace_of_launches_changes_no_digit(by_default, monkeypatch):
+    options = {"over": {"rho": np.linspace(20, 200, 150)}, "time": 30, "rounds": 1}
+    first = ji.lyapunov_spectrum(ji.systems.lorenz(), **options)
+    monkeypatch.setattr(cuda, "FIRST_LAUNCH", 1)
+    monkeypatch.setattr(threads, "LAUNCH", 0)
+    again = ji.lyapunov_spectrum(ji.systems.lorenz(), **options)
+    assert first.engine == "cuda" and np.array_equal(first.exponents, again.exponents)
+    ok = first.status == "ok"
+    assert ok.mean() > 0.5 and first.exponents[ok].sum(1) == pytest.approx(-41 / 3, rel=1e-3)
 
 
 def test_a_cupy_that_cannot_make_its_cache_leaves_the_portable_engine(gpu, monkeypatch):
