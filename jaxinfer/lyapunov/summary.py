@@ -14,6 +14,7 @@ from jaxinfer.integrate.observers.tangents import Blocks
 from jaxinfer.stats.intervals import student_widening
 
 _SQUARE = 26 / 35  # The integral of a window's square, in blocks.
+_CACHED = 8192  # Columns that are summed up at a time, so that their arrays stay in the cache.
 WATCHED = 4  # Leading exponents tested for change. Testing all would raise false alarms.
 
 
@@ -51,6 +52,11 @@ def summarise(table: Any, lanes: int, volumes: bool) -> Summary:
     if namespace(table) is np and table.shape[-1] == 1:
         # NumPy would add a lone column up in another order, and chaos magnifies the difference.
         return Summary(*(a[..., :1] for a in _summarise(np.repeat(table, 2, -1), 1, volumes)))
+    count = table.shape[-1] // lanes
+    if namespace(table) is np and (parts := min(table.shape[-1] // _CACHED, count)) > 1:
+        edges = np.linspace(0, count, parts + 1).astype(int) * lanes
+        found = (_summarise(part, lanes, volumes) for part in np.split(table, edges[1:-1], -1))
+        return Summary(*(np.concatenate(field, -1) for field in zip(*found, strict=True)))
     return _summarise(table, lanes, volumes)
 
 
