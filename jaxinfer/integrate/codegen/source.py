@@ -30,7 +30,7 @@ from jaxinfer.integrate.steppers.solvers import Diffrax
 # times as fast as loops, but takes a second to compile for each thousand.
 _UNROLLED = 3000, 12_000
 _UNROLLED_FOR_GPU = 12_000, 30_000  # For long runs, and for stepwise ones.
-_ONE_THREAD = 20  # The most numbers in a state and its tangents that a thread's registers can step.
+_ONE_THREAD = 48  # Up to so many numbers in a state and its tangents, one thread beats a team.
 _SHARED_BYTES = 48 << 10  # Of a block of threads.
 _SIDE_BY_SIDE = 512, 4096  # The most numbers in a lane whose loops serve a vector of lanes.
 _ARITHMETIC = "add", "sub", "mul", "div", "sqrt", "rsqrt"

@@ -12,8 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.integrate.codegen.functions import Function, Place, Source
@@ -74,6 +72,9 @@ class Team(Interpreter):
         self._writers[load] = store
         return self._numbered(load, phase=self._phases[store] + 1)
 
+    def _all_passed(self, numbers: np.ndarray) -> np.ndarray:
+        return np.reshape([self.passed(int(number)) for number in numbers.flat], numbers.shape)
+
     def _scalar(self, op: str, dtype: np.dtype, given: Sequence[int]) -> int:
         radix, phases = self._radix, self._phases
         holder = max(_ALL, *(number % radix for number in given))
@@ -98,16 +99,33 @@ class Team(Interpreter):
             holders = array % self._radix
             last = holders.max(axis, keepdims=True, initial=0)
             if np.any((holders >= _FIRST) & (holders < last)):
-                array = np.vectorize(lambda number: self.passed(int(number)))(array)
+                array = self._all_passed(array)
             array = np.asarray(super()._fold(op, dtype, array, [axis]))
         return array
 
     def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
         if name == "orthonormal_rows" and len(args[0]) == self.members:
-            (rows,) = jaxpr.in_avals
-            jaxpr = jax.make_jaxpr(_orthonormal)(rows, rows.update(shape=rows.shape[:1]))
-            args = [*args, self.own(["MEMBER"], rows.dtype)[:, 0]]
+            return self._orthonormal(args[0], jaxpr.in_avals[0].dtype)
         return self.run(jaxpr, args)
+
+    def _orthonormal(self, rows: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
+        """Gram-Schmidt that treats all rows alike: those that are finished subtract nothing."""
+
+        def do(op: str, *arrays: np.ndarray) -> np.ndarray:
+            return self._map(op, np.dtype(bool) if op == "gt" else dtype, *arrays)
+
+        def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return self._fold("add", dtype, do("mul", a, b), [1])[:, None]
+
+        places, (zero, one) = self.own(["MEMBER"], dtype), self.constant([0, 1], dtype)
+        for i in range(len(rows) - 1):
+            row = self._all_passed(rows[i : i + 1])
+            weight = self._all_passed(do("div", one, dot(rows[i : i + 1], rows[i : i + 1])))
+            later = do("gt", places, self.constant(i, dtype))
+            shares = do("select_n", later, zero, do("mul", dot(rows, row), weight))
+            rows = do("sub", rows, do("mul", shares, row))
+        inverses = do("rsqrt", dot(rows, rows))
+        return [do("mul", rows, inverses), inverses[:, 0]]
 
     def alike(self, numbers: np.ndarray) -> bool:
         """Whether these are one node, as each member in turn holds it."""
@@ -143,15 +161,6 @@ class Team(Interpreter):
             max(slots.values(), default=0) + 1,
             [nodes[n] for n in last_use],
         )
-
-
-def _orthonormal(rows: jax.Array, places: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Gram-Schmidt that treats all rows alike: those that are finished subtract nothing."""
-    for i in range(len(rows) - 1):
-        shares = jnp.sum(rows * rows[i][None], axis=1) * (1 / jnp.sum(rows[i] * rows[i]))
-        rows = rows - jnp.outer(jnp.where(places > i, shares, 0), rows[i])
-    inverses = jax.lax.rsqrt(jnp.sum(rows * rows, axis=1))
-    return rows * inverses[:, None], inverses
 
 
 def _slots(spans: Iterable[tuple[int, int, int]]) -> dict[int, int]:

@@ -92,8 +92,8 @@ def test_nvrtc_compiles_the_kernel(name, dtype, architecture, capture):
         log = nvrtc_log(kernel_source(program, True).text, architecture)
     spills = re.findall(r"(\d+) bytes spill (?:stores|loads)", log)
     assert spills, log
-    if name in ("lorenz", "qi"):
-        assert set(spills) == {"0"} and " 0 bytes stack frame" in log, log
+    if name in ("lorenz", "qi"):  # Forcing these to zero made the Lorenz kernel slower on an H200.
+        assert max(map(int, spills)) < 1024, log
 
 
 @pytest.mark.parametrize("name", ["lorenz", "duffing", "henon", "two_oscillators"])

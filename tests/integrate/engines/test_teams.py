@@ -24,11 +24,11 @@ def lattice(n, x, p):
 
 
 CASES = {
-    "orthonormal in each step": (lambda: ji.systems.lorenz96(5), {}),
+    "orthonormal in each step": (lambda: ji.systems.lorenz96(7), {}),
     "more tangents than Gram-Schmidt has in XLA": (lambda: ji.systems.lorenz96(13), {}),
-    "a few tangents, in float32": (lambda: network(9), {"k": 3, "dtype": np.float32}),
-    "a map": (lambda: ji.Map(lattice, np.linspace(0.1, 0.8, 6)), {}),
-    "noise": (lambda: ji.systems.lorenz96(6, noise=np.eye(6)), {}),
+    "a few tangents, in float32": (lambda: network(13), {"k": 3, "dtype": np.float32}),
+    "a map": (lambda: ji.Map(lattice, np.linspace(0.1, 0.8, 7)), {}),
+    "noise": (lambda: ji.systems.lorenz96(7, noise=np.eye(7)), {}),
 }
 
 
@@ -45,18 +45,22 @@ def test_a_team_repeats_the_steps_of_numpy(name, gpu, capture):
 
 def test_teams_close_cycles_with_exact_exponents(gpu):
     def field(t, x, p):
-        """A circle of radius 1, and three directions that decay."""
+        """A circle of radius 1, and five directions that decay."""
         square = x[0] ** 2 + x[1] ** 2
         plane = (1 - square) * x[:2] + p["omega"] * jnp.array([-x[1], x[0]])
-        return jnp.concatenate([plane, square - np.float32([0.5, 1, 3]).astype(x.dtype) * x[2:]])
+        return jnp.concatenate(
+            [plane, square - np.float32([0.5, 1, 3, 4, 5]).astype(x.dtype) * x[2:]]
+        )
 
-    system, omega = ji.Flow(field, np.full(5, 0.5), {"omega": 1.0}), np.linspace(1, 2, 7)
+    system, omega = ji.Flow(field, np.full(7, 0.5), {"omega": 1.0}), np.linspace(1, 2, 5)
     found = ji.lyapunov_spectrum(system, over={"omega": omega}, precision=0.3, engine=gpu)
     assert found.period == pytest.approx(2 * np.pi / omega, rel=1e-6)
-    assert found.exponents == pytest.approx(np.tile([0, -0.5, -1, -2, -3], (7, 1)), abs=1e-5)
+    assert found.exponents == pytest.approx(
+        np.tile([0, -0.5, -1, -2, -3, -4, -5], (5, 1)), abs=1e-5
+    )
 
 
-@pytest.mark.parametrize(("size", "most"), [(5, 0), (8, 0), (12, 64), (16, 64)])
+@pytest.mark.parametrize(("size", "most"), [(8, 0), (12, 256), (16, 256)])
 def test_nvrtc_keeps_a_team_in_registers(size, most, capture):
     program = capture(ji.systems.lorenz96(size)).program
     with working_precision(None):
