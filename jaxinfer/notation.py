@@ -97,6 +97,8 @@ def symbol(name: str, dots: int = 0) -> str:
     """A variable, or its first or second derivative. What is no plain symbol is set as text."""
     if name.endswith("'") and dots < 2:
         return symbol(name[:-1], dots + 1)
+    if shifted := re.fullmatch(r"(.+)\[([+-]\d+)\]", name):  # a map's earlier or later value
+        return f"{{{symbol(shifted[1])}}}_{{n{shifted[2]}}}"
     if plain := re.fullmatch(rf"([A-Za-z]|{_GREEK.pattern})_?(\d*)", name):
         letter = plain[1] if len(plain[1]) == 1 else "\\" + plain[1]
         index = f"_{{{plain[2]}}}" if plain[2] else ""

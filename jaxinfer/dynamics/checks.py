@@ -20,6 +20,13 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
+def probability(name: str, value: Any) -> float:
+    """Return `value` as a float, or raise unless it lies strictly between 0 and 1."""
+    if not isinstance(value, float | int | np.floating) or not 0 < value < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value!r}")
+    return float(value)
+
+
 def whole(name: str, value: Any, most: int, least: int = 1) -> int:
     """Return `value`, or raise unless it is an integer in this range."""
     if not isinstance(value, int | np.integer) or not least <= value <= most:

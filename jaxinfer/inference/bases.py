@@ -16,12 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinfer.dynamics.checks import finite_array, positive, whole
+from jaxinfer.dynamics import checks
+from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import cast, is_tracer
+from jaxinfer.inference.bumps import placed
 from jaxinfer.notation import combination
 
-__all__ = ["Basis", "custom", "fourier", "polynomial", "radial", "signal"]
+__all__ = ["Basis", "confining", "custom", "fourier", "polynomial", "positive", "radial", "signal"]
 
 UNROLLED = 64  # monomials; past this, a gather compiles much faster than one product for each
 
@@ -69,8 +71,28 @@ def radial(centres: Any, width: float) -> Basis:
     centres = finite_array("centres", centres)
     return _Radial(
         centres.reshape(len(centres), -1),
-        width if is_tracer(width) else np.asarray(positive("width", width)),
+        width if is_tracer(width) else np.asarray(checks.positive("width", width)),
     )
+
+
+def confining(data: Any, count: int | None = None) -> Basis:
+    """A flexible drift that cannot run away: linear terms, and `count` bumps spread over `data`.
+
+    The bumps are only as large as the data call for. The inferred system also gets a wall around
+    the recorded states, so its simulations stay bounded whatever the coefficients are. With
+    `order=2` the bumps are in the positions.
+    """
+    centres, spacing = placed(data, count)
+    return polynomial(1) + _Bumps(centres, 0.8 * spacing, False)
+
+
+def positive(data: Any, count: int | None = None) -> Basis:
+    """For `diffusion=`: a matrix that is positive definite and bounded at every state.
+
+    It is a weighted mean of `count` such matrices, which belong to places spread over `data`.
+    """
+    centres, spacing = placed(data, count)
+    return _Bumps(centres, 0.65 * spacing, True)
 
 
 def signal(times: Any, values: Any, name: str = "u", *, hold: bool | None = None) -> Basis:
@@ -191,6 +213,38 @@ class _Radial(Basis):
         if self.centres.shape[1] != len(names):
             raise ValueError(f"centres have shape {self.centres.shape}, but the state is {names}")
         return [f"bump({', '.join(f'{c:.4g}' for c in centre)})" for centre in self.centres]
+
+
+class _Bumps(Basis):
+    """Gaussians in the first variables. As `weights` they are scaled to add up to one."""
+
+    centres: Any
+    widths: Any
+    weights: bool = eqx.field(static=True)
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        offsets = (jnp.asarray(x)[None, : len(self.widths)] - self.centres) / self.widths[None]
+        logs = -jnp.sum(offsets**2, axis=1) / 2
+        if not self.weights:
+            return jnp.exp(logs)
+        bumps = jnp.exp(logs - jax.lax.stop_gradient(jnp.max(logs)))
+        return bumps / jnp.sum(bumps)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        if (size := len(self.widths)) > len(names):
+            raise ValueError(f"the basis was made for {size} variables, but the state is {names}")
+        kind = "near" if self.weights else "bump"
+        return [f"{kind}({', '.join(f'{c:z.4g}' for c in centre)})" for centre in self.centres]
+
+
+def confines(basis: Basis) -> bool:
+    """Whether a part of it is `confining`."""
+    nodes = jax.tree.leaves(basis, is_leaf=lambda node: isinstance(node, _Bumps))
+    return any(isinstance(node, _Bumps) and not node.weights for node in nodes)
+
+
+def is_positive(basis: Basis | None) -> bool:
+    return isinstance(basis, _Bumps) and basis.weights
 
 
 class _Signal(Basis):

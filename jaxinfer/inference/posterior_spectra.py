@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import as_key, whole
+from jaxinfer.dynamics.checks import as_key, probability, whole
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.hidden import Fit
 from jaxinfer.inference.linear.posterior import Posterior
@@ -64,8 +64,7 @@ class InferredSpectrum(Result):
         Where an exponent has a peak, errors in the coefficients can only lower it. The mean model
         then lies below the truth, by about as much as the draws lie below the mean model.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level}")
+        level = probability("level", level)
         ends = (1 - level) / 2, (1 + level) / 2
         low, high = np.quantile(self._exponents, ends, axis=0, method="weibull")
         shift = 2 * (self.centre - self.exponents)
@@ -118,6 +117,8 @@ def beyond(posterior: Posterior, positive: int) -> str:
     """Why no coefficients could give the drift this many positive exponents, or "" if some may."""
     with working_precision(None) as dtype:
         forced = Model.of(posterior.system.without_noise().frozen(dtype)).forced
+    if posterior.system.discrete:
+        return ""
     if not positive or (size := len(posterior.names)) >= (least := positive + 2 - forced):
         return ""
     return (

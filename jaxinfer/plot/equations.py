@@ -9,6 +9,7 @@ import numpy as np
 from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases import frozen
+from jaxinfer.inference.diagnostics.replicas import system_times
 from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
 
 _MOST_TERMS = 40
@@ -53,7 +54,8 @@ def drift(posterior: Any, variables: Sequence[str | int] | None = None, *, axes:
     lines = [np.linspace(states[i].min(), states[i].max(), _GRID) for i in chosen]
     x = np.tile(np.median(states, axis=1), (*[_GRID] * len(chosen), 1))
     x[..., chosen] = np.stack(np.meshgrid(*lines), axis=-1)
-    field = posterior.system(times[0], x)[..., chosen]
+    field = posterior.system(system_times(posterior, times[:1])[0], x)
+    field = (field - x if posterior.system.discrete else field)[..., chosen]  # A map's is its step.
     if len(chosen) == 2:
         axes.plot(*states[chosen], ".", color="0.75", markersize=2, zorder=0)
         axes.streamplot(*lines, field[..., 0], field[..., 1], linewidth=0.7, arrowsize=0.8)

@@ -46,6 +46,20 @@ class LinearGaussian(NamedTuple):
         return float(z @ z), float(np.log(np.abs(np.diag(r))).sum())
 
 
+def common_scale(values: np.ndarray, root: np.ndarray) -> float:
+    """The standard deviation of normal unknowns about zero, from estimates with errors `root` @ z.
+
+    It is the median under a flat prior, which unlike the likeliest value is never zero.
+    """
+    axes, errors, _ = np.linalg.svd(root, full_matrices=False)
+    values, errors = axes.T @ values, errors.clip(1e-12 * errors[0] + 1e-150)
+    scales = np.geomspace(errors.min() / 30, 10 * max(errors.max(), np.abs(values).max()), 400)
+    variances = errors**2 + scales[:, None] ** 2
+    logs = np.log(scales) - np.sum(values**2 / variances + np.log(variances), axis=1) / 2
+    weights = np.cumsum(np.exp(logs - logs.max()))
+    return float(scales[np.searchsorted(weights, weights[-1] / 2)])
+
+
 def smooth_random_walk(
     precisions: np.ndarray, shifts: np.ndarray, root: np.ndarray, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from scipy.special import stdtr
 
-from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics import System
 from jaxinfer.inference.diagnostics import replicas
 from jaxinfer.inference.diagnostics.residuals import Check, judge, residual_checks, standardised
+from jaxinfer.inference.linear.maps import MapRegression
 from jaxinfer.inference.linear.pieces import Summary
 from jaxinfer.inference.linear.regression import Regression, Scheme
 from jaxinfer.inference.linear.stream import Stream
@@ -78,8 +79,11 @@ class Diagnostics(Result):
 
 
 def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Array) -> Diagnostics:
-    regression = Regression(
-        total.kernels, stream.cleaned(), stream.recorded, None, total.findings.rails
+    data, rails = stream.cleaned(), total.findings.rails
+    regression = (
+        MapRegression(total.kernels, data)
+        if posterior.system.discrete
+        else Regression(total.kernels, data, stream.recorded, None, rails)
     )
     scheme = total.scheme or Scheme(2, 0)
     if (present := np.count_nonzero(np.isfinite(regression.x[0]))) < 20 * BLOCKS:
@@ -95,14 +99,16 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
         noise, variance = np.diag(total.sums.noise[1]), np.diag(total.sums.noise_variance[1])
         checks |= _simulation_checks(recorded, simulated, bool(np.any(noise**2 > 9 * variance)))
 
+    step = regression.step * posterior._clock[1]
+
     def compare(curve: Any) -> Comparison:
-        at, values = curve(recorded, regression.step)
-        model = values * np.nan if simulated is None else curve(simulated, regression.step)[1]
+        at, values = curve(recorded, step)
+        model = values * np.nan if simulated is None else curve(simulated, step)[1]
         return Comparison(at, values, model)
 
     curves = replicas.quantiles, replicas.autocorrelation, replicas.spectrum
     quantiles, autocorrelation, spectrum = map(compare, curves)
-    names = posterior.names[: len(regression.x)][own]
+    names = posterior.names[replicas.recorded(regression)][own]
     return Diagnostics(names, checks, quantiles, autocorrelation, spectrum, residuals)
 
 
@@ -112,20 +118,18 @@ def _residual_checks(
     """The checks, and the residuals that they saw."""
     noisy = np.diag(posterior.diffusion) > 2 * np.diag(posterior.diffusion_stderr)
     rows = regression.rows(scheme)
-    found = regression.residuals(rows, regression.kernels.mixing @ posterior.coefficients)
+    found = regression.residuals(rows, c := regression.kernels.mixing @ posterior.coefficients)
     if not noisy.any():
         return {}, {}
     valid, size = rows.valid, regression.equations
     states = rows.past[:, valid]
-    variance = _variances(
-        posterior.system.frozen(regression.kernels.dtype), regression.t[valid], states
-    )[-size:]
+    t = replicas.system_times(posterior, regression.t[valid])
+    variance = _variances(posterior.system.frozen(regression.kernels.dtype), t, states)[-size:]
     variance = (
         variance * np.broadcast_to(rows.rule.integral.weights.sum(axis=0), valid.shape)[valid]
     )
-    jitter = np.broadcast_to(np.sum(rows.rule.change.weights**2, axis=0), valid.shape)[valid]
     variance = variance * (2 / 3 if regression.positions else 1)
-    variance += np.diag(posterior.measurement_noise)[-size:, None] * jitter
+    variance += regression.jitter(rows, c, posterior.measurement_noise).diagonal().T[:, valid]
 
     r = np.full((np.count_nonzero(noisy), valid.size), np.nan)
     r[:, valid] = found.own[-size:, valid][noisy] / np.sqrt(variance[noisy])
@@ -136,7 +140,7 @@ def _residual_checks(
     return checks, dict(zip(names, np.where(valid, r, np.nan), strict=True))
 
 
-def _variances(system: Flow, t: np.ndarray, states: np.ndarray) -> np.ndarray:
+def _variances(system: System, t: np.ndarray, states: np.ndarray) -> np.ndarray:
     """The diagonal of D at each state."""
     return np.sum(np.square(jax.vmap(system.sigma, (0, 1))(t, states)), axis=2).T
 

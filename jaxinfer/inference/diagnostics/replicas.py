@@ -3,16 +3,13 @@
 Arrays are runs × variables × samples, with NaN where the recording has none.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from jaxinfer.dynamics import Flow
-from jaxinfer.inference.linear import stencils
 from jaxinfer.inference.linear.regression import Regression
-from jaxinfer.integrate import simulate
+from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.stats import series
 from jaxinfer.stats.covariance import noise_matrix
 from jaxinfer.stats.draws import generator
@@ -23,13 +20,14 @@ if TYPE_CHECKING:
 RUNS = 4
 
 
-class _Later(eqx.Module):
-    """A field or a noise, with its clock started at the parameter "start"."""
+def recorded(regression: Regression) -> slice:
+    """The variables of the state that the samples are."""
+    return slice(len(regression.x)) if regression.positions else slice(-len(regression.x), None)
 
-    function: Any
 
-    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
-        return self.function(t + p["start"], x, p)
+def system_times(posterior: "Posterior", t: np.ndarray) -> np.ndarray:
+    origin, step = posterior._clock
+    return np.round((t - origin) / step).astype(int) if posterior.system.discrete else t
 
 
 def replicate(posterior: "Posterior", regression: Regression, key: jax.Array) -> np.ndarray:
@@ -38,23 +36,23 @@ def replicate(posterior: "Posterior", regression: Regression, key: jax.Array) ->
     A simulation is infinite from where it diverges.
     """
     dtype, step = regression.kernels.dtype, regression.step
-    model = posterior.system.frozen(dtype)
-    noise = _Later(model.noise) if callable(model.noise) else model.noise
-    system = Flow(_Later(model.field), model.x0, {**model.params, "start": 0.0}, noise=noise)
-    states = stencils.rule(regression.h, 2, regression.positions).states(regression.x)
+    ensemble = Ensemble(posterior.system, dtype, 1e-9 if dtype == np.float64 else 1e-6)
+    states = regression.whole_states()
     whole = np.flatnonzero(np.isfinite(states[0] + states[-1]))
-    pauses = np.diff(regression.t[whole])
+    t = np.zeros(len(regression.t))
+    t[whole] = system_times(posterior, regression.t[whole])
+    pauses = np.diff(t[whole])
     dt = step / (1 if regression.h.size == 1 else 8)
     runs = np.split(whole, 1 + np.flatnonzero((pauses <= 0) | (pauses > 20 * step)))
-    ticks = [np.round((regression.t[run] - regression.t[run[0]]) / dt).astype(int) for run in runs]
+    ticks = [np.round((t[run] - t[run[0]]) / dt).astype(int) for run in runs]
     sizes = np.array([int(own[-1]).bit_length() for own in ticks])
     x = np.full((RUNS, *regression.x.shape), np.nan)
     for size in np.unique(sizes):  # runs of about one length go together
         alike = np.flatnonzero(sizes == size)
         firsts = np.repeat([runs[i][0] for i in alike], RUNS)
-        over = {"x0": states[:, firsts].T, "start": regression.t[firsts]}
-        time, own = (max(ticks[i][-1] for i in alike) + 1) * dt, jax.random.fold_in(key, size)
-        paths = simulate(system, time, dt, over=over, key=own, dtype=dtype).x[..., : x.shape[1]]
+        marks = np.arange(max(ticks[i][-1] for i in alike) + 2) > 0
+        fixed = marks, jax.random.fold_in(key, size), Schedule(start=t[firsts], span=dt)
+        paths = ensemble.sample({"x0": states[:, firsts].T}, *fixed)[..., : x.shape[1]]
         for i, some in zip(alike, np.split(paths, len(alike)), strict=True):
             x[:, :, runs[i]] = np.nan_to_num(some[:, ticks[i]].mT, nan=np.inf)
     sigma = noise_matrix(posterior.measurement_noise)

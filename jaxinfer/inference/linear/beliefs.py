@@ -11,7 +11,7 @@ from jaxinfer.inference.diagnostics.moments import LEVEL
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.sums import Sums, transformed
 from jaxinfer.stats.covariance import spanned
-from jaxinfer.stats.gaussian import LinearGaussian
+from jaxinfer.stats.gaussian import LinearGaussian, common_scale
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,17 @@ def updated(prior: LinearGaussian, sums: Sums, kernels: Kernels) -> LinearGaussi
     covariance = transformed(span, sums.scatter) + np.outer(bias, bias) + np.diag(rounding)
     matrix = np.kron(span @ sums.cross @ kernels.mixing, np.eye(target.shape[1]))
     return prior.given(matrix, target.ravel(), covariance)
+
+
+def shrunk(gaussian: LinearGaussian, bumps: np.ndarray) -> LinearGaussian:
+    """With a prior on the terms that `bumps` marks, as wide as each equation's data call for."""
+    mean, root = gaussian.solve()
+    places = np.arange(mean.size).reshape(len(bumps), -1)[bumps]
+    for own in (column[gaussian.free[column]] for column in places.T):
+        if own.size > 1:
+            variance = common_scale(mean[own], root[own]) ** 2 * np.eye(own.size)
+            gaussian = gaussian.given(np.eye(mean.size)[own], np.zeros(own.size), variance)
+    return gaussian
 
 
 def conflict(gaussian: LinearGaussian, mean: np.ndarray, sums: Sums, kernels: Kernels) -> float:

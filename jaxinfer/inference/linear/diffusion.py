@@ -3,13 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import null_space
 
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.regression import Attempt, Regression
-from jaxinfer.inference.linear.stencils import ahead
 from jaxinfer.inference.linear.sums import solver
 from jaxinfer.stats.covariance import factor, spanned
+from jaxinfer.stats.gaussian import common_scale
 from jaxinfer.stats.series import score_covariance
+
+LEAST = 0.01  # of the mean variance
 
 
 class SquareSums(NamedTuple):
@@ -24,13 +27,8 @@ class SquareSums(NamedTuple):
 def gather(
     kernels: Kernels, regression: Regression, fit: Attempt, before: SquareSums | None
 ) -> SquareSums:
-    """∫D dt is the mean of a residual's square plus its products with those sharing its noise."""
-    rows, size = fit.rows, regression.equations
+    rows, size, squares = fit.rows, regression.equations, regression.squares(fit)
     i, j = np.triu_indices(size)
-    r = np.where(rows.valid, fit.residuals.own[-size:], np.nan)
-    shared = range(1, max(len(rows.rule.change.weights) - 1, 1 - rows.rule.first) + fit.scheme.lag)
-    later = sum((ahead(r, lag) for lag in shared), 0 * r)
-    squares = r[i] * (r + later)[j] + later[i] * r[j]
     valid = np.isfinite(squares[0])
     past, squares = np.where(valid, rows.past, np.nan), np.where(valid, squares, 0)
     # The mean is that of the constant estimate, which allows for the drift within an interval.
@@ -57,6 +55,41 @@ def solve(sums: SquareSums, kernels: Kernels, size: int) -> tuple[np.ndarray, np
     root = factor(sums.scatter)
     root = np.tensordot(inverse, root.reshape(len(inverse), -1, len(root)), 1)
     return (inverse @ sums.target)[:, _entries(size)], root[:, _entries(size)]
+
+
+def made_positive(
+    coefficients: np.ndarray, root: np.ndarray, mean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What `solve` returned, with matrices that are positive definite, and about this `mean`.
+
+    Each entry is first drawn towards its mean over the terms, as far as its errors explain the
+    differences. Projected gradient descent then finds the nearest matrices that are allowed.
+    """
+    count, size = coefficients.shape[:2]
+    upper, contrasts = np.triu_indices(size), null_space(np.ones((1, count))).T
+    values, roots, precision = coefficients[:, *upper].T, [], np.zeros((count, count))
+    for k, own in enumerate(np.moveaxis(root[:, *upper], 1, 0)):
+        apart = contrasts @ own
+        scale = common_scale(contrasts @ values[k], apart)
+        gain = np.linalg.solve(apart @ apart.T + scale**2 * np.eye(count - 1), apart @ own.T).T
+        values[k] -= gain @ contrasts @ values[k]
+        roots.append(np.c_[own - gain @ apart, np.kron(np.eye(len(values))[k], scale * gain)])
+        if upper[0][k] == upper[1][k]:
+            weight = np.linalg.pinv(roots[-1] @ roots[-1].T, hermitian=True)
+            precision += weight / (np.trace(weight) + 1e-300)
+    wanted, root = values.T[:, _entries(size)], np.stack(roots, axis=1)[:, _entries(size)]
+    precision /= np.abs(precision).sum(axis=1, keepdims=True) + 1e-300
+    found = floored(wanted, mean)
+    for _ in range(500 * (not np.allclose(found, wanted, rtol=1e-9, atol=0))):
+        found = floored(found - np.tensordot(precision, found - wanted, 1), mean)
+    return found, root
+
+
+def floored(matrices: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The nearest whose variance in any direction is `LEAST` of that of their `mean`, or more."""
+    scale = np.sqrt(np.diag(mean)) + 1e-150
+    values, axes = np.linalg.eigh(matrices / np.outer(scale, scale))
+    return (axes * values.clip(LEAST)[..., None, :]) @ axes.mT * np.outer(scale, scale)
 
 
 def constant(value: np.ndarray, stderr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
-"""The field and the noise of an inferred `Flow`."""
+"""The field and the noise of an inferred system."""
 
+import itertools
 from typing import Any
 
 import equinox as eqx
@@ -8,6 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.inference.bases import Basis
+
+DEPTH = 0.2  # How far a state gets into a wall, in standard deviations of the recording.
 
 
 class Drift(eqx.Module):
@@ -49,3 +52,58 @@ class Sigma(eqx.Module):
             wanted, left = wanted - jnp.outer(column, column), left - column**2
             columns.append(jnp.where(rows == j, pivot, column))
         return jnp.pad(jnp.stack(columns, axis=1), [(x.size - len(rows), 0), (0, 0)])
+
+
+class Confined(eqx.Module):
+    """A drift, with a wall around the recorded states. It adds nothing inside.
+
+    Beyond each face, where `normals` @ x exceeds `limits`, it pushes back as the distance squared.
+    That outgrows any bounded or linear term, whatever its coefficient.
+    """
+
+    drift: Drift
+    normals: Any = eqx.field(static=True)
+    limits: Any = eqx.field(static=True)
+    pushes: Any = eqx.field(static=True)
+
+    @staticmethod
+    def around(
+        drift: Drift, states: np.ndarray, speeds: np.ndarray, noise: np.ndarray
+    ) -> "Confined":
+        """`speeds` and `noise` are each equation's largest drift on the `states`, and its D."""
+        scale, size, axes = states.std(axis=1), len(speeds), np.eye(len(states))
+        normals = [*axes]
+        if drift.order == 1 and size <= 6:
+            pairs = itertools.combinations(axes, 2)
+            normals += [(a + sign * b) / 2**0.5 for a, b in pairs for sign in (1, -1)]
+        faces = np.concatenate([normals, np.negative(normals)])
+        own = scale[-size:]
+        strength = np.max([speeds / own, noise / own**2 / (2 * DEPTH)]) / DEPTH**2
+        # With order 2, a position's wall acts on its velocity too.
+        pushes = np.zeros_like(faces)
+        pushes[:, -size:] = strength * own * faces.reshape(len(faces), -1, size).sum(axis=1)
+        parts = faces / scale, (faces / scale @ states).max(axis=1)[:, None], pushes
+        return Confined(drift, *(tuple(map(tuple, part.tolist())) for part in parts))
+
+    def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
+        normals, limits, pushes = (
+            np.array(a, x.dtype) for a in (self.normals, self.limits, self.pushes)
+        )
+        beyond = jnp.maximum(jnp.sum(normals * x[None], axis=1, keepdims=True) - limits, 0)
+        return self.drift(t, x, p) - jnp.sum(beyond**2 * pushes, axis=0)
+
+
+class Counted(eqx.Module):
+    """A drift or a noise as that of a map, whose step n is at the time `origin` + n × `step`.
+
+    Its values stay within `limits`, if there are any: the lowest ones, and the highest.
+    """
+
+    function: Any
+    origin: float = eqx.field(static=True)
+    step: float = eqx.field(static=True)
+    limits: Any = eqx.field(static=True, default=None)
+
+    def __call__(self, n: Any, x: Array, p: dict[str, Any]) -> Array:
+        value = self.function(self.origin + self.step * jnp.asarray(n).astype(x.dtype), x, p)
+        return value if self.limits is None else jnp.clip(value, *np.array(self.limits, x.dtype))

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics.precision import cast, is_tracer, transformed, working_precision
-from jaxinfer.inference.bases import Basis, as_basis, frozen, signals, thawed, union
+from jaxinfer.inference.bases import Basis, as_basis, frozen, signals, thawed, union, with_holds
 from jaxinfer.inference.differentiable import estimate
 from jaxinfer.inference.linear import inputs, refusals
 from jaxinfer.inference.linear.beliefs import Prior, belief
@@ -33,6 +33,7 @@ def infer(
     *,
     times: Any = None,
     order: int = 1,
+    discrete: bool = False,
     velocities: Any = None,
     names: Sequence[str] | None = None,
     known: Any = None,
@@ -59,6 +60,9 @@ def infer(
         times: The time of each sample, instead of `dt`; a list of them for a list of runs.
         order: With 2 the data are positions, the basis receives positions and then velocities,
             and the equations are those of the accelerations.
+        discrete: Whether to infer a map, whose next state is the sum of terms plus noise. Its
+            samples are one step apart, so `dt` may be left out. With `order=2` the basis receives
+            the state before the present one, and then the present one.
         velocities: Recorded velocities, for `order=2`. If `data` is None, the positions are their
             integrals, measured from their running mean.
         names: Labels of the variables, unless the data carry them.
@@ -86,6 +90,10 @@ def infer(
         raise ValueError("velocities= needs order=2")
     if exposure is not None and not 0 <= exposure < np.inf:
         raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
+    if discrete and (velocities is not None or exposure is not None or method not in LAGS):
+        raise ValueError(f"a map takes no velocities or exposure, and a method among {list(LAGS)}")
+    if discrete and transformed():
+        raise TypeError("infer a map outside jit, vmap and grad")
     if transformed() and method != "auto":
         if isinstance(basis, list | tuple) or prior is not None or diffusion is not None:
             raise TypeError(
@@ -98,7 +106,8 @@ def infer(
         raise TypeError(
             'the data are traced: call infer outside jit, vmap and grad, or give method="lagged"'
         )
-    recorded, runs = timeseries.read(data, velocities, order, dt, times)
+    recorded, runs = timeseries.read(data, velocities, order, dt, times, 1.0 if discrete else None)
+    recorded = "iterates" if discrete else recorded
     if (first := next(runs, None)) is None:
         raise ValueError("the data hold no runs")
     columns = first.x.shape[1]
@@ -108,9 +117,12 @@ def infer(
             f"{MAX_VARIABLES} variables. Samples go down the rows"
         )
     equations = columns // 2 if recorded == "both" else columns
-    labels = _labels(names, first.names, equations, recorded)
+    labels = _labels(names, first.names, equations, "states" if discrete else recorded)
+    labels = tuple(f"{name}[-1]" for name in labels if discrete and order == 2) + labels
 
-    refusals.check_variables(first, labels[-columns:] if recorded == "velocities" else labels)
+    refusals.check_variables(
+        first, labels[-columns:] if discrete or recorded == "velocities" else labels
+    )
 
     with working_precision(dtype) as chosen:
 
@@ -142,7 +154,9 @@ def infer(
         )
         blocks = isinstance(velocities if data is None else data, Iterator)
         with blas_for(before.free.size):
-            if any(one.hold is None for one in signals(drift)):
+            if discrete and signals(drift):  # A map reads its input at the samples alone.
+                drift = with_holds(drift, [False] * len(signals(drift)))
+            elif any(one.hold is None for one in signals(drift)):
                 drift = inputs.decided(drift, stream, first)
                 stream = replace(stream, settled=Summary(Kernels(drift, chosen), diffusion_kernels))
             problem = problem._replace(drift=thawed(drift), diffusion=thawed(diffusion))

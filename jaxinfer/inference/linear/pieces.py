@@ -9,7 +9,7 @@ from jaxinfer.data import faults
 from jaxinfer.data.timeseries import Stretch
 from jaxinfer.inference.bases import FrozenBasis
 from jaxinfer.inference.diagnostics import moments
-from jaxinfer.inference.linear import allowances, baseline, diffusion, midpoint, stencils
+from jaxinfer.inference.linear import allowances, baseline, diffusion, maps, midpoint, stencils
 from jaxinfer.inference.linear.kernels import Kernels
 from jaxinfer.inference.linear.regression import Attempt, Regression, Scheme
 from jaxinfer.inference.status import ModelStatus
@@ -62,6 +62,8 @@ def added(
     The costlier checks see the `final` piece, the first, and every 32nd in between.
     """
     seen, auto = old.findings._replace(pieces=old.findings.pieces + 1), method == "auto"
+    if recorded == "iterates":
+        return _iterated(old._replace(findings=seen), data, method)
     thorough = final or seen.pieces % 32 == 1
     first = len(data.x) // 2 * (recorded == "velocities")  # variables before it were not recorded
     data, seen = _cleaned(data, seen, first, auto, thorough)
@@ -106,6 +108,25 @@ def added(
     # Where there are jumps, about as many more are too small to be told from the noise.
     unseen = faults.jumps(data.x, outliers) * 0.6 * faults.OUTLYING**2 * np.diag(fit.noise.value[0])
     fit.total.noise_variance[0] += np.abs(np.outer(unseen, unseen)) * (2 * seen.pieces - 1)
+    new = old._replace(scheme=fit.scheme, sums=fit.total, squares=squares, findings=seen)
+    return new, Stretch(data.t, regression.x)
+
+
+def _iterated(old: Summary, data: Stretch, method: str) -> tuple[Summary, Stretch]:
+    """`added` for a map. Only its own residuals can show an outlier."""
+    seen, kernels = old.findings, old.diffusion_kernels
+    regression, fit, outliers = maps.fitted(
+        old.kernels, data, old.sums, old.scheme, method, not kernels
+    )
+    if fit is None:
+        return old, data
+    seen = seen._replace(outliers=seen.outliers + outliers)
+    if seen.status in (None, "ok"):
+        found = *moments.change(regression, fit), moments.misfit(regression, fit)
+        level, lag = moments.LEVEL / seen.pieces**2, fit.scheme.lag or method == "auto"
+        status = moments.status(*found, level, not kernels, lag, regression.order == 1)
+        seen = seen._replace(status=status)
+    squares = diffusion.gather(kernels, regression, fit, old.squares) if kernels else None
     new = old._replace(scheme=fit.scheme, sums=fit.total, squares=squares, findings=seen)
     return new, Stretch(data.t, regression.x)
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxinfer.data import timeseries
-from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics import Flow, Map, System
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.bases import Basis
+from jaxinfer.inference.bases import Basis, confines, is_positive
 from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
 from jaxinfer.inference.linear import diffusion, refusals, report, term_selection
-from jaxinfer.inference.linear.beliefs import conflict, updated
-from jaxinfer.inference.linear.equations import Drift, Sigma
-from jaxinfer.inference.linear.kernels import TermError
+from jaxinfer.inference.linear.beliefs import conflict, shrunk, updated
+from jaxinfer.inference.linear.equations import Confined, Counted, Drift, Sigma
+from jaxinfer.inference.linear.kernels import Excess, TermError
 from jaxinfer.inference.linear.pieces import Summary
 from jaxinfer.inference.linear.stream import Stream
 from jaxinfer.inference.status import ModelStatus
@@ -73,8 +73,8 @@ class Posterior(Result):
         inclusion: After `select`, the probability that each coefficient is not zero.
         equations: Each equation as text, with error bars.
         false_term_rate: The one that `select` was given, or None.
-        system: The mean model, as a `Flow` with the parameter "coefficients", and "diffusion" if
-            that has a basis. It starts at a recorded state.
+        system: The mean model, as a `Flow` or a `Map` with the parameter "coefficients", and
+            "diffusion" if that has a basis. It starts at a recorded state.
     """
 
     coefficients: np.ndarray
@@ -110,8 +110,11 @@ class Posterior(Result):
         refusals.check_data(total.sums, problem.terms)
         if total.squares is not None:
             refusals.check_terms(total.squares.gram, problem.diffusion_terms, dtype)
-        pilot = stream.states(stream.closed(stream.pending))
-        refusals.check_sampling(total, pilot, problem.names, problem.terms, problem.prior)
+        if stream.recorded == "iterates":
+            refusals.check_terms(total.sums.gram, problem.terms, dtype, problem.prior)
+        else:
+            pilot = stream.states(stream.closed(stream.pending))
+            refusals.check_sampling(total, pilot, problem.names, problem.terms, problem.prior)
         return cls._solved(problem, stream, total)
 
     @classmethod
@@ -127,6 +130,9 @@ class Posterior(Result):
             why = f"the prior, or the terms left out of an equation, miss {size:.0%} of the drift"
             seen = total.findings._replace(status=ModelStatus("missing term", why))
             total = total._replace(findings=seen)
+        if confines(problem.drift.basis):
+            gaussian = shrunk(gaussian, np.char.startswith(problem.terms, "bump("))
+            mean, root = gaussian.solve()
         if problem.candidates is not None and problem.false_term_rate:
             whole = gaussian._replace(free=problem.candidates)
             inclusion, root = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
@@ -134,17 +140,22 @@ class Posterior(Result):
         own = slice(-len(stream.pending.x), None)
         constant, measurement = sums.noise / sums.rows
         errors = np.sqrt(sums.noise_variance) / sums.rows
-        if stream.recorded != "positions" and measurement.any():
+        if stream.recorded not in ("positions", "iterates") and measurement.any():
             measurement = measurement + constant * (problem.exposure or 0) / 6
             if problem.exposure is None:  # blur over a whole interval would hide twice this much
                 hidden = constant * np.nanmedian(np.abs(np.diff(stream.pending.t))) / 12
                 errors[1] = np.hypot(errors[1], hidden)
         scales = np.sqrt(np.abs([constant, measurement]) + errors).diagonal(axis1=1, axis2=2)
         constant = semidefinite(constant[last, last], scales[0, last])
+        if stream.recorded == "iterates":  # A chaotic map may not survive noise that is not there.
+            real = np.diag(constant) > 2 * np.diag(errors[0])
+            constant = constant * np.outer(real, real)
         if total.squares is None or total.diffusion_kernels is None:
             varying = diffusion.constant(constant, errors[0, last, last])
         else:
             varying = diffusion.solve(total.squares, total.diffusion_kernels, shape[1])
+            if is_positive(problem.diffusion):
+                varying = diffusion.made_positive(*varying, constant + errors[0, last, last])
         return cls(
             mean.reshape(shape),
             np.linalg.norm(root, axis=1).reshape(shape),
@@ -192,7 +203,7 @@ class Posterior(Result):
 
     @property
     def reason(self) -> str:
-        return report.reason(self._stream.method, self._total, self.names)
+        return report.reason(self._stream.method, self._total, self.names, self._discrete)
 
     @property
     def outliers(self) -> int:
@@ -216,18 +227,69 @@ class Posterior(Result):
         return report.equations(self, known=self._problem.drift.known is not None)
 
     @cached_property
-    def system(self) -> Flow:
+    def system(self) -> System:
         return self._system(self.coefficients, self.diffusion_coefficients)
 
-    def _system(self, coefficients: np.ndarray, diffusion: np.ndarray) -> Flow:
+    def _system(self, coefficients: np.ndarray, diffusion: np.ndarray) -> System:
         params, basis = {"coefficients": coefficients}, self._problem.diffusion
         if basis is None:
-            sigma: Any = noise_matrix(diffusion[0])
-            sigma = np.pad(sigma, [(len(self.names) - len(sigma), 0), (0, 0)])
+            sigma: Any = self._sigma(diffusion)
         else:
             params["diffusion"] = diffusion
             sigma = Sigma(basis, FLOOR * np.diag(self.diffusion + self.diffusion_stderr))
-        return Flow(self._problem.drift, self._start, params, noise=sigma, names=self.names)
+            sigma = Counted(sigma, *self._clock) if self._discrete else sigma
+        kind = Map if self._discrete else Flow
+        return kind(self._field, self._start, params, noise=sigma, names=self.names)
+
+    def _sigma(self, diffusion: np.ndarray) -> np.ndarray:
+        return np.pad(
+            noise_matrix(diffusion[0]), [(len(self.names) - len(diffusion[0]), 0), (0, 0)]
+        )
+
+    @property
+    def _discrete(self) -> bool:
+        return self._stream.recorded == "iterates"
+
+    @cached_property
+    def _clock(self) -> tuple[float, float]:
+        """The recording's time at the system's time of zero, and for each unit of the system's."""
+        if not self._discrete:
+            return 0.0, 1.0
+        t = self._stream.pending.t
+        steps = np.diff(t)[np.abs(np.diff(t) / np.nanmedian(np.diff(t)) - 1) < 0.3]
+        step, last = float(f"{steps.mean():.12g}"), t[np.isfinite(t)][-1]
+        return round(float(last / step - round(last / step)), 6) * step + 0.0, step
+
+    @cached_property
+    def _field(self) -> Any:
+        """That of `system`: the drift, with the wall of a confining basis."""
+        drift, stream = self._problem.drift, self._stream
+        if not confines(drift.basis):
+            return Counted(drift, *self._clock) if self._discrete else drift
+        t, x = stream.states(self._latest()[0], every=True)
+        if self._discrete:
+            ends = np.array([x.min(axis=1), x.max(axis=1)]) + np.outer(
+                [-0.1, 0.1], np.ptp(x, axis=1)
+            )
+            return Counted(drift, *self._clock, tuple(map(tuple, ends.tolist())))
+        with working_precision(self._total.kernels.dtype):
+            kernels = self._total.kernels.frozen(len(x))
+            none = Excess.of(np.zeros((len(x), len(x))))
+            speeds = kernels.drifts(kernels.mixing @ self.coefficients, t, x, none)
+        speeds = np.quantile(np.abs(speeds[-len(self.diffusion) :]), 0.99, axis=1)
+        return Confined.around(drift, x, speeds, np.diag(self.diffusion))
+
+    def _latest(self) -> tuple[timeseries.Stretch, np.ndarray]:
+        """The latest data as they were fitted, and what that took from the state at their end."""
+        stream, seen = self._stream, self._total.findings
+        data, offset = stream.closed(stream.pending), np.zeros(len(self.names))
+        if not (seen.outliers or seen.hum or np.any(seen.baseline) or np.any(seen.periods)):
+            return data, offset
+        with working_precision(self._total.kernels.dtype):
+            cleaned = replace(stream, settled=stream.settled.frozen(len(self.names))).cleaned()
+        if np.any(seen.baseline) or np.any(seen.periods):
+            offset[: len(data.x)] = (data.x - cleaned.x)[:, np.isfinite(cleaned.x[0])][:, -1]
+        return cleaned, offset
 
     @cached_property
     def _states(self) -> timeseries.Stretch:
@@ -253,7 +315,7 @@ class Posterior(Result):
         """
         stream, order = self._stream, self._problem.drift.order
         recorded, runs = timeseries.read(data, velocities, order, dt, times, stream.dt)
-        if recorded != stream.recorded:
+        if recorded != stream.recorded and not (self._discrete and velocities is None):
             raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
         blocks = not isinstance(velocities if data is None else data, list | tuple)
         with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
@@ -304,7 +366,7 @@ class Posterior(Result):
             stream = replace(self._stream, settled=self._stream.settled.frozen(len(self.names)))
             return diagnose(self, stream, self._total.frozen(len(self.names)), as_key(key))
 
-    def draws(self, count: int, *, key: Any = None) -> list[Flow]:
+    def draws(self, count: int, *, key: Any = None) -> list[System]:
         """Systems drawn from the posterior."""
         return [self._system(*pair) for pair in zip(*self._draws(count, key), strict=True)]
 
@@ -328,7 +390,17 @@ class Posterior(Result):
             for root in (self._root, self._diffusion_root)
         )
         drift = drift.reshape(count, *self.coefficients.shape)
-        return self.coefficients + drift, self.diffusion_coefficients + noise
+        noise += self.diffusion_coefficients
+        if is_positive(self._problem.diffusion):
+            noise = diffusion.floored(noise, self.diffusion + self.diffusion_stderr)
+        return self.coefficients + drift, noise
+
+    def _values(self, count: int, key: Any) -> dict[str, np.ndarray]:
+        """Draws of the system's parameters. A constant noise is the parameter "(noise)"."""
+        drift, noise = self._draws(count, key)
+        if self._problem.diffusion is not None:
+            return {"coefficients": drift, "diffusion": noise}
+        return {"coefficients": drift, "(noise)": np.array([self._sigma(one) for one in noise])}
 
     def to_latex(self) -> str:
         """The equations and D, with error bars, as an `aligned` environment of amsmath."""

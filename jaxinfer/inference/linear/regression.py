@@ -204,6 +204,25 @@ class Regression:
         missed *= rows.size / np.count_nonzero(both) * np.exp(min(coarseness, 2))
         return Residuals(own, missed, rough, size, jacobians, coarseness)
 
+    def squares(self, fit: Attempt) -> np.ndarray:
+        """Series whose means are ∫D dt, for D's upper triangle. They are NaN where not known.
+
+        Each is a residual's square, plus its products with those that share its noise.
+        """
+        rule, (i, j) = fit.rows.rule, np.triu_indices(self.equations)
+        r = np.where(fit.rows.valid, fit.residuals.own[-self.equations :], np.nan)
+        shared = range(1, max(len(rule.change.weights) - 1, 1 - rule.first) + fit.scheme.lag)
+        later = sum((stencils.ahead(r, lag) for lag in shared), 0 * r)
+        return r[i] * (r + later)[j] + later[i] * r[j]
+
+    def jitter(self, rows: Rows, c: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The covariance that this measurement noise adds to each residual (rows last)."""
+        size, weights = self.equations, np.sum(rows.rule.change.weights**2, axis=0)
+        return noise[-size:, -size:, None] * np.broadcast_to(weights, rows.valid.shape)
+
+    def whole_states(self) -> np.ndarray:
+        return stencils.rule(self.h, 2, self.positions).states(self.x)
+
     def _integrated(self, rows: Rows, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The drift of each recorded variable, and its integral over each row."""
         total = None

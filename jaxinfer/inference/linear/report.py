@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 def _columns(posterior: "Posterior") -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each equation's left side, its coefficients and their errors."""
     primes = "'" * (len(posterior.names) // posterior.coefficients.shape[1])
-    columns = zip(posterior.names, posterior.coefficients.T, posterior.stderr.T, strict=False)
-    return ((name + primes, values, errors) for name, values, errors in columns)
+    lefts = [name + primes for name in posterior.names]
+    if posterior._stream.recorded == "iterates":
+        lefts = [f"{name}[+1]" for name in posterior.names[-len(posterior.diffusion) :]]
+    return zip(lefts, posterior.coefficients.T, posterior.stderr.T, strict=False)
 
 
 def _entries(posterior: "Posterior") -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
@@ -86,7 +88,7 @@ def _matrix(title: str, values: np.ndarray, errors: np.ndarray) -> list[str]:
     return [f"{title}: {rows[0]}"] if len(rows) == 1 else [f"{title}:", *("  " + r for r in rows)]
 
 
-def reason(method: str, total: Summary, names: tuple[str, ...]) -> str:
+def reason(method: str, total: Summary, names: tuple[str, ...], discrete: bool) -> str:
     """What the estimator allowed for."""
     scheme, sums, seen = total.scheme, total.sums, total.findings
     parts = ["it was asked for"] * (method != "auto")
@@ -99,7 +101,9 @@ def reason(method: str, total: Summary, names: tuple[str, ...]) -> str:
             f"it allows for measurement noise that is correlated over {scheme.lag} samples"
         )
     elif scheme.lag:
-        parts.append("it allows for measurement noise and motion blur")
+        parts.append("it allows for measurement noise" + " and motion blur" * (not discrete))
+    elif discrete and method == "auto":
+        parts.append("no measurement noise shows, so none is allowed for")
     if seen.outliers:
         some = f"{seen.outliers:,} samples were" if seen.outliers > 1 else "one sample was"
         parts.append(f"{some} set aside for spikes or jumps")
@@ -111,6 +115,8 @@ def reason(method: str, total: Summary, names: tuple[str, ...]) -> str:
         mean, square = seen.baseline / sums.rows
         sizes = ", ".join(f"{size:.2g}" for size in np.sqrt((square - mean**2).clip(0)))
         parts.append(f"a slow baseline was removed, with a standard deviation of {sizes}")
+    if discrete:
+        return "; ".join(parts)
     parts.append(
         f"the sampling interval is {sums.coarseness / sums.rows:.2g} of the fastest time scale, "
         f"and the drift is integrated to order {scheme.accuracy}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Run, Stretch
-from jaxinfer.inference.linear import midpoint, stencils
+from jaxinfer.inference.linear import maps, midpoint, stencils
 from jaxinfer.inference.linear.pieces import LAGS, Summary, added
 
 PIECE = 2**16  # samples; the last piece has up to twice as many
@@ -22,7 +22,9 @@ class Stream:
 
     settled: Summary
     method: str
-    recorded: str  # "states", or with order 2 "positions", "velocities" or "both"
+    recorded: (
+        str  # "states", a map's "iterates", or with order 2 "positions", "velocities" or "both"
+    )
     pending: Stretch
     dt: float | None = None
     baseline: bool = True
@@ -69,14 +71,16 @@ class Stream:
             return Stretch(data.t, np.concatenate([_positions(data), data.x]))
         return data
 
-    def states(self, data: Stretch) -> Stretch:
-        """`PILOT` whole states, spread evenly over closed data."""
+    def states(self, data: Stretch, every: bool = False) -> Stretch:
+        """`PILOT` whole states, spread evenly over closed data; or `every` one."""
         t, x = data
         if self.recorded == "positions":
             x = stencils.rule(stencils.intervals(t, x), 2, True).states(x)
+        elif self.recorded == "iterates":
+            x = maps.rule(self.settled.kernels.drift.order).states(x)
         whole = np.flatnonzero(np.isfinite(x[0] + x[-1]))
         few = whole[np.linspace(0, whole.size - 1, PILOT * (whole.size > 0), dtype=int)]
-        return Stretch(t[few], x[:, few])
+        return Stretch(t[whole if every else few], x[:, whole if every else few])
 
     def _reduce(self, old: Summary, data: Stretch, final: bool = True) -> tuple[Summary, Stretch]:
         data = self.closed(data)
