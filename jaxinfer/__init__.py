@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from jaxinfer.inference import InferredSpectrum as InferredSpectrum
     from jaxinfer.inference import Posterior as Posterior
     from jaxinfer.inference import Prior as Prior
+    from jaxinfer.inference import Reconstruction as Reconstruction
     from jaxinfer.inference import Training as Training
     from jaxinfer.inference import action as action
     from jaxinfer.inference import bases as bases
     from jaxinfer.inference import infer as infer
     from jaxinfer.inference import infer_windows as infer_windows
     from jaxinfer.inference import inferred_spectrum as inferred_spectrum
+    from jaxinfer.inference import reconstruct as reconstruct
     from jaxinfer.inference import train as train
     from jaxinfer.inference import transitions as transitions
     from jaxinfer.inference.hidden import Fit as Fit
@@ -54,6 +56,18 @@ if TYPE_CHECKING:
     from jaxinfer.lyapunov import local_exponents as local_exponents
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.lyapunov import transverse_exponents as transverse_exponents
+    from jaxinfer.prediction import Density as Density
+    from jaxinfer.prediction import EntropyProduction as EntropyProduction
+    from jaxinfer.prediction import Forecast as Forecast
+    from jaxinfer.prediction import Passage as Passage
+    from jaxinfer.prediction import Potential as Potential
+    from jaxinfer.prediction import Ranking as Ranking
+    from jaxinfer.prediction import compare as compare
+    from jaxinfer.prediction import density as density
+    from jaxinfer.prediction import entropy_production as entropy_production
+    from jaxinfer.prediction import first_passage as first_passage
+    from jaxinfer.prediction import forecast as forecast
+    from jaxinfer.prediction import potential as potential
     from jaxinfer.sweeps import LatinHypercube as LatinHypercube
     from jaxinfer.sweeps import Points as Points
     from jaxinfer.sweeps import Sobol as Sobol
@@ -70,23 +84,30 @@ if TYPE_CHECKING:
 _HOMES = {
     "Average": "lyapunov",
     "Bifurcations": "continuation",
+    "Density": "prediction",
     "Design": "tuning",
     "DesignFilter": "tuning",
     "DivergenceError": "integrate",
+    "EntropyProduction": "prediction",
     "Equilibria": "continuation",
     "Event": "dynamics",
     "Fit": "inference.hidden",
     "FitError": "inference.hidden",
     "Flow": "dynamics",
+    "Forecast": "prediction",
     "InferredSpectrum": "inference",
     "Jacobian": "lyapunov",
     "LatinHypercube": "sweeps",
     "Map": "dynamics",
     "Nearest": "tuning",
+    "Passage": "prediction",
     "PhaseResponse": "continuation",
     "Points": "sweeps",
     "Posterior": "inference",
+    "Potential": "prediction",
     "Prior": "inference",
+    "Ranking": "prediction",
+    "Reconstruction": "inference",
     "Sobol": "sweeps",
     "Spectrum": "lyapunov",
     "Training": "inference",
@@ -97,10 +118,15 @@ _HOMES = {
     "bases": "inference",
     "basins": "attractors",
     "bifurcations": "continuation",
+    "compare": "prediction",
+    "density": "prediction",
     "design": "tuning",
+    "entropy_production": "prediction",
     "equilibria": "continuation",
     "filters": "filters",
+    "first_passage": "prediction",
     "fit": "inference.hidden",
+    "forecast": "prediction",
     "gaussian_process": "tuning",
     "infer": "inference",
     "infer_windows": "inference",
@@ -117,6 +143,8 @@ _HOMES = {
     "physiology": "physiology",
     "plot": "plot",
     "poincare": "attractors",
+    "potential": "prediction",
+    "reconstruct": "inference",
     "simulate": "integrate",
     "sweep": "sweeps",
     "sweeps": "sweeps",

@@ -6,7 +6,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "jaxinfer"
 ORDER = """
     cache extras notation result dynamics systems stats data integrate orbits filters lyapunov
-    sweeps attractors continuation inference tuning physiology io plot cli
+    sweeps attractors continuation inference prediction tuning physiology io plot cli
 """.split()  # noqa: SIM905
 
 

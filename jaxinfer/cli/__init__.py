@@ -14,6 +14,7 @@ from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
 from jaxinfer.cli.infer import infer
 from jaxinfer.cli.lyapunov import lyapunov
+from jaxinfer.cli.reconstruct import reconstruct
 from jaxinfer.cli.sweep import sweep
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app.command()(design)
 app.command()(sweep)
 app.command()(bifurcations)
 app.command()(infer)
+app.command()(reconstruct)
 app.command()(cardio)
 
 

@@ -1,8 +1,12 @@
 """The options with which commands read a recording. They are the arguments of `ji.io.read`."""
 
-from typing import Annotated
+import sys
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+
+import jaxinfer as ji
 
 Dt = Annotated[float | None, typer.Option(help="The sampling interval, if the file has no times.")]
 Time = Annotated[
@@ -31,3 +35,33 @@ EmptyRows = Annotated[
     str | None,
     typer.Option(help="What they mean in a table without times.", metavar="missing|skip"),
 ]
+
+
+def read_runs(
+    files: list[Path],
+    channels: list[str] | None,
+    run: str | None,
+    timed: bool,
+    options: dict[str, Any],
+) -> list[Any]:
+    """The runs of all files, which must agree in their units and, if `timed`, have times."""
+    runs: list[Any] = []
+    for file in files:
+        found = ji.io.read(file, channels, run=run, **options)
+        runs += (found := found if run else [found])
+        if timed and found[0].t is None:
+            raise ValueError(f"{file} has no time column: give the sampling interval with --dt")
+        _check(file, found, runs[0])
+    return runs
+
+
+def _check(file: Path, runs: list[Any], first: Any) -> None:
+    from jaxinfer.data.recording import SECONDS
+
+    run = runs[0]
+    units = [(run.time_unit, first.time_unit)]
+    for own, usual in units + [(unit, first.units.get(name)) for name, unit in run.units.items()]:
+        if own and usual and SECONDS.get(own, own) != SECONDS.get(usual, usual):
+            raise ValueError(f"{file} is in {own} where the first file is in {usual}")
+    if missing := sum((one.x != one.x).any(axis=1).sum() for one in runs):
+        print(f"{file}: rows with missing values, taken as gaps: {missing}", file=sys.stderr)

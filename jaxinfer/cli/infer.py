@@ -1,6 +1,5 @@
 """`jaxinfer infer`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +18,7 @@ from jaxinfer.cli.files import (
     Start,
     Time,
     Until,
+    read_runs,
 )
 from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 from jaxinfer.cli.systems import Float32
@@ -33,6 +33,7 @@ def infer(
     ],
     degree: Annotated[int, typer.Option(help="That of the polynomial drift.")] = 3,
     order: Annotated[int, typer.Option(help="2 if the data are positions with inertia.")] = 1,
+    discrete: Annotated[bool, typer.Option("--discrete", help="Infer a map.")] = False,
     select: Annotated[bool, typer.Option("--select", help="Keep only the real terms.")] = False,
     exposure: Annotated[
         float | None, typer.Option(help="The time over which each sample was averaged.")
@@ -68,13 +69,11 @@ def infer(
     options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
     options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
     options |= {"header": header, "missing": missing, "encoding": encoding}
-    runs: list[Any] = []
-    for file in files:
-        found = ji.io.read(file, chosen, run=run, **options)
-        runs += (found := found if run else [found])
-        _check(file, found, runs[0])
+    runs = read_runs(files, chosen, run, not discrete, options)
     dtype = "float32" if float32 else None
-    posterior = ji.infer(runs, basis, order=order, exposure=exposure, dtype=dtype)
+    posterior = ji.infer(
+        runs, basis, order=order, discrete=discrete, exposure=exposure, dtype=dtype
+    )
     posterior = posterior.select() if select else posterior
     output.deliver(posterior, posterior_fields(posterior))
 
@@ -85,16 +84,3 @@ def posterior_fields(posterior: Any) -> dict[str, Any]:
     noise |= fields(posterior, "measurement_noise", "measurement_noise_stderr")
     how = fields(posterior, "samples", "outliers", "method", "reason", "inclusion")
     return drift | noise | how | {"status": str(posterior.status)}
-
-
-def _check(file: Path, runs: list[Any], first: Any) -> None:
-    from jaxinfer.data.recording import SECONDS
-
-    if (run := runs[0]).t is None:
-        raise ValueError(f"{file} has no time column: give the sampling interval with --dt")
-    units = [(run.time_unit, first.time_unit)]
-    for own, usual in units + [(unit, first.units.get(name)) for name, unit in run.units.items()]:
-        if own and usual and SECONDS.get(own, own) != SECONDS.get(usual, usual):
-            raise ValueError(f"{file} is in {own} where the first file is in {usual}")
-    if missing := sum((one.x != one.x).any(axis=1).sum() for one in runs):
-        print(f"{file}: rows with missing values, taken as gaps: {missing}", file=sys.stderr)

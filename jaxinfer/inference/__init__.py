@@ -10,6 +10,7 @@ from jaxinfer.inference.linear.windows import Windows, infer_windows
 from jaxinfer.inference.neural.likelihood import Transitions, action, transitions
 from jaxinfer.inference.neural.training import Training, train
 from jaxinfer.inference.posterior_spectra import InferredSpectrum, inferred_spectrum
+from jaxinfer.inference.series.reconstruction import Reconstruction, reconstruct
 
 __all__ = [
     "Diagnostics",
@@ -17,6 +18,7 @@ __all__ = [
     "InferredSpectrum",
     "Posterior",
     "Prior",
+    "Reconstruction",
     "Training",
     "Transitions",
     "Windows",
@@ -25,6 +27,7 @@ __all__ = [
     "infer",
     "infer_windows",
     "inferred_spectrum",
+    "reconstruct",
     "train",
     "transitions",
 ]

@@ -122,8 +122,17 @@ class Model:
     @functools.cached_property
     def cost(self) -> int:
         """Roughly the numbers that one evaluation of the rule reads."""
-        reads = (v.aval for e in operations(_trace(self, "rule")) for v in e.invars)
-        return sum(math.prod(getattr(aval, "shape", ())) for aval in reads)
+        return _cost(self, "rule")
+
+    @functools.cached_property
+    def noise_cost(self) -> int:
+        """The same for the noise matrix."""
+        return _cost(self, "sigma") if self.noisy else 0
+
+
+def _cost(model: Model, method: str) -> int:
+    reads = (v.aval for e in operations(_trace(model, method)) for v in e.invars)
+    return sum(math.prod(getattr(aval, "shape", ())) for aval in reads)
 
 
 @functools.lru_cache(maxsize=256)

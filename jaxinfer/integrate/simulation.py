@@ -146,7 +146,7 @@ def _defaults(
     )
     members = (system.with_values({name: a[i] for name, a in values.items()}) for i in chosen)
     slows, fasts = zip(
-        *(_rates(ensemble._replace(system=m), time, key) for m in members), strict=True
+        *(pilot_rates(ensemble._replace(system=m), time, key) for m in members), strict=True
     )
     if time is None:
         turns = 300 if system.noise is None else 2000
@@ -154,7 +154,7 @@ def _defaults(
     return time, dt or scales.rounded(np.clip(0.1 / max(fasts), time / 4e4, time / 1e3))
 
 
-def _rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float, float]:
+def pilot_rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float, float]:
     """The slowest and the fastest rate along a pilot run, as `x0` may be untypical."""
     system, t = ensemble.system, np.linspace(0, 1e-3, 257, dtype=ensemble.dtype)
     slow, fast = scales.rates(system, t, np.tile(system.start(), (t.size, 1)))

@@ -16,6 +16,15 @@ from jaxinfer.plot.exponents import convergence, inferred_spectrum, spectrum, tr
 from jaxinfer.plot.inference import diagnostics, residuals, states
 from jaxinfer.plot.orbits import attractor, series
 from jaxinfer.plot.physiology import cardiorespiratory, coupling, network, phases
+from jaxinfer.plot.prediction import (
+    density,
+    entropy_production,
+    forecast,
+    passage,
+    potential,
+    ranking,
+)
+from jaxinfer.plot.reconstruction import reconstruction
 from jaxinfer.plot.sweeps import basins, hysteresis, orbit_diagram, regimes
 from jaxinfer.plot.tuning import design, samples
 
@@ -28,18 +37,25 @@ __all__ = [
     "coefficients",
     "convergence",
     "coupling",
+    "density",
     "design",
     "diagnostics",
     "draw",
     "drift",
+    "entropy_production",
     "equilibria",
+    "forecast",
     "hysteresis",
     "inferred_spectrum",
     "jacobian",
     "network",
     "orbit_diagram",
+    "passage",
     "phase_response",
     "phases",
+    "potential",
+    "ranking",
+    "reconstruction",
     "regimes",
     "residuals",
     "samples",

@@ -10,9 +10,11 @@ from jaxinfer.plot import (
     inference,
     orbits,
     physiology,
+    prediction,
     sweeps,
     tuning,
 )
+from jaxinfer.plot.reconstruction import reconstruction
 
 
 def _dataset(dataset: Any, **options: Any) -> Any:
@@ -30,19 +32,26 @@ _PICTURES: dict[str, Any] = {
     "Coupling": physiology.network,
     "DataArray": sweeps.orbit_diagram,
     "Dataset": _dataset,
+    "Density": prediction.density,
     "Design": tuning.design,
     "Diagnostics": inference.diagnostics,
+    "EntropyProduction": prediction.entropy_production,
     "Equilibria": continuation.equilibria,
     "Fit": inference.states,
+    "Forecast": prediction.forecast,
     "InferredSpectrum": exponents.inferred_spectrum,
     "Jacobian": estimates.jacobian,
     "Link": physiology.coupling,
     "LocalExponents": exponents.convergence,
     "Nearest": lambda found, **options: orbits.attractor(found.system, **options),
+    "Passage": prediction.passage,
     "PhasePosterior": equations.coefficients,
     "PhaseResponse": continuation.phase_response,
     "Phases": physiology.phases,
     "Posterior": equations.coefficients,
+    "Potential": prediction.potential,
+    "Ranking": prediction.ranking,
+    "Reconstruction": reconstruction,
     "Recording": orbits.series,
     "Samples": tuning.samples,
     "Spectrum": exponents.spectrum,

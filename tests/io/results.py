@@ -72,6 +72,17 @@ MAKERS = {
     "inferred_spectrum": lambda: ji.inferred_spectrum(made("posterior"), draws=16, time=50),
     "training": lambda: ji.train(DECAY, X, 0.05, rounds=3),
     "fit": lambda: ji.fit(DECAY, X[:300], 0.05, measurement_std=0.01),
+    "map": lambda: ji.infer(FIRST, ji.bases.confining(FIRST, 3), discrete=True),
+    "confined": lambda: ji.infer(
+        X, ji.bases.confining(X, 3), 0.05, diffusion=ji.bases.positive(X, 3)
+    ),
+    "reconstruction": lambda: ji.reconstruct(made("trajectory").x[:, 0]),
+    "forecast": lambda: ji.forecast(DECAY, 2, paths=64),
+    "density": lambda: ji.density(DECAY, time=20),
+    "passage": lambda: ji.first_passage(DECAY, lambda x: x[0] - 0.5, runs=64),
+    "potential": lambda: ji.potential(DECAY, (-1, 1)),
+    "entropy_production": lambda: ji.entropy_production(DECAY, time=20),
+    "ranking": lambda: ji.compare([made("posterior")], REST, 0.05),
     "cardio": lambda: ji.physiology.cardiorespiratory(
         ji.physiology.simulated_pulse(1.3, 0.3, time=130)[::5], 10
     ),

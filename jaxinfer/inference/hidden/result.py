@@ -126,6 +126,10 @@ class Fit(Result):
 
         If the system has no noise, each has a first state that suits its parameters.
         """
+        return self._draws(count, key, 0)
+
+    def _draws(self, count: int, key: Any, run: int) -> list[System]:
+        """With the parameters of this run, and the first state of the first."""
         belief, (layout, flat, places) = self._posterior("draws"), self._layout
         self._require_determined()
         count, random, root = whole("count", count, 10**6), generator(key), factor(self.covariance)
@@ -140,7 +144,7 @@ class Fit(Result):
         values[:, places] += changes
         drawn = zip(values, self.system.x0 + changes @ belief.slopes.T + scatter, strict=True)
         return [
-            with_values(self._model, layout.named(row)).system.with_values({"x0": x0})
+            with_values(self._model, layout.named(row)).of_run(run).system.with_values({"x0": x0})
             for row, x0 in drawn
         ]
 

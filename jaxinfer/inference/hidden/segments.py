@@ -59,8 +59,8 @@ class Recordings(NamedTuple):
         return self._replace(errors=errors)
 
 
-def read(data: Any, dt: Any, times: Any, discrete: bool) -> Recordings:
-    found = list(aligned(runs(data, dt, times, 1 if discrete else None)))
+def read(data: Any, dt: Any, times: Any, discrete: bool, default_dt: Any = None) -> Recordings:
+    found = list(aligned(runs(data, dt, times, 1 if discrete else default_dt)))
     if not found or min(len(run.x) for run in found) < 2:
         raise ValueError("too few samples: each run needs at least 2")
     y = np.concatenate([numbers(run.x) for run in found])

@@ -1,4 +1,4 @@
-"""The mean of a function of the state under a smooth window, and a histogram as such a mean."""
+"""The mean of a function of the state under a smooth window."""
 
 import functools
 import math
@@ -121,24 +121,6 @@ class Averages(Observer):
 
     def witness(self, program: "Program", ends: Entries) -> list[np.ndarray]:
         return [ends["low"], ends["high"]]
-
-
-@dataclass(frozen=True)
-class Histogram(Averages):
-    """The share of the time that one number spends in each of `bins`, between a lane's `edges`."""
-
-    bins: int
-
-    @property
-    def count(self) -> int:
-        return self.bins
-
-    def shapes(self, program: "Program") -> Shapes:
-        return super().shapes(program) | {"edges": (self.bins + 1,)}
-
-    def _values(self, lane: Lane, x: jax.Array) -> jax.Array:
-        above = super()._values(lane, x) >= lane["edges"]
-        return (above[:-1] & ~above[1:]).astype(x.dtype)
 
 
 @dataclass(frozen=True)

@@ -210,6 +210,7 @@ SCHEMAS = {
     "Polynomial": Schema(".inference.bases:_Polynomial", "degree constant of"),
     "Fourier": Schema(".inference.bases:_Fourier", "order constant of"),
     "Radial": Schema(".inference.bases:_Radial", "centres width"),
+    "Bumps": Schema(".inference.bases:_Bumps", "centres widths weights"),
     "Signal": Schema(".inference.bases:_Signal", "times values name hold?"),
     "Custom": Schema(".inference.bases:_Custom", "function names time"),
     "Sum": Schema(".inference.bases:_Sum", "first second"),
@@ -231,6 +232,8 @@ SCHEMAS = {
     ),
     "Drift": Schema(".inference.linear.equations:Drift", "basis known order"),
     "Sigma": Schema(".inference.linear.equations:Sigma", "basis floor"),
+    "Confined": Schema(".inference.linear.equations:Confined", "drift normals limits pushes"),
+    "Counted": Schema(".inference.linear.equations:Counted", "function origin step limits"),
     "Gaussian": Schema(".stats.gaussian:LinearGaussian", "matrix vector free fixed"),
     "Kernels": Schema(
         ".inference.linear.kernels:Kernels", "drift dtype mixing", "rows", _constructed
@@ -297,6 +300,28 @@ SCHEMAS = {
     "Training": Schema(
         ".inference.neural.training:Training",
         "system diffusion diffusion_stderr held_out best converged",
+    ),
+    # Reconstructions and predictions
+    "Reconstruction": Schema(
+        ".inference.series.reconstruction:Reconstruction",
+        "exponent stderr regime reason system step window units names measurement_noise correction "
+        "errors prediction_error surrogate_errors surrogate_exponents mended t growth pairs",
+    ),
+    "DelayMap": Schema(".inference.series.windows:DelayMap", "centre scale limits"),
+    "Forecast": Schema(".prediction.forecasts:Forecast", "t paths names status"),
+    "Density": Schema(
+        ".prediction.densities:Density",
+        "density stderr edges outside mean mean_stderr std name time status",
+    ),
+    "Passage": Schema(".prediction.passages:Passage", "mean stderr times status"),
+    "Potential": Schema(
+        ".prediction.potentials:Potential", "x value stderr effective effective_stderr name status"
+    ),
+    "EntropyProduction": Schema(
+        ".prediction.entropy:EntropyProduction", "value stderr bias status"
+    ),
+    "Ranking": Schema(
+        ".prediction.comparison:Ranking", "names log_likelihood difference stderr samples"
     ),
     # Heart and breathing
     "Cardiorespiratory": Schema(

@@ -8,13 +8,8 @@ import numpy as np
 import pytest
 
 import jaxinfer as ji
-from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.integrate import Ensemble, Observer, engines
-from jaxinfer.integrate.engines.base import Run
-from jaxinfer.integrate.model import Inputs, Model
-from jaxinfer.integrate.observers.averages import Histogram, Windows
+from jaxinfer.integrate import Ensemble, Observer
 from jaxinfer.integrate.observers.samples import Samples
-from jaxinfer.integrate.program import Program
 
 ROTOR = ji.Flow(lambda t, x, p: jnp.array([x[1], -x[0]]), [1.0, 0])
 
@@ -38,18 +33,6 @@ def test_the_manuals_observer_runs_beside_another(example, engine):
     records = ensemble.follow(starts, (example, Samples()), np.array([1.0, 2])).records
     assert records[..., 0] == pytest.approx(np.outer(radii, [1, 2]), rel=1e-7)
     assert records[..., 1] == pytest.approx(np.outer(radii, np.cos([1, 3])), abs=1e-7)
-
-
-def test_a_histogram_gives_the_arcsine_law(engine):
-    edges = np.linspace(-1, 1, 5)
-    settings = {"h": 0.01, "tolerance": 1e-7, "turn": 6, "span": 2000, "cap": np.inf}
-    given = {n: np.array(a, float)[..., None] for n, a in (settings | {"edges": edges}).items()}
-    with working_precision(None) as dtype:
-        system, observable = ROTOR.frozen(dtype).observing(lambda x: x[0])
-        program = Program(Model.of(system), (Histogram(observable, 4),))
-        run = Run(program, Inputs((system.x0,), {}), given | {"x": ROTOR.x0[:, None]}, np.ones(1))
-        shares = Windows.of(engines.ENGINES[engine].run(run)[1]).mean[0, :, 0]
-    assert shares == pytest.approx(np.diff(np.arcsin(edges)) / np.pi, abs=1e-4)
 
 
 def test_an_entry_that_a_lane_has_is_refused():

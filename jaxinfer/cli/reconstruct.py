@@ -1,0 +1,71 @@
+"""`jaxinfer reconstruct`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxinfer as ji
+from jaxinfer.cli.files import (
+    Decimal,
+    Dt,
+    EmptyRows,
+    Encoding,
+    Header,
+    Missing,
+    Run,
+    Sheet,
+    Start,
+    Time,
+    Until,
+    read_runs,
+)
+from jaxinfer.cli.output import Json, Out, Output, Plot, fields
+from jaxinfer.cli.systems import Key
+
+
+def reconstruct(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="One for each run: text, Excel, NumPy, MATLAB, WFDB or EDF."
+        ),
+    ],
+    channels: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="Up to six, such as x,y or 2,3. By default, all."),
+    ] = None,
+    dt: Dt = None,
+    time: Time = None,
+    run: Run = None,
+    start: Start = 0.0,
+    until: Until = None,
+    sheet: Sheet = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    empty_rows: EmptyRows = None,
+    missing: Missing = None,
+    encoding: Encoding = None,
+    key: Key = 0,
+    as_json: Json = False,
+    plot: Plot = None,
+    out: Out = None,
+) -> None:
+    """Tell whether a recording is chaotic, and find its largest Lyapunov exponent.
+
+    \b
+    jaxinfer reconstruct recording.csv --channels voltage --plot verdict.png
+    jaxinfer reconstruct series.npy --dt 0.02 --json
+    """
+    output = Output(as_json, plot, out, files)
+    options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
+    options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
+    options |= {"header": header, "missing": missing, "encoding": encoding}
+    runs = read_runs(files, channels.split(",") if channels else None, run, False, options)
+    if runs[0].t is None:
+        print("There are no times and no --dt, so the exponent is per sample.", file=sys.stderr)
+    found = ji.reconstruct(runs, key=key)
+    values = fields(found, "exponent", "stderr", "regime", "reason", "p_value", "correction")
+    values |= fields(found, "errors", "step", "window", "names", "measurement_noise", "mended")
+    output.deliver(found, values)

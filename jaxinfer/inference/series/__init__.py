@@ -1,0 +1,1 @@
+"""From one channel or a few, without equations, to a map on delay vectors and its exponent."""

@@ -1,0 +1,126 @@
+"""`compare`: which of several models best predicts data that none of them has seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference import Posterior
+from jaxinfer.inference.hidden import Fit, segments
+from jaxinfer.notation import with_error
+from jaxinfer.prediction.tracking import state_space, tracked
+from jaxinfer.prediction.variants import Variants, clock
+from jaxinfer.result import Labelled, Result
+from jaxinfer.stats.intervals import exact_student_widening
+from jaxinfer.stats.series import block_sums
+
+_BLOCKS = 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking(Result):
+    """Models by their likelihood on held-out data, in the order in which they were given.
+
+    Attributes:
+        names: Those of the models.
+        log_likelihood: Of the samples that were counted.
+        difference, stderr: That from the best model's, and its error.
+        samples: How many were counted.
+    """
+
+    names: tuple[str, ...]
+    log_likelihood: np.ndarray
+    difference: np.ndarray
+    stderr: np.ndarray
+    samples: int
+
+    @property
+    def best(self) -> str:
+        return self.names[self.log_likelihood.argmax()]
+
+    def _labelled(self) -> Labelled:
+        columns = "log_likelihood", "difference", "stderr"
+        return {n: ("model", getattr(self, n)) for n in columns}, {"model": list(self.names)}
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.names))
+        lines: list[str] = []
+        for i in np.argsort(-self.log_likelihood, kind="stable"):
+            gap = with_error(self.difference[i], self.stderr[i]) if lines else "best"
+            lines.append(f"{self.names[i]:<{width}}  {gap}")
+        return "\n".join(
+            [f"Log likelihood of {self.samples:,} samples, less the best one:", *lines]
+        )
+
+
+def compare(
+    models: Mapping[str, Posterior | Fit] | Sequence[Posterior | Fit],
+    data: Any,
+    dt: float | None = None,
+    *,
+    times: Any = None,
+) -> Ranking:
+    """Rank models by their likelihood on held-out data, whatever their bases, orders and noises.
+
+    Each mean model predicts every sample from those before it, through a Kalman filter that allows
+    for its measurement noise and its hidden variables.
+
+    Args:
+        models: Posteriors and fits of the same recorded variables, by name or in a list.
+        data, dt, times: As in `infer`. No model should have seen these data.
+    """
+    if isinstance(models, Sequence):
+        models = {f"model {i + 1}": one for i, one in enumerate(models)}
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("models must be a dict or a list of posteriors and fits, with one at least")
+    for name, model in models.items():
+        if not isinstance(model, Posterior | Fit):
+            raise TypeError(f"{name} must be a Posterior or a Fit, not {model!r}")
+    first = next(iter(models.values()))
+    own = clock(first)[1] if first.system.discrete else None
+    found = segments.read(data, dt, times, False, own)
+    logs = np.array([_logs(str(name), model, found) for name, model in models.items()])
+    # A filter first has to find the state, and the samples that it spends on that do not count.
+    place = np.arange(len(found.t))
+    since = place - np.maximum.accumulate(place * (found.intervals == 0))
+    spent = max(-(-one.system.size // found.y.shape[1]) for one in models.values())
+    counted = (since >= spent) & np.isfinite(found.y).any(axis=1)
+    if (count := int(counted.sum())) < 8:
+        raise ValueError(f"too few samples: {count} follow another one, and a comparison needs 8")
+    logs = np.where(np.isnan(logs), -np.inf, logs)[:, counted]
+    if not np.isfinite(totals := logs.sum(axis=1)).any():
+        raise ValueError("every model diverges on these data")
+    with np.errstate(invalid="ignore"):
+        gaps = logs - logs[totals.argmax()]
+        blocks = block_sums(gaps - gaps.mean(axis=1, keepdims=True), -(-count // _BLOCKS))
+    freedom = blocks.shape[1] - 1
+    stderr = np.sqrt(np.sum(blocks**2, axis=1) * (1 + 1 / freedom)) * exact_student_widening(
+        freedom
+    )
+    return Ranking(tuple(map(str, models)), totals, totals - totals.max(), stderr, count)
+
+
+def _logs(name: str, model: Posterior | Fit, data: segments.Recordings) -> np.ndarray:
+    """The log density of each sample, given those before it."""
+    with working_precision(None) as dtype:
+        variants = Variants.of(model, 0, np.random.default_rng(0), dtype)
+        space = state_space(model, variants)
+        if data.y.shape[1] != len(space.variances):
+            raise ValueError(
+                f"the data have {data.y.shape[1]} variables, but {name} was fitted to "
+                f"{len(space.variances)}"
+            )
+        own = model._problem.columns if isinstance(model, Posterior) else model._plan.data.names
+        if own and data.names and own != data.names:
+            raise ValueError(f"the data have the variables {data.names}, but {name} has {own}")
+        origin, unit = clock(model)
+        t, intervals = (data.t - origin) / unit, data.intervals / unit
+        if variants.system.discrete and np.abs(intervals - intervals.round()).max() > 0.15:
+            raise ValueError(f"{name} is a map with a step of {unit:g}, which the data do not have")
+        data = data._replace(
+            t=t, intervals=intervals.round() if variants.system.discrete else intervals
+        )
+        prior = variants.states.mean(axis=0), 3 * variants.states.std(axis=0)
+        return tracked(space, variants, data, *prior).logs

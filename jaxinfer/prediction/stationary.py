@@ -1,0 +1,123 @@
+"""Samples of a model's stationary state, from runs that double in length until they agree."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.dynamics.checks import positive
+from jaxinfer.inference.status import ModelStatus
+from jaxinfer.integrate.angles import wrapped
+from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.observers.base import Lane
+from jaxinfer.integrate.observers.samples import Samples
+from jaxinfer.prediction.variants import DIVERGED, Variants, pooled
+
+RUNS, DRAWS = 256, 128
+_SAMPLES = 1024  # The most of each run, in each round.
+_DOUBLINGS = 16  # The steps of a random walk grow with its runs, so no budget would end them.
+_PRECISION = 0.003  # Of the share of time that is spent below each quartile.
+
+
+@dataclass(frozen=True)
+class _States(Samples):
+    """Records the steps of each block, and the observable. Angles are within half a turn of 0."""
+
+    typical = True
+
+    def record(self, lane: Lane) -> jax.Array:
+        x = wrapped(Samples().record(lane), lane.circle)
+        assert self.observable is not None
+        return jnp.append(lane["steps"], self.observable(lane.system, x))
+
+
+class Stationary(NamedTuple):
+    """`values` is draws × runs × samples × numbers, for the draws that are `kept`."""
+
+    values: np.ndarray
+    kept: np.ndarray
+    time: float
+    status: ModelStatus
+
+
+def stationary(
+    variants: Variants,
+    observe: Callable[[jax.Array], Any],
+    time: float | None,
+    random: np.random.Generator,
+) -> Stationary:
+    """What `observe` makes of the states. Each round is the transient of the next.
+
+    With `time` there are two rounds, each that long.
+    """
+    ensemble, observable = variants.ensemble._observing(lambda x: jnp.ravel(observe(x)))
+    model, rate = Model.of(variants.system), variants.rates(variants.states[0])[1]
+    x = variants.states[random.integers(len(variants.states), size=RUNS)]
+    x = x * (
+        1 + 1e-6 * (not model.noisy) * random.normal(size=x.shape)
+    )  # So that chaos parts them.
+    first = min(_SAMPLES, variants.budget / (64 * RUNS))  # In units of the fastest time scale.
+    length = first / rate if time is None else positive("time", time) / variants.unit
+    start, before = np.zeros(RUNS), None
+    for doubled in itertools.count():
+        if model.discrete:  # Samples follow each other, since a stride could be a cycle's period.
+            count = int(min(np.ceil(length), 16 * _SAMPLES))
+            marks, span = np.r_[np.ceil(length) - count + 1, np.ones(count - 1)], np.ones(RUNS)
+        else:  # Each run has a spacing of its own, for the same reason.
+            count = int(np.clip(length * rate, _SAMPLES // 8, _SAMPLES))
+            marks, span = np.ones(count), length / count * random.uniform(0.8, 1.2, RUNS)
+        paths = ensemble.follow(
+            variants.members(x),
+            (_States(observable),),
+            marks,
+            int(random.integers(2**31)),
+            Schedule(start=start, span=span),
+        )
+        x, start = paths.x, start + span * marks.sum()
+        now = paths.records.reshape(variants.draws, -1, *paths.records.shape[1:])
+        steps, now = np.nansum(now[..., 0]), now[..., 1:]
+        kept = np.isfinite(x).reshape(variants.draws, -1).all(axis=1)
+        if kept.mean() <= 0.5:
+            raise ValueError(
+                "the runs diverge, so the model has no stationary state. If it was inferred, a "
+                "drift on the basis ji.bases.confining(data) keeps the state where the data are"
+            )
+        if not np.isfinite(now[kept]).all():
+            raise ValueError("the function of the state is NaN or infinite where the model goes")
+        last = before is not None and (
+            time is not None or steps > variants.budget / 2 or doubled >= _DOUBLINGS
+        )
+        if before is not None:
+            change, precise = _compared(before[kept], now[kept])
+            if last or (precise and not change):
+                break
+        before, length = now, length * (1 + (time is None))
+    status = variants.status
+    if change:
+        status = variants.doubted(
+            "unsettled",
+            f"the share of time in a part of the range still changed by {change:.2g} between the "
+            "last two runs. Give a longer time=, if the model has a stationary state at all",
+        )
+    elif not kept.all():
+        status = variants.doubted("diverged", f"{1 - kept.mean():.1%} {DIVERGED}")
+    return Stationary(now[kept], kept, length * variants.unit, status)
+
+
+def _compared(before: np.ndarray, now: np.ndarray) -> tuple[float, bool]:
+    """Any significant change in the share of time below a quantile; and whether that is precise."""
+    # The first half of the first round may be its transient.
+    before, flat = before[:, :, before.shape[2] // 2 :], now.reshape(-1, now.shape[-1])
+    cuts = np.quantile(flat[:: len(flat) // 8191 | 1], [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+    cuts += 1e-5 * np.abs(cuts)  # A state at rest still moves by the errors of the steps.
+    old, new = (np.stack([np.mean(a <= cut, axis=2) for cut in cuts], -1) for a in (before, now))
+    changes = (new - old).reshape(-1, *new.shape[2:])
+    size, error = np.abs(changes.mean(axis=0)), changes.std(axis=0) / len(changes) ** 0.5
+    _, whole, own = pooled(new)
+    real = size > np.maximum(4 * error, _PRECISION)
+    return float(size[real].max(initial=0)), bool(np.all(own < np.maximum(_PRECISION, whole / 16)))

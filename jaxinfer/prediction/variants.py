@@ -1,0 +1,151 @@
+"""A system, or draws from a posterior or a fit, as members of one ensemble."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from jaxinfer.dynamics import System
+from jaxinfer.dynamics.precision import cast, transformed
+from jaxinfer.inference import Posterior, Reconstruction
+from jaxinfer.inference.hidden import Fit
+from jaxinfer.inference.status import ModelStatus
+from jaxinfer.integrate import Ensemble
+from jaxinfer.integrate.model import Model
+from jaxinfer.integrate.resolution import resolved
+from jaxinfer.integrate.simulation import pilot_rates
+
+ANY = System | Posterior | Fit
+_WORK = 4e10  # Steps × the numbers that each reads.
+
+
+class Variants(NamedTuple):
+    """Call its methods in the working precision of `dtype`.
+
+    Attributes:
+        system: The mean model, frozen. Its noise is a parameter if that differs between draws.
+        values: The parameters of each draw, along a leading axis. A plain system has none.
+        states: Some recorded states (states × variables), or the system's own start.
+        unit: The recording's time for each unit of the system's, which differ for a map.
+    """
+
+    system: System
+    values: dict[str, np.ndarray]
+    states: np.ndarray
+    status: ModelStatus
+    unit: float = 1.0
+    draws: int = 1
+
+    @classmethod
+    def of(
+        cls,
+        model: ANY,
+        draws: int,
+        random: np.random.Generator,
+        dtype: np.dtype,
+        system: System | None = None,
+        run: int = 0,
+    ) -> "Variants":
+        """With no `draws`, the mean model alone. `system` stands in for it; `run` is a fit's."""
+        if isinstance(model, System):
+            system = resolved(system or model, {}).frozen(dtype)
+            return cls(system, {}, np.asarray(system.start())[None], ModelStatus())
+        key, system, values = int(random.integers(2**31)), system or model.system, {}
+        if isinstance(model, Posterior):
+            values, states = model._values(draws, key) if draws else {}, model._states.x.T
+        else:
+            states = np.vstack(jax.tree.leaves(model.states))
+        if isinstance(model, Fit) and draws:
+            some = model._draws(draws, key, run)
+            names = [name for name in system.parameters if name in model.params]
+            values = {name: np.array([one.parameters[name] for one in some]) for name in names}
+            if isinstance(system.noise, np.ndarray):
+                values["(noise)"] = np.array([one.noise for one in some])
+        system, unit = system.frozen(dtype), clock(model)[1]
+        system = system.with_noise_as_parameter() if "(noise)" in values else system
+        status = model.status
+        if status != "ok":
+            status = ModelStatus(status.cause, f"the model fails its checks: {status.explanation}")
+        return cls(system, cast(values, dtype), states, status, unit, max(draws, 1))
+
+    @property
+    def ensemble(self) -> Ensemble:
+        dtype = self.system.x0.dtype
+        return Ensemble(self.system, dtype, 1e-7 if dtype == np.float64 else 1e-5)
+
+    @property
+    def budget(self) -> float:
+        """The steps of all runs together that a verb takes by default. They last a few seconds."""
+        model = Model.of(self.system)
+        kicks = 2 + 4 * self.system.noise.shape[1] if model.multiplicative else 0
+        stages = 1 if model.discrete else 14 if model.noisy else 6
+        return _WORK / (400 + stages * model.cost + kicks * model.noise_cost)
+
+    def members(self, x0: np.ndarray) -> dict[str, np.ndarray]:
+        """For as many members as `x0` has states, with those of each draw side by side."""
+        each = len(x0) // self.draws
+        return {name: np.repeat(a, each, axis=0) for name, a in self.values.items()} | {"x0": x0}
+
+    def rates(self, x0: np.ndarray) -> tuple[float, float]:
+        """The slowest and the fastest rate of the mean model, on its way from this state."""
+        if self.system.discrete:
+            return 1.0, 1.0
+        own = self.system.with_values({"x0": x0.astype(self.system.x0.dtype)})
+        return pilot_rates(self.ensemble._replace(system=own), None, None)
+
+    def each(self, function: Callable[[System, Any], Any], arrays: Any) -> Any:
+        """`function(system, its own part of arrays)` for every draw."""
+        found = _each(function, self.system, self.values, arrays)
+        return jax.tree.map(np.asarray, found)
+
+    def doubted(self, cause: str, explanation: str) -> ModelStatus:
+        """That status, which still names any doubt about the model itself."""
+        if self.status == "ok":
+            return ModelStatus(cause, explanation)
+        return ModelStatus(cause, f"{explanation}. Also, {self.status.explanation}")
+
+
+@eqx.filter_jit
+def _each(function: Any, system: System, values: dict[str, Any], arrays: Any) -> Any:
+    return jax.vmap(lambda own, a: function(system.with_values(own), a))(values, arrays)
+
+
+def clock(model: ANY) -> tuple[float, float]:
+    """The recording's time at the system's time of zero, and for each unit of the system's."""
+    return model._clock if isinstance(model, Posterior) else (0.0, 1.0)
+
+
+def check_model(model: Any, verb: str) -> None:
+    if transformed():
+        raise TypeError(f"{verb} chooses its own runs, so call it outside jit, vmap and grad")
+    if isinstance(model, Reconstruction):
+        raise TypeError(
+            f"give {verb} the reconstruction's .system, whose step lasts for {model.step:g}"
+        )
+    if not isinstance(model, ANY):
+        raise TypeError(f"{verb} needs a Flow, a Map, a Posterior or a Fit, not {model!r}")
+
+
+def pooled(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From draws × independent runs × ...: the mean, its whole error, and that from the runs alone.
+
+    The whole error includes how much the draws differ, beyond what their runs would by chance.
+    """
+    draws, runs = parts.shape[:2]
+    within = parts.var(axis=1, ddof=1).mean(axis=0) / runs
+    between = parts.mean(axis=1).var(axis=0, ddof=1) if draws > 1 else within
+    # Where chance could explain most of it, the difference is too noisy to be trusted.
+    real = np.maximum(between - within, between / 2 * (draws > 1))
+    return parts.mean(axis=(0, 1)), np.sqrt(real + (real + within) / draws), np.sqrt(within / draws)
+
+
+def status_lines(status: ModelStatus) -> list[str]:
+    return [] if status == "ok" else textwrap.wrap(f"status: {status!r}", 100)
+
+
+DIVERGED = (
+    "of the runs diverged and were left out. A drift on the basis ji.bases.confining(data) cannot"
+)
