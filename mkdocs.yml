@@ -55,7 +55,10 @@ nav:
   - From a recording:
       - files.md
       - inference.md
+      - maps.md
+      - reconstruct.md
       - hidden.md
+      - prediction.md
       - cardiorespiratory.md
   - Results:
       - results.md

@@ -35,6 +35,10 @@ CLAIMS = {
         and (n["both"]["regime"].sel(I=91) == ["fixed point", "periodic"]).all()
     ),
     "five_oscillators": lambda n: n["value"][-1] - n["error"][-1] > 0.25 and n["z"].std() < 1.5,
+    "ice_and_fish": lambda n: all(
+        (table["mean"] - table["model's mean"]).abs().lt(2 * table["its error"]).all()
+        for table in (n["control_table"], n.get("ice_table", n["control_table"]))
+    ),
     "blood_pressure": lambda n: n["result"].coupling.strength > 5 * n["control"].coupling.strength,
 }
 
