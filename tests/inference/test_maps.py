@@ -83,6 +83,12 @@ def test_noise_that_grows_with_the_state():
     assert model.diagnostics().passed
 
 
+def test_a_map_without_memory_is_not_blamed_on_measurement_noise():
+    for seed in range(30):
+        model = ji.infer(np.random.default_rng(seed).normal(size=300), LINEAR, discrete=True)
+        assert model.method == "clean" and np.all(np.abs(z(model, 0)) < 4)
+
+
 def test_update_adds_data():
     x = logistic(2000, np.random.default_rng(0), 0.008)
     whole = ji.infer(x, QUADRATIC, discrete=True)

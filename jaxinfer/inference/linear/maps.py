@@ -23,6 +23,7 @@ from jaxinfer.stats.series import coarsened, score_covariance, triangles
 CLEAN = Scheme(2, 0)
 OUTLYING = 6  # standard deviations of a residual
 _GROUPS = 24  # of rows, whose scatter gives the errors of D and Λ
+_WEAKEST = 25  # the squared z of the correlation between a forecast and its state
 _COST = 4  # the factor in variance that an allowance for unseen measurement noise may cost
 
 
@@ -207,7 +208,12 @@ def _outliers(fit: Attempt) -> np.ndarray:
 
 
 def _worthwhile(lagged: Attempt, clean: Attempt, dtype: Any) -> bool:
-    """Whether measurement noise shows, or allowing for it costs little."""
+    """Whether the forecast can stand for the state, and noise shows or costs little to allow."""
+    past, states = (a[:, lagged.rows.valid] for a in (lagged.rows.past, lagged.rows.states))
+    past, states = (a - a.mean(axis=1, keepdims=True) for a in (past, states))
+    shared, whole = np.sum(past * states, 1) ** 2, np.sum(past**2, 1) * np.sum(states**2, 1)
+    if np.any(lagged.rows.size * shared <= min(_WEAKEST, lagged.rows.size / 4) * whole):
+        return False
     if spanned(lagged.own.gram, dtype)[0].shape != spanned(clean.own.gram, dtype)[0].shape:
         return False
     z = np.diag(lagged.noise.value[1]) / (np.sqrt(np.diag(lagged.noise.variance[1])) + 1e-300)
