@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.data.timeseries import Stretch
+from jaxinfer.data.timeseries import Stretch, gap, join
 from jaxinfer.inference.linear.instruments import Forecast
 from jaxinfer.inference.linear.kernels import Excess, Kernels
 from jaxinfer.inference.linear.noise import Noise
@@ -23,6 +23,7 @@ from jaxinfer.stats.series import coarsened, score_covariance, triangles
 CLEAN = Scheme(2, 0)
 OUTLYING = 6  # standard deviations of a residual
 _GROUPS = 24  # of rows, whose scatter gives the errors of D and Λ
+_PROBED = 4096  # rows
 _WEAKEST = 25  # the squared z of the correlation between a forecast and its state
 _COST = 4  # the factor in variance that an allowance for unseen measurement noise may cost
 
@@ -91,7 +92,7 @@ class MapRegression(Regression):
         value, parts = self._noise(rows, c)
         shifts = inverse @ coarsened(scores, _GROUPS)
         if scheme.lag and errors:
-            parts = parts + np.array([self._noise(rows, c + one)[0] - value for one in shifts])
+            parts = parts + self._responses(rows, c, shifts)
         freedom = max(len(parts) / 1.5 - 1, 0.5)
         variance = 1.5 * (1 + 3.6 / freedom) * np.sum(parts**2, axis=0)
         variance[0] = np.maximum(variance[0], np.outer(*[np.diag(r @ r.T)] * 2) / count**3)
@@ -113,6 +114,15 @@ class MapRegression(Regression):
         exact = np.sum(r**2, axis=1) < np.finfo(kernels.dtype).eps ** 1.3 * sizes
         c = inverse @ total.target
         return Attempt(rows, found, exact, scores, level, own, total, c, variances, inverse @ doubt)
+
+    def _responses(self, rows: Rows, c: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """How D and Λ follow each shift of the coefficients, as the first rows show it."""
+        used = np.flatnonzero(rows.valid)[:_PROBED]
+        data = Stretch(self.t, self.x).cut(used[0], used[-1] + 2 * self.order)
+        few = MapRegression(self.kernels, join([data, gap(self.equations)]))
+        rows = few.rows(rows.scheme._replace(lag=0))._replace(scheme=rows.scheme)
+        values = np.array([few._noise(rows, c + one)[0] for one in [0, *shifts]])
+        return values[1:] - values[0]
 
     def gains(self, rows: Rows, c: np.ndarray) -> np.ndarray:
         """How each sample's noise enters a residual (samples × equations × variables × rows)."""
@@ -185,10 +195,10 @@ def fitted(
     clean = regression.clean
     if not clean or method == "clean" or (scheme and not scheme.lag):
         return regression, clean, count
-    lagged, free = Scheme(2, 1), method == "auto" and scheme is None
+    lagged, free = scheme or Scheme(2, 1), method == "auto" and scheme is None
     if free and clean.smooth.all():
         return regression, clean, count
-    for final in (False, False, True):
+    for final in (True,) if scheme else (False, False, True):
         if not (fit := regression.attempt(lagged, final)):
             return regression, clean, count
         lagged = lagged._replace(noise=fit.noise)
