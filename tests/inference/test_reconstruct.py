@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -40,6 +41,11 @@ def test_a_map_through_one_channel(noise):
     if noise:
         assert found.correction > 0
         assert found.measurement_noise == pytest.approx([noise * x.std()], rel=0.15)
+
+
+def test_a_map_that_dwells_in_two_lobes_is_not_smoothed():
+    holmes = ji.Map(lambda n, x, p: jnp.array([x[1], 2.77 * x[1] - x[1] ** 3 - x[0] / 5]), [1.6, 0])
+    assert_chaotic(ji.reconstruct(noisy(ji.simulate(holmes, 4000).x[:, 0], 0.01)), 0.595, 0.05)
 
 
 def test_two_channels():

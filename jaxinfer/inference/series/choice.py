@@ -12,6 +12,7 @@ MOST_INPUTS = 24
 FEWEST_ROWS = 12
 _UNITS, _ROUNDS, _ROWS = 8, 20, 5000  # Of the networks that try a window.
 _MOST_TRIALS = 14
+_JUMPY = 0.25  # The error of a linear forecast one sample ahead, in standard deviations.
 _PRICE = 0.004  # The share of the error that a further tap has to save.
 
 
@@ -42,7 +43,25 @@ class Contest(NamedTuple):
         typical = present.sum() / np.count_nonzero(np.diff(present, prepend=False) & present)
         reach = min(memory(series), present.sum() / 256, typical / 24)
         reach = 2 ** max(round(np.log2(reach)), 0)
-        return cls(series, reach, 1 + (reach > 1))
+        if reach == 1 or cls(series, 1, 1)._is_map():
+            return cls(series, 1, 1)
+        return cls(series, reach, 2)
+
+    def _is_map(self) -> bool:
+        """Whether samples jump about by a nonlinear rule, which any smoothing would erase.
+
+        Such a series may still have a long memory, as when it dwells in one of two lobes.
+        """
+        window, random = Window(1, 4), np.random.default_rng(0)
+        if not (model := self.trial(window, random)):
+            return False
+        rows = window.rows(self.series)
+        rows = rows.some(np.ones(rows.at.size, bool), _ROWS, random)
+        weights = np.linalg.lstsq(rows.past.T, rows.following.T)[0]
+        linear = np.abs(rows.following - weights.T @ rows.past)
+        # By the median, since a flow's rare spikes need the smoothing.
+        usual = min(1.48 * np.median(linear), np.sqrt(np.mean(linear**2)))
+        return bool(usual > max(_JUMPY, 3 * self.error(model)))
 
     def error(self, model: Predictor) -> float:
         """The root mean square of its errors on the held-out samples, in standard deviations."""
