@@ -60,7 +60,9 @@ def beside_peers(table, series, exponents, python):
         np.save(path := Path(folder, "series.npy"), series)
         command = [python, Path(__file__).with_name("reconstruction_peers.py"), path]
         found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    errors = pd.DataFrame(found, table.index).div(exponents, axis=0).sub(1).abs().fillna(np.inf)
+    errors = (
+        pd.DataFrame(found, table.index).div(list(exponents), axis=0).sub(1).abs().fillna(np.inf)
+    )
     errors["the best for each series"] = errors.min(axis=1)
     errors["jaxinfer"] = table.error
     print("Median errors on the same series")
