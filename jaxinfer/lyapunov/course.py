@@ -23,7 +23,7 @@ from jaxinfer.orbits.batch import Orbits
 
 _TOLERANCE = 1e-4  # By default.
 # Of the states and tangents in a chunk, on a CPU and elsewhere. They bound the memory in use.
-_CPU_CHUNK, _CHUNK = 1 << 17, 1 << 21
+_CPU_CHUNK, _CHUNK = 1 << 17, 1 << 20
 _FLAGS = "delicate", "pending", "exact"
 
 

@@ -30,7 +30,8 @@ class Source:
     own_rows: dict[str, range]  # Of the parameters that each lane has its own value of.
     height: int
     record: int  # Numbers in a block's record.
-    operations: int = 0  # Floating-point operations in a step.
+    operations: int = 0  # Floating-point operations in a step,
+    calls: int = 0  # and calls of functions such as sin, if it is unrolled.
     alone: bool = False  # Whether a core takes its lanes one at a time.
     team: int = 1  # A GPU's threads for each lane,
     threads: int = 64  # and in each block.

@@ -7,7 +7,8 @@
 typedef REAL real;
 
 #ifdef __CUDACC__
-#define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
+// Without the 1, a kernel that spills much may be left only 32 registers.
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1)
 #define INLINE static __device__ __forceinline__
 #define RARE INLINE
 #define LOOP INLINE

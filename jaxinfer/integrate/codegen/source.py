@@ -30,6 +30,7 @@ from jaxinfer.integrate.steppers.solvers import Diffrax
 # times as fast as loops, but takes a second to compile for each thousand.
 _UNROLLED = 3000, 12_000
 _UNROLLED_FOR_GPU = 12_000, 30_000  # For long runs, and for stepwise ones.
+_CALLS_FOR_GPU = 400  # NVRTC writes each one out, and takes minutes over a thousand.
 _ONE_THREAD = 48  # Up to so many numbers in a state and its tangents, one thread beats a team.
 _SHARED_BYTES = 48 << 10  # Of a block of threads.
 _SIDE_BY_SIDE = 512, 4096  # The most numbers in a lane whose loops serve a vector of lanes.
@@ -65,17 +66,29 @@ def _translate(program: Program, gpu: bool) -> Source:
         raise Unsupported("the field closes over integers or keys that are traced")
     layout, functions = traced(program)
     if gpu:
-        k, size = program.shapes.get("tangents", (0, 0))
-        if k > 1 and (k + 1) * size > _ONE_THREAD and not program.method.implicit:
-            with contextlib.suppress(Unsupported):
-                return _in_teams(program, layout, functions)
-        if layout.height > 2048:
-            raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
-        return _unrolled(program, layout, functions, _UNROLLED_FOR_GPU[program.stepwise])
+        if (source := _for_gpu(program, layout, functions)).calls > _CALLS_FOR_GPU:
+            raise Unsupported(f"a step calls more than {_CALLS_FOR_GPU} functions such as sin")
+        return source
     with contextlib.suppress(Unsupported):
         if 16 * (layout.height + layout.record) <= _UNROLLED[program.bulk]:
             return _unrolled(program, layout, functions, _UNROLLED[program.bulk])
     return _looped(program, layout, functions)
+
+
+def _for_gpu(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
+    k, size = program.shapes.get("tangents", (0, 0))
+    if k > 1 and (k + 1) * size > _ONE_THREAD and not program.method.implicit:
+        with contextlib.suppress(Unsupported):
+            return _in_teams(program, layout, functions)
+    if layout.height > 2048:
+        raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
+    return _unrolled(program, layout, functions, _UNROLLED_FOR_GPU[program.stepwise])
+
+
+def _counted(layout: Source, step: Iterable[Node]) -> Source:
+    counts = Counter(node.op for node in step if node.dtype.kind == "f")
+    operations, calls = (sum(counts[op] for op in ops) for ops in (_ARITHMETIC, CALLED))
+    return dataclasses.replace(layout, operations=operations, calls=calls)
 
 
 def _text(program: Program, layout: Source, code: str, **settings: Any) -> str:
@@ -106,7 +119,7 @@ def _unrolled(
         form = forms.get(place.kind, place.kind)
         return [slots[i] if place.kind == "lane" else form.format(i) for i in place.span]
 
-    code, counts = "", Counter[str]()
+    code = ""
     for name, function in functions.items():
         graph = Graph(limit)
         outputs = function.run(graph, lambda p, g=graph: g.load(names(p), p.shape, dtype))  # type: ignore[misc]
@@ -120,29 +133,29 @@ def _unrolled(
         code += f"{kind} void {name}(LANE{_EXTRA[name]}) {{\n{statements(graph.nodes, stores)}}}\n"
         if name == "step":
             live = (graph.nodes[n] for n in schedule(graph.nodes, list(stores.values())))
-            counts.update(node.op for node in live if node.dtype.kind == "f")
+            layout = _counted(layout, live)
     code += "#define EACH_ROW(DO) " + " ".join(f"DO({s}, {row})" for row, s in slots.items()) + "\n"
-    settings = {"ALONE": int(program.alone), "CALLS": int(any(counts[op] for op in CALLED))}
+    settings = {"ALONE": int(program.alone), "CALLS": int(layout.calls > 0)}
     text = _text(program, layout, code, LOOPS=0, HOT_ROWS=len(hot), COLD_ROWS=len(cold), **settings)
-    return dataclasses.replace(layout, text=text, operations=sum(counts[op] for op in _ARITHMETIC))
+    return dataclasses.replace(layout, text=text)
 
 
 def _in_teams(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
     dtype, (k, size) = program.model.dtype, program.shapes["tangents"]
     layout = dataclasses.replace(layout, team=k, threads=-(-k // 32) * 32)
     room = _SHARED_BYTES // (layout.threads // k) - 2 * layout.height * dtype.itemsize
-    code, slots, operations = "", 0, 0
+    code, slots = "", 0
     for name, function in functions.items():
         if 8 * slots < room:
             body, used, nodes = team_function(function, layout, k, dtype, _UNROLLED_FOR_GPU[1])
             code += f"INLINE void {name}(LANE{_EXTRA[name]}) {{\n{body}}}\n"
             slots = max(slots, used)
-            operations = operations or sum(node.op in _ARITHMETIC for node in nodes)  # Of `step`.
+            layout = _counted(layout, nodes) if name == "step" else layout
     if 8 * slots >= room:
         raise Unsupported(f"{k} tangents of {size} variables do not fit in a GPU's shared memory")
     settings = {"HEIGHT": layout.height, "SLOTS": slots, "TANGENTS": layout.rows["tangents"].start}
     text = _text(program, layout, code, LOOPS=0, HOT_ROWS=1, COLD_ROWS=1, SIZE=size, **settings)
-    return dataclasses.replace(layout, text=text, operations=operations)
+    return dataclasses.replace(layout, text=text)
 
 
 def _looped(program: Program, layout: Source, functions: dict[str, Function]) -> Source:

@@ -23,7 +23,7 @@ from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule
 _MEMORY, _ALL, _FIRST = range(3)
 _PARKED = 10  # From so many variables on, the state's stages wait in shared memory.
 _BY_TANGENT = "tangents", "gain", "error2"  # Entries of a lane that have a row for each member.
-_RECENT = 24  # Statements, after which a value is read again and not kept in a register.
+_RECENT = 96  # Statements, after which a value is read again and not kept in a register.
 
 
 class Team(Interpreter):

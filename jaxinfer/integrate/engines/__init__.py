@@ -94,9 +94,9 @@ def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runne
         return _tried(Runner(ENGINES[name or "native"], name is not None), program, inputs, x0)
     gpu = Runner(ENGINES["cuda"], False)
     if sum(map(math.prod, program.shapes.values())) < _LARGE:
-        few = x0.shape[-1] < few_lanes()
-        cpu = _tried(Runner(NATIVE, False), program if few else program.lean, inputs, x0)
-        if few and cpu.engine is NATIVE:
+        alone = x0.shape[-1] < few_lanes() or not gpu.serves(program)
+        cpu = _tried(Runner(NATIVE, False), program if alone else program.lean, inputs, x0)
+        if alone and cpu.engine is NATIVE:
             return cpu
         gpu.relieved = cpu.engine is NATIVE
     return _tried(gpu, program, inputs, x0)

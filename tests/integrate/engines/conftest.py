@@ -76,9 +76,10 @@ def assert_same_steps(fused, capture, monkeypatch):
         trial = capture(system, **options)
         with working_precision(trial.program.model.dtype) as dtype:
             plain = briefly(trial)
-            others = [
-                engines.outcome(e, trial) for e in (engines.ENGINES[fused], engines.REFERENCE)
-            ]
+            # A GPU has no loops, so some of the systems that test those are too large for it.
+            serves = not loops or engines.Runner(engines.ENGINES[fused], True).serves(trial.program)
+            kernel = engines.ENGINES[fused if serves else "native"]
+            others = [engines.outcome(e, trial) for e in (kernel, engines.REFERENCE)]
             others += [looped(trial, form) for form in loops]
         assert np.isfinite(plain).all()
         for ours in others:

@@ -25,7 +25,7 @@ PRELUDE = """
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static thread_local
 static thread_local struct { unsigned x; } blockIdx, threadIdx;
 static thread_local ucontext_t scheduler, contexts[128];

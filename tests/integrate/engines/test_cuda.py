@@ -78,6 +78,17 @@ def test_few_members_stay_on_the_processor(by_default, monkeypatch):
     assert engine(99) == "cuda"
 
 
+def test_what_a_gpu_would_compile_for_minutes_runs_on_the_processor(by_default):
+    def field(t, x, p):
+        return -p["rate"] * x * jnp.mean(jnp.cos(x * np.arange(1.0, 101, dtype=x.dtype)))
+
+    system, rate = ji.Flow(field, [1e-6], {"rate": 1.0}), np.linspace(1, 2, 100)
+    found = ji.lyapunov_spectrum(system, over={"rate": rate})
+    assert found.engine == "native" and found.exponents[:, 0] == pytest.approx(-rate)
+    with pytest.raises(ValueError, match="calls more than 400 functions"):
+        ji.lyapunov_spectrum(system, engine="cuda")
+
+
 def test_the_processor_finishes_the_slowest_lanes(by_default, monkeypatch):
     def relieve(run, arrays, going):
         relieved.append(going.tolist())

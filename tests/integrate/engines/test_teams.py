@@ -60,7 +60,7 @@ def test_teams_close_cycles_with_exact_exponents(gpu):
     )
 
 
-@pytest.mark.parametrize(("size", "most"), [(8, 0), (12, 256), (16, 256)])
+@pytest.mark.parametrize(("size", "most"), [(8, 0), (12, 0), (16, 512)])
 def test_nvrtc_keeps_a_team_in_registers(size, most, capture):
     program = capture(ji.systems.lorenz96(size)).program
     with working_precision(None):
