@@ -11,6 +11,7 @@
 #endif
 
 // A function reads `row`, leaves its results in `next`, and passes values through `slot`.
+// Unless they are volatile, a member may miss what another wrote before a barrier.
 struct Cold {
   volatile real row[HEIGHT][TEAMS], next[HEIGHT][TEAMS];
   volatile double slot[SLOTS][TEAMS];
