@@ -8,6 +8,12 @@ import typer
 
 import jaxinfer as ji
 
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...", help="One for each run: text, Excel, NumPy, MATLAB, WFDB or EDF."
+    ),
+]
 Dt = Annotated[float | None, typer.Option(help="The sampling interval, if the file has no times.")]
 Time = Annotated[
     str | None, typer.Option(help="The time column, if its name does not show it.", metavar="NAME")

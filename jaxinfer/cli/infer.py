@@ -1,6 +1,5 @@
 """`jaxinfer infer`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +10,7 @@ from jaxinfer.cli.files import (
     Dt,
     EmptyRows,
     Encoding,
+    Files,
     Header,
     Missing,
     Run,
@@ -25,12 +25,7 @@ from jaxinfer.cli.systems import Float32
 
 
 def infer(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="FILE...", help="One for each run: text, Excel, NumPy, MATLAB, WFDB or EDF."
-        ),
-    ],
+    files: Files,
     degree: Annotated[int, typer.Option(help="That of the polynomial drift.")] = 3,
     order: Annotated[int, typer.Option(help="2 if the data are positions with inertia.")] = 1,
     discrete: Annotated[bool, typer.Option("--discrete", help="Infer a map.")] = False,

@@ -1,7 +1,6 @@
 """`jaxinfer reconstruct`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +11,7 @@ from jaxinfer.cli.files import (
     Dt,
     EmptyRows,
     Encoding,
+    Files,
     Header,
     Missing,
     Run,
@@ -26,12 +26,7 @@ from jaxinfer.cli.systems import Key
 
 
 def reconstruct(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="FILE...", help="One for each run: text, Excel, NumPy, MATLAB, WFDB or EDF."
-        ),
-    ],
+    files: Files,
     channels: Annotated[
         str | None,
         typer.Option(metavar="LIST", help="Up to six, such as x,y or 2,3. By default, all."),
