@@ -1,6 +1,7 @@
 """Regimes and exponents under default settings, beside references from a second integrator.
 
     python -m benchmarks.trust [part of a name ...]
+    python -m benchmarks.trust --units 4       # each system in four random sets of units
     python -m benchmarks.trust --references    # computes those that trust_references.json lacks
 
 The reference is the classical Runge-Kutta method with a fixed step, in eight lanes whose steps
@@ -149,11 +150,53 @@ def report(title, cases):
         )
 
 
+def in_other_units(case, count, random):
+    """Spectra with each variable's unit, and a flow's time, changed by up to 1e15 either way."""
+
+    def field(t, y, p):
+        return p["speed"] * p["unit"] * case.field(t * p["speed"], y / p["unit"])
+
+    over = {"unit": 10 ** random.uniform(-15, 15, (count, len(case.x0)))}
+    over["speed"] = 10 ** random.uniform(-15, 15, count) if case.step != 1 else np.ones(count)
+    params, over["x0"] = {name: a[0] for name, a in over.items()}, case.x0 * over["unit"]
+    system = type(case.system())(field, over["x0"][0], params)
+    return ji.lyapunov_spectrum(system, over=over), over["speed"]
+
+
+def report_units(cases, count, seed):
+    known, rows = stored(), []
+    for case in cases:
+        random = np.random.default_rng([seed, *case.name.encode()])
+        (spectra, speed), reference = in_other_units(case, count, random), known[case.name]
+        decided, listed = spectra.regime != "undecided", len(reference["exponents"])
+        wrong = decided & (spectra.regime != case.regime)
+        wrong |= abs(spectra.period * speed / reference.get("period", [np.nan])[0] - 1) > 1e-4
+        exponents, stderr = (
+            a[:, :listed] / speed[:, None] for a in (spectra.exponents, spectra.stderr)
+        )
+        miss = abs(exponents - reference["exponents"]) / np.hypot(stderr, reference["stderr"])
+        rows.append(
+            (wrong.sum(), (~decided).sum(), (miss[decided] <= 1.96).sum(), miss[decided].size)
+        )
+        if wrong.any() or not decided.all() or (miss > 5).any():
+            print(case.name, spectra.regime, spectra.status, miss.max(1).round(1), flush=True)
+    wrong, undecided, inside, total = np.sum(rows, 0)
+    print(
+        f"{len(cases)} systems in {count} sets of units: {wrong} wrong, {undecided} undecided, "
+        f"{inside / total:.1%} of exponents covered"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=[""])
     parser.add_argument("--references", action="store_true")
+    parser.add_argument("--units", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if options.units:
+        cases = [case for case in FIRST + LAST if any(part in case.name for part in options.names)]
+        return report_units(cases, options.units, options.seed)
     if options.references:
         return references()
     for title, cases in [("Known while the logic was written", FIRST), ("Written after", LAST)]:

@@ -11,9 +11,9 @@ from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.steppers import splitting, switching
+from jaxinfer.integrate.steppers import accuracy, splitting, switching
 from jaxinfer.integrate.steppers.attempts import attempt
-from jaxinfer.integrate.steppers.curve import Method, error_scale
+from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.solvers import Diffrax
 
@@ -37,6 +37,7 @@ class Program:
 
     - `x`, `t`, `h`: the state, the time and the next step. A lane that has ended has a NaN for `h`.
     - `tolerance`, `size`: a step's relative error, and how large the variables have lately been.
+    - `grain`: under error control, how far rounding may move each variable in a step.
     - `circle`: where the system may have angles, a whole turn of each, and 0 for other variables.
     - `first`, `span`: a block's `length` is `first` where the mark is 0, and else mark × `span`.
     - `cap`, `pace`: a block may take `cap` steps, and `pace` more for each unit of time.
@@ -80,6 +81,11 @@ class Program:
         return not (self.model.discrete or self.model.noisy)
 
     @property
+    def controlled(self) -> bool:
+        """Whether its steps estimate their errors."""
+        return self._smooth or not (self.model.discrete or self.method == EXPLICIT)
+
+    @property
     def dense(self) -> bool:
         """Whether a lane keeps the curve of its last step."""
         return self._smooth and any(observer.dense for observer in self.observers)
@@ -108,6 +114,7 @@ class Program:
         counted = ["length", "since", "steps", "elapsed", "strain", "t_lost", "since_lost"]
         size = self.model.size
         vectors = ["x", "size"] + ["weight"] * self.coarse + ["circle"] * self.model.angular
+        vectors += ["grain"] * self.controlled
         shapes: Shapes = dict.fromkeys(vectors, (size,))
         shapes |= dict.fromkeys(given + counted, ())
         if self.dense:
@@ -131,7 +138,7 @@ class Program:
         return Lane(entries, self, self.model.system(inputs))
 
     def begin(self, inputs: Inputs, entries: Entries, mark: jax.Array) -> Entries:
-        lane, zero = self._lane(inputs, self._weighed(entries)), jnp.zeros_like(mark)
+        lane, zero = self._weighed(self._lane(inputs, entries)), jnp.zeros_like(mark)
         if self.model.hybrid:
             lane |= switching.start(lane, lane["known"] == 0)
         length = jnp.where(mark == 0, lane["first"], mark * lane["span"])
@@ -154,8 +161,10 @@ class Program:
             h = jnp.minimum(h, lane["until"])
         if self.model.noisy and not self.model.discrete:
             h = jnp.where(lane["widest"] > 0, h, 0)  # The first step only finds the rates.
+        if self.controlled and self.stepwise:  # Here it shares the rate with the first stage.
+            lane["grain"] = accuracy.grain(lane, h)
         curve, accepted, following, new = attempt(
-            self._lane(*jax.lax.stop_gradient((inputs, entries))) if self.reversible else lane, h
+            self._lane(*jax.lax.stop_gradient((inputs, {**lane}))) if self.reversible else lane, h
         )
         if self.reversible:
             curve, *_, moved = attempt(lane, jnp.where(accepted, h, 0))
@@ -169,6 +178,8 @@ class Program:
             seen = observer.observe(lane, Step(h, x, curve.part(place)))
             new |= seen | {"h": jnp.minimum(new["h"], seen["h"]) if "h" in seen else new["h"]}
         old = lane | {"h": following} | {name: new[name] for name in new.keys() & {"until"}}
+        if self.controlled and self.stepwise:
+            new["grain"], old["grain"] = lane["grain"], entries["grain"]
         if self.model.noisy:
             old["stream"] = randomness.advance(lane["stream"])
         return old | {name: jnp.where(accepted, value, old[name]) for name, value in new.items()}
@@ -178,6 +189,9 @@ class Program:
         for clock in ("t", "since"):
             lost = f"{clock}_lost"
             lane[clock], lane[lost] = two_sum(lane[clock], lane[lost], lane["elapsed"])
+        if self.controlled:
+            x = lane["x"]
+            lane["x"] = jnp.where((abs(x) < accuracy.faintest(x.dtype)) & (x != 0), 0, x)
         # Sums over a run need room above the state.
         alive = jnp.max(jnp.abs(lane["x"])) <= float(limits.max) ** (1 if self.stepwise else 0.4)
         alive &= (lane["h"] > float(limits.tiny) ** 0.8) & (lane["strain"] < STIFF)
@@ -191,9 +205,11 @@ class Program:
         # An observer may have wrapped an angle, and so moved the state to other modes.
         if self.model.hybrid and any("x" in tally for tally in tallies):
             new |= switching.start(new, jnp.any(new["x"] != lane["x"]))
-        return self._weighed(new)
+        if self.controlled and not self.stepwise:
+            new["grain"] = accuracy.grain(new, lane["elapsed"] / self.group)
+        return {**self._weighed(new)}
 
-    def _weighed(self, entries: Entries) -> Entries:
+    def _weighed(self, entries: Lane) -> Lane:
         size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
         if self.model.angular:  # An angle is no larger for the turns that it has made.
             size = jnp.where(entries["circle"] > 0, jnp.minimum(size, entries["circle"]), size)
@@ -201,8 +217,8 @@ class Program:
             lines = size[-delays.size :].reshape(len(delays.lines), -1)
             lines = jnp.broadcast_to(lines.max(1, keepdims=True), lines.shape)
             size = jnp.append(size[: -delays.size], lines)
-        weight = {"weight": 1 / error_scale(size)} if self.coarse else {}
-        return entries | {"size": size} | weight
+        lane = entries.changed({"size": size})
+        return lane.changed({"weight": 1 / lane.unit}) if self.coarse else lane
 
     def unfinished(self, lane: Entries) -> jax.Array:
         slack = 0 if self.model.discrete else 4 * float(jnp.finfo(self.model.dtype).eps)

@@ -32,7 +32,7 @@ def rates(system: System, t: np.ndarray, x: np.ndarray) -> tuple[float, float]:
     moduli = moduli[moduli > 100 * np.finfo(x.dtype).eps * moduli.max()]
     if moduli.size:
         return float(moduli.min()), float(moduli.max())
-    speed = float(np.nan_to_num(np.abs(speeds[0]).max()) / (np.abs(x[0]).max() or 1)) or 1.0
+    speed = float(np.nan_to_num(abs(speeds[0][x[0] != 0] / x[0][x[0] != 0])).max(initial=0)) or 1.0
     return speed, speed
 
 

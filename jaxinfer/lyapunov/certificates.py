@@ -3,18 +3,19 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxinfer.integrate.masking import namespace, update
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import TURNS, Job, Members
+from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.lyapunov.summary import Summary
-from jaxinfer.orbits import cycles, equilibria, tori
+from jaxinfer.orbits import cycles, equilibria, planes, tori
 from jaxinfer.orbits.batch import Certificate, Orbits
 
 LONGEST_CYCLE = 4096  # Of a map.
 TRUE_STEPS = 1e-6  # At this tolerance, a round follows the orbit that a certificate will see.
-_UNDERFLOW = 700  # Factors of e. A displacement that does not show after such growth is zero.
 _FINER = 16  # About so many steps of a certificate cover one of a round.
 
 
@@ -38,12 +39,12 @@ def quiet(orbits: Orbits, reach: Any) -> Any:
     return reach <= 1e-3 * (orbits.extent + orbits.length(orbits.x))
 
 
-def at_rest(job: Job, members: Members, chosen: Any, growth: Any, error: Any, time: Any) -> Members:
-    """The `chosen` members showed this first exponent, with this error, over this time."""
+def at_rest(job: Job, members: Members, chosen: Any, growth: Any, error: Any) -> Members:
+    """The `chosen` members showed this first exponent, with this error."""
 
-    def certify(members: Members, growth: Any, error: Any, time: Any) -> Members:
-        xp, lasting = namespace(time), growth * time > _UNDERFLOW
-        found = equilibria.equilibria(job.call, members.active_orbits, growth, error, lasting)
+    def certify(members: Members, growth: Any, error: Any) -> Members:
+        xp = namespace(growth)
+        found = equilibria.equilibria(job.call, members.active_orbits, growth, error)
         slowest = xp.where(found.exponents != 0, abs(found.exponents), xp.inf).min(0)
         unit = xp.where(found.period > 0, TURNS * found.period, 5 / slowest)
         known = found.holds & (unit > 0) & (not job.model.discrete)
@@ -51,7 +52,7 @@ def at_rest(job: Job, members: Members, chosen: Any, growth: Any, error: Any, ti
 
     if not equilibria.can_rest(job.call):
         return members
-    return _attempt(members, chosen, certify, growth, error, time)
+    return _attempt(members, chosen, certify, growth, error)
 
 
 def regular(
@@ -62,14 +63,16 @@ def regular(
     slows = (found.late_speed < 0.8 * found.early_speed) | found.lull
     calm = (slows & (growth * length < -1)) | quiet(members.orbits, found.reach) | job.model.angular
     error = abs(growth - found.exponents[0]) / 2 + 1 / length
-    members = at_rest(job, members, chosen & calm, growth, xp.minimum(error, 8 / length), length)
+    members = at_rest(job, members, chosen & calm, growth, xp.minimum(error, 8 / length))
     # Under forcing or noise, stuck on a switch, or in very many variables, only the run shows rest.
     rests = job.rests(members.orbits, found.reach) & (members.status == Status.code("ok"))
     if job.model.hybrid or not equilibria.can_rest(job.call):
+        repels = (members.exponents > SIGNIFICANT * members.stderr).sum(0)
+        stays = rests & (repels <= members.orbits.pinned.sum(0))
         members = members._replace(
-            regime=xp.where(rests, Regime.code("fixed point"), members.regime),
-            dimension=xp.where(rests, 0, members.dimension),
-            dimension_stderr=xp.where(rests, 0, members.dimension_stderr),
+            regime=xp.where(stays, Regime.code("fixed point"), members.regime),
+            dimension=xp.where(stays, 0, members.dimension),
+            dimension_stderr=xp.where(stays, 0, members.dimension_stderr),
         )
     if not cycles.can_close(job.call, job.k):
         return members
@@ -129,21 +132,69 @@ def _on_torus(job: Job, members: Members, length: Any, zeros: Any, needed: Any) 
     )
 
 
+def near_planes(job: Job, members: Members) -> Members:
+    """Follow in logarithms the members that sank towards invariant planes, if that may matter.
+
+    It does where the regime is open, and where a variable that was lost might have grown back.
+    """
+    xp, orbits = namespace(members.unit), members.orbits
+    if xp is not np or not planes.can_follow(job.call):  # A trace would compile it for any flow.
+        return members
+    nearest, farthest = np.sort(abs(np.stack([orbits.low, orbits.high])), 0)
+    sunk = (orbits.one_sided & (nearest < np.exp(-planes.SUNK) * farthest)).any(0)
+    running = np.isin(members.status, [Status.code(n) for n in ("ok", "unsettled", "stiff")])
+    chosen = members.bereft | (sunk & (members.regime == Regime.code("undecided")))
+
+    def follow(members: Members) -> Members:
+        peak = planes.peaks(job.call, members.orbits)
+        several = np.count_nonzero(peak, axis=0) > 1
+        reopened = members._replace(exact=members.exact & ~several)
+        return _attempt(reopened, several, partial(_in_logarithms, job), peak, members.exact)
+
+    return update(members, chosen & running & members.active & ~members.delicate, follow)
+
+
+def _in_logarithms(job: Job, members: Members, peak: Any, exact: Any) -> Members:
+    start = members.orbits._replace(x=members.intact)
+    fate, unknown = planes.fates(job.call, start, peak, 1 / members.rate), np.inf + members.unit
+    ended = members._replace(orbits=members.orbits._replace(x=fate.x))
+    ended = at_rest(job, ended, np.isfinite(fate.x).all(0), unknown, unknown)
+    rests = ended.exact & (ended.status == Status.code("ok"))
+    cycling = fate.heteroclinic & ~rests
+    status = np.where(fate.revived, Status.code("unsettled"), members.status)
+    # Averages over ever longer stays at different saddles have no limit.
+    blank = {
+        name: np.where(cycling, np.nan, getattr(members, name))
+        for name in ("exponents", "stderr", "dimension", "dimension_stderr")
+    }
+    members = members._replace(
+        orbits=members.orbits._replace(x=np.where(cycling, members.intact, members.orbits.x)),
+        status=np.where(cycling, Status.code("ok"), status),
+        regime=np.where(cycling, Regime.code("heteroclinic"), members.regime),
+        period=np.where(cycling | fate.revived, np.nan, members.period),
+        exact=exact,
+        **blank,
+    )
+    return jax.tree.map(partial(np.where, rests), ended, members)
+
+
 def _adopt(job: Job, members: Members, found: Certificate) -> Members:
     """Members with a certificate end here, with its exponents unless the run's were sharper."""
-    xp, holds, closed = namespace(found.t), found.holds, found.period > 0
+    xp, holds, closed = namespace(found.t), found.holds | found.stranded, found.period > 0
     # Steps that were too coarse may have carried the orbit to another of a family of cycles, and
     # they move an equilibrium of a family by their own error.
-    delicate = holds & found.neutral & closed & members.may_refine
+    delicate = found.holds & found.neutral & closed & members.may_refine
     drift = xp.where(found.neutral & ~closed & (not job.model.discrete), members.tolerance, 0)
     stderr = found.stderr + drift[None] * abs(found.exponents)
     sharp = stderr <= xp.maximum(members.stderr, 1e-3 * abs(found.exponents))
     sharp = holds[None] & (sharp | ~closed[None] | (members.stderr == 0))
     free = closed & (members.orbits.forcing == 0) & (not job.model.discrete)
     regime = xp.where(closed, Regime.code("periodic"), Regime.code("fixed point"))
-    new = {"regime": regime, "status": Status.code("ok"), "pending": False, "exact": True}
+    status = xp.where(found.stranded, Status.code("unsettled"), Status.code("ok"))
+    new = {"regime": regime, "status": status.astype(members.status.dtype), "exact": True}
+    new |= {"pending": False, "bereft": members.bereft | found.stranded}
     new |= {"dimension": free.astype(stderr.dtype), "dimension_stderr": 0, "delicate": delicate}
-    new["period"] = xp.where(closed, found.period, xp.nan)
+    new["period"] = xp.where(closed & found.holds, found.period, xp.nan)
     if not job.model.discrete:
         new["unit"] = xp.where(closed, xp.minimum(members.unit, TURNS * found.period), members.unit)
     orbits = members.orbits

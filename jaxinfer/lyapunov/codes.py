@@ -66,7 +66,10 @@ class Codes(eqx.Module):
 class Regime(Codes):
     """The kind of attractor."""
 
-    names = ("undecided", "fixed point", "periodic", "quasiperiodic", "chaotic", "hyperchaotic")
+    names = (
+        *("undecided", "fixed point", "periodic", "quasiperiodic", "chaotic", "hyperchaotic"),
+        "heteroclinic",
+    )
 
 
 class Status(Codes):

@@ -13,6 +13,7 @@ from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.resolution import BLUR, RADIANS, ROUGH, wave_radians
 from jaxinfer.integrate.threads import cores, in_threads
+from jaxinfer.lyapunov.certificates import near_planes
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.pilot import pilot
@@ -24,7 +25,7 @@ from jaxinfer.orbits.batch import Orbits
 _TOLERANCE = 1e-4  # By default.
 # Of the states and tangents in a chunk, on a CPU and elsewhere. They bound the memory in use.
 _CPU_CHUNK, _CHUNK = 1 << 17, 1 << 20
-_FLAGS = "delicate", "pending", "exact"
+_FLAGS = "delicate", "pending", "exact", "bereft"
 
 
 def _start(job: Job, orbits: Orbits, **known: Any) -> Members:
@@ -37,6 +38,7 @@ def _start(job: Job, orbits: Orbits, **known: Any) -> Members:
         h=zero + 1e-4,  # The control corrects it by a factor of five a step.
         tangents=xp.repeat(generic_frame(job.k, len(x0)).astype(dtype)[..., None], len(zero), -1),
         scale=xp.ones_like(x0),
+        grain=xp.zeros_like(x0),
         active=known["active"],
     )
     fields = {
@@ -45,7 +47,7 @@ def _start(job: Job, orbits: Orbits, **known: Any) -> Members:
         **dict.fromkeys(["status", "regime", "round", "growing"], xp.zeros(len(zero), np.int32)),
         **dict.fromkeys(["exponents", "stderr"], xp.zeros((job.k, len(zero)), dtype)),
     }
-    return Members(**fields | known | {"orbits": orbits, "period": zero + xp.nan})
+    return Members(**fields | known | {"orbits": orbits, "intact": x0, "period": zero + xp.nan})
 
 
 def _course(
@@ -68,7 +70,7 @@ def _course(
         """Run from `x0`. A member found too `delicate` for the default tolerance runs again."""
         kept = "seed", "tolerance", "may_refine", "active"
         members = _start(job, members.orbits, **{name: getattr(members, name) for name in kept})
-        members = average(job, pilot(job, members))
+        members = near_planes(job, average(job, pilot(job, members)))
         tolerance = xp.where(members.delicate, cycles.tolerance(model.dtype), members.tolerance)
         return members._replace(tolerance=tolerance, may_refine=xp.zeros_like(members.delicate))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from jaxinfer.orbits.batch import Orbits
 TURNS = 4  # In a member's `unit` of time.
 MAP_UNIT = 64  # Steps.
 _KICK = 1e-5
+_RETURN = 50  # Factors of e. Far more are needed, but growth may be spread over several runs.
 
 
 class Members(NamedTuple):
@@ -43,6 +44,8 @@ class Members(NamedTuple):
     horizon: Any  # and its averaging time.
     time: Any  # The last round's averaging time.
     exact: Any  # Whether Newton's method has found its attractor.
+    intact: Any  # Its latest state before any variable was lost.
+    bereft: Any  # Whether tangents have since grown enough for a lost variable to have returned.
     status: Any  # The rest are fields of its `Spectrum`.
     regime: Any
     exponents: Any
@@ -55,6 +58,15 @@ class Members(NamedTuple):
     def frequency(self) -> Any:
         return 2 * np.pi * TURNS / self.unit
 
+    def after(self, orbits: Orbits, growth: Any) -> "Members":
+        """At the end of a run, in which some tangent grew by so many factors of e."""
+        xp, lost = namespace(growth), orbits.lost.any(0)
+        return self._replace(
+            orbits=orbits,
+            intact=xp.where(lost[None], self.intact, orbits.x),
+            bereft=self.bereft | (lost & (growth > _RETURN)),
+        )
+
     @property
     def active_orbits(self) -> Orbits:
         return self.orbits._replace(active=self.active)
@@ -63,8 +75,6 @@ class Members(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     """The settings that all members of a call share."""
-
-    CARRIED: ClassVar = "x", "t", "h", "tangents", "low", "high"  # From one run to the next.
 
     call: Call
     observer: Tangents
@@ -83,6 +93,13 @@ class Job:
     @property
     def k(self) -> int:
         return self.observer.k
+
+    @property
+    def carried(self) -> tuple[str, ...]:
+        """The entries of a lane that go from one run to the next."""
+        return ("x", "t", "h", "tangents", "low", "high") + (
+            "grain",
+        ) * self.call.program.controlled
 
     @property
     def explicit(self) -> bool:
@@ -124,7 +141,7 @@ class Job:
         random share, which keeps zeros and signs.
         """
         orbits, xp, size = members.active_orbits, namespace(members.unit), self.model.size
-        given |= {name: getattr(orbits, name) for name in self.CARRIED}
+        given |= {name: getattr(orbits, name) for name in self.carried}
         rows = 2 + size * (lanes > 1) + 2 * self.model.noisy
         draws = uniform(members.seed, rows, lanes, self.model.dtype)
         given |= {"dither": draws[0], "tolerance": members.tolerance}
@@ -145,7 +162,7 @@ class Job:
                 orbits,
                 given,
                 marks,
-                self.CARRIED + ("chatter",) * self.model.hybrid,
+                self.carried + ("chatter",) * self.model.hybrid,
             ),
             report=lambda part: self.advance(part * worth, 0),
         )

@@ -100,7 +100,9 @@ def judge(
         dimension_stderr=dimension_stderr,
         time=found.time,
     )
-    regular = (~chaotic | stopped | members.orbits.confined) & ~failed & ~(grows & faster) & ~cut
+    regular = (
+        (~chaotic | stopped | (members.orbits.x == 0).any(0)) & ~failed & ~(grows & faster) & ~cut
+    )
     folds = xp.where(size + found.scatter < SIGNIFICANT * numerical, 0, size + found.scatter)
     folds *= length[None]
     zeros = xp.where(chaotic[None], -1, xp.stack([(folds < most).sum(0) for most in (_SHEAR, 1)]))

@@ -20,6 +20,7 @@ from jaxinfer.orbits.batch import Orbits
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
 _CHEAP_STIFF_STEPS = 1 << 21  # A small kernel takes so many before implicit ones would pay.
 _FIRST_STEPS, _CREEPING_STEPS = 1 << 9, 1 << 15
+_RESCALINGS = 8
 _KICK = 1e-6  # Gives each key and each member an orbit of its own.
 
 
@@ -43,6 +44,7 @@ def pilot(job: Job, members: Members) -> Members:
     x = x0 * (1 - _KICK * uniform(members.seed, 2 + len(x0), 1, x0.dtype)[2:])
     members = members._replace(
         orbits=members.orbits._replace(x=x),
+        intact=x,
         effort=xp.full_like(members.unit, _FIRST_STEPS),
         pending=members.active,
     )
@@ -52,6 +54,7 @@ def pilot(job: Job, members: Members) -> Members:
 def _stage(job: Job, members: Members) -> Members:
     xp, cap = namespace(members.unit), members.effort
     orbits, table, failure = job.run(members, 1, np.arange(2), first=np.inf, span=np.inf, cap=cap)
+    members = members.after(orbits, Blocks.of(table).logs.max((0, 1)))
     last = Blocks(*(column[1] for column in Blocks.of(table)))
     time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
     found, unit = time_scale(job, orbits, time, turns)
@@ -60,8 +63,11 @@ def _stage(job: Job, members: Members) -> Members:
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
     steady = last.speed < 2 * Blocks.of(table).speed[0]
-    scale = _balanced(orbits)
-    found &= (scale == orbits.scale).all(0)
+    scale = _balanced(job, orbits._replace(active=members.active), last.steps / time)
+    # A run in other scales shows little, and is made again.
+    rescaled = (scale != orbits.scale).any(0)
+    found &= ~rescaled
+    again = rescaled & (members.round < _RESCALINGS)
 
     most = min(
         STIFF_STEPS if job.explicit else STIFF_STEPS // 16, job.steps or np.inf, 2 * job.budget
@@ -69,15 +75,15 @@ def _stage(job: Job, members: Members) -> Members:
     cheap = job.call.runner.engine.name == "native" and (job.k + 1) * job.model.size <= 20
     limit = _CHEAP_STIFF_STEPS if cheap else STIFF_STEPS
     stiff = ~found & (cap >= STIFF_STEPS)
-    ends = (4 * cap > most) & (~stiff | (cap >= limit))
+    ends = (4 * cap > most) & (~stiff | (cap >= limit)) & ~again
     status = xp.where(stiff & ends, Status.code("stiff"), Status.code("ok"))
     members = members._replace(
-        orbits=orbits,
+        round=members.round + again.astype(np.int32),
         seed=members.seed + np.uint32(1),
         status=xp.where(failed, failure, status),
         pending=~(found | ends | failed),
         delicate=conservative(job, last.volume, turns) & found & steady & members.may_refine,
-        effort=4 * cap,
+        effort=xp.where(again, cap, 4 * cap),
         unit=unit,
         rate=last.steps / time,
         growth=xp.where(growth * time > 2, growth, 0),
@@ -89,7 +95,7 @@ def _stage(job: Job, members: Members) -> Members:
         | certificates.quiet(orbits, last.reach)
         | job.model.angular
     )
-    members = certificates.at_rest(job, members, calm, growth, 1 / time, time)
+    members = certificates.at_rest(job, members, calm & ~again, growth, 1 / time)
     if creeping.can_look_ahead(job.call):
         creeps = ~(found | failed | members.exact) & (cap <= _CREEPING_STEPS)
         creeps &= members.active & (ends | (cap == _CREEPING_STEPS))
@@ -97,14 +103,22 @@ def _stage(job: Job, members: Members) -> Members:
     return members._replace(orbits=members.orbits._replace(scale=scale))
 
 
-def _balanced(orbits: Orbits) -> Any:
+def _balanced(job: Job, orbits: Orbits, rate: Any) -> Any:
     """The orbit's `scale`, or its ranges if in that scale they differ by over three decades."""
-    xp = namespace(orbits.t)
-    ranges = xp.maximum(orbits.high - orbits.low, 1e-2 * abs(orbits.x)) / orbits.scale
-    widest, narrowest = ranges.max(0), xp.where(ranges > 0, ranges, xp.inf).min(0)
-    ranges = xp.clip(ranges / widest[None], float(np.finfo(ranges.dtype).eps), 1)
-    moved = (widest > 1e3 * narrowest)[None] & (orbits.high > orbits.low)
-    return xp.where(moved, orbits.scale * ranges, orbits.scale)
+    xp, size = namespace(orbits.t), abs(orbits.x)
+    if job.explicit:  # A variable that is only rounding error is as large as the terms behind it.
+        size = xp.maximum(size, orbits.grain / float(np.finfo(size.dtype).eps))
+    ranges = xp.maximum(orbits.high - orbits.low, 1e-2 * size)
+    shares = ranges / orbits.scale
+    widest, narrowest = shares.max(0), xp.where(shares > 0, shares, xp.inf).min(0)
+    uneven = (widest > 1e3 * narrowest) | (abs(xp.log10(widest)) > 6)
+    uneven &= (widest > 0) & (widest < xp.inf)
+    scale = xp.where(ranges > 0, ranges, orbits.scale * narrowest[None])
+    orbits = orbits._replace(scale=xp.where(uneven[None], scale, orbits.scale))
+    unsized = (ranges == 0).any(0) & orbits.active
+    if xp is np and unsized.any() and equilibria.can_linearise(job.call):
+        return xp.where(unsized[None], equilibria.felt_scale(job.call, orbits, rate), orbits.scale)
+    return orbits.scale
 
 
 def _look_ahead(job: Job, members: Members) -> Members:
@@ -113,9 +127,7 @@ def _look_ahead(job: Job, members: Members) -> Members:
     endless, x = creeping.look_ahead(job.call, members.active_orbits, members.time)
     far = orbits._replace(x=x, low=xp.fmin(orbits.low, x), high=xp.fmax(orbits.high, x))
     unknown = xp.full_like(members.time, xp.inf)
-    members = certificates.at_rest(
-        job, members._replace(orbits=far), ~endless, unknown, unknown, unknown
-    )
+    members = certificates.at_rest(job, members._replace(orbits=far), ~endless, unknown, unknown)
     return members._replace(
         orbits=orbits._replace(x=xp.where(members.exact[None], members.orbits.x, orbits.x)),
         status=xp.where(endless, Status.code("diverged"), members.status),

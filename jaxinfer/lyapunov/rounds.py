@@ -84,11 +84,12 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
         # The next round starts from the lane that ended least chaotic: if one lane escapes from a
         # chaotic set, that set is no attractor, and every orbit on it will leave too.
         leaders, moved = xp.arange(len(unit)) * lanes + found.leader, ends._asdict()
-        ends = ends._replace(**{n: moved[n][..., leaders] for n in job.CARRIED})
+        ends = ends._replace(**{n: moved[n][..., leaders] for n in job.carried})
     widened = (ends.high - ends.low > 1.2 * (before.high - before.low)) & (ends.circle == 0)
     widened = (widened & (ends.high - ends.low > 0.01 * abs(ends.x))).any(0)
     cut, length = found.longest >= cap, found.time / lanes
-    members = members._replace(orbits=ends, warm=warm, rate=_rate(members, found, cut))
+    members = members.after(ends, (found.exponents + found.range).max(0) * length)
+    members = members._replace(warm=warm, rate=_rate(members, found, cut))
     members, hints = judge(job, lanes, members, found, widened, cut, failure)
     members = certificates.regular(job, members, hints.regular, found, length, hints.zeros)
     return _plan(job, members, found, hints, length, cut)

@@ -22,6 +22,7 @@ class Orbits(NamedTuple):
     h: Any  # Its next step.
     tangents: Any
     scale: Any  # The unit of each variable, in which the tangents are orthonormal.
+    grain: Any  # How far rounding moves each variable in a step.
     low: Any  # The range of each variable since `x0`.
     high: Any
     x0: Any
@@ -40,9 +41,19 @@ class Orbits(NamedTuple):
         return self.length(self.high - self.low)
 
     @property
-    def confined(self) -> Any:
-        """Whether a variable is exactly zero, so that the orbit may never feel an instability."""
-        return (self.x == 0).any(0)
+    def pinned(self) -> Any:
+        """Which variables have been exactly zero from the start, on an invariant plane."""
+        return (self.low == 0) & (self.high == 0)
+
+    @property
+    def lost(self) -> Any:
+        """Which variables have come to be exactly zero, as by underflow."""
+        return (self.x == 0) & ~self.pinned
+
+    @property
+    def one_sided(self) -> Any:
+        """Which variables have never changed their sign."""
+        return (self.low >= 0) | (self.high <= 0)
 
 
 class Certificate(NamedTuple):
@@ -55,6 +66,7 @@ class Certificate(NamedTuple):
     exponents: Any  # The leading ones. NaN, or a wide error, says that one was not resolved.
     stderr: Any
     neutral: Any  # Whether it is one of a family, among which the errors of the steps may choose.
+    stranded: Any  # Whether the orbit lies on one that repels, only because a variable was lost.
 
     @staticmethod
     def of_nothing(orbits: Orbits, k: int) -> "Certificate":
@@ -63,7 +75,7 @@ class Certificate(NamedTuple):
             xp.zeros_like(orbits.active),
             xp.full((k, len(orbits.t)), xp.nan, orbits.t.dtype),
         )
-        return Certificate(no, orbits.x, orbits.t, xp.zeros_like(orbits.t), blank, blank, no)
+        return Certificate(no, orbits.x, orbits.t, xp.zeros_like(orbits.t), blank, blank, no, no)
 
 
 def program_of(call: Call, observer: Observer, **changes: Any) -> Program:

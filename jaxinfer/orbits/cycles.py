@@ -116,8 +116,9 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     attracts = ((logs < -closing) | neutral).all(0)
     # Newton's method may only go where the orbit would. So a cycle that does not attract counts
     # only if the orbit was on it already, and could stay there.
-    stays = (logs[0] < 10 * closing**0.5) | orbits.confined
+    stays = (logs[0] < 10 * closing**0.5) | orbits.pinned.any(0)
     holds = closed & (attracts | (stays & (search.moved < 10 * closing)))
+    stranded = closed & ~holds & orbits.lost.any(0)
     trusted = attracts & xp.where(closed, step < 100 * closing, search.moved + step < 0.25)
 
     exponents = xp.where(neutral, 0, logs)[:k] / period[None]
@@ -127,8 +128,12 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     shift = abs(exponents - search.found.exponents)
     exact = (shift <= 100 * closing * abs(exponents) + error).all(0)
     family = (abs(logs) < 100 * closing).sum(0) > free.astype(np.int32)
-    x = end["x"] + xp.where(trusted[None], change, 0)
-    found = Certificate(holds, x, end["t"], period, exponents, error + shift, family)
+    # A variable that is too small to count here may still set the time of the next return.
+    faint = orbits.one_sided & (abs(end["x"]) < closing * unit)
+    change = xp.where(orbits.one_sided & (change / end["x"] < -0.999), -0.999 * end["x"], change)
+    x = end["x"] + xp.where(trusted[None] & ~faint, change, 0)
+    holds &= abs(period - search.found.period) < 100 * closing * period
+    found = Certificate(holds, x, end["t"], period, exponents, error + shift, family, stranded)
     # Where an orbit crawls, as near a saddle, a return that looks close may be far off in time.
     crawls = (
         (end["speed"] < end["top"] / 8)

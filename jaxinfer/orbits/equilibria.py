@@ -19,6 +19,7 @@ from jaxinfer.integrate.observers.base import Lane, Observer
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.curve import Curve
 from jaxinfer.orbits.batch import Certificate, Orbits, can_run, program_of, run
+from jaxinfer.orbits.eigenvalues import growth_rates
 from jaxinfer.orbits.newton import first_axis, newton_step
 
 MOST_VARIABLES = 1024
@@ -35,7 +36,7 @@ class _Slopes(Observer):
 
 
 @dataclass(frozen=True)
-class _Still:
+class Still:
     """A `Method` for a run that takes no step, which leaves nothing to compile."""
 
     implicit = False
@@ -48,32 +49,36 @@ class _Search(NamedTuple):
     """Lengths and matrices are in units of the orbits' `scale`."""
 
     orbits: Orbits  # Their states are the guesses.
+    zeros: Any  # Which variables were exactly zero before the search.
     jacobian: Any
     drift: Any  # The motion that no step removes.
     distance: Any  # The length of the first step, and that of the last.
     step: Any
     going: Any
     found: Certificate
-    seen: tuple[Any, Any, Any]
+    seen: tuple[Any, Any]
     active: Any
 
 
 def _program(call: Call) -> Program:
-    return program_of(call, _Slopes(), method=_Still())
+    return program_of(call, _Slopes(), method=Still())
+
+
+def can_linearise(call: Call) -> bool:
+    return call.program.model.size <= MOST_VARIABLES and can_run(call, _program(call))
 
 
 def can_rest(call: Call) -> bool:
     """Whether this kind of system has equilibria that can be certified."""
-    model = call.program.model
-    return not model.forced and model.size <= MOST_VARIABLES and can_run(call, _program(call))
+    return not call.program.model.forced and can_linearise(call)
 
 
-def equilibria(call: Call, orbits: Orbits, growth: Any, error: Any, lasting: Any) -> Certificate:
+def equilibria(call: Call, orbits: Orbits, growth: Any, error: Any) -> Certificate:
     """Newton's method from each orbit's state. The root counts if the orbit is going there.
 
     That holds if the orbit has arrived, or if the root attracts, lies close, and has the leading
     exponent that was measured: `growth`, with this `error`. A root that repels counts only where
-    the orbit began on it, or is confined and has stayed for a `lasting` time.
+    the orbit began on it, or on an invariant plane within which it attracts.
     """
     xp, size = namespace(orbits.t), len(orbits.x)
     endless, nothing = (
@@ -82,8 +87,8 @@ def equilibria(call: Call, orbits: Orbits, growth: Any, error: Any, lasting: Any
     )
     jacobian = xp.zeros((size, *orbits.x.shape), orbits.x.dtype)
     search = _Search(
-        *(orbits, jacobian, 0 * orbits.x, endless, endless, orbits.active, nothing),
-        *((growth, error, lasting & orbits.confined), orbits.active),
+        *(orbits, orbits.x == 0, jacobian, 0 * orbits.x, endless, endless, orbits.active, nothing),
+        *((growth, error), orbits.active),
     )
     search = repeat(search, lambda search: search.going, functools.partial(_improve, call))
     converged = orbits.active & (search.step <= _arrival(orbits))
@@ -113,6 +118,20 @@ def _linearised(call: Call, orbits: Orbits, x: Any) -> tuple[Any, Any]:
     return velocity / scale, table[size:].reshape(size, size, -1) * scale[None] / scale[:, None]
 
 
+def felt_scale(call: Call, orbits: Orbits, rate: Any) -> Any:
+    """The orbits' `scale`, lowered for `pinned` variables until none drives another above `rate`.
+
+    Such a variable has no size of its own, but tangents point along it.
+    """
+    xp, ones = namespace(rate), namespace(rate).ones_like(orbits.scale)
+    others = 1 - np.eye(len(ones), dtype=ones.dtype)[..., None]
+    drives, share = abs(_linearised(call, orbits, orbits.x)[1]) * others, ones
+    for _ in range(min(len(ones), 8)):
+        most = xp.where(drives > 0, rate[None, None] * share[:, None] / drives, 1).min(0)
+        share = xp.where(orbits.pinned & (most > 0) & (most < 1e-3 * share), most, share)
+    return orbits.scale * share
+
+
 def jacobians(call: Call, orbits: Orbits) -> Any:
     """Those of the rule at the orbits' states, in the variables' own units, the members first."""
     unscaled = orbits._replace(scale=namespace(orbits.x).ones_like(orbits.x))
@@ -125,7 +144,8 @@ def _improve(call: Call, search: _Search) -> _Search:
     matrix = np.eye(len(velocity), dtype=velocity.dtype)[..., None] * float(
         call.program.model.discrete
     )
-    neutral = _eps(orbits) ** 0.65 * xp.maximum(abs(jacobian), matrix).max((0, 1)) + 1e-30
+    neutral = _eps(orbits) ** 0.65 * xp.maximum(abs(jacobian), matrix).max((0, 1))
+    neutral += float(np.finfo(neutral.dtype).tiny) ** 0.8
     change, drift = newton_step(matrix - jacobian, velocity, neutral)
     step = xp.where(xp.isfinite(jacobian).all((0, 1)), abs(change).max(0), xp.nan)
     # Near a root, each step is a small part of the last.
@@ -141,30 +161,39 @@ def _improve(call: Call, search: _Search) -> _Search:
 
 
 def _judge(call: Call, search: _Search) -> _Search:
-    orbits, xp, eps = search.orbits, namespace(search.step), _eps(search.orbits)
-    (growth, error, confined), k = search.seen, len(orbits.tangents)
-    values, norm = (
-        xp.linalg.eigvals(first_axis(search.jacobian)).T,
-        abs(search.jacobian).max((0, 1)),
+    orbits, xp, discrete = search.orbits, namespace(search.step), call.program.model.discrete
+    (growth, error), k, jacobian = search.seen, len(orbits.tangents), search.jacobian
+    # How much the Jacobian differs between states that count as the same root.
+    generic = np.cos(1 + np.arange(len(jacobian)) ** 2).astype(jacobian.dtype)[:, None]
+    inward = (
+        xp.where(orbits.high > -orbits.low, orbits.scale, -orbits.scale) * _arrival(orbits)[None]
     )
-    # Where two eigenvectors merge, rounding moves their eigenvalues by its square root.
-    rates, blur = values.real, 3 * eps**0.5 * abs(values) + (eps**0.65 * norm)[None] + 1e-30
-    if call.program.model.discrete:
-        modulus = xp.maximum(abs(values), eps**2)
-        rates, blur, norm = xp.log(modulus), xp.minimum(blur / modulus, 1), norm + 1
-    order = xp.argsort(-rates, axis=0)
-    rates, blur = (xp.take_along_axis(a, order, 0) for a in (rates, blur))
-    rates = xp.where(abs(rates) <= blur, 0, rates)
+    doubt = abs(_linearised(call, orbits, orbits.x + abs(generic) * inward)[1] - jacobian)
+    rates, blur = growth_rates(jacobian, doubt, discrete, search.active)
+    beyond = orbits.one_sided & (orbits.x / inward < 0) & (orbits.x / inward > -1)  # By rounding.
+    x = xp.where(orbits.pinned | beyond, 0, orbits.x)
+
+    def attracts_without(zeros: Any) -> Any:
+        chosen = search.active & zeros.any(0) & (rates[0] > 0)
+        rest = xp.where(zeros[None] | zeros[:, None], 0, jacobian)
+        return xp.where(chosen, growth_rates(rest, doubt, discrete, chosen)[0][0], rates[0]) <= 0
 
     arrived = search.distance <= _arrival(orbits)
     nearing = (abs(growth - rates[0]) + 2 * error < -rates[0] / 2) & (
         search.distance < orbits.extent / 10
     )
     began = orbits.length(wrapped(orbits.x0 - orbits.x, orbits.circle)) <= _rounding(orbits)
-    reached = began | nearing | (arrived & ((rates[0] <= 0) | confined))
-    moving = abs(search.drift) > (norm * _rounding(orbits))[None]
+    reached = began | nearing | (arrived & attracts_without(orbits.pinned))
+    # A slow variable is not at rest merely because the rounding of a fast one is larger.
+    terms = abs(jacobian).sum(1) + float(discrete)
+    allowed = xp.minimum((terms.max(0) * _rounding(orbits))[None], terms * _arrival(orbits)[None])
+    moving = abs(search.drift) > allowed + 100 * _eps(orbits) * abs(search.drift).max(0)[None]
     found = search.found._replace(
-        holds=reached & ~moving.any(0), x=orbits.x, exponents=rates[:k], stderr=blur[:k]
+        holds=reached & ~moving.any(0),
+        stranded=arrived & ~reached & ~moving.any(0) & attracts_without(search.zeros),
+        x=x,
+        exponents=rates[:k],
+        stderr=blur[:k],
     )
     search = search._replace(found=found._replace(neutral=(rates == 0).any(0) & ~began))
     if call.program.model.discrete or not call.program.model.angular:

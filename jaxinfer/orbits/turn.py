@@ -18,7 +18,6 @@ from jaxinfer.integrate.observers.averages import magnitude
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.observers.frames import push
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.steppers.curve import error_scale
 from jaxinfer.integrate.steppers.explicit import ROLLED
 from jaxinfer.orbits.cycles import tolerance
 
@@ -34,7 +33,7 @@ class Turn(NamedTuple):
     x: Array  # Where each step starts.
     jacobians: Array
     end: Array
-    unit: Array  # What each variable's error is measured against.
+    unit: Array  # The largest terms that each variable is made of.
     complete: Array
 
 
@@ -73,9 +72,10 @@ class _Steps(Observer):
 
     def error2(self, lane: Lane, step: Step) -> Array:
         (_, integral), (by_state, by_integral) = step.riders.end, step.riders.error
-        unit = error_scale(jnp.maximum(lane["size"], jnp.abs(lane["x"])))
+        unit = lane.unit + jnp.abs(step.x.end - step.x.start)
         scale = magnitude(lambda x: self._values(lane, x), lane["x"], unit)
         scale = (scale + jnp.abs(integral) / step.h) * lane["length"]
+        by_state *= unit[:, None] / unit[None]
         return jnp.sum(by_state**2) + jnp.sum((by_integral / scale) ** 2)
 
     def observe(self, lane: Lane, step: Step) -> Entries:
@@ -106,9 +106,10 @@ def follow(
     run = Run(Program(model, (_Steps(observable),), ROLLED), inputs, given, marks, ["x"])
     ends, table = jax.tree.map(lambda a: a[..., 0], PORTABLE.run(run))
     since, h, states, jacobians = jnp.split(table, [1, 2, 2 + size], axis=1)
-    count, unit = jnp.sum(h > 0, dtype=np.int32), error_scale(jnp.nanmax(jnp.abs(states), axis=0))
+    count = jnp.sum(h > 0, dtype=np.int32)
     complete = jnp.nanmax(since + h) >= period * (1 - 16 * float(jnp.finfo(x.dtype).eps))
     jacobians = jacobians.reshape(-1, size, size)
+    unit = jnp.nanmax(jnp.sum(jnp.abs(jacobians * states[:, None]), axis=2), axis=0)
     return Turn(count, since[:, 0], h[:, 0], states, jacobians, ends["x"], unit, complete)
 
 

@@ -18,6 +18,7 @@ COLOURS = {
     "quasiperiodic": "#009E73",
     "chaotic": "#E69F00",
     "hyperchaotic": "#D55E00",
+    "heteroclinic": "#332288",
     "undecided": "#BBBBBB",
     "unsettled": "#777777",
     "diverged": "#000000",

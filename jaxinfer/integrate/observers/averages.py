@@ -13,7 +13,6 @@ import numpy as np
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
-from jaxinfer.integrate.steppers.curve import error_scale
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -43,7 +42,7 @@ def magnitude(observe: Callable[[jax.Array], Any], x: jax.Array, unit: jax.Array
 
 def lasting_magnitude(observe: Callable[[jax.Array], Any], lane: Lane) -> jax.Array:
     """The `magnitude` now, or the lane's entry of that name as it fades."""
-    now = magnitude(observe, lane["x"], error_scale(lane["size"]))
+    now = magnitude(observe, lane["x"], lane.unit)
     return jnp.maximum(now, 0.98 * lane["magnitude"])
 
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import System
-from jaxinfer.integrate.steppers.curve import Curve, error_scale
+from jaxinfer.integrate.steppers.accuracy import unit_of
+from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -46,35 +47,9 @@ class Lane(dict[str, Any]):
         return self["circle"] if "circle" in self else jnp.zeros_like(self["x"])
 
     @property
-    def weight(self) -> jax.Array:
-        """That of each variable's error, down to where the largest one's rounding drowns it."""
-        if "weight" in self:
-            return self["weight"]
-        return 1 / error_scale(self["size"], self._grain / self["tolerance"])
-
-    @property
-    def _grain(self) -> float:
-        return 0.01 * float(jnp.finfo(self["x"].dtype).eps)
-
-    def state_error2(self, x: Curve) -> jax.Array:
-        """The squared error of the state over a step, which is held to the tolerance.
-
-        A variable's error is measured against its recent size, but stays small beside its present
-        value, so that it can sink by any number of decades and return. Only where a step does not
-        resolve it, as when it is rounding noise, may its error reach the largest one's rounding.
-        """
-        if "weight" in self:
-            return jnp.sum((x.error * self["weight"]) ** 2)
-        start, end, error, tolerance = abs(x.start), abs(x.end), abs(x.error), self["tolerance"]
-        change, slack = abs(x.end - x.start), jnp.clip(3e-4 / tolerance, 1, 32)
-        own = jnp.minimum(jnp.maximum(self["size"], change), slack * jnp.maximum(start, end))
-        rough = error > jnp.minimum(300 * slack * tolerance, 0.02) * change
-        if (
-            not self.program.method.implicit
-        ):  # Too long a step of plain growth or decay is no noise.
-            rough &= (change < 0.3 * start) | (change > 30 * start)
-        floor = jnp.where(rough, self._grain / tolerance * jnp.max(self["size"]), 0)
-        return jnp.sum((error / (own + floor + float(jnp.finfo(own.dtype).tiny) ** 0.9)) ** 2)
+    def unit(self) -> jax.Array:
+        """How large each variable has lately been, or where its rounding meets the tolerance."""
+        return unit_of(self["size"] + self.get("grain", 0) / self["tolerance"])
 
     def last_step(self) -> Curve:
         """The state over the step that was last taken, before any jump. For a `dense` observer."""

@@ -110,7 +110,7 @@ class Maxima(_Events):
 
     def observe(self, lane: Lane, step: Step) -> Entries:
         variable, extreme, rising = step.x.part(self.index), lane["extreme"], lane["rising"] > 0
-        jitter = _JITTER * lane["tolerance"] / lane.weight[self.index]
+        jitter = _JITTER * lane["tolerance"] * lane.unit[self.index]
         share = variable.summit()
         top = variable.at(share)
         higher = top > jnp.where(rising, extreme, extreme + jitter)

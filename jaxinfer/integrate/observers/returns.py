@@ -26,7 +26,7 @@ def faded(logs: Any) -> Any:
 
 def yardstick(extent: Any, scale: Any) -> Any:
     """What distances from an orbit of this extent are measured against, along the first axis."""
-    return extent + scale * (1e-3 * (extent / scale).max(0)[None] + 1e-30)
+    return extent + scale * (1e-3 * (extent / scale).max(0)[None] + 1e-20)
 
 
 def _led_by(first: jax.Array, rows: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.observers.frames import generic_frame
+from jaxinfer.integrate.steppers.accuracy import unit_of
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -61,7 +62,7 @@ class Haste(Observer):
         size = jnp.maximum(jnp.abs(lane["low"]), jnp.abs(lane["high"]))
         extent, rounding = lane["high"] - lane["low"], float(jnp.finfo(size.dtype).eps)
         share = 0 if lane.program.model.noisy else 30 * lane["tolerance"]
-        moves = extent > share * size + 30 * rounding * jnp.max(size)
+        moves = extent > (share + 30 * rounding) * size + 1e3 * lane.get("grain", 0)
         return jnp.max(jnp.where(moves, lane["speed"] / extent, 0))[None]
 
 
@@ -84,6 +85,10 @@ class Probe(Observer):
     def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: jax.Array) -> jax.Array:
         rate = jax.jvp(lambda x: lane.field(since, x), (x,), (riders,))[1]
         return jax.lax.stop_gradient(jnp.where(jnp.isfinite(rate), rate, 0))
+
+    def error2(self, lane: Lane, step: Step) -> jax.Array:
+        tangent = step.riders
+        return jnp.mean((tangent.error / unit_of(abs(tangent.start) + abs(tangent.end))) ** 2)
 
     def observe(self, lane: Lane, step: Step) -> Entries:
         return {"direction": step.riders.end / (jnp.linalg.norm(step.riders.end) + 1e-30)}

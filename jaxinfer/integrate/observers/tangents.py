@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 # Up to this many entries in the tangents, a flow's are orthonormalised after every step; above
 # it, after every group.
 _SMALL = 100
-_LONGEST_STEP = 1e12
 
 
 class Blocks(NamedTuple):
@@ -83,7 +82,8 @@ class Tangents(Frame):
         return super().begin(lane) | new | self._next_group(lane, lane["h"])
 
     def _next_group(self, lane: Lane, h: jax.Array) -> Entries:
-        longest = jnp.minimum(lane["span"] / lane.program.group, _LONGEST_STEP)
+        endless = float(jnp.finfo(h.dtype).max) ** 0.3
+        longest = jnp.minimum(lane["span"] / lane.program.group, endless)
         return {
             "h": jnp.where(h > longest, longest, h),
             "previous": lane["x"],

@@ -13,7 +13,8 @@ import numpy as np
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.observers.base import Entries, Lane, Step
 from jaxinfer.integrate.steppers import splitting, switching
-from jaxinfer.integrate.steppers.curve import Curve, error_scale, staged, step_factor
+from jaxinfer.integrate.steppers.accuracy import state_error2
+from jaxinfer.integrate.steppers.curve import Curve, staged, step_factor
 from jaxinfer.integrate.steppers.explicit import EXPLICIT, runge_kutta
 
 
@@ -84,7 +85,7 @@ def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Arra
         return _stack(lane, _rates(lane, start + since, unstack(y)))[0]
 
     speed = h * jnp.abs(lane.field(start, y[0])) * 1e-6  # For a variable that starts at zero.
-    unit = jax.lax.stop_gradient(error_scale(jnp.maximum(lane["size"], speed)))
+    unit = jax.lax.stop_gradient(jnp.maximum(lane.unit, speed))
     unit = unit, *jax.tree.map(jnp.ones_like, y[1:])
     (stacked, unstack), unit = _stack(lane, y), _stack(lane, unit)[0]
     curve = lane.program.method(
@@ -92,7 +93,7 @@ def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Arra
     )
     curve = Curve(*map(unstack, curve))
     x = curve.part(0)
-    error2 = lane.state_error2(x)
+    error2 = state_error2(lane, x, h)
     for place, observer in enumerate(lane.program.observers, 1):
         error2 += observer.error2(lane, Step(h, x, curve.part(place)))
     if lane.program.dense:  # Past its last stage, a step may still have left the field's domain.
@@ -109,7 +110,7 @@ def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
         following = jnp.where(following > h, jnp.maximum(following, lane["h"]), following)
     if lane.program.strains:
         # Where step × rate is 1, the error is a hundredth of the curve's last term.
-        x, weight = curve.part(0), lane.weight
+        x, weight = curve.part(0), 1 / lane.unit
         fast = jnp.sum((100 * x.error * weight) ** 2) > jnp.sum((x.middle * weight) ** 2)
         gain = jnp.where(fast & (h < lane["shortest"]), 1, -0.25).astype(h.dtype)
         new["strain"] = jnp.maximum(lane["strain"] + gain, 0)

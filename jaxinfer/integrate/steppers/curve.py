@@ -77,14 +77,6 @@ def staged(rhs: Rhs) -> Rhs:
     return jax.jit(stage)
 
 
-def error_scale(size: jax.Array, floor: Any = 1e-3) -> jax.Array:
-    """What each variable's error is measured against, given how large the variables get.
-
-    A variable far smaller than the others may be rounding noise, which no step size can resolve.
-    """
-    return size + floor * jnp.max(size) + float(jnp.finfo(size.dtype).tiny) ** 0.4
-
-
 def step_factor(error2: jax.Array) -> jax.Array:
     """By how much to scale a step whose squared error, in tolerances, was `error2`.
 

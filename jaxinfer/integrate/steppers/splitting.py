@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
-from jaxinfer.integrate.steppers.curve import error_scale
+from jaxinfer.integrate.steppers.accuracy import unit_of
 
 NODE = (3 - 3**0.5) / 6
 TOLERANCE = 1e-4  # At this one, a step is 0.3 over the fastest rate. It goes as the fourth root.
@@ -85,7 +85,10 @@ def pace(lane: Lane, h: Array, x: Array, drift: bool) -> tuple[Array, Array, Ent
     The rates are those of a forcing, of state-dependent noise and, if asked for, of the `drift`.
     """
     model, t = lane.program.model, lane["t"] + lane["elapsed"] + h
-    unit = error_scale(jnp.maximum(lane["size"], jnp.abs(x)))
+    # Any norm finds the fastest rate. Without a floor, it would take the growth of a variable that
+    # starts from zero for a rate.
+    size = jnp.maximum(lane["size"], jnp.abs(x))
+    unit = unit_of(size + 1e-3 * jnp.max(size))
     generic = (1 + 0.3 * np.cos(1 + np.arange(x.size) ** 2)).astype(x.dtype)
     aim, now, new = 3 * jnp.sqrt(jnp.sqrt(lane["tolerance"])), jnp.zeros_like(h), {}
     if drift:

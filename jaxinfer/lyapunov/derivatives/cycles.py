@@ -190,11 +190,12 @@ def cycle_slopes(
     accuracy = 30 * error / gap
     sound &= discrete or ~_jumps(system, observable, turn, start)
     sound &= gap > 10 * error**0.5
+    sizes = jnp.append(jnp.where(turn.unit > 0, turn.unit, jnp.inf), period)
     return OrbitSlopes(
         value=value,
         slope=slope,
         state=moves[:-1],
         period=moves[-1],
-        reach=jnp.max(jnp.abs(moves) / jnp.append(turn.unit, period)[:, None], axis=0),
+        reach=jnp.max(jnp.abs(moves) / sizes[:, None], axis=0),
         accuracy=jnp.where(sound, accuracy, jnp.nan),
     )

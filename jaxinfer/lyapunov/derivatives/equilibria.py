@@ -7,7 +7,6 @@ from jax import Array
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.integrate.steppers.curve import error_scale
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
 from jaxinfer.orbits.equilibria import linearised
 
@@ -41,13 +40,15 @@ def equilibrium_slopes(
         # Where two eigenvectors merge, as at critical damping, the slopes are infinite.
         merging = jnp.sum(jnp.abs(left) * jnp.abs(right.T), axis=1)
         accuracy = jnp.maximum(accuracy, 10 * eps * jnp.max(shares @ merging) ** 2)
-    unit = error_scale(jnp.maximum(jnp.abs(x), jnp.abs(system.start())))
-    found = jnp.all(jnp.abs(x - near) < 0.1 * unit.max())
+    # A variable that rests at zero is as large as the terms that balance there.
+    unit = jnp.abs(jnp.linalg.inv(jacobian)) @ jnp.abs(jacobian) @ jnp.abs(near)
+    unit = jnp.maximum(unit, jnp.abs(system.start()))
+    found = jnp.all(jnp.abs(x - near) <= 1.1 * unit)
     return OrbitSlopes(
         value=rates[:k] if observable is None else observable(system, x),
         slope=slope,
         state=state,
         period=jnp.zeros_like(slope[0]),
-        reach=jnp.max(jnp.abs(state) / unit[:, None], axis=0),
+        reach=jnp.max(jnp.abs(state) / jnp.where(unit > 0, unit, jnp.inf)[:, None], axis=0),
         accuracy=jnp.where(found, accuracy, jnp.nan),
     )

@@ -1,0 +1,124 @@
+"""Orbits that sink towards invariant planes, followed in the logarithms of their distances.
+
+Near a heteroclinic cycle a population falls below the smallest float within a few turns, and still
+returns. Its logarithm cannot be lost, and moves in a straight line that implicit steps stride over.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
+from jaxinfer.orbits.batch import Orbits, can_run, program_of, run
+from jaxinfer.orbits.equilibria import Still
+
+_MOST_VARIABLES = 128
+_STEPS = 1 << 15
+SUNK, _BACK = 20.0, 10.0  # Factors of e below a variable's peak, where a dip begins and ends.
+_TOP = -16.0  # Where a variable's peak is put, since a logarithm near zero has no size.
+_DEEPENINGS = 4  # In a row, each by more than the last, which no approach to a cycle does.
+
+
+class Fate(NamedTuple):
+    """Where each orbit goes if none of its variables is lost."""
+
+    heteroclinic: Any
+    revived: Any  # Whether a variable came back from below the smallest float.
+    x: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rates(Observer):
+    def record(self, lane: Lane) -> jax.Array:
+        return lane.field(0, lane["x"])
+
+
+def _unlogged(y: Any, peak: Any) -> Any:
+    """A variable that is far too small to be felt is held there, so that its rate can be read."""
+    xp, deepest = namespace(y), 0.28 * float(np.log(np.finfo(y.dtype).tiny))
+    return xp.where(
+        peak != 0, peak * xp.exp(xp.maximum(xp.where(peak != 0, y - _TOP, 0), deepest)), y
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _InLogarithms(Program):
+    """Each variable that is given a `peak` is replaced by the logarithm of its share of that."""
+
+    def rule(self, lane: Lane, t: jax.Array, y: jax.Array) -> jax.Array:
+        x = _unlogged(y, lane["peak"])
+        return super().rule(lane, t, x) / jnp.where(lane["peak"] != 0, x, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Dips(Observer):
+    """Notes the `deepest` dip that each variable came back from, and how such records grow."""
+
+    may_strain = False
+
+    def shapes(self, program: Program) -> Shapes:
+        return dict.fromkeys(["peak", "depth", "deepest", "gain", "streak"], (program.model.size,))
+
+    def observe(self, lane: Lane, step: Step) -> Entries:
+        below = jnp.where(lane["peak"] != 0, _TOP - step.x.end, 0)
+        gain = lane["depth"] - lane["deepest"]
+        ended = (below < _BACK) & (lane["depth"] > SUNK)
+        record = ended & (gain > 0)
+        # A network of saddles may be toured in any order, so a depth that doubles counts too.
+        grows = (gain > jnp.maximum(1, lane["gain"])) | (gain > lane["deepest"])
+        return {
+            "depth": jnp.where(ended, 0, jnp.maximum(lane["depth"], below)),
+            "deepest": jnp.where(record, lane["depth"], lane["deepest"]),
+            "gain": jnp.where(record, gain, lane["gain"]),
+            "streak": jnp.where(record, jnp.where(grows, lane["streak"] + 1, 0), lane["streak"]),
+        }
+
+    def record(self, lane: Lane) -> jax.Array:
+        return lane["t"][None]
+
+
+def _programs(call: Call) -> tuple[Program, Program]:
+    settings = vars(dataclasses.replace(call.program, observers=(_Dips(),), method=Rosenbrock()))
+    return program_of(call, _Rates(), method=Still()), _InLogarithms(**settings)
+
+
+def can_follow(call: Call) -> bool:
+    model = call.program.model
+    plain = model.autonomous_flow and not (model.hybrid or model.blank.delays)
+    return plain and 2 <= model.size <= _MOST_VARIABLES
+
+
+def peaks(call: Call, orbits: Orbits) -> Any:
+    """The extreme of each variable that has no rate where it is zero, and 0 for the others."""
+    xp, (size, count), program = namespace(orbits.t), orbits.x.shape, _programs(call)[0]
+    peak = xp.where(orbits.high > -orbits.low, orbits.high, orbits.low)
+    if not can_run(call, program):
+        return 0 * peak
+    generic = (0.6 + 0.3 * np.cos(1 + np.arange(size) ** 2))[:, None, None]
+    x = peak[..., None] * (generic * (1 - np.eye(size))[:, None]).astype(peak.dtype)
+    given = {"x": x.reshape(size, -1), "cap": 1, "h": 1}
+    rates = run(call, program, orbits, given, np.zeros(1))[1][0].reshape(size, count, size)
+    return xp.where((xp.diagonal(rates, 0, 0, 2).T == 0) & orbits.one_sided, peak, 0)
+
+
+def fates(call: Call, orbits: Orbits, peak: Any, time: Any) -> Fate:
+    """From the orbits' states, for as many powers of ten of this `time` as the clock resolves."""
+    xp, program, limits = namespace(time), _programs(call)[1], np.finfo(time.dtype)
+    if not can_run(call, program):
+        return Fate(xp.zeros_like(orbits.active), orbits.active, xp.nan * orbits.x)
+    y = xp.where(peak != 0, _TOP + xp.log(xp.maximum(orbits.x / peak, limits.tiny)), orbits.x)
+    given = {"x": y, "peak": peak, "h": 1e-3 * time, "first": time * float(limits.eps) ** -3}
+    given |= {"cap": _STEPS, "tolerance": 1e-6 if time.dtype == np.float64 else 1e-5}
+    end = run(call, program, orbits, given, np.zeros(1), ["x", "deepest", "streak"])[0]
+    x = xp.where(
+        (peak != 0) & (end["x"] - _TOP < 0.28 * np.log(limits.tiny)), 0, _unlogged(end["x"], peak)
+    )
+    revived = (end["deepest"] > -0.8 * np.log(limits.tiny)).any(0)
+    return Fate((end["streak"] >= _DEEPENINGS).any(0), revived, x)
