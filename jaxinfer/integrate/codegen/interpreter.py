@@ -8,6 +8,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,8 @@ class Interpreter:
         if name in MOVES:
             return MOVES[name](*args, **params)
         if name in CALLS:
-            return self._call(params.get("jaxpr") or params["call_jaxpr"], params.get("name"), args)
+            inner = params.get("jaxpr") or params["call_jaxpr"]
+            return self._call(inner, _known_as(inner, params.get("name")), args)
         if equation.effects or not all(_is_numeric(var) for var in equation.outvars):
             raise Unsupported(f"the field uses {name}")
         aval = equation.outvars[0].aval
@@ -209,6 +211,22 @@ class Interpreter:
         terms = np.full((turns.max(initial=-1) + 2, args[0].size), self.constant(0, dtype))
         terms[0], terms[turns + 1, targets[order] - 1] = args[0].ravel(), updates.ravel()[order]
         return self._fold("add", dtype, terms, [0]).reshape(shape)
+
+
+def _known_as(closed: Any, name: str | None) -> str:
+    """The name of one of our own compiled functions, or an empty one.
+
+    A user's helper may have the same name. So has a routine's derivative, or a batch of its calls,
+    which takes other arguments than the one matrix and gives other results.
+    """
+    jaxpr = getattr(closed, "jaxpr", closed)
+    if not str(jaxpr.debug_info.func_filename).startswith(str(Path(__file__).parents[1])):
+        return ""
+    given, made = ([v.aval.shape for v in side] for side in (jaxpr.invars, jaxpr.outvars))
+    if name in ("inverted", "orthonormal_rows"):
+        plain = len(given) == 1 and len(given[0]) == 2
+        return name if plain and made == given + [given[0][:1]] * (name != "inverted") else ""
+    return name or ""
 
 
 def _is_spelled(name: str, given: np.dtype, result: np.dtype) -> bool:

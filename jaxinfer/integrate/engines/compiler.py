@@ -26,6 +26,8 @@ _FLAGS = [
     *("-std=c++17", "-fno-exceptions", "-w", "-O2", "-pipe", "-shared", "-fPIC", "-fwrapv"),
     *("-fopenmp-simd", "-ffp-contract=fast"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin-sin", "-fno-builtin-sinf"),
+    # GCC 12 may count a strided address from zero, take it for a null pointer, and drop its loop.
+    "-fno-delete-null-pointer-checks",
 ]
 _MOST_KEPT = 2000  # Kernels, of about 50 kB each. Those unused for longest make room.
 _TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}

@@ -1,5 +1,7 @@
 """Kernels of loops, on the ways in which large systems are written."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,10 @@ from jax import lax
 import jaxinfer as ji
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate import engines
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.codegen.source import kernel_source
+from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 
 RANDOM = np.random.default_rng(0)
 MATRIX = RANDOM.normal(size=(21, 21)) / 3
@@ -81,6 +85,26 @@ def test_a_stiff_network_has_its_exact_path():
     run = ji.simulate(system, 5, 1, engine="native")
     exact = np.exp(np.outer(run.t, rates)) * vectors.sum(0) @ vectors.T
     assert run.x == pytest.approx(exact, abs=1e-6)
+
+
+def test_a_users_helper_is_not_taken_for_a_routine_of_its_name(assert_same_steps):
+    @jax.jit
+    def inverted(matrix):
+        return -matrix
+
+    system = ji.Map(lambda n, x, p: jnp.sin(inverted(x.reshape(3, 3))).ravel(), MATRIX[0, :9])
+    assert_same_steps(system, ["alone"], verb=ji.simulate, time=3)
+
+
+def test_the_derivative_of_a_routine_is_not_taken_for_that_routine(capture):
+    """An implicit step differentiates the orthonormal frame of the tangents."""
+    trial = capture(ji.systems.lorenz96(8))
+    program = dataclasses.replace(trial.program, method=Rosenbrock())
+    trial = engines.trial(program, trial.inputs, trial.given["x"])
+    with working_precision(None):
+        kernel, plain = (engines.outcome(e, trial) for e in (engines.NATIVE, engines.REFERENCE))
+    assert np.isfinite(plain).all()
+    assert kernel == pytest.approx(plain, rel=1e-6, abs=1e-9)
 
 
 def test_the_code_does_not_grow_with_the_state(capture):
