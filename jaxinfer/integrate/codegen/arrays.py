@@ -185,7 +185,7 @@ class Arrays(Interpreter):
         (sum_a, sum_b), (batch, _) = dimensions
         depth = math.prod(a.shape[axis] for axis in sum_a)
         small = depth < 2 or a.size * b.size < _SMALL_PRODUCT * depth
-        if batch or small or "product" not in self._routines:
+        if batch or small or dtype.kind != "f" or "product" not in self._routines:
             return super()._dot(dtype, a, b, dimensions)
         left, right = (
             np.moveaxis(self._map("convert_element_type", dtype, factor), axes, range(len(axes)))

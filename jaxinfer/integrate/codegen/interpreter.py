@@ -111,6 +111,8 @@ class Interpreter:
         name = "rint" if name == "round" and params["rounding_method"] else name
         if name == "select_n":
             return self._select(dtype, args[0], args[1:])
+        if name == "convert_element_type":
+            return self._converted(dtype, args[0], equation.invars[0].aval.dtype)
         if name in OPERATIONS and _is_spelled(name, equation.invars[0].aval.dtype, dtype):
             return self._map(name, dtype, *args)
         if name in ("integer_pow", "square"):
@@ -145,19 +147,36 @@ class Interpreter:
         result = cases[0]
         for index, case in enumerate(cases[1:], 1):
             if len(cases) > 2:
-                chosen = self._map("eq", np.dtype(bool), which, self.constant(index, np.int32))
+                chosen = self._test("eq", which, self.constant(index, np.int32))
             result = self._map(
                 "select_n", dtype, which if len(cases) == 2 else chosen, result, case
             )
         return result
 
+    def _test(self, op: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return self._map(op, np.dtype(bool), a, b)
+
+    def _converted(self, dtype: np.dtype, a: np.ndarray, given: np.dtype) -> np.ndarray:
+        """C leaves open what becomes of a float outside an integer type. JAX takes the nearest
+        end of that type, and 0 for NaN."""
+        if given.kind != "f" or dtype.kind not in "iu":
+            return self._map("convert_element_type", dtype, a)
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        least, past = self.constant(low, given), self.constant(float(high + 1), given)
+        above = self._test("ge", a, past)
+        inside = self._select(given, self._test("lt", a, past), [self.constant(0, given), a])
+        inside = self._select(given, self._test("lt", a, least), [inside, least])
+        whole = self._map("convert_element_type", dtype, inside)
+        return self._select(dtype, above, [whole, self.constant(high, dtype)])
+
     def _extreme(self, op: str, dtype: np.dtype, rows: np.ndarray, kind: np.dtype) -> np.ndarray:
-        """The place of the first largest or smallest entry along the first axis."""
+        """The place of the first NaN along the first axis, or else of the first extreme."""
         best, place = rows[0], self.constant(np.zeros(rows.shape[1:]), dtype)
         for index, row in enumerate(rows[1:], 1):
-            better = self._map("gt" if op == "max" else "lt", np.dtype(bool), row, best)
-            place = self._select(dtype, better, [place, self.constant(index, dtype)])
-            best = self._select(kind, better, [best, row])
+            beaten = self._test("le" if op == "max" else "ge", row, best)
+            stays = self._test("or", beaten, self._test("ne", best, best))
+            place = self._select(dtype, stays, [self.constant(index, dtype), place])
+            best = self._select(kind, stays, [row, best])
         return place
 
     def _power(self, dtype: np.dtype, base: np.ndarray, power: int) -> np.ndarray:
@@ -178,7 +197,8 @@ class Interpreter:
         b = np.moveaxis(b, (*sum_b, *batch_b), range(lead))
         a, b = a[(..., *[None] * (b.ndim - lead))], np.expand_dims(b, tuple(range(lead, a.ndim)))
         a, b = (self._map("convert_element_type", dtype, factor) for factor in (a, b))
-        return self._fold("add", dtype, self._map("mul", dtype, a, b), range(len(sum_a)))
+        plus, times = ("or", "and") if dtype.kind == "b" else ("add", "mul")
+        return self._fold(plus, dtype, self._map(times, dtype, a, b), range(len(sum_a)))
 
     def _accumulate(self, op: str, dtype: np.dtype, a: np.ndarray, axis: int, reverse: bool) -> Any:
         order = -1 if reverse else 1

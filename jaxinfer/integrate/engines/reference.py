@@ -30,6 +30,15 @@ def _dot(a: Any, b: Any, dimension_numbers: Any, **_: Any) -> np.ndarray:
     return np.einsum(a, left, b, right, [*batch_a, *free])
 
 
+def _converted(a: Any, new_dtype: np.dtype, **_: Any) -> np.ndarray:
+    """As in JAX, a float outside an integer type goes to its nearest end, and NaN to 0."""
+    if a.dtype.kind != "f" or new_dtype.kind not in "iu":
+        return a.astype(new_dtype)
+    ends = np.iinfo(new_dtype)
+    whole = np.where(np.isnan(a), 0, np.maximum(a, ends.min)).astype(new_dtype)
+    return np.where(a >= float(ends.max + 1), new_dtype.type(ends.max), whole)
+
+
 _SAME = "add sin cos tan sinh cosh tanh exp expm1 log log1p sqrt floor ceil abs sign square"
 _OTHERS = (
     "sub:subtract mul:multiply neg:negative add_any:add max:maximum min:minimum eq:equal "
@@ -40,7 +49,7 @@ _PLAIN = {name: getattr(np, name) for name in _SAME.split()}
 _PLAIN |= {pair.split(":")[0]: getattr(np, pair.split(":")[1]) for pair in _OTHERS.split()}
 _REAL = {"div": np.divide, "pow": np.power, "rem": np.fmod, "rsqrt": lambda a: 1 / np.sqrt(a)}
 _WITH_PARAMETERS: dict[str, Callable[..., Any]] = MOVES | {
-    "convert_element_type": lambda a, new_dtype, **_: a.astype(new_dtype),
+    "convert_element_type": _converted,
     "integer_pow": lambda a, y: a**y,
     "select_n": lambda which, *cases: (
         np.where(which, *cases[::-1]) if len(cases) == 2 else np.choose(which, cases)
