@@ -15,6 +15,7 @@ from jaxinfer.dynamics.functions import Event, without_function_leaves
 from jaxinfer.dynamics.layout import Layout, is_array
 from jaxinfer.dynamics.mistakes import check_arguments, drawing, explained, is_library, where
 from jaxinfer.dynamics.precision import cast, is_traced
+from jaxinfer.dynamics.switches import check_loops
 
 if TYPE_CHECKING:
     from jaxinfer.dynamics.system import System
@@ -87,6 +88,8 @@ def check_functions(system: "System", dtype: np.dtype) -> None:
     own = [f for f in functions if not is_library(getattr(f, "__module__", None))]
     if not own or is_traced(system):
         return
+    if not system.discrete and system.noise is None:
+        check_loops(first)
     before = _generators()
     if _numbers(first) != _numbers(system.frozen(dtype)) or before != _generators():
         raise drawing(own)

@@ -78,7 +78,12 @@ def without_function_leaves(field: Any) -> Any:
 
 
 class Event(eqx.Module):
-    """A reset: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`."""
+    """A reset: as `when(t, x, p)` rises through 0, the state becomes `then(t, x, p)`.
+
+    Of simultaneous events, each sees the state that those before it have left. One that lists the
+    places that it `assigns` sees the state before any of them instead, and changes only those.
+    """
 
     when: Field
     then: Field
+    assigns: tuple[int, ...] | None = eqx.field(static=True, default=None)

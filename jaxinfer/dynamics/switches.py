@@ -1,28 +1,37 @@
-"""The jumps in a field, found in its trace, and the field with each of them held on one side.
+"""The jumps in a flow, found in its trace, and its functions with each of them held on one side.
 
 A comparison, a sign or a rounding of a number that moves with the time or the state is a *switch*.
-That number is its *level*, and its *mode* says where the level is: 0 below zero and 1 above, or
-for a rounding the whole number below it. With its modes held, a field is smooth across its
-jumps.
+That number is its *level*, and the switch jumps where the level is 0, or for a rounding any whole
+number. Its *mode* stands in for the level: it is that whole number at a *tie*, where the level is
+exactly on it, and otherwise lies halfway to the next. So an operation gives for the mode what it
+gives for the level, and with its modes held, a field is smooth across its jumps.
 """
 
-import functools
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
+from jax.interpreters import partial_eval
 
-from jaxinfer.dynamics.operations import bind, evaluate, operations
-from jaxinfer.dynamics.system import System
+from jaxinfer.dynamics.operations import bind, evaluate, is_jax, operations
 
-_SIDES = {"gt": 1, "ge": 1, "lt": 0, "le": 0}  # The mode in which each is true.
-_ROUNDINGS = {"floor", "ceil", "round", "convert_element_type"}
-_MOST_TURNS = 256  # Of a loop whose switches are looked for.
+ROUNDINGS = {"floor", "ceil", "round"}
+# The operations that only wrap a function, such as one with a derivative of its own.
+CALLS = {"custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2", "closed_call"}
+_COMPARISONS = {"gt", "ge", "lt", "le", "lt_to", "le_to"}
 _DIVISIONS = {"rem", "remainder", "floor_divide"}
 # Of JAX's own compound functions, the others are continuous.
-_JUMPING = {"heaviside", "round", "trunc", "fmod", "divmod", "_piecewise", "piecewise", "sign"}
+_JUMPING = {"heaviside", "round", "rint", "trunc", "fmod", "divmod", "_piecewise", "piecewise"}
+_JUMPING |= {"sign", "digitize", "searchsorted", "_searchsorted_scan_impl"}
+_MOST_UNROLLED = 256  # Turns of a loop.
+_IN_A_LOOP = (
+    "a jump inside lax.while_loop cannot be located: move it out of the loop, or use lax.scan, or "
+    "lax.fori_loop with fixed bounds. For a mere kink, write abs, maximum or minimum"
+)
 
 
 @jax.tree_util.register_static
@@ -32,101 +41,222 @@ class Roundings(tuple[bool, ...]):
 
 class Switched(NamedTuple):
     rate: jax.Array
+    guards: jax.Array
     levels: jax.Array
     modes: jax.Array
     rounding: Roundings
 
 
 @jax.jit
-def switched(system: System, t: Any, x: jax.Array, modes: Any = None, held: Any = None) -> Switched:
-    """A frozen flow's field in these `modes`. Any that are not `held` are those that it is in."""
-    moving = {id(t): t, id(x): x}  # The values are kept, so that their ids stay theirs.
-    locked: dict[int, Any] = {}
-    levels, found, rounding = [x[:0]], [x[:0]], list[bool]()
+def switched(system: Any, t: Any, x: jax.Array, modes: Any = None, held: Any = None) -> Switched:
+    """A frozen flow's field and guards in these `modes`.
 
-    def mode_of(level: jax.Array, rounds: bool) -> jax.Array:
-        flat, place = jnp.ravel(level).astype(x.dtype), len(rounding)
-        mode = jnp.floor(flat) if rounds else (flat > 0).astype(x.dtype)
-        if modes is not None:
-            span = slice(place, place + flat.size)
-            mode = modes[span] if held is None else jnp.where(held[span], modes[span], mode)
-        levels.append(flat), found.append(mode), rounding.extend([rounds] * flat.size)  # type: ignore[func-returns-value]
-        return jax.lax.stop_gradient(mode).reshape(level.shape).astype(level.dtype)
+    Any that are not `held` are those that it is in.
+    """
+    trace = jax.make_jaxpr(lambda t, x: (system.rule(t, x), system.guards(t, x)))(t, x)
+    (rate, guards), found = _Walk(x.dtype, modes, held).through(trace, [t, x], [True, True])
+    return Switched(rate, guards, *found)
 
-    def apply(equation: Any, inputs: list[Any]) -> list[Any]:
-        name = (
-            equation.params["name"] if equation.primitive.name == "jit" else equation.primitive.name
-        )
-        moves = any(id(value) in moving for value in inputs)
-        if equation.primitive.name == "jit" and name in _JUMPING:
-            return evaluate(equation.params["jaxpr"], inputs, apply)
-        if moves and name in _BODIES and _holds_switch(equation):
-            outputs = _BODIES[name](
-                equation, inputs, functools.partial(evaluate, apply=apply), moving
-            )
-        elif moves and (output := _held(name, equation, inputs, mode_of)) is not None:
-            outputs, moves = [output], name in ("rem", "remainder")
-            locked[id(output)] = output
-        else:
-            outputs = bind(equation, inputs)
-            if name == "_where" and id(inputs[0]) in locked and outputs[0].dtype.kind == "f":
-                # A step goes a little past a jump, and so maybe past the end of a branch's domain.
-                (other,) = bind(equation, [~inputs[0], *inputs[1:]])
-                outputs = [jnp.where(jnp.isnan(outputs[0]), other, outputs[0])]
-            if (
-                outputs
-                and outputs[0].dtype == bool
-                and any(id(value) in locked for value in inputs)
-            ):
-                locked[id(outputs[0])] = outputs[0]
-        moving.update(
-            {
-                id(value): value
-                for value in outputs
-                if moves and jnp.issubdtype(value.dtype, jnp.inexact)
-            }
-        )
+
+def truncates(equation: Any) -> bool:
+    """Whether an operation turns a real number into an integer."""
+    return equation.primitive.name == "convert_element_type" and (
+        _is_real(equation.invars[0].aval) and equation.outvars[0].aval.dtype.kind in "iu"
+    )
+
+
+def _is_real(value: Any) -> bool:
+    return jnp.issubdtype(value.dtype, jnp.floating)
+
+
+def _is_solver(equation: Any) -> bool:
+    """Whether it gives a derivative to a loop or a callback, and so declares that smooth."""
+    inner = (e for body in jaxprs_in_params(equation.params) for e in operations(body))
+    return equation.primitive.name.startswith(("custom_jvp", "custom_vjp")) and any(
+        e.primitive.name in ("while", "scan", "pure_callback") for e in inner
+    )
+
+
+class _Walk:
+    """One evaluation of a trace, which holds its switches and collects their levels and modes."""
+
+    def __init__(self, dtype: Any, modes: Any = None, held: Any = None) -> None:
+        self.dtype, self.modes, self.held = dtype, modes, held
+        self.levels, self.found = [jnp.zeros(0, dtype)], [jnp.zeros(0, dtype)]
+        self.rounding: list[bool] = []
+        # By id. The values are kept, so that their ids stay theirs.
+        self.moving: dict[int, Any] = {}
+        self.locked: dict[int, Any] = {}
+
+    def through(self, trace: Any, inputs: Sequence[Any], moves: Sequence[bool]) -> Any:
+        """The outputs for these inputs, some of which move, and the switches on the way."""
+        self.moving |= {id(a): a for a, m in zip(inputs, moves, strict=True) if m and _is_real(a)}
+        outputs = evaluate(trace, inputs, self._apply)
+        switches = *map(jnp.concatenate, (self.levels, self.found)), Roundings(self.rounding)
+        return outputs, switches
+
+    def _count(self, body: Any, moves: Sequence[bool]) -> int:
+        """That of the switches in the body of an operation."""
+        blank = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in body.invars]
+        return len(jax.eval_shape(lambda *a: _Walk(self.dtype).through(body, a, moves), *blank)[1][2])
+
+    def _next(self, *shape: int) -> tuple[Any, ...]:
+        """The given modes of the next so many switches, and which of those are held."""
+        span = slice(len(self.rounding), len(self.rounding) + int(np.prod(shape)))
+        return jax.tree.map(lambda a: a[span].reshape(shape), (self.modes, self.held))
+
+    def _note(self, levels: jax.Array, modes: jax.Array, rounding: Sequence[bool]) -> None:
+        self.levels.append(jnp.ravel(levels).astype(self.dtype))
+        self.found.append(jnp.ravel(modes).astype(self.dtype))
+        self.rounding += rounding
+
+    def _mode(self, level: jax.Array, mode: jax.Array, rounds: bool) -> jax.Array:
+        """The mode to use for a switch that is in this one."""
+        given, held = self._next(*level.shape)
+        if given is not None:
+            mode = given if held is None else jnp.where(held, given, mode)
+        self._note(level, mode, [rounds] * level.size)
+        return jax.lax.stop_gradient(mode).astype(level.dtype)
+
+    def _apply(self, equation: Any, inputs: list[Any]) -> list[Any]:
+        name, moves = equation.primitive.name, [id(value) in self.moving for value in inputs]
+        if name == "jit" and (name := equation.params["name"]) in _JUMPING:
+            return evaluate(equation.params["jaxpr"], inputs, self._apply)
+        if any(moves) and (output := self._switch(name, equation, inputs)) is not None:
+            self.locked[id(output)] = output
+            if name in ("rem", "remainder"):
+                self.moving[id(output)] = output
+            return [output]
+        outputs = self._entered(equation, inputs, moves) if any(moves) else None
+        outputs = outputs or bind(equation, inputs)
+        locked = [id(value) in self.locked for value in inputs]
+        if name == "_where" and locked[0] and _is_real(outputs[0]):
+            # A step goes a little past a jump, and so maybe past the end of a branch's domain.
+            (other,) = bind(equation, [~inputs[0], *inputs[1:]])
+            outputs = [jnp.where(jnp.isnan(outputs[0]), other, outputs[0])]
+        if any(locked):
+            self.locked |= {id(a): a for a in outputs if a.dtype == bool}
+        if any(moves):
+            self.moving |= {id(a): a for a in outputs if jnp.issubdtype(a.dtype, jnp.inexact)}
         return outputs
 
-    (rate,) = evaluate(jax.make_jaxpr(system.rule)(t, x), [t, x], apply)
-    return Switched(rate, jnp.concatenate(levels), jnp.concatenate(found), Roundings(rounding))
+    def _switch(self, name: str, equation: Any, inputs: list[Any]) -> Any:
+        """The output of an operation that is a switch, or None."""
+        if name in _COMPARISONS or (name == "sign" and _is_real(inputs[0])):
+            a, b = (*inputs, 0)[:2]
+            # A product that is fused with this difference is not rounded, and may miss the tie.
+            level = a - b - jax.lax.stop_gradient(jnp.where(a == b, a - b, 0))
+            mode = self._mode(level, jnp.sign(level) / 2, False)
+            return bind(equation, [mode, jnp.zeros_like(mode)][: len(inputs)])[0]
+        if name in _DIVISIONS:
+            dtype = equation.outvars[0].aval.dtype
+            a, b = jnp.broadcast_arrays(*(jnp.asarray(value, dtype) for value in inputs))
+            whole, rest = jnp.divmod(*jax.lax.stop_gradient((a, b)))
+            mode = self._mode(a / b, jnp.where(rest == 0, whole, whole + 0.5), True)
+            whole = jnp.trunc(mode) if name == "rem" else jnp.floor(mode)
+            return whole if name == "floor_divide" else a - b * whole
+        if name in ROUNDINGS or truncates(equation):
+            level = inputs[0] + (shift := 0.5 * (name == "round"))
+            mode = self._mode(level, (jnp.floor(level) + jnp.ceil(level)) / 2, True)
+            return bind(equation, [mode - shift])[0]
+        return None
+
+    def _entered(self, equation: Any, inputs: list[Any], moves: list[bool]) -> list[Any] | None:
+        """The outputs of a call, a branching or a loop that holds switches, or None."""
+        name, params = equation.primitive.name, equation.params
+        if name == "scan":
+            return self._turns(equation, inputs, moves)
+        if name == "while":
+            # A flag that only ends the loop is left to `check_loops`.
+            body, start = params["body_jaxpr"].jaxpr, params["cond_nconsts"]
+            used = [v.aval.dtype != bool for v in body.outvars]
+            moves = moves[start : len(moves) - len(used)] + [True] * len(used)
+            if self._count(partial_eval.dce_jaxpr(body, used, instantiate=True)[0], moves):
+                raise ValueError(_IN_A_LOOP)
+        if name == "cond" and any(self._count(b.jaxpr, moves[1:]) for b in params["branches"]):
+            # All the branches run, so that each one's switches are found.
+            cases = (evaluate(branch, inputs[1:], self._apply) for branch in params["branches"])
+            cases = zip(*cases, strict=True)
+            return [jax.lax.select_n(inputs[0], *map(jnp.asarray, case)) for case in cases]
+        if name in CALLS and not _is_solver(equation):
+            body = callee(equation)
+            if not is_jax(jaxpr := getattr(body, "jaxpr", body)) and self._count(jaxpr, moves):
+                return evaluate(body, inputs, self._apply)
+        return None
+
+    def _turns(self, equation: Any, inputs: list[Any], moves: list[bool]) -> list[Any] | None:
+        """A `scan`, each of whose turns has switches of its own."""
+        body, length = equation.params["jaxpr"], equation.params["length"]
+        # Of the last inputs, the body gets one row at a time. Its first outputs are carried.
+        whole, kept = (
+            sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
+            for outer, inner in [(equation.invars, body.in_avals), (equation.outvars, body.out_avals)]
+        )
+        moves = moves[: whole - kept] + [True] * kept + moves[whole:]
+        if not length * (count := self._count(body.jaxpr, moves)):
+            return None
+
+        def turn(carried: list[Any], row: Any) -> Any:
+            given = [*inputs[: whole - kept], *carried, *row[0]]
+            outputs, switches = _Walk(self.dtype, *row[1]).through(body, given, moves)
+            return outputs[:kept], (outputs[kept:], switches)
+
+        rows = inputs[whole:], self._next(length, count)
+        scan = _unrolled if length <= _MOST_UNROLLED else jax.lax.scan
+        carried, (stacked, (levels, modes, rounding)) = scan(
+            turn, inputs[whole - kept : whole], rows, length, equation.params["reverse"]
+        )
+        self._note(levels, modes, rounding * length)
+        return [*carried, *stacked]
 
 
-def _holds_switch(equation: Any) -> bool:
-    """Whether there may be one in the bodies of a branching or a loop."""
-    if not 0 < equation.params.get("length", 1) <= _MOST_TURNS:
-        return False
-    names = {*_SIDES, *_ROUNDINGS - {"convert_element_type"}, *_DIVISIONS, "sign"}
-    inner = (e for body in jaxprs_in_params(equation.params) for e in operations(body))
-    return any(e.primitive.name in names and e.invars[0].aval.dtype.kind == "f" for e in inner)
+def _unrolled(turn: Any, carried: Any, rows: Any, length: int, reverse: bool) -> Any:
+    """`lax.scan` with its turns written out, as a kernel needs them."""
+    results = {}
+    for i in range(length)[:: -1 if reverse else 1]:
+        carried, results[i] = turn(carried, jax.tree.map(operator.itemgetter(i), rows))
+    return carried, jax.tree.map(lambda *a: jnp.stack(a), *map(results.get, range(length)))
 
 
-def _branches(equation: Any, inputs: list[Any], enter: Any, _: Any) -> list[Any]:
-    """A `cond` whose branches all run, so that each one's switches are found."""
-    cases = zip(*(enter(branch, inputs[1:]) for branch in equation.params["branches"]), strict=True)
-    return [jax.lax.select_n(inputs[0], *map(jnp.asarray, case)) for case in cases]
+def callee(equation: Any) -> Any:
+    """The trace that one of the `CALLS` wraps."""
+    return next(equation.params[k] for k in ("call_jaxpr", "call", "jaxpr") if k in equation.params)
 
 
-def _turns(equation: Any, inputs: list[Any], enter: Any, moving: dict[int, Any]) -> list[Any]:
-    """A `scan` turn by turn, since each has switches of its own."""
-    body, length = equation.params["jaxpr"], equation.params["length"]
-    # Of the last inputs, the body gets one row at a time. Its first outputs are carried.
-    whole = sum(a.aval.ndim == b.ndim for a, b in zip(equation.invars, body.in_avals, strict=True))
-    kept = sum(a.aval.ndim == b.ndim for a, b in zip(equation.outvars, body.out_avals, strict=True))
-    carried, rows = inputs[whole - kept : whole], {}
-    for turn in range(length)[:: -1 if equation.params["reverse"] else 1]:
-        given = [array[turn] for array in inputs[whole:]]
-        moving |= {id(a): a for a, b in zip(given, inputs[whole:], strict=True) if id(b) in moving}
-        outputs = enter(body, [*inputs[: whole - kept], *carried, *given])
-        carried, rows[turn] = outputs[:kept], outputs[kept:]
-    return [*carried, *map(jnp.stack, zip(*map(rows.__getitem__, range(length)), strict=True))]
+def check_loops(system: Any) -> None:
+    """Raise if a frozen flow's field jumps where a `while_loop` takes one more turn.
+
+    An iteration that has converged is no jump, since a further turn changes next to nothing.
+    """
+    # Near x0, which may itself be a point where nothing changes.
+    shift = np.random.default_rng(0).uniform(0, 0.1, system.size).astype(system.x0.dtype)
+    x = np.pad(system.x0, (0, system.size - system.x0.size))
+    t, x = shift[0], x + shift * np.where(x == 0, 1, x)
+    trace = jax.make_jaxpr(lambda t, x: system.rule(t, x))(t, x)
+    if not any(e.primitive.name == "while" for e in operations(trace.jaxpr)):
+        return
+
+    def further(equation: Any, inputs: list[Any]) -> list[Any]:
+        outputs, params = bind(equation, inputs), equation.params
+        if equation.primitive.name != "while":
+            return outputs
+        if not any(_is_real(v.aval) for v in _read_by(params["cond_jaxpr"].jaxpr)):
+            return outputs  # It only counts.
+        fixed = inputs[params["cond_nconsts"] : len(inputs) - len(outputs)]
+        return evaluate(params["body_jaxpr"], [*fixed, *outputs], bind)
+
+    with jax.core.eval_context():
+        rate, other = (evaluate(trace, [t, x], apply)[0] for apply in (bind, further))
+    if np.any(np.abs(other - rate) > 1e-3 * np.abs(rate)):
+        raise ValueError(f"the field jumps with the number of a loop's turns, and {_IN_A_LOOP}")
 
 
-_BODIES = {"cond": _branches, "scan": _turns}
+def _read_by(jaxpr: Any) -> list[Any]:
+    return partial_eval.dce_jaxpr(jaxpr, [True])[0].invars
 
 
 @jax.jit
-def jumps_in_state(system: System) -> jax.Array:
+def jumps_in_state(system: Any) -> jax.Array:
     """Whether a frozen flow's field is discontinuous in the state, at a switch not far from `x0`.
 
     Newton's method takes some points onto each switch, where the fields on its sides are compared.
@@ -135,7 +265,7 @@ def jumps_in_state(system: System) -> jax.Array:
     rounding, blur = np.array(switched(system, t, x0).rounding), jnp.finfo(x0.dtype).eps ** 0.25
 
     def probe(place: jax.Array, x: jax.Array) -> jax.Array:
-        _, levels, _, _ = switched(system, t, x)
+        levels = switched(system, t, x).levels
         edge = jnp.where(jnp.asarray(rounding)[place], jnp.round(levels[place]), 0)
         gap = jax.value_and_grad(lambda x: switched(system, t, x).levels[place] - edge)
 
@@ -153,25 +283,3 @@ def jumps_in_state(system: System) -> jax.Array:
     shifts = np.random.default_rng(0).normal(size=(4, x0.size)).astype(x0.dtype)
     starts = x0[None] + shifts * jnp.where(x0 == 0, 1, x0)[None]
     return jax.vmap(jax.vmap(probe, (0, None)), (None, 0))(places, starts).any()
-
-
-def _held(name: str, equation: Any, inputs: list[Any], mode_of: Any) -> Any:
-    """The output of an operation that is a switch, or None."""
-    dtype: Any = equation.outvars[0].aval.dtype if equation.outvars else None
-    if not all(jnp.issubdtype(v.aval.dtype, jnp.floating) for v in equation.invars[:1]):
-        return None
-    if name in _SIDES:
-        return mode_of(inputs[0] - inputs[1], False) == _SIDES[name]
-    if name == "sign":
-        return 2 * mode_of(inputs[0], False) - 1
-    if name in _DIVISIONS:
-        a, b = jnp.broadcast_arrays(*(jnp.asarray(value, dtype) for value in inputs))
-        whole = mode_of(a / b, True)
-        whole = jnp.where(whole < 0, whole + 1, whole) if name == "rem" else whole
-        return whole if name == "floor_divide" else a - b * whole
-    if name not in _ROUNDINGS or (name == "convert_element_type" and dtype.kind not in "iu"):
-        return None
-    whole = mode_of(inputs[0] + 0.5 * (name == "round"), True)
-    if name == "convert_element_type":  # It rounds towards zero.
-        return jnp.where(whole < 0, whole + 1, whole).astype(dtype)
-    return whole + float(name == "ceil")

@@ -1,6 +1,5 @@
 """Dynamical systems: a rule written for one state, its parameters and its initial state."""
 
-import copy
 import dataclasses
 import difflib
 import inspect
@@ -205,6 +204,7 @@ class System(eqx.Module):
             Event(
                 freeze("when", lambda system, t, x, i=i: system._guard(system.events[i], t, x)),
                 freeze("then", lambda system, t, x, i=i: system._reset(system.events[i], t, x)),
+                self.events[i].assigns,
             )
             for i in range(len(self.events))
         )
@@ -241,8 +241,9 @@ class System(eqx.Module):
         return self._with(params=params), Observable(trace.code, tuple(constants))
 
     def _with(self, **fields: Any) -> Self:
-        system = copy.copy(self)
-        vars(system).update(fields)
+        # `copy.copy` would call equinox's `__new__`, which holds a module until `__init__` ends.
+        system = object.__new__(type(self))
+        vars(system).update({f.name: getattr(self, f.name) for f in dataclasses.fields(self)} | fields)
         return system
 
     @property
@@ -367,8 +368,10 @@ class System(eqx.Module):
 
     def reset(self, t: Any, x: jax.Array, fired: jax.Array) -> jax.Array:
         """The state after the events that have `fired`, in their order. For compiled code."""
+        before, places = x, np.arange(len(x))
         for place, event in enumerate(self.events):
-            x = jnp.where(fired[place], self._reset(event, t, x), x)
+            seen, changed = (x, places) if event.assigns is None else (before, event.assigns)
+            x = jnp.where(fired[place] & np.isin(places, changed), self._reset(event, t, seen), x)
         return x
 
     def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:

@@ -5,7 +5,6 @@ It counts only if the rule does repeat after it.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +14,17 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.dynamics.precision import is_traced
+from jaxinfer.dynamics.switches import CALLS, callee
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.model import PERIODIC, Inputs, Model
+from jaxinfer.integrate.model import Inputs, Model, period_of, rounds
 from jaxinfer.integrate.threads import interruptible
 
 _MOST_CYCLES = 64  # Of the slowest of several frequencies, in their common period.
 _DIVISORS = 1, 2, 3, 4  # sin² repeats twice as often as its argument suggests.
 _GOLDEN = 0.6180339887498949
+# The operations through which a whole number grows at the mean pace of what it was rounded from.
+_LINEAR = {"add", "sub", "mul", "neg", "div", "max", "min", "select_n", "concatenate", "stack"}
+_LINEAR |= {"broadcast_in_dim", "reshape", "slice", "squeeze"}
 
 
 class Circles(NamedTuple):
@@ -109,14 +112,18 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
         noise = [system.sigma(t, point[:-1]).ravel()] if model.noisy else []
         return jnp.concatenate([system.rule(t, point[:-1]), *noise, system.guards(t, point[:-1])])
 
-    # One step along an axis shows the frequencies, since a phase that counts is linear in it.
-    start, phases = jnp.append(x0, jnp.zeros(1, dtype)), _phases(rule)
-    base = phases(start)
+    start = jnp.append(x0, jnp.zeros(1, dtype))
+    trace = jax.make_jaxpr(rule)(start)
+    base, outputs = _phases(trace, start)
 
     def suggested(axis: jax.Array) -> jax.Array:
+        """A phase counts if it grows evenly along the axis."""
         step = 1 + jnp.sum(jnp.abs(start) * axis)
-        change = jnp.abs(phases(start + step * axis) - base)
-        return common_period(jnp.where(change > blur * jnp.abs(base), change / step, 0), blur)
+        moved = jax.vmap(lambda times: _phases(trace, start + times * step * axis, outputs)[0])
+        once, twice = moved(jnp.array([1, 2], dtype))
+        change, noise = jnp.abs(once - base), blur * jnp.abs(base)
+        counts = (change > noise) & (jnp.abs(twice - 2 * once + base) <= noise + blur * change)
+        return common_period(jnp.where(counts, change / step, 0), blur)
 
     periods = jax.lax.map(suggested, axes)
     several, periods = jnp.isinf(periods[-1]), jnp.where(periods < jnp.inf, periods, 0)
@@ -128,21 +135,38 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
 
     # The rule is probed near x0, and so late that a forcing which was switched on has settled.
     generic = (np.arange(1, 3 * size + 4) * _GOLDEN % 1).reshape(3, -1).astype(dtype)
-    probes = start[None] + generic * (periods + 0.1 * jnp.abs(start) + 0.1)[None]
-    probes += (64 * axes[-1] * periods)[None]
-    probes = probes.at[:, -1].set(jnp.round(probes[:, -1])) if model.discrete else probes
-    values = jax.vmap(rule)(probes)
-    lattice = jnp.zeros(values.shape[1], dtype).at[:size].set(periods[:-1] * float(model.discrete))
-    allowed = 30 * blur * (jnp.abs(values).max(0) + lattice)
-
-    def repeats(shift: jax.Array) -> jax.Array:
-        change = jax.vmap(lambda probe, value: wrapped(rule(probe + shift) - value, lattice))
-        return jnp.all(jnp.abs(change(probes, values)) <= allowed[None])
-
+    lattice = jnp.zeros(trace.out_avals[0].shape, dtype)
+    lattice = lattice.at[:size].set(periods[:-1] * float(model.discrete))
     shares = np.array([_GOLDEN, *(1 / d for d in _DIVISORS)], dtype)
-    holds = jax.lax.map(
-        lambda shift: jax.vmap(repeats)(jnp.outer(shares, shift)), axes * periods[None]
-    )
+    # A pulse that falls between the probes would pass for no forcing, or for a faster one.
+    most = float(np.finfo(dtype).eps) ** -0.27 if len(model.roundings) else 64
+
+    def tested(shift: jax.Array) -> jax.Array:
+        """Whether the rule repeats after each share of a shift."""
+
+        def probe(known: Any) -> Any:
+            number, holds, largest = known
+            places = (generic + (number * _GOLDEN % 1) * (shift > 0)[None]) % 1
+            probes = start[None] + places * (periods + 0.1 * jnp.abs(start) + 0.1)[None]
+            probes += (64 * axes[-1] * periods)[None]
+            probes = probes.at[:, -1].set(jnp.round(probes[:, -1])) if model.discrete else probes
+            values = jax.vmap(rule)(probes)
+            largest = jnp.maximum(largest, jnp.abs(values).max(0))
+
+            def repeats(shift: jax.Array) -> jax.Array:
+                change = jax.vmap(lambda at, value: wrapped(rule(at + shift) - value, lattice))
+                allowed = 30 * blur * (largest + lattice)
+                return jnp.all(jnp.abs(change(probes, values)) <= allowed[None])
+
+            return number + 1, holds & jax.vmap(repeats)(jnp.outer(shares, shift)), largest
+
+        def doubtful(known: Any) -> jax.Array:
+            return (known[0] < most) & (known[1].sum() > 1) & (shift > 0).any()
+
+        known = jnp.zeros((), dtype), jnp.ones(len(shares), bool), jnp.zeros_like(lattice)
+        return jax.lax.while_loop(doubtful, probe, known)[1]
+
+    holds = jax.lax.map(tested, axes * periods[None])
     # Where any shift leaves the rule as it is, as at a coupling of zero, the whole turn stands.
     idle, share = holds[:, 0], jnp.where(holds[:, 1:], shares[None, 1:], jnp.inf).min(1)
     if model.discrete:  # Its time cannot be divided, and any period describes an idle forcing.
@@ -153,26 +177,47 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
     return found.at[-1].set(jnp.where(found[-1] > 0, forcing, unknown))
 
 
-def _phases(rule: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
-    """The arguments of all periodic operations in `rule`, each in whole turns."""
+def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array, list[Any]]:
+    """The arguments of all periodic operations in whole turns, and what those operations add.
 
-    def phases(point: jax.Array) -> jax.Array:
-        found = [jnp.zeros(1, point.dtype)]
+    Given the latter from another point, they stay `fixed`. Then a phase changes at its mean pace:
+    a wave inside it stands still, and a rounding inside it grows evenly.
+    """
+    found, parts = [jnp.zeros(1, point.dtype)], list[Any]()
 
-        def apply(equation: Any, inputs: list[Any]) -> list[Any]:
-            name = equation.primitive.name
-            if name == "jit":
-                return evaluate(equation.params["jaxpr"], inputs, apply)
-            if name == "cond":  # Every branch counts.
-                for branch in equation.params["branches"]:
-                    evaluate(branch, inputs[1:], apply)
-            if name in PERIODIC and (name != "exp" or jnp.iscomplexobj(inputs[0])):
-                argument = jnp.imag(inputs[0]) if name == "exp" else jnp.real(inputs[0])
-                turn = jnp.asarray(PERIODIC[name] or inputs[1], point.dtype)
-                found.append(jnp.ravel(jnp.asarray(argument, point.dtype) / turn))
-            return bind(equation, inputs)
+    def apply(equation: Any, inputs: list[Any]) -> list[Any]:
+        name, params = equation.primitive.name, equation.params
+        if name == "jit" or name in CALLS:
+            return evaluate(callee(equation), inputs, apply)
+        # Whole numbers that were rounded are kept real, for as long as that can be.
+        kinds = [variable.aval.dtype for variable in equation.invars]
+        whole = [jnp.issubdtype(kind, jnp.integer) for kind in kinds]
+        unrounded = any(w and jnp.result_type(a).kind == "f" for w, a in zip(whole, inputs, strict=True))
+        if unrounded and name == "convert_element_type" and params["new_dtype"].kind != "b":
+            return [inputs[0].astype(params["new_dtype"] if params["new_dtype"].kind in "fc" else point.dtype)]
+        given = inputs
+        if unrounded:
+            linear = name in _LINEAR and not (name == "select_n" and whole[0])
+            inputs = [
+                jnp.asarray(a).astype(point.dtype if linear else kind) if w else a
+                for a, w, kind in zip(inputs, whole, kinds, strict=True)
+            ]
+        for branch in params["branches"] if name == "cond" else ():  # Every branch counts.
+            evaluate(branch, inputs[1:], apply)
+        if name == "scan" and params["length"]:  # So do a loop's first turns.
+            body = params["jaxpr"]
+            for turn in range(min(params["length"], 4)):
+                rows = zip(inputs, body.in_avals, strict=True)
+                evaluate(body, [a[turn] if jnp.ndim(a) > b.ndim else a for a, b in rows], apply)
+        outputs = bind(equation, inputs)
+        if not (period := period_of(equation)):
+            return outputs
+        argument = jnp.asarray(jnp.imag(given[0]) if name == "exp" else jnp.real(given[0]), point.dtype)
+        turn = jnp.asarray(given[1] if name == "rem" else period, point.dtype)
+        found.append(jnp.ravel(argument / turn))
+        steady = given[0] if rounds(equation) else 0
+        parts.append(outputs[0] - steady if fixed is None else fixed[len(parts)])
+        return [steady + parts[-1]]
 
-        evaluate(jax.make_jaxpr(rule)(point), [point], apply)
-        return jnp.concatenate(found)
-
-    return phases
+    evaluate(trace, [point], apply)
+    return jnp.concatenate(found), parts

@@ -12,15 +12,24 @@ from jax.interpreters import partial_eval
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.operations import operations
-from jaxinfer.dynamics.switches import switched
+from jaxinfer.dynamics.switches import ROUNDINGS, switched, truncates
 
 # Up to this many numbers, every parameter is held per lane, so that one compilation serves
 # every choice of `over`.
 _FEW_PARAMETERS = 16
-# The operations that repeat, with their periods. A remainder's is its second argument, and only a
-# complex exponential has one.
-PERIODIC = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem": None}
-PERIODIC |= dict.fromkeys(["floor", "ceil", "round"], 1)
+# The operations that repeat, with their periods. A remainder's is its second argument.
+_PERIODS = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem": 1}
+
+
+def rounds(equation: Any) -> bool:
+    return equation.primitive.name in ROUNDINGS or truncates(equation)
+
+
+def period_of(equation: Any) -> float:
+    """That of an operation, or of what a rounding takes off. It is 0 if nothing repeats."""
+    if equation.primitive.name == "exp" and equation.outvars[0].aval.dtype.kind != "c":
+        return 0
+    return _PERIODS.get(equation.primitive.name, float(rounds(equation)))
 
 
 class Inputs(NamedTuple):
@@ -112,12 +121,7 @@ class Model:
     @functools.cached_property
     def periodic(self) -> bool:
         """Whether the equations hold an operation that may make an angle of a variable."""
-        return any(
-            e.primitive.name in PERIODIC
-            and (e.primitive.name != "exp" or e.outvars[0].aval.dtype.kind == "c")
-            for method in self._methods
-            for e in operations(_trace(self, method))
-        )
+        return any(period_of(e) for name in self._methods for e in operations(_trace(self, name)))
 
     @functools.cached_property
     def cost(self) -> int:

@@ -1,7 +1,7 @@
 """Steps of a flow with jumps in its field, or with events that reset its state.
 
-A step holds every switch in its mode, and every event armed or not. Each has a *margin* that is
-positive while this is right. Steps close in on the end of a margin by Newton's method, and the one
+A step holds every switch in its mode, and every event armed or not. Each has *margins* that are not
+negative while this is right. Steps close in on the end of a margin by Newton's method, and the one
 that passes it by no more than the tolerance is a *hit*: there the state and its riders jump. Where
 the fields on both sides of a switch push against it, the orbit *slides* by Filippov's rule.
 """
@@ -19,6 +19,7 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
 
 CHATTER = 32  # Hits in a row, with next to no time between them, at which a lane gives up.
+_DUE = 2  # In `armed`, an event that has been set off. It fires at the end of the present step.
 
 
 def chattered(chatter: Any) -> Any:
@@ -51,8 +52,9 @@ def shapes(model: Model) -> Shapes:
 def start(lane: Lane, fresh: Any) -> Entries:
     """The modes that the state is in, for a `fresh` lane."""
     t, x = lane.time(0), lane["x"]
-    new = {"modes": switched(lane.system, t, x).modes, "sliding": 0, "until": lane["h"] / 1024}
-    new |= {"armed": (lane.system.guards(t, x) < 0).astype(x.dtype), "known": 1}
+    found = switched(lane.system, t, x)
+    new = {"modes": found.modes, "sliding": 0, "until": lane["h"] / 1024}
+    new |= {"armed": (found.guards < 0).astype(x.dtype), "known": 1}
     new |= {"after": x} if "after" in lane else {}
     return {name: jnp.where(fresh, value, lane[name]) for name, value in new.items()}
 
@@ -90,25 +92,21 @@ def field(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
 
 def _stray(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
     """How far the errors of the steps have carried a sliding state off its switch."""
-    _, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
-    height = lane["normal"] @ (
-        levels - jnp.where(np.array(rounding), jnp.maximum(modes, lane["other"]), 0)
-    )
+    levels = switched(lane.system, t, x, lane["modes"]).levels
+    height = lane["normal"] @ (levels - (lane["modes"] + lane["other"]) / 2)
     (own, other), (back, forth) = _pushes(lane, t, x)
     sliding = lane["sliding"] > 0
     return jnp.where(sliding, height / jnp.where(sliding, forth - back, 1), 0) * (other - own)
 
 
 def _gaps(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
-    """The margins of the switches and of the events."""
-    guards = lane.system.guards(t, x)
-    guards = jnp.where(lane["armed"] > 0, -guards, guards)
-    if not lane["modes"].size:
-        return guards
-    _, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
-    sides = jnp.where(modes > 0, levels, -levels)
-    sides = jnp.where(np.array(rounding), jnp.minimum(levels - modes, modes + 1 - levels), sides)
-    return jnp.append(jnp.where((lane["sliding"] > 0) & (modes != lane["other"]), 1, sides), guards)
+    """The margins of the switches below their levels, those above, and those of the events."""
+    _, guards, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
+    along, single = (lane["sliding"] > 0) & (modes != lane["other"]), ~np.array(rounding, bool)
+    below = jnp.where(along | (single & (modes < 0)), 1, levels - jnp.floor(modes))
+    above = jnp.where(along | (single & (modes > 0)), 1, jnp.ceil(modes) - levels)
+    events = jnp.where(lane["armed"] > 0, -guards, guards)
+    return jnp.concatenate([below, above, jnp.where(lane["armed"] == _DUE, 1, events)])
 
 
 def _margins(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
@@ -130,44 +128,40 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     generic = (1 + 0.5 * np.cos(1 + np.arange(x.size) ** 2)).astype(x.dtype)
     blur = 8 * eps * jnp.abs(jax.jvp(margins, (t, x), (t, x * generic))[1])
     window = lane["tolerance"] * lane["h"] * jnp.abs(late) + blur
-    # A switch that has just been left may lie behind by rounding. The others are due at once.
-    due = np.arange(len(after)) >= count
-    hits = (after < 0) & ((after < before) | due)
+    # A margin that has just been entered may be negative by rounding. A slide ends at once.
+    gaps = 2 * count + events
+    of_slide = np.arange(len(after)) >= gaps
+    hits = (after < 0) & (~(after >= before) | of_slide)
     far = after < jnp.minimum(before, 0) - 2 * window
     # Steps must resolve each margin too, or one of them might pass over a whole pulse.
-    unseen = (
-        jnp.abs(after - before - h * (early + late) / 2)
-        > 0.1 * (jnp.abs(before) + jnp.abs(after)) + window
-    )
-    unseen = jnp.any(
-        unseen & np.append(~lane.program.model.roundings, [True] * (len(after) - count))
-    )
+    bend = jnp.abs(after - before - h * (early + late) / 2)
+    unseen = jnp.any(bend > 0.1 * (jnp.abs(before) + jnp.abs(after)) + window)
     wait = jnp.where(late < 0, (jnp.maximum(after, 0) + window) / -late, jnp.inf)
     share = jnp.where(far, jnp.maximum((before + window) / (before - after), 0.05), 1)
     accepted = ~(far.any() | unseen)
     retry = h * jnp.minimum(jnp.min(share), jnp.where(unseen, 0.5, 1))
 
-    crossed = hits & (before >= -window) & (late < 0) & (np.arange(len(after)) < count + events)
+    # A reset leaves the state up to two of its own windows on, and steps may be shorter after it.
+    crossed = hits & (before >= -32 * window) & (late < 0) & ~of_slide
     first = crossed & (jnp.cumsum(crossed.astype(x.dtype)) == 1)
-    fired, hit = hits[count : count + events] & (lane["armed"] > 0), hits.any()
+    hit = hits.any() | jnp.any(lane["armed"] == _DUE)
     rate = jnp.where(crossed.any(), jnp.sum(jnp.where(first, late, 0)), 1)
+    switches = (a[:count] | a[count : 2 * count] for a in (hits, first))
+    new = _crossed(lane, t, x, *switches) if count else {}
+    fired, rebounds = jnp.zeros(0, bool), False
+    if events:
+        new, fired, rebounds = _fired(lane, new, t, x, hits[2 * count : gaps])
 
     def reset(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The state at the hit after any events, and the time until then, which is not positive."""
-        lag = -jnp.sum(jnp.where(first[: count + events], _gaps(lane, t, x), 0)) / rate
+        lag = -jnp.sum(jnp.where(first[:gaps], _gaps(lane, t, x), 0)) / rate
         return lane.system.reset(t + lag, x + lag * velocity, fired), lag
 
-    new = _crossed(lane, t, x, hits, first) if count else {}
-    landed, lag = reset(x)
-    if events and count:  # A reset may move the state to any side of any switch.
-        anew = {"modes": switched(lane.system, t, landed).modes, "sliding": 0}
-        new |= {name: jnp.where(fired.any(), value, new[name]) for name, value in anew.items()}
+    landed = reset(x)[0]
     onwards = field(lane.changed(new), t, landed)
-    if events:
-        # An event is armed again once it has fallen back. Those that a reset has set off stay so.
-        was, guards = lane.system.guards(t, x), lane.system.guards(t, landed - lag * onwards)
-        armed = jnp.where(fired, guards <= was / 2, (lane["armed"] > 0) | (guards < 0))
-        new |= {"armed": armed.astype(x.dtype), "fired": lane["fired"] + fired.astype(x.dtype)}
+    if events:  # A guard that its reset leaves at zero is armed again unless it rises on.
+        rebounds &= _along(lane.system.guards, t, landed, onwards)[1] <= 0
+        new["armed"] = jnp.where(rebounds, 1, new["armed"])
 
     stray = jax.lax.stop_gradient(_stray(lane, t, x)) if count else 0
 
@@ -187,17 +181,61 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     return Verdict(accepted, jnp.where(accepted, until, retry), jump, entries)
 
 
+def _modes(lane: Lane, t: Any, x: jax.Array, moved: jax.Array, stay: Any, held: Any) -> jax.Array:
+    """Those of a state that has `moved` from `x`, but for the ones that are `held`.
+
+    Others may `stay` if their levels do, since a level that rests on a jump has a rounding error.
+    """
+    was = switched(lane.system, t, x, lane["modes"]).levels
+    now = switched(lane.system, t, moved, lane["modes"], held).levels
+    return switched(lane.system, t, moved, lane["modes"], held | (stay & (now == was))).modes
+
+
 def _crossed(lane: Lane, t: Any, x: jax.Array, hits: jax.Array, first: jax.Array) -> Entries:
-    """The modes after these hits, and whether the lane then slides."""
-    sliding, old, first = lane["sliding"] > 0, lane["modes"], first[: lane["modes"].size]
-    along = sliding & (old != lane["other"])
-    modes = switched(lane.system, t, x, old, along).modes
-    other = jnp.where(sliding, jnp.where(along, lane["other"], modes), old)
+    """The modes after hits of these switches, and whether the lane then slides."""
+    sliding, old = lane["sliding"] > 0, lane["modes"]
+    along, tied = sliding & (old != lane["other"]), old == jnp.floor(old)
+    modes = _modes(lane, t, x, x, ~hits, along)
+    behind = jnp.where(tied, 2 * old - modes, old)  # A slide is between two sides, never a tie.
+    other = jnp.where(sliding, jnp.where(along, lane["other"], modes), behind)
     normal = jnp.where(sliding, lane["normal"], jnp.where(first, jnp.sign(modes - old), 0))
     new = {"modes": modes, "other": other, "normal": normal}
     back, forth = _pushes(lane.changed(new), t, x)[1]
-    slides = (back < 0) & (forth > 0)
+    # A level that stops as it reaches a jump rests on it.
+    rests = ~sliding & (back == 0) & (forth > 0) & hits & ~tied & (jnp.abs(modes - old) == 1)
+    modes = jnp.where(rests, (modes + old) / 2, modes)
     return new | {
         "modes": jnp.where(sliding & (forth <= 0), other, modes),
-        "sliding": slides.astype(x.dtype),
+        "sliding": ((back < 0) & (forth > 0)).astype(x.dtype),
     }
+
+
+def _fired(
+    lane: Lane, new: Entries, t: Any, x: jax.Array, hits: jax.Array
+) -> tuple[Entries, jax.Array, jax.Array]:
+    """The `new` entries after the events, which ones fired, and whose guards stay at zero.
+
+    An event is set off where its own margin `hits`, or where a switch or a reset lifts its guard.
+    All is judged at `x`, just past the hit, where what has crossed is clearly across.
+    """
+
+    def guards(lane: Lane, x: jax.Array) -> jax.Array:
+        return switched(lane.system, t, x, lane["modes"]).guards
+
+    def watched(armed: jax.Array, was: jax.Array, now: jax.Array) -> jax.Array:
+        changed = jnp.where(now < 0, 1, jnp.where((now > 0) & (armed > 0), _DUE, armed))
+        return jnp.where((now == was) | (armed == _DUE), armed, changed)
+
+    crossed = lane.changed(new)
+    across = guards(crossed, x)
+    armed = watched(lane["armed"] + hits.astype(x.dtype), guards(lane, x), across)
+    fired = armed == _DUE
+    moved = lane.system.reset(t, x, fired)
+    if new:  # A reset may move the state to any side of any switch.
+        none = np.zeros(lane["modes"].shape, bool)
+        anew = {"modes": _modes(crossed, t, x, moved, True, none), "sliding": 0}
+        new = new | {name: jnp.where(fired.any(), a, new[name]) for name, a in anew.items()}
+    after = guards(lane.changed(new), moved)
+    new["armed"] = watched(jnp.where(fired, 0, armed), across, after)
+    new["fired"] = lane["fired"] + fired.astype(x.dtype)
+    return new, fired, fired & hits & (after <= across)

@@ -158,7 +158,7 @@ SCHEMAS = {
         ".dynamics.system:Map",
         "field x0 params noise names angles? events? layout? parameter_layout? delays? history?",
     ),
-    "Event": Schema(".dynamics.functions:Event", "when then"),
+    "Event": Schema(".dynamics.functions:Event", "when then assigns?"),
     "Function": Schema(".dynamics.functions:Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events?"),
     "Ensemble": Schema(
