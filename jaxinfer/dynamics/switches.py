@@ -98,7 +98,9 @@ class _Walk:
     def _count(self, body: Any, moves: Sequence[bool]) -> int:
         """That of the switches in the body of an operation."""
         blank = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in body.invars]
-        return len(jax.eval_shape(lambda *a: _Walk(self.dtype).through(body, a, moves), *blank)[1][2])
+        return len(
+            jax.eval_shape(lambda *a: _Walk(self.dtype).through(body, a, moves), *blank)[1][2]
+        )
 
     def _next(self, *shape: int) -> tuple[Any, ...]:
         """The given modes of the next so many switches, and which of those are held."""
@@ -190,7 +192,10 @@ class _Walk:
         # Of the last inputs, the body gets one row at a time. Its first outputs are carried.
         whole, kept = (
             sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
-            for outer, inner in [(equation.invars, body.in_avals), (equation.outvars, body.out_avals)]
+            for outer, inner in [
+                (equation.invars, body.in_avals),
+                (equation.outvars, body.out_avals),
+            ]
         )
         moves = moves[: whole - kept] + [True] * kept + moves[whole:]
         if not length * (count := self._count(body.jaxpr, moves)):

@@ -57,6 +57,8 @@ class System(eqx.Module):
     parameter_layout: Any = eqx.field(static=True, default=None)
     delays: Any = eqx.field(static=True, default=None)
     history: Any = None
+    # A function (t, x, p) from which `x0` follows the parameters, until another `x0` is given.
+    initial: Any = None
 
     def __init__(
         self,
@@ -101,7 +103,7 @@ class System(eqx.Module):
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
         self.angles = None if angles is None else checked_angles(angles, self.names)
-        self.delays = self.history = None
+        self.delays = self.history = self.initial = None
         with working_precision(None, self) as dtype:
             lengths = checked_lengths(delays, self.parameters)
             wanted = ("n" if self.discrete else "t", "x", "p")
@@ -127,6 +129,14 @@ class System(eqx.Module):
         if self.history is None:
             return (jnp if is_traced(self.x0) else np).pad(self.x0, (0, self.delays.size))
         return jnp.concatenate([self.x0, self._lines(0, self.x0)])
+
+    def starting_from(self, initial: Field) -> Self:
+        """This system, whose `x0` is what `initial` makes of its parameters, now and later."""
+        return self._with(initial=without_function_leaves(initial)).replace()
+
+    def initial_state(self) -> jax.Array:
+        """The `x0` that follows from the parameters, if there is an `initial`."""
+        return self._apply(self.initial, np.zeros((), self.x0.dtype), jnp.zeros_like(self.x0))
 
     def _lines(self, t: Any, x: jax.Array) -> jax.Array:
         """What `history` makes of the past, if the variables begin as those of `x`."""
@@ -209,7 +219,10 @@ class System(eqx.Module):
             for i in range(len(self.events))
         )
         history = None if self.history is None else freeze("history", type(self)._lines)
-        system = system._with(field=field, noise=noise, events=events, history=history)
+        initial = self.initial and freeze("initial", lambda system, *_: system.initial_state())
+        system = system._with(
+            field=field, noise=noise, events=events, history=history, initial=initial
+        )
         system, size = system._with(params=cast(params, dtype)), len(self.names)
         if self.delays:  # The trace holds the number of elements.
             system = system.with_delays(
@@ -243,7 +256,9 @@ class System(eqx.Module):
     def _with(self, **fields: Any) -> Self:
         # `copy.copy` would call equinox's `__new__`, which holds a module until `__init__` ends.
         system = object.__new__(type(self))
-        vars(system).update({f.name: getattr(self, f.name) for f in dataclasses.fields(self)} | fields)
+        vars(system).update(
+            {f.name: getattr(self, f.name) for f in dataclasses.fields(self)} | fields
+        )
         return system
 
     @property
@@ -273,13 +288,17 @@ class System(eqx.Module):
         for name, value in new.items():
             if value.shape not in (shapes := system.shapes(name)):
                 raise ValueError(f"{name!r} has shape {shapes[0]}, not {value.shape}")
-        return system.with_values(new)
+        if (system := system.with_values(new)).initial is None:
+            return system
+        with working_precision(None, system) as dtype:
+            return system._with(x0=finite_array("x0", cast(system, dtype).initial_state()))
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """`replace` without checks or conversion, for compiled code."""
         field = jax.tree.map_with_path(lambda at, leaf: values.get(dotted(at), leaf), self.field)
         params = {name: values.get(name, value) for name, value in self.params.items()}
-        return self._with(field=field, params=params, x0=values.get("x0", self.x0))
+        start = {"x0": values["x0"], "initial": None} if "x0" in values else {}
+        return self._with(field=field, params=params, **start)
 
     def unflatten(self, x: Any) -> Any:
         """A result's flat states, along the last axis, in the structure that `x0` was given in."""

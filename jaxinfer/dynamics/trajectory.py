@@ -19,12 +19,14 @@ class Trajectory(Result, eqx.Module):
         names: The labels of the variables.
         events: For each of the system's events, the times at which it fired. Several runs give a
             row each, filled up with NaN. Inside `jit` there are none.
+        over: The parameters that differ between the runs, by name, or None.
     """
 
     t: Any
     x: Any
     names: tuple[str, ...] = eqx.field(static=True)
     events: tuple[Any, ...] = ()
+    over: dict[str, Any] | None = None
 
     def _labelled(self) -> Labelled:
         runs = ("run",) * (np.ndim(self.x) - 2)

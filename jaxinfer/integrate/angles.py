@@ -192,9 +192,15 @@ def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array,
         # Whole numbers that were rounded are kept real, for as long as that can be.
         kinds = [variable.aval.dtype for variable in equation.invars]
         whole = [jnp.issubdtype(kind, jnp.integer) for kind in kinds]
-        unrounded = any(w and jnp.result_type(a).kind == "f" for w, a in zip(whole, inputs, strict=True))
+        unrounded = any(
+            w and jnp.result_type(a).kind == "f" for w, a in zip(whole, inputs, strict=True)
+        )
         if unrounded and name == "convert_element_type" and params["new_dtype"].kind != "b":
-            return [inputs[0].astype(params["new_dtype"] if params["new_dtype"].kind in "fc" else point.dtype)]
+            return [
+                inputs[0].astype(
+                    params["new_dtype"] if params["new_dtype"].kind in "fc" else point.dtype
+                )
+            ]
         given = inputs
         if unrounded:
             linear = name in _LINEAR and not (name == "select_n" and whole[0])
@@ -212,7 +218,9 @@ def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array,
         outputs = bind(equation, inputs)
         if not (period := period_of(equation)):
             return outputs
-        argument = jnp.asarray(jnp.imag(given[0]) if name == "exp" else jnp.real(given[0]), point.dtype)
+        argument = jnp.asarray(
+            jnp.imag(given[0]) if name == "exp" else jnp.real(given[0]), point.dtype
+        )
         turn = jnp.asarray(given[1] if name == "rem" else period, point.dtype)
         found.append(jnp.ravel(argument / turn))
         steady = given[0] if rounds(equation) else 0

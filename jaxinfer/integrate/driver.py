@@ -52,10 +52,14 @@ class Batch(NamedTuple):
         return Batch(self.system, *jax.tree.map(lambda a: a[chosen], self[1:]))
 
     def started(self) -> "Batch":
-        """With each member's whole state as its `"x0"`, if the system has delays."""
-        if not self.system.delays:
-            return self
+        """With each member's whole state as its `"x0"`, if it has delays or its own start."""
         system, xp = self.system, jnp if is_traced(self) else np
+        if system.initial and self.values and "x0" not in self.values:
+            return self._replace(
+                values=self.values | {"x0": xp.asarray(_initials(system, self.values))}
+            )
+        if not system.delays:
+            return self
         x0 = self.values.get("x0", xp.broadcast_to(system.x0, (self.size, system.x0.size)))
         if (missing := system.size - x0.shape[-1]) and system.history is None:
             x0 = xp.pad(x0, [(0, 0), (0, missing)])
@@ -79,6 +83,11 @@ class Batch(NamedTuple):
 @jax.jit
 def _starts(system: System, values: dict[str, Any]) -> jax.Array:
     return jax.vmap(lambda own: system.with_values(own).start())(values)
+
+
+@jax.jit
+def _initials(system: System, values: dict[str, Any]) -> jax.Array:
+    return jax.vmap(lambda own: system.with_values(own).initial_state())(values)
 
 
 class Call(NamedTuple):

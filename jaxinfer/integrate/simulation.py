@@ -90,7 +90,8 @@ def simulate(
             else np.arange(count + 1)
         ) * dt
         if values or traced:
-            return Trajectory(t, x if values else x[0], system.names, events)
+            varied = {name: value for name, value in values.items() if name != "x0"}
+            return Trajectory(t, x if values else x[0], system.names, events, varied or None)
     if np.isnan(x[0, -1]).any():
         kept = np.argmax(np.isnan(x[0]).any(axis=1))
         raise _divergence(

@@ -1,5 +1,8 @@
 """Flows and maps: evaluation, parameters, transformations and bad input."""
 
+import gc
+import weakref
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -78,3 +81,11 @@ def test_a_networks_arrays_are_named_by_path():
 def test_bad_input_is_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_replace_lets_go_of_the_old_values():
+    system = ji.Flow(lambda t, x, p: -p["w"] * x, [1.0], {"w": [1.0]}).replace(w=[2.0])
+    old = weakref.ref(system.params["w"])
+    system = system.replace(w=[3.0])
+    gc.collect()
+    assert old() is None and system(0, [1.0]) == -3

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -10,7 +11,7 @@ import jaxinfer as ji
 from jaxinfer.cli.systems import load
 
 libsbml = pytest.importorskip("libsbml")
-PERIODS = {5: 35.601, 10: 1299.8, 12: 125.35, 16: 23.663, 73: 23.850}
+PERIODS = {5: 35.601, 10: 1299.8, 12: 125.35, 16: 23.663, 73: 23.850, 171: 24}
 
 
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
@@ -18,7 +19,7 @@ PERIODS = {5: 35.601, 10: 1299.8, 12: 125.35, 16: 23.663, 73: 23.850}
 def test_published_oscillators(number):
     system = ji.io.read_model(Path(os.environ["JAXINFER_DATA"], f"sbml/BIOMD{number:010}.xml"))
     spectrum = ji.lyapunov_spectrum(system)
-    assert spectrum.regime == "periodic" and spectrum.dimension == 1
+    assert spectrum.regime == "periodic" and spectrum.dimension == (number != 171)  # It is forced.
     assert spectrum.period == pytest.approx(PERIODS[number], rel=5e-4)
 
 
@@ -116,6 +117,105 @@ def test_quantities_beside_the_variables(tmp_path):
     assert found["k"].tolist() == [0.5] * 4
 
 
+def declare(model, **values):
+    for name, value in values.items():
+        parameter = model.createParameter()
+        parameter.setId(name), parameter.setValue(value), parameter.setConstant(False)
+
+
+def assign(item, name, text):
+    (item.setSymbol if hasattr(item, "setSymbol") else item.setVariable)(name)
+    item.setMath(libsbml.parseL3Formula(text))
+
+
+def when(model, condition, held_before=True, early=True, **new):
+    event = model.createEvent()
+    event.setUseValuesFromTriggerTime(early)
+    trigger = event.createTrigger()
+    trigger.setMath(libsbml.parseL3Formula(condition))
+    trigger.setPersistent(True), trigger.setInitialValue(held_before)
+    for name, text in new.items():
+        assign(event.createEventAssignment(), name, text)
+
+
+def test_triggers_without_a_margin_and_simultaneous_events(tmp_path):
+    def events(model):
+        declare(model, dose=0, flag=0, seen=0, n=3, low=0, u=1, v=2, r=1, s=2, first=0, second=0)
+        declare(model, pace=1, level=0, count=0, never=0)
+        assign(model.createRateRule(), "level", "pace")
+        when(model, "time > 0", dose="dose + 1")
+        when(model, "time >= 0", never="1")
+        when(model, "time >= 0", held_before=False, first="first + 1")
+        when(model, "first >= 1", second="second + 1")
+        when(model, "time >= 1", flag="1", n="2", u="v", A="5")
+        when(model, "time >= 1", v="u")
+        when(model, "time >= 1", early=False, r="s")
+        when(model, "time >= 1", early=False, s="r")
+        when(model, "flag == 1 && A >= 5", seen="seen + 1")  # A falls at once.
+        when(model, "n <= 2", low="low + 1")
+        when(model, "level >= 0.5", pace="pace / 10", count="count + 1")
+
+    system = ji.io.read_model(written(tmp_path, events))
+    x = ji.simulate(system, time=2, dt=2).x
+    start, end = (dict(zip(system.names, row, strict=True)) for row in x)
+    assert [start[name] for name in ("dose", "first", "second")] == [0, 1, 1]
+    once = dict.fromkeys(["dose", "first", "second", "seen", "low", "count"], 1)
+    expected = once | {"never": 0, "u": 2, "v": 1, "r": 2, "s": 2, "level": 0.65}
+    assert {name: end[name] for name in expected} == pytest.approx(expected, abs=1e-8)
+
+
+def test_the_start_and_the_quantities_follow_the_parameters(tmp_path):
+    def steady(model):
+        assign(model.createInitialAssignment(), "A", "1 / k")
+
+    system = ji.io.read_model(written(tmp_path, steady))
+    assert system.replace(half=2).x0.tolist() == [0.25, 0]
+    assert system.replace(x0=[7, 0]).replace(half=2).x0.tolist() == [7, 0]
+    assert jax.grad(lambda half: system.replace(half=half).x0[0])(2.0) == -0.125
+    run = ji.simulate(system, time=1, dt=0.5, over={"half": [0.5, 1, 2]})
+    found, k = ji.io.quantities(system, run), np.array([[1.0], [2], [4]])
+    np.testing.assert_array_equal(found["k"], k * np.ones(3))
+    np.testing.assert_allclose(found["split"], 2 * np.exp(-k * run.t), rtol=1e-6)
+
+
+def test_long_sums_and_long_chains_of_rules(tmp_path):
+    def long(model):
+        declare(model, **{f"r{i}": 0 for i in range(400)})
+        for i in range(400):
+            assign(model.createAssignmentRule(), f"r{i}", f"r{i - 1}" if i else "A")
+        law("r399" + " + A + A - A" * 133)(model)
+
+    assert ji.io.read_model(written(tmp_path, long))(0, [3, 1]).tolist() == [-201, 402]
+
+
+@pytest.mark.parametrize(("package", "version"), [("comp", 1), ("fbc", 2)])
+def test_a_package_that_is_only_declared(package, version, tmp_path):
+    def declared(model):
+        uri = f"http://www.sbml.org/sbml/level3/version1/{package}/version{version}"
+        model.getSBMLDocument().enablePackage(uri, package, True)
+        model.getSBMLDocument().setPackageRequired(package, package == "comp")
+
+    def used(model):
+        declared(model)
+        plugin = model.getPlugin(package)
+        (plugin.createSubmodel if package == "comp" else plugin.createObjective)().setId("part")
+
+    assert ji.io.read_model(written(tmp_path, declared))(0, [3, 1]).tolist() == [-1.5, 3]
+    with pytest.raises(ValueError, match=f"the package {package} is not supported"):
+        ji.io.read_model(written(tmp_path, used))
+
+
+def test_a_local_parameter_of_level_2_needs_a_value(tmp_path):
+    def local(model):
+        law("rate * A")(model)
+        assert model.getSBMLDocument().setLevelAndVersion(2, 4, False)
+        model.getReaction(0).getKineticLaw().createParameter().setId("rate")
+
+    with pytest.raises(ValueError, match="'split.rate' has no value"):
+        ji.io.read_model(path := written(tmp_path, local))
+    assert ji.io.read_model(path, {"split.rate": 2})(0, [3, 1]).tolist() == [-3, 6]
+
+
 def law(text):
     return lambda model: model.getReaction(0).getKineticLaw().setMath(libsbml.parseL3Formula(text))
 
@@ -129,6 +229,10 @@ def law(text):
         (law("delay(A, 1)"), "the function delay"),
         (law("exec(A)"), "'exec' is not defined"),
         (law("unknown * A"), "'unknown' has no value"),
+        (lambda m: m.getReaction(0).getProduct(0).setSpecies("b"), "species 'b' is used but not"),
+        (lambda m: m.getSpecies(0).setCompartment("cel"), "compartment 'cel' is used but not"),
+        (lambda m: assign(m.createInitialAssignment(), "a", "1"), "'a' is used but not declared"),
+        (lambda m: when(m, "time == 1", A="1"), "for equality"),
     ],
 )
 def test_what_is_unsupported_is_named(change, message, tmp_path):

@@ -3,14 +3,16 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.special import gamma
 
 TIME = "(time)"
-Lookup = Callable[[str], Any]
+START = "(start) "  # Before a symbol, it stands for that symbol's initial value.
+# A function that yields its recursive calls and is sent their results. See `_run`.
+Calls = Generator[Any, Any, Any]
 
 
 class Formula(NamedTuple):
@@ -19,10 +21,35 @@ class Formula(NamedTuple):
     operation: str
     parts: tuple[Any, ...]
 
+    def walk(self) -> Iterator["Formula"]:
+        """This formula and its parts, at any depth."""
+        waiting = [self]
+        while waiting:
+            yield (formula := waiting.pop())
+            waiting += formula.parts if formula.operation not in ("number", "name") else ()
+
     def symbols(self) -> set[str]:
-        if self.operation in ("number", "name"):
-            return set(self.parts) if self.operation == "name" else set()
-        return set().union(*(part.symbols() for part in self.parts))
+        return {part.parts[0] for part in self.walk() if part.operation == "name"}
+
+
+def _run(call: Calls) -> Any:
+    """The result of a recursion that may be deeper than Python's stack, as a long sum is."""
+    stack, result = [call], None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as end:
+            stack.pop()
+            result = end.value
+    return result
+
+
+def _each(calls: Iterator[Calls]) -> Calls:
+    results = []
+    for call in calls:
+        results.append((yield call))
+    return results
 
 
 def number(value: float) -> Formula:
@@ -101,6 +128,12 @@ def parse(
     sbml: Any, node: Any, names: Mapping[str, Formula], functions: Mapping[str, Any]
 ) -> Formula:
     """A node of libSBML's, with some `names` replaced and the model's `functions` written out."""
+    return _run(_parse(sbml, node, names, functions))
+
+
+def _parse(
+    sbml: Any, node: Any, names: Mapping[str, Formula], functions: Mapping[str, Any]
+) -> Calls:
     if node is None:
         raise ValueError("a formula is missing")
     if node.getType() == sbml.AST_NAME_TIME:
@@ -111,13 +144,15 @@ def parse(
         return number(math.pi if node.getType() == sbml.AST_CONSTANT_PI else math.e)
     if node.isNumber() or node.isConstant():
         return number(node.getValue())
-    parts = [parse(sbml, node.getChild(i), names, functions) for i in range(node.getNumChildren())]
+    children = map(node.getChild, range(node.getNumChildren()))
+    parts = yield _each(_parse(sbml, child, names, functions) for child in children)
     if node.getType() == sbml.AST_FUNCTION:
         if (function := functions.get(node.getName())) is None:
             raise ValueError(f"the function {node.getName()!r} is not defined, or calls itself")
         arguments = [function.getArgument(i).getName() for i in range(function.getNumArguments())]
         others = {name: other for name, other in functions.items() if name != node.getName()}
-        return parse(sbml, function.getBody(), dict(zip(arguments, parts, strict=True)), others)
+        given = dict(zip(arguments, parts, strict=True))
+        return (yield _parse(sbml, function.getBody(), given, others))
     if node.getType() == sbml.AST_FUNCTION_RATE_OF and parts[0].operation == "name":
         return Formula("name", (rate_of(parts[0].parts[0]),))
     operation = _SIGNS[node.getCharacter()] if node.isOperator() else node.getName()
@@ -127,42 +162,72 @@ def parse(
     return Formula(operation, tuple(parts))
 
 
-def value(formula: Formula, lookup: Lookup) -> Any:
-    """A number, or a truth value."""
-    operation, parts = formula
-    if operation in ("number", "name"):
-        return lookup(parts[0]) if operation == "name" else parts[0]
-    if operation == "power" and parts[1].operation == "number" and parts[1].parts[0].is_integer():
-        return real(parts[0], lookup) ** int(parts[1].parts[0])  # Faster, and smooth at zero.
-    if operation in _ARITHMETIC:
-        return _ARITHMETIC[operation](*(real(part, lookup) for part in parts))
-    values = [value(part, lookup) for part in parts]
-    return (
-        _piecewise(*values) if operation == "piecewise" else _LOGIC[operation](*map(_true, values))
-    )
+def substituted(formula: Formula, names: Mapping[str, Formula]) -> Formula:
+    """With other formulas in place of these `names`."""
+
+    def inside(formula: Formula) -> Calls:
+        if formula.operation in ("number", "name"):
+            return names.get(formula.parts[0], formula)
+        return Formula(formula.operation, tuple((yield _each(map(inside, formula.parts)))))
+
+    return _run(inside(formula))
 
 
-def real(formula: Formula, lookup: Lookup) -> Any:
-    return _real(value(formula, lookup))
+class Values:
+    """Evaluates formulas whose symbols are `known`, or follow from those by their `formulas`."""
+
+    def __init__(self, known: Mapping[str, Any], formulas: Mapping[str, Formula]) -> None:
+        self._known, self._unused = dict(known), dict(formulas)
+
+    def real(self, formula: Formula) -> Any:
+        return _real(_run(self._value(formula)))
+
+    def true(self, formula: Formula) -> Any:
+        return _true(_run(self._value(formula)))
+
+    def _value(self, formula: Formula) -> Calls:
+        """A number, or a truth value."""
+        operation, parts = formula
+        if operation == "number":
+            return parts[0]
+        if operation == "name":
+            if (symbol := parts[0]) not in self._known:
+                if symbol not in self._unused:
+                    name = symbol.removeprefix(START)
+                    raise ValueError(f"{name!r} has no value, or is defined by itself")
+                self._known[symbol] = _real((yield self._value(self._unused.pop(symbol))))
+            return self._known[symbol]
+        values = yield _each(map(self._value, parts))
+        if operation == "power" and parts[1].operation == "number" and values[1].is_integer():
+            return _real(values[0]) ** int(values[1])  # Faster, and smooth at zero.
+        if operation in _ARITHMETIC:
+            return _ARITHMETIC[operation](*map(_real, values))
+        if operation == "piecewise":
+            return _piecewise(*values)
+        return _LOGIC[operation](*map(_true, values))
 
 
-def margin(condition: Formula, lookup: Lookup) -> Any:
-    """A continuous number that is positive where a condition holds."""
-    operation, parts = condition
-    if not condition.symbols():
-        return 2 * _real(_true(value(condition, lookup))) - 1
-    if operation in _ORDER:
-        sides = [real(part, lookup) * (1 if operation[0] == "g" else -1) for part in parts]
-        return _ARITHMETIC["min"](*map(operator.sub, sides, sides[1:]))
-    if operation == "xor" and len(parts) == 2:
-        return -margin(parts[0], lookup) * margin(parts[1], lookup)
-    if operation not in ("and", "or", "not"):
-        raise ValueError(
-            f"an event's trigger with {operation} is not supported: use >, <, and, or, not"
-        )
-    margins = [margin(part, lookup) for part in parts]
-    return (
-        -margins[0]
-        if operation == "not"
-        else _ARITHMETIC["min" if operation == "and" else "max"](*margins)
-    )
+def check_trigger(trigger: Formula, formulas: Mapping[str, Formula], drifting: set[str]) -> None:
+    """Raise if it tests a number that drifts for equality, which would hold for no time.
+
+    The symbols that are `drifting` change between events, and so may those with `formulas`.
+    """
+    known = dict.fromkeys(drifting, True)
+
+    def drifts(formula: Formula) -> Calls:
+        operation, parts = formula
+        if operation in ("number", "name"):
+            if (symbol := parts[0]) in formulas and symbol not in known:
+                known[symbol] = False
+                known[symbol] = yield drifts(formulas[symbol])
+            return known.get(symbol, False)
+        moves = yield _each(map(drifts, parts))
+        tested = moves[1::2] if operation == "piecewise" else moves
+        if operation in ("eq", "neq", "piecewise", *_LOGIC) and any(tested):
+            raise ValueError(
+                "an event's trigger that tests a continuously changing number for equality is not "
+                "supported: use >, >=, < or <="
+            )
+        return any(moves) and operation not in (*_ORDER, "floor", "ceiling", "quotient")
+
+    _run(drifts(Formula("not", (trigger,))))

@@ -4,19 +4,22 @@ import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import Event, Flow, Trajectory
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.extras import require
+from jaxinfer.integrate.steppers.switching import CHATTER
 from jaxinfer.io.models import mathml
-from jaxinfer.io.models.mathml import TIME, Formula, Lookup, number, rate_of
+from jaxinfer.io.models.mathml import START, TIME, Formula, Values, number, rate_of
 
 Formulas = dict[str, Formula]
 _NOTHING = "(nothing)"  # The variable of a model that has only rules, or only constants.
+_PACKAGES = "comp", "fbc", "qual", "multi", "spatial", "distrib", "arrays"  # They change dynamics.
 
 
 def _name(symbol: str) -> Formula:
@@ -25,21 +28,6 @@ def _name(symbol: str) -> Formula:
 
 def _of(operation: str, *parts: Formula) -> Formula:
     return Formula(operation, parts)
-
-
-def _lookup(known: Mapping[str, Any], formulas: Formulas) -> Lookup:
-    """Gives the value of a symbol: a `known` one, or one that follows from those by its formula."""
-    values, begun = dict(known), set()
-
-    def lookup(symbol: str) -> Any:
-        if symbol not in values:
-            if symbol not in formulas or symbol in begun:
-                raise ValueError(f"{symbol!r} has no value, or is defined by itself")
-            begun.add(symbol)
-            values[symbol] = mathml.real(formulas[symbol], lookup)
-        return values[symbol]
-
-    return lookup
 
 
 def _read(some: Iterable[Formula], formulas: Formulas) -> set[str]:
@@ -61,15 +49,43 @@ class _Equations:
     def __call__(self, t: Any, x: Any, p: Mapping[str, Any]) -> Any:
         return self.vector([_name(rate_of(name)) for name in self.states], t, x, p)
 
-    def lookup(self, t: Any, x: Any, p: Mapping[str, Any]) -> Lookup:
-        return _lookup({**p, TIME: t, **dict(zip(self.states, x, strict=True))}, self.formulas)
+    def values(self, t: Any, x: Any, p: Mapping[str, Any]) -> Values:
+        return Values({**p, TIME: t, **dict(zip(self.states, x, strict=True))}, self.formulas)
 
     def vector(self, formulas: list[Formula], t: Any, x: Any, p: Mapping[str, Any]) -> Any:
-        lookup = self.lookup(t, x, p)
-        return jnp.stack([mathml.real(formula, lookup) for formula in formulas])
+        return jnp.stack(list(map(self.values(t, x, p).real, formulas)))
 
-    def margin(self, trigger: Formula, t: Any, x: Any, p: Mapping[str, Any]) -> Any:
-        return mathml.margin(trigger, self.lookup(t, x, p))
+    def guard(self, trigger: Formula, t: Any, x: Any, p: Mapping[str, Any]) -> Any:
+        """It jumps with the trigger, whose comparisons are located as any switch is."""
+        return jnp.where(self.values(t, x, p).true(trigger), 1.0, -1.0)
+
+
+class _Reset(NamedTuple):
+    """An event of the file."""
+
+    trigger: Formula
+    held_before: bool  # Whether its trigger counts as true before time zero.
+    persistent: bool
+    early: bool  # Whether it takes its values from the time of its trigger.
+    new: Formulas
+
+
+def _start(
+    flow: Flow, starts: list[Formula], held_before: list[bool], t: Any, x: Any, p: Any
+) -> Any:
+    """The initial values, after the events that fire at time zero and those that they set off."""
+    system = flow.with_values(p)
+    x = system.field.function.vector(starts, t, x, p)  # type: ignore[attr-defined]
+    if all(held_before):
+        return x
+
+    def fire(_: Any, now: tuple[Any, Any]) -> tuple[Any, Any]:
+        x, held = now
+        holds = system.guards(t, x) > 0
+        return system.reset(t, x, holds & ~held), holds
+
+    x, held = jax.lax.fori_loop(0, CHATTER, fire, (x, np.array(held_before)))
+    return jnp.where(jnp.any((system.guards(t, x) > 0) & ~held), jnp.nan, x)  # They never end.
 
 
 def read_model(path: Any, values: Mapping[str, float] | None = None) -> Flow:
@@ -77,6 +93,7 @@ def read_model(path: Any, values: Mapping[str, float] | None = None) -> Flow:
 
     Its variables are the species and other quantities that change, and its parameters are the
     constants, all under the file's ids. A reaction's own parameter is named "reaction.parameter".
+    Its `x0` follows the parameters that the file's initial values read, until you give another.
 
     Args:
         values: Numbers in place of the file's, by id. Initial assignments follow them. A constant
@@ -104,25 +121,26 @@ def quantities(system: Flow, run: Trajectory) -> dict[str, np.ndarray]:
     if not isinstance(equations := getattr(system.field, "function", None), _Equations):
         raise TypeError("quantities needs a flow that read_model has made")
     with working_precision(np.float64):
-        lookup = equations.lookup(run.t * 1.0, np.moveaxis(run.x, -1, 0), system.params)
+        params = system.params | {name: a[:, None] for name, a in (run.over or {}).items()}
+        values = equations.values(run.t * 1.0, np.moveaxis(run.x, -1, 0), params)
         names = [n for n in (*system.names, *system.params, *equations.formulas) if n[0] != "("]
-        return {name: np.array(np.broadcast_to(lookup(name), run.x.shape[:-1])) for name in names}
+        return {
+            n: np.array(np.broadcast_to(values.real(_name(n)), run.x.shape[:-1])) for n in names
+        }
 
 
 def _model(sbml: Any, document: Any) -> Any:
     for error in map(document.getError, range(document.getNumErrors())):
-        if error.getSeverity() >= sbml.LIBSBML_SEV_ERROR:
+        if error.getSeverity() >= sbml.LIBSBML_SEV_ERROR and error.getPackage() not in _PACKAGES:
             raise ValueError(f"line {error.getLine()} is not valid SBML: {error.getShortMessage()}")
     if (model := document.getModel()) is None or document.getLevel() < 2:
         raise ValueError("it holds no model of SBML level 2 or 3")
-    packages = [document.getPlugin(i).getPackageName() for i in range(document.getNumPlugins())]
+    # A package that is only declared, or only offers ports, leaves the model as it is.
+    parts = [e for e in model.getListOfAllElements() if e.getTypeCode() != sbml.SBML_LIST_OF]
+    packages = {e.getPackageName() for e in parts if e.getElementName() != "port"}
     events = list(model.getListOfEvents())
     features = {
-        **{
-            f"the package {name}": name
-            in ("comp", "fbc", "qual", "multi", "spatial", "distrib", "arrays")
-            for name in packages
-        },
+        **{f"the package {name}": name in packages for name in _PACKAGES},
         "an algebraic rule": any(rule.isAlgebraic() for rule in model.getListOfRules()),
         "a fast reaction": any(reaction.getFast() for reaction in model.getListOfReactions()),
         "an event with a delay": any(event.isSetDelay() for event in events),
@@ -152,33 +170,40 @@ class _Reader:
             e for e in model.getListOfEvents() if e.isSetTrigger() and e.getTrigger().isSetMath()
         ]
         self.resets = [
-            (
+            _Reset(
                 self.parse(event.getTrigger().getMath()),
                 event.getTrigger().getInitialValue(),
+                event.getTrigger().getPersistent(),
+                event.getUseValuesFromTriggerTime(),
                 self._assignments(event.getListOfEventAssignments(), "getVariable"),
             )
             for event in events
         ]
-        for event, (trigger, _, own) in zip(events, self.resets, strict=True):
-            others = {name for *_, new in self.resets if new is not own for name in new}
-            if not event.getTrigger().getPersistent() and trigger.symbols() & others:
-                raise ValueError("an event that another event can cancel is not supported")
         self.assigned = self._assignments(model.getListOfInitialAssignments(), "getSymbol")
-        self.changing = {
-            *self.formulas,
-            *self.rates,
-            *(name for *_, new in self.resets for name in new),
-        }
-        self.starts = {
-            p.getId(): number(p.getValue()) for p in model.getListOfParameters() if p.isSetValue()
-        }
+        self.changing = {*self.formulas, *self.rates, *(n for r in self.resets for n in r.new)}
+        named = {*self.changing, *self.assigned}
+        self.starts: Formulas = {}
+        self.declared = set[str]()  # The parameters, with a value or not.
+        self._declare({p.getId(): p for p in model.getListOfParameters()})
         self.starts |= {
             c.getId(): number(c.getSize() if c.isSetSize() else 1)
             for c in model.getListOfCompartments()
         }
         made = self._reactions()
+        places = {species.getCompartment() for species in model.getListOfSpecies()}
+        for kind, names, find in [
+            ("species", made, model.getSpecies),
+            ("compartment", places, model.getCompartment),
+            ("quantity", named, model.getElementBySId),
+        ]:
+            if unknown := sorted(name for name in names if find(name) is None):
+                raise ValueError(f"the {kind} {unknown[0]!r} is used but not declared")
         for species in model.getListOfSpecies():
             self._species(species, made.get(species.getId()))
+
+    def _declare(self, parameters: dict[str, Any]) -> None:
+        self.starts |= {n: number(p.getValue()) for n, p in parameters.items() if p.isSetValue()}
+        self.declared |= parameters.keys()
 
     def _assignments(self, items: Any, target: str) -> Formulas:
         return {getattr(a, target)(): self.parse(a.getMath()) for a in items if a.isSetMath()}
@@ -191,10 +216,9 @@ class _Reader:
             if law is None:
                 raise ValueError(f"the reaction {name!r} has no kinetic law")
             own = {
-                p.getId(): p.getValue()
-                for p in (*law.getListOfParameters(), *law.getListOfLocalParameters())
+                p.getId(): p for p in (*law.getListOfParameters(), *law.getListOfLocalParameters())
             }
-            self.starts |= {f"{name}.{p}": number(value) for p, value in own.items()}
+            self._declare({f"{name}.{p}": parameter for p, parameter in own.items()})
             self.formulas[name] = self.parse(law.getMath(), {p: _name(f"{name}.{p}") for p in own})
             for sign, side in [
                 (-1, reaction.getListOfReactants()),
@@ -265,7 +289,9 @@ class _Reader:
 
     def flow(self, values: Mapping[str, float]) -> Flow:
         for name, value in values.items():
-            if name not in (known := (self.starts | self.assigned).keys() - self.formulas.keys()):
+            if name not in (
+                known := {*self.starts, *self.assigned, *self.declared} - {*self.formulas}
+            ):
                 raise ValueError(f"values names {name!r}, but the model has {sorted(known)}")
             self.assigned[name] = number(float(value))
         for *_, new in self.resets:
@@ -273,37 +299,54 @@ class _Reader:
         if not self.rates:
             self.rates[_NOTHING] = self.starts[_NOTHING] = number(0)
         self.formulas |= self._rates_of()
-        # The concentration behind an amount starts from its own value, not from that amount.
-        ruled = {
-            name: f for name, f in self.formulas.items() if f"{name} (amount)" not in self.rates
-        }
-        start = _lookup({TIME: 0.0}, self.starts | self.assigned | ruled)
         constants = [
-            n
-            for n in {**self.starts, **self.assigned}
-            if n not in self.rates and n not in self.formulas
+            n for n in self.starts | self.assigned if n not in self.rates and n not in self.formulas
         ]
+        formulas = self.formulas | self._initial_values(constants)
+        start = Values({}, {n: formulas[START + n] for n in constants} | formulas)
         # A constant that is assigned from other constants follows them when they are changed.
-        derived = {
-            n: f
-            for n, f in self.assigned.items()
-            if n in constants and f.symbols() and f.symbols() <= set(constants)
+        formulas |= {
+            n: _name(START + n)
+            for n in constants
+            if _read([_name(START + n)], formulas) & {*constants}
         }
-        # Changing a constant that only sets the initial state would silently change nothing.
+        # Changing a constant that only the initial assignments read would leave most verbs unmoved.
+        starts = [_name(START + name) for name in self.rates]
         moving = [
             *self.rates.values(),
-            *(f for t, _, new in self.resets for f in (t, *new.values())),
+            *(f for r in self.resets for f in (r.trigger, *r.new.values())),
         ]
-        initial = _read(map(_name, self.rates), self.assigned | ruled)
-        for name in initial.intersection(constants) - _read(moving, self.formulas | derived):
-            derived[name] = number(float(start(name)))
-        params = {name: float(start(name)) for name in constants if name not in derived}
-        equations = _Equations(tuple(self.rates), self.formulas | derived)
-        x0, events = np.array([float(start(name)) for name in self.rates]), []
-        for trigger, held_before, new in self.resets:
-            when = functools.partial(equations.margin, trigger)
-            then = functools.partial(equations.vector, [new.get(n, _name(n)) for n in self.rates])
-            events.append(Event(when, then))
-            if not held_before and mathml.real(trigger, start):
-                x0 = np.asarray(then(0.0, x0, params))
-        return Flow(equations, x0, params, names=equations.states, events=events)
+        idle = _read(starts, formulas) - _read(moving, formulas)
+        formulas |= {
+            n: _name(START + n) for n in constants if n in idle and not self.model.getCompartment(n)
+        }
+        params = {n: float(start.real(_name(n))) for n in constants if n not in formulas}
+        equations = _Equations(tuple(self.rates), formulas)
+        events = [self._event(reset, equations) for reset in self.resets]
+        x0 = [float(start.real(formula)) for formula in starts]
+        flow = Flow(equations, x0, params, names=equations.states, events=events)
+        held_before = [reset.held_before for reset in self.resets]
+        if all(held_before) and not _read(starts, formulas) & params.keys():
+            return flow
+        return flow.starting_from(functools.partial(_start, flow, starts, held_before))
+
+    def _initial_values(self, constants: list[str]) -> Formulas:
+        """That of every symbol, in terms of the others' and of the `constants`."""
+        # The concentration behind an amount starts from its own value, not from that amount.
+        ruled = {n: f for n, f in self.formulas.items() if f"{n} (amount)" not in self.rates}
+        formulas = self.starts | self.assigned | ruled
+        names = {n: _name(START + n) for n in {*formulas, *self.rates} - {*constants}}
+        names[TIME] = number(0)
+        return {START + n: mathml.substituted(f, names) for n, f in formulas.items()}
+
+    def _event(self, reset: _Reset, equations: _Equations) -> Event:
+        others = {name for other in self.resets if other is not reset for name in other.new}
+        if not reset.persistent and _read([reset.trigger], self.formulas) & others:
+            raise ValueError("an event that another event can cancel is not supported")
+        drifting = {TIME, *(name for name, rate in self.rates.items() if rate != number(0))}
+        mathml.check_trigger(reset.trigger, self.formulas, drifting)
+        return Event(
+            functools.partial(equations.guard, reset.trigger),
+            functools.partial(equations.vector, [reset.new.get(n, _name(n)) for n in self.rates]),
+            tuple(map(equations.states.index, reset.new)) if reset.early else None,
+        )

@@ -145,22 +145,19 @@ def _of_variable(home: str) -> Schema:
     return _target(home, "low high _margin variable", derived="function", make=make)
 
 
+_SYSTEM = "field x0 params noise names angles? events? layout? parameter_layout? delays? history?"
+_SYSTEM += " initial?"
+
 SCHEMAS = {
     "Dataset": _labelled("xarray.core.dataset:Dataset", "coords attrs dims data_vars"),
     "DataArray": _labelled("xarray.core.dataarray:DataArray", "dims attrs data coords name"),
     # Systems and their runs
-    "Flow": Schema(
-        ".dynamics.system:Flow",
-        "field x0 params noise names angles? events? layout? parameter_layout? delays? history?",
-    ),
+    "Flow": Schema(".dynamics.system:Flow", _SYSTEM),
     "Delays": Schema(".dynamics.delays:Delays", "lengths lines elements exponents"),
-    "Map": Schema(
-        ".dynamics.system:Map",
-        "field x0 params noise names angles? events? layout? parameter_layout? delays? history?",
-    ),
+    "Map": Schema(".dynamics.system:Map", _SYSTEM),
     "Event": Schema(".dynamics.functions:Event", "when then assigns?"),
     "Function": Schema(".dynamics.functions:Static", "function"),
-    "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events?"),
+    "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events? over?"),
     "Ensemble": Schema(
         ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"
     ),
