@@ -23,7 +23,7 @@ _MOST_CYCLES = 64  # Of the slowest of several frequencies, in their common peri
 _DIVISORS = 1, 2, 3, 4  # sin² repeats twice as often as its argument suggests.
 _GOLDEN = 0.6180339887498949
 # The operations through which a whole number grows at the mean pace of what it was rounded from.
-_LINEAR = {"add", "sub", "mul", "neg", "div", "max", "min", "select_n", "concatenate", "stack"}
+_LINEAR = {"add", "sub", "mul", "neg", "div", "max", "min", "concatenate", "stack"}
 _LINEAR |= {"broadcast_in_dim", "reshape", "slice", "squeeze"}
 
 
@@ -146,7 +146,7 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
 
         def probe(known: Any) -> Any:
             number, holds, largest = known
-            places = (generic + (number * _GOLDEN % 1) * (shift > 0)[None]) % 1
+            places = (generic + jnp.where(shift > 0, number * _GOLDEN % 1, 0)[None]) % 1
             probes = start[None] + places * (periods + 0.1 * jnp.abs(start) + 0.1)[None]
             probes += (64 * axes[-1] * periods)[None]
             probes = probes.at[:, -1].set(jnp.round(probes[:, -1])) if model.discrete else probes
@@ -189,25 +189,10 @@ def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array,
         name, params = equation.primitive.name, equation.params
         if name == "jit" or name in CALLS:
             return evaluate(callee(equation), inputs, apply)
-        # Whole numbers that were rounded are kept real, for as long as that can be.
-        kinds = [variable.aval.dtype for variable in equation.invars]
-        whole = [jnp.issubdtype(kind, jnp.integer) for kind in kinds]
-        unrounded = any(
-            w and jnp.result_type(a).kind == "f" for w, a in zip(whole, inputs, strict=True)
-        )
-        if unrounded and name == "convert_element_type" and params["new_dtype"].kind != "b":
-            return [
-                inputs[0].astype(
-                    params["new_dtype"] if params["new_dtype"].kind in "fc" else point.dtype
-                )
-            ]
-        given = inputs
-        if unrounded:
-            linear = name in _LINEAR and not (name == "select_n" and whole[0])
-            inputs = [
-                jnp.asarray(a).astype(point.dtype if linear else kind) if w else a
-                for a, w, kind in zip(inputs, whole, kinds, strict=True)
-            ]
+        if name == "convert_element_type" and _is_unrounded(equation.invars[0], inputs[0]):
+            kind = params["new_dtype"]
+            return inputs if kind.kind in "iu" else [inputs[0].astype(kind)]
+        given, inputs = inputs, _matched(equation, inputs, point.dtype)
         for branch in params["branches"] if name == "cond" else ():  # Every branch counts.
             evaluate(branch, inputs[1:], apply)
         if name == "scan" and params["length"]:  # So do a loop's first turns.
@@ -223,9 +208,31 @@ def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array,
         )
         turn = jnp.asarray(given[1] if name == "rem" else period, point.dtype)
         found.append(jnp.ravel(argument / turn))
-        steady = given[0] if rounds(equation) else 0
-        parts.append(outputs[0] - steady if fixed is None else fixed[len(parts)])
-        return [steady + parts[-1]]
+        if rounds(equation):  # Its result stays real, even where it should be an integer.
+            outputs = [outputs[0].astype(point.dtype) - argument]
+        parts.append(outputs[0] if fixed is None else fixed[len(parts)])
+        if not rounds(equation):
+            return [parts[-1]]
+        return [(argument + parts[-1]).astype(equation.invars[0].aval.dtype)]
 
     evaluate(trace, [point], apply)
     return jnp.concatenate(found), parts
+
+
+def _is_unrounded(variable: Any, value: Any) -> bool:
+    """Whether a real number stands in for this integer of a trace."""
+    kinds = variable.aval.dtype, jnp.result_type(value)
+    return jnp.issubdtype(kinds[0], jnp.integer) and jnp.issubdtype(kinds[1], jnp.floating)
+
+
+def _matched(equation: Any, inputs: list[Any], real: Any) -> list[Any]:
+    """Inputs whose integers are all real if the operation allows that, and otherwise all whole."""
+    if not any(map(_is_unrounded, equation.invars, inputs)):
+        return inputs
+    kinds = [variable.aval.dtype for variable in equation.invars]
+    name = equation.primitive.name
+    linear = name in _LINEAR or (name == "select_n" and kinds[0] == bool)
+    return [
+        jnp.asarray(a).astype(real if linear else kind) if jnp.issubdtype(kind, jnp.integer) else a
+        for a, kind in zip(inputs, kinds, strict=True)
+    ]

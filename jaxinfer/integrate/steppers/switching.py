@@ -39,12 +39,13 @@ class Verdict(NamedTuple):
 def shapes(model: Model) -> Shapes:
     """While a lane slides, `other` has the modes across the switch, and `normal` picks its level.
 
+    Other switches may be `stuck` with it, as those on the same surface are.
     `dwell` is the time since the last hit, `longest` the most of that, and `fired` counts events.
     """
     switches, events = (len(model.roundings),), (len(model.blank.events),)
     return {
         **dict.fromkeys(["known", "until", "dwell", "longest", "chatter", "sliding"], ()),
-        **dict.fromkeys(["modes", "other", "normal"], switches),
+        **dict.fromkeys(["modes", "other", "normal", "stuck"], switches),
         **dict.fromkeys(["armed", "fired"], events),
     }
 
@@ -69,14 +70,36 @@ def _along(function: Callable[..., Any], t: Any, x: jax.Array, rate: jax.Array) 
     return jax.jvp(function, (t, x), (jnp.ones_like(t), rate))
 
 
-def _pushes(lane: Lane, t: Any, x: jax.Array) -> tuple[Any, Any]:
-    """The fields in the lane's two sets of modes, and how fast each moves along its `normal`."""
+def _paces(lane: Lane, t: Any, x: jax.Array) -> tuple[Any, Any]:
+    """The fields in the lane's two sets of modes, and how fast each moves every level."""
 
-    def level(t: Any, x: jax.Array) -> jax.Array:
-        return lane["normal"] @ switched(lane.system, t, x, lane["modes"]).levels
+    def levels(t: Any, x: jax.Array) -> jax.Array:
+        return switched(lane.system, t, x, lane["modes"]).levels
 
     fields = [switched(lane.system, t, x, lane[name]).rate for name in ("modes", "other")]
-    return fields, [_along(level, t, x, rate)[1] for rate in fields]
+    return fields, [_along(levels, t, x, rate)[1] for rate in fields]
+
+
+def _pushes(lane: Lane, t: Any, x: jax.Array) -> tuple[Any, Any]:
+    """Those fields, and how fast each moves along the lane's `normal`."""
+    fields, paces = _paces(lane, t, x)
+    return fields, [_picked(lane["normal"], pace) for pace in paces]
+
+
+def _picked(normal: jax.Array, values: jax.Array) -> jax.Array:
+    """The product of the two, where the other values may be infinite."""
+    return jnp.sum(jnp.where(normal != 0, normal * values, 0))
+
+
+def _in_step(normal: jax.Array, own: jax.Array, other: jax.Array) -> jax.Array:
+    """Which levels, at these paces, are kept still by the slide that keeps one of them still."""
+    back, forth = _picked(normal, own), _picked(normal, other)
+    size = (jnp.abs(back) + jnp.abs(forth)) * (jnp.abs(own) + jnp.abs(other))
+    return jnp.abs(forth * own - back * other) <= float(jnp.finfo(own.dtype).eps) ** 0.25 * size
+
+
+def _first(chosen: jax.Array, dtype: Any) -> jax.Array:
+    return chosen & (jnp.cumsum(chosen.astype(dtype)) == 1)
 
 
 def field(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
@@ -93,7 +116,7 @@ def field(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
 def _stray(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
     """How far the errors of the steps have carried a sliding state off its switch."""
     levels = switched(lane.system, t, x, lane["modes"]).levels
-    height = lane["normal"] @ (levels - (lane["modes"] + lane["other"]) / 2)
+    height = _picked(lane["normal"], levels - (lane["modes"] + lane["other"]) / 2)
     (own, other), (back, forth) = _pushes(lane, t, x)
     sliding = lane["sliding"] > 0
     return jnp.where(sliding, height / jnp.where(sliding, forth - back, 1), 0) * (other - own)
@@ -143,10 +166,10 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
 
     # A reset leaves the state up to two of its own windows on, and steps may be shorter after it.
     crossed = hits & (before >= -32 * window) & (late < 0) & ~of_slide
-    first = crossed & (jnp.cumsum(crossed.astype(x.dtype)) == 1)
+    first = _first(crossed, x.dtype)
     hit = hits.any() | jnp.any(lane["armed"] == _DUE)
     rate = jnp.where(crossed.any(), jnp.sum(jnp.where(first, late, 0)), 1)
-    switches = (a[:count] | a[count : 2 * count] for a in (hits, first))
+    switches = (a[:count] | a[count : 2 * count] for a in (hits, crossed))
     new = _crossed(lane, t, x, *switches) if count else {}
     fired, rebounds = jnp.zeros(0, bool), False
     if events:
@@ -177,6 +200,10 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     # After a hit, a short step finds the new margins, and the tolerance follows the pace of hits.
     until = jnp.where(hit, lane["tolerance"] * lane["h"] / 4 + 4 * eps * jnp.abs(t), jnp.min(wait))
     entries = {name: jnp.where(hit, value, old[name]) for name, value in new.items()}
+    if count > 1:  # No one slide keeps the orbit on switches that have parted.
+        parted = (lane["stuck"] > 0) & ~_in_step(lane["normal"], *_paces(lane, t, x)[1])
+        parted = parted.any() & (lane["sliding"] > 0)
+        entries["chatter"] = jnp.where(parted, CHATTER, entries["chatter"])
     entries["h"] = jnp.where(hit, jnp.maximum(4 * dwell, lane["h"] / 8), jnp.inf)
     return Verdict(accepted, jnp.where(accepted, until, retry), jump, entries)
 
@@ -191,19 +218,26 @@ def _modes(lane: Lane, t: Any, x: jax.Array, moved: jax.Array, stay: Any, held: 
     return switched(lane.system, t, moved, lane["modes"], held | (stay & (now == was))).modes
 
 
-def _crossed(lane: Lane, t: Any, x: jax.Array, hits: jax.Array, first: jax.Array) -> Entries:
+def _crossed(lane: Lane, t: Any, x: jax.Array, hits: jax.Array, crossed: jax.Array) -> Entries:
     """The modes after hits of these switches, and whether the lane then slides."""
     sliding, old = lane["sliding"] > 0, lane["modes"]
     along, tied = sliding & (old != lane["other"]), old == jnp.floor(old)
     modes = _modes(lane, t, x, x, ~hits, along)
-    behind = jnp.where(tied, 2 * old - modes, old)  # A slide is between two sides, never a tie.
-    other = jnp.where(sliding, jnp.where(along, lane["other"], modes), behind)
-    normal = jnp.where(sliding, lane["normal"], jnp.where(first, jnp.sign(modes - old), 0))
-    new = {"modes": modes, "other": other, "normal": normal}
-    back, forth = _pushes(lane.changed(new), t, x)[1]
+    # A slide is between two sides, never a tie.
+    behind, heading = jnp.where(tied, 2 * old - modes, old), jnp.sign(modes - old)
+    own, other = _paces(lane.changed({"modes": modes, "other": behind}), t, x)[1]
     # A level that stops as it reaches a jump rests on it.
-    rests = ~sliding & (back == 0) & (forth > 0) & hits & ~tied & (jnp.abs(modes - old) == 1)
+    rests = ~sliding & crossed & ~tied & (own == 0) & (jnp.abs(modes - old) == 1)
     modes = jnp.where(rests, (modes + old) / 2, modes)
+    returns = crossed & (heading * own < 0)
+    normal = jnp.where(_first(returns, x.dtype), heading, 0)
+    stuck = returns & _in_step(normal, own, other)
+    begun = {"normal": normal, "stuck": stuck.astype(x.dtype)}
+    new = {name: jnp.where(sliding, lane[name], value) for name, value in begun.items()}
+    # Switches that were not hit have changed because they depend on one that was.
+    other = jnp.where(along, lane["other"], jnp.where(~sliding & (stuck | ~hits), behind, modes))
+    new |= {"modes": modes, "other": other}
+    back, forth = _pushes(lane.changed(new), t, x)[1]
     return new | {
         "modes": jnp.where(sliding & (forth <= 0), other, modes),
         "sliding": ((back < 0) & (forth > 0)).astype(x.dtype),
