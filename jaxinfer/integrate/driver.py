@@ -115,6 +115,7 @@ class Work:
         blank: Gives the shapes and types of one member's results.
         solver, engine: The user's choices.
         part: Whether the batch is a part of a larger one, and should run as that would.
+        stiff_observers: Those of the second try, if they are others.
     """
 
     observers: tuple[Observer, ...]
@@ -124,6 +125,7 @@ class Work:
     engine: str | None = None
     reversible: bool = False
     part: bool = False
+    stiff_observers: tuple[Observer, ...] = ()
 
     def __call__(self, batch: Batch) -> tuple[Any, str]:
         """The results, and the name of the engine. Call it in the system's working precision."""
@@ -165,7 +167,8 @@ class Work:
         alone = batch.size == 1 and all(observer.stepwise for observer in self.observers)
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
-        program = Program(model, self.observers, method, self.reversible, alone, bulk)
+        observers = self.stiff_observers if method == Rosenbrock() else ()
+        program = Program(model, observers or self.observers, method, self.reversible, alone, bulk)
         runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)

@@ -183,8 +183,10 @@ def _adopt(job: Job, members: Members, found: Certificate) -> Members:
     xp, holds, closed = namespace(found.t), found.holds | found.stranded, found.period > 0
     # Steps that were too coarse may have carried the orbit to another of a family of cycles, and
     # they move an equilibrium of a family by their own error.
-    delicate = found.holds & found.neutral & closed & members.may_refine
-    drift = xp.where(found.neutral & ~closed & (not job.model.discrete), members.tolerance, 0)
+    delicate = found.holds & (found.neutral > 0) & closed & members.may_refine
+    if xp is np and delicate.any() and equilibria.can_rest(job.call) and not job.model.hybrid:
+        delicate &= found.neutral > equilibria.linear_totals(job.call, members.orbits)
+    drift = xp.where((found.neutral > 0) & ~closed & (not job.model.discrete), members.tolerance, 0)
     stderr = found.stderr + drift[None] * abs(found.exponents)
     sharp = stderr <= xp.maximum(members.stderr, 1e-3 * abs(found.exponents))
     sharp = holds[None] & (sharp | ~closed[None] | (members.stderr == 0))

@@ -37,7 +37,7 @@ def _start(job: Job, orbits: Orbits, **known: Any) -> Members:
         t=zero,
         h=zero + 1e-4,  # The control corrects it by a factor of five a step.
         tangents=xp.repeat(generic_frame(job.k, len(x0)).astype(dtype)[..., None], len(zero), -1),
-        scale=xp.ones_like(x0),
+        scale=xp.ones_like(x0) if orbits.scale is None else orbits.scale,
         grain=xp.zeros_like(x0),
         active=known["active"],
     )

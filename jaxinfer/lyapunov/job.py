@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -77,7 +77,6 @@ class Job:
     """The settings that all members of a call share."""
 
     call: Call
-    observer: Tangents
     time: float | None
     steps: float | None
     rounds: int
@@ -89,6 +88,10 @@ class Job:
     @property
     def model(self) -> Model:
         return self.call.program.model
+
+    @property
+    def observer(self) -> Tangents:
+        return cast(Tangents, self.call.program.observers[0])
 
     @property
     def k(self) -> int:

@@ -64,10 +64,10 @@ def _stage(job: Job, members: Members) -> Members:
         found |= rests
     steady = last.speed < 2 * Blocks.of(table).speed[0]
     scale = _balanced(job, orbits._replace(active=members.active), last.steps / time)
-    # A run in other scales shows little, and is made again.
+    # A first run in other scales shows little, and is made again.
     rescaled = (scale != orbits.scale).any(0)
     found &= ~rescaled
-    again = rescaled & (members.round < _RESCALINGS)
+    again = rescaled & (cap == _FIRST_STEPS) & (members.round < _RESCALINGS)
 
     most = min(
         STIFF_STEPS if job.explicit else STIFF_STEPS // 16, job.steps or np.inf, 2 * job.budget

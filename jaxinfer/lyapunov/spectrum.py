@@ -37,6 +37,7 @@ from jaxinfer.lyapunov.result import PRECISION, Spectrum
 
 MOST_TANGENT_ENTRIES = 1 << 24
 MOST_IMPLICIT_ENTRIES = 420  # An implicit step inverts a square matrix of about this order.
+_CHEAP_IMPLICIT_ENTRIES, _FEW = 100, 3  # Past the first, a stiff flow gets a few exponents.
 _ROUNDS = 6
 _PROBING_STEPS = 1 << 15  # Of each member of an ensemble that measures derivatives.
 
@@ -73,7 +74,8 @@ def lyapunov_spectrum(
         steps: The same length, counted in integration steps, whatever the unit of time.
         precision: The standard errors to aim for, as a share of the exponents.
         k: How many of the leading exponents to compute. By default all, or with delays enough
-            for the dimension.
+            for the dimension. A stiff flow of ten or more variables that does not come to rest
+            gets the first three, and NaN for the others, unless `k` asks for more.
         over: Values of parameters and of `"x0"`, with a common leading axis of members.
         solver: A diffrax solver to use in place of the built-in explicit one. By default, stiff
             members switch to a linearly implicit one.
@@ -167,11 +169,14 @@ def _run(
     progress: bool | None,
 ) -> Spectrum:
     with working_precision(dtype, system, values, key) as dtype:
+        most = _CHEAP_IMPLICIT_ENTRIES if k is None else MOST_IMPLICIT_ENTRIES
         k = check_options(system, time, steps, k, solver, tolerance, dtype)
-        observer, numbers = (
-            Tangents(k),
-            np.arange(member_count(values)) + (0 if first is None else first),
+        stiff_k = (
+            k
+            if (k + 1) * system.size <= most
+            else min(k, _FEW, MOST_IMPLICIT_ENTRIES // system.size - 1)
         )
+        numbers = np.arange(member_count(values)) + (0 if first is None else first)
         batch = Batch(system.frozen(dtype), cast(dict(values), dtype), seeds(key, numbers))
         shown = False if is_traced(batch) else progress
 
@@ -182,13 +187,24 @@ def _run(
             settings = time and float(time), length, rounds, precision
             with Progress("spectra", count, shown) as bar:
                 company = count if first is None else np.inf
-                found = spectra(Job(call, observer, *settings, company, bar.advance), tolerance)
-            small = (k + 1) * system.size <= MOST_IMPLICIT_ENTRIES
-            return found, (found.status == "stiff") & small
+                found = spectra(Job(call, *settings, company, bar.advance), tolerance)
+            return _padded(found, k), (found.status == "stiff") & (stiff_k > 0)
 
-        found, name = Work((observer,), run, _blank, solver, engine, part=first is not None)(batch)
+        settings = solver, engine, False, first is not None, (Tangents(stiff_k),)
+        found, name = Work((Tangents(k),), run, _blank, *settings)(batch)
     found = dataclasses.replace(found, engine=name)
     return found if values else jax.tree.map(lambda a: a[0], found)
+
+
+def _padded(found: Spectrum, k: int) -> Spectrum:
+    """With NaN for the exponents that implicit steps left out."""
+    if not (missing := k - found.exponents.shape[1]):
+        return found
+    exponents, stderr = (
+        np.pad(a, [(0, 0), (0, missing)], constant_values=np.nan)
+        for a in (found.exponents, found.stderr)
+    )
+    return dataclasses.replace(found, exponents=exponents, stderr=stderr)
 
 
 def _blank(program: Program) -> Spectrum:

@@ -65,7 +65,7 @@ class Certificate(NamedTuple):
     period: Any  # It is zero at rest.
     exponents: Any  # The leading ones. NaN, or a wide error, says that one was not resolved.
     stderr: Any
-    neutral: Any  # Whether it is one of a family, among which the errors of the steps may choose.
+    neutral: Any  # The dimension of its family, in which the errors of the steps may move it.
     stranded: Any  # Whether the orbit lies on one that repels, only because a variable was lost.
 
     @staticmethod
@@ -75,7 +75,8 @@ class Certificate(NamedTuple):
             xp.zeros_like(orbits.active),
             xp.full((k, len(orbits.t)), xp.nan, orbits.t.dtype),
         )
-        return Certificate(no, orbits.x, orbits.t, xp.zeros_like(orbits.t), blank, blank, no, no)
+        none = xp.zeros(len(no), np.int32)
+        return Certificate(no, orbits.x, orbits.t, xp.zeros_like(orbits.t), blank, blank, none, no)
 
 
 def program_of(call: Call, observer: Observer, **changes: Any) -> Program:

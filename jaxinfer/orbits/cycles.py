@@ -127,7 +127,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     error += xp.where(faded(logs)[:k], FADED_ERROR / 4 * abs(exponents), 0)
     shift = abs(exponents - search.found.exponents)
     exact = (shift <= 100 * closing * abs(exponents) + error).all(0)
-    family = (abs(logs) < 100 * closing).sum(0) > free.astype(np.int32)
+    family = (abs(logs) < 100 * closing).sum(0, np.int32) - free.astype(np.int32)
     # A variable that is too small to count here may still set the time of the next return.
     faint = orbits.one_sided & (abs(end["x"]) < closing * unit)
     change = xp.where(orbits.one_sided & (change / end["x"] < -0.999), -0.999 * end["x"], change)

@@ -132,6 +132,20 @@ def felt_scale(call: Call, orbits: Orbits, rate: Any) -> Any:
     return orbits.scale * share
 
 
+def linear_totals(call: Call, orbits: Orbits) -> Any:
+    """How many weighted sums of the variables never change. Steps of any length keep them exactly."""
+    xp, (size, count) = namespace(orbits.t), orbits.x.shape
+    shares = (0.5 + 0.4 * np.cos(1 + np.arange(3 * size) ** 2)).reshape(size, 1, 3)
+    x = orbits.low[..., None] + (orbits.high - orbits.low)[..., None] * shares.astype(
+        orbits.x.dtype
+    )
+    velocity, jacobian = _linearised(call, orbits, x.reshape(size, -1))
+    rows = xp.concatenate([jacobian, velocity[:, None]], 1).reshape(size, size + 1, count, 3)
+    rows = first_axis(xp.moveaxis(rows, 2, -1).reshape(size, -1, count))
+    rows = rows / (abs(rows).max(-1)[..., None] + float(np.finfo(rows.dtype).tiny))
+    return (xp.linalg.svd(rows, compute_uv=False) < 100 * size * _eps(orbits)).sum(-1)
+
+
 def jacobians(call: Call, orbits: Orbits) -> Any:
     """Those of the rule at the orbits' states, in the variables' own units, the members first."""
     unscaled = orbits._replace(scale=namespace(orbits.x).ones_like(orbits.x))
@@ -195,7 +209,9 @@ def _judge(call: Call, search: _Search) -> _Search:
         exponents=rates[:k],
         stderr=blur[:k],
     )
-    search = search._replace(found=found._replace(neutral=(rates == 0).any(0) & ~began))
+    search = search._replace(
+        found=found._replace(neutral=xp.where(began, 0, (rates == 0).sum(0, np.int32)))
+    )
     if call.program.model.discrete or not call.program.model.angular:
         return search
     turning = reached & moving.any(0) & (~moving | (orbits.circle > 0)).all(0) & search.active
@@ -215,7 +231,7 @@ def _judge_turning(call: Call, search: _Search) -> _Search:
         change = abs(then.reshape(*now.shape, -1) - now[..., None]).max(-1)
         steady &= change.reshape(-1, len(period)).max(0) <= 10 * blur * norm
     # A symmetry is no family to drift along: all its members are this one orbit.
-    neutral = (search.found.exponents == 0).sum(0) > 1
+    neutral = (search.found.exponents == 0).sum(0, np.int32) - 1
     return search._replace(
         found=search.found._replace(holds=steady, period=period, neutral=neutral)
     )
