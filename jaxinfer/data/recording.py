@@ -100,11 +100,13 @@ class Recording(Result):
         channels: In the order in which they were asked for, or else in the file's.
         time_unit: "s" for dates, WFDB and EDF. Otherwise what the file says, which may be "".
         run: The label of this run in a file of several, such as its track's number.
+        left_out: What the file holds besides, each with the reason, unless channels were chosen.
     """
 
     channels: tuple[Channel, ...]
     time_unit: str
     run: str = ""
+    left_out: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -163,5 +165,7 @@ class Recording(Result):
         return iter(self.channels)
 
     def __repr__(self) -> str:
-        unit = [f"The unit of time is {self.time_unit}."] if self.time_unit else []
-        return "\n".join([*[f"Run {self.run}"] * bool(self.run), *map(repr, self.channels), *unit])
+        lines = [f"Run {self.run}"] * bool(self.run) + [repr(one) for one in self.channels]
+        lines += [f"The unit of time is {self.time_unit}."] * bool(self.time_unit)
+        lines += [f"Left out: {', '.join(self.left_out)}."] * bool(self.left_out)
+        return "\n".join(lines)

@@ -201,7 +201,7 @@ SCHEMAS = {
         "phase response error states period amplitude period_slopes amplitude_slopes names",
     ),
     # Recordings and filters
-    "Recording": Schema(".data.recording:Recording", "channels time_unit run?"),
+    "Recording": Schema(".data.recording:Recording", "channels time_unit run? left_out?"),
     "Channel": Schema(".data.recording:Channel", "signal rate name unit times rows"),
     "Stretch": Schema(".data.timeseries:Stretch", "t x"),
     "Extended": Schema(".filters.extended:Extended", ""),
