@@ -118,12 +118,11 @@ def test_another_code_page_is_named(read):
     [
         (X[:, 0], [-32768]),
         (1000 + 300 * X[:, 0], [-999]),
-        (1000 + 300 * X[:, 0], [0]),
-        (X[:, 0], [-7.5, 9.9e37]),
-        (X[:, 0].round(), [255]),
+        (X[:, 0], [-99.9, 9.9e37]),
+        (X[:, 0].round(), [65535]),
     ],
 )
-def test_a_code_for_a_missing_value_is_never_data(read, signal, codes):
+def test_a_usual_code_for_a_missing_value_is_never_data(read, signal, codes):
     coded, gaps = signal.copy(), [20, 21, 90, 91]
     coded[gaps] = np.resize(codes, 4)
     text = "t,p\n" + rows(T, coded)
@@ -143,8 +142,20 @@ def test_a_code_for_a_missing_value_is_never_data(read, signal, codes):
         np.where(X[:, 0] > 0, 5, 0),
         np.random.default_rng(0).geometric(0.2, 200),
         np.where(STEP == 7, 50, X[:, 0]),
+        np.where(STEP % 40 == 7, 30, -65 + 5 * X[:, 0]),
+        np.where(STEP % 90 < 9, 0, 3000 + 50 * X[:, 0]),
+        np.where(STEP == 7, 999, 1000 + 300 * X[:, 0]),
     ],
-    ids=["clipped", "signs", "switch", "counts", "one spike"],
+    ids=[
+        "clipped",
+        "signs",
+        "switch",
+        "counts",
+        "one spike",
+        "spikes",
+        "a motor at rest",
+        "nines within",
+    ],
 )
 def test_other_repeats_and_extremes_are_data(read, signal):
     assert_array_equal(read("t,p\n" + rows(T, signal))["p"], signal)
@@ -200,7 +211,7 @@ def test_shuffled_tracks_become_sorted_runs(read):
     assert [run.run for run in runs] == ["0", "2", "10"] and runs[0].time_unit == "sec"
     assert runs[0].units == {"POSITION_X": "micron", "POSITION_Y": "micron"}
     for options in {}, {"dt": 0.01}, {"dt": 0.01, "channels": ["POSITION_X"]}:
-        with pytest.raises(ValueError, match="--run TRACK_ID.* --time POSITION_T"):
+        with pytest.raises(ValueError, match="give --run TRACK_ID"):
             read(text, **options)
 
 

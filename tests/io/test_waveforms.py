@@ -1,3 +1,4 @@
+import edfio
 import numpy as np
 import pytest
 import wfdb
@@ -51,3 +52,35 @@ def test_faults_are_named(header):
     header.write_text("")
     with pytest.raises(ValueError, match="not a valid WFDB record"):
         read_channel(header, "ABP")
+
+
+@pytest.fixture
+def edf(tmp_path):
+    signals = [
+        edfio.EdfSignal(RAMP, 100, label="fast"),
+        edfio.EdfSignal(RAMP[:10], 1, label="slow"),
+    ]
+    edfio.Edf(signals).write(tmp_path / "a.edf")
+    return tmp_path / "a.edf"
+
+
+def test_a_byte_after_the_last_record_does_no_harm(edf):
+    edf.write_bytes(edf.read_bytes() + b"\n")
+    np.testing.assert_allclose(read_channel(edf, "fast").signal, RAMP, atol=1e-3)
+
+
+@pytest.mark.parametrize("maximum", [b"0", b"", b"high", b"nan"])
+def test_a_channel_with_a_bad_calibration_is_named(edf, maximum):
+    content, field = bytearray(edf.read_bytes()), 256 + 2 * (16 + 80 + 8 + 8) + 8
+    content[field : field + 8] = maximum.ljust(8)
+    edf.write_bytes(content)
+    with pytest.raises(ValueError, match="channel slow has no calibration"):
+        ji.io.read(edf)
+    assert len(read_channel(edf, "fast")) == 1000
+
+
+def test_a_part_without_a_sample_is_refused(edf, header):
+    with pytest.raises(ValueError, match="no sample of slow"):
+        ji.io.read(edf, start=2.1, until=2.3)
+    with pytest.raises(ValueError, match="no sample of"):
+        ji.io.read(header, start=2.001, until=2.003)

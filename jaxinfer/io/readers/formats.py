@@ -1,5 +1,6 @@
 """`read`: a recording from a file in any of the supported formats."""
 
+import csv
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,17 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxinfer.data.recording import SECONDS, Name, Recording
 from jaxinfer.dynamics import Trajectory
-from jaxinfer.dynamics.checks import positive
-from jaxinfer.io.readers import arrays, waveforms
-from jaxinfer.io.readers.cells import read_cells, split_lines, text_lines
-from jaxinfer.io.readers.choices import Choices
-from jaxinfer.io.readers.columns import tables
-from jaxinfer.io.readers.sheets import sheet_lines
-from jaxinfer.io.readers.table import Table
-from jaxinfer.io.readers.tracks import text_rows
+from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.io.readers import sheets, text, waveforms
+from jaxinfer.io.readers.arrays import array_runs
+from jaxinfer.io.readers.columns import column_runs
+from jaxinfer.io.readers.table import Choices, recording
+from jaxinfer.io.readers.tracks import line_runs
 from jaxinfer.io.results.archive import is_archive
 from jaxinfer.io.results.saving import load
 
@@ -47,7 +47,8 @@ def read(
     Args:
         path: The file. Any ending that is not known means a table in text.
         channels: Names in any letter case, or numbers from 1. A tuple within the list stands for
-            the first of its names that exists. By default, all but times, row counters and text.
+            the first of its names that exists. By default, all columns of numbers but times, row
+            counters and constants. The result's `left_out` names the others.
         time: The column of times, if its name does not show it. "-age" counts backwards.
         run: The column that tells runs apart, such as "TRACK_ID". "rows" or "columns" says that
             each row or each column is a run.
@@ -70,21 +71,27 @@ def read(
     path = Path(path).expanduser()
     wanted = [channels] if isinstance(channels, str | int) else channels
     time, run = (None if name is None else str(name) for name in (time, run))
-    choices = Choices(wanted, time, run, header, decimal, empty_rows, _codes(missing), encoding)
-    choices.check()
     dt = None if dt is None else positive("dt", dt)
+    if header is not None:
+        whole("header", header, 10**9, least=0)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"the decimal mark is '.' or ',', not {decimal!r}")
+    if empty_rows not in (None, "missing", "skip"):
+        raise ValueError(f"empty rows are 'missing' or 'skip', not {empty_rows!r}")
+    codes = _codes(missing)
+    choices = Choices(wanted, time, run, dt, sheet, header, decimal, empty_rows, codes, encoding)
     if not path.is_file() and not waveforms.wfdb_header(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
-        if run == "columns":
-            whole = _recordings(path, choices, sheet, dt, start, until)[0]
-            return [Recording((replace(c, name="x"),), whole.time_unit, c.name) for c in whole]
-        found = _recordings(path, choices, sheet, dt, start, until)
-        return found if run else found[0]
-    except ValueError as error:
+        found = _runs(path, choices, start, until)
+        _check(found, dt)
+    except (ValueError, csv.Error) as error:
         in_rows = path.suffix.lower() in _SHEETS
         message = re.sub(r"\bline(?= \d)", "row", str(error)) if in_rows else error
         raise _for_both_audiences(f"{path}: {message}") from None
+    if run == "columns":
+        return [replace(found[0], channels=(replace(c, name="x"),), run=c.name) for c in found[0]]
+    return found if run else found[0]
 
 
 def _codes(missing: float | str | Sequence[float] | None) -> list[float] | None:
@@ -104,69 +111,38 @@ def _for_both_audiences(message: str) -> ValueError:
     return error
 
 
-def _recordings(
-    path: Path,
-    choices: Choices,
-    sheet: str | int | None,
-    dt: float | None,
-    start: float,
-    until: float | None,
-) -> list[Recording]:
-    is_wfdb = waveforms.wfdb_header(path).is_file()
-    if is_wfdb or path.suffix.lower() in (".edf", ".bdf"):
+def _runs(path: Path, choices: Choices, start: float, until: float | None) -> list[Recording]:
+    ending, is_wfdb = path.suffix.lower(), waveforms.wfdb_header(path).is_file()
+    if is_wfdb or ending in (".edf", ".bdf"):
         if choices.run not in (None, "columns") or choices.missing:
             raise ValueError("a WFDB or EDF record takes neither --run nor --missing")
         reader = waveforms.wfdb_recording if is_wfdb else waveforms.edf_recording
-        found = [reader(path, choices.channels, start, until)]
-    else:
-        found = [_part(one, start, until) for one in _tabled(path, choices, sheet, dt)]
-    _check(found, dt)
-    return found
-
-
-def _tabled(
-    path: Path, choices: Choices, sheet: str | int | None, dt: float | None
-) -> list[Recording]:
-    ending, in_rows = path.suffix.lower(), choices.run == "rows"
-    if ending not in _SHEETS and is_archive(path):
-        return [_saved(path, choices)]
-    if ending in _OTHERS:
+        return [reader(path, choices.channels, start, until)]
+    source = sheets if ending in _SHEETS else text
+    if source is text and is_archive(path):
+        found = [_saved(path, choices)]
+    elif ending in _OTHERS:
         advice = "unpack it" if ending in (".gz", ".zip") else "save it as CSV or .npz"
         raise ValueError(f"{ending} files are not read: {advice}")
-    if ending in (".npy", ".npz", ".mat"):
-        named = arrays.matlab_arrays(path) if ending == ".mat" else arrays.numpy_arrays(path)
-        named = arrays.shortened(named)
-        dt = dt or arrays.interval(named)
-        runs = (
-            arrays.array_runs(named, choices)
-            if in_rows
-            else tables(*arrays.array_cells(named, choices))
-        )
-        return [run.recording(dt) for run in runs]
-    lines, separator = (
-        (sheet_lines(path, sheet), "\t")
-        if ending in _SHEETS
-        else (text_lines(path, choices.encoding), None)
-    )
-    if in_rows:
-        runs = text_rows(split_lines(lines, choices.decimal, separator), choices)
+    elif ending in (".npy", ".npz", ".mat"):
+        found = array_runs(path, choices)
+    elif choices.run == "rows":
+        found = line_runs(source.read_rows(path, choices), choices)
     else:
-        runs = tables(read_cells(lines, choices, separator), choices)
-    return [run.recording(dt) for run in runs]
+        found = column_runs(source.read_cells(path, choices), choices)
+    return found if start == 0 and until is None else [_part(one, start, until) for one in found]
 
 
 def _saved(path: Path, choices: Choices) -> Recording:
     found = load(path)
     if isinstance(found, Trajectory) and found.x.ndim == 2:
-        found = Table(found.x, found.names, [""] * len(found.names), found.t).recording(None)
+        found = recording(pd.DataFrame(found.x, columns=found.names), {}, found.t)
     if not isinstance(found, Recording):
         raise ValueError(f"it holds a {type(found).__name__}, not a recording: use ji.load")
     return found[choices.channels] if choices.channels else found
 
 
 def _part(found: Recording, start: float, until: float | None) -> Recording:
-    if start == 0 and until is None:
-        return found
     unit, parts = SECONDS.get(found.time_unit, 1), []
     for channel in found:
         if (t := channel.times) is None:

@@ -2,160 +2,147 @@
 
 A header is the block of rows just above the values. Its top row has the names, and the rows below
 have units or notes, in any words. A title can look like one more such row, so each row is ranked by
-what speaks for it as the names, and the topmost of the best is taken.
+what speaks for it as the names. If that leaves two, the user must say which.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import namedtuple
+from itertools import zip_longest
+from statistics import mode
 from typing import NamedTuple
 
-from jaxinfer.data.conversion import names_time
-from jaxinfer.data.recording import SECONDS
-from jaxinfer.io.readers.spelling import kinds
+import pandas as pd
 
-Rows = Mapping[int, list[str]]  # the cells of each line, by its number
+from jaxinfer.data.recording import SECONDS
+from jaxinfer.io.readers.clocks import hints_at_time, ticks
+from jaxinfer.io.readers.dates import is_dated
+from jaxinfer.io.readers.spelling import kinds, numbers
+
+HEAD = 2000  # rows, among which the header and the first values are sought
+_SYMBOL = r"([pnuµμmckMG]?([msgNVAWJKLMlΩ]|Hz|Pa|mol|bar)|deg|rad|°[CF]?|%|-|mmHg|[rb]pm|px)"
+_SYMBOLS = re.compile(rf"{_SYMBOL}([/*· ]{_SYMBOL}|\^?-?[23²³])*")
+_BRACKETED = re.compile(r"^[\[(](.*)[\])]$")
+_SENTENCE = re.compile(r"[A-Z]\S* (.* )?([a-z]{2,}|\d+)\b")
 
 
 class Line(NamedTuple):
-    """A line above the values."""
+    """A line near the top of a table. Prose is spaced as a sentence is, and the table is not."""
 
     number: int
     cells: list[str]
-    comment: bool
-    prose: bool  # Whether it is spaced as a sentence is, and the table is not.
+    comment: bool = False
+    prose: bool = False
+
+    def at(self, columns: list[int]) -> list[str]:
+        return [self.cells[i] if i < len(self.cells) else "" for i in columns]
 
 
-def usual_kinds(rows: Rows, width: int) -> list[str]:
-    """What each column mostly holds in the middle of the table: "value", "text" or ""."""
-    filled = [row for row in rows.values() if any(row)]
-    middle = [(kinds(row) + [""] * width)[:width] for row in filled[len(filled) // 2 :][:20]]
-    columns = list(zip(*middle, strict=True))
-    return [
-        "text" if 2 * c.count("text") > len(c) else "value" if "value" in c else "" for c in columns
-    ]
+_Rank = namedtuple("_Rank", "names no_units no_setting no_comment only_text clock no_prose")
 
 
-def first_values(rows: Rows, usual: list[str]) -> int | None:
-    """The first line that has values, and no text, in the columns that go on having values."""
-    width, counting = len(usual), [str(i) for i in range(len(usual))]
-    last = next((row for row in reversed(list(rows.values())) if any(row)), [])
-    needed = max((i + 1 for i, kind in enumerate(usual) if kind), default=0)
-    for n, row in rows.items():
-        own = [kind for kind, u in zip(kinds(row), usual, strict=False) if u == "value"]
-        numbered = row in (counting, ["", *counting[:-1]]) and "." in "".join(last)
-        numbered = numbered and kinds(rows.get(n - 1, [])) != ["text"] * width
-        if "value" in own and "text" not in own and len(row) >= needed and not numbered:
-            while _is_lost(rows.get(n - 1, [])):
-                n -= 1
-            return n
-    return None
+def find_header(head: list[Line], header: int | None) -> tuple[int, list[str], dict[str, str]]:
+    """The line of the first values, the columns' names or else their numbers, and their units."""
+    rows = [line for line in head[header or 0 :] if any(line.cells) and not line.comment]
+    middle = [kinds(line.cells) for line in rows[len(rows) // 2 :][:20]]
+    usual = list(zip_longest(*middle, fillvalue=""))[: mode([*map(len, middle), 0])]
+    used = [i for i, column in enumerate(usual) if any(column)]
+    valued = [i for i in used if "value" in usual[i] and 2 * usual[i].count("text") <= len(middle)]
+    rows = _from_first_values(rows, valued)
+    block = head[header - 1 : rows[0].number - 1] if header else []
+    if header is None:
+        block = _block(head[: rows[0].number - 1], used, rows)
+    elif header and (count := len(block[0].cells)) <= used[-1]:
+        raise ValueError(
+            f"line {header} has {count} cells, so it cannot name {used[-1] + 1} columns"
+        )
+    written = zip_longest(block[0].cells if block else [], usual, fillvalue="")
+    names = [name or str(i) for i, (name, _) in enumerate(written, 1)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two columns are named {mode(names)!r}: rename one, or give --header 0")
+    return rows[0].number, names, dict(zip(names, _units(block[1:], used), strict=False))
 
 
-def _is_lost(row: list[str]) -> bool:
-    """Whether it is a sample with NaN throughout. Dashes would be units."""
-    return not any(kinds(row)) and any(cell[:1].isalpha() for cell in row)
+def _from_first_values(rows: list[Line], valued: list[int]) -> list[Line]:
+    """From the first that has values, and no text, in the columns that go on having values."""
+    for k, line in enumerate(rows):
+        own, counting = kinds(line.at(valued)), [str(i) for i in range(len(line.cells))]
+        numbered = k == 0 and line.cells in (counting, ["", *counting[:-1]])  # as pandas names them
+        numbered = numbered and "." in "".join(rows[-1].cells)
+        if "value" in own and "text" not in own and len(line.cells) > valued[-1] and not numbered:
+            # Samples with NaN throughout may come before it. Dashes would be units.
+            while k and not any(kinds(rows[k - 1].cells)) and max(rows[k - 1].cells)[0].isalpha():
+                k -= 1
+            return rows[k:]
+    raise ValueError("no line below the header holds a row of numbers")
 
 
-def names_and_units(
-    above: Sequence[Line], used: list[int], rises: bool
-) -> tuple[list[str], list[str]]:
-    """From the lines above the values, nearest first.
-
-    `used` are the columns with entries, and `rises` says that the first of them could be a clock.
-    """
-    block: list[Line] = []
-    for line in above:
-        named = any(_has_names(one, used) and not _has_units(one, used, rises) for one in block)
-        if named and not _has_names(line, used):
+def _block(above: list[Line], used: list[int], rows: list[Line]) -> list[Line]:
+    """The row of names and the rows below it, or nothing."""
+    table = pd.DataFrame([line.at(used) for line in rows]).replace(",", ".", regex=True)
+    clocks = [k for k, c in table.items() if is_dated(c) or ticks(numbers(c, ".").dropna())]
+    ranks: dict[int, _Rank] = {}
+    for line in reversed(above):
+        rank, narrow = _rank(line, used, clocks), len(line.cells) <= used[-1]
+        if not rank.names and any(one.names and one.no_units for one in ranks.values()):
             break
-        if len(line.cells) > used[-1]:
-            block.insert(0, line)
-        elif any(line.cells) and not line.comment:
-            if not block and "value" in kinds(line.cells)[:1]:
-                raise ValueError(
-                    f"line {line.number} has {len(line.cells)} cells, but the next has "
-                    f"{used[-1] + 1}"
-                )
+        if narrow and any(line.cells) and not line.comment and "value" not in kinds(line.cells[:1]):
             break
-    if not (possible := [line for line in block if _has_names(line, used)]):
-        return [], []
-    names = max(possible, key=lambda line: _rank(line, used, rises))
-    below = block[block.index(names) + 1 :]
-    for line in below or [names]:
-        _check_is_no_sample(line, used, len(possible) > 1 or bool(below))
-    return names.cells, units_among(below, used)
+        ranks |= {line.number: rank} if any(line.cells) and not (narrow and line.comment) else {}
+    if ranks and not (nearest := above[max(ranks) - 1]).comment:
+        _check_is_no_sample(nearest, used, under_names=len(ranks) > 1)
+    if not ranks or not (top := max(ranks.values())).names:
+        return []
+    best = [line for line in above if ranks.get(line.number) == top]
+    names, last = best[0 if top.no_comment else -1], best[-1]
+    # Lone letters may be names or units, but what stands above them in lower case is no title.
+    lettered = names.at(used)[0].islower() and all(map(_SYMBOLS.fullmatch, last.at(used)))
+    if names != last and not top.clock and not lettered:
+        raise ValueError(
+            f"line {names.number} may be a title or the names: give --header {last.number} if "
+            f"the names are {last.at(used)}, or --header {names.number} if those are units"
+        )
+    return [line for line in above[names.number - 1 :] if line.number in ranks]
 
 
-def _own(line: Line, used: list[int]) -> list[str]:
-    return [line.cells[i] if i < len(line.cells) else "" for i in used]
-
-
-def _has_names(line: Line, used: list[int]) -> bool:
-    """Whether it has text, and a cell for nearly every column. An index often has none."""
-    cells = _own(line, used)
-    lacking = cells[1:].count("") + (len(cells) == 1 and not cells[0])
-    return "text" in kinds(cells) and lacking <= (len(cells) > 2)
-
-
-def _is_bracketed(cell: str) -> bool:
-    return bool(re.fullmatch(r"[\[(].*[\])]", cell))
-
-
-def _has_units(line: Line, used: list[int], rises: bool) -> bool:
-    """Whether it cannot be the names: it repeats itself, is in brackets, or begins as "ms" does."""
-    written = [cell for cell in _own(line, used) if cell]
-    timed = rises and len(written) > 1 and written[0] in SECONDS
-    return timed or len(set(written)) < len(written) or all(map(_is_bracketed, written))
-
-
-def _rank(line: Line, used: list[int], rises: bool) -> tuple[bool, ...]:
+def _rank(line: Line, used: list[int], clocks: list[int]) -> _Rank:
     """What speaks for a row as that of the names, with the strongest reason first."""
-    cells = _own(line, used)
+    cells = line.at(used)
     written = [cell for cell in cells if cell]
-    return (
-        not _has_units(line, used, rises),
-        not any(re.search(r":$|: |=", cell) for cell in written),
-        not line.comment,
-        "value" not in kinds(cells),
-        "" not in cells[1:],
-        any(names_time(word) for cell in written for word in [cell, *cell.split("_")]),
-        not line.prose,
+    units = (
+        len(set(written)) < len(written)
+        or all(map(_BRACKETED.fullmatch, written))
+        or (len(written) > 1 and any(cells[k] in SECONDS for k in clocks))
+        or (all(map(_SYMBOLS.fullmatch, written)) and max(map(len, written)) > 1)
+    )
+    return _Rank(
+        names="text" in kinds(cells) and cells[1:].count("") <= (len(cells) > 2),
+        no_units=not units,
+        no_setting=not any(re.search(r":$|: |=", cell) for cell in written),
+        no_comment=not line.comment,
+        only_text="value" not in kinds(cells) and "" not in cells[1:],
+        clock=any(hints_at_time(cells[k]) for k in clocks),
+        no_prose=not (line.prose or (len(cells) == 1 and _SENTENCE.match(cells[0]))),
     )
 
 
 def _check_is_no_sample(line: Line, used: list[int], under_names: bool) -> None:
-    """A first sample with a stray word in it must not pass for a row of the header."""
-    cells = _own(line, used)
-    numbers = [cell for cell, kind in zip(cells, kinds(cells), strict=True) if kind == "value"]
-    mixed = numbers and (
-        any("." in cell for cell in numbers) or (under_names and set(numbers) != {"1"})
-    )
-    spoilt = under_names and any(re.fullmatch(r"#.*[!?]|[^=:]*\d[.,]\d+", cell) for cell in cells)
-    if (mixed or spoilt) and not line.comment:
+    """A first sample that is short or has a stray word must not pass for a row of the header."""
+    cells = line.at(used)
+    values = {cell for cell, kind in zip(cells, kinds(cells), strict=True) if kind == "value"}
+    spoilt = values - {"1"} or any(re.fullmatch(r"#.*[!?]|[^=:]*\d[.,]\d+", c) for c in cells)
+    if "." in "".join(values) or (under_names and spoilt):
         raise ValueError(
             f"line {line.number} is neither a header nor a row of numbers: {line.cells}. Mend it, "
             "or give the line of the names with --header"
         )
 
 
-def units_among(below: Sequence[Line], used: list[int]) -> list[str]:
+def _units(below: list[Line], used: list[int]) -> list[str]:
     """From the row in brackets, or else the one with a unit of time, or else the first."""
-
-    def rank(line: Line) -> tuple[bool, bool]:
-        written = [cell for cell in _own(line, used) if cell]
-        return all(map(_is_bracketed, written)), any(cell in SECONDS for cell in written)
-
-    short = [
-        line
-        for line in below
-        if _is_short(cells := _own(line, used))
-        and (any(cells[1:]) or len(cells) == 1 or cells[0] in SECONDS)
-    ]
-    units = max(short, key=rank).cells if short else []
-    units = [unit[1:-1] if _is_bracketed(unit) else unit for unit in units]
-    return ["" if unit in ("-", "--") else unit for unit in units]
-
-
-def _is_short(cells: list[str]) -> bool:
-    """Whether most cells could be units. Longer ones are notes."""
-    return 2 * sum(len(cell) > 10 for cell in cells) < len(cells)
+    ranks = {}
+    for k, cells in enumerate(line.at(used) for line in below):
+        short = 2 * sum(len(cell) > 10 for cell in cells) < len(cells)  # Longer ones are notes.
+        if short and (any(cells[1:] or cells) or cells[0] in SECONDS):
+            ranks[k] = any(map(_BRACKETED.fullmatch, cells)), bool(SECONDS.keys() & cells)
+    units = below[max(ranks, key=ranks.__getitem__)].cells if ranks else []
+    return [re.sub("^--?$", "", _BRACKETED.sub(r"\1", unit)) for unit in units]

@@ -1,47 +1,60 @@
-"""One run of a table, as numbers, and the recording that it makes."""
+"""What every reader of tables is told, what it finds, and the recording that this makes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from jaxinfer.data.recording import Channel, Recording, split_unit
-
-
-class Table(NamedTuple):
-    """Samples × variables, with their times `t`, or else their numbers `rows`, or neither."""
-
-    x: np.ndarray
-    labels: Sequence[str]
-    units: Sequence[str]
-    t: np.ndarray | None
-    rows: np.ndarray | None = None
-    time_unit: str = ""
-    run: str = ""
-
-    def recording(self, dt: float | None) -> Recording:
-        t, rows = self.t, np.arange(len(self.x)) if self.rows is None else self.rows
-        if t is None and dt is not None:
-            if len(rows) > 1 and np.diff(rows).min() > 1 and not self.run:
-                raise ValueError(
-                    f"the rows are numbered {rows[:3].tolist()}..., so dt could be the step of a "
-                    "row or of that number: name the column with --time, or remove it"
-                )
-            t = (rows - rows[0]) * dt
-        labels = [split_unit(label) for label in self.labels]
-        if len({name for name, _ in labels}) < len(labels):
-            labels = [(label, "") for label in self.labels]
-        rate = _rate(t)
-        channels = [
-            Channel(x, rate, name, unit or below, t, rows if t is None else None)
-            for x, (name, unit), below in zip(self.x.T, labels, self.units, strict=True)
-        ]
-        return Recording(tuple(channels), self.time_unit, self.run)
+from jaxinfer.data.recording import Channel, Recording, Wanted, find, split_unit
 
 
-def _rate(t: np.ndarray | None) -> float | None:
-    if t is None or len(t) < 2:
-        return None
-    step = (t[-1] - t[0]) / (len(t) - 1)
-    even = np.abs(t - np.linspace(t[0], t[-1], len(t))).max() < 0.05 * step
-    return float(f"{1 / step:.12g}") if even else None
+class Choices(NamedTuple):
+    """The arguments of `read` that bear on a table."""
+
+    channels: Wanted
+    time: str | None
+    run: str | None
+    dt: float | None
+    sheet: str | int | None
+    header: int | None
+    decimal: str | None
+    empty_rows: str | None
+    missing: Sequence[float] | None
+    encoding: str | None
+
+    def label(self, names: list[str]) -> str | None:
+        """The one of these columns that tells runs apart."""
+        return (
+            None if self.run in (None, "columns") else names[find(names, f"{self.run}", "column")]
+        )
+
+
+class Cells(NamedTuple):
+    """A table from its first values on, indexed by line. Columns without names count from 1."""
+
+    table: pd.DataFrame
+    units: dict[str, str]
+    decimal: str = "."  # the mark in the numbers that are still text
+    empty: Sequence[int] = ()  # the lines with nothing in their cells, which the table lacks
+    left_out: Sequence[str] = ()  # what else the file holds
+
+
+def recording(
+    x: pd.DataFrame, units: dict[str, str], t: np.ndarray | None, rows: np.ndarray | None = None
+) -> Recording:
+    """A channel from each column, at the times `t`, or else with the numbers `rows`."""
+    labels = [split_unit(f"x{i}" if name.isdigit() else name) for i, name in enumerate(x, 1)]
+    if len({name for name, _ in labels}) < len(labels):
+        labels = [(name, "") for name in x]
+    rate = None
+    if t is None:
+        rows = np.arange(len(x)) if rows is None else rows
+    elif len(t) > 1:
+        even, step = np.linspace(t[0], t[-1], len(t), retstep=True)
+        rate = float(f"{1 / step:.12g}") if np.abs(t - even).max() < 0.05 * step else None
+    channels = [
+        Channel(x[column].to_numpy(copy=True), rate, name, unit or units.get(column, ""), t, rows)
+        for column, (name, unit) in zip(x, labels, strict=True)
+    ]
+    return Recording(tuple(channels), "")

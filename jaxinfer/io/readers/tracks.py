@@ -1,130 +1,100 @@
 """Files that hold many runs: told apart by a column, or one in each row."""
 
 import re
-from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxinfer.data.conversion import names_time
+from jaxinfer.data.recording import Recording
 from jaxinfer.io.readers import spelling
-from jaxinfer.io.readers.choices import Choices
 from jaxinfer.io.readers.clocks import is_even
-from jaxinfer.io.readers.codes import without_codes
-from jaxinfer.io.readers.table import Table
+from jaxinfer.io.readers.table import Choices, recording
 
-_NAMES_RUN = r"(track|particle|traj|trajectory|run|trial)[\W_]?(id|no|nr|number|index)?"
-_SOUGHT = 30  # columns, among which one of runs and its clock are sought
+WIDE = 20  # columns, past which a table that is wider than long may have a run in each row
+IN_ROWS = "if each row is a run, give --run rows"
+_NAMES_RUN = r"(?i)^((track|particle|traj|trajectory|run|trial)[\W_]?(id|no|nr|number|index)?|id)$"
 
 
-def run_labels(cells: pd.Series, values: pd.Series) -> pd.Series:
-    """The run of each row, as ordered categories. It is NaN for a row that belongs to none."""
-    numeric = values.count() == spelling.filled(cells).sum()
-    labels = values if numeric else cells.where(spelling.filled(cells))
+def run_labels(table: pd.DataFrame, name: str | None) -> pd.Series:
+    """The run of each row as it is written, in ordered categories, or NaN for an empty cell."""
+    if name is None:
+        return pd.Series(pd.Categorical.from_codes(np.zeros(len(table), int), [""]), table.index)
+    labels = table[name].map(_label, na_action="ignore").where(lambda label: label != "")
     if labels.dropna().is_unique:  # Each name is written once, at the top of its run.
         labels = labels.ffill()
     if labels.dropna().is_unique:
-        raise ValueError(f"no two rows share a value of {cells.name}, so it names no runs")
-    order = np.sort(labels.dropna().unique()) if numeric else labels.dropna().unique()
-    named = [f"{label:.15g}" for label in order] if numeric else order
-    return labels.astype(pd.CategoricalDtype(order)).cat.rename_categories(named)
+        raise ValueError(f"no two rows share a value of {name}, so it names no runs")
+    order = labels.dropna().unique()
+    if np.isfinite(numbers := [spelling.number(label, ".") for label in order]).all():
+        order = order[np.argsort(numbers, kind="stable")]
+    return labels.astype(pd.CategoricalDtype(order))
 
 
-def advice(cells: pd.DataFrame, values: pd.DataFrame, clock: pd.Series | None, given: bool) -> str:
-    """The options that would read it as runs, if the table seems to hold several.
-
-    It does if one column has labels, and another ticks evenly within each label but repeats.
-    """
-    labelled = []
-    for name in list(cells)[:_SOUGHT]:
-        labels = values[name].dropna() if values[name].count() else cells[name][cells[name] != ""]
-        whole = not values[name].count() or not (labels % 1).any()
-        if whole and 2 <= labels.nunique() <= len(labels) / 3:
-            labelled.append(labels)
-    labelled.sort(key=lambda labels: not _names_run(labels.name))
-    ticking = [values[n] for n in list(cells)[:_SOUGHT]] if clock is None else [clock]
-    for labels in labelled:
-        for t in ticking:
-            if t.name != labels.name and _ticks_within(t, labels, even=clock is None):
-                return f"give --run {labels.name}" + f" and --time {t.name}" * _needs_naming(
-                    t, given
-                )
-    return next((f"give --run {one.name}" for one in labelled if _names_run(one.name)), "")
+def _label(cell: Any) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
 
 
-def _needs_naming(t: pd.Series, given: bool) -> bool:
-    return not (given or names_time(t.name) or str(t.name).lower() == "frame")
+def _labelling(cells: pd.DataFrame) -> list[str]:
+    """The columns whose words or whole numbers each stand on several rows."""
+    whole = [n for n in cells if cells[n].dtype.kind != "f" or not (cells[n] % 1).any()]
+    return [n for n in whole if 2 <= cells[n].nunique() <= cells[n].count() / 3]
 
 
-def _names_run(name: str) -> bool:
-    return bool(re.fullmatch(_NAMES_RUN, name.lower()))
+def check_one_run(cells: pd.DataFrame, doubtful: bool) -> None:
+    """Raise if the table's shape or a column's name shows that it may hold several runs."""
+    if doubtful and cells.shape[1] > max(WIDE, len(cells)):
+        raise ValueError(f"it is wider than long: {IN_ROWS}, and else name the --channels")
+    if doubtful and (named := _labelling(cells.filter(regex=_NAMES_RUN))):
+        raise ValueError(f"it seems to hold several runs: give --run {named[0]}")
 
 
-def _ticks_within(t: pd.Series, labels: pd.Series, even: bool) -> bool:
-    if pd.DataFrame({"run": labels.iloc[:2000], "t": t.iloc[:2000]}).dropna().duplicated().any():
-        return False
-    pairs = pd.DataFrame({"run": labels, "t": t}).dropna()
-    if pairs.duplicated().any() or not even:
-        return not pairs.duplicated().any()
-    steps = pairs.sort_values("t").groupby("run")["t"].diff().dropna().to_numpy()
-    return pairs["t"].duplicated().mean() > 0.2 and len(steps) > 10 and is_even(steps)
+def advice(cells: pd.DataFrame, t: pd.Series) -> str:
+    """The option that names a column within whose labels no time repeats, if there is one."""
+    for name in sorted(_labelling(cells), key=lambda name: not re.match(_NAMES_RUN, name)):
+        if not pd.concat([cells[name], t], axis=1).dropna().duplicated().any():
+            return f"give --run {name}"
+    return ""
 
 
-def text_rows(rows: Iterable[tuple[int, list[str]]], choices: Choices) -> list[Table]:
+def line_runs(rows: dict[int, list[Any]], choices: Choices) -> list[Recording]:
     """A run from each line of numbers. A name may stand before it, and a row of times above."""
-    found: dict[int, list[str]] = {}
-    for n, row in rows:
-        begun = found and any(row)
-        if n >= (choices.header or 0) and (begun or spelling.kinds(row).count("value") > 1):
-            found[n] = ["" if cell.lower() in spelling.MISSING else cell for cell in row]
-    if not found:
+    top = (n for n, row in rows.items() if spelling.kinds([*map(str, row)]).count("value") > 1)
+    first = next((n for n in top if n >= (choices.header or 0)), np.inf)
+    if not (found := {n: row for n, row in rows.items() if n >= first and set(row) != {""}}):
         raise ValueError("no line holds a row of numbers")
-    lengths = np.array([len(row) for row in found.values()])
-    lines, starts = np.repeat(list(found), lengths), np.cumsum(lengths) - lengths
-    cells = pd.Series(
-        [cell for row in found.values() for cell in row], pd.Index(lines, name="line")
-    )
-    decimal = choices.decimal or spelling.decimal_mark(cells.to_frame())
-    values = spelling.numbers(cells.reset_index(drop=True), decimal).to_numpy()
-    firsts, others = values[starts], np.delete(values, starts)
-    counted = len(starts) > 2 and (np.diff(firsts[1:]) > 0).all() and not (firsts[1:] % 1).any()
-    worded = (np.isnan(firsts) & (cells.iloc[starts] != "").to_numpy()).any()
-    named = bool(worded or (counted and np.nansum(others % 1)))
-    samples = np.isin(np.arange(len(cells)), starts, invert=True) | (not named)
-    x = pd.Series(values, cells.index, name="x")[samples]
-    spelling.check_read(cells[samples], x, "a number")
-    labels = cells.iloc[starts].tolist() if named else [""] * len(starts)
-    return array_rows(np.split(x.to_numpy(), np.cumsum(lengths - named)[:-1]), choices, labels)
+    decimal = choices.decimal or spelling.decimal_mark(found)
+    cells = spelling.tidied(pd.Series(found, name="x").explode().rename_axis("line"))
+    values, starts = spelling.numbers(cells, decimal), ~cells.index.duplicated()
+    firsts = values[starts].to_numpy()
+    counted = len(found) > 2 and (np.diff(firsts[1:]) > 0).all() and not (firsts[1:] % 1).any()
+    worded = cells[starts].count() > values[starts].count()
+    named = worded or (counted and (values[~starts] % 1).any())
+    cells, values = (cells[~starts], values[~starts]) if named else (cells, values)
+    spelling.check_read(cells, values, "a number")
+    runs = {n: run.to_numpy() for n, run in values.groupby("line")}
+    return row_runs([*runs.values()], choices, [_label(found[n][0]) for n in runs if named])
 
 
-def array_rows(
-    rows: list[np.ndarray],
-    choices: Choices,
-    labels: list[str] | None = None,
-    t: np.ndarray | None = None,
-) -> list[Table]:
+def row_runs(
+    rows: list[np.ndarray], choices: Choices, labels: list[str], t: np.ndarray | None = None
+) -> list[Recording]:
     """A run from each vector or matrix. A first row that rises evenly holds the times."""
-    rows, labels = [row.reshape(len(row), -1) for row in rows], labels or [""] * len(rows)
-    steps = np.diff(top := _trimmed(rows[0])[:, 0])
+    tables = [pd.DataFrame(row, dtype=float).rename(index=lambda i: i + 1) for row in rows]
+    tables = [table.loc[: table.last_valid_index() or 0] for table in tables]  # without padding
+    steps = np.diff(top := tables[0][0].to_numpy())
     if t is None and len(rows) > 1 and len(steps) > 1 and (steps > 0).all() and is_even(steps):
-        t, rows, labels = top, rows[1:], labels[1:]
-    rows = [_trimmed(row) for row in rows]
-    lengths, size = [len(row) for row in rows], rows[0].shape[1]
-    if t is not None and max(lengths) > len(t):
-        raise ValueError(f"a run has {max(lengths)} samples, but there are {len(t)} times")
-    names = ["x"] if size == 1 else [f"x{i + 1}" for i in range(size)]
-    places = pd.Index([f"{i + 1}, sample {k + 1}" for i, n in enumerate(lengths) for k in range(n)])
-    table = pd.DataFrame(np.concatenate(rows), places.rename("run"), names)
-    x = table.apply(without_codes, missing=choices.missing).to_numpy()
-    return [
-        Table(part, names, [""] * size, None if t is None else t[: len(part)], run=label or str(i))
-        for i, (part, label) in enumerate(
-            zip(np.split(x, np.cumsum(lengths)[:-1]), labels, strict=True), 1
+        t, tables, labels = top, tables[1:], labels[1:]
+    longest, runs = max(map(len, tables)), []
+    t = np.arange(longest) * choices.dt if t is None and choices.dt else t
+    if t is not None and longest > len(t):
+        raise ValueError(f"a run has {longest} samples, but there are {len(t)} times")
+    for i, x in enumerate(tables):
+        x = x.set_axis(["x"] if x.shape[1] == 1 else [f"x{k + 1}" for k in x], axis=1)
+        x = x.rename_axis(f"run {i + 1}, sample").apply(
+            spelling.without_codes, missing=choices.missing
         )
-        if len(part)
-    ]
-
-
-def _trimmed(row: np.ndarray) -> np.ndarray:
-    """Without the empty cells that pad a short run."""
-    return row[: np.flatnonzero(~np.isnan(row).all(axis=1)).max(initial=-1) + 1]
+        one = recording(x, {}, None if t is None else t[: len(x)])
+        runs.append(replace(one, run=labels[i] if labels else str(i + 1)))
+    return [run for run in runs if len(run.channels[0])]

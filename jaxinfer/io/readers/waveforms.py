@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,25 +29,24 @@ def wfdb_recording(path: Path, wanted: Wanted, start: float, until: float | None
     end = _end(start, until, (header.sig_len or np.inf) / frames)
     first, last = round(start * frames), round(end * frames) if np.isfinite(end) else None
     with _named_faults("WFDB record"):  # wfdb can stop early only if the header gives the length
-        stop = last if header.sig_len else None
+        stop = max(last or 0, first + 1) if header.sig_len else None
         data = wfdb.read_record(record, layout="expanded", start=first, stop=stop, channels=chosen)
-    signals, units = data.signals, [one.logical.units or "" for one in data.metadata.channels]
-    channels = [
-        _channel(x[: last and n * (last - first)], n * frames, n * first, names[i], unit)
-        for i, x, n, unit in zip(
-            chosen, signals.values, signals.samples_per_frame, units, strict=True
-        )
-    ]
-    return _recording(channels)
+    channels = []
+    for k, (x, n) in enumerate(
+        zip(data.signals.values, data.signals.samples_per_frame, strict=True)
+    ):
+        x, unit = x[: last and n * (last - first)], data.metadata.channels[k].logical.units or ""
+        channels.append(Channel(x, n * frames, names[chosen[k]], unit, None))
+    return _recording(channels, first / frames)
 
 
 def edf_recording(path: Path, wanted: Wanted, start: float, until: float | None) -> Recording:
     edfio = require("edfio", "io", "reading EDF files")
     reader = edfio.read_bdf if path.suffix.lower() == ".bdf" else edfio.read_edf
     with _named_faults("EDF file"), warnings.catch_warnings():
-        # edfio reads on with a warning where records or a calibration are missing.
+        # edfio reads on with a warning where records are missing. Bytes after the last do no harm.
         warnings.filterwarnings("error", category=UserWarning, module="edfio")
-        warnings.filterwarnings("ignore", "num_data_records=-1|.*indicates -1 data")
+        warnings.filterwarnings("ignore", "Incomplete data record|.*indicates -1 data")
         edf = reader(path, header_encoding="latin-1")
         continuous = "+D" not in edf.reserved or edf.is_continuous
     if not continuous:
@@ -54,11 +54,18 @@ def edf_recording(path: Path, wanted: Wanted, start: float, until: float | None)
     signals = [edf.signals[i] for i in _choose(list(edf.labels), wanted)]
     end, channels = _end(start, until, edf.duration), []
     for one in signals:
-        if one.digital_min == one.digital_max or one.physical_min == one.physical_max:
+        if not _is_calibrated(one):
             raise ValueError(f"channel {one.label} has no calibration: choose other channels")
-        rate, x = one.sampling_frequency, one.get_data_slice(start, end)
-        channels.append(_channel(x, rate, round(start * rate), one.label, one.physical_dimension))
-    return _recording(channels)
+        x, rate = one.get_data_slice(start, end), float(one.sampling_frequency)
+        channels.append(Channel(x, rate, one.label, one.physical_dimension, None))
+    return _recording(channels, start)
+
+
+def _is_calibrated(signal: Any) -> bool:
+    try:
+        return bool(0 < np.ptp(signal.digital_range) * np.ptp(signal.physical_range) < np.inf)
+    except ValueError:  # The header's field holds no number.
+        return False
 
 
 def _choose(names: list[str], wanted: Wanted) -> list[int]:
@@ -74,14 +81,13 @@ def _end(start: float, until: float | None, length: float) -> float:
     return end
 
 
-def _channel(x: np.ndarray, rate: float, first: int, name: str, unit: str) -> Channel:
-    return Channel(x, float(rate), name, unit, np.arange(first, first + len(x)) / rate)
-
-
-def _recording(channels: list[Channel]) -> Recording:
-    """Channels of one rate share one array of times."""
-    times = {channel.rate: channel.times for channel in channels}
-    return Recording(tuple(replace(c, times=times[c.rate]) for c in channels), "s")
+def _recording(channels: list[Channel], start: float) -> Recording:
+    """With their times, of which channels of one rate share one array."""
+    if empty := [c.name for c in channels if not len(c)]:
+        raise ValueError(f"the part to read holds no sample of {empty[0]}: read a longer one")
+    lengths = {c.rate: len(c) for c in channels if c.rate}
+    times = {rate: (round(start * rate) + np.arange(n)) / rate for rate, n in lengths.items()}
+    return Recording(tuple(replace(c, times=times[c.rate or 0]) for c in channels), "s")
 
 
 @contextmanager
