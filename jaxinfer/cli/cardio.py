@@ -6,24 +6,14 @@ from typing import Annotated, Any
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.files import (
-    Decimal,
-    Dt,
-    EmptyRows,
-    Encoding,
-    Header,
-    Missing,
-    Sheet,
-    Start,
-    Time,
-    Until,
-)
+from jaxinfer.cli.files import reads_files
 from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 
 PRESSURES = ("ABP", "ART", "BP", "pressure")
 LINK = ("strength", "stderr", "interval", "p_value", "direction", "direction_stderr")
 
 
+@reads_files
 def cardio(
     record: Annotated[Path, typer.Argument(help="A WFDB header (.hea), an EDF file or a table.")],
     channel: Annotated[
@@ -32,19 +22,10 @@ def cardio(
     breathing: Annotated[
         str | None, typer.Option(help="A recorded breathing channel, such as RESP.")
     ] = None,
-    start: Start = 0.0,
-    until: Until = None,
-    dt: Dt = None,
-    time: Time = None,
-    sheet: Sheet = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    empty_rows: EmptyRows = None,
-    missing: Missing = None,
-    encoding: Encoding = None,
     as_json: Json = False,
     plot: Plot = None,
     out: EquationsOut = None,
+    **reading: Any,
 ) -> None:
     """Fit heart and breathing to a blood-pressure record (for research only).
 
@@ -54,11 +35,8 @@ def cardio(
     jaxinfer cardio record.hea --channel ABP --until 280 --plot coupling.png
     """
     output = Output(as_json, plot, out, [record], (*ENDINGS, ".tex"))
-    options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
-    options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
-    options |= {"header": header, "missing": missing, "encoding": encoding}
     wanted = [channel or PRESSURES, *([breathing] if breathing else [])]
-    pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **options))
+    pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **reading))
     result = ji.physiology.cardiorespiratory(pressure, rate, breathing=recorded)
     rates = [f"{name}_rate{end}" for name in ("heart", "breathing") for end in ("", "_stderr")]
     values = fields(result, *rates, "coupling_over_time") | {

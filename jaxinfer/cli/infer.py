@@ -5,25 +5,12 @@ from typing import Annotated, Any
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.files import (
-    Decimal,
-    Dt,
-    EmptyRows,
-    Encoding,
-    Files,
-    Header,
-    Missing,
-    Run,
-    Sheet,
-    Start,
-    Time,
-    Until,
-    read_runs,
-)
+from jaxinfer.cli.files import Files, Run, read_runs, reads_files
 from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
 from jaxinfer.cli.systems import Float32
 
 
+@reads_files
 def infer(
     files: Files,
     degree: Annotated[int, typer.Option(help="That of the polynomial drift.")] = 3,
@@ -37,21 +24,12 @@ def infer(
         str | None,
         typer.Option(metavar="LIST", help="The variables, such as x,y or 2,3. By default, all."),
     ] = None,
-    dt: Dt = None,
-    time: Time = None,
     run: Run = None,
-    start: Start = 0.0,
-    until: Until = None,
-    sheet: Sheet = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    empty_rows: EmptyRows = None,
-    missing: Missing = None,
-    encoding: Encoding = None,
     float32: Float32 = False,
     as_json: Json = False,
     plot: Plot = None,
     out: EquationsOut = None,
+    **reading: Any,
 ) -> None:
     """Infer the stochastic differential equation behind a recording.
 
@@ -61,10 +39,7 @@ def infer(
     """
     output = Output(as_json, plot, out, files, (*ENDINGS, ".tex"))
     basis, chosen = ji.bases.polynomial(degree), channels.split(",") if channels else None
-    options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
-    options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
-    options |= {"header": header, "missing": missing, "encoding": encoding}
-    runs = read_runs(files, chosen, run, not discrete, options)
+    runs = read_runs(files, chosen, run, not discrete, reading)
     dtype = "float32" if float32 else None
     posterior = ji.infer(
         runs, basis, order=order, discrete=discrete, exposure=exposure, dtype=dtype

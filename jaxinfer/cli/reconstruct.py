@@ -6,46 +6,24 @@ from typing import Annotated, Any
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.files import (
-    Decimal,
-    Dt,
-    EmptyRows,
-    Encoding,
-    Files,
-    Header,
-    Missing,
-    Run,
-    Sheet,
-    Start,
-    Time,
-    Until,
-    read_runs,
-)
+from jaxinfer.cli.files import Files, Run, read_runs, reads_files
 from jaxinfer.cli.output import Json, Out, Output, Plot, fields
 from jaxinfer.cli.systems import Key
 
 
+@reads_files
 def reconstruct(
     files: Files,
     channels: Annotated[
         str | None,
         typer.Option(metavar="LIST", help="Up to six, such as x,y or 2,3. By default, all."),
     ] = None,
-    dt: Dt = None,
-    time: Time = None,
     run: Run = None,
-    start: Start = 0.0,
-    until: Until = None,
-    sheet: Sheet = None,
-    header: Header = None,
-    decimal: Decimal = None,
-    empty_rows: EmptyRows = None,
-    missing: Missing = None,
-    encoding: Encoding = None,
     key: Key = 0,
     as_json: Json = False,
     plot: Plot = None,
     out: Out = None,
+    **reading: Any,
 ) -> None:
     """Tell whether a recording is chaotic, and find its largest Lyapunov exponent.
 
@@ -54,10 +32,7 @@ def reconstruct(
     jaxinfer reconstruct series.npy --dt 0.02 --json
     """
     output = Output(as_json, plot, out, files)
-    options: dict[str, Any] = {"time": time, "dt": dt, "start": start, "until": until}
-    options |= {"sheet": sheet, "decimal": decimal, "empty_rows": empty_rows}
-    options |= {"header": header, "missing": missing, "encoding": encoding}
-    runs = read_runs(files, channels.split(",") if channels else None, run, False, options)
+    runs = read_runs(files, channels.split(",") if channels else None, run, False, reading)
     if runs[0].t is None:
         print("There are no times and no --dt, so the exponent is per sample.", file=sys.stderr)
     found = ji.reconstruct(runs, key=key)
