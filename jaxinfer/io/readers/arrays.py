@@ -22,7 +22,7 @@ _RATES = ("fs", "srate", "sample_rate", "sampling_rate")
 _SHORT = 50  # Beside longer arrays, one with no more rows is taken for settings.
 _DAMAGE = ValueError, OSError, EOFError, IndexError, TypeError, zipfile.BadZipFile, zlib.error
 _SPARSE, _OBJECT = "a sparse matrix: save full(...)", "a MATLAB object: save table2array(...)"
-_CELL = "a cell or struct array: save its trials as the rows of a matrix"
+_CELL = "a cell or struct array: save its numbers as a matrix"
 
 
 class _Unread(str):
@@ -89,6 +89,7 @@ def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, _Unread("complex: save its real and imaginary parts apart")
     elif array.dtype.kind in "fiubmM" and array.size:
         wide = {"b": float, "f": float, "i": np.int64, "u": np.uint64}.get(array.dtype.kind)
+        array = array / np.timedelta64(1, "s") if array.dtype.kind == "m" else array
         yield name, array.squeeze().astype(wide or array.dtype)
     elif array.dtype.kind == "O" and array is value:
         yield from _flattened(array.item() if array.size == 1 else _Unread(_CELL), name)

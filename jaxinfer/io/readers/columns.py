@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -20,53 +19,45 @@ _ROW_NUMBERS = "row numbers"
 def column_runs(found: Cells, choices: Choices) -> list[Recording]:
     """The chosen columns as a recording for each run. Without `choices.run` there is one."""
     names, label = list(found.table), choices.label(list(found.table))
+    chosen = list(dict.fromkeys(names[find(names, name)] for name in choices.channels or []))
+    if not (chosen or choices.run) and len(names) > max(tracks.WIDE, len(found.table)):
+        raise ValueError(f"it is wider than long: {tracks.IN_ROWS}, and else name the --channels")
     cells, runs = found.table.apply(spelling.tidied), tracks.run_labels(found.table, label)
     left_out = [f"rows without {label} ({runs.isna().sum()})"] if runs.hasnans else []
     cells = cells[runs.notna()].loc[: cells.last_valid_index()]
     runs, values = runs[cells.index], cells.apply(spelling.numbers, decimal=found.decimal)
-    chosen = [names[find(names, name)] for name in choices.channels or []]
     others = [name for name in names if name not in (label, *chosen)]
     timing = clocks.clock_columns(cells[others], values, found.units, choices.time)
     why = {n: _why_not(cells[n], values[n], runs, n == names[0]) for n in others if n not in timing}
     clock = _counter(values[[name for name in why if why[name] == _ROW_NUMBERS]], runs)
     if timing:
         clock = clocks.read_clock(cells[timing], values[timing[0]], choices.time or "", found.units)
-    if not choices.run:
-        tracks.check_one_run(cells[list(why)], doubtful=not (clock and chosen))
+    if not choices.run and not (clock and chosen):
+        tracks.check_one_run(cells[list(why)])
     if not chosen:
         named = [n for n in why if why[n] and (cells[n].count() or not n.isdigit())]
         left_out += [*found.left_out, *(f"{'column ' * n.isdigit()}{n} ({why[n]})" for n in named)]
-        if not (chosen := [name for name in why if not why[name]]):
-            raise ValueError(
-                f"no column holds a variable. Left out: {', '.join(left_out or timing)}"
-            )
+        chosen = [name for name in why if not why[name]]
+    if not chosen:
+        raise ValueError(f"no column holds a variable. Left out: {', '.join(left_out or timing)}")
     for name in chosen:
         spelling.check_read(cells[name], values[name], "a number")
         if not timing and not choices.channels:
             clocks.check_is_no_clock(values[name].dropna())
     x = values[chosen].apply(spelling.without_codes, missing=choices.missing)
-    if not clock:
-        x = _with_empty_rows(x, found.empty, choices.empty_rows)
-    elif (lost := clock.t.isna() & x.notna().any(axis=1)).any():
+    if clock and (lost := clock.t.isna() & x.notna().any(axis=1)).any():
         raise ValueError(f"{place(x, lost.idxmax())} has values but no {clock.t.name}")
-    else:
+    if clock:
         at = clocks.in_order(clock, runs, lambda: tracks.advice(cells[list(why)], clock.t))
-        x = x.loc[at.index]
-    parts = []
-    for run, part in x.groupby(runs.reindex(x.index).ffill(), observed=True):
-        t = at[part.index].to_numpy() if clock else np.arange(len(part))
-        if timing and clock:
-            one = replace(recording(part, found.units, clocks.unrounded(t)), time_unit=clock.unit)
-        elif not choices.dt:
-            one = recording(part, found.units, None, t.astype(int))
-        elif not label and len(t) > 1 and np.diff(t).min() > 1:
-            raise ValueError(
-                f"the rows are numbered {t[:3].astype(int).tolist()}..., so dt could be the step "
-                "of a row or of that number: name the column with --time, or remove it"
-            )
-        else:
-            one = recording(part, found.units, (t - t[0]) * choices.dt)
-        parts.append(replace(one, run=run, left_out=tuple(left_out)))
+    else:
+        at = _row_numbers(runs, found.empty, choices.empty_rows)
+    units, unit = {n: found.units.get(n, "") for n in chosen}, clock.unit if clock else ""
+    samples, parts = x.reindex(at.index).to_numpy(), []
+    for run, rows in at.groupby(runs.reindex(at.index).ffill(), observed=True).indices.items():
+        t = at.to_numpy()[rows]
+        times = (clocks.unrounded(t), None) if timing else _counted(t, choices)
+        one = recording(samples[rows], units, *times)
+        parts.append(Recording(one.channels, unit, run, tuple(left_out)))
     return parts
 
 
@@ -102,11 +93,23 @@ def _counter(counters: pd.DataFrame, runs: pd.Series) -> clocks.Clock | None:
     return None
 
 
-def _with_empty_rows(x: pd.DataFrame, empty: Sequence[int], rule: str | None) -> pd.DataFrame:
-    """Without times, nothing shows whether a sample was lost at an empty row."""
-    if (inner := [n for n in empty if x.index[0] < n < x.index[-1]]) and rule is None:
+def _row_numbers(runs: pd.Series, empty: Sequence[int], rule: str | None) -> pd.Series:
+    """Without times, nothing shows whether a sample was lost at an empty row within a run."""
+    within = runs.reindex(empty, method="ffill") == runs.reindex(empty, method="bfill")
+    if (inner := list(within.index[within])) and rule is None:
         raise ValueError(
-            f"{place(x, inner[0])} is empty: give --empty-rows missing if such a row stands for a "
+            f"{place(runs, inner[0])} is empty: give --empty-rows missing if such a row stands for a "
             "lost sample, and else --empty-rows skip"
         )
-    return x.reindex(x.index.union(inner)) if inner and rule == "missing" else x
+    runs = runs.reindex(runs.index.union(inner)).ffill() if inner and rule == "missing" else runs
+    return runs.groupby(runs, observed=True).cumcount()
+
+
+def _counted(rows: np.ndarray, choices: Choices) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The times of numbered rows if their interval is given, and else their numbers."""
+    if choices.dt and not choices.run and len(rows) > 1 and np.diff(rows).min() > 1:
+        raise ValueError(
+            f"the rows are numbered {rows[:3].astype(int).tolist()}..., so dt could be the step of "
+            "a row or of that number: name the column with --time, or remove it"
+        )
+    return ((rows - rows[0]) * choices.dt, None) if choices.dt else (None, rows.astype(int))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxinfer.data.recording import SECONDS, Name, Recording
 from jaxinfer.dynamics import Trajectory
@@ -136,7 +135,7 @@ def _runs(path: Path, choices: Choices, start: float, until: float | None) -> li
 def _saved(path: Path, choices: Choices) -> Recording:
     found = load(path)
     if isinstance(found, Trajectory) and found.x.ndim == 2:
-        found = recording(pd.DataFrame(found.x, columns=found.names), {}, found.t)
+        found = recording(found.x, dict.fromkeys(found.names, ""), found.t)
     if not isinstance(found, Recording):
         raise ValueError(f"it holds a {type(found).__name__}, not a recording: use ji.load")
     return found[choices.channels] if choices.channels else found

@@ -18,7 +18,7 @@ from jaxinfer.io.readers.clocks import hints_at_time, ticks
 from jaxinfer.io.readers.dates import is_dated
 from jaxinfer.io.readers.spelling import kinds, numbers
 
-HEAD = 2000  # rows, among which the header and the first values are sought
+HEAD = 5000  # rows, among which the header and the first values are sought
 _SYMBOL = r"([pnuµμmckMG]?([msgNVAWJKLMlΩ]|Hz|Pa|mol|bar)|deg|rad|°[CF]?|%|-|mmHg|[rb]pm|px)"
 _SYMBOLS = re.compile(rf"{_SYMBOL}([/*· ]{_SYMBOL}|\^?-?[23²³])*")
 _BRACKETED = re.compile(r"^[\[(](.*)[\])]$")
@@ -78,8 +78,7 @@ def _from_first_values(rows: list[Line], valued: list[int]) -> list[Line]:
 
 def _block(above: list[Line], used: list[int], rows: list[Line]) -> list[Line]:
     """The row of names and the rows below it, or nothing."""
-    table = pd.DataFrame([line.at(used) for line in rows]).replace(",", ".", regex=True)
-    clocks = [k for k, c in table.items() if is_dated(c) or ticks(numbers(c, ".").dropna())]
+    clocks = [k for k, i in enumerate(used) if _is_clock(i, above, rows)]
     ranks: dict[int, _Rank] = {}
     for line in reversed(above):
         rank, narrow = _rank(line, used, clocks), len(line.cells) <= used[-1]
@@ -89,7 +88,7 @@ def _block(above: list[Line], used: list[int], rows: list[Line]) -> list[Line]:
             break
         ranks |= {line.number: rank} if any(line.cells) and not (narrow and line.comment) else {}
     if ranks and not (nearest := above[max(ranks) - 1]).comment:
-        _check_is_no_sample(nearest, used, under_names=len(ranks) > 1)
+        _check_is_no_sample(nearest, used, strict=len(ranks) > 1 or len(nearest.cells) <= used[-1])
     if not ranks or not (top := max(ranks.values())).names:
         return []
     best = [line for line in above if ranks.get(line.number) == top]
@@ -102,6 +101,14 @@ def _block(above: list[Line], used: list[int], rows: list[Line]) -> list[Line]:
             f"the names are {last.at(used)}, or --header {names.number} if those are units"
         )
     return [line for line in above[names.number - 1 :] if line.number in ranks]
+
+
+def _is_clock(i: int, above: list[Line], rows: list[Line]) -> bool:
+    """Whether a word above the column speaks of time, and its values bear that out."""
+    if not any(hints_at_time(word := line.at([i])[0]) or word in SECONDS for line in above):
+        return False
+    column = pd.Series([line.at([i])[0].replace(",", ".") for line in rows])
+    return is_dated(column) or ticks(numbers(column, ".").dropna())
 
 
 def _rank(line: Line, used: list[int], clocks: list[int]) -> _Rank:
@@ -125,12 +132,14 @@ def _rank(line: Line, used: list[int], clocks: list[int]) -> _Rank:
     )
 
 
-def _check_is_no_sample(line: Line, used: list[int], under_names: bool) -> None:
+def _check_is_no_sample(line: Line, used: list[int], strict: bool) -> None:
     """A first sample that is short or has a stray word must not pass for a row of the header."""
     cells = line.at(used)
     values = {cell for cell, kind in zip(cells, kinds(cells), strict=True) if kind == "value"}
-    spoilt = values - {"1"} or any(re.fullmatch(r"#.*[!?]|[^=:]*\d[.,]\d+", c) for c in cells)
-    if "." in "".join(values) or (under_names and spoilt):
+    spoilt = values - {"1"} or any(
+        re.fullmatch(r"#.*[!?]|([^=:]* )?-?\d+[.,]\d+", c) for c in cells
+    )
+    if "." in "".join(values) or (strict and spoilt):
         raise ValueError(
             f"line {line.number} is neither a header nor a row of numbers: {line.cells}. Mend it, "
             "or give the line of the names with --header"
@@ -145,4 +154,4 @@ def _units(below: list[Line], used: list[int]) -> list[str]:
         if short and (any(cells[1:] or cells) or cells[0] in SECONDS):
             ranks[k] = any(map(_BRACKETED.fullmatch, cells)), bool(SECONDS.keys() & cells)
     units = below[max(ranks, key=ranks.__getitem__)].cells if ranks else []
-    return [re.sub("^--?$", "", _BRACKETED.sub(r"\1", unit)) for unit in units]
+    return [re.sub("^-+$", "", _BRACKETED.sub(r"\1", unit)) for unit in units]

@@ -42,6 +42,8 @@ def read_rows(path: Path, choices: Choices) -> dict[int, list[Any]]:
     if len(long) > 1:
         raise ValueError(f"the sheets {long} all hold tables: choose one with --sheet")
     grid = grids[max(names, key=lambda name: _numeric_rows(grids[name]))]
+    if grid.empty:
+        raise ValueError("it holds no data")
     return dict(enumerate(grid.loc[:, (grid != "").any()].to_numpy().tolist(), 1))
 
 

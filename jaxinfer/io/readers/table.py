@@ -41,12 +41,12 @@ class Cells(NamedTuple):
 
 
 def recording(
-    x: pd.DataFrame, units: dict[str, str], t: np.ndarray | None, rows: np.ndarray | None = None
+    x: np.ndarray, units: dict[str, str], t: np.ndarray | None, rows: np.ndarray | None = None
 ) -> Recording:
-    """A channel from each column, at the times `t`, or else with the numbers `rows`."""
-    labels = [split_unit(f"x{i}" if name.isdigit() else name) for i, name in enumerate(x, 1)]
+    """A channel from each column, named as in `units`, at the times `t` or else the `rows`."""
+    labels = [split_unit(f"x{i}" if name.isdigit() else name) for i, name in enumerate(units, 1)]
     if len({name for name, _ in labels}) < len(labels):
-        labels = [(name, "") for name in x]
+        labels = [(name, "") for name in units]
     rate = None
     if t is None:
         rows = np.arange(len(x)) if rows is None else rows
@@ -54,7 +54,7 @@ def recording(
         even, step = np.linspace(t[0], t[-1], len(t), retstep=True)
         rate = float(f"{1 / step:.12g}") if np.abs(t - even).max() < 0.05 * step else None
     channels = [
-        Channel(x[column].to_numpy(copy=True), rate, name, unit or units.get(column, ""), t, rows)
-        for column, (name, unit) in zip(x, labels, strict=True)
+        Channel(signal, rate, name, unit or below, t, rows)
+        for signal, (name, unit), below in zip(x.T, labels, units.values(), strict=True)
     ]
     return Recording(tuple(channels), "")

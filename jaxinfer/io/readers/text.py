@@ -17,7 +17,7 @@ from jaxinfer.io.readers.tracks import IN_ROWS, WIDE
 
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # but not a spreadsheet's #DIV/0!
 _NO_ROW = re.compile(_COMMENT.pattern + r'|[\s,;|"]*$')
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 _GAPS = ["", "NaN", "nan", "NA", "N/A", "null", "-nan"]  # Others are found later, more slowly.
 _GARBLED = r"[^\0-\x7f–—]{3}|[ƒˆ˜¢¤¦¨¬¯¸]"  # how other scripts look in Windows-1252
 _OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)  # It rounds unless told.

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -42,11 +43,8 @@ def _labelling(cells: pd.DataFrame) -> list[str]:
     return [n for n in whole if 2 <= cells[n].nunique() <= cells[n].count() / 3]
 
 
-def check_one_run(cells: pd.DataFrame, doubtful: bool) -> None:
-    """Raise if the table's shape or a column's name shows that it may hold several runs."""
-    if doubtful and cells.shape[1] > max(WIDE, len(cells)):
-        raise ValueError(f"it is wider than long: {IN_ROWS}, and else name the --channels")
-    if doubtful and (named := _labelling(cells.filter(regex=_NAMES_RUN))):
+def check_one_run(cells: pd.DataFrame) -> None:
+    if named := _labelling(cells.filter(regex=_NAMES_RUN)):
         raise ValueError(f"it seems to hold several runs: give --run {named[0]}")
 
 
@@ -81,20 +79,23 @@ def row_runs(
     rows: list[np.ndarray], choices: Choices, labels: list[str], t: np.ndarray | None = None
 ) -> list[Recording]:
     """A run from each vector or matrix. A first row that rises evenly holds the times."""
-    tables = [pd.DataFrame(row, dtype=float).rename(index=lambda i: i + 1) for row in rows]
-    tables = [table.loc[: table.last_valid_index() or 0] for table in tables]  # without padding
-    steps = np.diff(top := tables[0][0].to_numpy())
+    rows = [row.reshape(len(row), -1).astype(float) for row in rows]
+    rows = [x[: np.flatnonzero(~np.isnan(x).all(axis=1)).max(initial=-1) + 1] for x in rows]
+    steps = np.diff(top := rows[0][:, 0])
     if t is None and len(rows) > 1 and len(steps) > 1 and (steps > 0).all() and is_even(steps):
-        t, tables, labels = top, tables[1:], labels[1:]
-    longest, runs = max(map(len, tables)), []
-    t = np.arange(longest) * choices.dt if t is None and choices.dt else t
-    if t is not None and longest > len(t):
-        raise ValueError(f"a run has {longest} samples, but there are {len(t)} times")
-    for i, x in enumerate(tables):
-        x = x.set_axis(["x"] if x.shape[1] == 1 else [f"x{k + 1}" for k in x], axis=1)
-        x = x.rename_axis(f"run {i + 1}, sample").apply(
-            spelling.without_codes, missing=choices.missing
+        t, rows, labels = top, rows[1:], labels[1:]
+    lengths, size = [len(x) for x in rows], rows[0].shape[1]
+    t = np.arange(max(lengths)) * choices.dt if t is None and choices.dt else t
+    if t is not None and max(lengths) > len(t):
+        raise ValueError(f"a run has {max(lengths)} samples, but there are {len(t)} times")
+    units = {"x": ""} if size == 1 else {f"x{i + 1}": "" for i in range(size)}
+    numbers = pd.Index(np.repeat(np.arange(len(rows)) + 1, lengths), name="run")
+    table = pd.DataFrame(np.concatenate(rows), numbers, list(units))
+    samples = table.apply(spelling.without_codes, missing=choices.missing).to_numpy()
+    return [
+        replace(recording(x, units, t if t is None else t[: len(x)]), run=label or str(i))
+        for i, (x, label) in enumerate(
+            zip_longest(np.split(samples, np.cumsum(lengths)), labels), 1
         )
-        one = recording(x, {}, None if t is None else t[: len(x)])
-        runs.append(replace(one, run=labels[i] if labels else str(i + 1)))
-    return [run for run in runs if len(run.channels[0])]
+        if len(x)
+    ]
