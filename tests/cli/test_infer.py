@@ -27,7 +27,8 @@ def test_an_interval_is_never_guessed(tmp_path, capsys):
     command = ["infer", str(tmp_path / "a.txt"), "--degree", "1", "--select"]
     assert main(command) == 1 and "--dt" in capsys.readouterr().err
     assert main([*command, "--dt", "0.05"]) == 0
-    assert capsys.readouterr().out.startswith("x1' = -(")
+    printed = capsys.readouterr()
+    assert printed.out.startswith("x1' = -(") and "left out: column 1 (row numbers)" in printed.err
 
 
 def test_a_table_of_tracks_is_several_runs(tmp_path, capsys):

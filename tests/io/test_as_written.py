@@ -36,11 +36,20 @@ def of_day(start, step, form="%H:%M:%S"):
         (of_day("23:59:30", "s"), STEP),
         (of_day("23:59:30", "s", "%I:%M:%S %p"), STEP),
         (of_day("20:00", "h"), 3600 * STEP),
+        (of_day("20:00", "7h"), 7 * 3600 * STEP),
         ((65000 + 20 * STEP) % 2**16, 65000 + 20 * STEP),
         ((5000 * STEP) % 2**16, 5000 * STEP),
         ((2**32 - 100 + 7 * STEP) % 2**32, 2**32 - 100 + 7 * STEP),
     ],
-    ids=["midnight", "AM and PM", "three days", "16 bits", "many wraps", "32 bits"],
+    ids=[
+        "midnight",
+        "AM and PM",
+        "three days",
+        "every 7 hours",
+        "16 bits",
+        "many wraps",
+        "32 bits",
+    ],
 )
 @pytest.mark.parametrize("way", [1, -1])
 def test_a_clock_that_wraps_goes_on(read, written, elapsed, way):

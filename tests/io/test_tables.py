@@ -130,6 +130,8 @@ def test_a_clock_written_with_few_digits_is_even_but_a_lost_sample_is_not(read):
         (pd.concat([TABLE, TABLE + 0.1]).to_csv(index=False), "starts again at line 32"),
         (CLEAN + ",1,2\n", "line 32 has values but no time"),
         (CLEAN + "9,-999,2\n", "line 32.*missing value"),
+        (CLEAN + '9,"1,2\n', "line 32 opens a quotation"),
+        ("4\n" + BARE, "line 1 is neither"),
         (BARE + "#DIV/0!,2\n", "line 31"),
         (CLEAN.partition("\n")[2], "give --time 1"),
         (CLEAN.replace("time", "depth"), "give --time depth"),

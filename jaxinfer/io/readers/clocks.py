@@ -115,12 +115,13 @@ def in_order(clock: Clock, runs: pd.Series, advice: Callable[[], str]) -> pd.Ser
 
     if not ((steps := by_run(t).diff()) <= 0).any():
         return t
-    way = -1 if steps.median() < 0 else 1
+    way = -1 if np.sign(steps).sum() < 0 else 1
     steps = way * steps
     shuffled = (steps < 0).sum() > max(1, steps.count() / 4)
-    for period in () if shuffled else clock.periods:  # With it, a wrap is an ordinary step.
+    for period in clock.periods:  # With its period added, a wrap is an ordinary step.
         wraps = (steps < -period / 2) & (steps + period).between(0, 2 * steps.max())
-        t, steps = t + way * period * by_run(wraps).cumsum(), steps + period * wraps
+        if not shuffled or is_even((steps + period * wraps).dropna().to_numpy()):
+            t, steps = t + way * period * by_run(wraps).cumsum(), steps + period * wraps
     if (again := pd.concat([runs[t.index], t], axis=1).duplicated()).any():
         line, fix = again.idxmax(), "remove one, write the times with more digits, or give --run"
         if steps[line] == steps.median() - 3600:

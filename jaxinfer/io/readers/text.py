@@ -122,9 +122,11 @@ def _parsed(
 ) -> pd.DataFrame:
     """Columns of plain numbers become numbers. All others, and the runs' labels, stay text."""
     rows, count, label = lines.tolist(), len(names), choices.label(names)
-    if stray := [n for n, row in lines.items() if '"' in row and _is_open(row)]:
-        raise ValueError(f"line {stray[0]} opens a quotation and does not close it")
-    widths = np.array([len(row.split(separator.strip(" ") or None)) for row in rows])
+    if stray := [k for k, row in enumerate(rows) if '"' in row and _is_open(row)]:
+        raise ValueError(f"line {lines.index[stray[0]]} opens a quotation and does not close it")
+    widths = np.array(
+        [r.count(separator) + 1 if separator != " " else len(r.split()) for r in rows]
+    )
     columns = range(max(count, widths.max()))
     table = pd.read_csv(
         io.BytesIO("\n".join(rows).encode()),
