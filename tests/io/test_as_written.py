@@ -102,6 +102,11 @@ def test_only_without_a_clock_is_a_straight_line_in_doubt(read):
         read({"phase": 2 * T, "x": X})
 
 
+@pytest.mark.parametrize("name", ["day", "millis"])
+def test_an_uneven_clock_may_be_named_for_its_unit(read, name):
+    assert_array_equal(read({name: CURVES["N"], "x": X}).t, CURVES["N"])
+
+
 def test_what_is_left_out_is_named(read, tmp_path):
     stamps = pd.date_range("2024-01-01", periods=60, freq="min")
     columns = {"TIMESTAMP": stamps, "RECORD": 7041 + STEP, "x": X, "volts": 12, "site": "north"}

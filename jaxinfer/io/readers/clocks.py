@@ -13,6 +13,7 @@ from jaxinfer.io.readers.dates import TIME_OF_DAY, is_dated, seconds
 from jaxinfer.io.readers.spelling import check_read, place
 
 _BEFORE_PRESENT = r"(.*[\W_])?(bp|b2k|ago)([\W_].*)?"
+_SPANS = r"(?i)(micro|milli|minute|hour|day|week|month)s?"
 _DAY = (86400,)
 _SERIALS = 25569, 73050  # the days by which spreadsheets count the years 1970 to 2099
 _NANOSECONDS = 1e17, 4.2e18  # since 1970, for the years 1973 to 2100
@@ -36,7 +37,8 @@ def clock_columns(
     numeric = {n: values[n].dropna() for n in cells if n not in dated}
     named = [n for n in numeric if names_time(n) and split_unit(n)[0].split("_")[0] != "T"]
     if not dated + named:  # T may be a temperature, and an interval between beats is in seconds.
-        named = [n for n, x in numeric.items() if _unit(n, units) in SECONDS and ticks(x)]
+        spans = [n for n in numeric if _unit(n, units) in SECONDS or re.fullmatch(_SPANS, n)]
+        named = [n for n in spans if ticks(numeric[n])]
         named = named or [n for n, x in numeric.items() if hints_at_time(n) and _is_line(x)]
     hours = [n for n in dated if is_dated(cells[n], TIME_OF_DAY)]
     if len(found := dated + named) > 1 and (named or len(dated) > 2 or len(hours) != 1):

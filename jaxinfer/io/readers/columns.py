@@ -98,8 +98,8 @@ def _row_numbers(runs: pd.Series, empty: Sequence[int], rule: str | None) -> pd.
     within = runs.reindex(empty, method="ffill") == runs.reindex(empty, method="bfill")
     if (inner := list(within.index[within])) and rule is None:
         raise ValueError(
-            f"{place(runs, inner[0])} is empty: give --empty-rows missing if such a row stands for a "
-            "lost sample, and else --empty-rows skip"
+            f"{place(runs, inner[0])} is empty: give --empty-rows missing if such a row stands "
+            "for a lost sample, and else --empty-rows skip"
         )
     runs = runs.reindex(runs.index.union(inner)).ffill() if inner and rule == "missing" else runs
     return runs.groupby(runs, observed=True).cumcount()
