@@ -171,6 +171,13 @@ class Program:
         old = lane | {"h": following} | {name: new[name] for name in new.keys() & {"until"}}
         if self.model.noisy:
             old["stream"] = randomness.advance(lane["stream"])
+        if self.model.hybrid and not self.stepwise:
+            # A block that runs on to get clear of a hit idles once it is. Otherwise a cycle whose
+            # steps fill whole groups would end each of them at the same hit.
+            over = ~(self.unfinished(lane) & self._affordable(lane)) & (lane["steps"] > 0)
+            idle = over & switching.is_clear(lane)
+            old |= {name: jnp.where(idle, lane[name], old[name]) for name in ("h", "until")}
+            accepted &= ~idle
         return old | {name: jnp.where(accepted, value, old[name]) for name, value in new.items()}
 
     def tally(self, inputs: Inputs, entries: Entries) -> Entries:
@@ -208,13 +215,15 @@ class Program:
         slack = 0 if self.model.discrete else 4 * float(jnp.finfo(self.model.dtype).eps)
         return lane["since"] < (1 - slack) * lane["length"]
 
+    def _affordable(self, lane: Entries) -> jax.Array:
+        return lane["steps"] < lane["cap"] + lane["pace"] * lane["since"]
+
     def _done(self, lane: Lane) -> jax.Array:
         return jnp.asarray(functools.reduce(operator.or_, [o.done(lane) for o in self.observers]))
 
     def running(self, inputs: Inputs, entries: Entries) -> jax.Array:
         lane = self._lane(inputs, entries)
-        affordable = lane["steps"] < lane["cap"] + lane["pace"] * lane["since"]
-        going = self.unfinished(lane)
+        going, affordable = self.unfinished(lane), self._affordable(lane)
         if self.model.hybrid and not self.stepwise:  # The next run will know only the state.
             going, affordable = (
                 going | ~switching.is_clear(lane),

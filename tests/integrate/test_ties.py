@@ -78,13 +78,21 @@ def test_the_spelling_of_a_comparison_does_not_change_a_path():
     )
 
 
-@pytest.mark.parametrize(
-    "light", [lambda t: t % 24 < 12, lambda t: jnp.ceil(0.9 * jnp.sin(jnp.pi * t / 12))]
-)
-def test_a_light_that_is_on_for_half_the_day(light):
-    spectrum = ji.lyapunov_spectrum(ji.Flow(lambda t, x, p: reals(light(t)) - 0.1 * x, [0.0]))
-    assert spectrum.regime == "periodic" and spectrum.period == pytest.approx(24, rel=1e-9)
-    assert spectrum.exponents == pytest.approx([-0.1], rel=1e-5)
+def test_a_light_that_is_on_for_a_part_of_each_day():
+    def field(t, x, p):
+        wave, clock = jnp.ceil(0.9 * jnp.sin(jnp.pi * t / 12)), (t + p["shift"]) % 24 < p["hours"]
+        return p["use"] @ reals(clock, wave) - 0.1 * x
+
+    system, random = (
+        ji.Flow(field, [0.0], {"use": [1, 0], "shift": 0, "hours": 12}),
+        np.random.default_rng(0),
+    )
+    over = {"use": np.eye(2)[[1] + [0] * 21], "shift": np.r_[0, 0, random.uniform(0, 24, 20)]}
+    over["hours"] = np.r_[12, 12, random.uniform(0, 24, 20)]
+    spectra = ji.lyapunov_spectrum(system, over=over)
+    assert set(spectra.regime.tolist()) == {"periodic"}
+    np.testing.assert_allclose(spectra.period, 24, rtol=1e-9)
+    np.testing.assert_allclose(spectra.exponents, -0.1, rtol=1e-5)
 
 
 def test_a_switch_in_time_shows_its_period_however_it_is_written():

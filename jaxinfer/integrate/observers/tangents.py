@@ -112,9 +112,11 @@ class Tangents(Frame):
             "error2": lane["error2"] + self._errors(lane, step),
             "volume": lane["volume"] + volume,
         }
-        if program.model.discrete:  # A cycle whose length divides a group would seem to rest.
-            reach = self._reach(lane, step.x.end, step.x.start)
-            return new | {"tangents": tangents, "gain": lane["gain"] + logs, "reach": reach}
+        if program.model.discrete or program.model.hybrid:
+            # A cycle whose steps divide a group would seem to rest.
+            new["reach"] = self._reach(lane, step.x.end, step.x.start)
+        if program.model.discrete:
+            return new | {"tangents": tangents, "gain": lane["gain"] + logs}
         if program.model.angular and not program.model.noisy:  # A steady turning errs in no step.
             new["h"] = winding_step(lane, step, 1)
         if self._deferred(program):
