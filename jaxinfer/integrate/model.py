@@ -113,6 +113,12 @@ class Model:
         """Whether it is a flow with jumps in its field, or with events."""
         return bool(len(self.roundings) or self.blank.events)
 
+    @functools.cached_property
+    def has_ties(self) -> bool:
+        """Whether it is a flow in which a variable's exact value may matter, as a flag's does."""
+        names = {equation.primitive.name for equation in _trace(self, "rule").eqns}
+        return self.hybrid or (not self.discrete and bool(names & {"eq", "ne"}))
+
     @property
     def angular(self) -> bool:
         """Whether a variable may be an angle."""

@@ -115,6 +115,16 @@ class Job:
         """Whether a move this far is as nothing beside the way that the orbit has come."""
         return reach <= (1e-9 if self.model.dtype == np.float64 else 1e-5) * orbits.extent
 
+    def kicked(self, orbits: Orbits, shares: Any) -> Any:
+        """The states shrunk by these `shares`, with as many lanes for each member as those have.
+
+        Where ties matter, whole numbers and variables that have never moved stay as they are.
+        """
+        xp, x = namespace(orbits.x), orbits.x
+        free = (orbits.high > orbits.low) & (x != xp.round(x)) | (not self.model.has_ties)
+        x, free = (xp.repeat(a, shares.shape[-1] // x.shape[-1], -1) for a in (x, free))
+        return xp.where(free, x * (1 - shares), x)
+
     def run(
         self, members: Members, lanes: int, marks: np.ndarray, **given: Any
     ) -> tuple[Orbits, Any, Any]:
@@ -129,10 +139,9 @@ class Job:
         draws = uniform(members.seed, rows, lanes, self.model.dtype)
         given |= {"dither": draws[0], "tolerance": members.tolerance}
         if lanes > 1:
-            first, unit, x = (
-                xp.repeat(a, lanes, -1) for a in (given["first"], members.unit, orbits.x)
-            )
-            given |= {"first": first + draws[1] * unit, "x": x * (1 - _KICK * draws[2 : 2 + size])}
+            first, unit = (xp.repeat(a, lanes, -1) for a in (given["first"], members.unit))
+            x = self.kicked(orbits, _KICK * draws[2 : 2 + size])
+            given |= {"first": first + draws[1] * unit, "x": x}
         if self.model.noisy:
             given["stream"] = draws[-2:] * WORD
         # An early clock has digits to spare.

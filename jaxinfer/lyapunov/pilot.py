@@ -40,13 +40,19 @@ def conservative(job: Job, volume: Any, turns: Any) -> Any:
 def pilot(job: Job, members: Members) -> Members:
     """Run ever longer until the orbit shows its time scale, rests, fails or proves stiff."""
     xp, x0 = namespace(members.unit), members.orbits.x0
-    x = x0 * (1 - _KICK * uniform(members.seed, 2 + len(x0), 1, x0.dtype)[2:])
+    shares = _KICK * uniform(members.seed, 2 + len(x0), 1, x0.dtype)[2:]
+    x = job.kicked(members.orbits, shares)
     members = members._replace(
         orbits=members.orbits._replace(x=x),
         effort=xp.full_like(members.unit, _FIRST_STEPS),
         pending=members.active,
     )
-    return repeat(members, lambda members: members.pending, functools.partial(_stage, job))
+    members = repeat(members, lambda members: members.pending, functools.partial(_stage, job))
+    if not job.model.has_ties:
+        return members
+    # Only now is it known which variables move.
+    x = xp.where(members.exact[None], members.orbits.x, job.kicked(members.orbits, shares))
+    return members._replace(orbits=members.orbits._replace(x=x))
 
 
 def _stage(job: Job, members: Members) -> Members:

@@ -95,6 +95,15 @@ def test_a_light_that_is_on_for_a_part_of_each_day():
     np.testing.assert_allclose(spectra.exponents, -0.1, rtol=1e-5)
 
 
+def test_a_spectrum_leaves_a_flag_on_its_tie():
+    def field(t, x, p):
+        return jnp.array([jnp.where(x[1] >= 0.3, -1.0, -2.0) * x[0], 0])
+
+    assert ji.lyapunov_spectrum(ji.Flow(field, [1, 0.3])).exponents == pytest.approx(
+        [0, -1], abs=1e-3
+    )
+
+
 def test_a_switch_in_time_shows_its_period_however_it_is_written():
     def field(t, x, p):
         shift = jnp.array([1.0, 0, 3])[(t / 8).astype(int) % 3]
