@@ -44,6 +44,7 @@ class Switched(NamedTuple):
     guards: jax.Array
     levels: jax.Array
     modes: jax.Array
+    sizes: jax.Array  # Of the numbers that each level is made from, and so of its rounding error.
     rounding: Roundings
 
 
@@ -82,7 +83,7 @@ class _Walk:
 
     def __init__(self, dtype: Any, modes: Any = None, held: Any = None) -> None:
         self.dtype, self.modes, self.held = dtype, modes, held
-        self.levels, self.found = [jnp.zeros(0, dtype)], [jnp.zeros(0, dtype)]
+        self.found = [[jnp.zeros(0, dtype)] * 3]  # Levels, modes and sizes.
         self.rounding: list[bool] = []
         # By id. The values are kept, so that their ids stay theirs.
         self.moving: dict[int, Any] = {}
@@ -92,32 +93,31 @@ class _Walk:
         """The outputs for these inputs, some of which move, and the switches on the way."""
         self.moving |= {id(a): a for a, m in zip(inputs, moves, strict=True) if m and _is_real(a)}
         outputs = evaluate(trace, inputs, self._apply)
-        switches = *map(jnp.concatenate, (self.levels, self.found)), Roundings(self.rounding)
-        return outputs, switches
+        found = map(jnp.concatenate, zip(*self.found, strict=True))
+        return outputs, (*found, Roundings(self.rounding))
 
     def _count(self, body: Any, moves: Sequence[bool]) -> int:
         """That of the switches in the body of an operation."""
         blank = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in body.invars]
-        return len(
-            jax.eval_shape(lambda *a: _Walk(self.dtype).through(body, a, moves), *blank)[1][2]
-        )
+        _, found = jax.eval_shape(lambda *a: _Walk(self.dtype).through(body, a, moves), *blank)
+        return len(found[-1])
 
     def _next(self, *shape: int) -> tuple[Any, ...]:
         """The given modes of the next so many switches, and which of those are held."""
         span = slice(len(self.rounding), len(self.rounding) + int(np.prod(shape)))
         return jax.tree.map(lambda a: a[span].reshape(shape), (self.modes, self.held))
 
-    def _note(self, levels: jax.Array, modes: jax.Array, rounding: Sequence[bool]) -> None:
-        self.levels.append(jnp.ravel(levels).astype(self.dtype))
-        self.found.append(jnp.ravel(modes).astype(self.dtype))
+    def _note(self, found: Sequence[jax.Array], rounding: Sequence[bool]) -> None:
+        self.found.append([jnp.ravel(a).astype(self.dtype) for a in found])
         self.rounding += rounding
 
-    def _mode(self, level: jax.Array, mode: jax.Array, rounds: bool) -> jax.Array:
-        """The mode to use for a switch that is in this one."""
+    def _mode(self, level: jax.Array, mode: jax.Array, compared: Any = None) -> jax.Array:
+        """The mode to use for a switch that is in this one: a rounding, if none is `compared`."""
         given, held = self._next(*level.shape)
         if given is not None:
             mode = given if held is None else jnp.where(held, given, mode)
-        self._note(level, mode, [rounds] * level.size)
+        size = jnp.broadcast_to(jnp.abs(level if compared is None else compared), level.shape)
+        self._note([level, mode, size], [compared is None] * level.size)
         return jax.lax.stop_gradient(mode).astype(level.dtype)
 
     def _apply(self, equation: Any, inputs: list[Any]) -> list[Any]:
@@ -148,18 +148,18 @@ class _Walk:
             a, b = (*inputs, 0)[:2]
             # A product that is fused with this difference is not rounded, and may miss the tie.
             level = a - b - jax.lax.stop_gradient(jnp.where(a == b, a - b, 0))
-            mode = self._mode(level, jnp.sign(level) / 2, False)
+            mode = self._mode(level, jnp.sign(level) / 2, b)
             return bind(equation, [mode, jnp.zeros_like(mode)][: len(inputs)])[0]
         if name in _DIVISIONS:
             dtype = equation.outvars[0].aval.dtype
             a, b = jnp.broadcast_arrays(*(jnp.asarray(value, dtype) for value in inputs))
             whole, rest = jnp.divmod(*jax.lax.stop_gradient((a, b)))
-            mode = self._mode(a / b, jnp.where(rest == 0, whole, whole + 0.5), True)
+            mode = self._mode(a / b, jnp.where(rest == 0, whole, whole + 0.5))
             whole = jnp.trunc(mode) if name == "rem" else jnp.floor(mode)
             return whole if name == "floor_divide" else a - b * whole
         if name in ROUNDINGS or truncates(equation):
             level = inputs[0] + (shift := 0.5 * (name == "round"))
-            mode = self._mode(level, (jnp.floor(level) + jnp.ceil(level)) / 2, True)
+            mode = self._mode(level, (jnp.floor(level) + jnp.ceil(level)) / 2)
             return bind(equation, [mode - shift])[0]
         return None
 
@@ -208,10 +208,10 @@ class _Walk:
 
         rows = inputs[whole:], self._next(length, count)
         scan = _unrolled if length <= _MOST_UNROLLED else jax.lax.scan
-        carried, (stacked, (levels, modes, rounding)) = scan(
+        carried, (stacked, (*found, rounding)) = scan(
             turn, inputs[whole - kept : whole], rows, length, equation.params["reverse"]
         )
-        self._note(levels, modes, rounding * length)
+        self._note(found, rounding * length)
         return [*carried, *stacked]
 
 

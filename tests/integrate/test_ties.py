@@ -87,7 +87,7 @@ def test_a_light_that_is_on_for_a_part_of_each_day():
         ji.Flow(field, [0.0], {"use": [1, 0], "shift": 0, "hours": 12}),
         np.random.default_rng(0),
     )
-    over = {"use": np.eye(2)[[1] + [0] * 21], "shift": np.r_[0, 0, random.uniform(0, 24, 20)]}
+    over = {"use": np.eye(2)[[1] + [0] * 21], "shift": np.r_[0, 0, 24, random.uniform(0, 24, 19)]}
     over["hours"] = np.r_[12, 12, random.uniform(0, 24, 20)]
     spectra = ji.lyapunov_spectrum(system, over=over)
     assert set(spectra.regime.tolist()) == {"periodic"}

@@ -124,7 +124,7 @@ def _stray(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
 
 def _gaps(lane: Lane, t: Any, x: jax.Array) -> jax.Array:
     """The margins of the switches below their levels, those above, and those of the events."""
-    _, guards, levels, modes, rounding = switched(lane.system, t, x, lane["modes"])
+    _, guards, levels, modes, _, rounding = switched(lane.system, t, x, lane["modes"])
     along, single = (lane["sliding"] > 0) & (modes != lane["other"]), ~np.array(rounding, bool)
     below = jnp.where(along | (single & (modes < 0)), 1, levels - jnp.floor(modes))
     above = jnp.where(along | (single & (modes > 0)), 1, jnp.ceil(modes) - levels)
@@ -149,7 +149,9 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     before, early = _along(margins, lane.time(0), lane["x"], lane.field(0, lane["x"]))
     after, late = _along(margins, t, x, velocity)
     generic = (1 + 0.5 * np.cos(1 + np.arange(x.size) ** 2)).astype(x.dtype)
-    blur = 8 * eps * jnp.abs(jax.jvp(margins, (t, x), (t, x * generic))[1])
+    sizes = switched(lane.system, t, x, lane["modes"]).sizes
+    sizes = jnp.concatenate([sizes, sizes, jnp.zeros(len(after) - 2 * count, x.dtype)])
+    blur = 8 * eps * (jnp.abs(jax.jvp(margins, (t, x), (t, x * generic))[1]) + sizes)
     window = lane["tolerance"] * lane["h"] * jnp.abs(late) + blur
     # A margin that has just been entered may be negative by rounding. A slide ends at once.
     gaps = 2 * count + events
