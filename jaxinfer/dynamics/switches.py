@@ -177,8 +177,8 @@ class _Walk:
                 raise ValueError(_IN_A_LOOP)
         if name == "cond" and any(self._count(b.jaxpr, moves[1:]) for b in params["branches"]):
             # All the branches run, so that each one's switches are found.
-            cases = (evaluate(branch, inputs[1:], self._apply) for branch in params["branches"])
-            cases = zip(*cases, strict=True)
+            branches = [evaluate(branch, inputs[1:], self._apply) for branch in params["branches"]]
+            cases = zip(*branches, strict=True)
             return [jax.lax.select_n(inputs[0], *map(jnp.asarray, case)) for case in cases]
         if name in CALLS and not _is_solver(equation):
             body = callee(equation)

@@ -114,12 +114,12 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
 
     start = jnp.append(x0, jnp.zeros(1, dtype))
     trace = jax.make_jaxpr(rule)(start)
-    base, outputs = _phases(trace, start)
+    base, calls = _phases(trace, start)
 
     def suggested(axis: jax.Array) -> jax.Array:
         """A phase counts if it grows evenly along the axis."""
         step = 1 + jnp.sum(jnp.abs(start) * axis)
-        moved = jax.vmap(lambda times: _phases(trace, start + times * step * axis, outputs)[0])
+        moved = jax.vmap(lambda times: _phases(trace, start + times * step * axis, calls)[0])
         once, twice = moved(jnp.array([1, 2], dtype))
         change, noise = jnp.abs(once - base), blur * jnp.abs(base)
         counts = (change > noise) & (jnp.abs(twice - 2 * once + base) <= noise + blur * change)
@@ -178,12 +178,12 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
 
 
 def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array, list[Any]]:
-    """The arguments of all periodic operations in whole turns, and what those operations add.
+    """The arguments of all periodic operations in whole turns, and the calls of those.
 
-    Given the latter from another point, they stay `fixed`. Then a phase changes at its mean pace:
-    a wave inside it stands still, and a rounding inside it grows evenly.
+    Given the calls at another point, their results stay `fixed`. Then a phase changes at its mean
+    pace: a wave inside it stands still, and a rounding inside it grows evenly.
     """
-    found, parts = [jnp.zeros(1, point.dtype)], list[Any]()
+    found, calls = [jnp.zeros(1, point.dtype)], list[Any]()
 
     def apply(equation: Any, inputs: list[Any]) -> list[Any]:
         name, params = equation.primitive.name, equation.params
@@ -203,20 +203,16 @@ def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array,
         outputs = bind(equation, inputs)
         if not (period := period_of(equation)):
             return outputs
-        argument = jnp.asarray(
-            jnp.imag(given[0]) if name == "exp" else jnp.real(given[0]), point.dtype
-        )
+        argument = jnp.imag(given[0]) if name == "exp" else jnp.real(given[0])
         turn = jnp.asarray(given[1] if name == "rem" else period, point.dtype)
-        found.append(jnp.ravel(argument / turn))
-        if rounds(equation):  # Its result stays real, even where it should be an integer.
-            outputs = [outputs[0].astype(point.dtype) - argument]
-        parts.append(outputs[0] if fixed is None else fixed[len(parts)])
-        if not rounds(equation):
-            return [parts[-1]]
-        return [(argument + parts[-1]).astype(equation.invars[0].aval.dtype)]
+        found.append(jnp.ravel(jnp.asarray(argument, point.dtype) / turn))
+        calls.append((argument, outputs[0]) if fixed is None else fixed[len(calls)])
+        first, output = calls[-1]
+        # A rounding's result stays real, even where it should be an integer.
+        return [output.astype(argument.dtype) + (argument - first) if rounds(equation) else output]
 
     evaluate(trace, [point], apply)
-    return jnp.concatenate(found), parts
+    return jnp.concatenate(found), calls
 
 
 def _is_unrounded(variable: Any, value: Any) -> bool:
@@ -231,7 +227,7 @@ def _matched(equation: Any, inputs: list[Any], real: Any) -> list[Any]:
         return inputs
     kinds = [variable.aval.dtype for variable in equation.invars]
     name = equation.primitive.name
-    linear = name in _LINEAR or (name == "select_n" and kinds[0] == bool)
+    linear = name in _LINEAR or (name == "select_n" and kinds[0].kind == "b")
     return [
         jnp.asarray(a).astype(real if linear else kind) if jnp.issubdtype(kind, jnp.integer) else a
         for a, kind in zip(inputs, kinds, strict=True)
