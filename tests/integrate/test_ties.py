@@ -123,6 +123,14 @@ def test_a_guard_may_jump_and_an_event_that_slows_it_fires_once():
     np.testing.assert_allclose(x, [3, 1.1, 0.1], rtol=1e-8)
 
 
+def test_a_reset_that_another_event_sets_off_keeps_the_zero_exponent():
+    spike = ji.Event(lambda t, x, p: x[0] - 1, lambda t, x, p: x.at[1].set(1))
+    reset = ji.Event(lambda t, x, p: x[1] - 0.5, lambda t, x, p: 0 * x)
+    neuron = ji.Flow(lambda t, x, p: jnp.array([1.5 - x[0], 0]), [0, 0], events=[spike, reset])
+    spectrum = ji.lyapunov_spectrum(neuron)
+    assert spectrum.exponents[0] == 0 and spectrum.period == pytest.approx(np.log(3))
+
+
 @jax.custom_jvp
 def step(x):
     return jnp.where(x > 1, 1.0, 0.0)

@@ -20,6 +20,7 @@ from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
 
 CHATTER = 32  # Hits in a row, with next to no time between them, at which a lane gives up.
 _DUE = 2  # In `armed`, an event that has been set off. It fires at the end of the present step.
+_LINKS = 3  # Of a chain of events that set each other off, those that share one jump of the riders.
 
 
 def chattered(chatter: Any) -> Any:
@@ -173,14 +174,15 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     rate = jnp.where(crossed.any(), jnp.sum(jnp.where(first, late, 0)), 1)
     switches = (a[:count] | a[count : 2 * count] for a in (hits, crossed))
     new = _crossed(lane, t, x, *switches) if count else {}
-    fired, rebounds = jnp.zeros(0, bool), False
+    chain, rebounds = list[jax.Array](), jnp.zeros(0, bool)
     if events:
-        new, fired, rebounds = _fired(lane, new, t, x, hits[2 * count : gaps])
+        new, chain, rebounds = _fired(lane, new, t, x, hits[2 * count : gaps])
 
     def reset(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The state at the hit after any events, and the time until then, which is not positive."""
         lag = -jnp.sum(jnp.where(first[:gaps], _gaps(lane, t, x), 0)) / rate
-        return lane.system.reset(t + lag, x + lag * velocity, fired), lag
+        after = functools.partial(lane.system.reset, t + lag)
+        return functools.reduce(after, chain, x + lag * velocity), lag
 
     landed = reset(x)[0]
     onwards = field(lane.changed(new), t, landed)
@@ -248,8 +250,8 @@ def _crossed(lane: Lane, t: Any, x: jax.Array, hits: jax.Array, crossed: jax.Arr
 
 def _fired(
     lane: Lane, new: Entries, t: Any, x: jax.Array, hits: jax.Array
-) -> tuple[Entries, jax.Array, jax.Array]:
-    """The `new` entries after the events, which ones fired, and whose guards stay at zero.
+) -> tuple[Entries, list[jax.Array], jax.Array]:
+    """The `new` entries after the events, which fired in turn, and whose guards stay at zero.
 
     An event is set off where its own margin `hits`, or where a switch or a reset lifts its guard.
     All is judged at `x`, just past the hit, where what has crossed is clearly across.
@@ -262,16 +264,19 @@ def _fired(
         changed = jnp.where(now < 0, 1, jnp.where((now > 0) & (armed > 0), _DUE, armed))
         return jnp.where((now == was) | (armed == _DUE), armed, changed)
 
-    crossed = lane.changed(new)
-    across = guards(crossed, x)
+    across = was = guards(lane.changed(new), x)
     armed = watched(lane["armed"] + hits.astype(x.dtype), guards(lane, x), across)
-    fired = armed == _DUE
-    moved = lane.system.reset(t, x, fired)
-    if new:  # A reset may move the state to any side of any switch.
-        none = np.zeros(lane["modes"].shape, bool)
-        anew = {"modes": _modes(crossed, t, x, moved, True, none), "sliding": 0}
-        new = new | {name: jnp.where(fired.any(), a, new[name]) for name, a in anew.items()}
-    after = guards(lane.changed(new), moved)
-    new["armed"] = watched(jnp.where(fired, 0, armed), across, after)
-    new["fired"] = lane["fired"] + fired.astype(x.dtype)
-    return new, fired, fired & hits & (after <= across)
+    # A path may leave later links to the next steps, but a derivative must see them in this jump.
+    program, chain = lane.program, []
+    derived = program.reversible or jax.tree.leaves([o.riders(lane) for o in program.observers])
+    for _ in range(min(len(armed), _LINKS) if derived else 1):
+        chain.append(fired := armed == _DUE)
+        moved = lane.system.reset(t, x, fired)
+        if new:  # A reset may move the state to any side of any switch.
+            none = np.zeros(lane["modes"].shape, bool)
+            anew = {"modes": _modes(lane.changed(new), t, x, moved, True, none), "sliding": 0}
+            new = new | {name: jnp.where(fired.any(), a, new[name]) for name, a in anew.items()}
+        now = guards(lane.changed(new), moved)
+        x, armed, was = moved, watched(jnp.where(fired, 0, armed), was, now), now
+    new |= {"armed": armed, "fired": lane["fired"] + sum(a.astype(x.dtype) for a in chain)}
+    return new, chain, chain[0] & hits & (was <= across)
