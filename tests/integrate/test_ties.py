@@ -78,13 +78,30 @@ def test_the_spelling_of_a_comparison_does_not_change_a_path():
     )
 
 
-@pytest.mark.parametrize(
-    "light", [lambda t: t % 24 < 12, lambda t: jnp.ceil(0.9 * jnp.sin(jnp.pi * t / 12))]
-)
-def test_a_light_that_is_on_for_half_the_day(light):
-    spectrum = ji.lyapunov_spectrum(ji.Flow(lambda t, x, p: reals(light(t)) - 0.1 * x, [0.0]))
-    assert spectrum.regime == "periodic" and spectrum.period == pytest.approx(24, rel=1e-9)
-    assert spectrum.exponents == pytest.approx([-0.1], rel=1e-5)
+def test_a_light_that_is_on_for_a_part_of_each_day():
+    def field(t, x, p):
+        wave, clock = jnp.ceil(0.9 * jnp.sin(jnp.pi * t / 12)), (t + p["shift"]) % 24 < p["hours"]
+        return p["use"] @ reals(clock, wave) - 0.1 * x
+
+    system, random = (
+        ji.Flow(field, [0.0], {"use": [1, 0], "shift": 0, "hours": 12}),
+        np.random.default_rng(0),
+    )
+    over = {"use": np.eye(2)[[1] + [0] * 21], "shift": np.r_[0, 0, 24, random.uniform(0, 24, 19)]}
+    over["hours"] = np.r_[12, 12, random.uniform(0, 24, 20)]
+    spectra = ji.lyapunov_spectrum(system, over=over)
+    assert set(spectra.regime.tolist()) == {"periodic"}
+    np.testing.assert_allclose(spectra.period, 24, rtol=1e-9)
+    np.testing.assert_allclose(spectra.exponents, -0.1, rtol=1e-5)
+
+
+def test_a_spectrum_leaves_a_flag_on_its_tie():
+    def field(t, x, p):
+        return jnp.array([jnp.where(x[1] >= 0.3, -1.0, -2.0) * x[0], 0])
+
+    assert ji.lyapunov_spectrum(ji.Flow(field, [1, 0.3])).exponents == pytest.approx(
+        [0, -1], abs=1e-3
+    )
 
 
 def test_a_switch_in_time_shows_its_period_however_it_is_written():
@@ -104,6 +121,14 @@ def test_a_guard_may_jump_and_an_event_that_slows_it_fires_once():
     brake = ji.Event(lambda t, x, p: x[1] - 0.5, lambda t, x, p: x.at[2].divide(10))
     x = end(lambda t, x, p: jnp.array([0, x[2], 0]), [0, 0, 1], 6.5, events=[dose, brake])
     np.testing.assert_allclose(x, [3, 1.1, 0.1], rtol=1e-8)
+
+
+def test_a_reset_that_another_event_sets_off_keeps_the_zero_exponent():
+    spike = ji.Event(lambda t, x, p: x[0] - 1, lambda t, x, p: x.at[1].set(1))
+    reset = ji.Event(lambda t, x, p: x[1] - 0.5, lambda t, x, p: 0 * x)
+    neuron = ji.Flow(lambda t, x, p: jnp.array([1.5 - x[0], 0]), [0, 0], events=[spike, reset])
+    spectrum = ji.lyapunov_spectrum(neuron)
+    assert spectrum.exponents[0] == 0 and spectrum.period == pytest.approx(np.log(3))
 
 
 @jax.custom_jvp
