@@ -8,7 +8,7 @@ that trace.
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import equinox as eqx
@@ -18,7 +18,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
 from jaxinfer.dynamics.mistakes import explained
-from jaxinfer.dynamics.operations import evaluate_tamely, is_jax
+from jaxinfer.dynamics.operations import evaluate_tamely, is_jax, operations
 from jaxinfer.dynamics.reals import has_complex, in_pairs, paired
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
@@ -79,18 +79,16 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
     """What `function` computes now, for arguments with the shapes and types of `examples`."""
     blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
 
-    def trace(fresh: bool) -> tuple[ClosedJaxpr, Any, Any]:
-        with explained(), afresh() if fresh else nullcontext():
+    def trace() -> tuple[ClosedJaxpr, Any, Any]:
+        # `jit`, `cond` and their like remember the first trace of a user's helper, and one that
+        # was inlined leaves no sign of that.
+        with explained(), afresh():
             closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*blank)
-            custom = fresh and set(_foreign(closed.jaxpr)) & set(_CUSTOM)
-            return closed, result, _derivative(closed) if custom else None
+            return closed, result, _derivative(closed) if _custom_rules(closed.jaxpr) else None
 
-    closed, result, rules = trace(False)
-    # `jit`, `cond`, `scan` and their like remember the first trace of a user's helper.
-    if any(_foreign(closed.jaxpr)):
-        closed, result, rules = trace(True)
+    closed, result, rules = trace()
     if _forget_copies(closed):
-        closed, result, rules = trace(any(_foreign(closed.jaxpr)))
+        closed, result, rules = trace()
         _forget_copies(closed)
     constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
     return Traced(Code(closed, result, rules), constants)
@@ -130,32 +128,27 @@ def _kept(constant: Any) -> Any:
     return constant if key or isinstance(constant, jax.core.Tracer) else np.array(constant)
 
 
-def _foreign(jaxpr: Jaxpr) -> Iterator[str]:
-    """The operations, at any depth, that hold a trace of code which may not be JAX's own."""
-    for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        for inner in jaxprs_in_params(equation.params):
-            # Of JAX's jitted functions, this one calls the user's.
-            ours = is_jax(inner) and inner.debug_info.func_name != "_piecewise"
-            if not name.startswith("scatter") and not (ours and name in ("jit", *_CUSTOM)):
-                yield name
-            yield from _foreign(inner)
+def _custom_rules(jaxpr: Jaxpr) -> set[str]:
+    """The kinds of operation, at any depth, whose derivative the user has defined."""
+    custom = (e for e in operations(jaxpr) if e.primitive.name in _CUSTOM)
+    return {e.primitive.name for e in custom if not all(map(is_jax, jaxprs_in_params(e.params)))}
 
 
 def _forget_copies(trace: Any) -> bool:
-    """Make JAX forget its narrow copies of the NumPy arrays in a trace. Returns if it had any.
+    """Make JAX forget its copies of the NumPy arrays in a trace. Returns if any may be wrong.
 
-    With x64 off it converts an array once, and serves that copy for as long as any trace holds it,
-    even after the array has changed. A weak reference's callback drops it from that cache.
+    It converts an array once, and serves that copy for as long as any trace holds it, even after
+    x64 was switched or, if the copy is narrow, after the array has changed. A weak reference's
+    callback drops it from that cache.
     """
     jaxpr, found = getattr(trace, "jaxpr", trace), False
     literals = [v.val for e in jaxpr.eqns for v in e.invars if isinstance(v, Literal)]
     for array in [*getattr(trace, "consts", ()), *literals]:
-        if isinstance(array, np.ndarray) and array.real.itemsize == 4:
+        if isinstance(array, np.ndarray):
             for reference in weakref.getweakrefs(array):
                 if type(forget := reference.__callback__).__module__ == "nanobind":
                     forget(reference)
-                    found = True
+                    found |= array.real.itemsize == 4 or jnp.result_type(float) != np.float64
     inner = jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns])
     return any([found, *(_forget_copies(a) for a in inner if isinstance(a, Jaxpr | ClosedJaxpr))])
 
@@ -168,7 +161,7 @@ def _derivative(closed: ClosedJaxpr) -> ClosedJaxpr:
         return jax.core.eval_jaxpr(closed.jaxpr, values[:count], *values[count:])
 
     def derivative(*values: Any) -> Any:
-        if "custom_vjp_call" in _foreign(closed.jaxpr):
+        if "custom_vjp_call" in _custom_rules(closed.jaxpr):
             outputs, pull = eqx.filter_vjp(function, *values)
             return pull(eqx.filter(outputs, eqx.is_inexact_array))
         return eqx.filter_jvp(function, values, eqx.filter(values, eqx.is_inexact_array))

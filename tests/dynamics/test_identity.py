@@ -21,9 +21,11 @@ def carried(x, _):
 
 
 jitted, filtered, remembered = jax.jit(helper), eqx.filter_jit(helper), jax.checkpoint(helper)
+inlined = jax.jit(lambda x: helper(x), inline=True)
 WAYS = {
     "plain": helper,
     "jit": jitted,
+    "inline": inlined,
     "filter_jit": filtered,
     "checkpoint": remembered,
     "cond": lambda x: jax.lax.cond(x[0] > 0, helper, jnp.negative, x),
@@ -40,6 +42,18 @@ def test_a_change_shows_through_jaxs_own_caches(way, monkeypatch):
     after = traced(WAYS[way], X)
     assert after.code != before.code
     assert (before(X).tolist(), after(X).tolist()) == ([1, 4], [1.5, 6])
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_wide_trace_leaves_no_wide_array_for_a_narrow_one(shape):
+    def function(x):
+        return weights * x
+
+    weights = np.full(shape, 2.0)
+    with jax.enable_x64(True):
+        wide = traced(function, X.astype(float))
+    assert traced(function, X)(X).tolist() == jax.jit(function)(X).tolist() == [1, 4]
+    assert wide.code.result.dtype == np.float64
 
 
 def test_arrays_are_copied_and_are_no_part_of_the_code():
