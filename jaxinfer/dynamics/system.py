@@ -1,6 +1,5 @@
 """Dynamical systems: a rule written for one state, its parameters and its initial state."""
 
-import copy
 import dataclasses
 import difflib
 import inspect
@@ -241,8 +240,11 @@ class System(eqx.Module):
         return self._with(params=params), Observable(trace.code, tuple(constants))
 
     def _with(self, **fields: Any) -> Self:
-        system = copy.copy(self)
-        vars(system).update(fields)
+        # `copy.copy` would call equinox's `__new__`, which holds a module until `__init__` ends.
+        system = object.__new__(type(self))
+        vars(system).update(
+            {f.name: getattr(self, f.name) for f in dataclasses.fields(self)} | fields
+        )
         return system
 
     @property
