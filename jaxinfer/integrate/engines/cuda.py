@@ -28,8 +28,11 @@ _MOST_BYTES = 1 << 28  # Held on the GPU at once by one caller. JAX reserves mos
 def _cupy() -> Any:
     try:
         import cupy
-    except ImportError:
-        raise Unsupported("CuPy is not installed; the extras cuda12 and cuda13 have it") from None
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            hint = "the extras cuda12 and cuda13 have it"
+            raise Unsupported(f"CuPy is not installed; {hint}") from None
+        raise KernelError(f"CuPy could not be imported: {error}") from error
     except OSError as error:
         hint = "If its cache cannot be made, set CUPY_CACHE_DIR to a folder that you can write to"
         raise KernelError(f"CuPy could not be imported: {error}. {hint}") from error
@@ -61,8 +64,8 @@ class Cuda:
         device = default_device()
         if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
             raise Unsupported("JAX's default device is not an NVIDIA GPU")
-        _cupy()
         kernel_source(program, True)
+        _cupy()
 
     def width(self, program: Program) -> int:
         threads = _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
