@@ -5,8 +5,16 @@ import platform
 from pathlib import Path
 
 
+def is_private(folder: Path) -> bool:
+    """Whether this user, and no other, may write to it. What lies in a cache gets run."""
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        return False
+    status = folder.stat()  # Windows keeps its permissions elsewhere.
+    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o22)
+
+
 def own_folder() -> Path | None:
-    """jaxinfer's cache, if it can be written to.
+    """jaxinfer's cache, if it is private.
 
     Compiled code suits one processor, so machines that share a home folder each get their own.
     """
@@ -16,7 +24,7 @@ def own_folder() -> Path | None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):  # Everything works without a cache.
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    return folder if is_private(folder) else None
 
 
 def keep_compilations() -> None:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 
+from jaxinfer.dynamics.lookups import lookups, unless_outside
 from jaxinfer.dynamics.mistakes import explained
 from jaxinfer.dynamics.operations import evaluate_tamely, is_jax, operations
 from jaxinfer.dynamics.reals import has_complex, in_pairs, paired
@@ -44,6 +45,9 @@ class Code:
         self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
         self._key = _content((self._jaxpr, self._fixed, self._tree, rules))
         self._hash = hash(self._key)
+        # Only a map's functions take an integer first. A flow's steps may pass a table's end.
+        counted = any(jnp.issubdtype(aval.dtype, jnp.integer) for aval in closed.in_avals[:1])
+        self._lookups = lookups(self._jaxpr, len(closed.consts)) if counted else []
 
     def numbers(self) -> Any:
         """Those that are written into it, in a form that compares by value."""
@@ -61,8 +65,12 @@ class Code:
         typed = [_as(v, a) for v, a in zip(jaxpr.invars, values, strict=True)]
         if paired.value and has_complex(jaxpr):
             closed = jax.make_jaxpr(lambda: in_pairs(jaxpr, typed))()
-            return self._tree.unflatten(evaluate_tamely(_opened(closed), closed.consts))
-        return self._tree.unflatten(evaluate_tamely(jaxpr, typed))
+            outputs = evaluate_tamely(_opened(closed), closed.consts)
+        else:
+            outputs = evaluate_tamely(jaxpr, typed)
+        if self._lookups:
+            outputs = unless_outside(jaxpr, self._lookups, typed, outputs)
+        return self._tree.unflatten(outputs)
 
 
 class Traced(eqx.Module):

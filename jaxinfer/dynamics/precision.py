@@ -1,5 +1,7 @@
 """The floating-point type of a call, chosen without touching any global setting."""
 
+import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -36,12 +38,30 @@ def is_traced(*trees: Any) -> bool:
     return transformed() and is_tracer(_nothing())
 
 
+_first_process = functools.cache(os.getpid)
+
+
+@contextmanager
+def own_arithmetic() -> Iterator[None]:
+    """Matrix products never drop to TF32, and NaN and infinity are numbers like any other.
+
+    They mark a lane that has ended or a step that failed, so JAX's debugging must not stop at them.
+    """
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "this process is a fork of one that had used jaxinfer, and JAX would hang in it. "
+            'Start processes by multiprocessing.get_context("spawn"), or use over= or ji.sweep'
+        )
+    with jax.default_matmul_precision("highest"), jax.debug_nans(False), jax.debug_infs(False):
+        yield
+
+
 @contextmanager
 def working_precision(dtype: DTypeLike | None, *inputs: Any) -> Iterator[np.dtype]:
     """Enter the precision of a verb called on `inputs`, and yield its floating-point type.
 
     Eager calls use float64 (float32 on a TPU) and traced calls the caller's type, unless `dtype`
-    says otherwise. Matrix products never drop to TF32. The context is per thread.
+    says otherwise. The context is per thread.
     """
     traced = is_traced(inputs)
     if dtype is None:
@@ -56,7 +76,7 @@ def working_precision(dtype: DTypeLike | None, *inputs: Any) -> Iterator[np.dtyp
             "dtype=float64 inside jit, vmap or grad needs x64: "
             'call jax.config.update("jax_enable_x64", True) first'
         )
-    with jax.enable_x64(bool(x64)), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(bool(x64)), own_arithmetic():
         yield chosen
 
 

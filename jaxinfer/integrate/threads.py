@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxinfer.dynamics.precision import transformed
+from jaxinfer.dynamics.precision import own_arithmetic, transformed
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -34,6 +34,14 @@ def default_device() -> Any:
     """The device on which JAX puts new arrays."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
+def host_device() -> Any:
+    """The CPU, or None if `JAX_PLATFORMS` leaves it out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 def launches(first: int) -> Iterator[int]:
@@ -64,7 +72,7 @@ def delegating() -> Iterator[Callable[..., Any]]:
                 jax.enable_x64(wide),
                 jax.default_device(device),
                 jax.numpy_dtype_promotion(promotion),
-                jax.default_matmul_precision("highest"),
+                own_arithmetic(),
             ):
                 return function(*arguments)
         finally:

@@ -17,6 +17,7 @@ from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.threads import host_device
 
 _MOST_NUMBERS = 1 << 19  # In a lane. Past that, XLA's own overhead no longer matters.
 
@@ -54,7 +55,7 @@ class Function(NamedTuple):
     outputs: list[Place]
 
     def run(self, graph: Interpreter, load: Callable[[Place], np.ndarray]) -> list[np.ndarray]:
-        with jax.core.eval_context(), jax.default_device("cpu"):  # It works out known indices.
+        with jax.core.eval_context(), jax.default_device(host_device()):  # For known indices.
             return graph.run(self.jaxpr, list(map(load, self.inputs)), self.consts)
 
 

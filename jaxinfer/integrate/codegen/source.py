@@ -8,6 +8,7 @@ The text holds numbers and generated names only, never a name that the user chos
 import contextlib
 import dataclasses
 import functools
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from importlib import resources
@@ -57,6 +58,10 @@ def _source_or_reason(program: Program, gpu: bool) -> Source | str:
         return _translate(program, gpu)
     except Unsupported as reason:
         return str(reason)
+    except Exception as error:  # A fault of the translation need not cost the user the answer.
+        fault = f"its translation failed with {type(error).__name__}: {error}"
+        warnings.warn(f"this system gets no fused kernel: {fault}", RuntimeWarning, stacklevel=2)
+        return fault
 
 
 def _translate(program: Program, gpu: bool) -> Source:

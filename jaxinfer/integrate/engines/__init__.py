@@ -1,5 +1,6 @@
 """Engines run a `Program` over many lanes. `choose` picks the fastest one that is safe."""
 
+import functools
 import math
 import warnings
 from typing import Any
@@ -18,12 +19,13 @@ from jaxinfer.integrate.engines.reference import Reference
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.threads import default_device, in_threads, interruptible
+from jaxinfer.integrate.threads import default_device, host_device, in_threads, interruptible
 
 PORTABLE, REFERENCE = Portable(), Reference()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, NATIVE, Cuda())}
 _LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
-_TRIED = 4  # Lanes in a trial.
+_TRIED, _TRIALS = 4, 4  # Lanes in a trial, and how many trials a kernel gets.
+_SIZES = "size", "scale"  # The entries of a lane that say how large each variable is.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
 _objections: dict[Any, KernelError | None] = {}
@@ -41,7 +43,8 @@ class Runner:
     def serves(self, program: Program) -> bool:
         try:
             self.engine.require(program)
-        except Unsupported:
+        except (Unsupported, KernelError) as reason:
+            self._report(program, reason)
             return False
         return self.engine is PORTABLE or _objections.get(self._key(program)) is None
 
@@ -71,16 +74,19 @@ class Runner:
             return PORTABLE.run(run)
 
     def _give_up(self, program: Program, reason: Exception) -> None:
-        """Raise, or turn to the portable engine. A kernel's failure is reported once."""
-        name = self.engine.name
+        """Raise, or turn to the portable engine."""
         if self.bound:
             kind = KernelError if isinstance(reason, KernelError) else ValueError
-            raise kind(f"the {name} engine cannot run this system: {reason}") from None
+            raise kind(f"the {self.engine.name} engine cannot run this system: {reason}") from None
+        self._report(program, reason)
+        self.engine, self.relieved = PORTABLE, False
+
+    def _report(self, program: Program, reason: Exception) -> None:
+        """A kernel's failure is reported once."""
         if isinstance(reason, KernelError) and _objections.get(self._key(program)) is None:
             _objections[self._key(program)] = reason
-            message = f"the {name} kernel failed, so the slower portable engine runs: {reason}"
+            message = f"the {self.engine.name} kernel failed, so a slower engine runs: {reason}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        self.engine, self.relieved = PORTABLE, False
 
 
 def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
@@ -106,6 +112,8 @@ def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Any) -> Runner:
     if runner.engine is PORTABLE:
         return runner
     try:
+        if is_tracer(x0) and host_device() is None:
+            raise Unsupported("JAX calls it from a trace only if JAX_PLATFORMS includes cpu")
         runner.engine.require(program)
         if (key := runner._key(program)) not in _objections:
             _compare(runner.engine, trial(program, inputs, x0))
@@ -126,15 +134,13 @@ def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
         return random.uniform(0.5, 1, a.shape).astype(a.dtype) if is_tracer(a) else np.asarray(a)
 
     own, x = jax.tree.map(lambda a: known(a)[..., columns], (inputs.own, x0))
-    size = np.maximum(np.abs(x).max(0), 1) + np.zeros(x.shape)
+    x = np.where(x == 0, 0.5, x) * (1 - 0.01 * random.uniform(size=x.shape))
     given = {
-        # Measured against a variable near zero, rounding would choose the steps.
-        "x": np.where(x == 0, size / 2, x) * (1 - 0.01 * random.uniform(size=x.shape)),
-        "size": size,
+        "x": x,
+        **dict.fromkeys(_SIZES, np.abs(x)),
         **{name: value * ones for name, value in [("h", 1e-4), ("tolerance", 1e-3), ("turn", 1)]},
         **dict.fromkeys(("first", "span"), 1e30 * ones),
         "cap": 8 * ones,
-        "scale": np.ones(x.shape),
         "dither": random.uniform(size=_TRIED),
         "stream": random.integers(1 << 20, size=(2, _TRIED)),
     }
@@ -151,14 +157,31 @@ def outcome(engine: Engine | Reference, run: Run) -> np.ndarray:
 
 
 def _compare(engine: Engine, run: Run) -> None:
-    with jax.core.eval_context():  # NumPy works while the kernel is compiled.
-        fused, plain = interruptible(in_threads)(lambda e: outcome(e, run), [engine, REFERENCE], 2)
+    """Raise unless the kernel repeats NumPy's steps.
+
+    Rounding chooses the steps of a variable that starts far below its scale. So a kernel that
+    fails is tried again from where NumPy ended, by when each variable has shown its size.
+    """
+    for _ in range(_TRIALS):
+        with jax.core.eval_context():  # NumPy works while the kernel is compiled.
+            work = functools.partial(outcome, run=run)
+            fused, plain = interruptible(in_threads)(work, [engine, REFERENCE], 2)
+        if _agree(fused, plain, start := run.given["x"]):
+            return
+        x = np.where(np.isfinite(end := plain[: len(start)]), end, start)
+        sizes = {n: np.maximum(run.given[n], np.abs(x)) for n in run.given.keys() & _SIZES}
+        run = run._replace(given=run.given | sizes | {"x": x})
+    raise KernelError("a trial run gave other numbers than NumPy")
+
+
+def _agree(fused: np.ndarray, plain: np.ndarray, start: np.ndarray) -> bool:
+    """Each variable is judged in its own scale, and what the observers saw in a common one."""
     # In float32 the two end at visibly different times, which shows most in an entry near zero.
-    share, floor = (1e-6, 1e-3) if run.program.model.dtype == np.float64 else (2e-2, 0.1)
+    share, floor = (1e-6, 1e-3) if start.dtype == np.float64 else (2e-2, 0.1)
+    seen = np.abs(plain[len(start) :])
+    scale = np.concatenate([np.abs(start), np.broadcast_to(seen.max(0, initial=0), seen.shape)])
     with np.errstate(all="ignore"):
-        error = np.abs(fused - plain) / (np.abs(plain) + floor * np.abs(plain).max(0))
-    alike = (error < share) | (fused == plain)
+        alike = (np.abs(fused - plain) < share * (np.abs(plain) + floor * scale)) | (fused == plain)
     # Rounding can tip one lane's step from accepted to rejected. A wrong kernel spoils most.
     agree = alike.all(0) | ~(np.isfinite(fused).all(0) | np.isfinite(plain).all(0))
-    if agree.mean() < 0.75:
-        raise KernelError("a trial run gave other numbers than NumPy")
+    return bool(agree.mean() >= 0.75)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
 import platform
 import shlex
@@ -16,7 +17,7 @@ from typing import Any
 
 import jax
 
-from jaxinfer.cache import own_folder
+from jaxinfer.cache import is_private, own_folder
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.engines.base import KernelError
 
@@ -33,23 +34,21 @@ _MOST_KEPT = 2000  # Kernels, of about 50 kB each. Those unused for longest make
 _TUNING = {"x86_64": ["-march=native", "-mprefer-vector-width=512"]}
 
 
-def command() -> tuple[str, ...]:
-    """The compiler with its flags. Raises `Unsupported` if there is none."""
+def commands() -> list[tuple[str, ...]]:
+    """The compilers to try, with their flags. Raises `Unsupported` if there is none."""
     return _located(os.environ.get("CXX"), os.environ.get("PATH"))
 
 
 @functools.cache
-def _located(chosen: str | None, path: str | None) -> tuple[str, ...]:
-    """The user's choice, or the system's compiler, or the one in the wheel `ziglang`."""
-    words = shlex.split(chosen or "c++")
-    if not (chosen or shutil.which("c++", path=path)) and (
-        wheel := importlib.util.find_spec("ziglang")
-    ):
+def _located(chosen: str | None, path: str | None) -> list[tuple[str, ...]]:
+    """The user's choice, or else the system's compiler and the one in the wheel `ziglang`."""
+    named = [shlex.split(chosen or "c++")]
+    if not chosen and (wheel := importlib.util.find_spec("ziglang")):
         # Kernels use only what the process has loaded, and Zig would first build its libraries.
-        words = [str(Path(str(wheel.origin)).with_name("zig")), "cc", "-nostdlib", "-g0"]
-    if os.name != "posix" or shutil.which(words[0], path=path) is None:
+        named.append([str(Path(str(wheel.origin)).with_name("zig")), "cc", "-nostdlib", "-g0"])
+    if os.name != "posix" or not (found := [w for w in named if shutil.which(w[0], path=path)]):
         raise Unsupported("no C++ compiler was found; the extra compiler has one")
-    return *words, *_FLAGS, *_TUNING.get(platform.machine(), [])
+    return [(*words, *_FLAGS, *_TUNING.get(platform.machine(), [])) for words in found]
 
 
 def _call(*arguments: str, text: str) -> str:
@@ -58,7 +57,7 @@ def _call(*arguments: str, text: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "kernel.cpp")).write_text(text, encoding="utf-8")
         options["env"] = os.environ | dict.fromkeys(
-            ["ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], folder
+            ["TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], folder
         )
         return subprocess.run([*arguments, str(source)], check=True, **options).stdout
 
@@ -74,9 +73,7 @@ def _cache() -> Path | None:
     if not jax.config.jax_enable_compilation_cache:
         return None
     folder = Path(jax.config.jax_compilation_cache_dir or own_folder() or os.devnull)
-    if not folder.is_dir() or folder.stat().st_uid != os.getuid() or folder.stat().st_mode & 0o22:
-        return None
-    return folder if os.access(folder, os.W_OK) else None
+    return folder if is_private(folder) else None
 
 
 def _compile(command: tuple[str, ...], text: str, library: Path) -> None:
@@ -100,8 +97,9 @@ def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> N
             kept.touch()
             return
     _compile(command, text, library)
-    with suppress(OSError):  # A full disk costs only the next run's time.
-        (draft := library.with_suffix(".part")).write_bytes(sealed(library.read_bytes()))
+    # A full disk costs only the next run's time.
+    with suppress(OSError), tempfile.TemporaryDirectory(dir=cache) as folder:
+        (draft := Path(folder, kept.name)).write_bytes(sealed(library.read_bytes()))
         draft.replace(kept)
         if len(kernels := list(cache.glob("jaxinfer-*.kernel"))) > _MOST_KEPT:
             for old in sorted(kernels, key=os.path.getmtime)[: _MOST_KEPT // 4]:
@@ -110,16 +108,24 @@ def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> N
 
 @functools.lru_cache(maxsize=128)
 def build(text: str) -> Any:
-    """The function `run` of this kernel. What is loaded is a copy that nobody else can change."""
-    compiler, cache = command(), _cache()
-    try:
-        with tempfile.TemporaryDirectory(dir=cache) as folder:
-            library = Path(folder, "kernel.so")
-            _fetch(compiler, text, library, cache) if cache else _compile(compiler, text, library)
-            run = ctypes.CDLL(str(library)).run
-    except (OSError, subprocess.CalledProcessError) as error:
-        reason = getattr(error, "stderr", None) or error
-        raise KernelError(f"{compiler[0]} could not build it: {str(reason)[:500]}") from error
-    run.argtypes = [*[ctypes.c_void_p] * 5, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
-    run.restype = None
-    return run
+    """The function `run` of this kernel. What is loaded is a copy that nobody else can change.
+
+    On a shared machine a compiler may be a stub, and a folder may be full or forbid programs. So
+    each compiler is tried with the temporary folder, and then with the cache.
+    """
+    cache, reasons = _cache(), []
+    for compiler, parent in itertools.product(commands(), dict.fromkeys([None, cache])):
+        try:
+            # NFS keeps a loaded file under another name, so its folder cannot be removed.
+            with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+                built = Path(folder, "kernel.so")
+                _fetch(compiler, text, built, cache) if cache else _compile(compiler, text, built)
+                run = ctypes.CDLL(str(built)).run
+        except (OSError, subprocess.CalledProcessError) as error:
+            reason = getattr(error, "stderr", None) or error
+            reasons.append(f"{compiler[0]} could not build it: {str(reason)[:500]}")
+            continue
+        run.argtypes = [*[ctypes.c_void_p] * 5, *[ctypes.c_longlong] * 3, *[ctypes.c_int] * 2]
+        run.restype = None
+        return run
+    raise KernelError(reasons[0])

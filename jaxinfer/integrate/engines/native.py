@@ -20,7 +20,7 @@ class Native:
     name = "native"
 
     def require(self, program: Program) -> None:
-        compiler.command()
+        compiler.commands()
         kernel_source(program)
 
     def width(self, program: Program) -> int:

@@ -1,7 +1,8 @@
 """Random expressions in floats, integers and booleans, for numbers that tie, overflow or are NaN.
 
 Rounding must not decide a tie. So the numbers are short binary fractions, and a result that may be
-rounded or huge is never an operand.
+rounded or huge is never an operand. Nor is one with constant entries, since a kernel takes the
+product of a constant zero and NaN to be zero.
 """
 
 import jax
@@ -56,9 +57,11 @@ FUNCTIONS = {
         jnp.flip,
         jnp.abs,
         lambda a: a.at[places(a)].get(mode="clip"),
+        lambda a: spread(a.max(), a),
+    ],
+    "x r": [
         lambda a: jnp.take(a, places(a)),
         lambda a: jnp.pad(a[1:], (1, 0)),
-        lambda a: spread(a.max(), a),
         lambda a: jnp.tril(square(a)).min(0),
         lambda a: jnp.triu(square(a)).max(1),
     ],

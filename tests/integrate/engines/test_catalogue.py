@@ -107,7 +107,7 @@ def test_paths_agree_and_compile_for_a_gpu(name, assert_same_steps, capture):
 @pytest.mark.parametrize("verb", [ji.lyapunov_spectrum, ji.simulate], ids=["spectra", "paths"])
 @pytest.mark.parametrize("noise", [None, [[0], [1]]], ids=["plain", "noisy"])
 def test_gcc_vectorises_the_step_and_the_tally(verb, noise, fused, capture, tmp_path):
-    macros = compiler._target(compiler.command())
+    macros = compiler._target(compiler.commands()[0])
     if "__clang__" in macros or "__AVX2__" not in macros:
         pytest.skip("needs GCC's report, on a processor with vectors of 64-bit integers")
     options = {"time": 1, "over": {"mu": [1, 2]}} | ({"dt": 1} if verb is ji.simulate else {})
@@ -115,7 +115,7 @@ def test_gcc_vectorises_the_step_and_the_tally(verb, noise, fused, capture, tmp_
     with working_precision(None):
         text = kernel_source(program).text
     report = [f"-fopt-info-vec-optimized={tmp_path / 'report'}"]
-    compiler._compile((*compiler.command(), *report), text, tmp_path / "kernel.so")
+    compiler._compile((*compiler.commands()[0], *report), text, tmp_path / "kernel.so")
     lines = map(int, re.findall(r":(\d+):\d+: optimized: loop", (tmp_path / "report").read_text()))
     starts = [n for n, line in enumerate(text.splitlines(), 1) if line.startswith("INLINE void")]
     functions = {text.splitlines()[max(n for n in starts if n <= line) - 1] for line in lines}

@@ -13,6 +13,7 @@ import jaxinfer as ji
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate import engines, threads
+from jaxinfer.integrate.codegen.moves import MOVES
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines import cuda, native
 from tests.lyapunov.cases import assert_within_errors
@@ -174,3 +175,32 @@ def test_a_large_ensemble_agrees_with_exact_values(fused):
     assert spectra.engine == fused
     assert spectra.exponents[:, 0] == pytest.approx(np.log(2 - r))
     assert np.all(spectra.regime == "fixed point")
+
+
+def bystander(units, start):
+    """Rössler's flow in these units, beside a variable that relaxes to Avogadro's number."""
+
+    def field(t, x, p):
+        (u, v, w), rest = x[:3] / p["units"], 6e23 - x[3]
+        rates = jnp.array([-v - w, u + 0.2 * v, 0.2 + w * (u - 5.7)])
+        return jnp.append(p["units"] * rates, rest)
+
+    return ji.Flow(field, [*units, start], {"units": np.array(units)})
+
+
+def test_a_trial_judges_each_variable_in_its_own_scale(fused, capture, monkeypatch):
+    starts = [((1.0, 1, 1), 0), ((1e-9, 1e9, 1), 0), ((1e-9, 1e9, 1), 6e23)]
+    trials = [capture(bystander(*start), ji.simulate, time=1, dt=1) for start in starts]
+    with working_precision(None):
+        for trial in [*trials, capture(bystander(*starts[0]))]:
+            engines._compare(engines.ENGINES[fused], trial)
+        spoil(monkeypatch, fused, "(5.7)", "(5.8)")
+        with pytest.raises(engines.KernelError, match="other numbers"):
+            engines._compare(engines.ENGINES[fused], trials[-1])
+
+
+def test_a_fault_in_the_translation_leaves_the_portable_engine(monkeypatch):
+    monkeypatch.setitem(MOVES, "concatenate", lambda *_, **__: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="no fused kernel.*ZeroDivisionError"):
+        run = ji.simulate(ji.Map(lambda n, x, p: jnp.append(x[1:], 0.8125), [1.0, 2]), 1)
+    assert run.x[1].tolist() == [2, 0.8125]

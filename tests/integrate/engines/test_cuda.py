@@ -128,3 +128,16 @@ def test_a_cupy_that_cannot_make_its_cache_leaves_the_portable_engine(gpu, monke
         assert ji.lyapunov_spectrum(ji.systems.logistic()).engine == "portable"
     with pytest.raises(RuntimeError, match="Permission denied"):
         ji.lyapunov_spectrum(ji.systems.logistic(), engine=gpu)
+
+
+def test_a_cupy_that_fails_to_import_shows_why(by_default, monkeypatch):
+    def without_library(name, *arguments, **options):
+        if name == "cupy":
+            raise ImportError("libnvrtc.so.12: cannot open shared object file")
+        return usual(name, *arguments, **options)
+
+    usual, over = builtins.__import__, {"r": np.full(200, 2.5)}
+    monkeypatch.setattr(builtins, "__import__", without_library)
+    monkeypatch.setattr(engines, "_objections", {})
+    with pytest.warns(RuntimeWarning, match="libnvrtc.so.12"):
+        assert ji.lyapunov_spectrum(ji.systems.logistic(), over=over).engine == "native"

@@ -20,7 +20,7 @@ def bare(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setattr(compiler, "build", compiler.build.__wrapped__)
-    assert compiler.command()[0].endswith("zig")
+    assert compiler.commands()[0][0].endswith("zig")
 
 
 @pytest.mark.parametrize("system", [ji.systems.duffing(), ji.systems.lorenz96(16)])
@@ -32,7 +32,7 @@ def test_its_kernels_step_alike(system, assert_same_steps):
 def test_kernels_compile_for_arm(system, capture, tmp_path):
     with working_precision(None):
         text = native.kernel_source(capture(system).program).text
-    flags = [word for word in compiler.command() if not word.startswith("-m")]
+    flags = [word for word in compiler.commands()[0] if not word.startswith("-m")]
     compiler._compile((*flags, "-target", "aarch64-linux-gnu"), text, tmp_path / "kernel.so")
     assert (tmp_path / "kernel.so").read_bytes()[18] == 183  # The number of AArch64 in ELF.
 
@@ -47,7 +47,7 @@ def test_the_functions_agree_with_numpy(flags, capture, tmp_path):
         out[3] = sin(x[i]), out[4] = cos(x[i]), out[5] = pow(x[i], y[i]);
       }
     }"""
-    compiler._compile((*compiler.command(), *flags), text, tmp_path / "kernel.so")
+    compiler._compile((*compiler.commands()[0], *flags), text, tmp_path / "kernel.so")
     x = RANDOM.normal(size=20_000) * 10 ** RANDOM.uniform(-9, 6, 20_000)
     y = np.where(x < 0, RANDOM.integers(-4, 5, len(x)), RANDOM.normal(size=len(x)) * 3)
     x, y = np.append(x, np.repeat(EDGES, 7)), np.append(y, np.tile(EDGES[:7], len(EDGES)))
