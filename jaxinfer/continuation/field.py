@@ -21,6 +21,7 @@ from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch, check_system
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.resolution import RADIANS, resolved
+from jaxinfer.integrate.threads import host_device
 from jaxinfer.stats.blas import blas_for
 from jaxinfer.sweeps.samples import assemble
 
@@ -47,7 +48,7 @@ def on_host(verb: str, system: System, ranges: Any = None) -> Iterator[System]:
         raise ValueError(f"{verb} takes at most {MOST_VARIABLES} variables{past} and not {size}")
     with (
         working_precision(_REAL),
-        jax.default_device(jax.local_devices(backend="cpu")[0]),
+        jax.default_device(host_device()),
         np.errstate(all="ignore"),
         blas_for(size),
     ):
