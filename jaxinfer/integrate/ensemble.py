@@ -113,15 +113,19 @@ class Ensemble(NamedTuple):
             extra = schedule, seeds(key, np.arange(count))
             batch = Batch(self.system.frozen(dtype), cast(dict(values), dtype), extra)
 
+            # The caller's trace keeps these functions, so they must not hold its tracers.
+            smooth = isinstance(self.system, Flow) and self.system.noise is None
+            bare = self._replace(system=None)  # type: ignore[arg-type]
+
             def blank(program: Program) -> Paths:
                 shapes = (len(marks), program.record_size), (program.model.size,), ()
                 return Paths(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
 
             def work(batch: Batch, reversible: bool = False) -> Paths:
-                probed = reversible and isinstance(self.system, Flow) and self.system.noise is None
-                seen, run = observers + (Probe(),) * probed, functools.partial(self._run, marks)
+                seen = observers + (Probe(),) * (reversible and smooth)
+                run = functools.partial(bare._run, marks)
                 with working_precision(dtype, batch):
-                    return Work(seen, run, blank, self.solver, self.engine, reversible)(batch)[0]
+                    return Work(seen, run, blank, bare.solver, bare.engine, reversible)(batch)[0]
 
             if not (transformed() and is_traced(batch)):
                 return work(batch)

@@ -183,7 +183,7 @@ def _run(
             with Progress("spectra", count, shown) as bar:
                 company = count if first is None else np.inf
                 found = spectra(Job(call, observer, *settings, company, bar.advance), tolerance)
-            small = (k + 1) * system.size <= MOST_IMPLICIT_ENTRIES
+            small = (k + 1) * call.program.model.size <= MOST_IMPLICIT_ENTRIES
             return found, (found.status == "stiff") & small
 
         found, name = Work((observer,), run, _blank, solver, engine, part=first is not None)(batch)
