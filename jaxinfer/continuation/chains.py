@@ -5,10 +5,11 @@ So a mild orbit leaves one small matrix, and a violently unstable one a few more
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eig, lapack
 
 _LARGEST_SOLVED, _LARGEST_MULTIPLIED = 1e8, 1e5
 _SWEEPS = 4
+_WIDE = 1e-3  # Eigenvalues that differ by a smaller factor share their rounding.
 
 
 def _merged(links: np.ndarray, size: int, largest: float) -> np.ndarray:
@@ -25,10 +26,22 @@ def _merged(links: np.ndarray, size: int, largest: float) -> np.ndarray:
     return products.reshape(-1, length, order, order)[: -(-count // length)]
 
 
+def row_sizes(matrix: np.ndarray) -> np.ndarray:
+    """A column to divide by, so that the equation of a fast variable does not drown the others."""
+    sizes = abs(matrix).max(-1, keepdims=True)
+    return np.where(sizes > 0, sizes, 1)
+
+
+def least_squares(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    sizes = row_sizes(matrix)
+    return np.linalg.lstsq(matrix / sizes, right / sizes[:, 0])[0]
+
+
 def solve_dense(matrix: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float, float]:
     """The solution, which is NaN if there is none, and the determinant's sign and logarithm."""
-    factors, pivots, solution, singular = lapack.dgesv(matrix, right)
-    diagonal = factors.diagonal()
+    sizes = row_sizes(matrix)
+    factors, pivots, solution, singular = lapack.dgesv(matrix / sizes, right / sizes)
+    diagonal = factors.diagonal() * sizes[:, 0]
     flips = np.count_nonzero(pivots != np.arange(len(pivots))) + np.count_nonzero(diagonal < 0)
     return solution * np.nan if singular else solution, (-1) ** flips, np.log(abs(diagonal)).sum()
 
@@ -76,6 +89,26 @@ def eigenvalues(matrix: np.ndarray) -> np.ndarray:
         return np.full(len(matrix), np.nan, complex)
     real, imaginary, *_ = lapack.dgeev(matrix, compute_vl=0, compute_vr=0)
     return real + 1j * imaginary
+
+
+def modes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues, and for each the size of the terms that make it, whose rounding it has.
+
+    A slow mode is so judged by the entries that it involves, however fast the others are.
+    """
+    values = eigenvalues(matrix)
+    largest = abs(values).max()
+    if not abs(values).min() < _WIDE * largest:
+        return values, np.full(len(values), largest)
+    values, left, right = eig(matrix, left=True)
+    left = left.conj()
+    overlap = (left * right).sum(0)
+    # The two vectors of a repeated value may be orthogonal. It then has half of the digits.
+    apart = abs(overlap) > (least := 1e-8 * abs(left * right).sum(0))
+    sizes = (abs(left) * (abs(matrix) @ abs(right))).sum(0) / np.maximum(abs(overlap), least)
+    slips = (left * (matrix @ right - right * values)).sum(0) / overlap
+    values = np.where(apart & (sizes < _WIDE * largest), values + slips, values)
+    return values, np.fmin(np.where(sizes == sizes, sizes, abs(values)), largest)
 
 
 def multipliers(links: np.ndarray) -> np.ndarray:

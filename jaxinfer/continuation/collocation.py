@@ -1,8 +1,9 @@
 """A cycle of a flow as a polynomial on each interval of a mesh (de Boor and Swartz 1973).
 
-Each polynomial obeys the equations at its Gauss points. The error at the mesh points, and that of a
-period, a multiplier or a bifurcation, is then of order 12 in the intervals' lengths. An interval's
-inner unknowns are eliminated, which leaves a chain.
+Each polynomial obeys the equations at its Radau points. The error at the mesh points, and that of a
+period, a multiplier or a bifurcation, is then of order 11 in the intervals' lengths. A mode that
+decays too fast for the mesh dies out too, where Gauss's points would give it a multiplier of 1. An
+interval's inner unknowns are eliminated, which leaves a chain.
 """
 
 import functools
@@ -15,17 +16,18 @@ from jaxinfer.continuation import chains
 from jaxinfer.continuation.families import Family, Linear, Rest, Solved
 from jaxinfer.continuation.field import Field
 
-DEGREE = 6  # An even one keeps the sign of a stiff multiplier.
+DEGREE = 6
 MOST_VARIABLES, MOST_INTERVALS = 64, 1024
 _TOLERANCE = 3e-5  # Of the highest Legendre coefficient. The error is about its square.
 _GROWTH = 4.0  # The e-folds or radians of a small disturbance in one interval.
 _FEWEST = 6
 
-_GAUSS, _WEIGHTS = legendre.leggauss(DEGREE)
-NODES = np.append(0, (_GAUSS + 1) / 2)  # An interval's start, and its Gauss points.
+_RADAU = np.append(legendre.legroots([0] * (DEGREE - 1) + [-1, 1]).real[:-1], 1)
+_WEIGHTS = 2 * np.linalg.inv(legendre.legvander(_RADAU, DEGREE - 1))[0]
+NODES = np.append(0, (_RADAU + 1) / 2)  # An interval's start, and its Radau points.
 _POWERS = np.linalg.inv(np.vander(2 * NODES - 1, increasing=True))  # From values to coefficients.
 _HIGHEST = np.linalg.inv(legendre.legvander(2 * NODES - 1, DEGREE))[-1]
-_SLOPES = 2 * (np.vander(_GAUSS, DEGREE, True) * np.arange(1, DEGREE + 1)) @ _POWERS[1:]
+_SLOPES = 2 * (np.vander(_RADAU, DEGREE, True) * np.arange(1, DEGREE + 1)) @ _POWERS[1:]
 
 
 def _basis(places: np.ndarray) -> np.ndarray:
@@ -37,7 +39,7 @@ _END, _OUTLINE = _basis(np.ones(1))[0], _basis(np.arange(24) / 24)
 
 @functools.lru_cache(maxsize=16)
 def _differences(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """How the slopes at the Gauss points depend on the inner states, and on the first."""
+    """How the slopes at the Radau points depend on the inner states, and on the first."""
     return np.kron(_SLOPES[:, 1:], np.eye(size)), np.kron(_SLOPES[:, :1], np.eye(size))
 
 
@@ -49,12 +51,12 @@ class FlowCycle(Family):
         age: The steps for which this mesh has served.
     """
 
-    meshed = True
+    meshed, blur = True, 1e-8
 
     def __init__(self, field: Field, mesh: np.ndarray, turns: int, windings: np.ndarray) -> None:
         self.field, self.mesh, self.turns, self.windings = field, mesh, turns, windings
         self.widths, self.age, self.free = mesh[1:] - mesh[:-1], 0, not field.forced
-        self.times = (mesh[:-1, None] + self.widths[:, None] * NODES).ravel()
+        self.times = (np.outer(mesh[:-1], 1 - NODES) + np.outer(mesh[1:], NODES)).ravel()
         self.shares = (self.widths[:, None] * np.append(0, _WEIGHTS / 2)).ravel()
 
     def pieces(self, u: np.ndarray) -> np.ndarray:
@@ -79,9 +81,6 @@ class FlowCycle(Family):
     def period(self, u: np.ndarray) -> float:
         return self.length(u) if self.free else self.turns * self.field.forcing(self.q(u))
 
-    def blur(self, values: np.ndarray) -> float:
-        return 1e-8
-
     def links(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The chain, each interval's inner states in the same form, and the field at all nodes."""
         size, pieces, length = self.field.size, self.pieces(u), self.length(u)
@@ -98,7 +97,8 @@ class FlowCycle(Family):
         right[..., size + self.free : -1] = inner[..., 1 + size :]
         right[..., -1] = inner[..., 0] - _SLOPES @ pieces
         try:
-            stages = np.linalg.solve(matrix, right.reshape(count, DEGREE * size, -1))
+            sizes = chains.row_sizes(matrix)
+            stages = np.linalg.solve(matrix / sizes, right.reshape(*sizes.shape[:2], -1) / sizes)
         except np.linalg.LinAlgError:
             stages = np.full((count, DEGREE * size, size + extra + 1), np.nan)
         links = (_END[1:] @ stages.reshape(count, DEGREE, -1)).reshape(count, size, -1)
@@ -130,8 +130,9 @@ class FlowCycle(Family):
             if not self.free:
                 return chains.multipliers(carried)
             # Taking out the motion along the orbit turns its multiplier of 1 into a 0.
-            along = np.concatenate([speeds[1:, 0], speeds[:1, 0]])
-            along = (along / np.sqrt((along**2).sum(1))[:, None])[:, :, None]
+            # A fast variable magnifies a state's error in its speed, and a link damps that again.
+            along = carried @ speeds[:, 0, :, None]
+            along /= np.linalg.norm(along, axis=1, keepdims=True)
             return chains.multipliers(carried - along @ (along.mT @ carried))
 
         return Linear(solve, values)
@@ -217,7 +218,10 @@ class FlowCycle(Family):
         slowing = tangent[-1 - self.field.count] * self.free
         if not (drift := abs(self.q(tangent)).max()) < 1e-5 * slowing:
             return ""
-        table = self.field(self.states(u), self.q(u))
+        table, size = self.field(self.states(u), self.q(u)), self.field.size
+        # A brief implicit step takes out what a fast variable makes of a state's error.
+        brief = np.repeat(self.widths, DEGREE + 1)[:, None, None] * self.length(u) / 100
+        table = np.linalg.solve(np.eye(size) - brief * table[:, :, 1 : 1 + size], table)
         slowest = np.where(self.shares > 0, (table[:, :, 0] ** 2).sum(1), np.inf).argmin()
         speed, slopes, move = (
             table[slowest, :, 0],
@@ -226,9 +230,9 @@ class FlowCycle(Family):
         )
         move = move - speed * (speed @ move) / (speed @ speed)
         power = speed @ slopes @ np.append(move, self.q(tangent)) / (speed @ speed) / slowing
-        states, size = self.states(u), self.field.size
+        states = self.states(u)
         near = 0.05 * np.maximum(extent := np.ptp(states, axis=0), 1e-6 * extent.max())
-        way = np.linalg.lstsq(slopes[:, :size], speed)[0]  # To the equilibrium.
+        way = chains.least_squares(slopes[:, :size], speed)  # To the equilibrium.
         saddle = power < -2 and drift < 1e-6 * slowing and (abs(way) < near).all()
         dwelling = self.shares @ (abs(states - states[slowest]) < near).all(1)
         return "homoclinic" if saddle or (abs(power + 2) < 0.1 and dwelling > 0.9) else ""

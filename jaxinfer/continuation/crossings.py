@@ -78,7 +78,7 @@ def crossings(a: Solution, b: Solution) -> list[Crossing]:
         return []
     index = min(a.unstable, b.unstable, len(a.values) - 1)
     largest = max(abs(a.growth[index]), abs(b.growth[index]))
-    if not (flipped or crossed) and largest < 100 * a.family.blur(a.values):
+    if not (flipped or crossed) and largest < 100 * max(a.blur[index], b.blur[index]):
         return []
     arc = Arc(a, b)
     return _search(arc, arc.length, np.inf, np.inf)

@@ -58,16 +58,17 @@ class Critical(Family):
         if self.kind in _PAIRS:
             pair = values[self.pair(values)]
             return float((pair.prod() - 1 if self.turns else pair.sum()).real)
+        if len(values) == 1:
+            return float((values[0] - self.critical).real)
         return float(((values - self.critical) / np.hypot(abs(values), unit)).prod().real)
 
     def linearise(self, u: np.ndarray, push: Any = 0.0) -> Linear:
         linear = self.inner.linearise(u)
         values = linear.values()
-        unit = (
-            1.0
-            if self.turns or len(values) == 1
-            else np.sort(abs(values))[1] + 1e-6 * abs(values).max()
-        )
+        unit, sizes = 1.0, linear.sizes()
+        if not self.turns:  # That of the next slowest. A value that is alone needs none.
+            second = np.argsort(abs(values))[:2][-1]
+            unit = abs(values[second]) + 1e-6 * sizes[second]
         test = self._test(values, unit)
 
         def slope(way: np.ndarray) -> float:
@@ -89,7 +90,7 @@ class Critical(Family):
             real = self.kind in _PAIRS and not values[self.pair(values)].imag.all()
             return values * np.nan if real else values
 
-        return Linear(solve, checked)
+        return Linear(solve, checked, linear.sizes)
 
     def adapted(self, u: np.ndarray, *vectors: np.ndarray) -> tuple[Any, ...]:
         linear, critical = self.inner.linearise(u), self.critical
@@ -107,8 +108,7 @@ class Critical(Family):
 def borders_stability(at: Solution) -> bool:
     """Whether all but the critical directions are stable."""
     assert isinstance(at.family, Critical)
-    others = np.delete(at.growth, at.family.pair(at.values))
-    return bool((others <= at.family.blur(at.values)).all())
+    return bool(np.delete(at.growth <= at.blur, at.family.pair(at.values)).all())
 
 
 class Plane:

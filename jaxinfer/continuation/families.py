@@ -4,6 +4,7 @@ An orbit is a vector `u`: its states, then any other unknowns, and last the para
 """
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -24,22 +25,25 @@ class Linear(NamedTuple):
             rows are zero, followed by a tangent for each row, along which that row is 1. The sign
             and the logarithm of the determinant follow.
         values: Gives the eigenvalues or the multipliers.
+        sizes: Gives what each one's growth is small beside, which for a multiplier is 1.
     """
 
     solve: Callable[[np.ndarray], Solved]
     values: Callable[[], np.ndarray]
+    sizes: Callable[[], Any] = lambda: 1.0
 
 
 class Family:
     """Attributes:
     turns: How many times the orbit goes round, in steps of a map or periods of a forcing.
     windings: The whole turns that each angle gains meanwhile.
+    blur: The `growth` that cannot be told from zero, as a share of its size.
     """
 
     field: Field
     windings: np.ndarray
     shares: np.ndarray = np.ones(1)  # Of the period, that each state stands for.
-    turns, meshed, cyclic = 1, False, True
+    turns, meshed, cyclic, blur = 1, False, True, 1e-10
 
     def linearise(self, u: np.ndarray, push: Any = 0.0) -> Linear:
         """`push` is added to the equations for the first state."""
@@ -77,10 +81,6 @@ class Family:
     def growth(self, values: np.ndarray) -> np.ndarray:
         """For each eigenvalue or multiplier, a number that is positive if it is unstable."""
         return 1 - 2 / (abs(values) + 1)
-
-    def blur(self, values: np.ndarray) -> float:
-        """The `growth` that cannot be told from zero."""
-        return 1e-10
 
     def strain(self, u: np.ndarray) -> float:
         """The error of the discretisation, as a multiple of what is aimed for."""
@@ -136,7 +136,7 @@ class Family:
 class Rest(Family):
     """An equilibrium of a flow."""
 
-    turns, cyclic = 0, False
+    turns, cyclic, blur = 0, False, 1e-13
 
     def __init__(self, field: Field) -> None:
         self.field, self.windings = field, np.zeros(field.size)
@@ -150,13 +150,11 @@ class Rest(Family):
             solution, sign, log = chains.solve_dense(np.concatenate([table[:, 1:], rows]), right)
             return solution.T, sign, log
 
-        return Linear(solve, lambda: chains.eigenvalues(table[:, 1 : 1 + size]))
+        modes = functools.cache(lambda: chains.modes(table[:, 1 : 1 + size]))
+        return Linear(solve, lambda: modes()[0], lambda: modes()[1])
 
     def growth(self, values: np.ndarray) -> np.ndarray:
         return values.real
-
-    def blur(self, values: np.ndarray) -> float:
-        return 1e-13 * abs(values).max()
 
 
 class MapCycle(Family):

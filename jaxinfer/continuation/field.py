@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.continuation import chains
+from jaxinfer.continuation.units import first_units
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import is_traced, working_precision
@@ -122,10 +124,16 @@ class Field:
         self._tile = int(np.clip(2**18 // self.size**2, 2, 256))
         self._choose(ranges)
         self.conserved, self._rate = np.zeros((0, self.size)), 1.0
-        reach = np.where(system.x0 != 0, abs(system.x0), abs(system.x0).max() or 1)
-        self.rescale(np.where(self._turns > 0, self._turns / np.pi, reach), system.x0)
+        self.rescale(np.ones(self.size), system.x0)
+        x0, turns = system.x0[: self.variables], self._turns[: self.variables]
+        self.rescale(first_units(self._steadily, x0, turns / np.pi, self.discrete), system.x0)
         self._find_totals()
         self.rescale(self.scale, system.x0)
+
+    def _steadily(self, y: np.ndarray, spots: np.ndarray) -> np.ndarray:
+        """The columns (f, ∂f/∂y) of the variables alone, with a past that is constant."""
+        y, count = np.pad(y, [(0, 0), (0, self.size - self.variables)]), self.variables
+        return self(y, spots[:, None], spots * self.beat)[:, :count, : 1 + count]
 
     def _choose(self, ranges: Mapping[str, Any]) -> None:
         self.ranges, self.count, labels = dict(ranges), len(ranges), self._vector.labels
@@ -208,8 +216,10 @@ class Field:
         totals = rows[strengths <= 1e-13 * strengths[0]]
         self.conserved = np.where(abs(totals) > 1e-10, totals, 0) / (unit * self.scale)
         if len(totals) and not self.discrete:
-            rates = abs(np.linalg.eigvals(table[finite][0, :, 1 : 1 + self.size]))
-            self._rate = float(np.median(rates[rates >= 1e-9 * rates.max()])) or 1.0
+            values, sizes = chains.modes(table[finite][0, :, 1 : 1 + self.size])
+            rates = np.sort(abs(values[abs(values) > 1e-9 * sizes]))
+            # It is one of the system's slower rates, but not the same as any.
+            self._rate = 0.618 * rates[(len(rates) - 1) // 2] if len(rates) else 1.0
 
     def rescale(self, scale: np.ndarray, centre: np.ndarray) -> None:
         """Change the units in place."""
@@ -230,7 +240,7 @@ class Field:
         if not (delays := self.system.delays):
             return 0.0
         last, whole = delays.roughness(states)
-        return float(last.max() / (whole.max() + 1e-9))
+        return float((last.max(0) / (whole.max(0) + 1e-6)).max())
 
     def with_totals(self, y: np.ndarray) -> np.ndarray:
         """The nearest states whose conserved totals are those of `x0`."""
@@ -261,13 +271,13 @@ class Field:
             return self(y, q)
         return np.mean([self(y, q, t) for t in np.arange(4) / 4 * self.beat], axis=0)
 
-    def eigenvalues(self, y: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """Those of the system's own Jacobian at each state, less one for each conserved total."""
-        jacobians = self(y, q)[:, :, 1 : 1 + self.size]
-        if self._across is not None:
-            along = np.linalg.eigh(self._across)[1][:, : self.size - len(self.conserved)]
-            jacobians = along.T @ jacobians @ along
-        return np.linalg.eigvals(jacobians).astype(complex)
+    def modes(self, y: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`chains.modes` of the Jacobian at each state, less one for each conserved total."""
+        found = map(chains.modes, self(y, q)[:, :, 1 : 1 + self.size])
+        values, sizes = map(np.array, zip(*found, strict=True))
+        pinned = np.argsort(abs(values - (self.discrete - self._rate)), axis=1)
+        kept = np.sort(pinned[:, len(self.conserved) :], axis=1)
+        return np.take_along_axis(values, kept, 1), np.take_along_axis(sizes, kept, 1)
 
     def meaningful(self, values: np.ndarray, q: np.ndarray) -> np.ndarray:
         """The eigenvalues in their order, less those of waves too short for the points of a past.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxinfer.continuation import chains
 from jaxinfer.continuation.families import resting
 from jaxinfer.continuation.field import Field, on_host, scattered
 from jaxinfer.dynamics import System
@@ -113,20 +114,15 @@ def equilibria(system: System, bounds: Any) -> Equilibria:
             chosen, groups = distinct(field, every)
             hits = np.bincount(groups, np.append(hits, np.ones(len(order))), len(chosen))
             found, errors = every[chosen], np.append(errors, error[inside][order])[chosen]
-            _check_isolated(field, found)
+            _check_isolated(field, found, errors)
             total, complete = total + count, total and len(found) == before and (hits >= 4).all()
             if complete or total >= most:
                 break
             count = total
         order = np.lexsort(found.round(7).T[::-1])
-        found, family = found[order], resting(field)
-        values = np.zeros((0, field.size - len(field.conserved)), complex)
-        values = field.eigenvalues(found, np.zeros(0)) if len(found) else values
-        values = np.take_along_axis(values, np.argsort(-family.growth(values), 1, "stable"), 1)
-        # Where the Jacobian is singular, a root's error moves its eigenvalues by as much.
-        blur = np.array([family.blur(np.append(row, 0)) for row in values])
-        blur = (blur + 10 * errors[order] * abs(values).max(1, initial=1))[:, None]
-        growth, error = family.growth(values), errors[order, None] + 1e-15 * (1 + abs(found))
+        found, errors = found[order], errors[order]
+        values, blur = _spectra(field, found, errors)
+        growth, error = resting(field).growth(values), errors[:, None] + 1e-15 * (1 + abs(found))
         return Equilibria(
             (found * field.scale)[:, : field.variables],
             (error * field.scale)[:, : field.variables],
@@ -142,10 +138,27 @@ def _turned(field: Field, y: np.ndarray, low: np.ndarray, high: np.ndarray) -> n
     return first + (y - first) % field.circle
 
 
-def _check_isolated(field: Field, roots: np.ndarray) -> None:
+def _spectra(field: Field, roots: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues, least stable first, and each one's growth that cannot be told from zero."""
+    if not len(roots):
+        return (blank := np.zeros((0, field.size - len(field.conserved)))).astype(complex), blank
+    family, way = resting(field), 1 + np.cos(1 + np.arange(field.size) ** 2) / 2
+
+    def at(y: np.ndarray) -> list[np.ndarray]:
+        values, sizes = field.modes(y, np.zeros(0))
+        order = np.argsort(-family.growth(values), 1, "stable")
+        return [np.take_along_axis(a, order, 1) for a in (values, sizes)]
+
+    # Where the Jacobian is singular, a root's error may be all that there is to an eigenvalue.
+    (values, sizes), (moved, _) = at(roots), at(roots + 10 * errors[:, None] * way)
+    slip = np.nan_to_num(abs(family.growth(moved) - family.growth(values)))
+    return values, family.blur * (1 if field.discrete else sizes) + slip
+
+
+def _check_isolated(field: Field, roots: np.ndarray, errors: np.ndarray) -> None:
     if len(roots) > 32:
-        values = abs(field.eigenvalues(roots, np.zeros(0)) - field.discrete)
-        if (values.min(1, initial=np.inf) <= 1e-9 * values.max(1, initial=0)).sum() > 32:
+        values, blur = _spectra(field, roots, errors)
+        if (abs(values - field.discrete) <= 1e3 * blur).any(1).sum() > 32:
             raise ValueError(
                 "the equilibria are not isolated: they fill a curve or a surface, as under a "
                 "symmetry. Use differences of angles, or fix one variable"
@@ -215,6 +228,8 @@ def newton(field: Field, y: np.ndarray, q: np.ndarray, most: int) -> tuple[np.nd
             value, matrix = wrapped(value - y, field.circle), matrix - eye
         finite = np.isfinite(table[:, :, : 1 + size]).all((1, 2))
         matrix[~finite] = eye
+        sizes = chains.row_sizes(matrix)
+        matrix, value = matrix / sizes, value / sizes[:, :, 0]
         # A row of zeros must not stop the whole batch.
         matrix += eye * (1e-15 * abs(matrix).max(2) + 1e-150)[:, :, None] * np.cos(np.arange(size))
         try:

@@ -114,9 +114,10 @@ def _stays_positive(field: Field, found: np.ndarray) -> bool:
     y, q = found[:, :size] / field.scale, found[:, size:]
     for i in np.flatnonzero((y < -1e-6).any(1)):
         # A root that lies beyond a pole of the field, as of x / (K + x), means nothing.
-        way = field(np.linspace(field.start, y[i], 256), q[i])[:, :, 0]
-        smooth = (abs(np.diff(way, 2, axis=0)).max(0) <= 0.02 * abs(way).max(0) + 1e-12).all()
-        if smooth and (resting(field).growth(field.eigenvalues(y[i, None], q[i])) < 0).all():
+        table = field(np.linspace(field.start, y[i], 256), q[i])
+        way, rounding = table[:, :, 0], 1e-12 * abs(table[0]).max(1)
+        smooth = (abs(np.diff(way, 2, axis=0)).max(0) <= 0.02 * abs(way).max(0) + rounding).all()
+        if smooth and (resting(field).growth(field.modes(y[i, None], q[i])[0]) < 0).all():
             return False
     return True
 
@@ -174,8 +175,9 @@ def closed(field: Field, cycle: Cycle) -> Solution | None:
 
     def sampled(times: np.ndarray, span: float = cycle.period) -> np.ndarray:
         start, schedule = {"x0": cycle.state[None]}, Schedule(cycle.clock, wait, span)
+        times, repeats = np.unique(times, return_inverse=True)
         paths = ensemble.follow(start, (Samples(),), np.diff(times, prepend=0), None, schedule)
-        return paths.records[0] / field.scale
+        return paths.records[0, repeats] / field.scale
 
     family: Family
     if field.discrete:

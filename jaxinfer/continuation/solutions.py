@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.continuation.families import Family
+from jaxinfer.continuation.families import Family, Linear
 
 FINEST = 1e-9  # A Newton step this short leaves an error at the level of rounding.
 
@@ -16,6 +16,7 @@ class Solution:
     """Attributes:
     tangent: The way along its branch.
     values: Its eigenvalues or multipliers, the least stable first.
+    sizes: What the growth of each is small beside.
     sign, log: Those of a determinant that vanishes where two branches cross.
     effort: The Newton steps that it took.
     """
@@ -24,6 +25,7 @@ class Solution:
     u: np.ndarray
     tangent: np.ndarray
     values: np.ndarray
+    sizes: np.ndarray
     sign: float
     log: float
     effort: int = 0
@@ -36,6 +38,11 @@ class Solution:
     def growth(self) -> np.ndarray:
         return self.family.growth(self.values)
 
+    @property
+    def blur(self) -> np.ndarray:
+        """For each value, the growth that cannot be told from zero."""
+        return self.family.blur * self.sizes
+
     @cached_property
     def signature(self) -> np.ndarray:
         return self.family.signature(self.u)
@@ -43,7 +50,7 @@ class Solution:
     @cached_property
     def unstable(self) -> int:
         """The number of directions in which it repels."""
-        return int(np.count_nonzero(self.growth > self.family.blur(self.values)))
+        return int(np.count_nonzero(self.growth > self.blur))
 
     @property
     def spiralling(self) -> int:
@@ -52,7 +59,7 @@ class Solution:
 
     @property
     def complex(self) -> np.ndarray:
-        return abs(self.values.imag) > 1e4 * self.family.blur(self.values)
+        return abs(self.values.imag) > 1e4 * self.blur
 
     @cached_property
     def flip(self) -> float:
@@ -91,7 +98,7 @@ def correct(
         size = abs(step).max() / max(1, 0.1 * abs(u).max())
         # Near a singular point, rounding keeps the steps from shrinking further.
         if size < tolerance or last / 2 < size < 100 * FINEST:
-            found = _described(family, u + step, tangent, linear.values(), sign, log, effort)
+            found = _described(family, u + step, tangent, linear, sign, log, effort)
             return found if np.isfinite(found.values).all() else None
         if not size < (last if effort > 2 else 2 * last):
             return None
@@ -100,11 +107,12 @@ def correct(
 
 
 def _described(
-    family: Family, u: np.ndarray, tangent: np.ndarray, values: np.ndarray, *rest: Any
+    family: Family, u: np.ndarray, tangent: np.ndarray, linear: Linear, *rest: Any
 ) -> Solution:
-    weights = family.weights(u)
-    values = values[np.argsort(-family.growth(values), kind="stable")]
-    found = Solution(family, u, tangent / np.sqrt(weights @ tangent**2), values, *rest)
+    weights, values = family.weights(u), linear.values()
+    order, sizes = np.argsort(-family.growth(values), kind="stable"), linear.sizes()
+    modes = values[order], np.broadcast_to(sizes, values.shape)[order]
+    found = Solution(family, u, tangent / np.sqrt(weights @ tangent**2), *modes, *rest)
     vars(found)["weights"] = weights
     return found
 
@@ -144,7 +152,7 @@ class Arc:
         u, tangent = self(place), np.array([0, 1, 2 * place, 3 * place**2]) @ self._terms
         linear = self.family.linearise(u)
         _, sign, log = linear.solve(self.row[None] / self.length)
-        return _described(self.family, u, tangent, linear.values(), sign, log)
+        return _described(self.family, u, tangent, linear, sign, log)
 
     def meets(self, signature: np.ndarray) -> Solution | None:
         """The solution on it that has this signature, if there is one."""

@@ -123,7 +123,7 @@ def _reach(here: Solution, farthest: float) -> tuple[float, str]:
     if (((here.q - 0.5) * np.sign(heading) > 0.5 - 2 * _EDGE) & (abs(heading) > 1e-9)).any():
         return 0, "range"
     # Far out on a vertical branch, such as a linear centre has, rounding would decide stability.
-    neutral = abs(heading).max() < 1e-9 and abs(here.growth).min() < 1e-4
+    neutral = abs(heading).max() < 1e-9 and (abs(here.growth) <= 1e-4 * here.sizes).any()
     farthest = 10 if neutral else farthest * (100 if family.cyclic else 1)
     if (abs(family.states(here.u) - family.field.centre) > farthest).any():
         return 0, "unbounded"
@@ -183,5 +183,5 @@ def _calm(arc: Arc, trend: np.ndarray, last: float) -> float:
     first, second = arc.start.growth, arc.end.growth
     curve = abs((second - first) / arc.length - trend) / (arc.length + last) * arc.length**2
     room = (np.sqrt(abs(first)) + np.sqrt(abs(second))) ** 2
-    room = np.maximum(room, 1e4 * arc.family.blur(arc.end.values))
-    return float(np.sqrt((room / (32 * curve + 1e-300)).min()))
+    room = np.maximum(room, 1e4 * arc.end.blur)
+    return float(np.sqrt(np.where(curve > 0, room / (32 * curve), np.inf).min()))

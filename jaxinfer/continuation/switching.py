@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxinfer.continuation import chains
 from jaxinfer.continuation.collocation import FlowCycle
 from jaxinfer.continuation.crossings import Crossing
 from jaxinfer.continuation.families import Family
@@ -59,8 +60,9 @@ def _first(point: Crossing, family: Family, u: np.ndarray, way: np.ndarray) -> S
 def _modes(field: Field, y: np.ndarray, q: np.ndarray, frequency: float) -> tuple[np.ndarray, ...]:
     """The Jacobian, and its right and left eigenvectors for this frequency, with a product of 1."""
     jacobian = field(y[None], q)[0, :, 1 : 1 + field.size]
-    left, _, right = np.linalg.svd(jacobian - 1j * frequency * np.eye(field.size))
-    mode, adjoint = right[-1].conj(), left[:, -1].conj()
+    sizes = chains.row_sizes(singular := jacobian - 1j * frequency * np.eye(field.size))
+    left, _, right = np.linalg.svd(singular / sizes)
+    mode, adjoint = right[-1].conj(), left[:, -1].conj() / sizes[:, 0]
     return jacobian, mode, adjoint / (adjoint @ mode)
 
 
@@ -90,8 +92,8 @@ def criticality(point: Crossing) -> str:
         a, b, minus_a, minus_b = table[:, :, 1 : 1 + field.size] - jacobian
         second = ((a - minus_a) + 1j * (b - minus_b)) / (2 * step)  # B(mode, ·)
         third = (a + minus_a + b + minus_b) / step**2  # C(mode, its conjugate, ·)
-        steady = np.linalg.lstsq(jacobian, second @ mode.conj())[0]
-        double = np.linalg.lstsq(2j * frequency * eye - jacobian, second @ mode)[0]
+        steady = chains.least_squares(jacobian, second @ mode.conj())
+        double = chains.least_squares(2j * frequency * eye - jacobian, second @ mode)
         terms = np.array([third @ mode, -2 * second @ steady, second.conj() @ double]) @ adjoint
         return terms.real.sum(), abs(terms).sum()
 

@@ -87,7 +87,8 @@ def bifurcations(
             swept = regime_map(system.without_noise(), grid, progress=progress) if sweep else None
         vector = ParameterVector(system, free)
         points = [_point(one, ranges, vector) for found in diagrams for one in found.crossings]
-    points.sort(key=lambda point: [*point.params.values(), *point.state.round(9)])
+    units = field.scale[: field.variables]
+    points.sort(key=lambda point: [*point.params.values(), *(point.state / units).round(9)])
     status = "incomplete" if notes else "ok"
     notes += [_POSITIVE] * any(found.seeds.positive for found in diagrams)
     if left := sum(found.unfollowed for found in diagrams):
@@ -161,8 +162,7 @@ def _branch(path: Path, kind: str = "") -> Branch:
     field, cyclic = nodes[0].family.field, any(node.family.cyclic for node in nodes)
     state, period, low, high = map(np.array, zip(*map(_orbit, nodes), strict=True))
     params = field.parameters(np.array([node.q for node in nodes])).T
-    growth = np.array([node.growth[0] - 100 * node.family.blur(node.values) for node in nodes])
-    stable = growth <= 0
+    stable = np.array([(node.growth <= 100 * node.blur).all() for node in nodes])
     # An end that is the simpler orbit's own point takes the period and stability of this branch.
     for end, inner, reason in zip((0, -1), (1, -2), path.ends, strict=True):
         if not kind and reason in ("hopf", "period doubling", "branch") and len(nodes) > 1:
@@ -202,7 +202,7 @@ def _spectrum(at: Solution) -> np.ndarray:
     """Without the values of conserved totals, and of the motion along a cycle."""
     family, field = at.family, at.family.field
     if not family.cyclic:
-        values = field.eigenvalues(family.states(at.u), at.q)[0]
+        values = field.modes(family.states(at.u), at.q)[0][0]
         return field.meaningful(values[np.argsort(-family.growth(values), kind="stable")], at.q)
     return at.values[: field.size - len(field.conserved) - (family.meshed and not field.forced)]
 
