@@ -133,6 +133,10 @@ class System(eqx.Module):
         """What `history` makes of the past, if the variables begin as those of `x`."""
         if isinstance(self.history, Frozen):
             return self.history(t, jnp.pad(x, (0, self.size - len(x))), self.params)
+        return self.delays.start(x, lambda t: self.earlier(t, x), self.parameters)
+
+    def earlier(self, t: jax.Array, x: jax.Array) -> jax.Array:
+        """The variables that `history` gives for a time before zero, in the type of `x`."""
 
         def called(t: Any, _: Any, p: Any) -> Any:
             if not callable(self.history):
@@ -142,12 +146,9 @@ class System(eqx.Module):
             )
             return self.history(*(t, p)[: 1 + (takes == 2)])
 
-        def earlier(t: jax.Array) -> jax.Array:
-            if (value := self._apply(called, t, x, "history")).size != len(self.names):
-                raise ValueError(f"history gives shape {value.shape}, but x0 has {self.x0.shape}")
-            return value.ravel()
-
-        return self.delays.start(x, earlier, self.parameters)
+        if (value := self._apply(called, t, x, "history")).size != len(self.names):
+            raise ValueError(f"history gives shape {value.shape}, but x0 has {self.x0.shape}")
+        return value.ravel()
 
     def with_delays(self, delays: Delays) -> Self:
         return self._with(delays=delays)
