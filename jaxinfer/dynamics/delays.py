@@ -27,11 +27,11 @@ _SELECTIONS = "slice", "squeeze", "reshape", "dynamic_slice", "split", "unstack"
 
 @functools.cache
 def _element() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nodes in (0, 1]. From the values there, the slopes and the last two coefficients."""
+    """The nodes in (0, 1]. From the values there, the slopes and Legendre's coefficients."""
     nodes = np.append(-1, legendre.legroots([0] * (NODES - 1) + [-1, 1]).real)
     coefficients = np.linalg.inv(legendre.legvander(nodes, NODES))[:, 1:]
     slopes = 2 * legendre.legval(nodes[1:], legendre.legder(coefficients))
-    return (nodes[1:] + 1) / 2, slopes, coefficients[-2:].T
+    return (nodes[1:] + 1) / 2, slopes, coefficients.T
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,14 @@ class Delays:
         """The variable of each line."""
         return np.array([variable for _, variable in self.lines], int)
 
+    def lags(self, parameters: Any) -> list[Any]:
+        """The value of each delay."""
+        return [parameters[n] if isinstance(n, str) else n for n in self.lengths]
+
     def durations(self, parameters: Any) -> list[Any]:
         """The delay of each line."""
-        lengths = [parameters[n] if isinstance(n, str) else n for n in self.lengths]
-        return [lengths[delay] for delay, _ in self.lines]
+        lags = self.lags(parameters)
+        return [lags[delay] for delay, _ in self.lines]
 
     def _rises(self, state: Any, xp: Any) -> Any:
         """The lines of states along the last axis, with each element counted from its start."""
@@ -76,14 +80,18 @@ class Delays:
         starts = xp.concatenate([0 * lines[..., :1, -1:], lines[..., :-1, -1:]], axis=-2)
         return lines - starts
 
+    def rate(self, field: Callable[..., jax.Array], x: jax.Array, ends: jax.Array) -> jax.Array:
+        """`field(x, past)`, from the delayed value of each line."""
+        past = jnp.full((len(self.lengths), len(x)), jnp.nan, x.dtype)
+        rate = _within_domains(field, x, past.at[tuple(np.transpose(self.lines))].set(ends))
+        if rate.shape != x.shape:
+            raise ValueError(f"the field returns shape {rate.shape}, but x0 has shape {x.shape}")
+        return rate
+
     def rule(self, field: Callable[..., jax.Array], state: jax.Array, parameters: Any) -> jax.Array:
         """The rate of the whole state, where the variables' is `field(x, past)`."""
         x, ends = state[: -self.size], state[-self.size :].reshape(len(self.lines), -1)[:, -1]
-        past = jnp.full((len(self.lengths), len(x)), jnp.nan, x.dtype)
-        past = past.at[tuple(np.transpose(self.lines))].set(x[self.variables] + ends)
-        rate = _within_domains(field, x, past)
-        if rate.shape != x.shape:
-            raise ValueError(f"the field returns shape {rate.shape}, but x0 has shape {x.shape}")
+        rate = self.rate(field, x, x[self.variables] + ends)
         speeds = -self.shape[1] / jnp.array(self.durations(parameters), x.dtype)
         slopes = self._rises(state, jnp).reshape(-1, NODES) @ _element()[1].astype(x.dtype)
         moves = speeds[:, None] * slopes.reshape(len(speeds), -1) - rate[self.variables][:, None]
@@ -96,9 +104,19 @@ class Delays:
         ages = ages.astype(x0.dtype)
         return jnp.concatenate([jax.vmap(history)(-tau * ages)[:, i] - x0[i] for tau, i in pairs])
 
+    def recalled(self, state: jax.Array, shares: jax.Array) -> jax.Array:
+        """What each line of a whole state holds at this share of its delay."""
+        elements = np.arange(self.shape[1], dtype=state.dtype)
+        place = 2 * jnp.clip(len(elements) * shares[:, None] - elements[None], 0, 1) - 1
+        terms = [jnp.ones_like(place), place]
+        for n in range(1, NODES):
+            terms.append(((2 * n + 1) * place * terms[n] - n * terms[n - 1]) / (n + 1))
+        coefficients = self._rises(state, jnp) @ _element()[2].astype(state.dtype)
+        return state[self.variables] + jnp.sum(coefficients * jnp.stack(terms, -1), (1, 2))
+
     def roughness(self, states: Any, xp: Any = np) -> tuple[Any, Any]:
         """For each line of each state: its polynomials' last terms, and its own size."""
-        last = self._rises(states, xp) @ _element()[2].astype(states.dtype)
+        last = self._rises(states, xp) @ _element()[2][:, -2:].astype(states.dtype)
         lines = states[..., -self.size :].reshape(*last.shape[:-2], -1)
         return abs(last).max((-2, -1)), abs(lines).max(-1)
 

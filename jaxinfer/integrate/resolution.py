@@ -34,6 +34,11 @@ def spread(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: a[chosen] for name, a in values.items()}
 
 
+def check_lengths(system: System, values: Mapping[str, Any]) -> None:
+    for name in system.delays.lengths if system.delays else ():
+        check_positive(name, values.get(name, system.parameters.get(name, name)))
+
+
 def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System:
     """With enough elements for these members and for `k` exponents, unless that is settled.
 
@@ -42,8 +47,7 @@ def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System
     """
     if system.delays is None:
         return system
-    for name in system.delays.lengths:
-        check_positive(name, values.get(name, system.parameters.get(name, name)))
+    check_lengths(system, values)
     if "x0" in values:
         system = system.suiting(np.shape(values["x0"])[1:])
     if system.delays.elements or any(map(is_tracer, jax.tree.leaves((system, values)))):

@@ -13,13 +13,29 @@ from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.integrate import scales
 from jaxinfer.integrate.driver import member_count, member_values
 from jaxinfer.integrate.ensemble import Ensemble, Paths, Schedule
+from jaxinfer.integrate.memory import MOST_STEPS, remembering, with_exact_history
 from jaxinfer.integrate.observers.events import Firings
 from jaxinfer.integrate.observers.samples import Samples
-from jaxinfer.integrate.resolution import resolved
+from jaxinfer.integrate.resolution import check_lengths, resolved
 from jaxinfer.integrate.steppers.switching import chattered
 
 MAX_VALUES = 10**9  # members × samples × variables
-_PATIENCE = 2**24  # steps between two samples
+_PATIENCE, _PATIENCE_WITH_DELAYS = 2**24, 2**20  # steps between two samples
+_DIVERGED = (
+    "diverged",
+    "the state grew without bound, left the domain of the field or the noise, or moved too fast "
+    "to follow. Check the parameters and x0",
+)
+_CHATTER = (
+    "was chattering",
+    "events or switches followed each other with no time between them, as when a ball stops "
+    "bouncing, or an orbit sticks on two switches at once",
+)
+_FULL = (
+    "had no room for its past",
+    f"it took over {MOST_STEPS:,} steps within a delay, so the state or the history changes too "
+    "fast beside that delay, or dt is too short",
+)
 
 
 class DivergenceError(ValueError):
@@ -65,10 +81,19 @@ def simulate(
         raise ValueError("solver= applies only to a flow without noise")
     time = None if time is None else positive("time", time)
     dt = None if dt is None else positive("dt", dt)
-    system = resolved(system, values)
+    stepped = bool(system.delays) and system.noise is None
+    if stepped and engine not in (None, "portable"):
+        raise ValueError(
+            "only the portable engine simulates a flow with delays and no noise: leave out engine="
+        )
+    check_lengths(system, values)
     with working_precision(dtype, system, values, key) as chosen:
         tolerance = 1e-9 if chosen == np.float64 else 1e-6
-        ensemble = Ensemble(system.frozen(chosen), chosen, tolerance, solver, engine, _PATIENCE)
+        ensemble = Ensemble(system, chosen, tolerance, solver, engine, _PATIENCE)
+        if not (stepped and time and dt):
+            lined = resolved(system, values)
+            lined = lined if stepped else with_exact_history(lined, values)
+            ensemble = ensemble._replace(system=lined.frozen(chosen))
         traced, members = is_traced(ensemble.system, values, key), member_count(values)
         if isinstance(system, Map):
             dt = dt or 1
@@ -79,9 +104,15 @@ def simulate(
             if traced:
                 raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
             time, dt = _defaults(ensemble, cast(values, chosen), time, dt, key)
-        count = _count(time, dt, members * len(system.names))
-        seen, variables = ensemble.system.observing(system.delays and (lambda x: x))
-        x, _, chatter = _samples(ensemble._replace(system=seen), values, dt, count, key, variables)
+        count, full = _count(time, dt, members * len(system.names)), [False]
+        if stepped:
+            x, chatter, full = _stepped(ensemble._replace(system=system), values, dt, count)
+            traced = is_traced(x)
+        else:
+            seen, variables = ensemble.system.observing(system.delays and (lambda x: x))
+            x, _, chatter = _samples(
+                ensemble._replace(system=seen), values, dt, count, key, variables
+            )
         events = _firings(ensemble, values, dt, count) if system.events and not traced else ()
         events = events if values else tuple(times[0] for times in events)
         t = (
@@ -93,9 +124,8 @@ def simulate(
             return Trajectory(t, x if values else x[0], system.names, events)
     if np.isnan(x[0, -1]).any():
         kept = np.argmax(np.isnan(x[0]).any(axis=1))
-        raise _divergence(
-            Trajectory(t[:kept], x[0, :kept], system.names, events), chattered(chatter[0])
-        )
+        cause = _FULL if full[0] else _CHATTER if chattered(chatter[0]) else _DIVERGED
+        raise _divergence(Trajectory(t[:kept], x[0, :kept], system.names, events), *cause)
     return Trajectory(t, x[0], system.names, events)
 
 
@@ -106,6 +136,17 @@ def _samples(
     return ensemble.follow(
         values, (Samples(seen),), np.arange(count + 1) > 0, key, Schedule(span=dt)
     )
+
+
+def _stepped(ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int) -> Any:
+    """The same for a flow with delays, with each member's chatter and whether its past was full."""
+    flow, values, memory = remembering(cast(ensemble.system, ensemble.dtype), values)
+    ensemble = ensemble._replace(system=flow, engine="portable", patience=_PATIENCE_WITH_DELAYS)
+    marks = np.arange(count + 1) > 0
+    records, _, chatter = ensemble.follow(
+        values, (Samples(), memory), marks, None, Schedule(span=dt)
+    )
+    return records[..., :-1], chatter, records[:, -1, -1] > 0
 
 
 def _firings(
@@ -167,20 +208,12 @@ def pilot_rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float
     return slow, fast
 
 
-def _divergence(trajectory: Trajectory, chattering: bool) -> DivergenceError:
+def _divergence(trajectory: Trajectory, what: str, cause: str) -> DivergenceError:
     last = zip(trajectory.names[:6], trajectory.x[-1], strict=False)
     state = ", ".join(f"{name} = {value:.3g}" for name, value in last)
-    cause = (
-        "events or switches followed each other with no time between them, as when a ball stops "
-        "bouncing, or an orbit sticks on two switches at once"
-        if chattering
-        else "the state grew without bound, left the domain of the field or the noise, or moved "
-        "too fast to follow. Check the parameters and x0"
-    )
     error = DivergenceError(
-        f"the simulation {'was chattering' if chattering else 'diverged'} after t = "
-        f"{trajectory.t[-1]:g} ({state}): {cause}; this error's .trajectory holds the run up "
-        "to there"
+        f"the simulation {what} after t = {trajectory.t[-1]:g} ({state}): {cause}; this error's "
+        ".trajectory holds the run up to there"
     )
     error.trajectory = trajectory
     return error

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 from scipy.special import lambertw
 
@@ -67,8 +68,113 @@ def test_the_path_of_the_simplest_equation():
         (-1) ** n * np.maximum(run.t - n + 1, 0) ** n / math.factorial(n) for n in range(10)
     )
     assert run.names == ("x1",) and run.x.shape == (161, 1)
-    assert np.abs(run.x[:, 0] - exact).max() < 1e-3  # The kink at the start is rounded off.
-    assert np.abs(run.x[:, 0] - exact)[run.t > 4].max() < 1e-7
+    assert run.x[:, 0] == pytest.approx(exact, abs=1e-8)
+
+
+def test_a_history_that_jumps_to_the_start():
+    """It adds a step of height 2, which each delay integrates once more."""
+    run = ji.simulate(linear(history=[-1.0]), 6, 0.25)
+    terms = [(-1) ** n * np.maximum(run.t - n + 1, 0) ** n / math.factorial(n) for n in range(8)]
+    steps = [(-1) ** n * np.maximum(run.t - n, 0) ** n / math.factorial(n) for n in range(8)]
+    assert run.x[:, 0] == pytest.approx(2 * sum(steps) - sum(terms), abs=1e-8)
+
+
+def test_a_delay_far_shorter_than_the_steps():
+    tau = np.array([1e-2, 1e-7])
+    run = ji.simulate(linear(), 10, 1, over={"tau": tau})
+    assert run.x[:, -1, 0] / run.x[:, 1, 0] == pytest.approx(
+        np.exp(9 * lambertw(-tau).real / tau), 1e-7
+    )
+
+
+def rough_history(t, p):
+    pulse = jnp.where((t > -0.6) & (t < p["width"] - 0.6), 0.5 / p["width"], 0)
+    return (p["wave"] * jnp.sin(p["speed"] * t) ** 2 + p["pulse"] * pulse)[None]
+
+
+def integral(**options):
+    """x' = x(t − 1) from 0. Its history is a wave and a pulse, which each integrate to 0.5."""
+    params = {"wave": 0.0, "speed": 20 * np.pi, "pulse": 0.0, "width": 0.05}
+    return ji.Flow(
+        lambda t, x, p, past: past[0], [0.0], params, delays=[1.0], history=rough_history, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "later"),
+    [
+        ({"wave": 1.0}, 0.75),
+        ({"pulse": 1.0}, 0.5 + 0.5 * 0.575),
+        ({"pulse": 1.0, "width": 1e-4}, 0.5 + 0.5 * 0.59995),
+    ],
+)
+def test_a_fast_wave_or_a_pulse_in_the_history(values, later):
+    run = ji.simulate(integral().replace(**values), 2, 1)
+    assert run.x[:, 0] == pytest.approx([0, 0.5, later], abs=1e-7)
+
+
+def test_noise_leaves_the_history_as_it_is():
+    run = ji.simulate(integral(noise=[[1e-6]], resolution=16).replace(pulse=1.0), 1, 0.001)
+    assert run.x[-1, 0] == pytest.approx(0.5, abs=0.01)  # One step of the pulse's 50.
+
+
+def test_a_past_without_room_is_named():
+    with pytest.raises(ji.DivergenceError, match="65,536 steps within a delay"):
+        ji.simulate(integral().replace(wave=1.0, speed=1e5), 1, 1)
+
+
+def test_a_relay_switches_a_delay_after_each_crossing():
+    relay = ji.Flow(lambda t, x, p, past: -jnp.sign(past[0]), [0.5], delays=[1.0], history=[-1.0])
+    run = ji.simulate(relay, 9, 0.5)
+    exact = np.interp(run.t, [0, 1, 3.5, 5.5, 7.5, 9.5], [0.5, 1.5, -1, 1, -1, 1])
+    assert run.x[:, 0] == pytest.approx(exact, abs=1e-7)
+
+
+def test_a_long_delay_eagerly_and_inside_jit():
+    def field(t, x, p, past):
+        return p["gain"] * jnp.sin(past[0]) - x
+
+    def last(gain):
+        return ji.simulate(ji.Flow(field, [0.5], {"gain": gain}, delays=[20.0]), 60, 1).x[-1, 0]
+
+    def stepped(past, start):
+        rate = lambda t, x: 2.8 * np.sin(past(t)) - x  # noqa: E731
+        return solve_ivp(
+            rate, (0, 20), start, "DOP853", dense_output=True, rtol=1e-12, atol=1e-12
+        ).sol
+
+    path = lambda t: [0.5]  # noqa: E731
+    for _ in range(3):
+        path = stepped(path, path(20))
+    assert last(2.8) == pytest.approx(path(20)[0], abs=1e-8)
+    assert jax.jit(last)(2.8) == pytest.approx(1.127169, abs=2e-5)
+
+
+def test_robertsons_kinetics_with_a_delay():
+    def rates(y, delayed):
+        slow, back, fast = 0.04 * y[0], 1e4 * delayed * y[2], 3e7 * y[1] ** 2
+        return [back - slow, slow - back - fast, fast]
+
+    def field(t, y, p, past):
+        return jnp.array(rates(y, past[0][1]))
+
+    system = ji.Flow(field, [1.0, 0, 0], {"tau": 1e-9}, delays=["tau"])
+    plain = solve_ivp(
+        lambda t, y: rates(y, y[1]), (0, 1e3), [1, 0, 0], "LSODA", rtol=1e-11, atol=1e-16
+    )
+    assert ji.simulate(system, 1e3, 100).x[-1] == pytest.approx(plain.y[:, -1], rel=1e-7)
+    # A longer delay makes the fast species swing, turn negative and explode.
+    with pytest.raises(ji.DivergenceError, match="diverged"):
+        ji.simulate(system.replace(tau=0.01), 40, 1)
+
+
+def test_a_readout_in_huge_units_leaves_the_path_as_it_is():
+    def field(t, x, p, past):
+        blood = 0.2 * past[0][0] / (1 + past[0][0] ** 10) - 0.1 * x[0]
+        return jnp.array([blood, 0.01 * (6e23 * x[0] - x[1])])
+
+    run = ji.simulate(ji.Flow(field, [0.9, 0.9 * 6e23], delays=[17.0]), 100, 10)
+    assert run.x[-1, 0] == pytest.approx(0.9315, abs=5e-5)
 
 
 def test_a_history_that_is_a_mode_stays_one():
@@ -227,6 +333,7 @@ def test_a_state_goes_on_and_a_system_is_saved(tmp_path):
         (lambda: ji.Flow(lambda t, x, p: -x, [1.0], history=[1]), "only to a flow with delays"),
         (lambda: ji.Map(lambda t, x, p, past: x, [1.0], delays=[1]), "only a flow"),
         (lambda: linear(history=[1, 2]), "history gives shape"),
+        (lambda: ji.simulate(linear(), 1, 1, engine="native"), "leave out engine="),
         (lambda: ji.basins(linear(), {"x0[0]": [0, 1]}), "delays"),
         (lambda: ji.local_exponents(linear()), "delays"),
         (lambda: ji.fit(linear(), np.ones(9), dt=1), "delays"),

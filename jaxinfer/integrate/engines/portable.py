@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics.precision import is_traced
+from jaxinfer.integrate.engines import recalling
 from jaxinfer.integrate.engines.base import Run
 from jaxinfer.integrate.masking import choose
 from jaxinfer.integrate.model import Inputs
@@ -149,6 +150,8 @@ class Portable:
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         run = run._replace(program=run.program.lean)
+        if recalling.memory_of(run.program):
+            return recalling.run(run)
         program, dtype = run.program, run.program.model.dtype
         xp = jnp if is_traced(run.inputs, run.given) else np
         lanes = {
