@@ -16,6 +16,7 @@ from jaxinfer.inference.hidden import Fit
 from jaxinfer.inference.hidden.segments import Recordings
 from jaxinfer.inference.status import ModelStatus
 from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.integrate.memory import with_exact_history
 from jaxinfer.notation import with_error
 from jaxinfer.prediction.tracking import state_space, tracked
 from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, clock, status_lines
@@ -115,6 +116,7 @@ def forecast(
                 "values: raise dt, or lower paths"
             )
         system, changed, held = _with_inputs(system, inputs, t)
+        system = with_exact_history(system, {})
         variants = Variants.of(model, min(paths, _DRAWS), random, dtype, system, run=-1)
         each = -(-paths // variants.draws)
         if data is None:

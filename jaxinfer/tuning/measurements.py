@@ -10,6 +10,7 @@ from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, variable_index
 from jaxinfer.integrate.ensemble import Ensemble, Observe
+from jaxinfer.integrate.memory import with_exact_history
 
 
 class Measurements:
@@ -78,5 +79,6 @@ class Measurements:
         """The measured variables of each member, at the data's times or at others."""
         distinct, repeats = np.unique(self.times if times is None else times, return_inverse=True)
         function = self.observe if callable(self.observe) else None
+        ensemble = ensemble._replace(system=with_exact_history(ensemble.system, values))
         seen = ensemble.sample(values, np.diff(distinct, prepend=0), seed, observe=function)
         return seen[:, repeats][..., self.columns(ensemble.system)]
