@@ -1,4 +1,4 @@
-"""Constant delays, as further variables of an ordinary flow.
+"""Constant delays, as further variables of an ordinary flow. `integrate.memory` has another way.
 
 The recent past of a variable travels down a *line* as long as the delay, by a transport equation.
 The line is cut into elements, each a polynomial through Radau's points, so that its end gives the

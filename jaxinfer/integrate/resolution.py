@@ -93,7 +93,9 @@ def _look(system: System, values: dict[str, Any]) -> tuple[float, float]:
     ).records
     last, whole = (np.fmax.reduce(a, 1) for a in delays.roughness(states))
     present = np.fmax.reduce(abs(states[..., delays.variables]), 1)
-    rough = np.nan_to_num(last / (whole + 1e3 * tolerance * present)).max()
+    # An orbit that explodes is rough at any resolution, and each finer try costs more.
+    lasts = np.isfinite(states[:, -1]).all(1)
+    rough = np.nan_to_num(last / (whole + 1e3 * tolerance * present))[lasts].max(initial=0)
 
     times = np.outer(np.broadcast_to(longest, len(states)), np.cumsum(_MARKS)).astype(states.dtype)
     own = {name: a.astype(states.dtype) for name, a in values.items() if name != "x0"}

@@ -20,7 +20,11 @@ from jaxinfer.integrate.resolution import check_lengths, resolved
 from jaxinfer.integrate.steppers.switching import chattered
 
 MAX_VALUES = 10**9  # members × samples × variables
-_PATIENCE, _PATIENCE_WITH_DELAYS = 2**24, 2**20  # steps between two samples
+_PATIENCE, _PATIENCE_WITH_DELAYS, _PILOT_WITH_DELAYS = (
+    2**24,
+    2**20,
+    2**16,
+)  # steps between two samples
 _DIVERGED = (
     "diverged",
     "the state grew without bound, left the domain of the field or the noise, or moved too fast "
@@ -69,6 +73,7 @@ def simulate(
         solver: A diffrax solver for a flow without noise. By default the steps are explicit,
             or linearly implicit if the flow proves stiff.
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
+            A flow with delays and no noise needs the portable one.
         dtype: float64 (the default, but on a TPU) or float32.
 
     Inside `jit`, `vmap` or `grad`, a flow needs `time` and `dt`, which fix the result's shape.
@@ -103,7 +108,8 @@ def simulate(
         elif time is None or dt is None:
             if traced:
                 raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
-            time, dt = _defaults(ensemble, cast(values, chosen), time, dt, key)
+            pilot = ensemble._replace(patience=_PILOT_WITH_DELAYS) if stepped else ensemble
+            time, dt = _defaults(pilot, cast(values, chosen), time, dt, key)
         count, full = _count(time, dt, members * len(system.names)), [False]
         if stepped:
             x, chatter, full = _stepped(ensemble._replace(system=system), values, dt, count)

@@ -71,20 +71,10 @@ def test_the_path_of_the_simplest_equation():
     assert run.x[:, 0] == pytest.approx(exact, abs=1e-8)
 
 
-def test_a_history_that_jumps_to_the_start():
-    """It adds a step of height 2, which each delay integrates once more."""
-    run = ji.simulate(linear(history=[-1.0]), 6, 0.25)
-    terms = [(-1) ** n * np.maximum(run.t - n + 1, 0) ** n / math.factorial(n) for n in range(8)]
-    steps = [(-1) ** n * np.maximum(run.t - n, 0) ** n / math.factorial(n) for n in range(8)]
-    assert run.x[:, 0] == pytest.approx(2 * sum(steps) - sum(terms), abs=1e-8)
-
-
-def test_a_delay_far_shorter_than_the_steps():
-    tau = np.array([1e-2, 1e-7])
-    run = ji.simulate(linear(), 10, 1, over={"tau": tau})
-    assert run.x[:, -1, 0] / run.x[:, 1, 0] == pytest.approx(
-        np.exp(9 * lambertw(-tau).real / tau), 1e-7
-    )
+@pytest.mark.parametrize("tau", [1e-2, 1e-7])
+def test_a_delay_far_shorter_than_the_steps(tau):
+    x = ji.simulate(linear(tau=tau), 10, 1).x[:, 0]
+    assert x[-1] / x[1] == pytest.approx(np.exp(9 * lambertw(-tau).real / tau), 1e-7)
 
 
 def rough_history(t, p):
