@@ -117,13 +117,15 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
     base, calls = _phases(trace, start)
 
     def suggested(axis: jax.Array) -> jax.Array:
-        """A phase counts if it grows evenly along the axis."""
-        step = 1 + jnp.sum(jnp.abs(start) * axis)
-        moved = jax.vmap(lambda times: _phases(trace, start + times * step * axis, calls)[0])
-        once, twice = moved(jnp.array([1, 2], dtype))
-        change, noise = jnp.abs(once - base), blur * jnp.abs(base)
-        counts = (change > noise) & (jnp.abs(twice - 2 * once + base) <= noise + blur * change)
-        return common_period(jnp.where(counts, change / step, 0), blur)
+        """A phase counts if it grows evenly along the axis. In a large unit, only far along."""
+        far = jnp.where((axis[-1] > 0) & model.discrete, 1, 1 / np.finfo(dtype).eps).astype(dtype)
+        steps = (1 + jnp.sum(jnp.abs(start) * axis)) * jnp.stack([jnp.ones_like(far), far])
+        moved = jax.vmap(lambda step: _phases(trace, start + step * axis, calls)[0])
+        once, twice = jnp.split(moved(jnp.append(steps, 2 * steps)) - base[None], 2)
+        change, noise = jnp.abs(once), blur * jnp.abs(base)[None]
+        counts = (change > noise) & (jnp.abs(twice - 2 * once) <= noise + blur * change)
+        near, far = jnp.where(counts, change / steps[:, None], 0)
+        return common_period(jnp.where(change[0] < 1e-3 * jnp.abs(base), far, near), blur)
 
     periods = jax.lax.map(suggested, axes)
     several, periods = jnp.isinf(periods[-1]), jnp.where(periods < jnp.inf, periods, 0)
@@ -135,6 +137,9 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
 
     # The rule is probed near x0, and so late that a forcing which was switched on has settled.
     generic = (np.arange(1, 3 * size + 4) * _GOLDEN % 1).reshape(3, -1).astype(dtype)
+    # A variable that starts at zero has no known size, so it is probed at two.
+    room, guesses = periods + 0.1 * jnp.abs(start), np.array([[0.1], [blur**2]], dtype)
+    room = jnp.where(room[None] > 0, room[None], guesses)[:, None]
     lattice = jnp.zeros(trace.out_avals[0].shape, dtype)
     lattice = lattice.at[:size].set(periods[:-1] * float(model.discrete))
     shares = np.array([_GOLDEN, *(1 / d for d in _DIVISORS)], dtype)
@@ -147,23 +152,25 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
         def probe(known: Any) -> Any:
             number, holds, largest = known
             places = (generic + jnp.where(shift > 0, number * _GOLDEN % 1, 0)[None]) % 1
-            probes = start[None] + places * (periods + 0.1 * jnp.abs(start) + 0.1)[None]
+            probes = start[None] + (places[None] * room).reshape(-1, size + 1)
             probes += (64 * axes[-1] * periods)[None]
             probes = probes.at[:, -1].set(jnp.round(probes[:, -1])) if model.discrete else probes
             values = jax.vmap(rule)(probes)
-            largest = jnp.maximum(largest, jnp.abs(values).max(0))
+            largest = jnp.maximum(largest, jnp.abs(values).reshape(2, 3, -1).max(1))
 
             def repeats(shift: jax.Array) -> jax.Array:
                 change = jax.vmap(lambda at, value: wrapped(rule(at + shift) - value, lattice))
-                allowed = 30 * blur * (largest + lattice)
-                return jnp.all(jnp.abs(change(probes, values)) <= allowed[None])
+                allowed = 30 * blur * (largest + lattice[None])
+                alike = jnp.abs(change(probes, values)).reshape(2, 3, -1) <= allowed[:, None]
+                finite = jnp.isfinite(largest)
+                return jnp.all(alike | ~finite[:, None]) & finite.any(0).all()
 
             return number + 1, holds & jax.vmap(repeats)(jnp.outer(shares, shift)), largest
 
         def doubtful(known: Any) -> jax.Array:
             return (known[0] < most) & (known[1].sum() > 1) & (shift > 0).any()
 
-        known = jnp.zeros((), dtype), jnp.ones(len(shares), bool), jnp.zeros_like(lattice)
+        known = jnp.zeros((), dtype), jnp.ones(len(shares), bool), jnp.stack([0 * lattice] * 2)
         return jax.lax.while_loop(doubtful, probe, known)[1]
 
     holds = jax.lax.map(tested, axes * periods[None])
