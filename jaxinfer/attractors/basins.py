@@ -58,6 +58,7 @@ def basins(system: System, samples: Any, **options: Any) -> "Dataset":
     spectra = settle(ensemble, {}, spectra)
     regular = (spectra.regime == "fixed point") | (spectra.regime == "periodic")
     saddle = regular & (spectra.exponents[:, 0] > SIGNIFICANT * spectra.stderr[:, 0])
+    saddle |= spectra.regime == "heteroclinic"
     labels = _label(ensemble, spectra, ~saddle, np.abs(values["x0"]).max(0))
     counts = np.bincount(labels[labels >= 0])
     order = np.argsort(-counts, kind="stable")

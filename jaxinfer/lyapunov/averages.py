@@ -155,9 +155,9 @@ def _run(
         run = functools.partial(window_means.measure, time, precision, rounds, turns)
         work = Work((Averages(observable),), run, window_means.blank, solver, engine)
         found = work(Batch(system, cast(dict(values), dtype), extra))[0]
-        status = namespace(found.time).where(
-            spectra.status == "ok", found.status, spectra.status.codes
-        )
+        xp, unsettled = namespace(found.time), Status.code("unsettled")
+        status = xp.where(spectra.status == "ok", found.status, spectra.status.codes)
+        status = xp.where(spectra.regime == "heteroclinic", unsettled, status)  # It has no mean.
         shaped = {name: getattr(found, name).reshape(-1, *shape) for name in found._fields[:3]}
         fields = shaped | {"status": Status(status), "time": found.time}
         fields = fields if values else jax.tree.map(lambda a: a[0], fields)

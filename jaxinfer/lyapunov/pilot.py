@@ -69,7 +69,7 @@ def _stage(job: Job, members: Members) -> Members:
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
     steady = last.speed < 2 * Blocks.of(table).speed[0]
-    scale = _balanced(job, orbits._replace(active=members.active), last.steps / time)
+    scale = balanced(job, orbits._replace(active=members.active), last.steps / time)
     # A first run in other scales shows little, and is made again.
     rescaled = (scale != orbits.scale).any(0)
     found &= ~rescaled
@@ -109,12 +109,9 @@ def _stage(job: Job, members: Members) -> Members:
     return members._replace(orbits=members.orbits._replace(scale=scale))
 
 
-def _balanced(job: Job, orbits: Orbits, rate: Any) -> Any:
+def balanced(job: Job, orbits: Orbits, rate: Any) -> Any:
     """The orbit's `scale`, or its ranges if in that scale they differ by over three decades."""
-    xp, size = namespace(orbits.t), abs(orbits.x)
-    if job.explicit:  # A variable that is only rounding error is as large as the terms behind it.
-        size = xp.maximum(size, orbits.grain / float(np.finfo(size.dtype).eps))
-    ranges = xp.maximum(orbits.high - orbits.low, 1e-2 * size)
+    xp, ranges = namespace(orbits.t), orbits.ranges(job.call.program.method.implicit)
     shares = ranges / orbits.scale
     widest, narrowest = shares.max(0), xp.where(shares > 0, shares, xp.inf).min(0)
     uneven = (widest > 1e3 * narrowest) | (abs(xp.log10(widest)) > 6)

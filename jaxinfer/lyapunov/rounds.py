@@ -11,6 +11,7 @@ from jaxinfer.lyapunov import certificates
 from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.judging import FOLDS, Hints, judge
+from jaxinfer.lyapunov.pilot import balanced
 from jaxinfer.lyapunov.summary import Summary, summarise
 from jaxinfer.orbits import cycles
 
@@ -91,6 +92,8 @@ def _measure(job: Job, lanes: int, members: Members) -> Members:
     members = members.after(ends, (found.exponents + found.range).max(0) * length)
     members = members._replace(warm=warm, rate=_rate(members, found, cut))
     members, hints = judge(job, lanes, members, found, widened, cut, failure)
+    scale = balanced(job, members.active_orbits, members.rate)
+    members = members._replace(orbits=members.orbits._replace(scale=scale))
     members = certificates.regular(job, members, hints.regular, found, length, hints.zeros)
     return _plan(job, members, found, hints, length, cut)
 

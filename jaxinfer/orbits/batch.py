@@ -40,6 +40,13 @@ class Orbits(NamedTuple):
         """How far the orbit has come."""
         return self.length(self.high - self.low)
 
+    def ranges(self, implicit: bool) -> Any:
+        """How large each variable has shown itself to be, or 0 if it has not."""
+        xp, size = namespace(self.x), abs(self.x)
+        if not implicit:  # A variable that is only rounding error is as large as its terms.
+            size = xp.maximum(size, self.grain / float(np.finfo(size.dtype).eps))
+        return xp.maximum(self.high - self.low, 1e-2 * size)
+
     @property
     def pinned(self) -> Any:
         """Which variables have been exactly zero from the start, on an invariant plane."""

@@ -173,7 +173,9 @@ class Judge:
 
     def _verdict(self, runs: Runs, errors: float) -> Verdict:
         distances, spectrum = self.read(runs), runs.spectra[0]
-        reached = distances.misfit(errors)[0] <= 1 and (
-            spectrum.status == "ok" or not self.spectral
-        )
+        # A start on an invariant plane can stay on a saddle, which is no attractor.
+        regular = spectrum.regime == "fixed point" or spectrum.regime == "periodic"
+        saddle = spectrum.regime == "heteroclinic" or (regular and runs.nonzero[0, 0] > 0)
+        attracts = spectrum.status == "ok" and not saddle
+        reached = distances.misfit(errors)[0] <= 1 and (attracts or not self.spectral)
         return Verdict(bool(reached), distances, spectrum)

@@ -1,5 +1,7 @@
 """A verdict depends neither on the variables' units, offsets and order, nor on the time unit."""
 
+import os
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import jaxinfer as ji
 from benchmarks.trust_systems import FIRST
 
 CASES = {case.name: case for case in FIRST}
-COPIES = 12
+COPIES = int(os.environ.get("JAXINFER_COPIES", 1)) * 12
 
 
 @pytest.mark.parametrize(
@@ -33,8 +35,8 @@ def test_a_verdict_survives_any_change_of_units(names):
     which = np.arange(count) // COPIES
     over = {
         "which": np.eye(len(cases))[which],
-        "speed": 10 ** random.uniform(-6, 6, count),
-        "unit": 10 ** random.uniform(-6, 6, (count, size)) * random.choice([-1, 1], (count, size)),
+        "speed": 10 ** random.uniform(-15, 15, count),
+        "unit": 10 ** random.uniform(-15, 15, (count, size)) * random.choice([-1, 1], (count, size)),
         "offset": random.normal(size=(count, size)) * 10 ** random.uniform(-1, 3, (count, size)),
     }
     system = ji.Flow(field, np.ones(size), {name: values[0] for name, values in over.items()})
