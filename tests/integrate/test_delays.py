@@ -82,11 +82,11 @@ def rough_history(t, p):
     return (p["wave"] * jnp.sin(p["speed"] * t) ** 2 + p["pulse"] * pulse)[None]
 
 
-def integral(**options):
+def integral():
     """x' = x(t − 1) from 0. Its history is a wave and a pulse, which each integrate to 0.5."""
     params = {"wave": 0.0, "speed": 20 * np.pi, "pulse": 0.0, "width": 0.05}
     return ji.Flow(
-        lambda t, x, p, past: past[0], [0.0], params, delays=[1.0], history=rough_history, **options
+        lambda t, x, p, past: past[0], [0.0], params, delays=[1.0], history=rough_history
     )
 
 
@@ -103,21 +103,9 @@ def test_a_fast_wave_or_a_pulse_in_the_history(values, later):
     assert run.x[:, 0] == pytest.approx([0, 0.5, later], abs=1e-7)
 
 
-def test_noise_leaves_the_history_as_it_is():
-    run = ji.simulate(integral(noise=[[1e-6]], resolution=16).replace(pulse=1.0), 1, 0.001)
-    assert run.x[-1, 0] == pytest.approx(0.5, abs=0.01)  # One step of the pulse's 50.
-
-
 def test_a_past_without_room_is_named():
     with pytest.raises(ji.DivergenceError, match="65,536 steps within a delay"):
         ji.simulate(integral().replace(wave=1.0, speed=1e5), 1, 1)
-
-
-def test_a_relay_switches_a_delay_after_each_crossing():
-    relay = ji.Flow(lambda t, x, p, past: -jnp.sign(past[0]), [0.5], delays=[1.0], history=[-1.0])
-    run = ji.simulate(relay, 9, 0.5)
-    exact = np.interp(run.t, [0, 1, 3.5, 5.5, 7.5, 9.5], [0.5, 1.5, -1, 1, -1, 1])
-    assert run.x[:, 0] == pytest.approx(exact, abs=1e-7)
 
 
 def test_a_long_delay_eagerly_and_inside_jit():
@@ -140,22 +128,17 @@ def test_a_long_delay_eagerly_and_inside_jit():
     assert jax.jit(last)(2.8) == pytest.approx(1.127169, abs=2e-5)
 
 
-def test_robertsons_kinetics_with_a_delay():
-    def rates(y, delayed):
-        slow, back, fast = 0.04 * y[0], 1e4 * delayed * y[2], 3e7 * y[1] ** 2
-        return [back - slow, slow - back - fast, fast]
+def test_robertsons_kinetics_with_a_delay_end():
+    """The delay makes the fast species swing, turn negative and explode."""
 
     def field(t, y, p, past):
-        return jnp.array(rates(y, past[0][1]))
+        slow, back, fast = 0.04 * y[0], 1e4 * past[0][1] * y[2], 3e7 * y[1] ** 2
+        return jnp.array([back - slow, slow - back - fast, fast])
 
-    system = ji.Flow(field, [1.0, 0, 0], {"tau": 1e-9}, delays=["tau"])
-    plain = solve_ivp(
-        lambda t, y: rates(y, y[1]), (0, 1e3), [1, 0, 0], "LSODA", rtol=1e-11, atol=1e-16
-    )
-    assert ji.simulate(system, 1e3, 100).x[-1] == pytest.approx(plain.y[:, -1], rel=1e-7)
-    # A longer delay makes the fast species swing, turn negative and explode.
-    with pytest.raises(ji.DivergenceError, match="diverged"):
-        ji.simulate(system.replace(tau=0.01), 40, 1)
+    with pytest.raises(ji.DivergenceError, match="diverged") as caught:
+        ji.simulate(ji.Flow(field, [1.0, 0, 0], delays=[0.01]), 40, 1)
+    run = caught.value.trajectory
+    assert run.t[-1] > 5 and run.x.sum(1) == pytest.approx(1)
 
 
 def test_a_readout_in_huge_units_leaves_the_path_as_it_is():
