@@ -11,7 +11,7 @@ from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import TURNS, Job, Members
 from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.lyapunov.summary import Summary
-from jaxinfer.orbits import cycles, equilibria, planes, tori
+from jaxinfer.orbits import creeping, cycles, equilibria, planes, tori
 from jaxinfer.orbits.batch import Certificate, Orbits
 
 LONGEST_CYCLE = 4096  # Of a map.
@@ -103,7 +103,12 @@ def _on_cycle(job: Job, members: Members, length: Any) -> Members:
     """Each round asks for a closer return, which tells a cycle from the one that it doubles."""
     xp = namespace(length)
     near = 0.03 * 0.1 ** xp.maximum(members.round, 0).astype(length.dtype)
-    near = xp.maximum(near, 1e4 * cycles.tolerance(length.dtype))
+    near = xp.maximum(near, 1e4 * (fine := cycles.tolerance(length.dtype)))
+    if not job.explicit and job.k + 2 < job.model.size and creeping.can_look_ahead(job.call):
+        # Newton's step covers a few directions only, and the others have to settle by themselves.
+        time, cap = 16 * length, 64 * members.rate * length
+        later = creeping.settled(job.call, members.active_orbits, time, cap, 10 * fine)
+        members = members._replace(orbits=members.orbits._replace(x=later))
     return _adopt(job, members, cycles.cycles(job.call, *_search(job, members, length), near))
 
 

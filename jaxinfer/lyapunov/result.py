@@ -89,7 +89,7 @@ class Spectrum(Result, eqx.Module):
             return f"Spectra of {outcomes.size} members: " + ", ".join(
                 f"{n} {o}" for o, n in counts
             )
-        missed = (self.status == "ok") and not self.precise
+        missed = (self.status == "ok") and not self.precise and self.regime != "heteroclinic"
         lines = {
             "exponents": ", ".join(map(with_error, self.exponents, self.stderr)),
             "dimension": with_error(self.dimension, self.dimension_stderr),

@@ -24,6 +24,12 @@ def can_look_ahead(call: Call) -> bool:
     return model.autonomous_flow and model.size <= _MOST_VARIABLES and can_run(call, _program(call))
 
 
+def settled(call: Call, orbits: Orbits, time: Any, cap: Any, tolerance: float) -> Any:
+    """The states so much later, or after `cap` steps. Without tangents, those cost little."""
+    given = {"first": time, "cap": cap, "tolerance": tolerance}
+    return run(call, _program(call), orbits, given, np.zeros(1), ["x"])[0]["x"]
+
+
 def look_ahead(call: Call, orbits: Orbits, time: Any) -> tuple[Any, Any]:
     """Whether each orbit grows without bound, and the last state that could be reached.
 

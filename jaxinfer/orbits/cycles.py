@@ -109,7 +109,9 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
         (abs(change) / unit).max(0),
         100 * float(np.finfo(model.dtype).eps) * abs(end["x"]),
     )
-    closed = (period > 0) & (abs(gap) <= closing * unit + rounding).all(0)
+    # A variable that hardly swings need not close better than the steps can follow it.
+    coarse = xp.minimum(fine * abs(end["x"]), closing * yardstick(end["extent"], orbits.scale, 1))
+    closed = (period > 0) & (abs(gap) <= xp.maximum(closing * unit, coarse) + rounding).all(0)
     closed &= orbits.length(end["extent"]) > 1e3 * orbits.length(rounding)
 
     neutral = abs(multipliers - 1) < closing

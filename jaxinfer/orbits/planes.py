@@ -54,7 +54,8 @@ class _InLogarithms(Program):
 
     def rule(self, lane: Lane, t: jax.Array, y: jax.Array) -> jax.Array:
         x = _unlogged(y, lane["peak"])
-        return super().rule(lane, t, x) / jnp.where(lane["peak"] != 0, x, 1)
+        peak, x_or_one = (jnp.where(lane["peak"] != 0, a, 1) for a in (lane["peak"], x))
+        return super().rule(lane, t, x) / peak / (x_or_one / peak)  # x² could underflow.
 
 
 @dataclasses.dataclass(frozen=True)

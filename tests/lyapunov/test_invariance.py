@@ -36,7 +36,8 @@ def test_a_verdict_survives_any_change_of_units(names):
     over = {
         "which": np.eye(len(cases))[which],
         "speed": 10 ** random.uniform(-15, 15, count),
-        "unit": 10 ** random.uniform(-15, 15, (count, size)) * random.choice([-1, 1], (count, size)),
+        "unit": 10 ** random.uniform(-15, 15, (count, size))
+        * random.choice([-1, 1], (count, size)),
         "offset": random.normal(size=(count, size)) * 10 ** random.uniform(-1, 3, (count, size)),
     }
     system = ji.Flow(field, np.ones(size), {name: values[0] for name, values in over.items()})

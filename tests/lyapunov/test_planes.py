@@ -64,7 +64,9 @@ def test_a_saddle_counts_only_from_a_start_on_its_stable_set():
 
 
 def test_a_map_that_underflows_onto_a_saddle_is_not_at_rest():
-    ricker = ji.Map(lambda n, x, p: x * jnp.exp(1 - p["a"] @ x), MAY.x0, {"a": may_leonard(0.8, 1.5)})
+    ricker = ji.Map(
+        lambda n, x, p: x * jnp.exp(1 - p["a"] @ x), MAY.x0, {"a": may_leonard(0.8, 1.5)}
+    )
     assert ji.lyapunov_spectrum(ricker).regime == "undecided"
 
 

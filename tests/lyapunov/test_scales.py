@@ -46,7 +46,10 @@ def test_a_bystander_of_any_size_and_speed_changes_neither_cycle_nor_path():
     start = random.choice([0, 1], COPIES) * over["level"]
     over["x0"] = np.column_stack([over["unit"] * [1, 1, 0], start])
     system = WATCHED.replace(c=2.5)
-    spectra, plain = ji.lyapunov_spectrum(system, over=over), ji.systems.rossler(c=2.5, x0=[1, 1, 0])
+    spectra, plain = (
+        ji.lyapunov_spectrum(system, over=over),
+        ji.systems.rossler(c=2.5, x0=[1, 1, 0]),
+    )
     assert np.all(spectra.regime == "periodic")
     assert spectra.period == pytest.approx(5.74899, rel=1e-5)
     paths = ji.simulate(system, 30, 3, over=over).x[..., :3] / over["unit"][:, None]
@@ -61,7 +64,9 @@ def test_a_very_fast_reporter_hides_no_slow_eigenvalue(growth, regime):
 
     spectrum = ji.lyapunov_spectrum(ji.Flow(field, [1e-3, 0, 0], {"growth": growth}))
     assert spectrum.regime == regime
-    assert spectrum.exponents[:2] == pytest.approx([0, -0.2] if growth > 0 else [-0.1] * 2, abs=1e-4)
+    assert spectrum.exponents[:2] == pytest.approx(
+        [0, -0.2] if growth > 0 else [-0.1] * 2, abs=1e-4
+    )
 
 
 def test_a_cascade_from_zero_is_accurate_to_its_end():
@@ -90,3 +95,11 @@ def test_an_oscillator_whose_species_all_start_at_zero():
     system = ji.io.read_model(Path(os.environ["JAXINFER_DATA"], "sbml/BIOMD0000000067.xml"))
     spectrum = ji.lyapunov_spectrum(system)
     assert spectrum.regime == "periodic" and spectrum.period == pytest.approx(46.968, rel=2e-5)
+
+
+def test_a_flag_on_its_tie_is_not_taken_for_rounding_error():
+    def field(t, x, p):
+        mu = jnp.where(x[2] == 1, 1.0, -1.0)
+        return jnp.array([x[1], mu * (1 - x[0] ** 2) * x[1] - x[0], 0 * x[2]])
+
+    assert ji.lyapunov_spectrum(ji.Flow(field, [0.5, 0, 1])).period == pytest.approx(6.66329)

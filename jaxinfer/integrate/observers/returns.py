@@ -24,9 +24,9 @@ def faded(logs: Any) -> Any:
     return logs - logs[:1] < -12
 
 
-def yardstick(extent: Any, scale: Any) -> Any:
+def yardstick(extent: Any, scale: Any, least: float = 1e-3) -> Any:
     """What distances from an orbit of this extent are measured against, along the first axis."""
-    return extent + scale * (1e-3 * (extent / scale).max(0)[None] + 1e-20)
+    return extent + scale * (least * (extent / scale).max(0)[None] + 1e-20)
 
 
 def _led_by(first: jax.Array, rows: jax.Array) -> jax.Array:
@@ -109,7 +109,8 @@ class Returns(Frame):
         offset = x - lane["anchor"]
         offset = wrapped(offset, lane.circle) if lane.program.model.angular else offset
         extent = jnp.maximum(lane["extent"], jnp.abs(offset))
-        unit = 1 / yardstick(extent, lane["scale"])
+        # A variable that hardly swings may still be drifting, which Newton's method can mend.
+        unit = 1 / yardstick(extent, lane["scale"], 0.03)
         distance, stride = (jnp.max(jnp.abs(a) * unit) for a in (offset, move))
         speed = jnp.max(jnp.abs(move) * lane["per_scale"]) / step.h
         new = self._growth(lane, step.riders.end) | {"extent": extent, "speed": speed}

@@ -4,34 +4,66 @@ No variable borrows a scale from another, so the steps are the same in any units
 the rounding error of larger terms could never be resolved, and its rate shows how large they are.
 """
 
-from typing import TYPE_CHECKING
+import functools
+import itertools
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics.operations import bind, evaluate
+from jaxinfer.dynamics.switches import CALLS, callee
 from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.observers.base import Lane
 
+_JUMPS = {"sign", "floor", "ceil", "round", "rem"}
+_ULPS = 2, -3, 1, -2, 3
 _INSTANT = 1e-10  # The share of a block within which a variable may arise from nothing.
 
 
 def grain(lane: "Lane", h: jax.Array) -> jax.Array:
     """How far rounding may move each variable in a step: what a nudge to the last digits does.
 
-    The largest so far is kept, since a rate such as 1 − exp(x) hides the size of its terms.
+    Half of the last value is kept, since a nudge can also happen to change nothing.
     """
     x, eps = lane["x"], float(jnp.finfo(h.dtype).eps)
     nudge = 4 * eps * jnp.abs(x)
     if not lane.program.method.implicit:  # Steps past the limit of stability would magnify it.
-        nudge += jnp.minimum(0.4 * lane["grain"], lane["size"])
-    generic = np.cos(1 + np.arange(x.size) ** 2).astype(x.dtype)
-    rate = lane.field(0, x)
-    felt = h * (jnp.abs(lane.field(0, x + generic * nudge) - rate) + eps * jnp.abs(rate)) / 4
-    known = jnp.maximum(lane["grain"], 0.01 * eps * jnp.abs(x))
+        nudge += jnp.minimum(0.6 * lane["grain"], lane["size"])
+    generic = np.cos(1 + np.arange(x.size) ** 2)
+    generic = (0.7 * np.sign(generic) + 0.3 * generic).astype(x.dtype)
+    rate, nudged = _twice(functools.partial(lane.field, 0), x, x + generic * nudge)
+    felt = h * (jnp.abs(nudged - rate) + eps * jnp.abs(rate)) / 4
+    known = lane["grain"] / 2
     return jax.lax.stop_gradient(jnp.where((felt > known) & (felt < jnp.inf), felt, known))
+
+
+def _twice(field: Any, x: jax.Array, nudged: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The field at `x`, and at a state nearby with a term of every sum nudged too.
+
+    Those terms show what is lost in a rate such as 1 − exp(x). Nothing jumps between the two.
+    """
+    trace, held, counter = jax.make_jaxpr(field)(x), list[Any](), itertools.count()
+
+    def apply(again: bool, equation: Any, inputs: list[Any]) -> list[Any]:
+        name, kinds = equation.primitive.name, [v.aval.dtype for v in equation.outvars]
+        if name == "jit" or name in CALLS:
+            return evaluate(callee(equation), inputs, functools.partial(apply, again))
+        if name in _JUMPS or not all(jnp.issubdtype(kind, jnp.inexact) for kind in kinds):
+            if again:
+                return held.pop(0)
+            held.append(bind(equation, inputs))
+            return held[-1]
+        if again and name in ("add", "sub"):
+            share = _ULPS[next(counter) % len(_ULPS)] * float(jnp.finfo(kinds[0]).eps)
+            inputs = [inputs[0] * np.array(1 + share, kinds[0]), inputs[1]]
+        return bind(equation, inputs)
+
+    rate = evaluate(trace, [x], functools.partial(apply, False))[0]
+    return rate, evaluate(trace, [nudged], functools.partial(apply, True))[0]
 
 
 def faintest(dtype: np.dtype) -> float:
@@ -48,8 +80,8 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     """The squared error of the state over a step, which is held to the tolerance.
 
     A variable's error is measured against its recent size, but stays small beside its present
-    value, so that it can sink by any number of decades and return. Only where a step does not
-    resolve it, as when it is rounding noise, may its error reach its grain.
+    value, so that it can sink by any number of decades and return. It need not be below a few
+    times its grain.
     """
     start, end, tolerance = abs(x.start), abs(x.end), lane["tolerance"]
     change, slack = abs(x.end - x.start), jnp.clip(3e-4 / tolerance, 1, 32)
@@ -59,14 +91,9 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     if "weight" in lane:
         return jnp.sum((error * lane["weight"]) ** 2)
     own = jnp.minimum(jnp.maximum(lane["size"], change), slack * jnp.maximum(start, end))
-    rough = error > jnp.minimum(300 * slack * tolerance, 0.02) * change
-    floor = lane["grain"]
-    # Too long a step of plain growth or decay is no noise.
-    if lane.program.method.implicit:
-        faint = 1e-3 * start < floor
-        sourceless = faint & (lane.field(0, jnp.where(faint, 0, x.start)) == 0)
-        floor = jnp.where(sourceless, 1e-3 * start, floor)
-    else:
-        rough &= (change < 0.3 * start) | (change > 30 * start)
-    floor = jnp.where(rough, floor / tolerance, 0)
+    floor = 8 * lane["grain"] / tolerance
+    if (
+        lane.program.method.implicit
+    ):  # Its steps damp most rounding, so the error must look like it.
+        floor = jnp.where(error > jnp.minimum(300 * slack * tolerance, 0.02) * change, floor, 0)
     return jnp.sum((error / (own + floor + faintest(own.dtype))) ** 2)
