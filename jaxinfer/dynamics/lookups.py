@@ -67,7 +67,7 @@ def _read(equation: JaxprEqn, inputs: list[Any], high: bool) -> tuple[jax.Array,
     if jnp.issubdtype(dtype, jnp.integer):
         fill = jnp.iinfo(dtype).max if high else jnp.iinfo(dtype).min
     else:
-        fill = high if dtype == bool else 1e30 if high else -1e30
+        fill = high if dtype.kind == "b" else 1e30 if high else -1e30
     if equation.primitive.name == "dynamic_slice":
         missed = jnp.stack([(i < 0) | (i > int(n)) for i, n in zip(indices, room, strict=True)])
         value = jnp.where(missed.any(), np.array(fill, dtype), bind(equation, inputs)[0])

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 import jaxinfer as ji
 from jaxinfer.inference.series.channels import Channels
-from jaxinfer.inference.series.network import Network
+from jaxinfer.inference.series.network import Kinked, Network
 from jaxinfer.inference.series.surrogates import surrogate
 
 HENON, LORENZ = 0.41922, 0.9056
@@ -41,6 +41,15 @@ def test_a_map_through_one_channel(noise):
     if noise:
         assert found.correction > 0
         assert found.measurement_noise == pytest.approx([noise * x.std()], rel=0.15)
+
+
+def test_a_map_with_kinks_seen_through_its_second_differences():
+    """A filter changes no exponent, and that of a tent is the logarithm of its slope."""
+    tent = ji.Map(lambda n, x, p: 1.9999 * jnp.minimum(x, 1 - x), [0.3])
+    found = ji.reconstruct(np.diff(ji.simulate(tent, 3000).x[:, 0], 2))
+    assert_chaotic(found, np.log(1.9999), 0.05)
+    assert found.exponent == pytest.approx(np.log(1.9999), abs=0.05)
+    assert found.system.field.kinked
 
 
 def test_a_map_that_dwells_in_two_lobes_is_not_smoothed():
@@ -108,10 +117,11 @@ def test_a_surrogate_keeps_the_values_and_the_spectrum_but_not_the_rule():
     assert np.std(made[0, 2:] - 1 + 1.4 * made[0, 1:-1] ** 2 - 0.3 * made[0, :-2]) > 0.5
 
 
-def test_a_networks_slopes_are_those_of_its_values():
+@pytest.mark.parametrize("kind", [Network, Kinked])
+def test_a_networks_slopes_are_those_of_its_values(kind):
     random = np.random.default_rng(0)
     x = random.normal(size=(3, 20))
-    net = Network.random(x, 4, random)._replace(last=random.normal(size=8))
+    net = kind.random(x, 4, random)._replace(last=random.normal(size=8))
     steps = 1e-6 * np.eye(3)[..., None]
     assert net.slopes(x) == pytest.approx(np.array([net(x + h) - net(x - h) for h in steps]) / 2e-6)
 

@@ -5,22 +5,25 @@ invent unstable directions. Each model is therefore fitted again with more noise
 first effect and cures the second.
 """
 
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxinfer.inference.series.choice import Contest
 from jaxinfer.inference.series.growth import Growth, growth
+from jaxinfer.inference.series.network import Kinked
 from jaxinfer.inference.series.windows import Predictor, Rows, Window, held_out
 
 _UNITS, _MORE_UNITS = 12, 16
-_ROUNDS, _FURTHER_ROUNDS, _ROWS = 30, 12, 9000
+_ROUNDS, _FURTHER_ROUNDS, _CORNER_ROUNDS, _ROWS = 30, 12, 90, 9000
 _NEAR = 1.1  # Windows whose errors are within this factor of the best are as plausible.
 _TAMING = 0.03  # The least noise of the second fit, which otherwise has twice that of the first.
 # The bias is a share of what a straight line through both fits gives: all of it where the bias goes
 # as σ, as at a fold, and a third where it goes as σ².
 _SHARE, _DOUBT = 0.7, 0.3
 _TYPICAL = 1.5  # The share of an exponent that noise usually takes, for each standard deviation.
+_error = attrgetter("error")
 
 
 class Member(NamedTuple):
@@ -61,11 +64,39 @@ def committee(
     """Three models on the best windows, and a larger one if size has paid so far; best first."""
     best = next(iter(ranked))
     near = [window for window, error in ranked.items() if error < _NEAR * ranked[best]]
-    members = [_member(contest, window, _UNITS, random) for window in (near * 3)[:3]]
-    leader = min(members, key=lambda one: one.error)
+
+    def member(window: Window, units: int) -> Member:
+        rows = _seen(window.rows(contest.series), contest.series, random)
+        return _member(contest, Predictor.learnt(window, rows, units, _ROUNDS, random), random)
+
+    members = [member(window, _UNITS) for window in (near * 3)[:3]]
+    leader = min(members, key=_error)
     if leader.error < 0.93 * ranked[best]:
-        members.append(_member(contest, leader.models[0].window, _MORE_UNITS, random))
-    return sorted(members, key=lambda one: one.error)
+        members.append(member(leader.models[0].window, _MORE_UNITS))
+    members.sort(key=_error)
+    return sorted(_with_corners(contest, members, random.spawn(1)[0]) or members, key=_error)
+
+
+def _with_corners(
+    contest: Contest, members: list[Member], random: np.random.Generator
+) -> list[Member]:
+    """The same members with units that have corners, or none unless those predict better.
+
+    A smooth network rounds off a kink of the dynamics, and so understates the slopes beside it.
+    """
+
+    def trained(model: Predictor, rounds: int) -> Predictor:
+        rows = _seen(model.window.rows(contest.series), contest.series, random)
+        networks = tuple(Kinked(*network) for network in model.networks)
+        return model._replace(networks=networks).improved(rows, rounds)
+
+    first = trained(members[0].models[0], _ROUNDS)
+    if not contest.error(first) < _NEAR * members[0].error:
+        return []
+    models = [first, *(trained(one.models[0], _ROUNDS) for one in members[1:])]
+    if not min(map(contest.error, models)) < members[0].error:
+        return []
+    return [_member(contest, trained(model, _CORNER_ROUNDS), random) for model in models]
 
 
 def estimate(members: list[Member]) -> Estimate:
@@ -103,18 +134,20 @@ def estimate(members: list[Member]) -> Estimate:
     return first
 
 
-def _member(contest: Contest, window: Window, units: int, random: np.random.Generator) -> Member:
-    series = contest.series
-    unseen, most = held_out(series), min(_ROWS, 3 * _ROWS // 2 // len(series))
+def _most(series: np.ndarray) -> int:
+    return min(_ROWS, 3 * _ROWS // 2 // len(series))
 
-    def seen(rows: Rows) -> Rows:
-        return rows.some(~unseen[rows.at], most, random)
 
+def _seen(rows: Rows, series: np.ndarray, random: np.random.Generator) -> Rows:
+    return rows.some(~held_out(series)[rows.at], _most(series), random)
+
+
+def _member(contest: Contest, model: Predictor, random: np.random.Generator) -> Member:
+    series, window = contest.series, model.window
     rows = window.rows(series)
-    model = Predictor.learnt(window, seen(rows), units, _ROUNDS, random)
     found = growth(model, rows, series.shape[1])
     # Noise enters an error once by itself, and once through the slope by each input.
-    some = rows.some(np.ones(rows.at.size, bool), most, random)
+    some = rows.some(np.ones(rows.at.size, bool), _most(series), random)
     errors = some.following - model(some.past)
     slopes = model.slopes(some.past).reshape(len(series), window.taps, len(series), -1)
     gains = np.mean(np.sum(slopes**2, axis=1), axis=2) + np.eye(len(series))
@@ -124,7 +157,7 @@ def _member(contest: Contest, window: Window, units: int, random: np.random.Gene
     rows = window.rows(
         series + np.sqrt(more**2 - noise**2)[:, None] * random.normal(size=series.shape)
     )
-    tamed = model.improved(seen(rows), _FURTHER_ROUNDS)
+    tamed = model.improved(_seen(rows, series, random), _FURTHER_ROUNDS)
     growths, residual = (
         (found, growth(tamed, rows, series.shape[1])),
         errors @ errors.T / errors.shape[1],

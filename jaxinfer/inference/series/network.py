@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 _FAST = np.float32  # For the units and their slopes. The last layer is solved in float64.
+_RAMP = 0.75  # The slope of the ramp that is closest to tanh.
 _PATIENCE, _GAIN = (
     6,
     0.004,
@@ -30,10 +31,18 @@ class Network(NamedTuple):
         second = random.normal(size=(units, units + 1)) / np.sqrt(units)
         return cls(np.c_[first, bias], second, np.zeros(units + len(x) + 1))
 
+    @staticmethod
+    def unit(x: Any, xp: Any) -> Any:
+        return xp.tanh(x)
+
+    @staticmethod
+    def unit_slope(value: np.ndarray) -> np.ndarray:
+        return 1 - value**2
+
     def layers(self, x: Any, xp: Any = np) -> tuple[Any, Any]:
         """The values of the units."""
-        inner = xp.tanh(self.first[:, :-1] @ x + self.first[:, -1:])
-        return inner, xp.tanh(self.second[:, :-1] @ inner + self.second[:, -1:])
+        inner = self.unit(self.first[:, :-1] @ x + self.first[:, -1:], xp)
+        return inner, self.unit(self.second[:, :-1] @ inner + self.second[:, -1:], xp)
 
     def __call__(self, x: Any, xp: Any = np) -> Any:
         outer = self.layers(x, xp)[1]
@@ -41,13 +50,25 @@ class Network(NamedTuple):
 
     def pulls(self, inner: np.ndarray, outer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slopes of the prediction by what enters the units of each layer."""
-        late = (1 - outer**2) * self.last[: len(outer), None]
-        return (1 - inner**2) * (self.second[:, :-1].T @ late), late
+        late = self.unit_slope(outer) * self.last[: len(outer), None]
+        return self.unit_slope(inner) * (self.second[:, :-1].T @ late), late
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         """Those of the prediction by each input (inputs × rows)."""
         early = self.pulls(*self.layers(x))[0]
         return self.first[:, :-1].T @ early + self.last[len(self.second) : -1, None]
+
+
+class Kinked(Network):
+    """Its units are ramps with two corners. A smooth network's weights are a good start."""
+
+    @staticmethod
+    def unit(x: Any, xp: Any) -> Any:
+        return xp.clip(_RAMP * x, -1, 1)
+
+    @staticmethod
+    def unit_slope(value: np.ndarray) -> np.ndarray:
+        return (np.abs(value) < 1) * value.dtype.type(_RAMP)
 
 
 def fitted(net: Network, x: np.ndarray, y: np.ndarray, rounds: int) -> Network:
@@ -89,7 +110,7 @@ def fitted(net: Network, x: np.ndarray, y: np.ndarray, rounds: int) -> Network:
             except LinAlgError:  # Rounding has outweighed the damping.
                 step = 0 * pull
             moved = zip(np.split(weights + step, split), net, strict=True)
-            trial = completed(Network(*(a.reshape(b.shape) for a, b in moved)), variance)
+            trial = completed(type(net)(*(a.reshape(b.shape) for a, b in moved)), variance)
             if trial[2] @ trial[2] + variance * np.sum(flat(trial[0]) ** 2) < cost:
                 (net, units, r), damping = trial, damping / 3
                 break
@@ -100,4 +121,4 @@ def fitted(net: Network, x: np.ndarray, y: np.ndarray, rounds: int) -> Network:
 
 
 def _narrow(net: Network) -> Network:
-    return Network(*(part.astype(_FAST) for part in net))
+    return type(net)(*(part.astype(_FAST) for part in net))

@@ -13,7 +13,7 @@ from jaxinfer.inference.series import surrogates
 from jaxinfer.inference.series.channels import Channels
 from jaxinfer.inference.series.choice import Contest, limits
 from jaxinfer.inference.series.committee import committee, estimate
-from jaxinfer.inference.series.network import Network
+from jaxinfer.inference.series.network import Kinked, Network
 from jaxinfer.inference.series.verdict import judged
 from jaxinfer.inference.series.windows import DelayMap, Predictor
 from jaxinfer.lyapunov import Regime
@@ -172,8 +172,9 @@ def _system(model: Predictor, residual: np.ndarray, data: Channels) -> Map:
     last = np.concatenate([rows.following[:, -1], rows.past[:-size, -1]]).reshape(-1, size)
     sigma = data.scale[:, None] * noise_matrix(residual)
     bounds = tuple(map(tuple, limits(data.series).tolist()))
+    kinked = isinstance(networks[0], Kinked)
     return Map(
-        DelayMap(tuple(data.centre.tolist()), tuple(data.scale.tolist()), bounds),
+        DelayMap(tuple(data.centre.tolist()), tuple(data.scale.tolist()), bounds, kinked),
         (data.centre + data.scale * last).ravel(),
         dict(zip(Network._fields, map(np.array, zip(*networks, strict=True)), strict=True)),
         noise=np.pad(sigma, [(0, last.size - size), (0, 0)]),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.inference.linear.stencils import ahead
-from jaxinfer.inference.series.network import Network, fitted
+from jaxinfer.inference.series.network import Kinked, Network, fitted
 
 _PARTS = 6  # One in so many samples is held out.
 
@@ -101,13 +101,14 @@ class DelayMap(eqx.Module):
     centre: tuple[float, ...] = eqx.field(static=True)
     scale: tuple[float, ...] = eqx.field(static=True)
     limits: tuple[tuple[float, ...], ...] = eqx.field(static=True)
+    kinked: bool = eqx.field(static=True, default=False)
 
     def __call__(self, n: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
         centre, scale, limits = (
             np.array(a, x.dtype) for a in (self.centre, self.scale, self.limits)
         )
         past = ((x.reshape(-1, len(scale)) - centre[None]) / scale[None]).reshape(-1, 1)
-        layers = [p[name] for name in Network._fields]
-        new = [Network(*(a[i] for a in layers))(past, jnp) for i in range(len(scale))]
+        layers, kind = [p[name] for name in Network._fields], Kinked if self.kinked else Network
+        new = [kind(*(a[i] for a in layers))(past, jnp) for i in range(len(scale))]
         new = centre + scale * jnp.clip(jnp.concatenate(new), *limits)
         return jnp.concatenate([new, x[: -len(scale)]])

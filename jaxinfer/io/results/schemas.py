@@ -307,7 +307,7 @@ SCHEMAS = {
         "exponent stderr regime reason system step window units names measurement_noise correction "
         "errors prediction_error surrogate_errors surrogate_exponents mended t growth pairs",
     ),
-    "DelayMap": Schema(".inference.series.windows:DelayMap", "centre scale limits"),
+    "DelayMap": Schema(".inference.series.windows:DelayMap", "centre scale limits kinked?"),
     "Forecast": Schema(".prediction.forecasts:Forecast", "t paths names status"),
     "Density": Schema(
         ".prediction.densities:Density",
