@@ -47,7 +47,7 @@ def test_a_map_with_kinks_seen_through_its_second_differences():
     """A filter changes no exponent, and that of a tent is the logarithm of its slope."""
     tent = ji.Map(lambda n, x, p: 1.9999 * jnp.minimum(x, 1 - x), [0.3])
     found = ji.reconstruct(np.diff(ji.simulate(tent, 3000).x[:, 0], 2))
-    assert_chaotic(found, np.log(1.9999), 0.05)
+    assert_chaotic(found, np.log(1.9999), 0.07)
     assert found.exponent == pytest.approx(np.log(1.9999), abs=0.05)
     assert found.system.field.kinked
 

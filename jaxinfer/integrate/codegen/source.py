@@ -58,10 +58,6 @@ def _source_or_reason(program: Program, gpu: bool) -> Source | str:
         return _translate(program, gpu)
     except Unsupported as reason:
         return str(reason)
-    except Exception as error:  # A fault of the translation need not cost the user the answer.
-        fault = f"its translation failed with {type(error).__name__}: {error}"
-        warnings.warn(f"this system gets no fused kernel: {fault}", RuntimeWarning, stacklevel=2)
-        return fault
 
 
 def _translate(program: Program, gpu: bool) -> Source:
@@ -70,6 +66,17 @@ def _translate(program: Program, gpu: bool) -> Source:
     if any(leaf.dtype != program.model.dtype for leaf in program.model.leaves):
         raise Unsupported("the field closes over integers or keys that are traced")
     layout, functions = traced(program)
+    try:
+        return _written(program, gpu, layout, functions)
+    except Unsupported:
+        raise
+    except Exception as error:  # A fault of the translation need not cost the user the answer.
+        fault = f"its translation failed with {type(error).__name__}: {error}"
+        warnings.warn(f"this system gets no fused kernel: {fault}", RuntimeWarning, stacklevel=2)
+        raise Unsupported(fault) from error
+
+
+def _written(program: Program, gpu: bool, layout: Source, functions: dict[str, Function]) -> Source:
     if gpu:
         if (source := _for_gpu(program, layout, functions)).calls > _CALLS_FOR_GPU:
             raise Unsupported(f"a step calls more than {_CALLS_FOR_GPU} functions such as sin")
