@@ -136,7 +136,7 @@ def felt_scale(call: Call, orbits: Orbits, rate: Any) -> Any:
 
 
 def linear_totals(call: Call, orbits: Orbits) -> Any:
-    """How many weighted sums of the variables never change. Steps of any length keep them exactly."""
+    """How many weighted sums of the variables never change. Any step keeps them exactly."""
     xp, (size, count) = namespace(orbits.t), orbits.x.shape
     shares = (0.5 + 0.4 * np.cos(1 + np.arange(3 * size) ** 2)).reshape(size, 1, 3)
     x = orbits.low[..., None] + (orbits.high - orbits.low)[..., None] * shares.astype(
