@@ -199,7 +199,10 @@ def _judge(call: Call, search: _Search) -> _Search:
     nearing = (abs(growth - rates[0]) + 2 * error < -rates[0] / 2) & (
         search.distance < orbits.extent / 10
     )
-    began = orbits.length(wrapped(orbits.x0 - orbits.x, orbits.circle)) <= _rounding(orbits)
+    # A map has no grain, so the rounding of its terms is added here.
+    grain = 100 * _eps(orbits) * float(discrete) * (abs(jacobian * (x / orbits.scale)[None])).sum(1)
+    offset = abs(wrapped(orbits.x0 - orbits.x, orbits.circle)) / orbits.scale
+    began = (offset <= _rounding(orbits)[None] + grain).all(0)
     reached = began | nearing | (arrived & attracts_without(orbits.pinned))
     # A slow variable is not at rest merely because the rounding of a fast one is larger.
     terms = abs(jacobian).sum(1) + float(discrete)
