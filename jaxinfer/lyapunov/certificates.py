@@ -205,11 +205,14 @@ def _adopt(job: Job, members: Members, found: Certificate) -> Members:
     if not job.model.discrete:
         new["unit"] = xp.where(closed, xp.minimum(members.unit, TURNS * found.period), members.unit)
     orbits = members.orbits
+    # A short run's tangents may still grow on a cycle that the orbit has settled on by itself.
+    settled = (holds & ~orbits.pinned.any(0))[None]
+    measured = xp.where(settled, xp.minimum(members.exponents, 0), members.exponents)
     return members._replace(
         **{name: xp.where(holds, value, getattr(members, name)) for name, value in new.items()},
         orbits=orbits._replace(
             x=xp.where(holds[None], found.x, orbits.x), t=xp.where(holds, found.t, orbits.t)
         ),
-        exponents=xp.where(sharp, found.exponents, members.exponents),
+        exponents=xp.where(sharp, found.exponents, measured),
         stderr=xp.where(sharp, stderr, members.stderr),
     )
