@@ -4,8 +4,9 @@
 
 Each time is that of a whole warm call, from NumPy arrays to NumPy arrays, with full spectra.
 diffrax has the settings that are tuned in `benchmarks.spectra`. Its cost is proportional to the
-horizon, so it runs for a short one, and its time is scaled up. The share of the peak counts only
-the averaging's own arithmetic, against the rate that this card reaches in a loop of multiply-adds.
+horizon, so it runs for a short one, and its time is scaled up. So is that of the cores, which
+take a large ensemble in chunks anyway, and run only its first members. The share of the peak counts
+only the averaging's own arithmetic, against this card's rate in a loop of multiply-adds.
 """
 
 import sys
@@ -15,7 +16,7 @@ import jax
 import numpy as np
 
 import jaxinfer as ji
-from benchmarks import design, five_oscillators, peers
+from benchmarks import design, five_oscillators, hes1, peers
 from benchmarks.sizes import main
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate.codegen.source import kernel_source
@@ -34,6 +35,7 @@ ROWS = {
     ],
     np.float32: [(1 << 17, 10_000, []), (1 << 20, 1000, ["diffrax"])],
 }
+ON_THE_CORES = 8192  # The most members that they run.
 MULTIPLY_ADDS = """
 extern "C" __global__ void run(REAL* out, REAL a, REAL b) {
   REAL x[8];
@@ -46,9 +48,9 @@ extern "C" __global__ void run(REAL* out, REAL a, REAL b) {
 
 
 def best(run):
-    """The least time of the runs that fit in 2 s, and the result."""
+    """The least time of the runs that fit in 1 s, and the result."""
     seconds = []
-    while sum(seconds) < 2 and len(seconds) < 20:
+    while sum(seconds) < 1 and len(seconds) < 20:
         start = perf_counter()
         result = run()
         seconds.append(perf_counter() - start)
@@ -82,8 +84,10 @@ def ours(system, x0, time, engine):
         options = {"over": {"x0": x0}, "engine": engine, "dtype": x0.dtype, "progress": False}
         return ji.lyapunov_spectrum(system, time=time, **options).exponents
 
-    run(x0[:4096])  # Compiles.
-    return best(lambda: run(x0))
+    some, first = (x0[:ON_THE_CORES], 512) if engine == "native" else (x0, 4096)
+    run(x0[:first])  # Compiles.
+    seconds, exponents = best(lambda: run(some))
+    return seconds * len(x0) / len(some), exponents
 
 
 def diffrax(x0, time):
@@ -127,30 +131,52 @@ def teams():
         compare(ji.systems.lorenz96(size), x0, 500, ["native"])
 
 
-def verbs():
-    def tune():
-        return ji.design(ji.systems.lorenz(), ji.targets.Exponents(design.TARGET), design.BOUNDS)
+def beside_the_cores(name, call, describe):
+    """The second call with the GPU, and the second one on the host's cores alone."""
+    seconds = []
+    for device in (jax.devices()[0], jax.devices("cpu")[0]):
+        with jax.default_device(device):
+            call()
+            took, found = best(call)
+        seconds.append(took)
+        print(f"{name}, {device.platform}: {took:.3f} s, {describe(found)}", flush=True)
+    print(f"{name}: {seconds[1] / seconds[0]:.2f} times as fast with the GPU", flush=True)
 
+
+def verbs(side=1000, solutions=16, particles=4000, samples=10**6):
     def sweep(side):
         plane = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
         return ji.sweep(ji.systems.lorenz(), plane, progress=False)
 
-    sweep(128)
-    seconds, found = best(lambda: sweep(1000))
+    sweep(min(side, 128))
+    seconds, found = best(lambda: sweep(side))
     shares = {
         str(n): int(c) for n, c in zip(*np.unique(found["regime"], return_counts=True), strict=True)
     }
-    print(f"\nthe 1,000 × 1,000 map: {seconds:.1f} s, {shares}", flush=True)
-    tune()
-    seconds, found = best(tune)
-    print(f"design: {seconds:.3f} s, reached {found.reached}, engine {found.spectrum.engine}")
+    print(f"\nthe {side:,} × {side:,} map: {seconds:.1f} s, {shares}", flush=True)
+
+    goal = ji.systems.lorenz(), ji.targets.Exponents(design.TARGET[:1]), design.BOUNDS
+    beside_the_cores(
+        f"design, {solutions} solutions",
+        lambda: ji.design(*goal, solutions=solutions, progress=False),
+        lambda found: f"reached {found.reached}, {len(found)} found",
+    )
+    options = {"prior": hes1.BOUNDS, "observe": "M", "particles": particles, "progress": False}
+    beside_the_cores(
+        f"abc, {particles:,} particles",
+        lambda: ji.abc(hes1.SYSTEM, hes1.MRNA, hes1.TIMES, simulations=100 * particles, **options),
+        lambda found: f"{found.simulations:,} simulations, tolerance {found.tolerance:.3f}",
+    )
     system = ji.systems.five_oscillators()
     with jax.default_device(jax.devices("cpu")[0]):  # One orbit is a job for one core.
-        states = five_oscillators.record(system, 10**6, 0)
-    five_oscillators.fit(states)
-    seconds, posterior = best(lambda: five_oscillators.fit(states))
-    z = five_oscillators.errors(posterior, system)[0]
-    print(f"inference, a million samples: {seconds:.3f} s, rms z {np.sqrt(np.mean(z**2)):.2f}")
+        states = np.asarray(five_oscillators.record(system, samples, 0))
+    beside_the_cores(
+        f"infer, {samples:,} samples",
+        lambda: jax.block_until_ready(five_oscillators.fit(states)),
+        lambda found: (
+            f"rms z {np.sqrt(np.mean(five_oscillators.errors(found, system)[0] ** 2)):.2f}"
+        ),
+    )
 
 
 if __name__ == "__main__":

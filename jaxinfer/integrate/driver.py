@@ -4,6 +4,7 @@ A verb says what it observes, and how it gets its results from an engine. Everyt
 the choice of that engine, the second try of stiff members, and the way into `jit` and `vmap`.
 """
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
+from jaxinfer.integrate.engines import memory
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.base import Observer
@@ -145,9 +147,9 @@ class Work:
         def traced(batch: Batch) -> Any:
             call = self._call(batch)
             names.append(call.runner.engine.name)
-            if call.runner.engine is engines.PORTABLE:
+            if (runner := call.runner).engine is engines.PORTABLE:
                 return self.run(call._replace(may_switch=False))[0]
-            bound = engines.Runner(call.runner.engine, True, call.runner.relieved)
+            bound = engines.Runner(runner.engine, True, runner.spare, runner.relieved)
             return self._called_back(batch, bound, call.program)
 
         @traced.def_vmap
@@ -164,18 +166,18 @@ class Work:
         self, batch: Batch, runner: engines.Runner | None = None, method: Method | None = None
     ) -> Call:
         model, inputs, x0 = batch.inputs()
-        alone = batch.size == 1 and all(observer.stepwise for observer in self.observers)
+        alone = batch.size == 1 and not self.part and all(o.stepwise for o in self.observers)
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
         observers = self.stiff_observers if method == Rosenbrock() else ()
         program = Program(model, observers or self.observers, method, self.reversible, alone, bulk)
-        runner = runner or engines.choose(self.engine, program, inputs, x0)
+        runner = runner or engines.choose(self.engine, program, inputs, x0, part=self.part)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)
         return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)
 
     def _on_host(self, batch: Batch, call: Call, only_fused: bool = False) -> Any:
-        with np.errstate(all="ignore"):  # Failed members carry NaNs along.
+        with memory.holding(), np.errstate(all="ignore"):  # Failed members carry NaNs along.
             results, stiff = self.run(call)
             if not (call.may_switch and stiff.any()):
                 return results
@@ -201,7 +203,8 @@ class Work:
         def work(words: Any) -> Any:
             with working_precision(dtype), jax.default_device(device):
                 given = jax.tree.map(_from_words, shapes, jax.tree.map(np.asarray, words))
-                results = self._on_host(given, self._call(given, runner), only_fused=True)
+                call = self._call(given, copy.copy(runner))  # A runner changes if it gives up.
+                results = self._on_host(given, call, only_fused=True)
             return jax.tree.map(lambda a, b: _to_words(np.asarray(a, b.dtype)), results, blank)
 
         shapes = jax.eval_shape(lambda batch: batch, batch)

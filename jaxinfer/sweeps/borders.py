@@ -9,6 +9,8 @@ from jaxinfer.sweeps.samples import Grid, Samples
 from jaxinfer.sweeps.task import Columns
 
 _MOST_AXES = 4  # Among more, scattered points are all far apart.
+_CHAOTIC = [Regime.code(name) for name in ("chaotic", "hyperchaotic")]
+_REGULAR = [Regime.code(name) for name in ("fixed point", "periodic", "quasiperiodic")]
 
 
 def grid_pairs(shape: tuple[int, ...]) -> np.ndarray:
@@ -39,8 +41,7 @@ def look_again(
     codes, seen = columns["regime"], np.zeros(samples.size, bool)
 
     def sides() -> tuple[np.ndarray, np.ndarray]:
-        chaotic = codes >= Regime.code("chaotic")
-        return chaotic & new & ~seen, ~chaotic & (codes > Regime.code("undecided"))
+        return np.isin(codes, _CHAOTIC) & new & ~seen, np.isin(codes, _REGULAR)
 
     if not all(side.any() for side in sides()):
         return np.flatnonzero(seen)

@@ -19,8 +19,9 @@ _PROBES = 16
 
 
 def settings(task: Task) -> dict[str, Any]:
+    """The engine is none of them, so a store may be resumed on another."""
     solver = task.options["solver"]
-    return task.options | {
+    return {name: value for name, value in task.options.items() if name != "engine"} | {
         "solver": solver and " ".join(eqx.tree_pformat(solver).split()),
         "statistics": list(task.statistics),
     }

@@ -1,5 +1,6 @@
 """The verb `sweep`: spectra and regimes over many points, in chunks."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -14,6 +15,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.integrate.engines import check_name, memory
 from jaxinfer.integrate.resolution import resolved, spread
 from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
 from jaxinfer.sweeps import identity
@@ -22,7 +24,7 @@ from jaxinfer.sweeps.carrying import carried
 from jaxinfer.sweeps.dataset import RESERVED, labelled
 from jaxinfer.sweeps.samples import Samples, as_samples, assemble, restore
 from jaxinfer.sweeps.task import Columns, Statistic, Task
-from jaxinfer.sweeps.workers import Cluster, Local, run_chunks
+from jaxinfer.sweeps.workers import Cluster, Local, local_devices, run_chunks
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -46,6 +48,7 @@ def sweep(
     client: Any = None,
     solver: Any = None,
     tolerance: float | None = None,
+    engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
     progress: bool | None = None,
@@ -64,11 +67,13 @@ def sweep(
             `x0` and then down again. The result gains a `direction`, and shows hysteresis.
         store: A folder that keeps finished chunks. The same call goes on from them.
         client: A `dask.distributed.Client` whose workers run the chunks.
+        engine: As in `lyapunov_spectrum`. By default it is chosen once, for the whole sweep.
 
     The other arguments are those of `lyapunov_spectrum`.
     """
     if is_traced(system):
         raise ValueError("sweep runs a loop on the host: inside jit, use lyapunov_spectrum(over=)")
+    check_name(engine)
     samples, statistics = as_samples(samples), dict(statistics or {})
     if getattr(system, "delays", None):
         some = assemble(system, samples.at(np.linspace(0, samples.size - 1, 997, dtype=int)))
@@ -86,8 +91,8 @@ def sweep(
             raise ValueError(f"the result already has an entry {name!r}: rename that statistic")
     lengths = {"time": time, "steps": steps, "precision": precision, "tolerance": tolerance}
     options: dict[str, Any] = {n: v if v is None else positive(n, v) for n, v in lengths.items()}
-    options |= {"k": k, "solver": solver, "dtype": dtype.name, "key": _seed(key)}
-    task = Task(system, statistics, options)
+    options |= {"k": k, "solver": solver, "engine": engine, "dtype": dtype.name, "key": _seed(key)}
+    task = Task(system, statistics, options, samples.size)
     layout, chunk = task.layout(), task.chunk_size(samples)
     size = samples.size * sum(8 * math.prod(shape) for shape, _ in layout.values())
     if size > MOST_BYTES:
@@ -98,34 +103,40 @@ def sweep(
     if carry is not None:
         if store is not None or client is not None:
             raise ValueError("with carry the runs follow each other: leave out store and client")
-        return carried(task, samples, carry, progress)
+        with memory.holding():
+            return carried(task, samples, carry, progress)
 
     def run(
-        task: Task, firsts: Sequence[Any], sizes: Iterable[int], keep: Callable[..., None]
+        work: Task, firsts: Sequence[Any], sizes: Iterable[int], keep: Callable[..., None]
     ) -> None:
-        workers = Local(task) if client is None else Cluster(task, client, samples.points(0, 1))
-        with Progress("sweep", len(firsts), progress) as bar:
+        workers = Local(work) if client is None else Cluster(work, client, samples.points(0, 1))
+        with memory.holding(), Progress("sweep", len(firsts), progress) as bar:
 
             def receive(first: Any, columns: Columns) -> None:
                 keep(first, columns)
                 bar.advance(1)
 
             members = (first + np.arange(size) for first, size in zip(firsts, sizes, strict=True))
-            run_chunks(workers, zip(firsts, map(samples.at, members), strict=True), receive)
+            chunks = zip(firsts, map(samples.at, members), strict=True)
+            run_chunks(workers, chunks, receive, compiled=work is not task)
 
     def run_whole(firsts: Sequence[int], chunk: int, keep: Callable[..., None]) -> None:
         run(task, firsts, (min(chunk, samples.size - first) for first in firsts), keep)
 
     def look_longer(result: Columns, new: np.ndarray) -> np.ndarray:
-        longer = Task(system, statistics, options | {"precision": options["precision"] / _LONGER})
+        finer = options | {"precision": options["precision"] / _LONGER}
+        longer, devices = dataclasses.replace(task, options=finer), len(local_devices())
 
         def again(members: np.ndarray) -> None:
-            parts = np.split(members, range(chunk, len(members), chunk))
+            """Dealt out like cards, so that each device gets as many, and as hard ones."""
+            calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
+            parts = [members[i::calls] for i in range(calls)]
             firsts = [part - np.arange(len(part)) for part in parts]
             run(longer, firsts, map(len, parts), functools.partial(_put, result))
 
         fixed = time is not None or steps is not None
-        return np.zeros(0, int) if fixed else look_again(samples, result, new, again)
+        with memory.holding():
+            return np.zeros(0, int) if fixed else look_again(samples, result, new, again)
 
     if store is None:
         result = {n: np.empty((samples.size, *shape), kind) for n, (shape, kind) in layout.items()}

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import pickle
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -16,27 +15,29 @@ from jaxinfer.sweeps.samples import Points, Values
 from jaxinfer.sweeps.task import Columns, Task
 
 
+def local_devices() -> list[Any]:
+    pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+    return [default_device()] if pinned else jax.local_devices()
+
+
 class Local:
-    """Threads that each keep to one device. While one prepares a chunk, another one computes."""
+    """Devices take the chunks in turn. While one thread prepares a chunk, another one computes."""
 
     def __init__(self, task: Task) -> None:
-        pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
-        devices = [default_device()] if pinned else jax.local_devices()
+        devices = local_devices()
         self._threads = len(devices) * (2 if devices[0].platform == "cpu" else 8)
-        self._task, self._own, turns = task, threading.local(), itertools.cycle(devices)
-        self.pool = ThreadPoolExecutor(
-            self._threads, initializer=lambda: setattr(self._own, "device", next(turns))
-        )
+        self._task, self._turns = task, itertools.cycle(devices)
+        self.pool = ThreadPoolExecutor(self._threads)
 
     def capacity(self) -> int:
         return self._threads
 
     def submit(self, call: Callable[..., Any], first: Any, points: Values) -> Future:
-        def run() -> Columns:
-            with jax.default_device(self._own.device):
+        def run(device: Any) -> Columns:
+            with jax.default_device(device):
                 return self._task.run(first, points)
 
-        return self.pool.submit(call, run)
+        return self.pool.submit(call, run, next(self._turns))
 
 
 class Cluster:
@@ -79,11 +80,15 @@ def run_chunks(
     workers: Local | Cluster,
     chunks: Iterable[tuple[Any, Values]],
     receive: Callable[[Any, Columns], None],
+    compiled: bool,
 ) -> None:
-    """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once."""
+    """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once.
+
+    Threads share their kernels, so unless those are `compiled`, the first chunk runs by itself.
+    """
     waiting = iter(chunks)
     running: dict[Future, Any] = {}
-    room = 1 if isinstance(workers, Local) else workers.capacity()  # Threads share a compilation.
+    room = 1 if isinstance(workers, Local) and not compiled else workers.capacity()
     try:
         with delegating() as call:
             while True:

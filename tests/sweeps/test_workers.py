@@ -42,6 +42,46 @@ def test_every_device_is_used_unless_one_is_chosen():
     assert done.returncode == 0, done.stderr.decode()
 
 
+SHARES = """
+import jax, numpy as np, jaxinfer as ji
+from jaxinfer.integrate.threads import default_device
+from jaxinfer.sweeps.task import Task
+
+jax.config.update("jax_num_cpu_devices", 4)
+calls, run = [], Task.run
+
+def spy(task, first, points):
+    calls.append((task.options["precision"], default_device().id, len(points["r"])))
+    return run(task, first, points)
+
+Task.run = spy
+ji.sweep(ji.systems.logistic(), {"r": np.linspace(3.5, 4, 9 * 1024)})
+precision, device, members = np.transpose(calls)
+for chosen in (precision == 0.05, precision < 0.05):
+    shares = np.bincount(device[chosen].astype(int), members[chosen], 4) / members[chosen].sum()
+    assert np.all(abs(shares - 0.25) < 0.05), shares
+"""
+
+
+def test_four_devices_each_do_a_quarter_of_the_chunks_and_of_the_borders():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", SHARES], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_the_engine_is_no_setting_of_a_store(tmp_path, monkeypatch):
+    pytest.importorskip("zarr")
+    arguments = ji.systems.logistic(), {"r": np.linspace(2.2, 2.8, 8)}
+    with pytest.raises(ValueError, match="unknown engine"):
+        ji.sweep(*arguments, store=tmp_path, engine="gpu")
+    assert not any(tmp_path.iterdir())
+    found = ji.sweep(*arguments, store=tmp_path)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    xarray.testing.assert_identical(ji.sweep(*arguments, store=tmp_path, engine="native"), found)
+    with pytest.raises(ValueError, match="the native engine cannot run"):
+        ji.sweep(*arguments, engine="native")
+
+
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # The killed worker's sockets.
 def test_a_cluster_that_loses_a_worker_gives_the_same_result(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")

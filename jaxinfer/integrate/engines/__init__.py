@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 import warnings
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 from jaxinfer.dynamics.precision import is_tracer
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
-from jaxinfer.integrate.engines.base import Engine, KernelError, Run
-from jaxinfer.integrate.engines.cuda import Cuda, few_lanes
+from jaxinfer.integrate.engines.base import CardFull, Engine, KernelError, Run
+from jaxinfer.integrate.engines.cuda import Cuda, pays
 from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.engines.portable import Portable
 from jaxinfer.integrate.engines.reference import Reference
@@ -24,21 +25,26 @@ from jaxinfer.integrate.threads import default_device, host_device, in_threads, 
 PORTABLE, REFERENCE = Portable(), Reference()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, NATIVE, Cuda())}
 _LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
+_MANY = 1 << 30  # The members of an ensemble of which only a part is known.
 _TRIED, _TRIALS = 4, 4  # Lanes in a trial, and how many trials a kernel gets.
 _SIZES = "size", "scale"  # The entries of a lane that say how large each variable is.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
 _objections: dict[Any, KernelError | None] = {}
+_giving_up = threading.Lock()
 
 
 class Runner:
     """The engine of one call. Unless it is `bound` to that one, the portable engine steps in.
 
-    If it is `relieved`, a GPU leaves the last few lanes of each run to the CPU.
+    A GPU with a `spare` leaves to the native engine what it cannot run, and everything once it has
+    failed. If it is also `relieved`, it leaves the last few lanes of each run.
     """
 
-    def __init__(self, engine: Engine, bound: bool, relieved: bool = False) -> None:
-        self.engine, self.bound, self.relieved = engine, bound, relieved
+    def __init__(
+        self, engine: Engine, bound: bool, spare: bool = False, relieved: bool = False
+    ) -> None:
+        self.engine, self.bound, self.spare, self.relieved = engine, bound, spare, relieved
 
     def serves(self, program: Program) -> bool:
         try:
@@ -61,67 +67,85 @@ class Runner:
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         engine, lean = self.engine, run.program.lean
-        relieved = self.relieved and Runner(NATIVE, False).serves(lean)
-        if relieved and not self.serves(run.program):
+        if self.spare and not self.serves(run.program) and Runner(NATIVE, False).serves(lean):
             return Runner(NATIVE, self.bound).run(run._replace(program=lean))
         if engine is PORTABLE or not (self.bound or self.serves(run.program)):
             return PORTABLE.run(run)
+        relieved = self.relieved and Runner(NATIVE, False).serves(lean)
         try:
             engine.require(run.program)
             return engine.run(run._replace(relieved=relieved))
         except (Unsupported, KernelError) as reason:
-            self._give_up(run.program, reason)
-            return PORTABLE.run(run)
+            with _giving_up:
+                if self.engine is engine:  # Otherwise another thread has given it up already.
+                    self._give_up(run.program, reason)
+        return self.run(run)
 
     def _give_up(self, program: Program, reason: Exception) -> None:
-        """Raise, or turn to the portable engine."""
-        if self.bound:
+        """Raise, or turn to the next engine."""
+        if self.bound and not self.spare:
             kind = KernelError if isinstance(reason, KernelError) else ValueError
             raise kind(f"the {self.engine.name} engine cannot run this system: {reason}") from None
         self._report(program, reason)
-        self.engine, self.relieved = PORTABLE, False
+        self.engine, self.spare, self.relieved = NATIVE if self.spare else PORTABLE, False, False
 
     def _report(self, program: Program, reason: Exception) -> None:
-        """A kernel's failure is reported once."""
+        """A kernel's failure is reported once. A full card is held against no later call."""
         if isinstance(reason, KernelError) and _objections.get(self._key(program)) is None:
-            _objections[self._key(program)] = reason
+            if not isinstance(reason, CardFull):
+                _objections[self._key(program)] = KernelError(str(reason))  # Without its arrays.
             message = f"the {self.engine.name} kernel failed, so a slower engine runs: {reason}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
+def check_name(name: str | None) -> None:
+    if name is not None and name not in ENGINES:
+        raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
+
+
+def suits_cores(members: int, numbers: int, dtype: np.dtype) -> bool:
+    """Whether members of so many `numbers` each end sooner on the CPU than on the GPU beside it."""
+    return default_device().platform != "cpu" and numbers < _LARGE and not pays(members, dtype)
+
+
+def choose(
+    name: str | None, program: Program, inputs: Inputs, x0: Any, part: bool = False
+) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
     A fused kernel first has to repeat a few steps that NumPy takes, for some of these members.
+    A GPU and a CPU round differently, so a `part` of an ensemble keeps to one, whatever its size.
     """
-    if name is not None and name not in ENGINES:
-        raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
+    check_name(name)
     if name is not None or default_device().platform == "cpu":
         return _tried(Runner(ENGINES[name or "native"], name is not None), program, inputs, x0)
     gpu = Runner(ENGINES["cuda"], False)
-    if sum(map(math.prod, program.shapes.values())) < _LARGE:
-        alone = x0.shape[-1] < few_lanes() or not gpu.serves(program)
+    if (numbers := sum(map(math.prod, program.shapes.values()))) < _LARGE:
+        members = _MANY if part else x0.shape[-1]
+        alone = suits_cores(members, numbers, program.model.dtype) or not gpu.serves(program)
         cpu = _tried(Runner(NATIVE, False), program if alone else program.lean, inputs, x0)
         if alone and cpu.engine is NATIVE:
             return cpu
-        gpu.relieved = cpu.engine is NATIVE
+        gpu.spare = cpu.engine is NATIVE
+        gpu.relieved = gpu.spare and not part
     return _tried(gpu, program, inputs, x0)
 
 
 def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Any) -> Runner:
-    if runner.engine is PORTABLE:
-        return runner
-    try:
-        if is_tracer(x0) and host_device() is None:
-            raise Unsupported("JAX calls it from a trace only if JAX_PLATFORMS includes cpu")
-        runner.engine.require(program)
-        if (key := runner._key(program)) not in _objections:
-            _compare(runner.engine, trial(program, inputs, x0))
-            _objections[key] = None
-        if objection := _objections[key]:
-            raise objection
-    except (Unsupported, KernelError) as reason:
-        runner._give_up(program, reason)
+    """The first engine to pass its trial, from this runner's own on."""
+    while runner.engine is not PORTABLE:
+        try:
+            if is_tracer(x0) and host_device() is None:
+                raise Unsupported("JAX calls it from a trace only if JAX_PLATFORMS includes cpu")
+            runner.engine.require(program)
+            if (key := runner._key(program)) not in _objections:
+                _compare(runner.engine, trial(program, inputs, x0))
+                _objections[key] = None
+            if objection := _objections[key]:
+                raise objection
+            break
+        except (Unsupported, KernelError) as reason:
+            runner._give_up(program, reason)
     return runner
 
 

@@ -14,6 +14,10 @@ class KernelError(RuntimeError):
     """A kernel did not compile, did not run, or gave other numbers than NumPy."""
 
 
+class CardFull(KernelError):
+    """A GPU had no memory for even one lane, which says nothing against the kernel."""
+
+
 class Run(NamedTuple):
     """A program for many lanes, which lie along the last axis of `given` and of `inputs.own`.
 

@@ -2,6 +2,8 @@
 
 import functools
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -10,8 +12,8 @@ import numpy as np
 from jaxinfer.integrate.codegen.functions import Source
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
-from jaxinfer.integrate.engines import fused
-from jaxinfer.integrate.engines.base import KernelError, Run
+from jaxinfer.integrate.engines import fused, memory
+from jaxinfer.integrate.engines.base import CardFull, KernelError, Run
 from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
@@ -20,9 +22,10 @@ from jaxinfer.integrate.threads import cores, default_device, launches
 OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
 LANES_PER_CORE = 64
+_CORES_PER_PROCESSOR = 3  # Measured on an H200, whose float64 has half the rate of its float32.
+_NEVER = 1 << 40
 _FIRST_STAGE = 256  # Groups of steps.
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
-_MOST_BYTES = 1 << 28  # Held on the GPU at once by one caller. JAX reserves most of its memory.
 
 
 def _cupy() -> Any:
@@ -44,9 +47,24 @@ def _build(text: str) -> Any:
     return _cupy().RawKernel(text, "run", options=OPTIONS)
 
 
+@contextmanager
+def _as_kernel_errors() -> Iterator[None]:
+    try:
+        yield
+    except KernelError:
+        raise
+    except (RuntimeError, MemoryError, OSError, _cupy().cuda.compiler.CompileException) as error:
+        # The driver has its own error for a kernel's code or stack that does not fit.
+        full = isinstance(error, MemoryError) or "out of memory" in str(error)
+        kind = CardFull if full else KernelError
+        raise kind(f"{type(error).__name__}: {str(error)[:500]}") from error
+
+
 @functools.cache
-def _processors(index: int) -> int:
-    return _cupy().cuda.Device(index).attributes["MultiProcessorCount"]
+def _attributes(index: int) -> dict[str, int]:
+    cupy = _cupy()
+    with _as_kernel_errors():
+        return cupy.cuda.Device(index).attributes
 
 
 @functools.cache
@@ -66,37 +84,64 @@ class Cuda:
             raise Unsupported("JAX's default device is not an NVIDIA GPU")
         kernel_source(program, True)
         _cupy()
+        _attributes(device.local_hardware_id)
 
     def width(self, program: Program) -> int:
-        threads = _processors(default_device().local_hardware_id) * _THREADS_PER_PROCESSOR
-        return threads // kernel_source(program, True).team
+        processors = _attributes(default_device().local_hardware_id)["MultiProcessorCount"]
+        return processors * _THREADS_PER_PROCESSOR // kernel_source(program, True).team
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         cupy, index = _cupy(), default_device().local_hardware_id
-        source = kernel_source(run.program, True)
-        each = (source.height + len(run.marks) * source.record) * run.program.model.dtype.itemsize
-        share = -(-run.lanes // -(-run.lanes * each // _MOST_BYTES))
-        try:
-            with cupy.cuda.Device(index), _stream(index, threading.get_ident()):
-                firsts = range(0, run.lanes, share)
-                parts = [self._part(run, source, slice(i, i + share)) for i in firsts]
-        except (RuntimeError, MemoryError, OSError, cupy.cuda.compiler.CompileException) as error:
-            raise KernelError(f"{type(error).__name__}: {str(error)[:500]}") from error
+        with _as_kernel_errors(), memory.holding(), cupy.cuda.Device(index):
+            pool = memory.pool(cupy, index)
+            with _stream(index, threading.get_ident()), cupy.cuda.using_allocator(pool.malloc):
+                parts = list(self._parts(run, pool))
         return (
             parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a, -1), *parts)
         )
 
+    def _parts(self, run: Run, pool: memory.Pool) -> Iterator[tuple[Entries, Any]]:
+        """Equal shares of the lanes, which are halved whenever the card has no room for one."""
+        source, first = kernel_source(run.program, True), 0
+        each = (source.height + len(run.marks) * source.record) * run.program.model.dtype.itemsize
+        share = -(-run.lanes // -(-run.lanes * each // pool.allowance))
+        while first < run.lanes:
+            try:
+                with _as_kernel_errors():
+                    part = self._part(run, source, slice(first, first + share))
+            except CardFull:
+                pool.release()
+                if not (share := share // 2):
+                    raise
+            else:
+                first += share
+                yield part
+
     def _part(self, run: Run, source: Source, part: slice) -> tuple[Entries, Any]:
-        """The lanes are counted after stages of fixed lengths, so that a call repeats exactly."""
-        lanes, blocks = len(range(run.lanes)[part]), len(run.marks)
-        few = max(few_lanes() // source.team * run.relieved, 1)
-        if lanes < few:
+        few = max(few_lanes(run.program.model.dtype) // source.team, 1) if run.relieved else 1
+        if len(range(run.lanes)[part]) < few:
             run = run._replace(program=run.program.lean)
             NATIVE.finish(run, arrays := fused.pack(run, source, part, np))
             return fused.unpack(run, source, arrays, np.asarray)
-        arrays, going, done = fused.pack(run, source, part, _cupy()), np.arange(lanes), 0
-        grid, stage = -(-lanes // (source.threads // source.team)), _FIRST_STAGE
-        while len(going) >= few:
+        self._finish(run, source, arrays := fused.pack(run, source, part, _cupy()), few)
+        return fused.unpack(run, source, arrays, lambda array: array.get())
+
+    def _finish(
+        self,
+        run: Run,
+        source: Source,
+        arrays: fused.Arrays,
+        few: int,
+        stage: int = _FIRST_STAGE,
+        done: int = 0,
+    ) -> None:
+        """Take the lanes to their end. Once half have ended, the rest close ranks to fill warps.
+
+        They are counted after stages of fixed lengths, so that a call repeats exactly.
+        """
+        lanes, blocks = arrays.progress.size, len(run.marks)
+        going, grid = np.arange(lanes), -(-lanes // (source.threads // source.team))
+        while len(going) >= few and (2 * len(going) > lanes or grid == 1):
             waves, left = max(1, len(going) / self.width(run.program)), stage
             for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH / waves)):
                 sizes = (
@@ -111,23 +156,49 @@ class Cuda:
                     break
             going, stage = np.flatnonzero(progress < blocks), min(2 * stage, 1 << 30)
         if len(going):
-            _relieve(run, arrays, going)
-        return fused.unpack(run, source, arrays, lambda array: array.get())
+            with _gathered(run, arrays, going) as some:
+                if len(going) < few:
+                    _relieve(run, some)
+                else:
+                    self._finish(run, source, some, few, stage, int(progress[going].sum()))
 
 
-def few_lanes() -> int:
-    """A GPU's thread is so much slower than a core that fewer lanes end sooner on the CPU."""
-    return LANES_PER_CORE * cores()
+def few_lanes(dtype: np.dtype) -> int:
+    """A GPU's thread is so much slower than a core that fewer lanes end sooner on the CPU.
+
+    A card whose float64 is slow needs more of them, and may never catch up with the cores.
+    """
+    card = _attributes(default_device().local_hardware_id)
+    ratio = card["SingleToDoublePrecisionPerfRatio"] if dtype == np.float64 else 2
+    faster = 2 * _CORES_PER_PROCESSOR * card["MultiProcessorCount"] > ratio * cores()
+    return LANES_PER_CORE * cores() * (max(ratio // 4, 1) if faster else _NEVER)
 
 
-def _relieve(run: Run, arrays: fused.Arrays, going: np.ndarray) -> None:
-    """Finish these lanes on the CPU, whose kernel takes the same arrays."""
+def pays(lanes: int, dtype: np.dtype) -> bool:
+    """Whether the card is worth a try for so many lanes. Very few do not even import CuPy."""
+    try:
+        return lanes >= LANES_PER_CORE * cores() and lanes >= few_lanes(dtype)
+    except (Unsupported, KernelError):
+        return True  # The try will show what is wrong.
+
+
+@contextmanager
+def _gathered(run: Run, arrays: fused.Arrays, going: np.ndarray) -> Iterator[fused.Arrays]:
+    """These lanes in arrays of their own, from which they are copied back afterwards."""
     cupy = _cupy()
     chosen = cupy.asarray(going)
     state, table = (..., chosen), (chosen,) if run.program.stepwise else (..., chosen)
     some = arrays._replace(
-        state=arrays.state[state], table=arrays.table[table], progress=arrays.progress[state]
+        state=cupy.ascontiguousarray(arrays.state[state]),
+        table=cupy.ascontiguousarray(arrays.table[table]),
+        progress=cupy.ascontiguousarray(arrays.progress[state]),
     )
-    run = run._replace(program=run.program.lean)
-    NATIVE.finish(run, some := fused.Arrays(*(np.ascontiguousarray(a.get()) for a in some)))
-    arrays.state[state], arrays.table[table] = cupy.asarray(some.state), cupy.asarray(some.table)
+    yield some
+    arrays.state[state], arrays.table[table] = some.state, some.table
+
+
+def _relieve(run: Run, arrays: fused.Arrays) -> None:
+    """Finish these lanes on the CPU, whose kernel takes the same arrays."""
+    host = fused.Arrays(*(array.get() for array in arrays))
+    NATIVE.finish(run._replace(program=run.program.lean), host)
+    arrays.state[...], arrays.table[...] = map(_cupy().asarray, (host.state, host.table))

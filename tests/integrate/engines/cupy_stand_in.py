@@ -8,7 +8,9 @@ Arrays are opaque, as a GPU's are, so the engine can read them only with `get`.
 import ctypes
 import subprocess
 import tempfile
-from contextlib import nullcontext
+import threading
+import weakref
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -63,15 +65,47 @@ extern "C" void launch(unsigned grid, unsigned threads, real* a, real* b, real* 
 }
 """
 launched = []  # The threads of each launch.
+_thread = threading.local()
 
 
 class CompileException(Exception):
     pass
 
 
+class MemoryPool:
+    """It counts bytes, and like CuPy's keeps those of dead arrays until it is told to free them."""
+
+    def __init__(self):
+        self._used = self._held = 0
+
+    def malloc(self, size):
+        if self._used + size > Device.mem_info[0]:
+            raise MemoryError(f"Out of memory allocating {size} bytes")
+        self._used += size
+        self._held = max(self._held, self._used)
+        return lambda: setattr(self, "_used", self._used - size)
+
+    def free_all_blocks(self):
+        self._held = self._used
+
+    def total_bytes(self):
+        return self._held
+
+
+@contextmanager
+def using_allocator(allocator):
+    _thread.allocator = allocator
+    try:
+        yield
+    finally:
+        del _thread.allocator
+
+
 class ndarray:
     def __init__(self, values):
         self._values, self.size = values, values.size
+        if values.base is None:
+            weakref.finalize(self, _thread.allocator(values.nbytes))
 
     def get(self):
         return self._values.copy()
@@ -89,6 +123,10 @@ def _opened(index):
 
 def asarray(values, dtype=None):
     return ndarray(np.array(values, dtype, order="C"))
+
+
+def ascontiguousarray(array):
+    return asarray(array._values)
 
 
 def zeros(shape, dtype):
@@ -120,17 +158,21 @@ class RawKernel:
     def __call__(self, grid, block, arguments):
         arrays, numbers = arguments[:5], arguments[5:]
         assert [number.dtype for number in numbers] == [np.int64] * 3 + [np.int32] * 2
+        assert all(array._values.flags.c_contiguous for array in arrays)
         pointers = [ctypes.c_void_p(array._values.ctypes.data) for array in arrays]
         launched.append(grid[0] * block[0])
         self._launch(*grid, *block, *pointers, *map(np.ctypeslib.as_ctypes, map(np.array, numbers)))
 
 
 class Device(nullcontext):
-    attributes = {"MultiProcessorCount": PROCESSORS}
+    attributes = {"MultiProcessorCount": PROCESSORS, "SingleToDoublePrecisionPerfRatio": 2}
+    mem_info = 20 << 30, 80 << 30
 
 
 cuda = SimpleNamespace(
     Device=Device,
+    MemoryPool=MemoryPool,
+    using_allocator=using_allocator,
     Stream=lambda non_blocking: nullcontext(),
     compiler=SimpleNamespace(CompileException=CompileException),
 )

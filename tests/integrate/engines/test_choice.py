@@ -27,6 +27,10 @@ def untried(monkeypatch):
     monkeypatch.setattr(engines, "_objections", {})
 
 
+def fallback(fused):
+    return {"cuda": "native", "native": "portable"}[fused]
+
+
 def tent():
     """A map with the exponent ln 1.9."""
     return ji.Map(lambda n, x, p: 1.9 * jnp.minimum(x, 1 - x), [0.3])
@@ -90,7 +94,7 @@ def test_a_bad_kernel_is_reported_and_never_answers(old, new, report, fused, unt
         ji.lyapunov_spectrum(system, engine=fused)
     with pytest.warns(RuntimeWarning, match=f"(?s)kernel failed.*{report}"):
         spectrum = ji.lyapunov_spectrum(system)
-    assert spectrum.engine == ji.lyapunov_spectrum(system).engine == "portable"
+    assert spectrum.engine == ji.lyapunov_spectrum(system).engine == fallback(fused)
     assert spectrum.exponents == pytest.approx([np.log(1.9)])
 
 
@@ -101,20 +105,21 @@ def test_a_bad_kernel_of_a_flow_is_caught_in_float32(fused, untried, monkeypatch
     spoil(monkeypatch, fused, "28.25", "31.0")
     with pytest.warns(RuntimeWarning, match="other numbers"):
         spectrum = ji.lyapunov_spectrum(ji.Flow(field, [1.0, 1, 1]), dtype=np.float32, time=20)
-    assert spectrum.engine == "portable"
+    assert spectrum.engine == fallback(fused)
 
 
 def test_a_launch_that_fails_later_is_survived(fused, untried, monkeypatch):
     def fail(*_):
-        raise engines.KernelError("out of memory")
+        raise engines.KernelError("launch failure")
 
     system = tent()
     assert ji.lyapunov_spectrum(system).engine == fused
     monkeypatch.setattr(engines.ENGINES[fused], "run", fail)
-    with pytest.raises(RuntimeError, match="out of memory"):
+    with pytest.raises(RuntimeError, match="launch failure"):
         ji.lyapunov_spectrum(system, engine=fused)
-    with pytest.warns(RuntimeWarning, match="out of memory"):
-        assert ji.lyapunov_spectrum(system).exponents == pytest.approx([np.log(1.9)])
+    with pytest.warns(RuntimeWarning, match="launch failure"):
+        spectrum = ji.lyapunov_spectrum(system)
+    assert spectrum.engine == fallback(fused) and spectrum.exponents == pytest.approx([np.log(1.9)])
 
 
 def test_short_launches_change_nothing_and_report_progress(fused, monkeypatch):

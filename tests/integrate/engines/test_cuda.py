@@ -1,15 +1,19 @@
 """The CUDA engine's own code, on a GPU or through a stand-in for CuPy at an H100's width."""
 
 import builtins
+import dataclasses
+import gc
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import xarray
 
 import jaxinfer as ji
 from jaxinfer.integrate import engines, threads
-from jaxinfer.integrate.engines import cuda
+from jaxinfer.integrate.engines import cuda, memory
+from jaxinfer.sweeps import task
 from tests.integrate.engines import cupy_stand_in
 from tests.lyapunov.cases import assert_within_errors, hopf
 
@@ -25,7 +29,7 @@ def test_an_ensemble_wider_than_the_card(gpu):
 
 
 def test_many_lorenz_members_in_several_parts(gpu, monkeypatch):
-    monkeypatch.setattr(cuda, "_MOST_BYTES", 1 << 24)
+    monkeypatch.setattr(memory, "MOST_BYTES", 1 << 24)
     beta = np.linspace(2.6, 2.7, 17_500)
     options = {"over": {"beta": beta}, "time": 10, "rounds": 1, "engine": gpu}
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(x0=[-5, -7, 20]), **options)
@@ -90,9 +94,9 @@ def test_what_a_gpu_would_compile_for_minutes_runs_on_the_processor(by_default):
 
 
 def test_the_processor_finishes_the_slowest_lanes(by_default, monkeypatch):
-    def relieve(run, arrays, going):
-        relieved.append(going.tolist())
-        usual(run, arrays, going)
+    def relieve(run, arrays):
+        relieved.append(arrays.progress.size)
+        usual(run, arrays)
 
     relieved, usual, omega = [], cuda._relieve, np.linspace(1, 2, 300)
     omega[[7, 200]] = 60, 90
@@ -100,7 +104,7 @@ def test_the_processor_finishes_the_slowest_lanes(by_default, monkeypatch):
     turn = ji.Flow(lambda t, x, p: p["w"] * jnp.array([-x[1], x[0]]), [1.0, 0], {"w": 1.0})
     run = ji.simulate(turn, 10, 1, over={"w": omega})
     np.testing.assert_allclose(run.x[..., 0], np.cos(np.outer(omega, run.t)), atol=1e-5)
-    assert {7, 200} <= set(relieved[0]) and len(relieved[0]) < 100
+    assert 2 <= relieved[0] < 100
 
 
 def test_the_pace_of_launches_changes_no_digit(by_default, monkeypatch):
@@ -114,20 +118,146 @@ def test_the_pace_of_launches_changes_no_digit(by_default, monkeypatch):
     assert ok.mean() > 0.5 and first.exponents[ok].sum(1) == pytest.approx(-41 / 3, rel=1e-3)
 
 
-def test_a_cupy_that_cannot_make_its_cache_leaves_the_portable_engine(gpu, monkeypatch):
+def test_only_unfinished_lanes_are_launched(gpu, monkeypatch):
+    def build(text):
+        def launch(grid, block, arguments):
+            lanes.append(int(arguments[5]))
+            usual(text)(grid, block, arguments)
+
+        return launch
+
+    lanes, usual, omega = [], cuda._build, np.linspace(1, 2, 1000)
+    omega[::4], omega[[7, 201]] = 20, (200, 300)
+    monkeypatch.setattr(cuda, "_build", build)
+    turn = ji.Flow(lambda t, x, p: p["w"] * jnp.array([-x[1], x[0]]), [1.0, 0], {"w": 1.0})
+    run = ji.simulate(turn, 10, 1, over={"w": omega}, engine=gpu)
+    np.testing.assert_allclose(run.x[..., 0], np.cos(np.outer(omega, run.t)), atol=1e-4)
+    assert 1000 in lanes and lanes[-1] == 2
+
+
+CHAOS = {"r": np.linspace(3.5, 4, 300)}
+
+
+def test_a_part_does_not_depend_on_its_company(by_default, monkeypatch):
+    def part(first, end):
+        over = {"r": CHAOS["r"][first:end]}
+        return ji.lyapunov_spectrum(ji.systems.logistic(), over=over, precision=0.05, first=first)
+
+    monkeypatch.delattr(cuda, "_relieve")
+    whole, few = part(0, 300), part(290, 293)
+    assert whole.engine == few.engine == "cuda"
+    assert np.array_equal(whole.exponents[290:293], few.exponents)
+
+
+def test_a_sweep_keeps_to_the_card_whatever_its_chunks(by_default, monkeypatch):
+    def sweep(chunk):
+        monkeypatch.setattr(task.Task, "chunk_size", lambda *_: chunk)
+        mean = {"mean": lambda orbit: orbit.x.mean()}
+        return ji.sweep(ji.systems.logistic(), CHAOS, statistics=mean)
+
+    whole = sweep(512)
+    monkeypatch.setattr(engines.NATIVE, "finish", None)  # Its trials are over.
+    xarray.testing.assert_identical(sweep(64), whole)
+
+
+def test_a_small_sweep_goes_to_the_cores_unless_told_otherwise(by_default, monkeypatch):
+    def on_cores(members, **options):
+        asked = []
+        monkeypatch.setattr(task, "host_device", lambda: asked.append(1) or threads.host_device())
+        ji.sweep(ji.systems.logistic(), {"r": np.linspace(2.2, 2.8, members)}, **options)
+        return bool(asked)
+
+    assert on_cores(99) and not on_cores(100) and not on_cores(99, engine="cuda")
+    assert on_cores(100, carry="r")
+
+
+def test_a_card_with_slow_float64_needs_more_members(by_default, monkeypatch):
+    def engine(members, cores, **options):
+        monkeypatch.setattr(cuda, "cores", lambda: cores)
+        over = {"r": np.linspace(1.2, 1.9, members)}
+        return ji.lyapunov_spectrum(ji.systems.logistic(), over=over, time=256, **options).engine
+
+    card = {"MultiProcessorCount": 24, "SingleToDoublePrecisionPerfRatio": 64}
+    monkeypatch.setattr(cuda, "_attributes", lambda index: card)
+    assert (engine(400, 1), engine(2000, 1)) == ("native", "cuda")
+    assert engine(8000, 4) == engine(1, 4, first=0) == "native"
+    assert engine(400, 4, dtype=np.float32) == "cuda"
+
+
+def test_a_sweep_has_one_pool_and_gives_it_back(gpu, monkeypatch):
+    class Pool(memory.Pool):
+        def release(self):
+            held = self._blocks.total_bytes()
+            super().release()
+            released.append((held > 0, self._blocks.total_bytes()))
+
+    released = []
+    gc.collect()  # The errors of earlier tests may hold arrays.
+    monkeypatch.setattr(memory, "Pool", Pool)
+    ji.sweep(ji.systems.logistic(), CHAOS, time=256, engine=gpu)
+    assert released == [(True, 0)] * min(jax.local_device_count(), 2)
+
+
+def test_a_full_card_takes_smaller_shares_and_is_tried_again(by_default, monkeypatch):
+    def pack(run, source, part, xp):
+        if xp is not np and len(range(run.lanes)[part]) > room:
+            raise MemoryError("Out of memory allocating 1,024 bytes")
+        return usual(run, source, part, xp)
+
+    def spectra():
+        return ji.lyapunov_spectrum(ji.systems.logistic(), over=CHAOS, time=256, first=0)
+
+    usual, roomy, room = cuda.fused.pack, spectra(), 40
+    monkeypatch.setattr(cuda.fused, "pack", pack)
+    tight, room = spectra(), 0
+    assert tight.engine == "cuda" and np.array_equal(tight.exponents, roomy.exponents)
+    with pytest.warns(RuntimeWarning, match="Out of memory"):
+        assert spectra().engine == "native"
+    room = 300
+    assert spectra().engine == "cuda"
+
+
+def test_a_share_fits_the_free_memory(gpu, fused, monkeypatch):
+    if fused == "cuda":
+        pytest.skip("only the stand-in's memory can be set")
+    monkeypatch.setattr(cupy_stand_in.Device, "mem_info", (1 << 20, 8 << 30))
+    monkeypatch.setattr(cuda, "CardFull", None)  # No share may need a second try.
+    r = np.linspace(1.2, 1.9, 5000)
+    spectra = ji.lyapunov_spectrum(ji.systems.logistic(), over={"r": r}, time=256, engine=gpu)
+    assert spectra.exponents[:, 0] == pytest.approx(np.log(2 - r))
+
+
+@pytest.mark.parametrize("tried", [False, True])
+def test_a_failed_kernel_leaves_the_native_engine_at_once(tried, by_default, monkeypatch):
+    def spectra():
+        return ji.lyapunov_spectrum(ji.systems.logistic(), over={"r": np.full(200, 2.5)})
+
+    def spoiled(*arguments):
+        return dataclasses.replace(usual(*arguments), text="?")
+
+    usual = cuda.kernel_source
+    monkeypatch.setattr(engines, "_objections", {})
+    assert not tried or spectra().engine == "cuda"
+    monkeypatch.setattr(cuda, "kernel_source", spoiled)
+    with pytest.warns(RuntimeWarning, match="cuda kernel failed"):
+        found = spectra()
+    assert found.engine == spectra().engine == "native"
+    assert found.exponents[:, 0] == pytest.approx(np.log(0.5))
+
+
+def test_a_cupy_that_cannot_make_its_cache_leaves_the_native_engine(by_default, monkeypatch):
     def without_home(name, *arguments, **options):
         if name == "cupy":
             raise PermissionError(13, "Permission denied", "/home/.cupy")
         return usual(name, *arguments, **options)
 
-    usual = builtins.__import__
+    usual, over = builtins.__import__, {"r": np.full(200, 2.5)}
     monkeypatch.setattr(builtins, "__import__", without_home)
     monkeypatch.setattr(engines, "_objections", {})
-    monkeypatch.setitem(engines.ENGINES, "native", engines.ENGINES[gpu])  # As the default.
     with pytest.warns(RuntimeWarning, match="CUPY_CACHE_DIR"):
-        assert ji.lyapunov_spectrum(ji.systems.logistic()).engine == "portable"
+        assert ji.lyapunov_spectrum(ji.systems.logistic(), over=over).engine == "native"
     with pytest.raises(RuntimeError, match="Permission denied"):
-        ji.lyapunov_spectrum(ji.systems.logistic(), engine=gpu)
+        ji.lyapunov_spectrum(ji.systems.logistic(), engine="cuda")
 
 
 def test_a_cupy_that_fails_to_import_shows_why(by_default, monkeypatch):
