@@ -143,7 +143,7 @@ def beside_the_cores(name, call, describe):
     print(f"{name}: {seconds[1] / seconds[0]:.2f} times as fast with the GPU", flush=True)
 
 
-def verbs(side=1000, solutions=16, particles=4000, samples=10**6):
+def verbs(side=1000, solutions=32, particles=10_000, samples=10**6):
     def sweep(side):
         plane = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
         return ji.sweep(ji.systems.lorenz(), plane, progress=False)
@@ -155,17 +155,17 @@ def verbs(side=1000, solutions=16, particles=4000, samples=10**6):
     }
     print(f"\nthe {side:,} × {side:,} map: {seconds:.1f} s, {shares}", flush=True)
 
-    goal = ji.systems.lorenz(), ji.targets.Exponents(design.TARGET[:1]), design.BOUNDS
+    goal = ji.systems.lorenz(), ji.targets.Regime("chaotic"), design.BOUNDS
     beside_the_cores(
         f"design, {solutions} solutions",
-        lambda: ji.design(*goal, solutions=solutions, progress=False),
-        lambda found: f"reached {found.reached}, {len(found)} found",
+        lambda: ji.design(*goal, solutions=solutions, attempts=1, progress=False),
+        lambda found: f"reached {found.reached}, {1 + len(found.others)} found",
     )
     options = {"prior": hes1.BOUNDS, "observe": "M", "particles": particles, "progress": False}
     beside_the_cores(
         f"abc, {particles:,} particles",
         lambda: ji.abc(hes1.SYSTEM, hes1.MRNA, hes1.TIMES, simulations=100 * particles, **options),
-        lambda found: f"{found.simulations:,} simulations, tolerance {found.tolerance:.3f}",
+        lambda found: f"{len(found.generations)} generations, tolerance {found.tolerance:.3f}",
     )
     system = ji.systems.five_oscillators()
     with jax.default_device(jax.devices("cpu")[0]):  # One orbit is a job for one core.
