@@ -127,10 +127,14 @@ def balanced(job: Job, orbits: Orbits, rate: Any) -> Any:
 def _look_ahead(job: Job, members: Members) -> Members:
     """An orbit that is not found at rest there, or growing, goes on from where it was."""
     xp, orbits = namespace(members.unit), members.orbits
-    endless, x = creeping.look_ahead(job.call, members.active_orbits, members.time)
-    far = orbits._replace(x=x, low=xp.fmin(orbits.low, x), high=xp.fmax(orbits.high, x))
+    endless, *states = creeping.look_ahead(job.call, members.active_orbits, members.time)
     unknown = xp.full_like(members.time, xp.inf)
-    members = certificates.at_rest(job, members._replace(orbits=far), ~endless, unknown, unknown)
+    for x in states if xp is np else states[1:]:  # A trace compiles each try.
+        far = orbits._replace(x=x, low=xp.fmin(orbits.low, x), high=xp.fmax(orbits.high, x))
+        far = far._replace(x=xp.where(members.exact[None], members.orbits.x, x))
+        members = certificates.at_rest(
+            job, members._replace(orbits=far), ~endless, unknown, unknown
+        )
     return members._replace(
         orbits=orbits._replace(x=xp.where(members.exact[None], members.orbits.x, orbits.x)),
         status=xp.where(endless, Status.code("diverged"), members.status),

@@ -30,8 +30,8 @@ def settled(call: Call, orbits: Orbits, time: Any, cap: Any, tolerance: float) -
     return run(call, _program(call), orbits, given, np.zeros(1), ["x"])[0]["x"]
 
 
-def look_ahead(call: Call, orbits: Orbits, time: Any) -> tuple[Any, Any]:
-    """Whether each orbit grows without bound, and the last state that could be reached.
+def look_ahead(call: Call, orbits: Orbits, time: Any) -> tuple[Any, Any, Any]:
+    """Whether each orbit grows without bound, where it first pauses, and how far it gets.
 
     The state is noted after this `time`, and after each of twelve further decades. Growth is
     unbounded if the state overflows, or if some variable still gains as much in each decade as in
@@ -44,4 +44,7 @@ def look_ahead(call: Call, orbits: Orbits, time: Any) -> tuple[Any, Any]:
     endless = (gains[1:] > 0.9 * gains[:-1]).all(0) & (gains[0] > 0.01 * abs(x[-4]))
     endless &= (abs(x[-1]) > 1.5 * abs(orbits.x)) & (orbits.circle == 0)
     overflows = abs(end["x"]) > float(np.finfo(time.dtype).max) ** 0.4
-    return (endless | overflows).any(0), end["x"]
+    # Steps far longer than the motion let rounding wear away conserved totals.
+    still = (abs(xp.diff(x, axis=0)) <= 1e-5 * (abs(x[1:]) + abs(orbits.x)[None])).all(1)
+    pause = xp.take_along_axis(x, 1 + xp.argmax(still, axis=0)[None, None], 0)[0]
+    return (endless | overflows).any(0), xp.where(still.any(0)[None], pause, end["x"]), end["x"]

@@ -114,7 +114,7 @@ def test_designs(run):
         ("lyapunov lorenz --out a.doc", "--out must end in one of .npz, .csv, .json"),
         ("lyapunov lorenz --key 99999999999999999999", "--key"),
         ("infer nowhere.csv", "there is no file nowhere.csv"),
-        ("infer model.py --dt 1", "model.py: no line holds a row of numbers"),
+        ("infer model.py --dt 1", "model.py: no line below the header holds a row of numbers"),
         ("infer a.csv --out a.csv", "would overwrite the recording"),
         ("infer a.csv --channels y", "there is no channel y"),
         ("infer a.csv --dt 5", "the file's own times are 1 apart"),

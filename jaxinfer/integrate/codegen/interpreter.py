@@ -159,6 +159,8 @@ class Interpreter:
     def _converted(self, dtype: np.dtype, a: np.ndarray, given: np.dtype) -> np.ndarray:
         """C leaves open what becomes of a float outside an integer type. JAX takes the nearest
         end of that type, and 0 for NaN."""
+        if given.kind == "b" and dtype.kind == "f":  # AVX2 cannot convert a vector of wide flags.
+            return self._select(dtype, a, [self.constant(0, dtype), self.constant(1, dtype)])
         if given.kind != "f" or dtype.kind not in "iu":
             return self._map("convert_element_type", dtype, a)
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
