@@ -167,9 +167,9 @@ class Work:
     ) -> Call:
         model, inputs, x0 = batch.inputs()
         alone = batch.size == 1 and not self.part and all(o.stepwise for o in self.observers)
+        observers = self.stiff_observers if method else ()
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
-        observers = self.stiff_observers if method == Rosenbrock() else ()
         program = Program(model, observers or self.observers, method, self.reversible, alone, bulk)
         runner = runner or engines.choose(self.engine, program, inputs, x0, part=self.part)
         may_switch = program.method == EXPLICIT and not self.reversible

@@ -92,7 +92,7 @@ def _follow(
 ) -> Entries:
     given = {"tangents": orbits.tangents, "first": settle, "span": span, "cap": cap, "near": near}
     given |= {"strobe": orbits.forcing, "tolerance": _step_error(program)}
-    return run(call, program, orbits, given, np.arange(2), _KEPT)[0]
+    return run(call, program, orbits, given, np.arange(2), _KEPT, uneven=True)[0]
 
 
 def _shoot(call: Call, program: Program, search: _Search) -> _Search:

@@ -125,7 +125,8 @@ def sweep(
 
     def look_longer(result: Columns, new: np.ndarray) -> np.ndarray:
         finer = options | {"precision": options["precision"] / _LONGER}
-        longer, devices = dataclasses.replace(task, options=finer), len(local_devices())
+        # These runs are few and long, and follow each other as a border moves: a job for cores.
+        longer, devices = dataclasses.replace(task, options=finer, company=1), len(local_devices())
 
         def again(members: np.ndarray) -> None:
             """Dealt out like cards, so that each device gets as many, and as hard ones."""

@@ -38,7 +38,8 @@ class Runner:
     """The engine of one call. Unless it is `bound` to that one, the portable engine steps in.
 
     A GPU with a `spare` leaves to the native engine what it cannot run, and everything once it has
-    failed. If it is also `relieved`, it leaves the last few lanes of each run.
+    failed. If it is also `relieved`, it leaves the last few lanes of each run, and otherwise
+    the whole of an uneven run.
     """
 
     def __init__(
@@ -67,7 +68,8 @@ class Runner:
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         engine, lean = self.engine, run.program.lean
-        if self.spare and not self.serves(run.program) and Runner(NATIVE, False).serves(lean):
+        unfit = self.spare and ((run.uneven and not self.relieved) or not self.serves(run.program))
+        if unfit and Runner(NATIVE, False).serves(lean):
             return Runner(NATIVE, self.bound).run(run._replace(program=lean))
         if engine is PORTABLE or not (self.bound or self.serves(run.program)):
             return PORTABLE.run(run)

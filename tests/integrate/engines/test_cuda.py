@@ -149,15 +149,14 @@ def test_a_part_does_not_depend_on_its_company(by_default, monkeypatch):
     assert np.array_equal(whole.exponents[290:293], few.exponents)
 
 
-def test_a_sweep_keeps_to_the_card_whatever_its_chunks(by_default, monkeypatch):
+def test_a_sweep_beside_a_card_does_not_depend_on_its_chunks(by_default, monkeypatch):
     def sweep(chunk):
         monkeypatch.setattr(task.Task, "chunk_size", lambda *_: chunk)
         mean = {"mean": lambda orbit: orbit.x.mean()}
         return ji.sweep(ji.systems.logistic(), CHAOS, statistics=mean)
 
-    whole = sweep(512)
-    monkeypatch.setattr(engines.NATIVE, "finish", None)  # Its trials are over.
-    xarray.testing.assert_identical(sweep(64), whole)
+    monkeypatch.setattr(cuda, "_relieve", None)  # No run may change processors halfway.
+    xarray.testing.assert_identical(sweep(64), sweep(512))
 
 
 def test_a_small_sweep_goes_to_the_cores_unless_told_otherwise(by_default, monkeypatch):
