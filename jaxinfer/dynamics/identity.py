@@ -5,6 +5,7 @@ is ever cached under the function itself. Each verb traces it anew, and compiled
 that trace.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -83,6 +84,12 @@ class Traced(eqx.Module):
         return self.code(self.constants, *arguments)
 
 
+@functools.lru_cache(maxsize=256)
+def _first_equal(code: Code) -> Code:
+    """Evaluated eagerly, a fresh trace would compile each of JAX's own functions in it again."""
+    return code
+
+
 def traced(function: Callable[..., Any], *examples: Any) -> Traced:
     """What `function` computes now, for arguments with the shapes and types of `examples`."""
     blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
@@ -99,7 +106,7 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
         closed, result, rules = trace()
         _forget_copies(closed)
     constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
-    return Traced(Code(closed, result, rules), constants)
+    return Traced(_first_equal(Code(closed, result, rules)), constants)
 
 
 def _literals(jaxpr: Jaxpr) -> Iterator[Any]:

@@ -149,7 +149,7 @@ class Work:
             names.append(call.runner.engine.name)
             if (runner := call.runner).engine is engines.PORTABLE:
                 return self.run(call._replace(may_switch=False))[0]
-            bound = engines.Runner(runner.engine, True, runner.spare, runner.relieved)
+            bound = engines.Runner(runner.engine, True, runner.spare)
             return self._called_back(batch, bound, call.program)
 
         @traced.def_vmap
@@ -166,12 +166,12 @@ class Work:
         self, batch: Batch, runner: engines.Runner | None = None, method: Method | None = None
     ) -> Call:
         model, inputs, x0 = batch.inputs()
-        alone = batch.size == 1 and not self.part and all(o.stepwise for o in self.observers)
+        alone = batch.size == 1 and all(o.stepwise for o in self.observers)
         observers = self.stiff_observers if method else ()
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
         program = Program(model, observers or self.observers, method, self.reversible, alone, bulk)
-        runner = runner or engines.choose(self.engine, program, inputs, x0, part=self.part)
+        runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)
         return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)

@@ -56,7 +56,6 @@ class Ensemble(NamedTuple):
 
     Attributes:
         patience: The most steps in a block.
-        part: Whether the members are a part of a larger ensemble, and should run as that would.
     """
 
     system: System
@@ -65,7 +64,6 @@ class Ensemble(NamedTuple):
     solver: Any = None
     engine: str | None = None
     patience: float = 2**18
-    part: bool = False
 
     def sample(
         self,
@@ -127,8 +125,7 @@ class Ensemble(NamedTuple):
                 seen = observers + (Probe(),) * (reversible and smooth)
                 run = functools.partial(bare._run, marks)
                 with working_precision(dtype, batch):
-                    settings = bare.solver, bare.engine, reversible, bare.part
-                    return Work(seen, run, blank, *settings)(batch)[0]
+                    return Work(seen, run, blank, bare.solver, bare.engine, reversible)(batch)[0]
 
             if not (transformed() and is_traced(batch)):
                 return work(batch)

@@ -138,10 +138,11 @@ class Program:
         return Lane(entries, self, self.model.system(inputs))
 
     def begin(self, inputs: Inputs, entries: Entries, mark: jax.Array) -> Entries:
-        lane, zero = self._weighed(self._lane(inputs, entries)), jnp.zeros_like(mark)
+        lane, zero = self._lane(inputs, entries), jnp.zeros_like(mark)
+        length = jnp.where(mark == 0, lane["first"], mark * lane["span"])
+        lane = self._weighed(lane, length)
         if self.model.hybrid:
             lane |= switching.start(lane, lane["known"] == 0)
-        length = jnp.where(mark == 0, lane["first"], mark * lane["span"])
         new = lane | {"length": length, "since": zero, "steps": zero}
         if self.stepwise:  # A lane that ran out of steps cannot go on from the right time.
             new["h"] = jnp.where(self.unfinished(lane) & ~self._done(lane), jnp.nan, lane["h"])
@@ -214,9 +215,9 @@ class Program:
             new |= switching.start(new, jnp.any(new["x"] != lane["x"]))
         if self.controlled and not self.stepwise:
             new["grain"] = accuracy.grain(new, lane["elapsed"] / self.group)
-        return {**self._weighed(new)}
+        return {**self._weighed(new, new["length"])}
 
-    def _weighed(self, entries: Lane) -> Lane:
+    def _weighed(self, entries: Lane, length: jax.Array) -> Lane:
         size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
         if self.model.angular:  # An angle is no larger for the turns that it has made.
             size = jnp.where(entries["circle"] > 0, jnp.minimum(size, entries["circle"]), size)
@@ -225,7 +226,10 @@ class Program:
             lines = jnp.broadcast_to(lines.max(1, keepdims=True), lines.shape)
             size = jnp.append(size[: -delays.size], lines)
         lane = entries.changed({"size": size})
-        return lane.changed({"weight": 1 / lane.unit}) if self.coarse else lane
+        if self.coarse:
+            free = accuracy.arises(lane, lane["h"], length) if self.controlled else False
+            lane["weight"] = jnp.where(free, 0, 1 / lane.unit)
+        return lane
 
     def unfinished(self, lane: Entries) -> jax.Array:
         slack = 0 if self.model.discrete else 4 * float(jnp.finfo(self.model.dtype).eps)

@@ -87,7 +87,7 @@ def lyapunov_spectrum(
         key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
         first: Makes the members a part of a larger ensemble, numbered from here, or each from its
             own entry. A result then depends on its number, but not on the other members or the
-            machine's size. So a GPU runs them all, however few, unless the cores always beat it.
+            machine's size. On a GPU that holds with `engine="cuda"`, and else within its errors.
         progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
     """
     values = member_values(system, over)

@@ -47,6 +47,12 @@ class Orbits(NamedTuple):
             size = xp.maximum(size, self.grain / float(np.finfo(size.dtype).eps))
         return xp.maximum(self.high - self.low, 1e-2 * size)
 
+    def in_own_ranges(self, implicit: bool) -> "Orbits":
+        """With those as the `scale`, which otherwise may be off by three decades."""
+        xp, ranges = namespace(self.x), self.ranges(implicit)
+        least = xp.where(ranges > 0, ranges / self.scale, 1).min(0)
+        return self._replace(scale=xp.where(ranges > 0, ranges, self.scale * least[None]))
+
     @property
     def pinned(self) -> Any:
         """Which variables have been exactly zero from the start, on an invariant plane."""

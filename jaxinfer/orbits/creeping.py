@@ -39,7 +39,7 @@ def look_ahead(call: Call, orbits: Orbits, time: Any) -> tuple[Any, Any, Any]:
     """
     xp, marks = namespace(time), 10.0 ** np.arange(_DECADES + 1)
     given = {"span": time, "cap": 8192, "tolerance": 1e-5}
-    end, x = run(call, _program(call), orbits, given, marks, ["x"], uneven=True)
+    end, x = run(call, _program(call), orbits, given, marks, ["x"])
     gains = xp.diff(abs(x[-4:]), axis=0)
     endless = (gains[1:] > 0.9 * gains[:-1]).all(0) & (gains[0] > 0.01 * abs(x[-4]))
     endless &= (abs(x[-1]) > 1.5 * abs(orbits.x)) & (orbits.circle == 0)

@@ -57,6 +57,8 @@ def can_close(call: Call, k: int) -> bool:
 def cycles(call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: Any) -> Certificate:
     """After the time `settle`, each has a `span` and `cap` steps to come `near` its start."""
     program, zero = _program(call, len(orbits.tangents)), namespace(span).zeros_like(span)
+    if len(orbits.tangents) == len(orbits.x):  # Fewer would lose the directions that they found.
+        orbits = orbits.in_own_ranges(program.method.implicit)
     nothing, active = Certificate.of_nothing(orbits, len(orbits.tangents)), orbits.active
     search = _Search(
         _widened(orbits, program), settle, span, cap, near, zero, zero, active, nothing, active
@@ -92,7 +94,7 @@ def _follow(
 ) -> Entries:
     given = {"tangents": orbits.tangents, "first": settle, "span": span, "cap": cap, "near": near}
     given |= {"strobe": orbits.forcing, "tolerance": _step_error(program)}
-    return run(call, program, orbits, given, np.arange(2), _KEPT, uneven=True)[0]
+    return run(call, program, orbits, given, np.arange(2), _KEPT)[0]
 
 
 def _shoot(call: Call, program: Program, search: _Search) -> _Search:
@@ -109,8 +111,9 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
         (abs(change) / unit).max(0),
         100 * float(np.finfo(model.dtype).eps) * abs(end["x"]),
     )
-    # A variable that hardly swings need not close better than the steps can follow it.
+    # What Newton's step does not cover, and hardly swings, closes only as well as it is followed.
     coarse = xp.minimum(fine * abs(end["x"]), closing * yardstick(end["extent"], orbits.scale, 1))
+    coarse *= float(len(logs) < model.size)
     closed = (period > 0) & (abs(gap) <= xp.maximum(closing * unit, coarse) + rounding).all(0)
     closed &= orbits.length(end["extent"]) > 1e3 * orbits.length(rounding)
 

@@ -81,9 +81,7 @@ def equilibria(call: Call, orbits: Orbits, growth: Any, error: Any) -> Certifica
     the orbit began on it, or on an invariant plane within which it attracts.
     """
     xp, size = namespace(orbits.t), len(orbits.x)
-    ranges = orbits.ranges(call.program.method.implicit)
-    least = xp.where(ranges > 0, ranges / orbits.scale, 1).min(0)
-    orbits = orbits._replace(scale=xp.where(ranges > 0, ranges, orbits.scale * least[None]))
+    orbits = orbits.in_own_ranges(call.program.method.implicit)
     endless, nothing = (
         xp.full_like(orbits.t, xp.inf),
         Certificate.of_nothing(orbits, len(orbits.tangents)),

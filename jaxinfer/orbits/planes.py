@@ -117,7 +117,7 @@ def fates(call: Call, orbits: Orbits, peak: Any, time: Any) -> Fate:
     y = xp.where(peak != 0, _TOP + xp.log(xp.maximum(orbits.x / peak, limits.tiny)), orbits.x)
     given = {"x": y, "peak": peak, "h": 1e-3 * time, "first": time * float(limits.eps) ** -3}
     given |= {"cap": _STEPS, "tolerance": 1e-6 if time.dtype == np.float64 else 1e-5}
-    end = run(call, program, orbits, given, np.zeros(1), ["x", "deepest", "streak"], uneven=True)[0]
+    end = run(call, program, orbits, given, np.zeros(1), ["x", "deepest", "streak"])[0]
     x = xp.where(
         (peak != 0) & (end["x"] - _TOP < 0.28 * np.log(limits.tiny)), 0, _unlogged(end["x"], peak)
     )

@@ -42,8 +42,7 @@ def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "
         raise ValueError("a sweep that carries the state cannot sample x0, or a 'direction'")
     with working_precision(task.options["dtype"]):
         system = task.system.with_values({"x0": np.asarray(task.system.start(), float)})
-    company = samples.size // len(samples.given[axis])
-    task, layout = _Clocked(system, task.statistics, task.options, company), task.layout()
+    task, layout = _Clocked(system, task.statistics, task.options), task.layout()
     numbers = np.arange(samples.size).reshape(samples.shape)
     rows = np.moveaxis(numbers, list(samples.given).index(axis), 0)[np.argsort(samples.given[axis])]
     rows, x0, parts = rows.reshape(len(rows), -1), task.system.x0, []

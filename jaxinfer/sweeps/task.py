@@ -1,7 +1,6 @@
 """What a sweep computes, and one chunk of it."""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +11,7 @@ import numpy as np
 from jaxinfer.dynamics import System, Trajectory
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.integrate.engines import suits_cores
-from jaxinfer.integrate.threads import default_device, host_device
+from jaxinfer.integrate.threads import default_device
 from jaxinfer.lyapunov import lyapunov_spectrum
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, orbit_ensemble, resolved_orbits, settle
 from jaxinfer.sweeps.samples import Samples, Values, assemble
@@ -29,28 +27,21 @@ _CHUNK_WORK = 1 << 17  # Entries of states and tangents: a few seconds of one co
 
 @dataclass(frozen=True)
 class Task:
-    """`options` are those of `lyapunov_spectrum`, with `k`, `dtype` and `key` filled in.
-
-    `company` is how many members could run at once. It alone decides between a GPU and the cores.
-    """
+    """`options` are those of `lyapunov_spectrum`, with `k`, `dtype` and `key` filled in."""
 
     system: System
     statistics: Mapping[str, Statistic]
     options: dict[str, Any]
-    company: int
-
-    @property
-    def _entries(self) -> int:
-        return (self.options["k"] + 1) * self.system.size
 
     def chunk_size(self, samples: Samples) -> int:
         """Large enough that the few members which run on can fill a processor's lanes.
 
         Each device gets several chunks, so that one more or less matters little.
         """
+        entries = (self.options["k"] + 1) * self.system.size
         work = _CHUNK_WORK * (1 if default_device().platform == "cpu" else 8)
         fewest = 4 + 4 * jax.local_device_count()
-        most = min(max(work // self._entries, 16), max(samples.size // fewest, 256))
+        most = min(max(work // entries, 16), max(samples.size // fewest, 256))
         return 1 << most.bit_length() - 1
 
     def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
@@ -80,13 +71,8 @@ class Task:
 
     def run(self, first: Any, points: Values) -> Columns:
         """The results of the members numbered from `first`, as in `lyapunov_spectrum`."""
-        dtype, free = np.dtype(self.options["dtype"]), self.options["engine"] is None
-        on_cores = free and suits_cores(self.company, self._entries, dtype)
-        with jax.default_device(host_device()) if on_cores else nullcontext():
-            return self._columns(first, assemble(self.system, points))
-
-    def _columns(self, first: Any, values: Values) -> Columns:
-        ensemble = orbit_ensemble(self.system, self.options)._replace(part=True)
+        values = assemble(self.system, points)
+        ensemble = orbit_ensemble(self.system, self.options)
         spectra = lyapunov_spectrum(
             ensemble.system, over=values, first=first, progress=False, **self.options
         )

@@ -67,7 +67,6 @@ def sweep(
             `x0` and then down again. The result gains a `direction`, and shows hysteresis.
         store: A folder that keeps finished chunks. The same call goes on from them.
         client: A `dask.distributed.Client` whose workers run the chunks.
-        engine: As in `lyapunov_spectrum`. By default it is chosen once, for the whole sweep.
 
     The other arguments are those of `lyapunov_spectrum`.
     """
@@ -92,7 +91,7 @@ def sweep(
     lengths = {"time": time, "steps": steps, "precision": precision, "tolerance": tolerance}
     options: dict[str, Any] = {n: v if v is None else positive(n, v) for n, v in lengths.items()}
     options |= {"k": k, "solver": solver, "engine": engine, "dtype": dtype.name, "key": _seed(key)}
-    task = Task(system, statistics, options, samples.size)
+    task = Task(system, statistics, options)
     layout, chunk = task.layout(), task.chunk_size(samples)
     size = samples.size * sum(8 * math.prod(shape) for shape, _ in layout.values())
     if size > MOST_BYTES:
@@ -125,8 +124,7 @@ def sweep(
 
     def look_longer(result: Columns, new: np.ndarray) -> np.ndarray:
         finer = options | {"precision": options["precision"] / _LONGER}
-        # These runs are few and long, and follow each other as a border moves: a job for cores.
-        longer, devices = dataclasses.replace(task, options=finer, company=1), len(local_devices())
+        longer, devices = dataclasses.replace(task, options=finer), len(local_devices())
 
         def again(members: np.ndarray) -> None:
             """Dealt out like cards, so that each device gets as many, and as hard ones."""

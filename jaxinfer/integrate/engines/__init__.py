@@ -25,7 +25,6 @@ from jaxinfer.integrate.threads import default_device, host_device, in_threads, 
 PORTABLE, REFERENCE = Portable(), Reference()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, NATIVE, Cuda())}
 _LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
-_MANY = 1 << 30  # The members of an ensemble of which only a part is known.
 _TRIED, _TRIALS = 4, 4  # Lanes in a trial, and how many trials a kernel gets.
 _SIZES = "size", "scale"  # The entries of a lane that say how large each variable is.
 
@@ -37,15 +36,12 @@ _giving_up = threading.Lock()
 class Runner:
     """The engine of one call. Unless it is `bound` to that one, the portable engine steps in.
 
-    A GPU with a `spare` leaves to the native engine what it cannot run, and everything once it has
-    failed. If it is also `relieved`, it leaves the last few lanes of each run, and otherwise
-    the whole of an uneven run.
+    A GPU with a `spare` leaves to the native engine what it cannot run, the last few lanes of each
+    run, and everything once it has failed.
     """
 
-    def __init__(
-        self, engine: Engine, bound: bool, spare: bool = False, relieved: bool = False
-    ) -> None:
-        self.engine, self.bound, self.spare, self.relieved = engine, bound, spare, relieved
+    def __init__(self, engine: Engine, bound: bool, spare: bool = False) -> None:
+        self.engine, self.bound, self.spare = engine, bound, spare
 
     def serves(self, program: Program) -> bool:
         try:
@@ -68,12 +64,11 @@ class Runner:
 
     def run(self, run: Run) -> tuple[Entries, Any]:
         engine, lean = self.engine, run.program.lean
-        unfit = self.spare and ((run.uneven and not self.relieved) or not self.serves(run.program))
-        if unfit and Runner(NATIVE, False).serves(lean):
+        if self.spare and not self.serves(run.program) and Runner(NATIVE, False).serves(lean):
             return Runner(NATIVE, self.bound).run(run._replace(program=lean))
         if engine is PORTABLE or not (self.bound or self.serves(run.program)):
             return PORTABLE.run(run)
-        relieved = self.relieved and Runner(NATIVE, False).serves(lean)
+        relieved = self.spare and Runner(NATIVE, False).serves(lean)
         try:
             engine.require(run.program)
             return engine.run(run._replace(relieved=relieved))
@@ -89,7 +84,7 @@ class Runner:
             kind = KernelError if isinstance(reason, KernelError) else ValueError
             raise kind(f"the {self.engine.name} engine cannot run this system: {reason}") from None
         self._report(program, reason)
-        self.engine, self.spare, self.relieved = NATIVE if self.spare else PORTABLE, False, False
+        self.engine, self.spare = NATIVE if self.spare else PORTABLE, False
 
     def _report(self, program: Program, reason: Exception) -> None:
         """A kernel's failure is reported once. A full card is held against no later call."""
@@ -105,31 +100,21 @@ def check_name(name: str | None) -> None:
         raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
 
 
-def suits_cores(members: int, numbers: int, dtype: np.dtype) -> bool:
-    """Whether members of so many `numbers` each end sooner on the CPU than on the GPU beside it."""
-    return default_device().platform != "cpu" and numbers < _LARGE and not pays(members, dtype)
-
-
-def choose(
-    name: str | None, program: Program, inputs: Inputs, x0: Any, part: bool = False
-) -> Runner:
+def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
     A fused kernel first has to repeat a few steps that NumPy takes, for some of these members.
-    A GPU and a CPU round differently, so a `part` of an ensemble keeps to one, whatever its size.
     """
     check_name(name)
     if name is not None or default_device().platform == "cpu":
         return _tried(Runner(ENGINES[name or "native"], name is not None), program, inputs, x0)
     gpu = Runner(ENGINES["cuda"], False)
-    if (numbers := sum(map(math.prod, program.shapes.values()))) < _LARGE:
-        members = _MANY if part else x0.shape[-1]
-        alone = suits_cores(members, numbers, program.model.dtype) or not gpu.serves(program)
+    if sum(map(math.prod, program.shapes.values())) < _LARGE:
+        alone = not pays(x0.shape[-1], program.model.dtype) or not gpu.serves(program)
         cpu = _tried(Runner(NATIVE, False), program if alone else program.lean, inputs, x0)
         if alone and cpu.engine is NATIVE:
             return cpu
         gpu.spare = cpu.engine is NATIVE
-        gpu.relieved = gpu.spare and not part
     return _tried(gpu, program, inputs, x0)
 
 

@@ -27,7 +27,6 @@ class Run(NamedTuple):
         keep: The entries whose final values are wanted.
         report: Told now and then of the share of the run that was just finished.
         relieved: Whether a GPU may leave its last few lanes to the CPU.
-        uneven: Whether a few lanes take far more steps than the rest, which a GPU would wait for.
     """
 
     program: Program
@@ -37,7 +36,6 @@ class Run(NamedTuple):
     keep: Sequence[str] = ()
     report: Callable[[float], None] = lambda share: None
     relieved: bool = False
-    uneven: bool = False
 
     @property
     def lanes(self) -> int:

@@ -76,6 +76,11 @@ def unit_of(size: jax.Array) -> jax.Array:
     return size + float(jnp.finfo(size.dtype).tiny) ** 0.4
 
 
+def arises(lane: "Lane", h: jax.Array, length: jax.Array) -> jax.Array:
+    """Which variables are let off: what grows from nothing errs by one share in any step."""
+    return (lane["size"] + lane["grain"] == 0) & (h < _INSTANT * length)
+
+
 def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     """The squared error of the state over a step, which is held to the tolerance.
 
@@ -83,13 +88,11 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     value, so that it can sink by any number of decades and return. It need not be below a few
     times its grain.
     """
+    if "weight" in lane:
+        return jnp.sum((x.error * lane["weight"]) ** 2)
     start, end, tolerance = abs(x.start), abs(x.end), lane["tolerance"]
     change, slack = abs(x.end - x.start), jnp.clip(3e-4 / tolerance, 1, 32)
-    # What grows from nothing as a high power of time has the same relative error in any step.
-    arises = (lane["size"] + lane["grain"] == 0) & (h < _INSTANT * lane["length"])
-    error = jnp.where(arises & (end < jnp.inf), 0, abs(x.error))
-    if "weight" in lane:
-        return jnp.sum((error * lane["weight"]) ** 2)
+    error = jnp.where(arises(lane, h, lane["length"]) & (end < jnp.inf), 0, abs(x.error))
     own = jnp.minimum(jnp.maximum(lane["size"], change), slack * jnp.maximum(start, end))
     floor = 8 * lane["grain"] / tolerance
     if (

@@ -159,7 +159,7 @@ SCHEMAS = {
     "Function": Schema(".dynamics.functions:Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events? over?"),
     "Ensemble": Schema(
-        ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience part"
+        ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"
     ),
     "LocalExponents": Schema(".lyapunov.local:LocalExponents", "t x growth vectors"),
     "Transverse": Schema(

@@ -138,36 +138,13 @@ def test_only_unfinished_lanes_are_launched(gpu, monkeypatch):
 CHAOS = {"r": np.linspace(3.5, 4, 300)}
 
 
-def test_a_part_does_not_depend_on_its_company(by_default, monkeypatch):
-    def part(first, end):
-        over = {"r": CHAOS["r"][first:end]}
-        return ji.lyapunov_spectrum(ji.systems.logistic(), over=over, precision=0.05, first=first)
-
-    monkeypatch.delattr(cuda, "_relieve")
-    whole, few = part(0, 300), part(290, 293)
-    assert whole.engine == few.engine == "cuda"
-    assert np.array_equal(whole.exponents[290:293], few.exponents)
-
-
-def test_a_sweep_beside_a_card_does_not_depend_on_its_chunks(by_default, monkeypatch):
+def test_a_sweep_on_the_card_alone_does_not_depend_on_its_chunks(by_default, monkeypatch):
     def sweep(chunk):
         monkeypatch.setattr(task.Task, "chunk_size", lambda *_: chunk)
-        mean = {"mean": lambda orbit: orbit.x.mean()}
-        return ji.sweep(ji.systems.logistic(), CHAOS, statistics=mean)
+        return ji.sweep(ji.systems.logistic(), CHAOS, engine="cuda")
 
-    monkeypatch.setattr(cuda, "_relieve", None)  # No run may change processors halfway.
+    monkeypatch.setattr(engines.NATIVE, "finish", None)
     xarray.testing.assert_identical(sweep(64), sweep(512))
-
-
-def test_a_small_sweep_goes_to_the_cores_unless_told_otherwise(by_default, monkeypatch):
-    def on_cores(members, **options):
-        asked = []
-        monkeypatch.setattr(task, "host_device", lambda: asked.append(1) or threads.host_device())
-        ji.sweep(ji.systems.logistic(), {"r": np.linspace(2.2, 2.8, members)}, **options)
-        return bool(asked)
-
-    assert on_cores(99) and not on_cores(100) and not on_cores(99, engine="cuda")
-    assert on_cores(100, carry="r")
 
 
 def test_a_card_with_slow_float64_needs_more_members(by_default, monkeypatch):
@@ -179,7 +156,7 @@ def test_a_card_with_slow_float64_needs_more_members(by_default, monkeypatch):
     card = {"MultiProcessorCount": 24, "SingleToDoublePrecisionPerfRatio": 64}
     monkeypatch.setattr(cuda, "_attributes", lambda index: card)
     assert (engine(400, 1), engine(2000, 1)) == ("native", "cuda")
-    assert engine(8000, 4) == engine(1, 4, first=0) == "native"
+    assert engine(8000, 4) == "native"
     assert engine(400, 4, dtype=np.float32) == "cuda"
 
 
