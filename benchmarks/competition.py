@@ -41,8 +41,10 @@ def reference(a, r, x0):
         run = solve_ivp(rates, [t, end], y, "LSODA", jac=slopes, rtol=1e-9, atol=1e-9)
         y, t, x = run.y[:, -1], end, np.exp(run.y[:, -1])
         jacobian = np.diag(rates(t, y)) + x[:, None] * slopes(t, 0 * y)
-        if abs(x * rates(t, y)).max() < 1e-8 and np.linalg.eigvals(jacobian).real.max() < 0:
-            return "fixed point", x
+        if abs(x * rates(t, y)).max() < 1e-7 and np.linalg.eigvals(jacobian).real.max() < 0:
+            alive = rates(t, y) > -1e-5
+            x[alive] = np.linalg.solve(a[alive][:, alive], np.ones(alive.sum()))
+            return "fixed point", x * alive
         later = np.maximum.accumulate(run.y[:, ::-1], 1)[:, ::-1]
         depths.append(np.where(later > -10, -run.y, 0).max())
         if len(run.t) > 30_000:

@@ -118,7 +118,8 @@ def _plan(
     # A large system's budget may stop it short of the precision, and finer steps only sooner.
     within_reach = (members.stderr[0] / members.growth) ** 2 * steps / job.budget * float(not small)
     precise = xp.where(chaotic & free, 0.04 * xp.maximum(job.precision**2, within_reach), 1)
-    tolerance = xp.where(undecided & ~unsettled, certificates.TRUE_STEPS, precise)
+    truer = xp.minimum(certificates.TRUE_STEPS, members.tolerance / 10)
+    tolerance = xp.where(undecided & ~unsettled, truer, precise)
     tolerance = xp.clip(tolerance, cycles.tolerance(job.model.dtype), members.tolerance)
     tolerance = xp.where(members.may_refine, tolerance, members.tolerance).astype(steps.dtype)
     finer = (members.tolerance / tolerance) ** 0.2

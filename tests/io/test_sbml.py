@@ -12,6 +12,7 @@ from jaxinfer.cli.systems import load
 
 libsbml = pytest.importorskip("libsbml")
 PERIODS = {5: 35.601, 10: 1299.8, 12: 125.35, 16: 23.663, 73: 23.850, 171: 24}
+PERIODS |= {35: 25.558, 61: 0.64870}  # These are stiff, and the second is large too.
 
 
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")

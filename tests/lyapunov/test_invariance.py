@@ -10,7 +10,7 @@ import jaxinfer as ji
 from benchmarks.trust_systems import FIRST
 
 CASES = {case.name: case for case in FIRST}
-COPIES = int(os.environ.get("JAXINFER_COPIES", 1)) * 12
+COPIES = int(os.environ.get("JAXINFER_ROUNDS", 1)) * 12
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import jaxinfer as ji
 from benchmarks.trust_systems import rossler
 from tests.lyapunov.cases import assert_within_errors
 
-COPIES = int(os.environ.get("JAXINFER_COPIES", 1)) * 8
+COPIES = int(os.environ.get("JAXINFER_ROUNDS", 1)) * 8
 
 
 def _watched(t, y, p):

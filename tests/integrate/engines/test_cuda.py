@@ -180,12 +180,13 @@ def test_a_full_card_takes_smaller_shares_and_is_tried_again(by_default, monkeyp
             raise MemoryError("Out of memory allocating 1,024 bytes")
         return usual(run, source, part, xp)
 
-    def spectra():
-        return ji.lyapunov_spectrum(ji.systems.logistic(), over=CHAOS, time=256, first=0)
+    def spectra(engine=None):
+        options = {"over": CHAOS, "time": 256, "first": 0, "engine": engine}
+        return ji.lyapunov_spectrum(ji.systems.logistic(), **options)
 
-    usual, roomy, room = cuda.fused.pack, spectra(), 40
+    usual, roomy, room = cuda.fused.pack, spectra("cuda"), 40
     monkeypatch.setattr(cuda.fused, "pack", pack)
-    tight, room = spectra(), 0
+    tight, room = spectra("cuda"), 0
     assert tight.engine == "cuda" and np.array_equal(tight.exponents, roomy.exponents)
     with pytest.warns(RuntimeWarning, match="Out of memory"):
         assert spectra().engine == "native"
