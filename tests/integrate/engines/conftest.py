@@ -42,7 +42,7 @@ class Captured(Exception):
 def capture(monkeypatch):
     """The trial of a call: a few steps of four lanes."""
 
-    def interrupt(name, *members, part):
+    def interrupt(name, *members):
         raise Captured(engines.trial(*members))
 
     def capture(system, verb=ji.lyapunov_spectrum, **options):
