@@ -188,10 +188,12 @@ def test_a_full_card_takes_smaller_shares_and_is_tried_again(by_default, monkeyp
     monkeypatch.setattr(cuda.fused, "pack", pack)
     tight, room = spectra("cuda"), 0
     assert tight.engine == "cuda" and np.array_equal(tight.exponents, roomy.exponents)
-    with pytest.warns(RuntimeWarning, match="Out of memory"):
-        assert spectra().engine == "native"
+    with pytest.raises(RuntimeError, match="Out of memory"):
+        spectra("cuda")
+    # By default, shares that have become small go to the cores.
+    assert spectra().exponents[0] == pytest.approx(roomy.exponents[0])
     room = 300
-    assert spectra().engine == "cuda"
+    assert np.array_equal(spectra("cuda").exponents, roomy.exponents)
 
 
 def test_a_share_fits_the_free_memory(gpu, fused, monkeypatch):
