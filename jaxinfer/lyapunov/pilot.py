@@ -60,15 +60,16 @@ def pilot(job: Job, members: Members) -> Members:
 def _stage(job: Job, members: Members) -> Members:
     xp, cap = namespace(members.unit), members.effort
     orbits, table, failure = job.run(members, 1, np.arange(2), first=np.inf, span=np.inf, cap=cap)
-    members = members.after(orbits, Blocks.of(table).logs.max((0, 1)))
-    last = Blocks(*(column[1] for column in Blocks.of(table)))
+    blocks = Blocks.of(table)
+    members = members.after(orbits, blocks.logs.max((0, 1)))
+    last = Blocks(*(column[1] for column in blocks))
     time, turns, growth = last.time, last.swing / (4 * last.speed), last.logs[0] / last.time
     found, unit = time_scale(job, orbits, time, turns)
     rests, failed = job.rests(orbits, last.reach), failure != Status.code("ok")
     if job.model.hybrid or not equilibria.can_rest(job.call):  # The rounds have to show rest.
         unit = xp.where(rests & ~found, xp.minimum(5 / abs(growth), time), unit)
         found |= rests
-    steady = last.speed < 2 * Blocks.of(table).speed[0]
+    steady = last.speed < 2 * blocks.speed[0]
     scale = balanced(job, orbits._replace(active=members.active), last.steps / time)
     # A first run in other scales shows little, and is made again.
     rescaled = (scale != orbits.scale).any(0)

@@ -95,8 +95,7 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     error = jnp.where(arises(lane, h, lane["length"]) & (end < jnp.inf), 0, abs(x.error))
     own = jnp.minimum(jnp.maximum(lane["size"], change), slack * jnp.maximum(start, end))
     floor = 8 * lane["grain"] / tolerance
-    if (
-        lane.program.method.implicit
-    ):  # Its steps damp most rounding, so the error must look like it.
+    if lane.program.method.implicit:
+        # Such steps damp most rounding, so only an error that looks like it is let off.
         floor = jnp.where(error > jnp.minimum(300 * slack * tolerance, 0.02) * change, floor, 0)
     return jnp.sum((error / (own + floor + faintest(own.dtype))) ** 2)

@@ -224,29 +224,32 @@ def test_a_failed_kernel_leaves_the_native_engine_at_once(tried, by_default, mon
     assert found.exponents[:, 0] == pytest.approx(np.log(0.5))
 
 
-def test_a_cupy_that_cannot_make_its_cache_leaves_the_native_engine(by_default, monkeypatch):
-    def without_home(name, *arguments, **options):
+@pytest.mark.parametrize(
+    ("error", "hint", "cause"),
+    [
+        (
+            PermissionError(13, "Permission denied", "/home/.cupy"),
+            "CUPY_CACHE_DIR",
+            "Permission denied",
+        ),
+        (
+            ImportError("libnvrtc.so.12: cannot open shared object file"),
+            "libnvrtc.so.12",
+            "libnvrtc",
+        ),
+    ],
+    ids=["no cache", "no library"],
+)
+def test_a_cupy_that_fails_to_import_shows_why(error, hint, cause, by_default, monkeypatch):
+    def failing(name, *arguments, **options):
         if name == "cupy":
-            raise PermissionError(13, "Permission denied", "/home/.cupy")
+            raise error
         return usual(name, *arguments, **options)
 
     usual, over = builtins.__import__, {"r": np.full(200, 2.5)}
-    monkeypatch.setattr(builtins, "__import__", without_home)
+    monkeypatch.setattr(builtins, "__import__", failing)
     monkeypatch.setattr(engines, "_objections", {})
-    with pytest.warns(RuntimeWarning, match="CUPY_CACHE_DIR"):
+    with pytest.warns(RuntimeWarning, match=hint):
         assert ji.lyapunov_spectrum(ji.systems.logistic(), over=over).engine == "native"
-    with pytest.raises(RuntimeError, match="Permission denied"):
+    with pytest.raises(RuntimeError, match=cause):
         ji.lyapunov_spectrum(ji.systems.logistic(), engine="cuda")
-
-
-def test_a_cupy_that_fails_to_import_shows_why(by_default, monkeypatch):
-    def without_library(name, *arguments, **options):
-        if name == "cupy":
-            raise ImportError("libnvrtc.so.12: cannot open shared object file")
-        return usual(name, *arguments, **options)
-
-    usual, over = builtins.__import__, {"r": np.full(200, 2.5)}
-    monkeypatch.setattr(builtins, "__import__", without_library)
-    monkeypatch.setattr(engines, "_objections", {})
-    with pytest.warns(RuntimeWarning, match="libnvrtc.so.12"):
-        assert ji.lyapunov_spectrum(ji.systems.logistic(), over=over).engine == "native"
