@@ -12,6 +12,7 @@ from jaxinfer.continuation.field import Field, on_host, scattered
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array, variable_index
 from jaxinfer.integrate.angles import wrapped
+from jaxinfer.integrate.randomness import uneven
 from jaxinfer.result import Labelled, Result
 
 _SAME = 1e-6  # Roots this close are one.
@@ -142,7 +143,7 @@ def _spectra(field: Field, roots: np.ndarray, errors: np.ndarray) -> tuple[np.nd
     """The eigenvalues, least stable first, and each one's growth that cannot be told from zero."""
     if not len(roots):
         return (blank := np.zeros((0, field.size - len(field.conserved)))).astype(complex), blank
-    family, way = resting(field), 1 + np.cos(1 + np.arange(field.size) ** 2) / 2
+    family, way = resting(field), 1 + uneven(field.size) / 2
 
     def at(y: np.ndarray) -> list[np.ndarray]:
         values, sizes = field.modes(y, np.zeros(0))

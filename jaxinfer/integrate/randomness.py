@@ -60,3 +60,8 @@ def next_dither(dither: jax.Array) -> jax.Array:
     """The next of a sequence of numbers that spread evenly over [0, 1)."""
     dither = dither + 0.6180339887498949
     return dither - jnp.floor(dither)
+
+
+def uneven(count: int) -> np.ndarray:
+    """Fixed numbers between −1 and 1 in no pattern that a system's symmetry could share."""
+    return np.cos(1 + np.arange(count) ** 2)

@@ -17,6 +17,7 @@ from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.masking import namespace, repeat, update
 from jaxinfer.integrate.observers.base import Lane, Observer
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.curve import Curve
 from jaxinfer.orbits.batch import Certificate, Orbits, can_run, program_of, run
 from jaxinfer.orbits.eigenvalues import growth_rates
@@ -136,7 +137,7 @@ def felt_scale(call: Call, orbits: Orbits, rate: Any) -> Any:
 def linear_totals(call: Call, orbits: Orbits) -> Any:
     """How many weighted sums of the variables never change. Any step keeps them exactly."""
     xp, (size, count) = namespace(orbits.t), orbits.x.shape
-    shares = (0.5 + 0.4 * np.cos(1 + np.arange(3 * size) ** 2)).reshape(size, 1, 3)
+    shares = (0.5 + 0.4 * uneven(3 * size)).reshape(size, 1, 3)
     x = orbits.low[..., None] + (orbits.high - orbits.low)[..., None] * shares.astype(
         orbits.x.dtype
     )
@@ -179,7 +180,7 @@ def _judge(call: Call, search: _Search) -> _Search:
     orbits, xp, discrete = search.orbits, namespace(search.step), call.program.model.discrete
     (growth, error), k, jacobian = search.seen, len(orbits.tangents), search.jacobian
     # How much the Jacobian differs between states that count as the same root.
-    generic = np.cos(1 + np.arange(len(jacobian)) ** 2).astype(jacobian.dtype)[:, None]
+    generic = uneven(len(jacobian)).astype(jacobian.dtype)[:, None]
     inward = (
         xp.where(orbits.high > -orbits.low, orbits.scale, -orbits.scale) * _arrival(orbits)[None]
     )

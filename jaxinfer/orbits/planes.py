@@ -15,6 +15,7 @@ from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.orbits.batch import Orbits, can_run, program_of, run
 from jaxinfer.orbits.equilibria import Still
@@ -102,7 +103,7 @@ def peaks(call: Call, orbits: Orbits) -> Any:
     peak = xp.where(orbits.high > -orbits.low, orbits.high, orbits.low)
     if not can_run(call, program):
         return 0 * peak
-    generic = (0.6 + 0.3 * np.cos(1 + np.arange(size) ** 2))[:, None, None]
+    generic = (0.6 + 0.3 * uneven(size))[:, None, None]
     x = peak[..., None] * (generic * (1 - np.eye(size))[:, None]).astype(peak.dtype)
     given = {"x": x.reshape(size, -1), "cap": 1, "h": 1}
     rates = run(call, program, orbits, given, np.zeros(1))[1][0].reshape(size, count, size)

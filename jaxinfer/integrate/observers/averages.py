@@ -13,6 +13,7 @@ import numpy as np
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.randomness import uneven
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -34,7 +35,7 @@ class Windows(NamedTuple):
 
 def magnitude(observe: Callable[[jax.Array], Any], x: jax.Array, unit: jax.Array) -> jax.Array:
     """What an observable's error is measured against. Its value alone may be a rounding error."""
-    generic = np.cos(1 + np.arange(x.size) ** 2).astype(x.dtype)
+    generic = uneven(x.size).astype(x.dtype)
     value, change = jax.jvp(observe, (x,), (unit * generic,))
     change = jnp.where(jnp.isfinite(change), jnp.abs(change), 0)
     return jnp.abs(value) + change + float(jnp.finfo(x.dtype).tiny) ** 0.4

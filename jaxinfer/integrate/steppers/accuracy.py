@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.dynamics.switches import CALLS, callee
+from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def grain(lane: "Lane", h: jax.Array) -> jax.Array:
     nudge = 4 * eps * jnp.abs(x)
     if not lane.program.method.implicit:  # Steps past the limit of stability would magnify it.
         nudge += jnp.minimum(0.6 * lane["grain"], lane["size"])
-    generic = np.cos(1 + np.arange(x.size) ** 2)
+    generic = uneven(x.size)
     generic = (0.7 * np.sign(generic) + 0.3 * generic).astype(x.dtype)
     rate, nudged = _twice(functools.partial(lane.field, 0), x, x + generic * nudge)
     felt = h * (jnp.abs(nudged - rate) + eps * jnp.abs(rate)) / 4

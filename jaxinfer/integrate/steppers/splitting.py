@@ -16,6 +16,7 @@ from jax import Array
 
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
+from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.accuracy import unit_of
 
 NODE = (3 - 3**0.5) / 6
@@ -89,7 +90,7 @@ def pace(lane: Lane, h: Array, x: Array, drift: bool) -> tuple[Array, Array, Ent
     # starts from zero for a rate.
     size = jnp.maximum(lane["size"], jnp.abs(x))
     unit = unit_of(size + 1e-3 * jnp.max(size))
-    generic = (1 + 0.3 * np.cos(1 + np.arange(x.size) ** 2)).astype(x.dtype)
+    generic = (1 + 0.3 * uneven(x.size)).astype(x.dtype)
     aim, now, new = 3 * jnp.sqrt(jnp.sqrt(lane["tolerance"])), jnp.zeros_like(h), {}
     if drift:
         # Two rounds of a power iteration that goes on from step to step see through an oscillation.

@@ -17,6 +17,7 @@ import numpy as np
 from jaxinfer.dynamics.switches import switched
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
+from jaxinfer.integrate.randomness import uneven
 
 CHATTER = 32  # Hits in a row, with next to no time between them, at which a lane gives up.
 _DUE = 2  # In `armed`, an event that has been set off. It fires at the end of the present step.
@@ -149,7 +150,7 @@ def judge(lane: Lane, h: jax.Array, x: jax.Array) -> Verdict:
     count, events, velocity = lane["modes"].size, lane["armed"].size, lane.field(h, x)
     before, early = _along(margins, lane.time(0), lane["x"], lane.field(0, lane["x"]))
     after, late = _along(margins, t, x, velocity)
-    generic = (1 + 0.5 * np.cos(1 + np.arange(x.size) ** 2)).astype(x.dtype)
+    generic = (1 + 0.5 * uneven(x.size)).astype(x.dtype)
     sizes = switched(lane.system, t, x, lane["modes"]).sizes
     sizes = jnp.concatenate([sizes, sizes, jnp.zeros(len(after) - 2 * count, x.dtype)])
     blur = 8 * eps * (jnp.abs(jax.jvp(margins, (t, x), (t, x * generic))[1]) + sizes)
