@@ -29,25 +29,23 @@ if TYPE_CHECKING:
     from jaxinfer.dynamics import Flow as Flow
     from jaxinfer.dynamics import Map as Map
     from jaxinfer.dynamics import Trajectory as Trajectory
-    from jaxinfer.inference import InferredSpectrum as InferredSpectrum
+    from jaxinfer.embedding import Reconstruction as Reconstruction
+    from jaxinfer.embedding import reconstruct as reconstruct
+    from jaxinfer.fitting import Fit as Fit
+    from jaxinfer.fitting import FitError as FitError
+    from jaxinfer.fitting import fit as fit
     from jaxinfer.inference import Posterior as Posterior
     from jaxinfer.inference import Prior as Prior
-    from jaxinfer.inference import Reconstruction as Reconstruction
-    from jaxinfer.inference import Training as Training
-    from jaxinfer.inference import action as action
     from jaxinfer.inference import bases as bases
     from jaxinfer.inference import infer as infer
     from jaxinfer.inference import infer_windows as infer_windows
-    from jaxinfer.inference import inferred_spectrum as inferred_spectrum
-    from jaxinfer.inference import reconstruct as reconstruct
-    from jaxinfer.inference import train as train
-    from jaxinfer.inference import transitions as transitions
-    from jaxinfer.inference.hidden import Fit as Fit
-    from jaxinfer.inference.hidden import FitError as FitError
-    from jaxinfer.inference.hidden import fit as fit
     from jaxinfer.integrate import DivergenceError as DivergenceError
     from jaxinfer.integrate import simulate as simulate
     from jaxinfer.io import load as load
+    from jaxinfer.learning import Training as Training
+    from jaxinfer.learning import action as action
+    from jaxinfer.learning import train as train
+    from jaxinfer.learning import transitions as transitions
     from jaxinfer.lyapunov import Average as Average
     from jaxinfer.lyapunov import Jacobian as Jacobian
     from jaxinfer.lyapunov import Spectrum as Spectrum
@@ -59,6 +57,7 @@ if TYPE_CHECKING:
     from jaxinfer.prediction import Density as Density
     from jaxinfer.prediction import EntropyProduction as EntropyProduction
     from jaxinfer.prediction import Forecast as Forecast
+    from jaxinfer.prediction import InferredSpectrum as InferredSpectrum
     from jaxinfer.prediction import Passage as Passage
     from jaxinfer.prediction import Potential as Potential
     from jaxinfer.prediction import Ranking as Ranking
@@ -67,7 +66,9 @@ if TYPE_CHECKING:
     from jaxinfer.prediction import entropy_production as entropy_production
     from jaxinfer.prediction import first_passage as first_passage
     from jaxinfer.prediction import forecast as forecast
+    from jaxinfer.prediction import inferred_spectrum as inferred_spectrum
     from jaxinfer.prediction import potential as potential
+    from jaxinfer.status import Status as Status
     from jaxinfer.sweeps import LatinHypercube as LatinHypercube
     from jaxinfer.sweeps import Points as Points
     from jaxinfer.sweeps import Sobol as Sobol
@@ -91,11 +92,11 @@ _HOMES = {
     "EntropyProduction": "prediction",
     "Equilibria": "continuation",
     "Event": "dynamics",
-    "Fit": "inference.hidden",
-    "FitError": "inference.hidden",
+    "Fit": "fitting",
+    "FitError": "fitting",
     "Flow": "dynamics",
     "Forecast": "prediction",
-    "InferredSpectrum": "inference",
+    "InferredSpectrum": "prediction",
     "Jacobian": "lyapunov",
     "LatinHypercube": "sweeps",
     "Map": "dynamics",
@@ -107,13 +108,14 @@ _HOMES = {
     "Potential": "prediction",
     "Prior": "inference",
     "Ranking": "prediction",
-    "Reconstruction": "inference",
+    "Reconstruction": "embedding",
     "Sobol": "sweeps",
     "Spectrum": "lyapunov",
-    "Training": "inference",
+    "Status": "status",
+    "Training": "learning",
     "Trajectory": "dynamics",
     "abc": "tuning",
-    "action": "inference",
+    "action": "learning",
     "average": "lyapunov",
     "bases": "inference",
     "basins": "attractors",
@@ -125,12 +127,12 @@ _HOMES = {
     "equilibria": "continuation",
     "filters": "filters",
     "first_passage": "prediction",
-    "fit": "inference.hidden",
+    "fit": "fitting",
     "forecast": "prediction",
     "gaussian_process": "tuning",
     "infer": "inference",
     "infer_windows": "inference",
-    "inferred_spectrum": "inference",
+    "inferred_spectrum": "prediction",
     "io": "io",
     "jacobian": "lyapunov",
     "load": "io",
@@ -144,14 +146,14 @@ _HOMES = {
     "plot": "plot",
     "poincare": "attractors",
     "potential": "prediction",
-    "reconstruct": "inference",
+    "reconstruct": "embedding",
     "simulate": "integrate",
     "sweep": "sweeps",
     "sweeps": "sweeps",
     "systems": "systems",
     "targets": "tuning",
-    "train": "inference",
-    "transitions": "inference",
+    "train": "learning",
+    "transitions": "learning",
     "transverse_exponents": "lyapunov",
 }
 

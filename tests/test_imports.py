@@ -5,8 +5,9 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "jaxinfer"
 ORDER = """
-    cache extras notation result dynamics systems stats data integrate orbits filters lyapunov
-    sweeps attractors continuation inference prediction tuning physiology io plot cli
+    cache extras notation codes status result dynamics systems numerics data integrate orbits
+    filters lyapunov sweeps attractors continuation inference fitting learning embedding
+    prediction tuning physiology io plot cli
 """.split()  # noqa: SIM905
 
 

@@ -12,7 +12,7 @@ from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.lyapunov.settled import orbit_ensemble, sampled_orbits, settle, spacing
-from jaxinfer.stats.intervals import share_intervals
+from jaxinfer.numerics.intervals import share_intervals
 from jaxinfer.sweeps.dataset import coordinates
 from jaxinfer.sweeps.samples import as_samples, assemble
 

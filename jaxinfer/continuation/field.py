@@ -24,7 +24,7 @@ from jaxinfer.integrate.driver import Batch, check_system
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.resolution import RADIANS, resolved
 from jaxinfer.integrate.threads import host_device
-from jaxinfer.stats.blas import blas_for
+from jaxinfer.numerics.blas import blas_for
 from jaxinfer.sweeps.samples import assemble
 
 MOST_VARIABLES = 512

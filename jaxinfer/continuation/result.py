@@ -8,6 +8,7 @@ import numpy as np
 from jaxinfer.continuation.roots import listed
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
+from jaxinfer.status import Status
 
 KINDS = ("fold", "branch", "hopf", "period doubling", "fold of cycles", "torus")
 _SHOWN = 22
@@ -109,7 +110,7 @@ class Bifurcations(Result):
     ranges: dict[str, tuple[float, float]]
     names: tuple[str, ...]
     sweep: Any
-    status: str
+    status: Status
     notes: tuple[str, ...]
 
     def of(self, kind: str) -> tuple[Point, ...]:

@@ -14,6 +14,7 @@ from jaxinfer.dynamics.checks import real_array, variable_index
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.result import Labelled, Result
+from jaxinfer.status import Status
 
 _SAME = 1e-6  # Roots this close are one.
 _FIRST_STARTS, _MOST_WORK = 512, 2**22  # The work is starts × variables².
@@ -42,7 +43,7 @@ class Equilibria(Result):
     stable: np.ndarray
     unstable: np.ndarray
     names: tuple[str, ...]
-    status: str
+    status: Status
     discrete: bool
 
     def __len__(self) -> int:
@@ -129,7 +130,7 @@ def equilibria(system: System, bounds: Any) -> Equilibria:
             (error * field.scale)[:, : field.variables],
             field.meaningful(values, np.zeros(0)),
             *((growth < -blur).all(1), (growth > blur).sum(1), system.names),
-            *("ok" if complete else "incomplete", field.discrete),
+            *(Status.named("ok" if complete else "incomplete"), field.discrete),
         )
 
 

@@ -19,6 +19,7 @@ from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.driver import check_system
+from jaxinfer.status import Status
 from jaxinfer.sweeps import sweep as regime_map
 from jaxinfer.sweeps.dataset import coordinate
 
@@ -89,7 +90,7 @@ def bifurcations(
         points = [_point(one, ranges, vector) for found in diagrams for one in found.crossings]
     units = field.scale[: field.variables]
     points.sort(key=lambda point: [*point.params.values(), *(point.state / units).round(9)])
-    status = "incomplete" if notes else "ok"
+    status = Status.named("incomplete" if notes else "ok", " ".join(notes))
     notes += [_POSITIVE] * any(found.seeds.positive for found in diagrams)
     if left := sum(found.unfollowed for found in diagrams):
         notes.append(_UNFOLLOWED.format(left, turns))

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.data import timeseries
+from jaxinfer.inference import noise, stencils
 from jaxinfer.inference.bases import Basis
-from jaxinfer.inference.linear import noise, stencils
-from jaxinfer.inference.linear.equations import Drift
-from jaxinfer.inference.linear.kernels import Excess, denoised
-from jaxinfer.inference.linear.stencils import Stencil
+from jaxinfer.inference.equations import Drift
+from jaxinfer.inference.kernels import Excess, denoised
+from jaxinfer.inference.stencils import Stencil
 
 
 class Estimate(NamedTuple):

@@ -20,12 +20,12 @@ from jaxinfer.integrate.observers.averages import Averages
 from jaxinfer.integrate.randomness import seeds
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import window_means
-from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import spectrum_verb
 from jaxinfer.result import Labelled, Result
+from jaxinfer.status import Status
 
 MOST_VALUES = 10_000  # Of an observable.
 _PRECISION = 0.005

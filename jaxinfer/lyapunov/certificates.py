@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxinfer.codes import Regime
 from jaxinfer.integrate.masking import namespace, update
-from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import TURNS, Job, Members
 from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.lyapunov.summary import Summary
 from jaxinfer.orbits import creeping, cycles, equilibria, planes, tori
 from jaxinfer.orbits.batch import Certificate, Orbits
+from jaxinfer.status import Status
 
 LONGEST_CYCLE = 4096  # Of a map.
 TRUE_STEPS = 1e-6  # At this tolerance, a round follows the orbit that a certificate will see.

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.codes import Regime
 from jaxinfer.dynamics.delays import Delays
 from jaxinfer.integrate.angles import Circles
 from jaxinfer.integrate.masking import namespace, repeat
@@ -14,13 +15,13 @@ from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.resolution import BLUR, RADIANS, ROUGH, wave_radians
 from jaxinfer.integrate.threads import cores, in_threads
 from jaxinfer.lyapunov.certificates import near_planes
-from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rounds import average
 from jaxinfer.orbits import cycles, equilibria
 from jaxinfer.orbits.batch import Orbits
+from jaxinfer.status import Status
 
 _TOLERANCE = 1e-4  # By default.
 # Of the states and tangents in a chunk, on a CPU and elsewhere. They bound the memory in use.

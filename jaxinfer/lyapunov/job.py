@@ -13,10 +13,10 @@ from jaxinfer.integrate.observers.tangents import Tangents
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.switching import chattered
-from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.result import PRECISION
 from jaxinfer.orbits import batch
 from jaxinfer.orbits.batch import Orbits
+from jaxinfer.status import Status
 
 TURNS = 4  # In a member's `unit` of time.
 MAP_UNIT = 64  # Steps.

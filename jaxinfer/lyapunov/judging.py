@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxinfer.codes import Regime
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import TURNS, Job, Members
 from jaxinfer.lyapunov.pilot import STIFF_STEPS, conservative, time_scale
 from jaxinfer.lyapunov.result import SIGNIFICANT, aims, kaplan_yorke
 from jaxinfer.lyapunov.summary import WATCHED, Summary
+from jaxinfer.status import Status
 
 FOLDS = 11.0  # By how many factors of e chaos must part split lanes before they are independent.
 _SHEAR = 4  # The factors of e by which shear alone may stretch a tangent, on any regular orbit.

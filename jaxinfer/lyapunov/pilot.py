@@ -12,10 +12,10 @@ from jaxinfer.integrate.masking import namespace, repeat, update
 from jaxinfer.integrate.observers.tangents import Blocks
 from jaxinfer.integrate.randomness import uniform
 from jaxinfer.lyapunov import certificates
-from jaxinfer.lyapunov.codes import Status
 from jaxinfer.lyapunov.job import MAP_UNIT, TURNS, Job, Members
 from jaxinfer.orbits import creeping, equilibria
 from jaxinfer.orbits.batch import Orbits
+from jaxinfer.status import Status
 
 STIFF_STEPS = 1 << 17  # Explicit steps that may be spent on one unit.
 _CHEAP_STIFF_STEPS = 1 << 21  # A small kernel takes so many before implicit ones would pay.

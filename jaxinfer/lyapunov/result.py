@@ -6,10 +6,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxinfer.codes import Regime
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
+from jaxinfer.status import Status
 
 PRECISION = 0.005  # By default.
 SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
@@ -25,7 +26,7 @@ class Spectrum(Result, eqx.Module):
         dimension_stderr: Its standard error.
         regime: Compares equal to one of `Regime.names`.
         period: The length of a cycle; otherwise NaN.
-        status: Compares equal to one of `Status.names`.
+        status: "ok", "diverged", "unsettled", "inaccurate", "stiff" or "chattering".
         precise: Whether the standard errors are within the `precision` that was asked for.
         time: The horizon: how long the exponents were averaged for, after the transient.
         time_scale: Roughly one turn of the orbit, or one decay time at rest; 1 for a map.

@@ -6,14 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.codes import Regime
 from jaxinfer.integrate.masking import namespace, repeat, update
 from jaxinfer.lyapunov import certificates
-from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.judging import FOLDS, Hints, judge
 from jaxinfer.lyapunov.pilot import balanced
 from jaxinfer.lyapunov.summary import Summary, summarise
 from jaxinfer.orbits import cycles
+from jaxinfer.status import Status
 
 _FIRST_STEPS = 1 << 13  # They give most chaos to 5%. A coarser precision starts with fewer.
 _LONG_STEPS = 1 << 17  # The least that must be seen of chaos, which may not last.

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxinfer.codes import Regime
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
@@ -28,12 +29,12 @@ from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import seeds
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
-from jaxinfer.lyapunov.codes import Regime, Status
 from jaxinfer.lyapunov.course import spectra
 from jaxinfer.lyapunov.derivatives.problem import Verb, read_spectrum
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.result import PRECISION, Spectrum
+from jaxinfer.status import Status
 
 MOST_TANGENT_ENTRIES = 1 << 24
 MOST_IMPLICIT_ENTRIES = 420  # An implicit step inverts a square matrix of about this order.

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.tangents import Blocks
-from jaxinfer.stats.intervals import student_widening
+from jaxinfer.numerics.intervals import student_widening
 
 _SQUARE = 26 / 35  # The integral of a window's square, in blocks.
 _CACHED = 8192  # Columns that are summed up at a time, so that their arrays stay in the cache.

@@ -16,8 +16,9 @@ from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.lyapunov.result import SIGNIFICANT, Spectrum
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.series import mean_stderr
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.series import mean_stderr
+from jaxinfer.status import Status
 
 _BLOCKS, _TURNS, _ITERATIONS = 32, 2048, 1 << 15
 MOST_STRENGTHS = 1 << 16
@@ -40,7 +41,7 @@ class Transverse(Result):
     exponent: np.ndarray
     stderr: np.ndarray
     spectrum: Spectrum
-    status: str
+    status: Status
 
     @property
     def stable(self) -> np.ndarray:
@@ -107,7 +108,7 @@ def transverse_exponents(
     stderr = np.hypot(stderr, 1e-4 * (abs(exponent) + 1 / base.time_scale))
     allowed = SIGNIFICANT * np.hypot(stderr[-1], base.stderr[0])
     agrees = abs(exponent[-1] - base.exponents[0]) <= allowed and not np.isnan(exponent).any()
-    status = str(base.status) if agrees or base.status != "ok" else "inaccurate"
+    status = base.status if agrees or base.status != "ok" else Status.named("inaccurate")
     exponent, stderr = (a[:-1].reshape(given.shape) for a in (exponent, stderr))
     return Transverse(given, exponent, stderr, base, status)
 

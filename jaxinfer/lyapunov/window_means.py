@@ -15,8 +15,8 @@ from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers import splitting
-from jaxinfer.lyapunov.codes import Status
-from jaxinfer.stats.intervals import student_widening
+from jaxinfer.numerics.intervals import student_widening
+from jaxinfer.status import Status
 
 _LANES, _BLOCKS = 16, 4  # Of each member.
 _FOLDS, _LONGEST_WARMING = 16, 4096  # Factors of e, and turns.

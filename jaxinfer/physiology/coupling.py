@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics.checks import positive, real_array, whole
+from jaxinfer.numerics.draws import generator
 from jaxinfer.physiology import rhythms
 from jaxinfer.physiology.phase import Phases, labels
 from jaxinfer.physiology.regression import Equation, LockedError, Series, diffusion_matrix
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
 
 SURROGATES = 999
 MAX_TERMS = 200  # in one oscillator's equation

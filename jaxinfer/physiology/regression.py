@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from jaxinfer.stats.intervals import exact_student_widening
+from jaxinfer.numerics.intervals import exact_student_widening
 
 
 class LockedError(ValueError):

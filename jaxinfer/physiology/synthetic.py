@@ -10,7 +10,7 @@ from jax import Array
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import as_key
 from jaxinfer.integrate import simulate
-from jaxinfer.stats.draws import generator
+from jaxinfer.numerics.draws import generator
 from jaxinfer.systems.classic import Params
 
 _HARMONICS = 20 * np.array([1, 0.5, 0.25, 0.1]) * np.exp(-1j * np.array([0, 0.9, 1.9, 2.6]))

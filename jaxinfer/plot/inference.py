@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.numerics import series
 from jaxinfer.plot.canvas import band, lay_out, legend, literal
-from jaxinfer.stats import series
 
 _MOST_ROWS = 6
 _MOST_SAMPLES = 1000  # along an axis of time

@@ -7,6 +7,7 @@ from jaxinfer.prediction.comparison import Ranking, compare
 from jaxinfer.prediction.densities import Density, density
 from jaxinfer.prediction.entropy import EntropyProduction, entropy_production
 from jaxinfer.prediction.forecasts import Forecast, forecast
+from jaxinfer.prediction.inferred_spectra import InferredSpectrum, inferred_spectrum
 from jaxinfer.prediction.passages import Passage, first_passage
 from jaxinfer.prediction.potentials import Potential, potential
 
@@ -14,6 +15,7 @@ __all__ = [
     "Density",
     "EntropyProduction",
     "Forecast",
+    "InferredSpectrum",
     "Passage",
     "Potential",
     "Ranking",
@@ -22,5 +24,6 @@ __all__ = [
     "entropy_production",
     "first_passage",
     "forecast",
+    "inferred_spectrum",
     "potential",
 ]

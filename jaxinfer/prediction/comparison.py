@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.fitting import Fit, segments
 from jaxinfer.inference import Posterior
-from jaxinfer.inference.hidden import Fit, segments
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.intervals import exact_student_widening
+from jaxinfer.numerics.series import block_sums
 from jaxinfer.prediction.tracking import state_space, tracked
 from jaxinfer.prediction.variants import Variants, clock
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.intervals import exact_student_widening
-from jaxinfer.stats.series import block_sums
 
 _BLOCKS = 32
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array, variable_index, whole
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.status import ModelStatus
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.draws import generator
 from jaxinfer.prediction.stationary import DRAWS, stationary
 from jaxinfer.prediction.variants import ANY, Variants, check_model, pooled, status_lines
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
+from jaxinfer.status import Status
 
 MOST_BINS = 10_000
 
@@ -42,7 +42,7 @@ class Density(Result):
     std: float
     name: str
     time: float
-    status: ModelStatus
+    status: Status
 
     @property
     def x(self) -> np.ndarray:

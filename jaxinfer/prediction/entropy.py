@@ -22,15 +22,15 @@ from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.filters import lanes
 from jaxinfer.inference import Posterior, bases
-from jaxinfer.inference.status import ModelStatus
 from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch
 from jaxinfer.integrate.model import Model
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.draws import generator
 from jaxinfer.prediction.stationary import DRAWS, stationary
 from jaxinfer.prediction.variants import ANY, Variants, check_model, pooled, status_lines
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
+from jaxinfer.status import Status
 
 MOST_VARIABLES = 20
 _CENTRAL = 32  # The draws that are the mean model.
@@ -51,7 +51,7 @@ class EntropyProduction(Result):
     value: float
     stderr: float
     bias: float
-    status: ModelStatus
+    status: Status
 
     def _labelled(self) -> Labelled:
         return {n: ("estimate", [getattr(self, n)]) for n in ("value", "stderr", "bias")}, {}

@@ -11,17 +11,17 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.fitting import Fit
+from jaxinfer.fitting.segments import Recordings
 from jaxinfer.inference import Posterior, bases
-from jaxinfer.inference.hidden import Fit
-from jaxinfer.inference.hidden.segments import Recordings
-from jaxinfer.inference.status import ModelStatus
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.memory import with_exact_history
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.draws import generator
 from jaxinfer.prediction.tracking import state_space, tracked
 from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, clock, status_lines
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
+from jaxinfer.status import Status
 
 MOST_VALUES = 10**8  # Paths × times × variables.
 _DRAWS, _TIMES = 512, 200
@@ -42,7 +42,7 @@ class Forecast(Result):
     t: np.ndarray
     paths: np.ndarray
     names: tuple[str, ...]
-    status: ModelStatus
+    status: Status
 
     @property
     def mean(self) -> np.ndarray:

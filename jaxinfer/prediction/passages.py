@@ -10,13 +10,13 @@ from scipy.special import ndtri
 
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.status import ModelStatus
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.observers.passage import FirstPassage
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.draws import generator
 from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, pooled, status_lines
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
+from jaxinfer.status import Status
 
 _DRAWS, _PILOT, _MOST_RUNS = 128, 256, 2**16
 
@@ -35,7 +35,7 @@ class Passage(Result):
     mean: float
     stderr: float
     times: np.ndarray
-    status: ModelStatus
+    status: Status
 
     def interval(self, level: float = 0.95) -> np.ndarray:
         """That of the mean. It is lopsided, as an escape time is exponential in the barrier."""

@@ -11,13 +11,13 @@ from scipy.integrate import cumulative_simpson, trapezoid
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.status import ModelStatus
 from jaxinfer.integrate.model import Model
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.draws import generator
 from jaxinfer.prediction.densities import density
 from jaxinfer.prediction.variants import ANY, Variants, check_model, status_lines
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
+from jaxinfer.status import Status
 
 _DRAWS, _POINTS = 1024, 801
 
@@ -41,7 +41,7 @@ class Potential(Result):
     effective: np.ndarray
     effective_stderr: np.ndarray
     name: str
-    status: ModelStatus
+    status: Status
 
     @property
     def density(self) -> np.ndarray:

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics.checks import positive
-from jaxinfer.inference.status import ModelStatus
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Lane
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.prediction.variants import DIVERGED, Variants, pooled
+from jaxinfer.status import Status
 
 RUNS, DRAWS = 256, 128
 _SAMPLES = 1024  # The most of each run, in each round.
@@ -42,7 +42,7 @@ class Stationary(NamedTuple):
     values: np.ndarray
     kept: np.ndarray
     time: float
-    status: ModelStatus
+    status: Status
 
 
 def stationary(

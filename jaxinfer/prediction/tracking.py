@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.filters import Extended, Gaussian
+from jaxinfer.fitting import Fit
+from jaxinfer.fitting.segments import Recordings
+from jaxinfer.fitting.state_space import Select, StateSpace, Steps
 from jaxinfer.inference import Posterior
-from jaxinfer.inference.hidden import Fit
-from jaxinfer.inference.hidden.segments import Recordings
-from jaxinfer.inference.hidden.state_space import Select, StateSpace, Steps
 from jaxinfer.prediction.variants import Variants
 
 _CHUNK = 256  # Steps in one compiled call.

@@ -10,13 +10,14 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import cast, transformed
-from jaxinfer.inference import Posterior, Reconstruction
-from jaxinfer.inference.hidden import Fit
-from jaxinfer.inference.status import ModelStatus
+from jaxinfer.embedding import Reconstruction
+from jaxinfer.fitting import Fit
+from jaxinfer.inference import Posterior
 from jaxinfer.integrate import Ensemble
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.integrate.simulation import pilot_rates
+from jaxinfer.status import OK, Status
 
 ANY = System | Posterior | Fit
 _WORK = 4e10  # Steps × the numbers that each reads.
@@ -35,7 +36,7 @@ class Variants(NamedTuple):
     system: System
     values: dict[str, np.ndarray]
     states: np.ndarray
-    status: ModelStatus
+    status: Status
     unit: float = 1.0
     draws: int = 1
 
@@ -52,7 +53,7 @@ class Variants(NamedTuple):
         """With no `draws`, the mean model alone. `system` stands in for it; `run` is a fit's."""
         if isinstance(model, System):
             system = resolved(system or model, {}).frozen(dtype)
-            return cls(system, {}, np.asarray(system.start())[None], ModelStatus())
+            return cls(system, {}, np.asarray(system.start())[None], OK)
         key, system, values = int(random.integers(2**31)), system or model.system, {}
         if isinstance(model, Posterior):
             values, states = model._values(draws, key) if draws else {}, model._states.x.T
@@ -68,7 +69,7 @@ class Variants(NamedTuple):
         system = system.with_noise_as_parameter() if "(noise)" in values else system
         status = model.status
         if status != "ok":
-            status = ModelStatus(status.cause, f"the model fails its checks: {status.explanation}")
+            status = Status.named(str(status), f"the model fails its checks: {status.explanation}")
         return cls(system, cast(values, dtype), states, status, unit, max(draws, 1))
 
     @property
@@ -101,11 +102,11 @@ class Variants(NamedTuple):
         found = _each(function, self.system, self.values, arrays)
         return jax.tree.map(np.asarray, found)
 
-    def doubted(self, cause: str, explanation: str) -> ModelStatus:
+    def doubted(self, cause: str, explanation: str) -> Status:
         """That status, which still names any doubt about the model itself."""
         if self.status == "ok":
-            return ModelStatus(cause, explanation)
-        return ModelStatus(cause, f"{explanation}. Also, {self.status.explanation}")
+            return Status.named(cause, explanation)
+        return Status.named(cause, f"{explanation}. Also, {self.status.explanation}")
 
 
 @eqx.filter_jit
@@ -142,7 +143,7 @@ def pooled(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return parts.mean(axis=(0, 1)), np.sqrt(real + (real + within) / draws), np.sqrt(within / draws)
 
 
-def status_lines(status: ModelStatus) -> list[str]:
+def status_lines(status: Status) -> list[str]:
     return [] if status == "ok" else textwrap.wrap(f"status: {status!r}", 100)
 
 

@@ -55,9 +55,10 @@ def labelled(
     } | columns
     if settings["statistics"]:
         columns |= dict(zip(settings["statistics"], columns.pop("statistics").T, strict=True))
-    for name, kind, last in [("regime", Regime, "undecided"), ("status", Status, "pending")]:
+    legends = {"regime": [*Regime.names, "undecided"], "status": [*Status.names, "pending"]}
+    for name, legend in legends.items():
         # Members share the few strings. The code of one that has not run picks the last.
-        columns[name] = np.array([*kind.names, last], object)[columns[name]]
+        columns[name] = np.array(legend, object)[columns[name]]
     dimensions, coords = coordinates(samples)
     variables = {
         name: (dimensions + _INNER.get(name, ()), a.reshape(samples.shape + a.shape[1:]))

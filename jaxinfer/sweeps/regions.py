@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive
-from jaxinfer.stats.intervals import share_intervals
+from jaxinfer.numerics.intervals import share_intervals
 from jaxinfer.sweeps.borders import grid_pairs, scattered_pairs
 from jaxinfer.sweeps.dataset import RESERVED, outcomes, sampled
 from jaxinfer.sweeps.samples import Points

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.lyapunov import Regime, Status
+from jaxinfer.status import OF_RUNS
 from jaxinfer.sweeps.samples import restore
 from jaxinfer.sweeps.task import PENDING, Columns
 
@@ -28,7 +29,7 @@ except ImportError as error:
 FORMAT = 2
 _KEY = "jaxinfer_sweep"
 _AXES = {"exponents": "exponent", "stderr": "exponent", "state": "variable", "statistics": "name"}
-_LEGEND = {"regimes": Regime.names, "statuses": Status.names}
+_LEGEND = {"regimes": Regime.names, "statuses": tuple(OF_RUNS)}
 _CODES = dict(zip(["regime", "status"], _LEGEND.values(), strict=True))
 
 

@@ -11,14 +11,14 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.fitting import Fit
 from jaxinfer.inference import Posterior
-from jaxinfer.inference.hidden import Fit
-from jaxinfer.inference.posterior_spectra import beyond
-from jaxinfer.inference.status import require_ok
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.lyapunov.derivatives import ensemble
+from jaxinfer.numerics.covariance import factor
+from jaxinfer.prediction.inferred_spectra import beyond
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.covariance import factor
+from jaxinfer.status import require_ok
 from jaxinfer.tuning.bounds import Box
 from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.planes import Plane

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.dynamics.precision import cast, working_precision
-from jaxinfer.inference.neural.training import as_optimiser
+from jaxinfer.learning.training import as_optimiser
 from jaxinfer.tuning.planes import Plane
 
 _STEPS_PER_ROUND = 50

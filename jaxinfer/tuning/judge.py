@@ -14,7 +14,7 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum
-from jaxinfer.stats.draws import generator
+from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.bounds import Box
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets import Misfit, Target

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxinfer.stats.intervals import share_stderr
+from jaxinfer.numerics.intervals import share_stderr
 from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.runs import Runs
 

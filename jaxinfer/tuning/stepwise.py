@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.filters import Unscented
-from jaxinfer.stats.draws import generator
+from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.result import Design, History
 from jaxinfer.tuning.seeker import Seeker, Settings

@@ -10,14 +10,14 @@ from scipy.special import stdtr
 from jaxinfer.dynamics import System
 from jaxinfer.inference.diagnostics import replicas
 from jaxinfer.inference.diagnostics.residuals import Check, judge, residual_checks, standardised
-from jaxinfer.inference.linear.maps import MapRegression
-from jaxinfer.inference.linear.pieces import Summary
-from jaxinfer.inference.linear.regression import Regression, Scheme
-from jaxinfer.inference.linear.stream import Stream
+from jaxinfer.inference.maps import MapRegression
+from jaxinfer.inference.pieces import Summary
+from jaxinfer.inference.regression import Regression, Scheme
+from jaxinfer.inference.stream import Stream
 from jaxinfer.result import Labelled, Result
 
 if TYPE_CHECKING:
-    from jaxinfer.inference.linear.posterior import Posterior
+    from jaxinfer.inference.posterior import Posterior
 
 BLOCKS = 24
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])

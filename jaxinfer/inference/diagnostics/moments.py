@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from jaxinfer.inference.linear.noise import COARSE
-from jaxinfer.inference.linear.stencils import ahead
-from jaxinfer.inference.linear.sums import solver
-from jaxinfer.inference.status import ModelStatus
-from jaxinfer.stats.covariance import spanned
-from jaxinfer.stats.series import HOP, coarsened, slow_modes, triangles
+from jaxinfer.inference.noise import COARSE
+from jaxinfer.inference.stencils import ahead
+from jaxinfer.inference.sums import solver
+from jaxinfer.numerics.covariance import spanned
+from jaxinfer.numerics.series import HOP, coarsened, slow_modes, triangles
+from jaxinfer.status import OK, Status
 
 if TYPE_CHECKING:
-    from jaxinfer.inference.linear.regression import Attempt, Regression
+    from jaxinfer.inference.regression import Attempt, Regression
 
 LEVEL = 1e-3  # the chance that one check fails a true model
 
@@ -119,31 +119,31 @@ def status(
     even: bool,
     lag: int,
     first_order: bool,
-) -> ModelStatus:
+) -> Status:
     """The likeliest cause of a failed check, from what `change` and, if it ran, `misfit` found.
 
     `even` says that the model's noise has one size.
     """
     for what, size in [("drift", drift.worst(level, 0.1)), ("noise", noise.worst(level, 0.2))]:
         if size and (even or what == "drift"):
-            unsteady = ModelStatus(
+            unsteady = Status.named(
                 "not stationary",
                 f"the {what} changes by {abs(size):.0%} along the recording. Fit its parts one by "
                 "one, or use ji.infer_windows",
             )
             break
     else:
-        unsteady = ModelStatus()
+        unsteady = OK
     # A change of the drift leaves a weak memory too, and a wrong model misfits some times more.
     if left and (size := left.memory.worst(level, 0.01 if unsteady == "ok" else 0.3)):
-        return ModelStatus(
+        return Status.named(
             "correlated residuals",
             f"the residuals keep a correlation of {size:.2g} with earlier ones, so the model lacks "
             f"a variable or a term. Try {'order=2, ' * first_order}more terms, or ji.fit with a "
             "hidden variable" + ', or allow for measurement noise with method="auto"' * (not lag),
         )
     if left and unsteady == "ok" and (size := left.shape.worst(level, 0.1)):
-        return ModelStatus(
+        return Status.named(
             "missing term",
             f"a power of a variable would change the drift by {abs(size):.0%}. Try more terms",
         )

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxinfer.inference.linear.regression import Regression
+from jaxinfer.inference.regression import Regression
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
-from jaxinfer.stats import series
-from jaxinfer.stats.covariance import noise_matrix
-from jaxinfer.stats.draws import generator
+from jaxinfer.numerics import series
+from jaxinfer.numerics.covariance import noise_matrix
+from jaxinfer.numerics.draws import generator
 
 if TYPE_CHECKING:
-    from jaxinfer.inference.linear.posterior import Posterior
+    from jaxinfer.inference.posterior import Posterior
 
 RUNS = 4
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from jaxinfer.stats.series import block_sums, mean_stderr
+from jaxinfer.numerics.series import block_sums, mean_stderr
 
 LEVEL = 0.002  # the chance that one check fails a true model
 

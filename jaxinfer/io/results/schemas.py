@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.lyapunov.result import precise
-from jaxinfer.stats.intervals import Z95
+from jaxinfer.numerics.intervals import Z95
+from jaxinfer.status import Status
 
 Fields = dict[str, Any]
 
@@ -117,15 +118,11 @@ def _vector(cls: Any, attributes: Fields) -> Any:
     return _instance(cls, {"shapes": attributes["shapes"]})
 
 
-def _codes(home: str) -> Schema:
+def _codes(cls: Any, attributes: Fields) -> Any:
     """Codes keep their names, whatever numbers those have now."""
-
-    def make(cls: Any, attributes: Fields) -> Any:
-        old = attributes["codes"]
-        now = np.array([cls.code(name) for name in attributes["names"]], old.dtype)[old]
-        return cls(np.asarray(now) if isinstance(old, np.ndarray) else now)
-
-    return Schema(home, "codes names", make=make)
+    old, names = attributes.pop("codes"), attributes.pop("names")
+    now = np.array([cls.code(name) for name in names], old.dtype)[old]
+    return cls(np.asarray(now) if isinstance(old, np.ndarray) else now, **attributes)
 
 
 def _labelled(home: str, fields: str) -> Schema:
@@ -165,9 +162,8 @@ SCHEMAS = {
     "Transverse": Schema(
         ".lyapunov.transverse:Transverse", "strengths exponent stderr spectrum status"
     ),
-    "Regime": _codes(".lyapunov.codes:Regime"),
-    "Status": _codes(".lyapunov.codes:Status"),
-    "Trust": _codes(".lyapunov.derivatives.problem:Trust"),
+    "Regime": Schema(".codes:Regime", "codes names", make=_codes),
+    "Status": Schema(".status:Status", "codes names detail?", make=_codes),
     "Average": Schema(".lyapunov.averages:Average", "value stderr spread status time spectrum"),
     "Jacobian": Schema(
         ".lyapunov.derivatives.jacobian:Jacobian", "value slopes stderr radius exact status"
@@ -213,98 +209,87 @@ SCHEMAS = {
     "Sum": Schema(".inference.bases:_Sum", "first second"),
     "Product": Schema(".inference.bases:_Product", "first second"),
     "Some": Schema(".inference.bases:_Some", "basis kept"),
-    "Mixed": Schema(".inference.linear.kernels:_Mixed", "basis matrix"),
+    "Mixed": Schema(".inference.kernels:_Mixed", "basis matrix"),
     # Posteriors
     "Posterior": Schema(
-        ".inference.linear.posterior:Posterior",
+        ".inference.posterior:Posterior",
         "coefficients stderr diffusion diffusion_stderr measurement_noise measurement_noise_stderr "
         "diffusion_coefficients _root _diffusion_root _gaussian _problem _stream _total "
         "inclusion?",
         make=_posterior,
     ),
     "Problem": Schema(
-        ".inference.linear.posterior:Problem",
+        ".inference.posterior:Problem",
         "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
         "candidates?",
     ),
-    "Drift": Schema(".inference.linear.equations:Drift", "basis known order"),
-    "Sigma": Schema(".inference.linear.equations:Sigma", "basis floor"),
-    "Confined": Schema(".inference.linear.equations:Confined", "drift normals limits pushes"),
-    "Counted": Schema(".inference.linear.equations:Counted", "function origin step limits"),
-    "Gaussian": Schema(".stats.gaussian:LinearGaussian", "matrix vector free fixed"),
-    "Kernels": Schema(
-        ".inference.linear.kernels:Kernels", "drift dtype mixing", "rows", _constructed
-    ),
-    "Noise": Schema(".inference.linear.noise:Noise", "value variance"),
-    "Scheme": Schema(
-        ".inference.linear.regression:Scheme", "accuracy lag width noise", retired="start"
-    ),
-    "Stream": Schema(
-        ".inference.linear.stream:Stream", "settled method recorded pending dt baseline?"
-    ),
+    "Drift": Schema(".inference.equations:Drift", "basis known order"),
+    "Sigma": Schema(".inference.equations:Sigma", "basis floor"),
+    "Confined": Schema(".inference.equations:Confined", "drift normals limits pushes"),
+    "Counted": Schema(".inference.equations:Counted", "function origin step limits"),
+    "Gaussian": Schema(".numerics.gaussian:LinearGaussian", "matrix vector free fixed"),
+    "Kernels": Schema(".inference.kernels:Kernels", "drift dtype mixing", "rows", _constructed),
+    "Noise": Schema(".inference.noise:Noise", "value variance"),
+    "Scheme": Schema(".inference.regression:Scheme", "accuracy lag width noise", retired="start"),
+    "Stream": Schema(".inference.stream:Stream", "settled method recorded pending dt baseline?"),
     "Summary": Schema(
-        ".inference.linear.pieces:Summary",
+        ".inference.pieces:Summary",
         "kernels diffusion_kernels scheme sums squares findings?",
     ),
     "Findings": Schema(
-        ".inference.linear.pieces:Findings",
+        ".inference.pieces:Findings",
         "pieces status outliers periods rails hum level baseline weakest",
     ),
     "Sums": Schema(
-        ".inference.linear.sums:Sums",
+        ".inference.sums:Sums",
         "rows gram cross target scatter truncation noise noise_variance coarseness strength",
         retired="echo",
     ),
-    "PathSums": Schema(".inference.linear.midpoint:PathSums", "rows gram target squares slopes"),
-    "SquareSums": Schema(".inference.linear.diffusion:SquareSums", "gram cross target scatter"),
+    "PathSums": Schema(".inference.midpoint:PathSums", "rows gram target squares slopes"),
+    "SquareSums": Schema(".inference.diffusion:SquareSums", "gram cross target scatter"),
     "Windows": Schema(
-        ".inference.linear.windows:Windows",
+        ".inference.windows:Windows",
         "t terms coefficients stderr diffusion diffusion_stderr wander names",
     ),
     "InferredSpectrum": Schema(
-        ".inference.posterior_spectra:InferredSpectrum", "spectra centre noise"
+        ".prediction.inferred_spectra:InferredSpectrum", "spectra centre noise"
     ),
     "Diagnostics": Schema(
         ".inference.diagnostics.checks:Diagnostics",
         "names checks quantiles autocorrelation spectrum residuals",
     ),
     "Check": Schema(".inference.diagnostics.residuals:Check", "passed p detail"),
-    "ModelStatus": Schema(".inference.status:ModelStatus", "cause explanation"),
     "Comparison": Schema(".inference.diagnostics.checks:Comparison", "at recorded simulated"),
     # Fitted and trained flows
     "Fit": Schema(
-        ".inference.hidden.result:Fit",
+        ".fitting.result:Fit",
         "params stderr system states labels covariance undetermined _summary _model _plan "
         "states_stderr intervals? status? residuals? set_aside? _checks? _belief?",
         "_state_errors",
         _fit,
     ),
-    "Belief": Schema(
-        ".inference.hidden.result:Belief", "low high mean precision slopes rest log_evidence"
-    ),
+    "Belief": Schema(".fitting.result:Belief", "low high mean precision slopes rest log_evidence"),
     "Model": Schema(
-        ".inference.hidden.state_space:StateSpace",
+        ".fitting.state_space:StateSpace",
         "system observe scheme variances sizes slack per_run?",
     ),
-    "Select": Schema(".inference.hidden.state_space:Select", "indices"),
+    "Select": Schema(".fitting.state_space:Select", "indices"),
     "Plan": Schema(
-        ".inference.hidden.segments:Plan",
+        ".fitting.segments:Plan",
         "data centres sizes first dtype longest split warm_up origins? clock?",
     ),
-    "Recordings": Schema(
-        ".inference.hidden.segments:Recordings", "t y intervals runs names errors?"
-    ),
+    "Recordings": Schema(".fitting.segments:Recordings", "t y intervals runs names errors?"),
     "Training": Schema(
-        ".inference.neural.training:Training",
+        ".learning.training:Training",
         "system diffusion diffusion_stderr held_out best converged",
     ),
     # Reconstructions and predictions
     "Reconstruction": Schema(
-        ".inference.series.reconstruction:Reconstruction",
+        ".embedding.reconstruction:Reconstruction",
         "exponent stderr regime reason system step window units names measurement_noise correction "
         "errors prediction_error surrogate_errors surrogate_exponents mended t growth pairs",
     ),
-    "DelayMap": Schema(".inference.series.windows:DelayMap", "centre scale limits kinked?"),
+    "DelayMap": Schema(".embedding.windows:DelayMap", "centre scale limits kinked?"),
     "Forecast": Schema(".prediction.forecasts:Forecast", "t paths names status"),
     "Density": Schema(
         ".prediction.densities:Density",
@@ -411,8 +396,18 @@ def take_apart(kind: str, value: Any) -> Fields:
     return {stored: taken[name] for stored, name in schema.attributes.items()}
 
 
+def _upgraded(kind: str, fields: Fields) -> tuple[str, Fields]:
+    """Older files hold a status in three other forms."""
+    if kind == "ModelStatus":
+        return "Status", take_apart("Status", Status.named(fields["cause"], fields["explanation"]))
+    if isinstance(fields.get("status"), str):
+        return kind, fields | {"status": Status.named(fields["status"])}
+    return "Status" if kind == "Trust" else kind, fields
+
+
 def put_together(kind: str, fields: Fields) -> Any:
     """The inverse of `take_apart`."""
+    kind, fields = _upgraded(kind, fields)
     if kind not in SCHEMAS:
         raise ValueError(f"it holds a {kind}, which this jaxinfer does not know: upgrade it")
     schema = SCHEMAS[kind]

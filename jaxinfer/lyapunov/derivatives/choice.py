@@ -12,7 +12,8 @@ from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Model
 from jaxinfer.lyapunov.derivatives import ensemble, exact
-from jaxinfer.lyapunov.derivatives.problem import Quantities, Slopes, Trust, Verb
+from jaxinfer.lyapunov.derivatives.problem import Quantities, Slopes, Verb
+from jaxinfer.status import Status
 
 
 def _unless(skip: Any, found: Slopes, compute: Callable[[], Slopes]) -> Slopes:
@@ -37,7 +38,7 @@ def regular_slopes(
     model, spectrum = Model.of(system), base.spectrum
     resting = spectrum.regime == "fixed point"
     closed = (spectrum.period > 0) | (resting & model.discrete)
-    found = _nothing(system, unknowns, base, Trust.code("failed"))
+    found = _nothing(system, unknowns, base, Status.code("failed"))
     for at_rest, may, holds in zip(
         (True, False), exact.possible(model), (resting, closed), strict=True
     ):
@@ -53,7 +54,7 @@ def slopes(
     """The derivatives of one run's `base` reading. `system` is in the type of that."""
     xp, small = namespace(base.value), unknowns.size <= ensemble.MOST_UNKNOWNS
     found = regular_slopes(system, verb.observable, unknowns, base)
-    status = xp.where(base.ok, Trust.code("too large"), Trust.code("failed"))
+    status = xp.where(base.ok, Status.code("too large"), Status.code("failed"))
     settled = found.exact & base.ok
     found = _unless(settled, found, lambda: _nothing(system, unknowns, base, status))
     if small:

@@ -18,9 +18,10 @@ from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.integrate.masking import loop, namespace
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Trust, Verb
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Verb
 from jaxinfer.lyapunov.result import Spectrum
-from jaxinfer.stats.intervals import student_widening
+from jaxinfer.numerics.intervals import student_widening
+from jaxinfer.status import Status
 
 MOST_UNKNOWNS = 1000
 _RADIUS = 0.1  # The first changes, as a share of what would change the field by its own size.
@@ -238,7 +239,7 @@ def ensemble_slopes(
         state = loop(lambda state: state.going, step, state)
     known = state.score < xp.inf
     slope, stderr = (xp.where(known, a / scales[None], xp.nan) for a in (state.best, state.stderr))
-    status = xp.where(state.score <= _TRUSTED, Trust.code("ok"), Trust.code("rough"))
+    status = xp.where(state.score <= _TRUSTED, Status.code("ok"), Status.code("rough"))
     still = xp.zeros((system.size, n), dtype)
     return Slopes(
         slope, stderr, still, state.source * scales, xp.zeros((), bool), status.astype(np.int8)

@@ -10,7 +10,8 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.threads import interruptible
 from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes
 from jaxinfer.lyapunov.derivatives.equilibria import equilibrium_slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Trust
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes
+from jaxinfer.status import Status
 
 MOST_AT_REST, MOST_ON_CYCLE = 256, 64  # Variables.
 _LEAST_ACCURACY = 0.01
@@ -57,4 +58,4 @@ def exact_slopes(
         size = jnp.concatenate([size, base.size[rows:].at[EXTRA.index("dimension")].set(0)])
     stderr = found.accuracy * size[:, None] * reach[None]
     state = jnp.where(resting, found.state, 0)
-    return Slopes(slope, stderr, state, 0 * reach, usable, jnp.asarray(Trust.code("ok"), jnp.int8))
+    return Slopes(slope, stderr, state, 0 * reach, usable, jnp.asarray(Status.code("ok"), jnp.int8))

@@ -14,10 +14,11 @@ from jaxinfer.dynamics.precision import transformed
 from jaxinfer.integrate.driver import check_system
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov.averages import average_verb
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Trust
+from jaxinfer.lyapunov.derivatives.problem import EXTRA
 from jaxinfer.lyapunov.derivatives.rule import guarded, member_slopes, opened
 from jaxinfer.lyapunov.spectrum import spectrum_verb
 from jaxinfer.result import Labelled, Result
+from jaxinfer.status import Status
 
 
 class Jacobian(Result, eqx.Module):
@@ -38,7 +39,7 @@ class Jacobian(Result, eqx.Module):
     stderr: dict[str, Any]
     radius: dict[str, Any]
     exact: Any
-    status: Trust
+    status: Status
 
     def __getitem__(self, name: str) -> Any:
         return self.slopes[name]
@@ -122,4 +123,4 @@ def jacobian(
 
     radius = {name: part[()] for name, part in unknowns.named(found.radius).items()}
     slopes, stderr = named(found.slope), named(found.stderr)
-    return Jacobian(value, slopes, stderr, radius, found.exact, Trust(found.status))
+    return Jacobian(value, slopes, stderr, radius, found.exact, Status(found.status))

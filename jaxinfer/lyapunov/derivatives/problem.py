@@ -5,20 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxinfer.dynamics import System
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.lyapunov.codes import Codes
 from jaxinfer.lyapunov.result import Spectrum
-
-
-class Trust(Codes):
-    """Whether a derivative can be used.
-
-    - `ok`: it holds within its standard error.
-    - `rough`: no slope describes the neighbourhood, as at a bifurcation or among periodic windows.
-    - `failed`: the run itself did not end as `ok`.
-    - `too large`: it needs an ensemble, and there are too many parameters for one.
-    """
-
-    names = ("ok", "rough", "failed", "too large")
 
 
 class Quantities(NamedTuple):

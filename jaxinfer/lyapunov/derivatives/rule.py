@@ -16,7 +16,8 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
 from jaxinfer.lyapunov.derivatives.choice import slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Trust, Verb
+from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Verb
+from jaxinfer.status import Status
 
 
 def member_slopes(
@@ -69,7 +70,7 @@ def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
     """The change of each field of `result`, for this change of the unknowns."""
 
     def along(rows: Array) -> Array:
-        trusted = (found.status == Trust.code("ok"))[..., None, None]
+        trusted = (found.status == Status.code("ok"))[..., None, None]
         rows = jnp.where(trusted, rows, jnp.nan).astype(change.dtype)
         return jnp.sum(rows * change[..., None, :], axis=-1)
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, whole
+from jaxinfer.numerics.draws import generator
+from jaxinfer.numerics.intervals import exact_student_widening
 from jaxinfer.result import Labelled, Result
-from jaxinfer.stats.draws import generator
-from jaxinfer.stats.intervals import exact_student_widening
 from jaxinfer.tuning.bayes.simulator import Simulator
 
 

@@ -13,7 +13,7 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
-from jaxinfer.stats.draws import generator
+from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.bayes import mixture, summaries
 from jaxinfer.tuning.bayes.mixture import Mixture
 from jaxinfer.tuning.bayes.priors import Prior, as_prior

@@ -10,7 +10,7 @@ import numpy as np
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import finite_array, positive, variable_index
 from jaxinfer.lyapunov import Spectrum
-from jaxinfer.stats.series import mean_stderr
+from jaxinfer.numerics.series import mean_stderr
 from jaxinfer.tuning.bounds import pair
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets.misfit import MARGIN, Misfit, Target, within

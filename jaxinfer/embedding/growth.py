@@ -1,0 +1,67 @@
+"""How a small change of the delay vector grows when a model carries it along the recording."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxinfer.embedding.choice import MOST_INPUTS
+from jaxinfer.embedding.windows import Predictor, Rows
+from jaxinfer.numerics.intervals import exact_student_widening
+from jaxinfer.numerics.series import coarsened, triangles
+
+_CHUNK = 2048  # Rows. With one size, nothing is compiled again.
+_SETTLE = 12  # Steps after a break, beyond the window, in which the change finds its direction.
+
+
+class Growth(NamedTuple):
+    """For each sample: the logarithm of the growth per sample, and 1 where that is known."""
+
+    logs: np.ndarray
+    known: np.ndarray
+
+    @property
+    def rate(self) -> float:
+        return float(self.logs.sum() / self.known.sum()) if self.known.any() else np.nan
+
+    @property
+    def stderr(self) -> float:
+        """Overlapping triangular windows hide how a change swells and shrinks within each turn."""
+        logs, known = coarsened(triangles(np.array(self)), 24).T
+        if (freedom := known.sum() ** 2 / (known @ known + 1e-300) / 1.2 - 1) < 1:
+            return np.inf
+        variance = 1.5 * np.sum((logs - self.rate * known) ** 2) * (1 + 1 / freedom)
+        return float(np.sqrt(variance) / known.sum() * exact_student_widening(freedom))
+
+
+@jax.jit
+def _carried(
+    change: jax.Array, slopes: jax.Array, inside: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    def step(change: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # The small constant revives a change that a slope of zero has ended.
+        change = jnp.concatenate([slope @ change + 1e-30, change[: -len(slope)]]) * inside
+        size = jnp.max(jnp.abs(change))
+        return change / size, jnp.log(size)
+
+    return jax.lax.scan(step, change, slopes)
+
+
+def growth(model: Predictor, rows: Rows, samples: int) -> Growth:
+    """Rows a stride apart follow each other, so each phase of the stride is a run of its own."""
+    stride, inputs = model.window.stride, len(rows.past)
+    order = np.argsort(rows.at % stride, kind="stable")
+    inside = (np.arange(MOST_INPUTS) < inputs).astype(np.float32)
+    change, logs = inside * np.cos(1 + np.arange(MOST_INPUTS, dtype=np.float32) ** 2), []
+    for part in np.split(order, range(_CHUNK, order.size, _CHUNK)):
+        slopes = np.zeros((_CHUNK, len(model.networks), MOST_INPUTS), np.float32)
+        slopes[: part.size, :, :inputs] = np.moveaxis(model.slopes(rows.past[:, part]), -1, 0)
+        change, some = _carried(change, slopes, inside)
+        logs.append(np.asarray(some)[: part.size])
+    at, place = rows.at[order], np.arange(order.size)
+    since = place - np.maximum.accumulate(place * (np.diff(at, prepend=-1) != stride))
+    settled = since >= model.window.taps + _SETTLE
+    found = np.zeros((2, samples))
+    found[0, at[settled]], found[1, at[settled]] = np.concatenate(logs)[settled] / stride, 1
+    return Growth(*found)

@@ -1,0 +1,128 @@
+"""The log-posterior of a fit, as a function of one vector."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxinfer.dynamics.precision import cast
+from jaxinfer.fitting import passes, scoring
+from jaxinfer.fitting.parameters import Limits, Unknowns, with_values
+from jaxinfer.fitting.segments import Chunk, Plan
+from jaxinfer.fitting.state_space import StateSpace
+
+MOST_PINNED = 600  # numbers in the first states of all runs
+
+_unpack = jax.jit(Unknowns.unpack)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The vector holds the pinned first states, if any, then the unknowns, and last the slack.
+
+    Attributes:
+        share: As in `passes.scores`.
+        part: How many of the plan's chunks count, or None for all.
+    """
+
+    model: StateSpace
+    unknowns: Unknowns
+    limits: Limits
+    plan: Plan
+    share: float = 1
+    part: int | None = None
+
+    @property
+    def offset(self) -> int:
+        """The place in the vector of the first unknown."""
+        return self.limits.start.size - self.unknowns.indices.size
+
+    @property
+    def own(self) -> slice:
+        """The unknowns without the slack, in a vector with or without first states."""
+        return slice(-self.unknowns.indices.size, -1)
+
+    @property
+    def count(self) -> int:
+        """That of the measurements."""
+        return int(np.isfinite(self.plan.data.y).sum())
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        return list(islice(self.plan.chunks(), self.part))
+
+    def planned(self, **changes: Any) -> "Problem":
+        return replace(self, plan=replace(self.plan, **changes))
+
+    def with_slack(self, most: float) -> "Problem":
+        high = np.append(self.limits.high[:-1], most)
+        return replace(self, limits=self.limits._replace(high=high))
+
+    def pinned(self) -> "Problem":
+        """With the state at each opening as an unknown too, as far as `MOST_PINNED` allows."""
+        data, x0 = self.plan.data, self.model.system.x0
+        openings = data.openings[: MOST_PINNED // x0.size]
+        known = np.isin(openings, data.runs)[:, None] & (self.plan.first is not None)
+        mean, spread = self.plan.first or (x0, 0)
+        spread = np.where(known, spread, np.inf)
+        reach = np.where(spread > 0, np.inf, 0)
+        precision = np.where(spread > 0, spread, np.inf) ** -2.0
+        first = np.broadcast_arrays(mean, mean - reach, mean + reach, mean, precision, False)
+        pairs = zip(first, self.limits, strict=True)
+        return replace(self, limits=Limits._make(np.append(a, b) for a, b in pairs))
+
+    def values(self, vector: np.ndarray) -> dict[str, Any]:
+        values = _unpack(self.unknowns, vector[self.offset :].astype(self.plan.dtype))
+        return {name: np.asarray(values[name]) for name in self.unknowns.arrays.shapes}
+
+    def model_at(self, vector: np.ndarray) -> StateSpace:
+        model = jax.tree.map(_as_array, with_values(self.model, self.values(vector)))
+        return cast(model, self.plan.dtype)
+
+    def origins(self, vector: np.ndarray) -> np.ndarray:
+        return vector[: self.offset].reshape(-1, self.plan.sizes.size)
+
+    def plan_at(self, vector: np.ndarray) -> Plan:
+        return replace(self.plan, origins=self.origins(vector)) if self.offset else self.plan
+
+    def survey(self, vector: np.ndarray) -> passes.Survey:
+        return passes.survey(self.model_at(vector), self.plan_at(vector))
+
+    def value(self, vector: np.ndarray) -> float:
+        chunks = (chunk.pinned(self.origins(vector)) for chunk in self.chunks)
+        penalty = self.limits.precision @ (vector - self.limits.mean) ** 2 / 2
+        return passes.value(self.model_at(vector), chunks, self.share) - penalty
+
+    def scores(self, vector: np.ndarray, parts: np.ndarray | None = None) -> list[passes.Score]:
+        """Those of parts of the data, without the prior."""
+        return passes.scores(self.model, self.unknowns, vector, self.chunks, self.share, parts)
+
+    def score(self, vector: np.ndarray) -> passes.Score:
+        value, gradient, information, scatter = self.scores(vector)[0]
+        # Only rounding gives a slope by a first variable that nothing measured depends on.
+        effects = self.origins(np.sqrt(np.diag(information))) * self.plan.sizes
+        idle = effects < np.finfo(self.plan.dtype).eps ** 0.6 * effects.max(1, keepdims=True)
+        acts = np.append(~idle, np.ones(self.unknowns.indices.size))
+        away, precision = self.limits.mean - vector, self.limits.precision
+        with np.errstate(all="ignore"):
+            return passes.Score(
+                value - precision @ away**2 / 2,
+                gradient * acts + precision * away,
+                *(a * np.outer(acts, acts) + np.diag(precision) for a in (information, scatter)),
+            )
+
+    def climb(
+        self,
+        vector: np.ndarray,
+        tolerance: float = 0.005,
+        damping: float = 1e-6,
+        evaluations: int = 100,
+    ) -> scoring.Optimum:
+        return scoring.maximise(self.score, vector, self.limits, tolerance, damping, evaluations)
+
+
+def _as_array(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, np.generic) else leaf

@@ -1,0 +1,192 @@
+"""Recordings, cut into segments that filters run through side by side.
+
+A segment's filter starts from a broad belief some samples early. Once it has forgotten that start,
+its likelihood is the one that a single filter would give.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxinfer.data.conversion import numbers, several
+from jaxinfer.data.timeseries import aligned, runs
+from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.precision import cast
+from jaxinfer.filters import Gaussian
+from jaxinfer.fitting.state_space import Steps
+
+BLOCK = 64  # steps in one compiled call, so that new lengths do not recompile
+MAX_STEPS = 10**8
+PAUSE = 1000  # usual intervals, past which a gap starts the filter afresh
+
+
+class Recordings(NamedTuple):
+    """The samples of all runs, end to end."""
+
+    t: np.ndarray
+    y: np.ndarray
+    intervals: np.ndarray  # since the sample before, or 0 where a filter starts afresh
+    runs: np.ndarray  # the first sample of each run
+    names: tuple[str, ...] | None
+    errors: np.ndarray | None = None  # the noise of each measurement, where they were given so
+
+    @property
+    def openings(self) -> np.ndarray:
+        """The samples at which a filter starts afresh."""
+        return np.flatnonzero(self.intervals == 0)
+
+    def run_of(self, samples: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.runs, samples, "right") - 1
+
+    def with_errors(self, given: Any) -> "Recordings":
+        """With a standard deviation for each measurement, laid out as the data were."""
+        listed = several(given) and (len(self.runs) > 1 or len(given) == 1)
+        parts = [real_array("measurement_std", part) for part in (given if listed else [given])]
+        own, size = np.split(self.y, self.runs[1:]), self.y.shape[1]
+        shapes = [part.shape + (1,) * (part.ndim == 1 == size) for part in parts]
+        if shapes != [y.shape for y in own]:
+            raise ValueError(
+                f"measurement_std must be one number or {size}, or have the data's own shape, not "
+                f"{[part.shape for part in parts]}"
+            )
+        errors = np.where(np.isnan(self.y), 1, np.concatenate(parts).reshape(self.y.shape))
+        if not np.all((errors >= 0) & np.isfinite(errors)):
+            raise ValueError("measurement_std must be finite and not negative at each measurement")
+        return self._replace(errors=errors)
+
+
+def read(data: Any, dt: Any, times: Any, discrete: bool, default_dt: Any = None) -> Recordings:
+    found = list(aligned(runs(data, dt, times, 1 if discrete else default_dt)))
+    if not found or min(len(run.x) for run in found) < 2:
+        raise ValueError("too few samples: each run needs at least 2")
+    y = np.concatenate([numbers(run.x) for run in found])
+    if np.isinf(y).any():
+        raise ValueError("the data hold an infinite value: mark a missing one with NaN")
+    if np.any(np.isfinite(y).sum(axis=0) < 2):
+        raise ValueError("too few samples: each measured variable needs at least 2")
+    clocks = [np.arange(len(run.x)) * (run.dt or 0) if run.t is None else run.t for run in found]
+    if discrete and any(np.any(t % 1) for t in clocks):
+        raise ValueError("a map's data must be measured at whole numbers of steps")
+    intervals = np.concatenate([np.diff(t, prepend=t[0]) for t in clocks])
+    intervals[intervals > PAUSE * np.median(intervals[intervals > 0])] = 0
+    starts = np.cumsum([0] + [len(t) for t in clocks[:-1]])
+    return Recordings(np.concatenate(clocks), y, intervals, starts, found[0].names)
+
+
+class Chunk(NamedTuple):
+    """Segments in lanes. `samples` gives the sample that each step ends in, or −1.
+
+    `opens` gives the number of the opening at which each lane starts, or more than there are.
+    """
+
+    start: Gaussian
+    steps: Steps
+    samples: np.ndarray
+    opens: np.ndarray
+
+    def pinned(self, origins: np.ndarray) -> "Chunk":
+        """With the states at the first openings known to be these."""
+        mean, factor = map(np.copy, self.start)
+        lanes = self.opens < len(origins)
+        mean[:, lanes], factor[..., lanes] = origins[self.opens[lanes]].T, 0
+        return self._replace(start=Gaussian(mean, factor))
+
+    def blocks(self) -> Iterator[Steps]:
+        for first in range(0, len(self.samples), BLOCK):
+            yield Steps(*(array[first : first + BLOCK] for array in self.steps))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the filters run through the data.
+
+    Attributes:
+        centres, sizes: The broad belief about the state at each sample: its mean and its spread.
+        first: The mean and spread of each run's first state, if they are known.
+        longest: The longest integration step, before each is split into `split`.
+        warm_up: The samples that a segment starts early. A segment is four times as long.
+        origins: The state at each opening, if the filters start from there and not from a belief.
+        clock: The type of the field's first argument, if it is not `dtype`.
+    """
+
+    data: Recordings
+    centres: np.ndarray
+    sizes: np.ndarray
+    first: tuple[np.ndarray, np.ndarray] | None
+    dtype: np.dtype
+    longest: float
+    split: int = 1
+    warm_up: int = 128
+    origins: np.ndarray | None = None
+    clock: np.dtype | None = None
+
+    @cached_property
+    def substeps(self) -> np.ndarray:
+        counts = np.maximum(np.ceil(self.data.intervals / self.longest) * self.split, 1)
+        if not counts.sum() <= MAX_STEPS:
+            raise ValueError(
+                f"the system needs steps of {self.longest / self.split:.2g}, which makes "
+                f"{counts.sum():.2g} over these data, and the limit is {MAX_STEPS:.0e}: it is too "
+                "stiff, or the times are in another unit than its rates"
+            )
+        return counts.astype(int)
+
+    @cached_property
+    def segments(self) -> np.ndarray:
+        """The samples at which each one's filter starts, starts and stops counting, and stops."""
+        edges = np.append(self.data.openings, len(self.data.t))
+        rows, length = [], 4 * self.warm_up
+        for begin, end in zip(edges[:-1], edges[1:], strict=True):
+            cuts = np.arange(begin, end, length) if end - begin > 3 * length else np.array([begin])
+            stops = np.append(cuts[1:], end)
+            row = np.stack([cuts - self.warm_up, cuts, stops, stops + self.warm_up], axis=1)
+            rows.append(np.clip(row, begin, end))
+        return np.concatenate(rows)
+
+    def chunks(self, overrun: bool = False) -> Iterator[Chunk]:
+        """Each is spread over all the data. With `overrun`, filters go on into the next segment."""
+        count, width = len(self.segments), 16
+        if jax.default_backend() != "cpu":
+            width = min(1 << (count - 1).bit_length(), 4096)
+        width = width if count > 3 else 1
+        ends, total = np.cumsum(self.substeps) - 1, -(-count // width)
+        for i in range(total):
+            chunk = self._chunk(self.segments[i::total], width, ends, overrun)
+            yield chunk if self.origins is None else chunk.pinned(self.origins)
+
+    def _chunk(self, segments: np.ndarray, width: int, ends: np.ndarray, overrun: bool) -> Chunk:
+        used = np.arange(width) < len(segments)
+        early, first, stop, late = segments[np.arange(width) % len(segments)].T
+        last = ends[(late if overrun else stop) - 1]
+        length = -(-(np.max(last - ends[early]) + 1) // BLOCK) * BLOCK
+        index = ends[early] + np.arange(length)[:, None]
+        active = (index <= last) & used
+        sample = np.searchsorted(ends, np.minimum(index, last))
+        h = self.data.intervals[sample] / self.substeps[sample]
+        to_go = np.maximum(ends[sample] - index, 0)
+        h[0], measured = 0, active & (to_go == 0)
+        h *= active
+        y = np.where(measured[:, None], self.data.y[sample].transpose(0, 2, 1), np.nan)
+        counted = measured & (sample >= first) & (sample < stop)
+        given = self.data.errors
+        errors = np.ones_like(y) if given is None else given[sample].transpose(0, 2, 1)
+        t = (self.data.t[sample] - (to_go + 1) * h).astype(self.clock or self.dtype)
+        steps = Steps(t, h, y, errors, counted, self.data.run_of(sample).astype(np.int32))
+        mean, spread = self.centres[early], np.tile(self.sizes, (width, 1))
+        if self.first is not None:
+            opening = np.isin(early, self.data.runs)
+            mean[opening], spread[opening] = self.first
+        start = cast((mean.T, np.eye(len(self.sizes))[..., None] * spread.T), self.dtype)
+        openings = self.data.openings
+        opens = np.where(np.isin(early, openings), np.searchsorted(openings, early), len(openings))
+        samples = np.where(measured, sample, -1)
+        return Chunk(Gaussian(*start), cast(steps, self.dtype), samples, opens)
+
+
+def by_run(data: Recordings, values: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
+    """An array over all samples: as it is for one run, and else as a list."""
+    return values if len(data.runs) == 1 else np.split(values, data.runs[1:])

@@ -1,0 +1,117 @@
+"""What the curvature of the likelihood says about the unknowns, and what it leaves open."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr, solve
+
+from jaxinfer.fitting.parameters import MEASUREMENT
+from jaxinfer.fitting.passes import Score, Survey
+from jaxinfer.fitting.problem import Problem
+from jaxinfer.numerics.covariance import factor, principal_axes
+
+
+class Curvature(NamedTuple):
+    """The information about a problem's vector, taken apart. The slack counts as known.
+
+    Attributes:
+        inverse: The covariance within what the data determine.
+        widening: What the sandwich estimate makes of each error, where that is larger.
+        scales, values, axes: Those of `principal_axes`.
+        flat: The axes along which the likelihood does not change.
+        freedom: The measurements that are left to tell the size of the noise.
+    """
+
+    inverse: np.ndarray
+    widening: np.ndarray
+    scales: np.ndarray
+    values: np.ndarray
+    axes: np.ndarray
+    flat: np.ndarray
+    freedom: float
+
+    @classmethod
+    def of(cls, problem: Problem, score: Score) -> "Curvature":
+        limits = problem.limits
+        free = np.append(limits.low[:-1] < limits.high[:-1], False)
+        scales, values, axes = principal_axes(score.information * np.outer(free, free))
+        flat = values < max(1e-9, 10 * np.finfo(problem.plan.dtype).eps)
+        inverse = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T / np.outer(scales, scales)
+        inverse *= np.outer(free, free)
+        plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
+        widening = np.sqrt(np.maximum(sandwich / np.where(plain > 0, plain, 1), 1))
+        fitted = np.sum(~flat) - np.sum(limits.squared & free) - limits.precision @ plain
+        freedom = problem.count - fitted - (0 if problem.offset else problem.plan.sizes.size)
+        return cls(inverse, widening, scales, values, axes, flat, max(freedom, 0.5))
+
+    @property
+    def open_ended(self) -> np.ndarray:
+        """Which entries lie partly outside what the data determine."""
+        return np.linalg.norm(self.axes[:, self.flat], axis=1) > 1e-3
+
+    def undetermined(
+        self, own: slice, slopes: np.ndarray, vague: np.ndarray, labels: Sequence[str]
+    ) -> dict[tuple[str, ...], str]:
+        """The directions along which the likelihood is flat, or nearly so: in words, by labels.
+
+        Args:
+            own: The entries that have `labels`. First states change with them, and go unnamed.
+            slopes: The derivative of each named quantity by its entry in the vector.
+            vague: Which of them have errors as large as a third of their values.
+        """
+        # Any mixture of flat directions is flat. Those with the fewest entries read best.
+        _, triangle, order = qr(self.axes[own, self.flat].T, mode="economic", pivoting=True)
+        rank = np.sum(np.abs(np.diag(triangle)) > 1e-3)
+        flat = solve(triangle[:rank, :rank], triangle[:rank])[:, np.argsort(order)]
+        ways = [(axis, self.scales[own]) for axis in flat]
+        # What is nearly flat shows in the information that is left with the first states unknown.
+        if (kept := ~self.open_ended[own]).any():
+            errors, values, axes = principal_axes(self.inverse[own, own][kept][:, kept])
+            scales, values, axes = principal_axes((axes / values.clip(1e-15)) @ axes.T)
+            embed = np.eye(kept.size)[:, kept]
+            sizes = embed @ (scales / errors) + ~kept
+            ways += [(embed @ axis, sizes) for axis in axes[:, values < 1e-3].T]
+        found: dict[tuple[str, ...], str] = {}
+        for axis, units in ways:
+            involved = np.flatnonzero(np.abs(axis) > 0.1)
+            if involved.size and vague[involved].all():
+                names = [labels[i] for i in involved.tolist()]
+                way = (axis * slopes / units)[involved]
+                ratio = " : ".join(f"{part:.3g}" for part in way / way[0])
+                together = f"{', '.join(names)}, changed in the ratio {ratio}"
+                found.setdefault(tuple(names), together if len(names) > 1 else names[0])
+        return found
+
+
+def with_first_states(problem: Problem, vector: np.ndarray, survey: Survey) -> Curvature:
+    """The curvature when the first states are unknowns, and no belief about them lends any.
+
+    A parameter that only rescales a hidden variable changes how well a belief of fixed width suits
+    the data, and would seem to be determined by them.
+    """
+    pinned = problem.pinned()
+    origins = survey.states[problem.plan.data.openings].ravel()[: pinned.offset]
+    # From a known state, a first measurement without noise would be infinitely informative.
+    floor, vector = (np.nanmedian(survey.spreads, axis=0) / 30) ** 2, np.append(origins, vector)
+    if MEASUREMENT in problem.unknowns.arrays.shapes:
+        vector[-1 - floor.size : -1] = np.maximum(vector[-1 - floor.size : -1], floor)
+    elif problem.plan.data.errors is None:
+        variances = np.maximum(problem.model.variances, floor).astype(problem.plan.dtype)
+        pinned = replace(pinned, model=replace(problem.model, variances=variances))
+    return Curvature.of(pinned, pinned.score(vector))
+
+
+def carried(
+    problem: Problem, vector: np.ndarray, survey: Survey, covariance: np.ndarray
+) -> list[np.ndarray]:
+    """The variances of the smoothed states and measurements, with what the unknowns' errors add."""
+    variances = [survey.variances.copy(), survey.expected_variances.copy()]
+    for column in factor(covariance, 1e-14).T:
+        moved = problem.survey(
+            np.clip(vector + column / 100, problem.limits.low, problem.limits.high)
+        )
+        variances[0] += (100 * (moved.states - survey.states)) ** 2
+        variances[1] += (100 * (moved.expected - survey.expected)) ** 2
+    return variances

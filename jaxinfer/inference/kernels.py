@@ -1,0 +1,226 @@
+"""Everything that evaluates a basis: compiled for chunks of one size, so no length recompiles.
+
+A chunk is summed in the working precision, and chunks are added in float64 on the host.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinfer.dynamics.precision import cast
+from jaxinfer.inference.bases import Basis, evaluate, frozen
+from jaxinfer.inference.equations import Drift
+from jaxinfer.inference.stencils import Stencil, ahead
+from jaxinfer.numerics.series import HOP, joined_halves
+
+HALO = 16  # samples past a chunk that its last row may read
+
+
+class TermError(ArithmeticError):
+    """The terms that its argument marks are not finite on the data."""
+
+
+class Excess(NamedTuple):
+    """Σ sign · shift shiftᵀ: the covariance by which recorded states scatter about true ones."""
+
+    shifts: Any
+    signs: Any
+    count: Any
+
+    @classmethod
+    def of(cls, covariance: np.ndarray) -> "Excess":
+        scale = np.sqrt(np.abs(np.diag(covariance))) + 1e-150
+        values, vectors = np.linalg.eigh((covariance / np.outer(scale, scale)).clip(-1e3, 1e3))
+        shifts = (scale[:, None] * vectors * np.sqrt(np.abs(values))).T
+        return cls(shifts, np.sign(values), np.int32(len(scale) * covariance.any()))
+
+
+def denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess) -> Array:
+    """Values whose mean over the scatter is the value at the true state; exactly, for a cubic."""
+    plain = function(x, t)
+
+    def correct(i: Array, total: Array) -> Array:
+        shift = excess.shifts[i][:, None]
+        bend = (function(x + shift, t) + function(x - shift, t)) / 2 - plain
+        return total - excess.signs[i] * jnp.where(jnp.isfinite(bend), bend, 0)
+
+    return jax.lax.fori_loop(0, excess.count, correct, plain)
+
+
+class _Mixed(Basis):
+    """Combinations of a basis's terms."""
+
+    basis: Basis
+    matrix: Any
+
+    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+        return self.basis(x, t) @ self.matrix
+
+    def columns(self, x: Array, t: Array) -> Array:
+        return self.matrix.T @ self.basis.columns(x, t)
+
+
+@jax.jit
+def _products(
+    basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, *data: Array
+) -> Array:
+    rows = t.size - HALO
+    used, (weights, series) = ~jnp.isnan(past[:1, :rows]), (a[:, :rows] for a in data)
+    terms = denoised(basis.columns, x, nodes, excess)
+    integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
+    z = basis.columns(past[:, :rows], t[:rows])
+    z, *others = (jnp.where(used, a, 0) for a in (z, z * weights.sum(0)[None], integrals, series))
+    return z @ jnp.concatenate(others).T
+
+
+@jax.jit
+def _scores(basis: Basis, t: Array, past: Array, series: Array, *others: Array) -> list[Array]:
+    z = jnp.where(jnp.isnan(past[:1]), 0, basis.columns(past, t))
+    rising = (jnp.arange(t.size, dtype=z.dtype)[None] % HOP + 0.5) / HOP
+    parts = [series * (1 - rising), series * rising, *others]
+    z, every = (a.reshape(len(a), -1, HOP) for a in (z, jnp.concatenate(parts)))
+    sums = jnp.einsum("mbk,dbk->bmd", z, every)  # one product is several times faster than four
+    falls, rises, *rest = jnp.split(sums, np.cumsum([len(part) for part in parts])[:-1], axis=2)
+    return [jnp.stack([falls, rises], axis=1), *(part.sum(axis=0) for part in rest)]
+
+
+@jax.jit
+def _sums(basis: Basis, t: Array, past: Array, series: Array) -> Array:
+    return jnp.where(jnp.isnan(past[:1]), 0, basis.columns(past, t)) @ series.T
+
+
+@jax.jit
+def _pulls(drift: Drift, coefficients: Array, t: Array, past: Array, series: Array) -> Array:
+    pulls = jax.vjp(lambda x: drift.fields(coefficients, t, x)[-len(series) :], past)[1](series)[0]
+    return jnp.where(jnp.isfinite(pulls), pulls, 0)
+
+
+@jax.jit
+def _drifts(drift: Drift, coefficients: Array, excess: Excess, t: Array, x: Array) -> Array:
+    return denoised(lambda x, t: drift.fields(coefficients, t, x), x, t, excess)
+
+
+@jax.jit
+def _jacobians(drift: Drift, coefficients: Array, t: Array, x: Array) -> Array:
+    return jax.vmap(jax.jacfwd(drift, 1), (0, 1, None))(t, x, {"coefficients": coefficients})
+
+
+@jax.jit
+def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
+    slopes = jax.vmap(jax.jacfwd(basis), -1, -1)(x, t)
+    return jnp.where((weights[None, None] > 0) & jnp.isfinite(slopes), slopes, 0) @ weights
+
+
+class Kernels:
+    """The sums of one model. Arrays have samples last; a row is left out where `past` is NaN."""
+
+    def __init__(self, drift: Drift, dtype: np.dtype, mixing: Any = None) -> None:
+        """These kernels' coefficients are `mixing` @ those of the user's terms."""
+        self.drift, self.dtype, self.mixing = cast(drift, dtype), dtype, mixing
+        self.rows = 2**13 if jax.default_backend() == "cpu" else 2**16
+
+    def frozen(self, variables: int) -> "Kernels":
+        """With the user's functions as they compute now."""
+        return Kernels(frozen(self.drift, variables, self.dtype), self.dtype, self.mixing)
+
+    def conditioned(self, t: np.ndarray, x: np.ndarray) -> "Kernels":
+        """In orthonormal combinations, if the terms are nearly collinear at these states.
+
+        Powers of a variable far from zero are, and their sums of products would lose the answer.
+        """
+        terms = np.asarray(evaluate(self.drift.basis, *cast((t, x), self.dtype)), np.float64)
+        scale, eps = np.linalg.norm(terms, axis=1), np.finfo(self.dtype).eps
+        if np.all((scale > 0) & (scale < np.inf)) and len(terms) < t.size:
+            triangle = np.linalg.qr(terms.T / scale, mode="r")
+            if 1e3 * eps < np.linalg.svd(triangle, compute_uv=False)[-1] < eps ** (1 / 3):
+                basis = _Mixed(self.drift.basis, np.linalg.inv(triangle) / scale[:, None])
+                return Kernels(replace(self.drift, basis=basis), self.dtype, triangle * scale)
+        return Kernels(self.drift, self.dtype, np.eye(len(terms)))
+
+    def chunks(self, *arrays: np.ndarray, halo: int = 0, rows: int = 0) -> Iterator[list[Any]]:
+        """Slices of one length. The first two arrays are padded with NaN, and the rest with 0.
+
+        An array with a single sample stands for all of them.
+        """
+        rows, size = rows or self.rows, arrays[0].shape[-1]
+
+        def part(i: int, start: int) -> np.ndarray:
+            if arrays[i].shape[-1] == 1 < size:
+                return np.asarray(arrays[i], self.dtype)
+            own = np.asarray(arrays[i][..., start : start + rows + halo], self.dtype)
+            if short := rows + halo - own.shape[-1]:
+                rest = np.full((*own.shape[:-1], short), np.nan if i < 2 else 0, self.dtype)
+                return np.concatenate([own, rest], axis=-1)
+            return own
+
+        for start in range(0, size, rows):
+            yield [part(i, start) for i in range(len(arrays))]
+
+    def products(
+        self,
+        t: np.ndarray,
+        past: np.ndarray,
+        times: np.ndarray,
+        x: np.ndarray,
+        integral: Stencil,
+        excess: Excess,
+        series: np.ndarray,
+    ) -> list[np.ndarray]:
+        """Σ h z zᵀ, Σ z (∫ basis(x, times) dt)ᵀ and Σ z seriesᵀ, for z = basis(past, t)."""
+        nodes = ahead(times, integral.first), ahead(x, integral.first)
+        arrays = t, past, *nodes, integral.weights, series
+        fixed = self.drift.basis, cast(excess, self.dtype)
+        sums = [_products(*fixed, *chunk) for chunk in self.chunks(*arrays, halo=HALO)]
+        total = np.sum(sums, axis=0, dtype=np.float64)
+        gram, cross, target = np.split(total, [len(total), 2 * len(total)], axis=1)
+        if not np.isfinite(gram + cross).all():
+            raise TermError(~np.isfinite(np.diag(gram + cross)))
+        return [gram, cross, target]
+
+    def scores(self, t: np.ndarray, past: np.ndarray, *series: np.ndarray) -> list[np.ndarray]:
+        """Σ z seriesᵀ for each. The first is split among triangular windows that add up to one."""
+        sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, *series)]
+        windowed, *others = zip(*sums, strict=True)
+        windows = joined_halves(np.concatenate(windowed, dtype=np.float64)[: t.size // HOP + 1])
+        return [windows, *(np.sum(other, axis=0, dtype=np.float64) for other in others)]
+
+    def sums(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Σ z seriesᵀ. The series go a few at a time, so that their number compiles nothing."""
+        count, total = 4 * len(past), []
+        for first in range(0, len(series), count):
+            some = np.pad(
+                series[first:][:count], [(0, max(first + count - len(series), 0)), (0, 0)]
+            )
+            parts = [_sums(self.drift.basis, *chunk) for chunk in self.chunks(t, past, some)]
+            total.append(np.sum(parts, axis=0, dtype=np.float64))
+        return np.hstack(total)[:, : len(series)]
+
+    def drifts(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
+        """The field at every state."""
+        return self._mapped(_drifts, (c, excess), t, x)
+
+    def pulls(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Jᵀ series at every state, for the last rows J of the field's Jacobian."""
+        return self._mapped(_pulls, (c,), t, x, series)
+
+    def _mapped(self, kernel: Any, fixed: tuple[Any, ...], *arrays: np.ndarray) -> np.ndarray:
+        fixed = cast(fixed, self.dtype)
+        values = [kernel(self.drift, *fixed, *chunk) for chunk in self.chunks(*arrays)]
+        values[-1] = np.asarray(values[-1])[:, : (arrays[0].size - 1) % self.rows + 1]
+        return np.concatenate(values, axis=1, dtype=np.float64)
+
+    def jacobians(self, c: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The field's Jacobian at a few states, with 0 for a cusp's infinite slope."""
+        values = np.asarray(_jacobians(self.drift, *cast((c, t, x), self.dtype)), np.float64)
+        return np.where(np.isfinite(values), values, 0)
+
+    def gradients(self, t: np.ndarray, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σ weight · ∂basis/∂x (terms × variables)."""
+        chunks = self.chunks(t, x, weights, rows=256 if t.size <= 256 else self.rows)
+        sums = [_gradients(self.drift.basis, *chunk) for chunk in chunks]
+        return np.sum(sums, axis=0, dtype=np.float64)

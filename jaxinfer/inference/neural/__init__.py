@@ -1,1 +1,0 @@
-"""A drift of any form, such as a neural network: its likelihood, and training by it."""

@@ -1,0 +1,430 @@
+"""What `infer` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxinfer.data import timeseries
+from jaxinfer.dynamics import Flow, Map, System
+from jaxinfer.dynamics.checks import as_key, whole
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.inference import diffusion, refusals, report, term_selection
+from jaxinfer.inference.bases import Basis, confines, is_positive
+from jaxinfer.inference.beliefs import conflict, shrunk, updated
+from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
+from jaxinfer.inference.equations import Confined, Counted, Drift, Sigma
+from jaxinfer.inference.kernels import Excess, TermError
+from jaxinfer.inference.pieces import Summary
+from jaxinfer.inference.stream import Stream
+from jaxinfer.numerics.blas import blas_for
+from jaxinfer.numerics.covariance import noise_matrix, semidefinite
+from jaxinfer.numerics.draws import generator
+from jaxinfer.numerics.gaussian import LinearGaussian
+from jaxinfer.result import Labelled, Result
+from jaxinfer.status import OK, Status
+
+if TYPE_CHECKING:
+    import xarray
+
+FLOOR = 1e-4  # the least variance of state-dependent noise, relative to its mean
+
+
+class Problem(NamedTuple):
+    """What stays the same as data arrive."""
+
+    drift: Drift
+    diffusion: Basis | None
+    names: tuple[str, ...]
+    columns: tuple[str, ...] | None  # the names that the first data carried
+    terms: tuple[str, ...]
+    diffusion_terms: tuple[str, ...]
+    prior: LinearGaussian
+    exposure: float | None
+    false_term_rate: float | None = None
+    candidates: np.ndarray | None = None  # the coefficients that were free before `select`
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Result):
+    """A Gaussian over the coefficients of a drift, and the noise that goes with it.
+
+    Attributes:
+        coefficients: The mean (terms × equations).
+        stderr: The standard error of each coefficient.
+        covariance: That of the flattened coefficients.
+        terms: The names of the terms.
+        names: The names of the state's variables: with order 2, positions and then velocities.
+        diffusion: D = σσᵀ (equations × equations); its mean on the data, if it has a basis.
+        diffusion_stderr: The standard error of each entry.
+        diffusion_terms: The names of the terms of D.
+        diffusion_coefficients: Theirs (terms × equations × equations).
+        diffusion_coefficients_stderr: The standard error of each.
+        measurement_noise: The covariance of the recorded variables' errors; never negative.
+        measurement_noise_stderr: The standard error of each entry.
+        samples: The number of sampling intervals that the fit could use.
+        method: The estimator that was used.
+        reason: What it allowed for, in words.
+        status: "ok", "correlated residuals", "missing term" or "not stationary"; see its
+            `explanation`.
+        outliers: The number of samples that were set aside.
+        inclusion: After `select`, the probability that each coefficient is not zero.
+        equations: Each equation as text, with error bars.
+        false_term_rate: The one that `select` was given, or None.
+        system: The mean model, as a `Flow` or a `Map` with the parameter "coefficients", and
+            "diffusion" if that has a basis. It starts at a recorded state.
+    """
+
+    coefficients: np.ndarray
+    stderr: np.ndarray
+    diffusion: np.ndarray
+    diffusion_stderr: np.ndarray
+    measurement_noise: np.ndarray
+    measurement_noise_stderr: np.ndarray
+    diffusion_coefficients: np.ndarray
+    _root: np.ndarray  # R, for the covariance R Rᵀ
+    _diffusion_root: np.ndarray
+    _gaussian: LinearGaussian
+    _problem: Problem
+    _stream: Stream
+    _total: Summary
+    inclusion: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, problem: Problem, stream: Stream, runs: Iterator[timeseries.Run], blocks: bool
+    ) -> "Posterior":
+        """The posterior after `stream` and `runs`. Call it in the stream's working precision."""
+        try:
+            runs = timeseries.aligned(runs, problem.columns, len(stream.pending.x))
+            stream = stream.extended(runs, blocks)
+            total = stream.total()
+        except TermError as error:
+            (bad,) = error.args
+            terms = problem.terms if bad.size == len(problem.terms) else problem.diffusion_terms
+            guilty = [terms[i] for i in np.flatnonzero(bad)]
+            raise ValueError(f"the terms {guilty} are NaN or infinite on the data") from None
+        dtype = total.kernels.dtype
+        refusals.check_data(total.sums, problem.terms)
+        if total.squares is not None:
+            refusals.check_terms(total.squares.gram, problem.diffusion_terms, dtype)
+        if stream.recorded == "iterates":
+            refusals.check_terms(total.sums.gram, problem.terms, dtype, problem.prior)
+        else:
+            pilot = stream.states(stream.closed(stream.pending))
+            refusals.check_sampling(total, pilot, problem.names, problem.terms, problem.prior)
+        return cls._solved(problem, stream, total)
+
+    @classmethod
+    def _solved(cls, problem: Problem, stream: Stream, total: Summary) -> "Posterior":
+        sums, kernels = total.sums, total.kernels
+        gaussian = updated(problem.prior, sums, kernels)
+        mean, root = gaussian.solve()
+        inclusion = None
+        if (
+            total.findings.status is not None
+            and total.findings.status == "ok"
+            and (size := conflict(gaussian, mean, sums, kernels)) > 0.1
+        ):
+            why = f"the prior, or the terms left out of an equation, miss {size:.0%} of the drift"
+            seen = total.findings._replace(status=Status.named("missing term", why))
+            total = total._replace(findings=seen)
+        if confines(problem.drift.basis):
+            gaussian = shrunk(gaussian, np.char.startswith(problem.terms, "bump("))
+            mean, root = gaussian.solve()
+        if problem.candidates is not None and problem.false_term_rate:
+            whole = gaussian._replace(free=problem.candidates)
+            inclusion, root = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
+        shape, last = sums.target.shape, slice(-sums.target.shape[1], None)
+        own = slice(-len(stream.pending.x), None)
+        constant, measurement = sums.noise / sums.rows
+        errors = np.sqrt(sums.noise_variance) / sums.rows
+        if stream.recorded not in ("positions", "iterates") and measurement.any():
+            measurement = measurement + constant * (problem.exposure or 0) / 6
+            if problem.exposure is None:  # blur over a whole interval would hide twice this much
+                hidden = constant * np.nanmedian(np.abs(np.diff(stream.pending.t))) / 12
+                errors[1] = np.hypot(errors[1], hidden)
+        scales = np.sqrt(np.abs([constant, measurement]) + errors).diagonal(axis1=1, axis2=2)
+        constant = semidefinite(constant[last, last], scales[0, last])
+        if stream.recorded == "iterates":  # A chaotic map may not survive noise that is not there.
+            real = np.diag(constant) > 2 * np.diag(errors[0])
+            constant = constant * np.outer(real, real)
+        if total.squares is None or total.diffusion_kernels is None:
+            varying = diffusion.constant(constant, errors[0, last, last])
+        else:
+            varying = diffusion.solve(total.squares, total.diffusion_kernels, shape[1])
+            if is_positive(problem.diffusion):
+                varying = diffusion.made_positive(*varying, constant + errors[0, last, last])
+        return cls(
+            mean.reshape(shape),
+            np.linalg.norm(root, axis=1).reshape(shape),
+            constant,
+            errors[0, last, last],
+            semidefinite(measurement[own, own], scales[1, own]),
+            errors[1, own, own],
+            *(varying[0], root, varying[1], gaussian, problem, stream, total),
+            None if inclusion is None else inclusion.reshape(shape),
+        )
+
+    @property
+    def diffusion_terms(self) -> list[str]:
+        return list(self._problem.diffusion_terms or ["1"])
+
+    @property
+    def diffusion_coefficients_stderr(self) -> np.ndarray:
+        return np.linalg.norm(self._diffusion_root, axis=-1)
+
+    @property
+    def false_term_rate(self) -> float | None:
+        return self._problem.false_term_rate
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self._problem.terms)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._problem.names
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self._root @ self._root.T
+
+    @property
+    def samples(self) -> int:
+        return int(self._total.sums.rows)
+
+    @property
+    def method(self) -> str:
+        if self._total.scheme is None:
+            return self._stream.method
+        return "lagged" if self._total.scheme.lag else "clean"
+
+    @property
+    def reason(self) -> str:
+        return report.reason(self._stream.method, self._total, self.names, self._discrete)
+
+    @property
+    def outliers(self) -> int:
+        return self._total.findings.outliers
+
+    @cached_property
+    def status(self) -> Status:
+        if (status := self._total.findings.status) is not None:
+            return status
+        # The paper's estimators, and posteriors that 0.2 stored, have the latest data checked.
+        method = "clean" if self._total.scheme is None else self._stream.method
+        with working_precision(self._total.kernels.dtype):
+            fresh = Summary(
+                self._total.kernels.frozen(len(self.names)), self._total.diffusion_kernels
+            )
+            found = replace(self._stream, settled=fresh, method=method).total().findings.status
+        return OK if found is None else found
+
+    @property
+    def equations(self) -> list[str]:
+        return report.equations(self, known=self._problem.drift.known is not None)
+
+    @cached_property
+    def system(self) -> System:
+        return self._system(self.coefficients, self.diffusion_coefficients)
+
+    def _system(self, coefficients: np.ndarray, diffusion: np.ndarray) -> System:
+        params, basis = {"coefficients": coefficients}, self._problem.diffusion
+        if basis is None:
+            sigma: Any = self._sigma(diffusion)
+        else:
+            params["diffusion"] = diffusion
+            sigma = Sigma(basis, FLOOR * np.diag(self.diffusion + self.diffusion_stderr))
+            sigma = Counted(sigma, *self._clock) if self._discrete else sigma
+        kind = Map if self._discrete else Flow
+        return kind(self._field, self._start, params, noise=sigma, names=self.names)
+
+    def _sigma(self, diffusion: np.ndarray) -> np.ndarray:
+        return np.pad(
+            noise_matrix(diffusion[0]), [(len(self.names) - len(diffusion[0]), 0), (0, 0)]
+        )
+
+    @property
+    def _discrete(self) -> bool:
+        return self._stream.recorded == "iterates"
+
+    @cached_property
+    def _clock(self) -> tuple[float, float]:
+        """The recording's time at the system's time of zero, and for each unit of the system's."""
+        if not self._discrete:
+            return 0.0, 1.0
+        t = self._stream.pending.t
+        steps = np.diff(t)[np.abs(np.diff(t) / np.nanmedian(np.diff(t)) - 1) < 0.3]
+        step, last = float(f"{steps.mean():.12g}"), t[np.isfinite(t)][-1]
+        return round(float(last / step - round(last / step)), 6) * step + 0.0, step
+
+    @cached_property
+    def _field(self) -> Any:
+        """That of `system`: the drift, with the wall of a confining basis."""
+        drift, stream = self._problem.drift, self._stream
+        if not confines(drift.basis):
+            return Counted(drift, *self._clock) if self._discrete else drift
+        t, x = stream.states(self._latest()[0], every=True)
+        if self._discrete:
+            ends = np.array([x.min(axis=1), x.max(axis=1)]) + np.outer(
+                [-0.1, 0.1], np.ptp(x, axis=1)
+            )
+            return Counted(drift, *self._clock, tuple(map(tuple, ends.tolist())))
+        with working_precision(self._total.kernels.dtype):
+            kernels = self._total.kernels.frozen(len(x))
+            none = Excess.of(np.zeros((len(x), len(x))))
+            speeds = kernels.drifts(kernels.mixing @ self.coefficients, t, x, none)
+        speeds = np.quantile(np.abs(speeds[-len(self.diffusion) :]), 0.99, axis=1)
+        return Confined.around(drift, x, speeds, np.diag(self.diffusion))
+
+    def _latest(self) -> tuple[timeseries.Stretch, np.ndarray]:
+        """The latest data as they were fitted, and what that took from the state at their end."""
+        stream, seen = self._stream, self._total.findings
+        data, offset = stream.closed(stream.pending), np.zeros(len(self.names))
+        if not (seen.outliers or seen.hum or np.any(seen.baseline) or np.any(seen.periods)):
+            return data, offset
+        with working_precision(self._total.kernels.dtype):
+            cleaned = replace(stream, settled=stream.settled.frozen(len(self.names))).cleaned()
+        if np.any(seen.baseline) or np.any(seen.periods):
+            offset[: len(data.x)] = (data.x - cleaned.x)[:, np.isfinite(cleaned.x[0])][:, -1]
+        return cleaned, offset
+
+    @cached_property
+    def _states(self) -> timeseries.Stretch:
+        """Some whole states, spread over the latest data."""
+        return self._stream.states(self._stream.closed(self._stream.pending))
+
+    @property
+    def _start(self) -> np.ndarray:
+        states = self._states.x
+        return states[:, 0] if states.size else np.zeros(len(states))
+
+    def update(
+        self, data: Any, dt: float | None = None, *, times: Any = None, velocities: Any = None
+    ) -> "Posterior":
+        """A new posterior, from the data so far and these. Memory does not grow with their number.
+
+        The arguments are those of `infer`, and `dt` defaults to the last one given. A block is
+        joined to the one before it if the step between them is like any other in time and in
+        size, and is otherwise a new run.
+
+        Raises:
+            ValueError: A function of yours no longer computes what it did for the data so far.
+        """
+        stream, order = self._stream, self._problem.drift.order
+        recorded, runs = timeseries.read(data, velocities, order, dt, times, stream.dt)
+        if recorded != stream.recorded and not (self._discrete and velocities is None):
+            raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
+        blocks = not isinstance(velocities if data is None else data, list | tuple)
+        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
+            settled = stream.settled.frozen(len(self.names))
+            refusals.check_unchanged(self._total.traces, settled.traces)
+            return self.of(self._problem, replace(stream, settled=settled), runs, blocks)
+
+    def select(self, false_term_rate: float = 0.01) -> "Posterior":
+        """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
+
+        `false_term_rate` bounds the chance that any term is kept whose true coefficient is zero.
+        The kept terms' error bars allow for a real term that was too faint to keep.
+        """
+        if not 0 < false_term_rate < 1:
+            raise ValueError(f"false_term_rate must lie between 0 and 1, not {false_term_rate}")
+        problem, gaussian = self._problem, self._gaussian
+        free = gaussian.free if problem.candidates is None else problem.candidates
+        constants = np.tile(np.equal(self.terms, "1")[:, None], self.coefficients.shape[1])
+        kept = term_selection.choose(gaussian._replace(free=free), false_term_rate, constants)
+        prior = problem.prior._replace(free=kept)
+        problem = problem._replace(prior=prior, false_term_rate=false_term_rate, candidates=free)
+        return self._solved(problem, self._stream, self._total)
+
+    def evidence(self, terms: Sequence[str] | np.ndarray) -> float:
+        """The log Bayes factor of the model with only these terms, against this one.
+
+        `terms` are names, or a boolean array of terms × equations. Above 0 the smaller model is
+        favoured, and two such models are compared by the difference.
+        """
+        kept = np.asarray(terms)
+        if kept.dtype != bool:
+            if unknown := sorted(set(kept.ravel().tolist()) - set(self.terms)):
+                raise ValueError(f"the terms {unknown} are not among {self.terms}")
+            kept = np.tile(np.isin(self.terms, kept)[:, None], self.coefficients.shape[1])
+        if kept.shape != self.coefficients.shape:
+            raise ValueError(f"terms must have the shape {self.stderr.shape}, not {kept.shape}")
+        gaussians, dropped = (self._gaussian, self._problem.prior), ~kept.ravel()
+        return term_selection.log_bayes_factor(
+            *gaussians, dropped & self._gaussian.free, self.samples
+        )
+
+    def diagnostics(self, *, key: Any = None) -> Diagnostics:
+        """Test the residuals, and compare simulations of the model with the recording.
+
+        Of a recording longer than 131,072 samples this sees the last 65,536 or more.
+        """
+        with working_precision(self._total.kernels.dtype):
+            stream = replace(self._stream, settled=self._stream.settled.frozen(len(self.names)))
+            return diagnose(self, stream, self._total.frozen(len(self.names)), as_key(key))
+
+    def draws(self, count: int, *, key: Any = None) -> list[System]:
+        """Systems drawn from the posterior."""
+        return [self._system(*pair) for pair in zip(*self._draws(count, key), strict=True)]
+
+    def to_arviz(self, count: int = 1000, *, key: Any = None) -> "xarray.DataTree":
+        """Independent draws in ArviZ's layout, as one chain. This needs xarray."""
+        import xarray
+
+        coefficients, diffusion = self._draws(count, key)
+        axes = self._labelled()[1]
+        variables = {
+            "coefficients": (("draw", "term", "equation"), coefficients),
+            "diffusion": (("draw", "diffusion_term", "equation", "other"), diffusion),
+        }
+        draws = xarray.Dataset(variables, axes | {"draw": np.arange(count)})
+        return xarray.DataTree.from_dict({"posterior": draws.expand_dims(chain=[0])})
+
+    def _draws(self, count: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+        count, rng = whole("count", count, 10**9), generator(key)
+        drift, noise = (
+            np.inner(rng.normal(size=(count, root.shape[-1])), root)
+            for root in (self._root, self._diffusion_root)
+        )
+        drift = drift.reshape(count, *self.coefficients.shape)
+        noise += self.diffusion_coefficients
+        if is_positive(self._problem.diffusion):
+            noise = diffusion.floored(noise, self.diffusion + self.diffusion_stderr)
+        return self.coefficients + drift, noise
+
+    def _values(self, count: int, key: Any) -> dict[str, np.ndarray]:
+        """Draws of the system's parameters. A constant noise is the parameter "(noise)"."""
+        drift, noise = self._draws(count, key)
+        if self._problem.diffusion is not None:
+            return {"coefficients": drift, "diffusion": noise}
+        return {"coefficients": drift, "(noise)": np.array([self._sigma(one) for one in noise])}
+
+    def to_latex(self) -> str:
+        """The equations and D, with error bars, as an `aligned` environment of amsmath."""
+        return report.latex(self, known=self._problem.drift.known is not None)
+
+    def _labelled(self) -> Labelled:
+        drift, noise = ("term", "equation"), ("equation", "other")
+        errors, varying = ("recorded", "other_recorded"), ("diffusion_term", *noise)
+        dimensions: dict[str, Any] = {"coefficients": drift, "stderr": drift}
+        dimensions |= {} if self.inclusion is None else {"inclusion": drift}
+        for name, dims in [
+            ("diffusion", noise),
+            ("diffusion_coefficients", varying),
+            ("measurement_noise", errors),
+        ]:
+            dimensions |= {name: dims, f"{name}_stderr": dims}
+        equations = list(self.names[-self.coefficients.shape[1] :])
+        axes = {"term": self.terms, "equation": equations, "other": equations}
+        variables = {name: (dims, getattr(self, name)) for name, dims in dimensions.items()}
+        return variables, axes | {"diffusion_term": self.diffusion_terms}
+
+    def _repr_html_(self) -> str:
+        return report.html(self, known=self._problem.drift.known is not None)
+
+    def __repr__(self) -> str:
+        return report.summary(self)

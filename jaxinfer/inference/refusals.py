@@ -1,0 +1,122 @@
+"""The cases in which the data cannot give an answer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxinfer.data import conversion
+from jaxinfer.data.timeseries import Run, Stretch
+from jaxinfer.dynamics.precision import cast
+from jaxinfer.inference.bases import FrozenBasis, evaluate
+from jaxinfer.inference.pieces import Summary
+from jaxinfer.inference.regression import SLIGHT
+from jaxinfer.inference.sums import Sums, solver, transformed
+from jaxinfer.numerics.covariance import spanned
+from jaxinfer.numerics.gaussian import LinearGaussian
+
+SPARE = 10  # sampling intervals beyond one for each term
+COARSEST = 1.7  # sampling interval × fastest rate
+WEAKEST = 25  # the squared z of the correlation between instruments and states
+
+
+def check_variables(run: Run, names: Sequence[str]) -> None:
+    """Raise if a variable starts out as a clock does."""
+    x = conversion.numbers(run.x[:4096])
+    for name, values in zip(names, x[np.isfinite(x).all(axis=1)].T, strict=False):
+        steps = np.diff(values)
+        if steps.size < 20 or not (usual := np.median(steps)):
+            continue
+        if run.t is None and np.mean(np.abs(steps / usual - 1) < 1e-6) > 0.9:
+            raise ValueError(
+                f"{name} changes by {usual:g} at every step, as a time or an index does: leave it "
+                "out, and pass it as times= if it is the time"
+            )
+
+
+def check_unchanged(before: Sequence[FrozenBasis], now: Sequence[FrozenBasis]) -> None:
+    """Raise unless the user's functions are as they were. Those of an unpickled result pass."""
+    if not all(old.matches(new) for old, new in zip(before, now, strict=False)):
+        raise ValueError(
+            "a function in basis, known or diffusion has changed since the earlier data were "
+            "summed, or a global, an array or an attribute that it reads has. Restore it, or call "
+            "infer on all the data. If its terms keep their meaning, pass this posterior as prior="
+        )
+
+
+def check_data(sums: Sums | None, terms: Sequence[str]) -> None:
+    """Raise unless there are enough samples."""
+    if sums is None or sums.rows < len(terms) + SPARE:
+        raise ValueError(
+            f"too few samples: {len(terms)} terms need at least {len(terms) + SPARE} steps between "
+            f"neighbouring samples, and the data have {sums.rows if sums else 0} that can be used"
+        )
+
+
+def check_terms(
+    gram: np.ndarray,
+    terms: Sequence[str],
+    dtype: np.dtype,
+    prior: LinearGaussian | None = None,
+    cause: str = "",
+) -> None:
+    """Raise if terms are collinear, but for those of which the prior informs an equation."""
+    informed = np.zeros((len(terms), 1), bool)
+    if prior is not None:
+        informed = (prior.matrix.any(axis=0) | ~prior.free).reshape(len(terms), -1)
+    unseen = spanned(gram, dtype)[1]
+    for known in informed.T if unseen.size else ():
+        _, values, vectors = np.linalg.svd(unseen[known])
+        left = unseen @ vectors[np.count_nonzero(values > 1e-6) :].T
+        if left.size:
+            weights = np.linalg.norm(left, axis=1)
+            guilty = [terms[i] for i in np.flatnonzero(weights > 0.02 * weights.max())]
+            advice = cause or (
+                "Drop one, give a prior, or subtract a very large mean from the data"
+                + ", or use float64" * (dtype == np.float32)
+            )
+            raise ValueError(
+                f"the terms {guilty} are collinear or zero on these data, so their coefficients "
+                f"cannot be told apart. {advice}"
+            )
+
+
+def check_sampling(
+    total: Summary,
+    pilot: Stretch,
+    names: Sequence[str],
+    terms: Sequence[str],
+    prior: LinearGaussian,
+) -> None:
+    """Raise if the dynamics are too fast for the sampling, or the data cannot tell terms apart."""
+    sums, kernels, weakest = total.sums, total.kernels, total.findings.weakest
+    weak, dtype, spread = sums.strength < min(WEAKEST, sums.rows / 4), kernels.dtype, pilot.x.std(1)
+    # Nothing predicts a combination whose parts cancel, since all that is left of it is noise.
+    if conserved := weak and weakest is not None and np.sum((weakest * spread) ** 2) > 4:
+        off, normal = weakest @ pilot.x, spread**2 * weakest
+        flat = pilot.x - np.outer(normal / (weakest @ normal), off - off.mean())
+        values = kernels.mixing.T @ np.asarray(
+            evaluate(kernels.drift.basis, *cast((pilot.t, flat), dtype))
+        )
+        parts = np.flatnonzero(np.abs(weakest * spread) > 0.05 * np.abs(weakest * spread).max())
+        text = " + ".join(f"{weakest[i] / weakest[parts[0]]:.2g} {names[i]}" for i in parts)
+        text = f" {text}".replace(" 1 ", " ").replace("+ -", "- ")
+        cause = f"The sum{text} is conserved, but for noise: leave out one of its variables"
+        check_terms(values @ values.T, terms, dtype, prior, cause)
+    if conserved or not weak:
+        check_terms(sums.gram, terms, dtype, prior)
+    inverse = solver(sums.gram, sums.cross, dtype)
+    c, bias = inverse @ sums.target, inverse @ sums.truncation
+    variance = np.diag(transformed(sums.gram @ inverse, sums.scatter)).reshape(c.shape)
+    matters = ((sums.gram @ bias) ** 2 > 4 * variance).any(axis=0)
+    size, error = (np.sum(a * (sums.gram @ a), axis=0) for a in (c, bias))
+    fast = sums.coarseness > COARSEST * sums.rows > 2 * COARSEST * sums.strength
+    if not conserved and (weak or fast):
+        cause = "a sample says too little about the next ones"
+    elif np.any(matters & (error > SLIGHT**2 * size)) or not np.isfinite(sums.coarseness):
+        cause = "the drift changes too much between samples to be integrated"
+    else:
+        return
+    raise ValueError(
+        f"the sampling is too coarse to resolve the dynamics: {cause}. Sample faster, leave out "
+        "the fastest variables, or fit a model of the form you expect with ji.fit"
+    )

@@ -1,1 +1,0 @@
-"""From one channel or a few, without equations, to a map on delay vectors and its exponent."""

@@ -1,0 +1,135 @@
+"""Data of any length, cut into the same pieces however they arrive, and reduced to sums."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxinfer.data import timeseries
+from jaxinfer.data.timeseries import Run, Stretch
+from jaxinfer.inference import maps, midpoint, stencils
+from jaxinfer.inference.pieces import LAGS, Summary, added
+
+PIECE = 2**16  # samples; the last piece has up to twice as many
+PILOT = 1024
+METHODS = (*LAGS, "midpoint", "uncompensated")
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The summary of the pieces that are done with, and the samples after them."""
+
+    settled: Summary
+    method: str
+    recorded: (
+        str  # "states", a map's "iterates", or with order 2 "positions", "velocities" or "both"
+    )
+    pending: Stretch
+    dt: float | None = None
+    baseline: bool = True
+
+    def extended(self, runs: Iterator[Run], blocks: bool) -> "Stream":
+        """With these runs too. `blocks` may each be the continuation of what came before."""
+        settled, dt, columns = self.settled, self.dt, len(self.pending.x)
+        parts, size = [self.pending], self.pending.t.size
+        for run in runs:
+            start, dt = 0.0, run.dt
+            recent = (
+                timeseries.join([part.cut(-1000, None) for part in parts[-200:]])
+                if blocks
+                else None
+            )
+            if recent and _continues(recent, run, self.recorded == "positions"):
+                start = recent.t[-1] + (dt or 0)
+            elif size:
+                parts.append(timeseries.gap(columns))
+            for stretch in timeseries.stretches(run, start):
+                parts.append(stretch)
+                size += stretch.t.size
+                while size > 2 * PIECE:
+                    pending = timeseries.join(parts)
+                    settled = self._reduce(settled, pending.cut(0, PIECE), final=False)[0]
+                    parts, size = [pending.cut(PIECE - 1, None)], pending.t.size - PIECE + 1
+        return replace(self, settled=settled, pending=timeseries.join(parts), dt=dt)
+
+    def total(self) -> Summary:
+        total = self._reduce(self.settled, self.pending)[0]
+        if self.method in LAGS or total.sums is None:
+            return total
+        compensated, dtype = self.method == "midpoint", total.kernels.dtype
+        return total._replace(sums=midpoint.solve(total.sums, self.recorded, compensated, dtype))
+
+    def cleaned(self) -> Stretch:
+        """The latest data, as they were fitted."""
+        return self._reduce(self.settled, self.pending)[1]
+
+    def closed(self, data: Stretch) -> Stretch:
+        """`data` ending in a break, and with positions if only velocities were recorded."""
+        data = timeseries.join([data, timeseries.gap(len(data.x))])
+        if self.recorded == "velocities":
+            return Stretch(data.t, np.concatenate([_positions(data), data.x]))
+        return data
+
+    def states(self, data: Stretch, every: bool = False) -> Stretch:
+        """`PILOT` whole states, spread evenly over closed data; or `every` one."""
+        t, x = data
+        if self.recorded == "positions":
+            x = stencils.rule(stencils.intervals(t, x), 2, True).states(x)
+        elif self.recorded == "iterates":
+            x = maps.rule(self.settled.kernels.drift.order).states(x)
+        whole = np.flatnonzero(np.isfinite(x[0] + x[-1]))
+        few = whole[np.linspace(0, whole.size - 1, PILOT * (whole.size > 0), dtype=int)]
+        return Stretch(t[whole if every else few], x[:, whole if every else few])
+
+    def _reduce(self, old: Summary, data: Stretch, final: bool = True) -> tuple[Summary, Stretch]:
+        data = self.closed(data)
+        if not np.isfinite(data.x[0, 1:] + data.x[0, :-1]).any():
+            return old, data
+        if old.kernels.mixing is None:
+            if not (pilot := self.states(data)).t.size:
+                return old, data
+            second = old.diffusion_kernels
+            old = old._replace(
+                kernels=old.kernels.conditioned(*pilot),
+                diffusion_kernels=second and second.conditioned(*pilot),
+            )
+        return added(old, data, self.recorded, self.method, self.baseline, final)
+
+
+def _continues(before: Stretch, run: Run, smooth: bool) -> bool:
+    """Whether the step from the last sample to the run's first is like the steps before it."""
+    if before.t.size < 10 or not run.x.shape[0]:
+        return False
+    t, x = before.cut(-1000, None)
+    first = next(timeseries.stretches(run._replace(x=run.x[:1], t=None, dt=1.0))).x
+    h = np.diff(t, append=t[-1] + run.dt if run.t is None else run.t[0])
+    if not 0 < h[-1] <= 1.01 * np.fmax.reduce(h[:-1]):
+        return False
+    steps = np.diff(x, append=first)
+    steps = np.abs(np.diff(steps / h) if smooth else steps)
+    return bool(np.all(steps[:, -1] <= 1.5 * np.fmax.reduce(steps[:, :-1], axis=1)))
+
+
+def _positions(data: Stretch) -> np.ndarray:
+    """Integrals of the velocities, measured from their running mean.
+
+    The error of integrating a rough velocity takes a random walk. The mean is taken over the time
+    that balances this error against the slow part of the true motion, which it also removes.
+    """
+    from scipy.ndimage import uniform_filter1d  # slow to import, and seldom needed
+
+    positions = np.full_like(data.x, np.nan)
+    edges = np.flatnonzero(np.diff(np.isfinite(data.x[0]), prepend=False))
+    for start, stop in itertools.pairwise(edges):
+        t, v = data.cut(start, stop)
+        if stop - start < 3 or np.isnan(v[0, 0]):
+            continue
+        x = np.cumsum(np.diff(t, prepend=t[0]) * (v + np.roll(v, 1, axis=1)) / 2, axis=1)
+        for row, own in zip(positions, x, strict=True):
+            row[start:stop] = own - own.mean()
+            if (speed := np.mean(np.diff(own) ** 2)) > 0:
+                window = int(12 * np.var(own - uniform_filter1d(own, 2000)) / speed) + 1
+                if 2 * window < own.size:
+                    row[start:stop] = own - uniform_filter1d(own, 2 * window + 1)
+    return positions
