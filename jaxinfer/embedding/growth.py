@@ -9,8 +9,10 @@ import numpy as np
 from jaxinfer.embedding.choice import MOST_INPUTS
 from jaxinfer.embedding.windows import Predictor, Rows
 from jaxinfer.numerics.intervals import exact_student_widening
+from jaxinfer.numerics.means import TRIANGLE, window_mean
 from jaxinfer.numerics.series import coarsened, triangles
 
+_FEWEST_WINDOWS = 2.4  # With fewer, an error has about one degree of freedom.
 _CHUNK = 2048  # Rows. With one size, nothing is compiled again.
 _SETTLE = 12  # Steps after a break, beyond the window, in which the change finds its direction.
 
@@ -29,10 +31,10 @@ class Growth(NamedTuple):
     def stderr(self) -> float:
         """Overlapping triangular windows hide how a change swells and shrinks within each turn."""
         logs, known = coarsened(triangles(np.array(self)), 24).T
-        if (freedom := known.sum() ** 2 / (known @ known + 1e-300) / 1.2 - 1) < 1:
+        if known.sum() ** 2 <= _FEWEST_WINDOWS * (known @ known):
             return np.inf
-        variance = 1.5 * np.sum((logs - self.rate * known) ** 2) * (1 + 1 / freedom)
-        return float(np.sqrt(variance) / known.sum() * exact_student_widening(freedom))
+        mean = window_mean(logs, known, TRIANGLE)
+        return float(mean.stderr * exact_student_widening(mean.freedom))
 
 
 @jax.jit

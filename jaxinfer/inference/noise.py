@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxinfer.inference import stencils
 from jaxinfer.inference.stencils import Rule, Stencil, ahead
+from jaxinfer.numerics.means import window_mean
 from jaxinfer.numerics.series import block_sums
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(3)
@@ -77,11 +78,12 @@ def estimate(
     units = np.outer(scale, scale).ravel()
     blocks = np.hstack([_squares(residuals, w, length) / units for w in windows])
     share = block_sums(valid * (np.nan_to_num(h) if h.size > 1 else 1.0), length)
-    total, used = blocks.sum(axis=0), max(np.count_nonzero(share), 2)
-    spread = (blocks - np.outer(share / share.sum(), total)) * math.sqrt(used / (used - 1))
-    solved = np.linalg.solve(matrix, np.vstack([total, spread]).T).reshape(count, size, size, -1)
-    solved = np.concatenate([solved, np.zeros_like(solved)])[:2] * np.outer(scale, scale)[..., None]
-    return Noise(solved[..., 0], np.sum(solved[..., 1:] ** 2, axis=-1))
+    solved = np.linalg.solve(matrix, blocks.T).T
+    mean = window_mean(solved, share[:, None], count=max(int(np.count_nonzero(share)), 2))
+    found = np.zeros((2, 2, size, size))
+    found[:, :count] = np.reshape([mean.value, mean.stderr], (2, count, size, size))[:, :2]
+    values, errors = found * share.sum() * np.outer(scale, scale)
+    return Noise(values, errors**2)
 
 
 def windows(lag: int, width: float, rule: Rule, coarseness: float) -> list[Window]:

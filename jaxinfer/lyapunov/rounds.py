@@ -13,6 +13,7 @@ from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.judging import FOLDS, Hints, judge
 from jaxinfer.lyapunov.pilot import balanced
 from jaxinfer.lyapunov.summary import Summary, summarise
+from jaxinfer.numerics.lengths import next_length
 from jaxinfer.orbits import cycles
 from jaxinfer.status import Status
 
@@ -132,7 +133,7 @@ def _plan(
         needed = xp.where(unsettled | undecided, 4 * steps, steps * hints.shortfall)
         needed = xp.maximum(needed, xp.where(chaotic, _LONG_STEPS * job.patience**2, 0))
         again |= xp.minimum(needed, budget) > 1.3 * steps
-        planned = xp.minimum(xp.clip(1.2 * needed, 4 * steps, 64 * steps), budget)
+        planned = next_length(steps, needed, budget)
         horizon = xp.maximum(
             xp.minimum(planned * finer, budget) / members.rate, _BLOCKS * members.unit
         )

@@ -12,8 +12,8 @@ import numpy as np
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.tangents import Blocks
 from jaxinfer.numerics.intervals import student_widening
+from jaxinfer.numerics.means import SMOOTHSTEP, mean_stderr, window_mean
 
-_SQUARE = 26 / 35  # The integral of a window's square, in blocks.
 _CACHED = 8192  # Columns that are summed up at a time, so that their arrays stay in the cache.
 WATCHED = 4  # Leading exponents tested for change. Testing all would raise false alarms.
 
@@ -67,24 +67,21 @@ def _summarise(table: Any, lanes: int, volumes: bool) -> Summary:
     # windows × exponents × members × lanes
     logs = blocks.ramp_logs[:-1] + (blocks.logs - blocks.ramp_logs)[1:]
     times = (blocks.ramp_time[:-1] + (blocks.time - blocks.ramp_time)[1:])[:, None]
-    weight = times.sum((0, 3))
-    exponents = logs.sum((0, 3)) / weight
-    residuals = logs - exponents[None, ..., None] * times
+    if lanes == 1:
+        mean = window_mean(logs[..., 0], times[..., 0], SMOOTHSTEP, count=count - 1)
+    else:
+        mean = window_mean(logs.sum(0), times.sum(0), axis=-1, count=lanes)
+    exponents = mean.value
     rates = logs / times
     half = (count - 1) // 2
     drifts = (rates[-half:] - rates[:half]).sum(0) / half
     drift = xp.abs(drifts.sum(-1)) / lanes
     steps2 = ((rates[1:] - rates[:-1]) ** 2).sum((0, 3)) / ((count - 2) * lanes)
     if lanes == 1:
-        # Neighbouring windows overlap, which the two factors with _SQUARE allow for.
-        windows, freedom = count - 1, count - 3
-        variance = (residuals**2).sum((0, 3)) * (windows - 1 + _SQUARE) / (_SQUARE * windows - 1)
-        drift_error = xp.sqrt(steps2 * 2 / (3 * _SQUARE - 1) / half)
+        drift_error = xp.sqrt(steps2 * 2 / (3 * SMOOTHSTEP - 1) / half)
         apart = xp.zeros_like(exponents)
     else:
-        freedom = lanes - 1
-        variance = (residuals.sum(0) ** 2).sum(-1) * lanes / freedom
-        drift_error = _deviation(drifts) / freedom**0.5
+        drift_error = mean_stderr(drifts)
         # Lanes that differ far more than their own windows do are not on one attractor.
         spread = _deviation(rates.sum(0)) / (count - 1)
         apart = xp.where(spread**2 > 4 * steps2, spread, 0)
@@ -97,7 +94,7 @@ def _summarise(table: Any, lanes: int, volumes: bool) -> Summary:
     turns = blocks.swing.sum(0) / (4 * blocks.speed.max(0))
     return Summary(
         exponents=exponents,
-        scatter=xp.sqrt(variance) / weight * student_widening(freedom),
+        scatter=mean.stderr * student_widening(mean.freedom),
         drift=xp.where(drift > 5 * drift_error, drift, 0),
         apart=apart,
         leader=xp.where(preserves, 0, leader),

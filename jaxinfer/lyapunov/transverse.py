@@ -16,7 +16,7 @@ from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.lyapunov.result import SIGNIFICANT, Spectrum
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 from jaxinfer.notation import with_error
-from jaxinfer.numerics.series import mean_stderr
+from jaxinfer.numerics.means import mean_stderr
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 

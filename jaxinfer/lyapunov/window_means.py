@@ -16,9 +16,12 @@ from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers import splitting
 from jaxinfer.numerics.intervals import student_widening
+from jaxinfer.numerics.lengths import needed_length, next_length
+from jaxinfer.numerics.means import mean_stderr
 from jaxinfer.status import Status
 
 _LANES, _BLOCKS = 16, 4  # Of each member.
+_WORTHWHILE = 1.3  # The least growth of the windows for which another round is run.
 _FOLDS, _LONGEST_WARMING = 16, 4096  # Factors of e, and turns.
 _STIFF_STEPS, _NATIVE_STIFF_STEPS = 1 << 13, 1 << 19  # In a turn.
 
@@ -43,13 +46,13 @@ class _Members(NamedTuple):
     turn: Any
     warm: Any  # The next round's transient, and the length of its windows.
     span: Any
+    longest: Any
     tolerance: Any
     kick: Any  # The share by which each lane's state is disturbed.
     resting: Any
     seed: Any
     active: Any
     pending: Any
-    round: Any
     means: Means
 
 
@@ -76,6 +79,7 @@ def measure(
     fine, coarse = (1e-9, 1e-6) if model.dtype == np.float64 else (1e-6, 1e-5)
     fine, coarse = (splitting.TOLERANCE,) * 2 if model.noisy else (fine, coarse)
     rows = xp.full((*call.program.shapes["low"], len(turn)), xp.nan, model.dtype)
+    span = turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn)
     members = _Members(
         own=call.inputs.own,
         circle=call.circles.variables,
@@ -83,17 +87,17 @@ def measure(
         t=xp.repeat(spectra.clock[None], _LANES, 0),
         turn=turn,
         warm=xp.clip(_FOLDS / slowest, 4 * turn, _LONGEST_WARMING * turn),
-        span=turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn),
+        span=span,
+        longest=span * 4 ** (rounds - 1),
         tolerance=xp.where(regular, fine, coarse).astype(model.dtype),
         kick=xp.where(regular, 0, 1e-5).astype(model.dtype),
         resting=resting,
         seed=xp.asarray(seeds),
         active=turn > 0,
         pending=turn > 0,
-        round=xp.zeros(len(turn), np.int32),
         means=Means(rows, rows, rows, xp.zeros(len(turn), np.int8), rows[0]),
     )
-    again = functools.partial(_round, call, precision if time is None else np.inf, rounds)
+    again = functools.partial(_round, call, precision if time is None else np.inf)
     means = repeat(members, lambda members: members.pending, again).means
     return Means(*(a.T.copy() for a in means)), means.status == Status.code("stiff")
 
@@ -130,7 +134,7 @@ def _run(call: Call, members: _Members) -> tuple[Entries, Any]:
     return ends, table.reshape(*table.shape[:-1], -1, _LANES)
 
 
-def _round(call: Call, aim: float, rounds: int, members: _Members) -> _Members:
+def _round(call: Call, aim: float, members: _Members) -> _Members:
     xp, span = namespace(members.turn), members.span
     ends, table = _run(call, members)
     means, low, high, finished = Windows.of(table[1:])  # blocks × values × members × lanes
@@ -141,8 +145,8 @@ def _round(call: Call, aim: float, rounds: int, members: _Members) -> _Members:
     within = xp.sqrt((xp.diff(means, axis=0) ** 2).mean((0, 3)) / 2)
     drifts = means[-1] - means[0]
     drift = abs(drifts.mean(-1))
-    drift = xp.where(drift > 5 * drifts.std(-1, ddof=1) / _LANES**0.5, drift, 0)
-    scatter = between / _LANES**0.5 * student_widening(_LANES - 1)
+    drift = xp.where(drift > 5 * mean_stderr(drifts), drift, 0)
+    scatter = mean_stderr(means.mean(0)) * student_widening(_LANES - 1)
     stderr = xp.sqrt(scatter**2 + drift**2 + numerical**2)
     # Lanes that differ far more than their own windows have seen only parts of the attractor.
     apart = xp.where(between > 1.5 * within, between, 0)
@@ -152,16 +156,17 @@ def _round(call: Call, aim: float, rounds: int, members: _Members) -> _Members:
     status = xp.where(finished.all((0, 2)), status, Status.code("stiff"))
     status = xp.where(xp.isnan(ends["h"]).any(0), Status.code("diverged"), status)
     sound = (status == Status.code("ok")) | (status == Status.code("unsettled"))
-    again = (unsettled | (scatter / aim > scale).any(0)) & ~members.resting
+    needed = needed_length(span, (scatter / xp.where(scale > 0, scale, 1)).max(0), aim)
+    longer = next_length(span, xp.where(unsettled, 0, needed), members.longest)
+    again = (unsettled | (needed > span)) & (longer > _WORTHWHILE * span) & ~members.resting
     value, stderr = (xp.where(sound[None], a, xp.nan) for a in (value, stderr))
     time = xp.where(sound, _LANES * _BLOCKS * span, xp.nan)
     return members._replace(
         x=ends["x"],
         t=ends["t"],
         means=Means(value, stderr, spread, status.astype(np.int8), time),
-        pending=again & sound & (members.round + 1 < rounds),
-        round=members.round + 1,
+        pending=again & sound,
         seed=members.seed + np.uint32(1),
         warm=xp.where(unsettled, 4 * span, 0),
-        span=4 * span,
+        span=longer,
     )

@@ -1,7 +1,5 @@
 """Correlated series: their memory, and the errors of their sums whatever that memory is."""
 
-from typing import Any
-
 import numpy as np
 
 HOP = 32  # samples between the peaks of the finest triangular windows
@@ -11,11 +9,6 @@ FEWEST = 24  # windows that a covariance is taken from
 def block_sums(series: np.ndarray, length: int) -> np.ndarray:
     """Along the last axis. Blocks that outlast the series' memory are all but independent."""
     return np.add.reduceat(series, np.arange(0, series.shape[-1], length), axis=-1)
-
-
-def mean_stderr(parts: Any) -> Any:
-    """That of the mean of independent `parts`, which lie along the last axis."""
-    return np.std(parts, axis=-1, ddof=1) / np.shape(parts)[-1] ** 0.5
 
 
 def autocorrelation(x: np.ndarray, count: int) -> np.ndarray:

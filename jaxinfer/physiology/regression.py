@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
-from jaxinfer.numerics.intervals import exact_student_widening
+from jaxinfer.numerics.means import cosine_errors
 
 
 class LockedError(ValueError):
@@ -66,8 +65,7 @@ class Series:
         """
         r = self.residuals(diffusion)[:, None]
         scores = np.hstack([r, (self.waves * (r - self._compensation(diffusion))).view(float)])
-        slowest = fft.dct(scores, axis=0, norm="ortho")[1 : count + 1] / np.sqrt(count * len(r))
-        errors = np.linalg.solve(self.gram, slowest.T).T * exact_student_widening(count)
+        errors = np.linalg.solve(self.gram, cosine_errors(scores, count).T).T
         return Equation(self.terms, self.solve(diffusion), errors)
 
     def p_value(self, source: int, diffusion: np.ndarray, turns: np.ndarray) -> float:

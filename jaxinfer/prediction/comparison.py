@@ -11,6 +11,7 @@ from jaxinfer.fitting import Fit, segments
 from jaxinfer.inference import Posterior
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.intervals import exact_student_widening
+from jaxinfer.numerics.means import window_mean
 from jaxinfer.numerics.series import block_sums
 from jaxinfer.prediction.tracking import state_space, tracked
 from jaxinfer.prediction.variants import Variants, clock
@@ -92,13 +93,11 @@ def compare(
     logs = np.where(np.isnan(logs), -np.inf, logs)[:, counted]
     if not np.isfinite(totals := logs.sum(axis=1)).any():
         raise ValueError("every model diverges on these data")
-    with np.errstate(invalid="ignore"):
-        gaps = logs - logs[totals.argmax()]
-        blocks = block_sums(gaps - gaps.mean(axis=1, keepdims=True), -(-count // _BLOCKS))
-    freedom = blocks.shape[1] - 1
-    stderr = np.sqrt(np.sum(blocks**2, axis=1) * (1 + 1 / freedom)) * exact_student_widening(
-        freedom
-    )
+    length = -(-count // _BLOCKS)
+    with np.errstate(invalid="ignore"):  # The gap of a model that diverges is infinite.
+        gaps = block_sums(logs - logs[totals.argmax()], length)
+        gap = window_mean(gaps, block_sums(np.ones((1, count)), length), axis=1)
+    stderr = count * gap.stderr * exact_student_widening(gap.freedom.item())
     return Ranking(tuple(map(str, models)), totals, totals - totals.max(), stderr, count)
 
 

@@ -11,8 +11,9 @@ from jaxinfer.dynamics.checks import finite_array, variable_index, whole
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.draws import generator
+from jaxinfer.numerics.means import pooled
 from jaxinfer.prediction.stationary import DRAWS, stationary
-from jaxinfer.prediction.variants import ANY, Variants, check_model, pooled, status_lines
+from jaxinfer.prediction.variants import ANY, Variants, check_model, status_lines
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
@@ -74,7 +75,7 @@ def density(
 ) -> Density:
     """The stationary density of a variable, or of a function of the state.
 
-    The runs start at a system's `x0`, or at recorded states, and double in length until two in a
+    The runs start at a system's `x0`, or at recorded states, and grow in length until two in a
     row agree. A part of the state space that no run reaches is not seen.
 
     Args:

@@ -27,8 +27,9 @@ from jaxinfer.integrate.driver import Batch
 from jaxinfer.integrate.model import Model
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.draws import generator
+from jaxinfer.numerics.means import pooled
 from jaxinfer.prediction.stationary import DRAWS, stationary
-from jaxinfer.prediction.variants import ANY, Variants, check_model, pooled, status_lines
+from jaxinfer.prediction.variants import ANY, Variants, check_model, status_lines
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 

@@ -14,7 +14,8 @@ from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.observers.passage import FirstPassage
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.draws import generator
-from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, pooled, status_lines
+from jaxinfer.numerics.means import pooled
+from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, status_lines
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 

@@ -1,6 +1,5 @@
-"""Samples of a model's stationary state, from runs that double in length until they agree."""
+"""Samples of a model's stationary state, from runs that grow in length until they agree."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,12 +14,15 @@ from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Lane
 from jaxinfer.integrate.observers.samples import Samples
-from jaxinfer.prediction.variants import DIVERGED, Variants, pooled
+from jaxinfer.numerics.lengths import needed_length, next_length
+from jaxinfer.numerics.means import mean_stderr, pooled
+from jaxinfer.prediction.variants import DIVERGED, Variants
 from jaxinfer.status import Status
 
 RUNS, DRAWS = 256, 128
 _SAMPLES = 1024  # The most of each run, in each round.
-_DOUBLINGS = 16  # The steps of a random walk grow with its runs, so no budget would end them.
+# The steps of a random walk grow with its runs, so no budget would end them, and this limit does.
+_MOST_GROWTH = 2**16
 _PRECISION = 0.003  # Of the share of time that is spent below each quartile.
 
 
@@ -63,8 +65,8 @@ def stationary(
     )  # So that chaos parts them.
     first = min(_SAMPLES, variants.budget / (64 * RUNS))  # In units of the fastest time scale.
     length = first / rate if time is None else positive("time", time) / variants.unit
-    start, before = np.zeros(RUNS), None
-    for doubled in itertools.count():
+    start, before, longest = np.zeros(RUNS), None, _MOST_GROWTH * length
+    while True:
         if model.discrete:  # Samples follow each other, since a stride could be a cycle's period.
             count = int(min(np.ceil(length), 16 * _SAMPLES))
             marks, span = np.r_[np.ceil(length) - count + 1, np.ones(count - 1)], np.ones(RUNS)
@@ -89,14 +91,17 @@ def stationary(
             )
         if not np.isfinite(now[kept]).all():
             raise ValueError("the function of the state is NaN or infinite where the model goes")
-        last = before is not None and (
-            time is not None or steps > variants.budget / 2 or doubled >= _DOUBLINGS
-        )
+        needed = np.float64(0)
         if before is not None:
-            change, precise = _compared(before[kept], now[kept])
-            if last or (precise and not change):
+            change, miss = _compared(before[kept], now[kept])
+            spent = time is not None or steps > variants.budget / 2 or length >= longest
+            if spent or (miss < 1 and not change):
                 break
-        before, length = now, length * (1 + (time is None))
+            needed = needed if change else needed_length(length, miss, 1)
+        before = now
+        if time is None:
+            affordable = length * max(variants.budget / max(steps, 1), 2)
+            length = next_length(length, needed, min(affordable, longest), least=2, most=8)
     status = variants.status
     if change:
         status = variants.doubted(
@@ -109,15 +114,15 @@ def stationary(
     return Stationary(now[kept], kept, length * variants.unit, status)
 
 
-def _compared(before: np.ndarray, now: np.ndarray) -> tuple[float, bool]:
-    """Any significant change in the share of time below a quantile; and whether that is precise."""
+def _compared(before: np.ndarray, now: np.ndarray) -> tuple[float, float]:
+    """Any significant change in the share of time below a quantile; and its error over the aim."""
     # The first half of the first round may be its transient.
     before, flat = before[:, :, before.shape[2] // 2 :], now.reshape(-1, now.shape[-1])
     cuts = np.quantile(flat[:: len(flat) // 8191 | 1], [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
     cuts += 1e-5 * np.abs(cuts)  # A state at rest still moves by the errors of the steps.
     old, new = (np.stack([np.mean(a <= cut, axis=2) for cut in cuts], -1) for a in (before, now))
     changes = (new - old).reshape(-1, *new.shape[2:])
-    size, error = np.abs(changes.mean(axis=0)), changes.std(axis=0) / len(changes) ** 0.5
+    size, error = np.abs(changes.mean(axis=0)), mean_stderr(changes, axis=0)
     _, whole, own = pooled(new)
     real = size > np.maximum(4 * error, _PRECISION)
-    return float(size[real].max(initial=0)), bool(np.all(own < np.maximum(_PRECISION, whole / 16)))
+    return float(size[real].max(initial=0)), np.max(own / np.maximum(_PRECISION, whole / 16))

@@ -130,19 +130,6 @@ def check_model(model: Any, verb: str) -> None:
         raise TypeError(f"{verb} needs a Flow, a Map, a Posterior or a Fit, not {model!r}")
 
 
-def pooled(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From draws × independent runs × ...: the mean, its whole error, and that from the runs alone.
-
-    The whole error includes how much the draws differ, beyond what their runs would by chance.
-    """
-    draws, runs = parts.shape[:2]
-    within = parts.var(axis=1, ddof=1).mean(axis=0) / runs
-    between = parts.mean(axis=1).var(axis=0, ddof=1) if draws > 1 else within
-    # Where chance could explain most of it, the difference is too noisy to be trusted.
-    real = np.maximum(between - within, between / 2 * (draws > 1))
-    return parts.mean(axis=(0, 1)), np.sqrt(real + (real + within) / draws), np.sqrt(within / draws)
-
-
 def status_lines(status: Status) -> list[str]:
     return [] if status == "ok" else textwrap.wrap(f"status: {status!r}", 100)
 

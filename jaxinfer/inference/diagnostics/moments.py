@@ -13,6 +13,7 @@ from jaxinfer.inference.noise import COARSE
 from jaxinfer.inference.stencils import ahead
 from jaxinfer.inference.sums import solver
 from jaxinfer.numerics.covariance import spanned
+from jaxinfer.numerics.means import TRIANGLE, window_mean
 from jaxinfer.numerics.series import HOP, coarsened, slow_modes, triangles
 from jaxinfer.status import OK, Status
 
@@ -31,12 +32,14 @@ class Departure(NamedTuple):
     @classmethod
     def of(cls, parts: np.ndarray, unit: np.ndarray) -> "Departure":
         """From their parts under triangular windows, which lie along the first axis."""
-        count = np.count_nonzero(parts.any(axis=tuple(range(1, parts.ndim))))
-        total = parts.sum(axis=0)
-        squares = np.sum(parts**2, axis=0) - total**2 / max(count, 1)
-        freedom = max(count / 1.5 - 1, 0.1)
-        t = total / np.sqrt(count / freedom * squares.clip(0) + 1e-300)
-        return cls(2 * total.size * stdtr(freedom, -np.abs(t)), total / (unit + 1e-300))
+        parts = parts[parts.any(axis=tuple(range(1, parts.ndim)))]
+        total, count = parts.sum(axis=0), len(parts)
+        if count < 2:
+            return cls(np.full(total.shape, float(total.size)), total / (unit + 1e-300))
+        mean = window_mean(parts, np.ones_like(parts), TRIANGLE)
+        # Products of residuals have heavy tails, so the test claims fewer degrees of freedom.
+        p = 2 * stdtr(TRIANGLE * count - 1, -np.abs(mean.value / (mean.stderr + 1e-300)))
+        return cls(total.size * p, total / (unit + 1e-300))
 
     def worst(self, level: float, tolerated: float = 0.0) -> float:
         """The largest that is significant, or 0 if that can be tolerated."""

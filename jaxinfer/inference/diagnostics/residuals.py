@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from jaxinfer.numerics.series import block_sums, mean_stderr
+from jaxinfer.numerics.means import mean_stderr
+from jaxinfer.numerics.series import block_sums
 
 LEVEL = 0.002  # the chance that one check fails a true model
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import finite_array, positive, variable_index
 from jaxinfer.lyapunov import Spectrum
-from jaxinfer.numerics.series import mean_stderr
+from jaxinfer.numerics.means import mean_stderr
 from jaxinfer.tuning.bounds import pair
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets.misfit import MARGIN, Misfit, Target, within
@@ -107,7 +107,7 @@ class Statistic(_Quantity):
             pieces = [Trajectory(t, x, orbit.names) for t, x in zip(*cut, strict=True)]
             whole, *parts = (_number(self.function(part)) for part in [orbit, *pieces])
             # An extreme still grows with the length of the run, by about its gain over the pieces.
-            scatter = mean_stderr(parts)
+            scatter = mean_stderr(np.array(parts))
             value[member], stderr[member] = whole, np.hypot(scatter, (whole - np.mean(parts)) / 2)
         return value, stderr
 
