@@ -1,7 +1,6 @@
 """Run dynamical systems backwards: from recordings to equations, from behaviour to parameters."""
 
 from importlib import import_module
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
@@ -164,10 +163,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxinfer' has no attribute {name!r}")
     home = import_module(f"jaxinfer.{_HOMES[name]}")
-    found = home if name == _HOMES[name] else getattr(home, name)
-    if isinstance(found, FunctionType):
-        found = import_module("jaxinfer.dynamics.verbs").verb(found)
-    globals()[name] = found
+    globals()[name] = home if name == _HOMES[name] else getattr(home, name)
     return globals()[name]
 
 

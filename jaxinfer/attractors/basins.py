@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch
 from jaxinfer.integrate.ensemble import Ensemble
@@ -26,12 +27,20 @@ _WITNESSES = 8  # Points that stand for a member.
 _STEPS = 1 << 18
 
 
-def basins(system: System, samples: Any, **options: Any) -> "Dataset":
+@public_verb
+def basins(
+    system: System,
+    samples: Any,
+    *,
+    engine: str | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> "Dataset":
     """Which attractor each sampled initial state leads to.
 
     Two orbits share an attractor if they have the same regime and one runs through the other's
-    points. `samples` are as in `sweep`, of `"x0"` or its entries. `options` go to
-    `lyapunov_spectrum`.
+    points. `samples` are as in `sweep`, of `"x0"` or its entries. The other arguments
+    go to `lyapunov_spectrum`.
 
     Returns:
         For each member, `basin`: the number of its attractor, or −1 if it diverged, stayed

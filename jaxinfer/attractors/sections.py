@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import positive, variable_index, whole
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import onwards, orbit_ensemble, settle
@@ -21,12 +22,15 @@ MOST_ENTRIES = 1 << 26  # Members × points × variables.
 _MOST_POINTS = 1 << 18
 
 
+@public_verb
 def poincare(
     system: System,
     surface: Callable[[jax.Array], Any] | None = None,
     *,
     period: float | None = None,
     points: int = 1000,
+    engine: str | None = None,
+    progress: bool | None = None,
     **options: Any,
 ) -> Trajectory:
     """Where the attractor rises through `surface(x) = 0`, or its state at each whole `period`.
@@ -46,6 +50,7 @@ def poincare(
     return Trajectory(t[0, found], x[0, found], system.names)
 
 
+@public_verb
 def orbit_diagram(
     system: System,
     samples: Any,
@@ -53,6 +58,8 @@ def orbit_diagram(
     *,
     period: float | None = None,
     points: int = 100,
+    engine: str | None = None,
+    progress: bool | None = None,
     **options: Any,
 ) -> "DataArray":
     """Values of one variable on each attractor along a dimension `point`, padded with NaN.

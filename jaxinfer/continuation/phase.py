@@ -13,6 +13,7 @@ from jaxinfer.continuation.solutions import at_parameter
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import variable_index, whole
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.lyapunov import lyapunov_spectrum
 from jaxinfer.result import Labelled, Result
@@ -63,12 +64,15 @@ class PhaseResponse(Result):
         return "\n".join(lines)
 
 
+@public_verb
 def phase_response(
     system: System,
     *,
     phases: int = 256,
     origin: str | int = 0,
     free: Iterable[str] | str | None = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> PhaseResponse:
     """The infinitesimal phase response of the stable cycle that `x0` leads to.
 
@@ -82,6 +86,7 @@ def phase_response(
             that goes round.
         free: The parameters by which the period and the amplitudes are differentiated. By default,
             all.
+        engine, progress: As in `lyapunov_spectrum`.
     """
     with on_host("phase_response", system) as frozen:
         phases, origin = whole("phases", phases, 1 << 16), variable_index(system.names, origin)

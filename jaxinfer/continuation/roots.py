@@ -11,6 +11,7 @@ from jaxinfer.continuation.families import resting
 from jaxinfer.continuation.field import Field, on_host, scattered
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array, variable_index
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.result import Labelled, Result
@@ -83,7 +84,13 @@ def listed(names: Any, values: Any) -> str:
     return ", ".join(parts + ["..."] * (len(names) > 5))
 
 
-def equilibria(system: System, bounds: Any) -> Equilibria:
+@public_verb
+def equilibria(
+    system: System,
+    bounds: Any,
+    *,
+    progress: bool | None = None,
+) -> Equilibria:
     """The equilibria of a flow, or the fixed points of a map, with their stability.
 
     Newton's method runs from ever more starts, until each root has been found several times. Noise
@@ -95,6 +102,7 @@ def equilibria(system: System, bounds: Any) -> Equilibria:
         bounds: (low, high) for all variables, where an end is a number or a state. Or such a pair
             for each variable, in a list, or in a dict by name. A variable that the dict leaves out
             may have any value.
+        progress: As in `lyapunov_spectrum`.
     """
     with on_host("equilibria", system) as frozen:
         field, (low, high) = Field(frozen, {}), state_bounds(frozen, bounds)

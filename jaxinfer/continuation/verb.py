@@ -18,6 +18,7 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import check_system
 from jaxinfer.status import Status
 from jaxinfer.sweeps import sweep as regime_map
@@ -27,6 +28,7 @@ _UNFOLLOWED = "Doublings not followed, as unstable, too narrow or past turns={1}
 _POSITIVE = "No variable can turn negative, so negative states were left out: see bounds=."
 
 
+@public_verb
 def bifurcations(
     system: System,
     ranges: Mapping[str, Any],
@@ -35,6 +37,7 @@ def bifurcations(
     turns: int | None = None,
     sweep: int | None = None,
     free: Iterable[str] | str = (),
+    engine: str | None = None,
     progress: bool | None = None,
 ) -> Bifurcations:
     """Follow equilibria and cycles, stable or not, and find where they bifurcate.
@@ -55,12 +58,12 @@ def bifurcations(
         sweep: How many values of each parameter the sweep tries. By default 48, and 256 for a
             map in one parameter. With 0, a cycle is found only from the point where it is born.
         free: Other parameters, by which each point gets its `slopes`.
-        progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
+        engine, progress: As in `lyapunov_spectrum`.
     """
     ranges = _checked(system, ranges)
     with (
         on_host("bifurcations", system, ranges) as frozen,
-        Progress("branches", 1, progress) as bar,
+        Progress("branches", 1) as bar,
     ):
         usual = 256 if isinstance(system, Map) and len(ranges) == 1 else 48
         sweep = whole("sweep", usual if sweep is None else sweep, 4096, 0)
@@ -85,7 +88,7 @@ def bifurcations(
             notes = _notes(field, plane.notes)
             axes = field.parameters((np.arange(sweep)[:, None] + 0.5) / max(sweep, 1)).T
             grid = dict(zip(ranges, axes, strict=True))
-            swept = regime_map(system.without_noise(), grid, progress=progress) if sweep else None
+            swept = regime_map(system.without_noise(), grid) if sweep else None
         vector = ParameterVector(system, free)
         points = [_point(one, ranges, vector) for found in diagrams for one in found.crossings]
     units = field.scale[: field.variables]

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Self
@@ -12,18 +12,21 @@ from typing import Any, Self
 DELAY = 2.0  # Seconds before a bar appears.
 QUIET = 15.0, 300.0  # The least and the most seconds between two lines.
 _open: ContextVar[list["Progress"] | None] = ContextVar("progress", default=None)
+_shown: ContextVar[bool | None] = ContextVar("shown", default=None)  # The verb's `progress=`.
 
 
 class Progress:
     """Work done out of work known so far. Any thread may report.
 
-    Unless `shown` says otherwise, it is drawn on standard error in terminals and notebooks.
+    It is drawn on standard error in terminals and notebooks, unless `shown`, or else the running
+    verb's `progress=`, says otherwise.
     """
 
     def __init__(self, label: str, total: float, shown: bool | None = None) -> None:
         self._bar: Any = None
         self._lock = threading.Lock()
         self._done, self._total, self._note = 0.0, total, ""
+        shown = _shown.get() if shown is None else shown
         if shown is None:
             shown = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         if shown:
@@ -62,13 +65,18 @@ class Progress:
 
 @contextmanager
 def alive(label: str, shown: bool | None = None) -> Iterator[None]:
-    """While no bar is drawn, write a line on standard error at ever longer intervals.
+    """Apply a verb's `progress=` to everything in the block. None keeps that of an outer verb."""
+    token = _shown.set(_shown.get() if shown is None else shown)
+    try:
+        with _logging(label, shown) if _open.get() is None else nullcontext():
+            yield
+    finally:
+        _shown.reset(token)
 
-    A call within another leaves that to the outer one.
-    """
-    if _open.get() is not None:
-        yield
-        return
+
+@contextmanager
+def _logging(label: str, shown: bool | None) -> Iterator[None]:
+    """While no bar is drawn, write a line on standard error at ever longer intervals."""
     among: list[Progress] = []
     token, ended, start = _open.set(among), threading.Event(), time.monotonic()
 

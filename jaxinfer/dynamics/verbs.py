@@ -1,14 +1,24 @@
-"""What every public function does around its work: it names a wrong keyword, and shows life."""
+"""What every verb does around its work.
+
+It applies `engine=` and `progress=` to all that the call sets going, shows that a long call is
+alive, and explains a wrong keyword.
+"""
 
 import difflib
 import functools
 import inspect
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from importlib import import_module
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from jaxinfer.dynamics.progress import alive
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+_engine: ContextVar[str | None] = ContextVar("engine", default=None)
 
 # What other libraries call our arguments.
 _ALSO_CALLED = {
@@ -22,9 +32,21 @@ _ALSO_CALLED = {
 }
 
 
-def verb(function: Callable[..., Any]) -> Callable[..., Any]:
+def chosen_engine() -> str | None:
+    """The `engine=` of the verb that is running, or else of the nearest verb that called it."""
+    return _engine.get()
+
+
+def public_verb(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Make a verb of `function`.
+
+    The function declares `engine` and `progress` as keyword arguments, but need not hand them on:
+    while it runs, each run reads `chosen_engine()`, and each `Progress` knows whether to show.
+    """
+
     @functools.wraps(function)
-    def public(*arguments: Any, **options: Any) -> Any:
+    def verb(*arguments: Any, **options: Any) -> Returned:
+        token = _engine.set(options.get("engine") or chosen_engine())
         try:
             with alive(function.__name__, options.get("progress")):
                 return function(*arguments, **options)
@@ -36,9 +58,10 @@ def verb(function: Callable[..., Any]) -> Callable[..., Any]:
             takers = [function, getattr(import_module("jaxinfer"), found[1], function)]
             system = arguments[0] if arguments else options.get("system")
             raise unknown_keyword(found[2], function.__name__, takers, system) from None
+        finally:
+            _engine.reset(token)
 
-    public.__module__ = "jaxinfer"  # where pickle finds it
-    return public
+    return verb
 
 
 def unknown_keyword(name: str, called: str, takers: list[Any], system: Any = None) -> TypeError:

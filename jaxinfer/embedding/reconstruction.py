@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.checks import probability
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.embedding import surrogates
 from jaxinfer.embedding.channels import Channels
 from jaxinfer.embedding.choice import Contest, limits
@@ -110,8 +111,14 @@ class Reconstruction(Result):
         return "\n".join(f"{name:<10} {text}" for name, text in wrapped.items())
 
 
+@public_verb
 def reconstruct(
-    series: Any, dt: float | None = None, *, times: Any = None, key: Any = None
+    series: Any,
+    dt: float | None = None,
+    *,
+    times: Any = None,
+    key: Any = None,
+    progress: bool | None = None,
 ) -> Reconstruction:
     """The largest Lyapunov exponent and the regime of a recording, without its equations.
 
@@ -125,6 +132,7 @@ def reconstruct(
         dt: The sampling interval, unless the data carry times. By default 1.
         times: The time of each sample, instead of `dt`.
         key: A random key or an integer, for the networks' first weights and the surrogates.
+        progress: As in `lyapunov_spectrum`.
     """
     data, random = Channels.of(series, dt, times), generator(key)
     contest = Contest.of(data.series)

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.filters import Extended, Unscented
 from jaxinfer.fitting import outliers, parameters
 from jaxinfer.fitting.conclusion import conclude
@@ -23,6 +24,7 @@ from jaxinfer.fitting.state_space import Select, StateSpace
 from jaxinfer.numerics.draws import generator
 
 
+@public_verb
 def fit(
     system: System,
     data: Any,
@@ -40,6 +42,8 @@ def fit(
     filter: Unscented | Extended | None = None,
     key: Any = None,
     dtype: DTypeLike | None = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Fit:
     """Maximise a Kalman filter's likelihood, times the prior, from around the system's values.
 
@@ -64,6 +68,7 @@ def fit(
             second if that diverges.
         key: For the further starts, and for a simulation that shows the states' sizes.
         dtype: float64 (the default, but on a TPU) or float32.
+        engine, progress: As in `lyapunov_spectrum`.
 
     Raises:
         FitError: The search failed, or the best model that it found is far from the data. One

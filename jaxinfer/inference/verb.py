@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics.precision import cast, is_tracer, transformed, working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference import inputs, refusals
 from jaxinfer.inference.bases import Basis, as_basis, frozen, signals, thawed, union, with_holds
 from jaxinfer.inference.beliefs import Prior, belief
@@ -26,6 +27,7 @@ MAX_COEFFICIENTS = 4000  # terms × equations
 MAX_VARIABLES = 50
 
 
+@public_verb
 def infer(
     data: Any,
     basis: Any,
@@ -43,6 +45,7 @@ def infer(
     baseline: bool = True,
     method: str = "auto",
     dtype: DTypeLike | None = None,
+    progress: bool | None = None,
 ) -> Posterior:
     """Infer dx = f(x) dt + σ dW from a recording, with f a weighted sum of the terms of `basis`.
 
@@ -78,6 +81,7 @@ def infer(
             "uncompensated" for theirs without its compensation term. With any but "auto" the call
             also runs inside `jit`, `vmap` and `grad`, where it returns an `Estimate`.
         dtype: float64 (the default, but on a TPU) or float32.
+        progress: As in `lyapunov_spectrum`.
 
     Raises:
         ValueError: The samples are too few or too far apart, or the terms are collinear.

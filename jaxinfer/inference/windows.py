@@ -8,6 +8,7 @@ import numpy as np
 from jaxinfer.data import conversion, timeseries
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference.beliefs import updated
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.inference.posterior import Posterior
@@ -73,6 +74,7 @@ class Windows(Result):
         return "\n".join(lines)
 
 
+@public_verb
 def infer_windows(
     data: Any,
     basis: Any,
@@ -80,6 +82,7 @@ def infer_windows(
     *,
     window: float,
     wander: Any = None,
+    progress: bool | None = None,
     **options: Any,
 ) -> Windows:
     """Follow coefficients that drift: each window's posterior, widened, is the next one's prior.
@@ -94,6 +97,7 @@ def infer_windows(
         wander: The standard deviation of the coefficients' change from one window to the next: a
             number, or an array of terms × equations. By default, the most likely for each.
         **options: Those of `infer`.
+        progress: As in `lyapunov_spectrum`.
     """
     window = positive("window", window)
     if conversion.several(options.get("velocities") if data is None else data):

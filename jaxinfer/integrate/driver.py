@@ -16,6 +16,7 @@ import numpy as np
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.engines import memory
@@ -115,7 +116,7 @@ class Work:
     Attributes:
         run: Gives a tree of results with a leading axis of members, and which members were stiff.
         blank: Gives the shapes and types of one member's results.
-        solver, engine: The user's choices.
+        solver, engine: The user's choices. The engine is by default that of the running verb.
         part: Whether the batch is a part of a larger one, and should run as that would.
         stiff_observers: Those of the second try, if they are others.
     """
@@ -128,6 +129,10 @@ class Work:
     reversible: bool = False
     part: bool = False
     stiff_observers: tuple[Observer, ...] = ()
+
+    def __post_init__(self) -> None:
+        # It is read now, because the rule for `vmap` may run after the verb has returned.
+        object.__setattr__(self, "engine", self.engine or chosen_engine())
 
     def __call__(self, batch: Batch) -> tuple[Any, str]:
         """The results, and the name of the engine. Call it in the system's working precision."""

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate import scales
 from jaxinfer.integrate.driver import member_count, member_values
 from jaxinfer.integrate.ensemble import Ensemble, Paths, Schedule
@@ -48,6 +49,7 @@ class DivergenceError(ValueError):
     trajectory: Trajectory
 
 
+@public_verb
 def simulate(
     system: System,
     time: float | None = None,
@@ -58,6 +60,7 @@ def simulate(
     solver: Any = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,
+    progress: bool | None = None,
 ) -> Trajectory:
     """Follow `system` from its `x0`, and sample it at 0, dt, 2 dt, ... up to `time`.
 
@@ -75,6 +78,7 @@ def simulate(
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
             A flow with delays and no noise needs the portable one.
         dtype: float64 (the default, but on a TPU) or float32.
+        progress: As in `lyapunov_spectrum`.
 
     Inside `jit`, `vmap` or `grad`, a flow needs `time` and `dt`, which fix the result's shape.
 

@@ -58,25 +58,27 @@ def launches(first: int) -> Iterator[int]:
 def delegating() -> Iterator[Callable[..., Any]]:
     """Gives `call(function, *arguments)` for other threads, whose `launches` end with the block.
 
-    They also get this thread's types and device.
+    They also get this thread's types and device, and the running verb's options.
     """
     stops = (*_stops.get(), threading.Event())
     config: Any = jax.config
     wide, device = config.jax_enable_x64, config.jax_default_device
     promotion = config.jax_numpy_dtype_promotion
 
+    context = contextvars.copy_context()
+
     def call(function: Callable[..., Result], *arguments: Any) -> Result:
-        token = _stops.set(stops)
-        try:
-            with (
-                jax.enable_x64(wide),
-                jax.default_device(device),
-                jax.numpy_dtype_promotion(promotion),
-                own_arithmetic(),
-            ):
-                return function(*arguments)
-        finally:
-            _stops.reset(token)
+        return context.copy().run(configured, function, *arguments)
+
+    def configured(function: Callable[..., Result], *arguments: Any) -> Result:
+        _stops.set(stops)
+        with (
+            jax.enable_x64(wide),
+            jax.default_device(device),
+            jax.numpy_dtype_promotion(promotion),
+            own_arithmetic(),
+        ):
+            return function(*arguments)
 
     try:
         yield call

@@ -13,6 +13,7 @@ from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.verbs import public_verb
 
 CHUNK = 4096  # Steps that are evaluated at once.
 
@@ -43,6 +44,7 @@ class Transitions(eqx.Module):
         return Transitions(*steps, spread=self.spread)  # type: ignore[misc]
 
 
+@public_verb
 def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Transitions:
     """The steps of `data`, given as for `infer`. None crosses a gap, or joins two runs."""
     parts: list[list[np.ndarray]] = []
@@ -59,6 +61,7 @@ def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Tra
     return Transitions(t, x, velocity, h, np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1))
 
 
+@public_verb
 def action(drift: Any, steps: Transitions, diffusion: Any = None, *, order: int = 1) -> Any:
     """The negative log-likelihood of these steps, for dx = f dt + σ dW with constant D = σσᵀ.
 

@@ -19,6 +19,7 @@ from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.parameters import free_names
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.threads import interruptible
 from jaxinfer.learning import likelihood
 from jaxinfer.learning.likelihood import Transitions
@@ -69,6 +70,7 @@ class Training(Result):
         return f"{head}; the held-out action {end}.\nD = {diffusion}"
 
 
+@public_verb
 def train(
     drift: Any,
     data: Any,
@@ -127,7 +129,7 @@ def train(
     # optax mixes its integer counts with real numbers.
     with working_precision(dtype) as chosen, jax.numpy_dtype_promotion("standard"):
         parts = jax.device_put(cast(steps[~aside], chosen)), cast(steps[aside], chosen)
-        with Progress("training", rounds, progress) as bar:
+        with Progress("training", rounds) as bar:
             learner = _Learner(flow.frozen(chosen), parts[1], cast(diffusion, chosen), names)
             try:
                 converged = learner.run(parts[0], method, batch, rounds, patience, as_key(key), bar)

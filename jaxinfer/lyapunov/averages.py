@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive, variable_index
 from jaxinfer.dynamics.precision import cast, transformed, working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import Batch, Work, member_values
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.averages import Averages
@@ -70,6 +71,7 @@ class Average(Result, eqx.Module):
         return f"{value} ± {stderr}\nstatus {self.status}"
 
 
+@public_verb
 def average(
     system: System,
     observable: Callable[[jax.Array], Any] | str | None = None,
@@ -81,6 +83,7 @@ def average(
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
+    progress: bool | None = None,
 ) -> Average:
     """The time average of `observable` on the attractor that `system.x0` leads to.
 
@@ -93,7 +96,7 @@ def average(
         time: How long to average for, after the transient. It is raised to 512 turns of the
             orbit. By default the run grows until it has the `precision`, or 2¹⁸ turns.
         precision: The standard error to aim for, as a share of the observable's `spread`.
-        over, solver, engine, dtype, key: As in `lyapunov_spectrum`.
+        over, solver, engine, dtype, key, progress: As in `lyapunov_spectrum`.
     """
     values = member_values(system, over)
     system = resolved(system, values)

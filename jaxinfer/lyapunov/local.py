@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
 from jaxinfer.integrate.observers.frames import generic_frame, push
@@ -91,11 +92,19 @@ class _Stretch(Observer):
         return lane["columns"].ravel()
 
 
-def local_exponents(system: System, time: float | None = None, **options: Any) -> LocalExponents:
+@public_verb
+def local_exponents(
+    system: System,
+    time: float | None = None,
+    *,
+    engine: str | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> LocalExponents:
     """Follow the attractor for `time`, by default 200 turns or 10,000 iterations.
 
     The covariant vectors come from the forward and backward passes of Ginelli et al. (2007).
-    `options` go to `lyapunov_spectrum`, which passes the transient.
+    `engine`, `progress` and `options` go to `lyapunov_spectrum`, which passes the transient.
     """
     if system.delays:
         raise ValueError("local exponents need all exponents, and a flow with delays has no last")

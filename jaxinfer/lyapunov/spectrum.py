@@ -14,6 +14,7 @@ from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.switches import jumps_in_state
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import (
     Batch,
     Call,
@@ -43,6 +44,7 @@ _ROUNDS = 6
 _PROBING_STEPS = 1 << 15  # Of each member of an ensemble that measures derivatives.
 
 
+@public_verb
 def lyapunov_spectrum(
     system: System,
     *,
@@ -89,7 +91,7 @@ def lyapunov_spectrum(
         first: Makes the members a part of a larger ensemble, numbered from here, or each from its
             own entry. A result then depends on its number, but not on the other members or the
             machine's size. On a GPU that holds with `engine="cuda"`, and else within its errors.
-        progress: Whether a long call draws a progress bar. By default, in terminals and notebooks.
+        progress: False silences a long call, and True draws its bar outside terminals too.
     """
     values = member_values(system, over)
     verb = spectrum_verb(

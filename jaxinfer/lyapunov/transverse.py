@@ -11,6 +11,7 @@ import numpy as np
 from jaxinfer.dynamics import Flow, Map, System
 from jaxinfer.dynamics.checks import finite_array, positive, variable_index
 from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import check_system
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.lyapunov.result import SIGNIFICANT, Spectrum
@@ -62,8 +63,16 @@ class Transverse(Result):
         return "\n".join([head, *lines[:: -(-len(lines) // 20)]])
 
 
+@public_verb
 def transverse_exponents(
-    system: System, coupling: Any, strengths: Any, *, time: float | None = None, key: Any = None
+    system: System,
+    coupling: Any,
+    strengths: Any,
+    *,
+    time: float | None = None,
+    key: Any = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Transverse:
     """The master stability function (Pecora and Carroll 1998) of the attractor that `x0` leads to.
 
@@ -77,7 +86,7 @@ def transverse_exponents(
             a matrix, or a function of one flat state.
         strengths: The values of α, real or complex, in any shape.
         time: How long to average for. By default 2,048 turns, or 32,768 steps of a map.
-        key: As in `lyapunov_spectrum`.
+        key, engine, progress: As in `lyapunov_spectrum`.
     """
     check_system(system)
     if system.noise is not None or system.events or system.delays or is_traced(system):

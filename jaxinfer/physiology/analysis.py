@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.signal import resample_poly
 
 from jaxinfer.dynamics.checks import positive, real_array
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.notation import with_error
 from jaxinfer.physiology import limit_cycles, quality, rhythms
 from jaxinfer.physiology.coupling import Coupling, Link, couple
@@ -90,6 +91,7 @@ class Cardiorespiratory(Result):
         return "\n".join(map(str, [*lines, "phase equations (rad/s):", self.posterior]))
 
 
+@public_verb
 def cardiorespiratory(
     signal: Any,
     rate: float,
@@ -98,6 +100,7 @@ def cardiorespiratory(
     heart_range: tuple[float, float] = (0.65, 3.6),
     breathing_range: tuple[float, float] = (0.11, 0.8),
     key: Any = None,
+    progress: bool | None = None,
 ) -> Cardiorespiratory:
     """Find the heart and breathing in a blood-pressure or pulse signal, and fit their coupling.
 
@@ -109,6 +112,7 @@ def cardiorespiratory(
         breathing: A recorded breathing channel at the same times, to give the breathing phase.
         heart_range, breathing_range: Where to look for each rhythm, in Hz.
         key: For the surrogates. By default a fixed one.
+        progress: As in `lyapunov_spectrum`.
     """
     x, rate = _channel("signal", signal), positive("rate", rate)
     heart_range = _range("heart_range", heart_range, rate)

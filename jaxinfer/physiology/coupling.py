@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics.checks import positive, real_array, whole
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.numerics.draws import generator
 from jaxinfer.physiology import rhythms
 from jaxinfer.physiology.phase import Phases, labels
@@ -135,6 +136,7 @@ class Coupling(Result):
         return "\n".join(map(str, self.links.values()))
 
 
+@public_verb
 def phase_coupling(
     phases: Phases | Any,
     dt: float | None = None,
@@ -143,6 +145,7 @@ def phase_coupling(
     window: float | None = None,
     names: Sequence[str] | None = None,
     key: Any = None,
+    progress: bool | None = None,
 ) -> Coupling:
     """Fit each phase velocity with a Fourier series in its own phase and each other phase in turn.
 
@@ -154,6 +157,7 @@ def phase_coupling(
         window: Also analyse half-overlapping windows of this length in time.
         names: Labels of the columns of an array.
         key: For the surrogates. By default a fixed one.
+        progress: As in `lyapunov_spectrum`.
     """
     if not isinstance(phases, Phases):
         values = real_array("phases", phases)

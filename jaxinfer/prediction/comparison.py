@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit, segments
 from jaxinfer.inference import Posterior
 from jaxinfer.notation import with_error
@@ -56,12 +57,14 @@ class Ranking(Result):
         )
 
 
+@public_verb
 def compare(
     models: Mapping[str, Posterior | Fit] | Sequence[Posterior | Fit],
     data: Any,
     dt: float | None = None,
     *,
     times: Any = None,
+    progress: bool | None = None,
 ) -> Ranking:
     """Rank models by their likelihood on held-out data, whatever their bases, orders and noises.
 
@@ -71,6 +74,7 @@ def compare(
     Args:
         models: Posteriors and fits of the same recorded variables, by name or in a list.
         data, dt, times: As in `infer`. No model should have seen these data.
+        progress: As in `lyapunov_spectrum`.
     """
     if isinstance(models, Sequence):
         models = {f"model {i + 1}": one for i, one in enumerate(models)}

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array, variable_index, whole
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.draws import generator
 from jaxinfer.numerics.means import pooled
@@ -65,6 +66,7 @@ class Density(Result):
         return "\n".join(lines + status_lines(self.status))
 
 
+@public_verb
 def density(
     model: ANY,
     of: str | int | Callable[[jax.Array], Any] = 0,
@@ -72,6 +74,8 @@ def density(
     bins: Any = 50,
     time: float | None = None,
     key: Any = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Density:
     """The stationary density of a variable, or of a function of the state.
 
@@ -85,6 +89,7 @@ def density(
         bins: Their number, or their edges.
         time: The length of each of 256 runs, and of the transient before it.
         key: A random key or an integer.
+        engine, progress: As in `lyapunov_spectrum`.
     """
     check_model(model, "density")
     edges = finite_array("bins", bins) if np.ndim(bins) else None

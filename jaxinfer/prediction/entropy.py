@@ -20,6 +20,7 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.filters import lanes
 from jaxinfer.inference import Posterior, bases
 from jaxinfer.integrate.angles import circles
@@ -62,12 +63,15 @@ class EntropyProduction(Result):
         return "\n".join([line, *status_lines(self.status)])
 
 
+@public_verb
 def entropy_production(
     model: ANY,
     *,
     odd: Sequence[str | int] | None = None,
     time: float | None = None,
     key: Any = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> EntropyProduction:
     """The rate of entropy production in the stationary state. It is zero in equilibrium.
 
@@ -77,6 +81,7 @@ def entropy_production(
             the velocities of a posterior with `order=2`, and otherwise none.
         time: As in `density`.
         key: A random key or an integer.
+        engine, progress: As in `lyapunov_spectrum`.
 
     Raises:
         ValueError: The rate is infinite, as when a variable moves irreversibly without noise.

@@ -11,6 +11,7 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.inference import Posterior, bases
@@ -74,6 +75,7 @@ class Forecast(Result):
         return "\n".join(lines + status_lines(self.status))
 
 
+@public_verb
 def forecast(
     model: ANY,
     time: float,
@@ -82,6 +84,8 @@ def forecast(
     inputs: Mapping[str, Any] | None = None,
     paths: int = 2048,
     key: Any = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Forecast:
     """Follow a model for this `time` past the end of its recording, or a system from its `x0`.
 
@@ -98,6 +102,7 @@ def forecast(
             its new value.
         paths: How many to follow.
         key: A random key or an integer.
+        engine, progress: As in `lyapunov_spectrum`.
     """
     check_model(model, "forecast")
     time, paths = positive("time", time), whole("paths", paths, 10**7, least=2)

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, probability, whole
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
 from jaxinfer.inference.posterior import Posterior
 from jaxinfer.integrate.model import Model
@@ -127,6 +128,7 @@ def beyond(posterior: Posterior, positive: int) -> str:
     )
 
 
+@public_verb
 def inferred_spectrum(
     posterior: Posterior | Fit,
     *,
@@ -137,6 +139,7 @@ def inferred_spectrum(
     solver: Any = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
+    engine: str | None = None,
     progress: bool | None = None,
 ) -> InferredSpectrum:
     """The Lyapunov spectrum of an inferred model, with the uncertainty of its coefficients.
@@ -147,7 +150,7 @@ def inferred_spectrum(
             follow the drift alone, which tells chaos from a cycle that is merely noisy.
         draws: How many models to draw.
         time: The length of each one's run. By default 32,768 integration steps.
-        k, solver, dtype, key, progress: As in `lyapunov_spectrum`.
+        k, solver, dtype, key, engine, progress: As in `lyapunov_spectrum`.
 
     Raises:
         ValueError: The posterior's `status` is not "ok".
@@ -174,7 +177,7 @@ def inferred_spectrum(
             "coefficients": posterior.coefficients + changes.reshape(-1, *posterior.stderr.shape)
         }
     length: dict[str, Any] = {"steps": _STEPS} if time is None else {"time": time}
-    options = {"k": k, "solver": solver, "dtype": dtype, "key": running, "progress": progress}
+    options = {"k": k, "solver": solver, "dtype": dtype, "key": running}
     over = {n: np.concatenate([a, [system.parameters[n]] * _CENTRAL]) for n, a in over.items()}
     spectra = lyapunov_spectrum(system, over=over, **length, **options)
     return InferredSpectrum(spectra[:draws], spectra.exponents[draws:].mean(axis=0), bool(noise))

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.observers.passage import FirstPassage
 from jaxinfer.notation import with_error
@@ -57,6 +58,7 @@ class Passage(Result):
         return "\n".join(lines[: 1 + (self.times.size > 1)] + status_lines(self.status))
 
 
+@public_verb
 def first_passage(
     model: ANY,
     g: Callable[[jax.Array], Any],
@@ -65,6 +67,8 @@ def first_passage(
     runs: int | None = None,
     time: float | None = None,
     key: Any = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Passage:
     """The time until `g(x)` first rises through 0. Crossings between two steps count too.
 
@@ -76,6 +80,7 @@ def first_passage(
         runs: How many to make. By default up to 65,536, and fewer if they are long.
         time: When to stop a run that has not passed. By default it has a limit of steps.
         key: A random key or an integer.
+        engine, progress: As in `lyapunov_spectrum`.
     """
     check_model(model, "first_passage")
     if not callable(g):

@@ -11,6 +11,7 @@ from scipy.integrate import cumulative_simpson, trapezoid
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.model import Model
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.draws import generator
@@ -83,7 +84,14 @@ class Potential(Result):
         return "\n".join(lines + status_lines(self.status))
 
 
-def potential(model: ANY, bounds: Any = None, *, key: Any = None) -> Potential:
+@public_verb
+def potential(
+    model: ANY,
+    bounds: Any = None,
+    *,
+    key: Any = None,
+    progress: bool | None = None,
+) -> Potential:
     """The potential of a flow with one variable, by integrating its drift.
 
     Args:
@@ -91,6 +99,7 @@ def potential(model: ANY, bounds: Any = None, *, key: Any = None) -> Potential:
         bounds: The lowest and the highest value of the variable. By default those of the
             recording, or those that the noise takes a system to.
         key: A random key or an integer, for the draws from a posterior.
+        progress: As in `lyapunov_spectrum`.
     """
     check_model(model, "potential")
     with working_precision(None) as dtype:

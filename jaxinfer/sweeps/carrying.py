@@ -32,7 +32,7 @@ class _Clocked(Task):
         return {"clock": ((), real), "whole": ((self.system.size,), real)} | super().layout()
 
 
-def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "Dataset":
+def carried(task: Task, samples: Samples, axis: str) -> "Dataset":
     """The result of `sweep`, with a leading dimension `direction`."""
     import xarray
 
@@ -47,7 +47,7 @@ def carried(task: Task, samples: Samples, axis: str, progress: bool | None) -> "
     rows = np.moveaxis(numbers, list(samples.given).index(axis), 0)[np.argsort(samples.given[axis])]
     rows, x0, parts = rows.reshape(len(rows), -1), task.system.x0, []
     state = np.tile(x0, (rows.shape[1], 1))
-    with Progress("sweep", 2 * len(rows), progress) as bar:
+    with Progress("sweep", 2 * len(rows)) as bar:
         for way in (rows, rows[::-1]):
             result = {n: np.empty((samples.size, *s), kind) for n, (s, kind) in layout.items()}
             for members in way:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.numerics.intervals import share_intervals
 from jaxinfer.sweeps.borders import grid_pairs, scattered_pairs
 from jaxinfer.sweeps.dataset import RESERVED, outcomes, sampled
@@ -68,6 +69,7 @@ def boundaries(dataset: "Dataset") -> "Dataset":
     )
 
 
+@public_verb
 def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
     """The same grid at half the spacing, computed anew only beside boundaries.
 

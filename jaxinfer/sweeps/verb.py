@@ -15,6 +15,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.engines import check_name, memory
 from jaxinfer.integrate.resolution import resolved, spread
 from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
@@ -34,6 +35,7 @@ PRECISION = 0.05
 _LONGER = 3  # Chaos on a border is run to this much finer a precision: 4 to 9 times as long.
 
 
+@public_verb
 def sweep(
     system: System,
     samples: Any,
@@ -103,13 +105,13 @@ def sweep(
         if store is not None or client is not None:
             raise ValueError("with carry the runs follow each other: leave out store and client")
         with memory.holding():
-            return carried(task, samples, carry, progress)
+            return carried(task, samples, carry)
 
     def run(
         work: Task, firsts: Sequence[Any], sizes: Iterable[int], keep: Callable[..., None]
     ) -> None:
         workers = Local(work) if client is None else Cluster(work, client, samples.points(0, 1))
-        with memory.holding(), Progress("sweep", len(firsts), progress) as bar:
+        with memory.holding(), Progress("sweep", len(firsts)) as bar:
 
             def receive(first: Any, columns: Columns) -> None:
                 keep(first, columns)

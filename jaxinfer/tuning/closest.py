@@ -11,6 +11,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
 from jaxinfer.inference import Posterior
 from jaxinfer.lyapunov import Spectrum
@@ -72,6 +73,7 @@ class Nearest(Result):
         return "\n".join([head, *changes, str(self.spectrum)])
 
 
+@public_verb
 def nearest(
     model: Posterior | Fit | System,
     target: Target | Sequence[Target],
@@ -81,6 +83,8 @@ def nearest(
     key: Any = None,
     solver: Any = None,
     dtype: DTypeLike | None = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Nearest:
     """The smallest change of `model` for which its drift meets `target`. The minimum is local.
 
@@ -88,7 +92,7 @@ def nearest(
         model: A `Posterior` or a `Fit`, whose changes count in its standard errors: the result is
             then the best fit to its data that has the behaviour. Or a system, whose changes count
             by their Euclidean length, each relative to its parameter.
-        target: As in `design`.
+        target, engine, progress: As in `design`.
         free: The parameters of a system that may change. By default all.
         scale: For some of those, the change that counts as 1: a number, or one for each entry.
             0 fixes an entry. By default the entry's own size. For a zero it is that of the largest

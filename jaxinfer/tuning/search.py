@@ -12,6 +12,7 @@ from scipy.stats import qmc
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import whole
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.tuning.descent import Descent
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import middle
@@ -26,6 +27,7 @@ _DISTINCT = 0.05  # the least distance between two solutions, in coordinates
 _RUNGS = 24  # of a climb to the largest exponent
 
 
+@public_verb
 def design(
     system: System,
     target: Target | Sequence[Target],
@@ -38,6 +40,7 @@ def design(
     key: Any = None,
     solver: Any = None,
     dtype: DTypeLike | None = None,
+    engine: str | None = None,
     progress: bool | None = None,
 ) -> Design:
     """Find parameters for which the attractor that `x0` leads to has a given behaviour.
@@ -58,8 +61,7 @@ def design(
         solutions: How many distinct solutions to look for.
         attempts: How often to start new filters, each time from a larger screen.
         key: A random key or an integer. By default a fixed one.
-        solver, dtype: As in `lyapunov_spectrum`.
-        progress: Whether to show it. By default, once a run in a terminal or notebook is long.
+        solver, dtype, engine, progress: As in `lyapunov_spectrum`.
 
     Returns:
         The `Design`. If its `reached` is False, it holds the closest that was found. After an
@@ -70,7 +72,7 @@ def design(
     climbs = [i for i, one in enumerate(judge.targets) if isinstance(one, Largest)]
     if climbs and len(climbs) + solutions > 2:
         raise ValueError("Largest has one answer: ask for one solution, with one Largest")
-    with Progress("design", attempts + _RUNGS * len(climbs), progress) as bar:
+    with Progress("design", attempts + _RUNGS * len(climbs)) as bar:
         search = Search(judge, bar, Settings(descent=None if method is None else Descent(method)))
         try:
             search.solve(search.starts(solutions, attempts), solutions)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference.bases import as_basis
 from jaxinfer.io.results import archive, functions
 from jaxinfer.io.results.codec import Encoder, decode
@@ -39,6 +40,7 @@ def save(result: Any, path: str | PathLike[str]) -> None:
     archive.write(path, description, encoder.arrays)
 
 
+@public_verb
 def load(path: str | PathLike[str], **code: Any) -> Any:
     """Read what `save` wrote, or the store of a sweep. Loading runs nothing from the file.
 

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import transformed
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import check_system
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov.averages import average_verb
@@ -71,6 +72,7 @@ class Jacobian(Result, eqx.Module):
         return "\n".join([*lines, f"status {self.status}" + ", exact" * bool(self.exact)])
 
 
+@public_verb
 def jacobian(
     system: System,
     of: Callable[[jax.Array], Any] | str = "exponents",
@@ -80,6 +82,8 @@ def jacobian(
     solver: Any = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
+    engine: str | None = None,
+    progress: bool | None = None,
 ) -> Jacobian:
     """How the attractor that `system.x0` leads to responds to the system's parameters.
 
@@ -92,7 +96,7 @@ def jacobian(
             `average`, for its long-time mean.
         wrt: The names of parameters, or `"x0"`. By default all parameters.
         k: How many of the leading exponents. By default, all.
-        solver, dtype, key: As in `lyapunov_spectrum`.
+        solver, dtype, key, engine, progress: As in `lyapunov_spectrum`.
     """
     check_system(system)
     system = resolved(system, {}, k)

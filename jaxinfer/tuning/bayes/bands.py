@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.tuning.measurements import Measurements
 
 MOST_SAMPLES = 1000
@@ -22,8 +23,14 @@ class Bands(NamedTuple):
     stderr: np.ndarray
 
 
+@public_verb
 def gaussian_process(
-    data: Any, times: Any = None, *, dt: float | None = None, at: Any = None
+    data: Any,
+    times: Any = None,
+    *,
+    dt: float | None = None,
+    at: Any = None,
+    progress: bool | None = None,
 ) -> Bands:
     """Smooth each variable of the data, with no model of its dynamics.
 
@@ -33,6 +40,7 @@ def gaussian_process(
     Args:
         data, times, dt: As in `abc`.
         at: Where to give the bands. By default, at 200 times across the data.
+        progress: As in `lyapunov_spectrum`.
     """
     measured = Measurements(data, times, dt, None)
     span = np.linspace(measured.times[0], measured.times[-1], 200)

@@ -11,6 +11,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
+from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.numerics.draws import generator
@@ -28,6 +29,7 @@ _GENERATIONS = 200
 _LESSONS = 4000  # The least simulations in a round of learning summaries.
 
 
+@public_verb
 def abc(
     system: System,
     data: Any,
@@ -45,6 +47,7 @@ def abc(
     key: Any = None,
     solver: Any = None,
     dtype: DTypeLike | None = None,
+    engine: str | None = None,
     progress: bool | None = None,
 ) -> Samples:
     """Sample the parameters whose simulations come close to the data, by ABC-SMC.
@@ -71,7 +74,7 @@ def abc(
             or a summary, the distance falls until fewer than 1% of the simulations meet it.
         particles: The size of each population.
         simulations: The most to spend. By default 2,000 for each particle.
-        key, solver, dtype, progress: As in `design`.
+        key, solver, dtype, engine, progress: As in `design`.
 
     Returns:
         The last full population, also after an interrupt.
@@ -94,7 +97,7 @@ def abc(
     regime = None if regime is None else Regime(regime).name
     simulator = Simulator(ensemble, law.layout, measured, noise, summary, regime)
     goal = _goal(simulator, tolerance)
-    with Progress("abc", budget, progress) as bar:
+    with Progress("abc", budget) as bar:
         run = _Run(simulator, law, particles, budget, generator(key), bar)
         if system.noise is not None and summary is None and tolerance is None:
             run.learn()
