@@ -38,6 +38,7 @@ class _Search(NamedTuple):
     cap: Any
     near: Any
     shots: Any
+    rewound: Any  # Whether this shot starts from within the last one's turn.
     moved: Any  # By Newton's steps, as a share of the extent.
     going: Any
     found: Certificate
@@ -61,7 +62,8 @@ def cycles(call: Call, orbits: Orbits, settle: Any, span: Any, cap: Any, near: A
         orbits = orbits.in_own_ranges(program.method.implicit)
     nothing, active = Certificate.of_nothing(orbits, len(orbits.tangents)), orbits.active
     search = _Search(
-        _widened(orbits, program), settle, span, cap, near, zero, zero, active, nothing, active
+        *(_widened(orbits, program), settle, span, cap, near),
+        *(zero, zero > 0, zero, active, nothing, active),
     )
     return repeat(
         search, lambda search: search.going, functools.partial(_shoot, call, program)
@@ -132,6 +134,8 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     error += xp.where(faded(logs)[:k], FADED_ERROR / 4 * abs(exponents), 0)
     shift = abs(exponents - search.found.exponents)
     exact = (shift <= 100 * closing * abs(exponents) + error).all(0)
+    # Two shots along the same turn agree however far it is from the cycle.
+    exact &= ~search.rewound | (step < fine)
     family = (abs(logs) < 100 * closing).sum(0, np.int32) - free.astype(np.int32)
     # A variable that is too small to count here may still set the time of the next return.
     faint = orbits.one_sided & (abs(end["x"]) < closing * unit)
@@ -154,6 +158,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
         settle=xp.zeros_like(period),
         near=near,
         shots=search.shots + 1,
+        rewound=crawls,
         moved=search.moved + xp.where(trusted & ~crawls, step, 0),
         going=going,
         found=found,

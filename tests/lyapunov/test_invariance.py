@@ -53,3 +53,19 @@ def test_a_verdict_survives_any_change_of_units(names):
     assert np.all(abs(exponents - np.median(exponents, 1)[:, None]) <= 5 * stderr + 1e-4)
     period = (spectra.period * over["speed"]).reshape(len(cases), COPIES)
     np.testing.assert_allclose(period, period[:, [0] * COPIES], rtol=2e-3)
+
+
+def test_a_cycle_that_crawls_past_a_saddle_has_honest_errors():
+    """A turn that is 1e-7 off this cycle has exponents that are 1e-3 off."""
+    case = CASES["Lorenz 100.5"]
+
+    def field(t, y, p):
+        return p["unit"] * jnp.asarray(case.field(t, y / p["unit"]))
+
+    unit = 10 ** np.random.default_rng(0).uniform(-15, 15, (400, 3))
+    system = ji.Flow(field, case.x0, {"unit": np.ones(3)})
+    over = {"unit": unit, "x0": unit * case.x0}
+    spectra = ji.lyapunov_spectrum(system, over=over, precision=0.02)
+    miss = abs(spectra.exponents[:, 1] + 1.8108368)  # From SciPy's DOP853 at a tolerance of 1e-13.
+    assert np.all(miss <= 2 * spectra.stderr[:, 1] + 1e-5)
+    assert np.mean(miss <= 2 * spectra.stderr[:, 1]) > 0.95
