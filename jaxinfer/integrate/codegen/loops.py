@@ -178,11 +178,13 @@ class Writer:
                 return f"at[{listed(places[:, 0])} + o]", along
             return f"at[{listed(places[0, 0])}] + o * {gaps[0] if gaps.size else 0}", along
 
-        before, inside, after, clauses = [], list[str](), [], ""
-        places = []
-        for number, (start, along) in enumerate(map(addressed, arrays)):
-            before.append(f"real* const p{number} = m + ({start}) * WIDTH;")
-            places.append((f"p{number}[{along}]", along == "0"))
+        before, inside, after, clauses = list[str](), list[str](), [], ""
+        # An address is written where it is used. Hundreds of pointers at the head of a long loop
+        # would double the compiler's time.
+        places = [
+            (f"(m + ({start}) * WIDTH)[{along}]", along == "0")
+            for start, along in map(addressed, arrays)
+        ]
         for (name, _, dtype), (place, fixed) in zip(reads, places, strict=False):
             line = f"const {C_TYPES[dtype.name]} {name} = {self._read_as(place, dtype)};"
             (before if fixed else inside).append(line)

@@ -94,30 +94,32 @@ LOOP void orthonormal_rows(real* rows) {
   }
 }
 
-// Gauss-Jordan elimination in place, with row pivoting. It skips the zeros of a sparse matrix.
+// Gauss-Jordan elimination in place, which skips zeros. Each pivot is the largest entry of its row,
+// so a matrix of lower triangular blocks, as of a state and its tangents, keeps that form.
 template <int SIZE, int, int STRIDE>
 LOOP void inverted(real* a) {
   int pivots[SIZE];
   const auto swap = [](real& x, real& y) { const real was = x; x = y, y = was; };
   for (int i = 0; i < SIZE; ++i) {
     real* const row = a + i * STRIDE;
-    int& pivot = pivots[i] = i;
-    for (int k = i + 1; k < SIZE; ++k)
-      if (fabs(a[k * STRIDE + i]) > fabs(a[pivot * STRIDE + i])) pivot = k;
+    int end = SIZE, &pivot = pivots[i] = i;
+    while (end > i + 1 && row[end - 1] == 0) --end;
+    for (int j = i + 1; j < end; ++j)
+      if (fabs(row[j]) > fabs(row[pivot])) pivot = j;
     if (pivot != i)
-      for (int j = 0; j < SIZE; ++j) swap(row[j], a[pivot * STRIDE + j]);
+      for (int k = 0; k < SIZE; ++k) swap(a[k * STRIDE + i], a[k * STRIDE + pivot]);
     const real inverse = 1 / row[i];
     row[i] = 1;
-    for (int j = 0; j < SIZE; j += SPAN) *(vector*)(row + j) *= inverse;
+    for (int j = 0; j < end; j += SPAN) *(vector*)(row + j) *= inverse;
     for (real* other = a; other < a + SIZE * STRIDE; other += STRIDE) {
       const real share = other[i];
       if (other == row || share == 0) continue;
-      for (int j = 0; j < SIZE; j += SPAN) *(vector*)(other + j) -= share * *(vector*)(row + j);
+      for (int j = 0; j < end; j += SPAN) *(vector*)(other + j) -= share * *(vector*)(row + j);
       other[i] = -share * inverse;
     }
   }
   for (int i = SIZE - 1; i >= 0; --i) {
     if (pivots[i] != i)
-      for (int k = 0; k < SIZE; ++k) swap(a[k * STRIDE + i], a[k * STRIDE + pivots[i]]);
+      for (int j = 0; j < SIZE; ++j) swap(a[i * STRIDE + j], a[pivots[i] * STRIDE + j]);
   }
 }
