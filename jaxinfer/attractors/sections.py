@@ -1,13 +1,12 @@
 """Poincaré sections and orbit diagrams."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import positive, variable_index, whole
+from jaxinfer.dynamics.observables import ObservableLike, as_function
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
@@ -25,7 +24,7 @@ _MOST_POINTS = 1 << 18
 @public_verb
 def poincare(
     system: System,
-    surface: Callable[[jax.Array], Any] | None = None,
+    surface: ObservableLike | None = None,
     *,
     period: float | None = None,
     points: int = 1000,
@@ -40,8 +39,10 @@ def poincare(
     """
     if (surface is None) == (period is None):
         raise ValueError("a section needs either a surface or, for a forced system, a period")
-    if surface is not None and (isinstance(system, Map) or not callable(surface)):
-        raise TypeError("surface must be a function of a flow's state, such as lambda x: x[2] - 27")
+    if surface is not None:
+        if isinstance(system, Map):
+            raise TypeError("only a flow's state rises through a surface: give a map a period")
+        surface = as_function(surface, system.names)
     values = {"x0": system.x0[None]}
     spectra, t, x = _section(system, values, surface, period, points, options)
     if not spectra.time[0] > 0:

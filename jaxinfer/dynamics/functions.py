@@ -59,6 +59,7 @@ class Observable(eqx.Module):
 
     code: Code = eqx.field(static=True)
     constants: tuple[str, ...] = eqx.field(static=True)
+    parameters: tuple[str, ...] = eqx.field(static=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,7 +67,8 @@ class Observable(eqx.Module):
         return self.code.result.shape
 
     def __call__(self, system: "System", x: jax.Array) -> jax.Array:
-        return self.code([system.params[name] for name in self.constants], x).ravel()
+        params = {name: system.params[name] for name in self.parameters}
+        return self.code([system.params[name] for name in self.constants], x, params).ravel()
 
 
 def numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:

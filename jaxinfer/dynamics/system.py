@@ -36,6 +36,7 @@ from jaxinfer.dynamics.functions import (
 from jaxinfer.dynamics.identity import traced
 from jaxinfer.dynamics.layout import dotted, is_array
 from jaxinfer.dynamics.mistakes import check_arguments
+from jaxinfer.dynamics.observables import ObservableLike, as_function, evaluate, reads_parameters
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import unknown_keyword
 
@@ -236,23 +237,26 @@ class System(eqx.Module):
             )
         return system
 
-    def observing(self, function: Any) -> tuple[Self, Any]:
-        """A frozen system with the arrays that `function` closes over, and that function's trace.
+    def observing(self, observable: ObservableLike | Observable | None) -> tuple[Self, Any]:
+        """A frozen system with the arrays that `observable` closes over, and its trace.
 
-        Whatever the function returns becomes an array of the state's type. None stays None.
+        Whatever it returns becomes an array of the state's type. None stays None.
         """
-        if isinstance(function, Observable | None):
-            return self, function
+        if isinstance(observable, Observable | None):
+            return self, observable
+        function = as_function(observable, self.names)
+        own = {name: a for name, a in self.params.items() if not name.startswith("(")}
+        read = own if reads_parameters(function) else {}
 
-        def real(x: jax.Array) -> jax.Array:
-            if jnp.iscomplexobj(value := jnp.asarray(function(x[: len(self.names)]))):
+        def real(x: jax.Array, params: dict[str, jax.Array]) -> jax.Array:
+            if jnp.iscomplexobj(value := evaluate(function, x[: len(self.names)], params)):
                 raise ValueError(f"the function must return real numbers, not {value.dtype}")
             return value.astype(x.dtype)
 
-        trace = traced(real, np.zeros(self.size, self.x0.dtype))
+        trace = traced(real, np.zeros(self.size, self.x0.dtype), read)
         constants = numbered(f"observable {len(self.params)}", trace.constants)
         params = self.params | cast(constants, self.x0.dtype)
-        return self._with(params=params), Observable(trace.code, tuple(constants))
+        return self._with(params=params), Observable(trace.code, tuple(constants), tuple(read))
 
     def _with(self, **fields: Any) -> Self:
         # `copy.copy` would call equinox's `__new__`, which holds a module until `__init__` ends.

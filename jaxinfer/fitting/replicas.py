@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.fitting.segments import Recordings
-from jaxinfer.fitting.state_space import Select, StateSpace
+from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics import checks, replicas
 from jaxinfer.inference.diagnostics.checks import Comparison, Diagnostics
 from jaxinfer.inference.diagnostics.residuals import Check

@@ -9,9 +9,10 @@ from jax import Array
 from scipy.optimize import least_squares
 
 from jaxinfer.dynamics import Map
+from jaxinfer.dynamics.observables import Select
 from jaxinfer.fitting.search import longest_step
 from jaxinfer.fitting.segments import Plan, Recordings
-from jaxinfer.fitting.state_space import Select, StateSpace
+from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.integrate import DivergenceError, simulate
 
 

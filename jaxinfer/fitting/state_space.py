@@ -1,6 +1,5 @@
 """A system with its measurements, and one step of the filter that follows it."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from jax import Array
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.identity import Traced, traced
+from jaxinfer.dynamics.observables import Select, evaluate
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian, lanes
 from jaxinfer.integrate.steppers.explicit import runge_kutta
@@ -77,8 +77,7 @@ class StateSpace(eqx.Module):
         return self._observed(x, self.system.parameters)
 
     def _observed(self, x: Any, params: dict[str, Any]) -> Array:
-        seen = self.observe(x, params) if _reads_parameters(self.observe) else self.observe(x)
-        return jnp.atleast_1d(jnp.asarray(seen)).astype(x.dtype)
+        return jnp.atleast_1d(evaluate(self.observe, x, params)).astype(x.dtype)
 
     def _move(self, t: Array, x: Array, h: Array) -> Array:
         if isinstance(self.system, Map):
@@ -128,15 +127,6 @@ class StateSpace(eqx.Module):
         return belief, (jnp.where(counted, whitened, 0), jnp.where(counted, log_spread, 0))
 
 
-class Select(eqx.Module):
-    """Observes some of the variables as they are."""
-
-    indices: tuple[int, ...] = eqx.field(static=True)
-
-    def __call__(self, x: Array) -> Array:
-        return jnp.stack([x[i] for i in self.indices])
-
-
 class _Observed(eqx.Module):
     """The trace of `observe`, and the names of the parameters that it was given."""
 
@@ -145,14 +135,3 @@ class _Observed(eqx.Module):
 
     def __call__(self, x: Array, params: dict[str, Any]) -> Array:
         return self.trace(x, {name: params[name] for name in self.names})
-
-
-def _reads_parameters(observe: Callable[..., Any]) -> bool:
-    """Whether it cannot be called with the state alone."""
-    try:
-        inspect.signature(observe).bind(None)
-    except TypeError:
-        return True
-    except ValueError:  # It has no signature.
-        pass
-    return False

@@ -1,6 +1,6 @@
 """`fit`: a system's parameters and hidden states from partial, noisy measurements."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, whole
+from jaxinfer.dynamics.observables import ObservableLike, as_measurement
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.filters import Extended, Unscented
@@ -18,9 +19,9 @@ from jaxinfer.fitting.conclusion import conclude
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.result import Fit
 from jaxinfer.fitting.search import FilterDiverged, Search
-from jaxinfer.fitting.segments import Recordings, read
+from jaxinfer.fitting.segments import read
 from jaxinfer.fitting.start import first_plan
-from jaxinfer.fitting.state_space import Select, StateSpace
+from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.numerics.draws import generator
 
 
@@ -33,7 +34,7 @@ def fit(
     times: Any = None,
     free: Sequence[str] | None = None,
     per_run: Sequence[str] = (),
-    observe: Callable[..., Any] | Sequence[str] | None = None,
+    observe: ObservableLike | None = None,
     measurement_std: Any = None,
     x0_std: Any = None,
     prior: Mapping[str, Any] | None = None,
@@ -56,8 +57,8 @@ def fit(
         free: The parameters to estimate. "noise" stands for the non-zero entries of a noise
             matrix. By default all of them.
         per_run: Parameters that are estimated for each run apart.
-        observe: The names of the measured variables, or a function `(x)` of one state, or `(x, p)`
-            of a state and the parameters. By default the data's columns, or else all variables.
+        observe: What was measured: an observable as in `average`, which may read the parameters.
+            By default the data's columns, or else all variables.
         measurement_std: The standard deviation of each measured variable's noise, or of each
             measurement, laid out as the data are. By default it is estimated.
         x0_std: How well `system.x0` gives each run's first state. By default not at all.
@@ -101,7 +102,7 @@ def fit(
         if (count := np.isfinite(recorded).sum()) < limits.start.size and not prior:
             raise ValueError(f"too few samples: {count} for {limits.start.size - 1} unknowns")
         scheme = filter or Unscented(alpha=min(1, (3 / size) ** 0.5))
-        observer = _observer(system, observe, recordings)
+        observer = as_measurement(observe, system.names, recordings.names)
         own = {name: unknowns.arrays.named(unknowns.values)[name] for name in per_run} or None
         given = StateSpace(system, observer, scheme, noise**2, np.ones(size), np.zeros(()), own)
         model, plan = first_plan(given.frozen(chosen), recordings, first, key)
@@ -130,15 +131,3 @@ def _spreads(name: str, value: Any, size: int) -> np.ndarray:
     if array.shape not in ((), (size,)) or np.any(array < 0):
         raise ValueError(f"{name} must be one number or {size}, none negative, not {value}")
     return np.broadcast_to(array, size)
-
-
-def _observer(system: System, observe: Any, data: Recordings) -> Callable[..., Any]:
-    if callable(observe):
-        return observe
-    if observe is None:
-        named = data.names is not None and set(data.names) <= set(system.names)
-        observe = data.names if named else system.names
-    names = [observe] if isinstance(observe, str) else list(observe)
-    if not set(names) <= set(system.names):
-        raise ValueError(f"observe names {names}, but the variables are {list(system.names)}")
-    return Select(tuple(system.names.index(name) for name in names))

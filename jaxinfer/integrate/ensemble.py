@@ -85,7 +85,7 @@ class Ensemble(NamedTuple):
         The search ends after `count` events, or after the schedule's `span`.
         """
         ensemble, surface = self._observing(event if callable(event) else None)
-        if surface is not None and (shape := surface.shape):
+        if surface is not None and np.prod(shape := surface.shape) != 1:
             raise ValueError(f"surface must return one number, not shape {shape}")
         observer = Crossings(surface) if surface else Maxima(event)  # type: ignore[arg-type]
         records = ensemble.follow(values, (observer,), np.ones(count), None, schedule).records

@@ -2,8 +2,7 @@
 
 import functools
 import math
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +11,8 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import positive, variable_index
+from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.observables import ObservableLike, as_function
 from jaxinfer.dynamics.precision import cast, transformed, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import Batch, Work, member_values
@@ -74,7 +74,7 @@ class Average(Result, eqx.Module):
 @public_verb
 def average(
     system: System,
-    observable: Callable[[jax.Array], Any] | str | None = None,
+    observable: ObservableLike | None = None,
     *,
     time: float | None = None,
     precision: float = _PRECISION,
@@ -91,8 +91,8 @@ def average(
 
     Args:
         system: A `Flow` or a `Map`. Its noise is included.
-        observable: A JAX function from one state to a number or an array, or a variable's name.
-            By default, the state itself.
+        observable: A variable's name or place, a list of them, or a JAX function `(x)` or `(x, p)`
+            that gives a number or an array. By default, the state itself.
         time: How long to average for, after the transient. It is raised to 512 turns of the
             orbit. By default the run grows until it has the `precision`, or 2¹⁸ turns.
         precision: The standard error to aim for, as a share of the observable's `spread`.
@@ -108,17 +108,9 @@ def average(
     return verb(system, values, key)
 
 
-def average_verb(system: System, observable: Any, **options: Any) -> Verb:
+def average_verb(system: System, observable: ObservableLike | None, **options: Any) -> Verb:
     """`average` with these options, in the form that derivatives need."""
-    if isinstance(observable, str | int):
-        observable = operator.itemgetter(variable_index(system.names, observable))
-    elif observable is None:
-        observable = operator.itemgetter(slice(None))
-    elif not callable(observable):
-        raise TypeError(
-            f"the observable must be a function of one state, or one of {list(system.names)}, "
-            f"not {observable!r}"
-        )
+    observable = (lambda x: x) if observable is None else as_function(observable, system.names)
     thorough = {"time": None, "precision": _PRECISION}
     usual = thorough | {"steps": None, "rounds": 4, "turns": 64, "engine": None}
     probing = {"time": None, "precision": np.inf, "steps": 4096, "rounds": 3, "turns": 16}

@@ -1,13 +1,12 @@
 """`density`: where a model spends its time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxinfer.dynamics.checks import finite_array, variable_index, whole
+from jaxinfer.dynamics.checks import finite_array, whole
+from jaxinfer.dynamics.observables import ObservableLike, label
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.notation import with_error
@@ -69,7 +68,7 @@ class Density(Result):
 @public_verb
 def density(
     model: ANY,
-    of: str | int | Callable[[jax.Array], Any] = 0,
+    of: ObservableLike = 0,
     *,
     bins: Any = 50,
     time: float | None = None,
@@ -84,8 +83,7 @@ def density(
 
     Args:
         model: A `Flow`, a `Map`, a `Posterior` or a `Fit`.
-        of: A variable's name or place, or a JAX function from one state to one number. Angles are
-            taken within half a turn of zero.
+        of: An observable of one number, as in `average`. Angles are within half a turn of zero.
         bins: Their number, or their edges.
         time: The length of each of 256 runs, and of the transient before it.
         key: A random key or an integer.
@@ -99,14 +97,9 @@ def density(
     random = generator(key)
     with working_precision(None) as dtype:
         variants = Variants.of(model, DRAWS, random, dtype)
-        if callable(of):
-            name, observe = getattr(of, "__name__", "<lambda>").replace("<lambda>", "f(x)"), of
-        else:
-            place = variable_index(variants.system.names, of)
-            name, observe = variants.system.names[place], lambda x: x[place]
-        if np.prod(shape := variants.system.observing(observe)[1].shape) != 1:
+        if np.prod(shape := variants.system.observing(of)[1].shape) != 1:
             raise ValueError(f"of must return one number, not shape {shape}")
-        values, _, length, status = stationary(variants, observe, time, random)
+        values, _, length, status = stationary(variants, of, time, random)
     values = values[..., 0]
     edges = np.histogram_bin_edges(values[0, 0], count, _range(values)) if edges is None else edges
     counts = np.array([[np.histogram(run, edges)[0] for run in draw] for draw in values])
@@ -121,7 +114,7 @@ def density(
         mean=float(mean),
         mean_stderr=float(mean_stderr),
         std=float(values.std()),
-        name=name,
+        name=label(of, variants.system.names),
         time=float(length),
         status=status,
     )

@@ -1,6 +1,5 @@
 """`first_passage`: how long a model takes to get somewhere."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
+from jaxinfer.dynamics.observables import ObservableLike, StateFunction, as_function, evaluate
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Schedule
@@ -61,7 +61,7 @@ class Passage(Result):
 @public_verb
 def first_passage(
     model: ANY,
-    g: Callable[[jax.Array], Any],
+    g: ObservableLike,
     *,
     x0: Any = None,
     runs: int | None = None,
@@ -74,7 +74,7 @@ def first_passage(
 
     Args:
         model: A `Flow`, a `Map`, a `Posterior` or a `Fit`.
-        g: A JAX function from one state to one number, which is negative at the start.
+        g: An observable of one number, as in `average`, which is negative at the start.
         x0: The start. By default that of the system, which for a model of a recording is where
             the recording began.
         runs: How many to make. By default up to 65,536, and fewer if they are long.
@@ -83,8 +83,6 @@ def first_passage(
         engine, progress: As in `lyapunov_spectrum`.
     """
     check_model(model, "first_passage")
-    if not callable(g):
-        raise TypeError(f"g must be a function of the state, such as lambda x: x[0] - 1, not {g!r}")
     runs = None if runs is None else whole("runs", runs, 10**7, least=2)
     random = generator(key)
     with working_precision(None) as dtype:
@@ -93,15 +91,16 @@ def first_passage(
         if x0 is not None:
             system = system.replace(x0=x0 if system.layout else np.ravel(finite_array("x0", x0)))
         start = np.asarray(system.start(), dtype)
-        _check_surface(g, start[: len(system.names)])
+        g = as_function(g, system.names)
+        _check_surface(g, start[: len(system.names)], system.parameters)
         limit = None if time is None else positive("time", time) / variants.unit
         follow = _rough if system.noise is not None or system.discrete else _smooth
         waits, found = follow(variants, g, start, runs, limit, random)
     return _summary(variants, waits * variants.unit, found > 0)
 
 
-def _check_surface(g: Callable[[jax.Array], Any], x0: np.ndarray) -> None:
-    height = np.asarray(g(jax.numpy.asarray(x0)))
+def _check_surface(g: StateFunction, x0: np.ndarray, params: dict[str, np.ndarray]) -> None:
+    height = np.asarray(evaluate(g, jax.numpy.asarray(x0), params))
     if height.size != 1 or height.dtype.kind != "f":
         raise ValueError(
             "g must return one number that rises through 0, such as x[0] - 1, not "

@@ -1,14 +1,14 @@
 """Samples of a model's stationary state, from runs that grow in length until they agree."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.observables import ObservableLike, as_function
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.model import Model
@@ -49,7 +49,7 @@ class Stationary(NamedTuple):
 
 def stationary(
     variants: Variants,
-    observe: Callable[[jax.Array], Any],
+    observe: ObservableLike,
     time: float | None,
     random: np.random.Generator,
 ) -> Stationary:
@@ -57,7 +57,7 @@ def stationary(
 
     With `time` there are two rounds, each that long.
     """
-    ensemble, observable = variants.ensemble._observing(lambda x: jnp.ravel(observe(x)))
+    ensemble, observable = variants.ensemble._observing(as_function(observe, variants.system.names))
     model, rate = Model.of(variants.system), variants.rates(variants.states[0])[1]
     x = variants.states[random.integers(len(variants.states), size=RUNS)]
     x = x * (

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics.observables import Select
 from jaxinfer.filters import Extended, Gaussian
 from jaxinfer.fitting import Fit
 from jaxinfer.fitting.segments import Recordings
-from jaxinfer.fitting.state_space import Select, StateSpace, Steps
+from jaxinfer.fitting.state_space import StateSpace, Steps
 from jaxinfer.inference import Posterior
 from jaxinfer.prediction.variants import Variants
 

@@ -1,6 +1,7 @@
 """Measured values at known times, and what a simulation predicts for them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,8 +9,9 @@ import numpy as np
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Map, System
-from jaxinfer.dynamics.checks import finite_array, variable_index
-from jaxinfer.integrate.ensemble import Ensemble, Observe
+from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.observables import ObservableLike, StateFunction, as_measurement, evaluate
+from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.memory import with_exact_history
 
 
@@ -26,7 +28,7 @@ class Measurements:
     runs: Any = None  # Version 0.2 did not keep it.
 
     def __init__(
-        self, data: Any, times: Any, dt: float | None, observe: Observe | str | Sequence[str] | None
+        self, data: Any, times: Any, dt: float | None, observe: ObservableLike | None
     ) -> None:
         found: list[Any] = list(timeseries.runs(data, dt, times))
         if not sum(len(run.x) for run in found):
@@ -53,32 +55,25 @@ class Measurements:
             raise ValueError(f"{name} must be positive, once or for each of {count}, not {value}")
         return np.broadcast_to(value, count)
 
-    def columns(self, system: System) -> list[int] | slice:
-        """Which simulated variables were measured. Raises if the data do not fit `system`."""
+    def observed(self, system: System) -> StateFunction:
+        """What was measured, as a function of a state. Raises if the data do not fit `system`."""
         if isinstance(system, Map) and (self.times % 1).any():
             raise ValueError("a map's data must be measured at whole numbers of steps")
-        chosen: list[int] | slice
-        if callable(observe := self.observe):
-            shapes = jax.tree.leaves(jax.eval_shape(lambda x: observe(x), system.x0))
-            chosen, count = slice(None), sum(leaf.size for leaf in shapes)
-        else:
-            named = self._names and set(self._names) <= set(system.names)
-            names: Any = observe or (self._names if named else system.names)
-            names = [names] if isinstance(names, str) else names
-            chosen, count = [variable_index(system.names, name) for name in names], len(names)
+        function = as_measurement(self.observe, system.names, self._names)
+        count = jax.eval_shape(partial(evaluate, function), system.x0, system.parameters).size
         if count != self.values.shape[1]:
             raise ValueError(
                 f"the data hold {self.values.shape[1]} variables, but {count} are observed: "
                 f"set observe= to names among {list(system.names)}, or to a function of the state"
             )
-        return chosen
+        return function
 
     def predict(
         self, ensemble: Ensemble, values: Mapping[str, Any], seed: int, times: Any = None
     ) -> np.ndarray:
         """The measured variables of each member, at the data's times or at others."""
         distinct, repeats = np.unique(self.times if times is None else times, return_inverse=True)
-        function = self.observe if callable(self.observe) else None
+        function = self.observed(ensemble.system)
         ensemble = ensemble._replace(system=with_exact_history(ensemble.system, values))
         seen = ensemble.sample(values, np.diff(distinct, prepend=0), seed, observe=function)
-        return seen[:, repeats][..., self.columns(ensemble.system)]
+        return seen[:, repeats]

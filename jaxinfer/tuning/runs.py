@@ -101,6 +101,11 @@ class Runs:
                 pairs[i] = rates[first : first + 2]
         return pairs.sum(1).real, pairs.prod(1).real
 
+    def parameters(self, member: int) -> dict[str, np.ndarray]:
+        """All of one member's parameters, searched or not."""
+        own = {name: values[member] for name, values in self.values.items()}
+        return self.ensemble.system.parameters | own
+
     def orbits(self) -> Iterator[tuple[int, Trajectory]]:
         """Each member that has an orbit, with that orbit on its attractor, finely sampled."""
         spectra, steps = self.spectra, self.options["steps"]

@@ -220,7 +220,7 @@ Y = np.sin(np.arange(100.0))
         ({"free": ["K"]}, "Did you mean 'k'"),
         ({"free": ["x0"]}, "always estimated"),
         ({"observe": None}, "1 columns, but what is observed has shape"),
-        ({"observe": "z"}, "the variables are"),
+        ({"observe": "z"}, "unknown variable 'z'"),
         ({"dt": -1}, "dt must be positive"),
         ({"dt": 1e7}, "too stiff"),
         ({"data": Y[:3]}, "too few samples"),

@@ -149,7 +149,7 @@ def test_a_doubtful_model_gives_a_doubtful_result():
         (lambda: ji.density(WELL, bins=[1, 0]), ValueError, "edges that increase"),
         (lambda: ji.density(WELL, bins=0), ValueError, "number of bins"),
         (lambda: jax.jit(lambda: ji.density(WELL))(), TypeError, "outside jit"),
-        (lambda: ji.first_passage(WELL, 1.0), TypeError, "function of the state"),
+        (lambda: ji.first_passage(WELL, 1.0), TypeError, "function of one state"),
         (lambda: ji.first_passage(WELL, lambda x: x[0] > 1), ValueError, "not bool"),
         (lambda: ji.first_passage(WELL, right_well, x0=2), ValueError, "negative at the start"),
         (lambda: ji.first_passage(WELL, right_well, x0=[0, 0]), ValueError, "shape"),

@@ -273,7 +273,7 @@ SCHEMAS = {
         ".fitting.state_space:StateSpace",
         "system observe scheme variances sizes slack per_run?",
     ),
-    "Select": Schema(".fitting.state_space:Select", "indices"),
+    "Select": Schema(".dynamics.observables:Select", "indices"),
     "Plan": Schema(
         ".fitting.segments:Plan",
         "data centres sizes first dtype longest split warm_up origins? clock?",

@@ -1,14 +1,14 @@
 """The verb `jacobian`: derivatives with their standard errors, and whether to trust them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import transformed
 from jaxinfer.dynamics.verbs import public_verb
@@ -75,7 +75,7 @@ class Jacobian(Result, eqx.Module):
 @public_verb
 def jacobian(
     system: System,
-    of: Callable[[jax.Array], Any] | str = "exponents",
+    of: ObservableLike = "exponents",
     wrt: Iterable[str] | str | None = None,
     *,
     k: int | None = None,

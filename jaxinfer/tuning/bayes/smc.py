@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
@@ -37,7 +38,7 @@ def abc(
     *,
     prior: Any,
     dt: float | None = None,
-    observe: Any = None,
+    observe: ObservableLike | None = None,
     noise: Any = None,
     summary: Callable[[np.ndarray], Any] | None = None,
     regime: str | None = None,
@@ -63,7 +64,7 @@ def abc(
         times, dt: When the data were measured, unless they carry their own times.
         prior: For each unknown, and for `"x0"`, a range (low, high) or a frozen SciPy
             distribution. Or a `Design`, or a list of them, for a prior around their solutions.
-        observe: What was measured: names of variables, or a JAX function of one state. By default
+        observe: What was measured: an observable as in `average`, such as a name. By default
             the data's own names, or else the whole state.
         noise: The standard deviation of the measurement errors, or one for each variable.
         summary: A NumPy function from one data set (samples × variables) to a few numbers, each of
@@ -84,7 +85,7 @@ def abc(
     if is_traced(system, key):
         raise TypeError("abc runs a loop on the host: call it outside jit, vmap and grad")
     law, measured = as_prior(system, prior), Measurements(data, times, dt, observe)
-    measured.columns(system)
+    measured.observed(system)
     if system.delays:
         points = law.sample(256, np.random.default_rng(0))
         system = resolved(system, law.layout.named(law.flat(points)))

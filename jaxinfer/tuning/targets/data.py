@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.tuning.measurements import Measurements
 from jaxinfer.tuning.runs import Runs
 from jaxinfer.tuning.targets.misfit import Misfit, Target
@@ -25,7 +26,7 @@ class Data(Target):
         times: Any = None,
         *,
         dt: float | None = None,
-        observe: Any = None,
+        observe: ObservableLike | None = None,
         tolerance: Any = None,
     ) -> None:
         self.data = Measurements(data, times, dt, observe)
@@ -36,7 +37,7 @@ class Data(Target):
     def leading(self, system: System) -> int:
         if system.noise is not None:
             raise ValueError("a noisy system has no one orbit to match to data: use abc")
-        self.data.columns(system)
+        self.data.observed(system)
         return 0
 
     def misfits(self, runs: Runs) -> list[Misfit]:

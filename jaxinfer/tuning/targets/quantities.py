@@ -2,13 +2,14 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from jaxinfer.dynamics import Map, System, Trajectory
-from jaxinfer.dynamics.checks import finite_array, positive, variable_index
+from jaxinfer.dynamics.checks import finite_array, positive
+from jaxinfer.dynamics.observables import ObservableLike, along, as_function
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.numerics.means import mean_stderr
 from jaxinfer.tuning.bounds import pair
@@ -97,9 +98,12 @@ class Statistic(_Quantity):
         super().__init__(aim, tolerance)
         self.function = _callable(function)
 
+    def _orbits(self, runs: Runs) -> Iterator[tuple[int, Trajectory]]:
+        return runs.orbits()
+
     def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
         value, stderr = np.full((2, len(runs.spectra.time)), np.nan)
-        for member, orbit in runs.orbits():
+        for member, orbit in self._orbits(runs):
             cut = (np.array_split(array, _PIECES) for array in (orbit.t, orbit.x))
             if runs.spectra.period[member] > 0 and not isinstance(runs.ensemble.system, Map):
                 # Over whole periods, only the spacing of the samples leaves an error.
@@ -113,30 +117,37 @@ class Statistic(_Quantity):
 
 
 class _OfVariable(Statistic):
-    def __init__(self, variable: str | int, aim: Aim, tolerance: float | None = None) -> None:
+    """A statistic of one observable, which it sees as an orbit of one variable."""
+
+    def __init__(self, variable: ObservableLike, aim: Aim, tolerance: float | None = None) -> None:
         super().__init__(self._of, aim, tolerance)
         self.variable = variable
 
     def leading(self, system: System) -> int:
-        variable_index(system.names, self.variable)
+        as_function(self.variable, system.names)  # It raises at an unknown name.
         return 1
 
+    def _orbits(self, runs: Runs) -> Iterator[tuple[int, Trajectory]]:
+        for member, orbit in runs.orbits():
+            values = along(self.variable, orbit.names, orbit.x, runs.parameters(member))
+            yield member, Trajectory(orbit.t, values[:, None], ("observable",))
+
     def _of(self, orbit: Trajectory) -> float:
-        return self._reduce(orbit.x[:, variable_index(orbit.names, self.variable)])
+        return self._reduce(orbit.x[:, 0])
 
     @abstractmethod
     def _reduce(self, x: np.ndarray) -> float: ...
 
 
 class Mean(_OfVariable):
-    """The time average of a variable, given by name or by place. See `Statistic` for the rest."""
+    """The time average of an observable, such as a name. See `Statistic` for the rest."""
 
     def _reduce(self, x: np.ndarray) -> float:
         return x.mean(dtype=float)
 
 
 class Amplitude(_OfVariable):
-    """Half the distance between a variable's extremes. The arguments are those of `Mean`."""
+    """Half the distance between an observable's extremes. It takes the arguments of `Mean`."""
 
     def _reduce(self, x: np.ndarray) -> float:
         return np.ptp(x) / 2
@@ -149,10 +160,10 @@ class Amplitude(_OfVariable):
 
 
 class Threshold(_OfVariable):
-    """A level that a variable stays `above` on the attractor, or one that it stays `below`."""
+    """A level that an observable stays `above` on the attractor, or one that it stays `below`."""
 
     def __init__(
-        self, variable: str | int, *, above: float | None = None, below: float | None = None
+        self, variable: ObservableLike, *, above: float | None = None, below: float | None = None
     ) -> None:
         if (above is None) == (below is None):
             raise ValueError("a Threshold takes one of above= and below=; list two for both")
@@ -185,10 +196,8 @@ class Function(_Quantity):
 
     def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
         value, stderr = np.full((2, len(runs.spectra.time)), np.nan)
-        shared = runs.ensemble.system.parameters
         for member in np.flatnonzero(runs.spectra.time > 0):
-            params = shared | {name: values[member] for name, values in runs.values.items()}
-            one = runs.spectra[member]
+            params, one = runs.parameters(member), runs.spectra[member]
             changes = [{"exponents": one.exponents + row} for row in np.diag(one.stderr)]
             changes += [{"dimension": one.dimension + one.dimension_stderr}]
             variants = [one, *(dataclasses.replace(one, **change) for change in changes)]
