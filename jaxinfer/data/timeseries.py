@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.data import conversion
 from jaxinfer.dynamics.checks import positive
 
 SLICE = 2**16  # samples read at a time
+
+Times = Float[np.ndarray, "samples"]
+Samples = Float[np.ndarray, "variables samples"]
 
 
 class Run(NamedTuple):
@@ -24,8 +28,8 @@ class Run(NamedTuple):
 class Stretch(NamedTuple):
     """Samples in memory: times, and values (variables × samples) that are all NaN at a break."""
 
-    t: np.ndarray
-    x: np.ndarray
+    t: Times
+    x: Samples
 
     def cut(self, start: int | None, stop: int | None) -> "Stretch":
         return Stretch(self.t[start:stop], self.x[:, start:stop])
@@ -37,6 +41,13 @@ def join(stretches: list[Stretch]) -> Stretch:
 
 def gap(variables: int) -> Stretch:
     return Stretch(np.full(1, np.nan), np.full((variables, 1), np.nan))
+
+
+def ahead(values: Float[np.ndarray, "... samples"], steps: int) -> Float[np.ndarray, "... samples"]:
+    """What lies `steps` samples after each one. It wraps around, and takes JAX's arrays too."""
+    if not steps or values.shape[-1] <= 1:
+        return values
+    return values.__array_namespace__().roll(values, -steps, axis=-1)
 
 
 def read(

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxinfer.data import faults, timeseries
+from jaxinfer.data import spikes, timeseries
+from jaxinfer.data.timeseries import ahead
 from jaxinfer.embedding.choice import memory
 from jaxinfer.inference import refusals
-from jaxinfer.inference.stencils import ahead
 
 MOST_CHANNELS = 6
 FEWEST, MOST_SAMPLES = 16, 2**21
@@ -73,14 +73,9 @@ def _mend(x: np.ndarray, single: np.ndarray) -> int:
     if not np.nanstd(clipped, axis=1).all() or memory(_standardised(clipped)[0]) < 3:
         return 0
     gaps, rest = np.isnan(x[0]), x.copy()
-    # A fault leaves the samples around it as they were. A fast part of the dynamics lifts them.
-    left, right = x - ahead(x, -1), x - ahead(x, 1)
-    height = np.where(left * right > 0, np.minimum(abs(left), abs(right)), 0)
-    sides = ahead(x, 1) - ahead(x, 2), ahead(x, -1) - ahead(x, -2)
-    lift = np.abs(np.fmax(*sides) + np.fmin(*sides)) / 2  # Their mean, or the one that is known.
-    tall = np.any(height > np.fmax(_SPIKE * np.nanstd(clipped, axis=1)[:, None], 5 * lift), axis=0)
-    spikes = [k for k in faults.outliers(x, np.ones(1), None) if tall[k]]
-    rest[:, spikes if len(spikes) < 0.015 * x.shape[1] else []] = np.nan
+    tall = spikes.narrow(x, _SPIKE * np.nanstd(clipped, axis=1))
+    found = [k for k in spikes.among_steps(x, np.ones(1), None) if tall[k]]
+    rest[:, found if len(found) < 0.015 * x.shape[1] else []] = np.nan
     between = (4 * (ahead(rest, 1) + ahead(rest, -1)) - ahead(rest, 2) - ahead(rest, -2)) / 6
     lone = np.isnan(rest[0]) & np.isfinite(between[0]) & single
     x[:] = np.where(lone, between, rest)

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.data.timeseries import ahead
 from jaxinfer.embedding.network import Kinked, Network, fitted
-from jaxinfer.inference.stencils import ahead
 
 _PARTS = 6  # One in so many samples is held out.
 

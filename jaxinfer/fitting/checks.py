@@ -1,9 +1,11 @@
 """Whether a fitted model explains its data: tests of the filter's innovations."""
 
-import numpy as np
-from scipy.special import chdtrc, ndtr
+from collections.abc import Iterator
 
-from jaxinfer.fitting import outliers
+import numpy as np
+from scipy.special import ndtr
+
+from jaxinfer.data import spikes
 from jaxinfer.fitting.passes import Survey
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.replicas import replicate
@@ -11,16 +13,14 @@ from jaxinfer.fitting.segments import Plan
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics.residuals import (
     LEVEL,
+    SLIGHT,
     Check,
+    gross_departure,
+    innovation_checks,
     judge,
-    residual_checks,
-    standardised,
 )
-from jaxinfer.numerics.covariance import spanned
-from jaxinfer.numerics.series import correlation_at
 from jaxinfer.status import OK, Status
 
-SLIGHT = 0.005  # a correlation that the filter's own approximations may cause
 # The quarters of the data that are compared with the rest.
 _STRETCHES = np.vstack([np.eye(4), [[1, 1, 0, 0], [0, 1, 1, 0]]])
 # The status that each check's failure gives, and what it suggests.
@@ -48,12 +48,8 @@ def gross_misfit(model: StateSpace, plan: Plan, survey: Survey) -> str | None:
     """Why the filter's errors cannot be those of the right model, if they grossly cannot."""
     for i in np.flatnonzero(~flawless(model, plan, survey)):
         w = survey.whitened[~np.isnan(survey.whitened[:, i]), i]
-        chance = 4 / np.sqrt(w.size)
-        if (power := np.mean(w**2)) > 2 + 2 * chance:
-            return f"its errors in measured variable {i} are {power**0.5:.1f} times its noise"
-        worst = max((correlation_at(w, lag) for lag in range(1, 11)), key=abs)
-        if abs(worst) > 0.2 + chance:
-            return f"its errors in measured variable {i} have an autocorrelation of {worst:.2f}"
+        if departure := gross_departure(w):
+            return f"its errors in measured variable {i} {departure}"
     return None
 
 
@@ -70,21 +66,37 @@ def run(
     The filter of a nonlinear system is approximate, and may fail a check on a true model. So a
     failure is excused if the model's own simulations fail that check about as badly.
     """
-    data, found = problem.plan.data, _of_innovations(problem, vector, survey, inverse)
+    found = _of_innovations(problem, vector, survey, inverse)
     if failed := [name for name, check in found.items() if not check.passed]:
-        for y in replicate(problem.model_at(vector), data, survey.states, random):
-            copy = problem.planned(data=data._replace(y=y))
-            if np.array_equal(np.isfinite(y), np.isfinite(data.y)) and failed:
-                with np.errstate(all="ignore"):
-                    if not np.isfinite((own := copy.survey(vector)).states).all():
-                        continue
-                    alike = _of_innovations(copy, vector, own, inverse)
-                for name in [n for n in failed if n in alike and _excuses(alike[n], found[n])]:
-                    detail = f"{found[name].detail}, as in the model's own simulations"
-                    found[name] = Check(True, found[name].p, detail)
-                    failed.remove(name)
-    few = aside <= max(2, outliers.MOST * (problem.count + aside))
+        for alike in _of_simulations(problem, vector, survey, inverse, random):
+            for name in [n for n in failed if n in alike and _excuses(alike[n], found[n])]:
+                detail = f"{found[name].detail}, as in the model's own simulations"
+                found[name] = Check(True, found[name].p, detail)
+                failed.remove(name)
+            if not failed:
+                break
+    few = aside <= max(2, spikes.MOST * (problem.count + aside))
     return {"outliers": Check(few, float(few), f"{aside} measurements were set aside"), **found}
+
+
+def _of_simulations(
+    problem: Problem,
+    vector: np.ndarray,
+    survey: Survey,
+    inverse: np.ndarray,
+    random: np.random.Generator,
+) -> Iterator[dict[str, Check]]:
+    """The checks of each simulation of the model that neither it nor its filter fails to follow."""
+    data = problem.plan.data
+    for y in replicate(problem.model_at(vector), data, survey.states, random):
+        if not np.array_equal(np.isfinite(y), np.isfinite(data.y)):
+            continue
+        copy = problem.planned(data=data._replace(y=y))
+        with np.errstate(all="ignore"):
+            if not np.isfinite((own := copy.survey(vector)).states).all():
+                continue
+            checks = _of_innovations(copy, vector, own, inverse)
+        yield checks
 
 
 def _excuses(simulated: Check, recorded: Check) -> bool:
@@ -98,83 +110,27 @@ def _of_innovations(
     plan, found = problem.plan, []
     noisy = ~flawless(problem.model, plan, survey)
     if noisy.all() and problem.unknowns.indices.size > 1:
-        found.append({"stationarity": _steadiness(problem, vector, inverse)})
+        found.append(("stationarity", _steadiness(problem, vector, inverse)))
     # A broad belief about the first state makes the first innovations too small.
     age = np.arange(len(plan.data.y))
     age -= np.maximum.accumulate(np.where(plan.data.intervals == 0, age, 0))
     settled = age >= (0 if problem.offset else plan.sizes.size)
     for w in survey.whitened.T[noisy]:
         if (kept := settled & ~np.isnan(w)).sum() > 4:
-            w, states = w[kept], survey.foreseen[kept].T
-            found += [_means(w, states), _size(w)]
-            found += [_shape(w, states)] if w.size >= 256 else []
-    names = [name for name in _CAUSES if any(name in part for part in found)]
-    worst = {n: min((p[n] for p in found if n in p), key=lambda c: c[:2]) for n in names}
+            found += innovation_checks(w[kept], survey.foreseen[kept].T)
     # The chance of failing a true model is shared among all the tests.
-    least = LEVEL / max(sum(map(len, found)), 1)
-    return {n: check._replace(passed=check.passed or check.p > least) for n, check in worst.items()}
+    least, verdicts = LEVEL / max(len(found), 1), {}
+    for name in _CAUSES:
+        if alike := [check for own, check in found if own == name]:
+            worst = min(alike, key=lambda check: (check.passed, check.p))
+            verdicts[name] = worst._replace(passed=worst.passed or worst.p > least)
+    return verdicts
 
 
 def status(checks: dict[str, Check]) -> Status:
     failed = [name for name, check in checks.items() if not check.passed]
     told = (f"{checks[name].detail}: {_CAUSES[name][1]}" for name in failed)
     return Status.named(_CAUSES[failed[0]][0], ". Also, ".join(told)) if failed else OK
-
-
-def _means(w: np.ndarray, states: np.ndarray) -> dict[str, Check]:
-    """Nothing that was known beforehand may predict an innovation."""
-    from scipy.signal import lfilter  # slow to import
-
-    every = np.ones(w.size, bool)
-    x = standardised(states, every)
-    shapes = np.vstack([x, x**2 - 1, x**3 - 3 * x, *(x[i] * x[:i] for i in range(min(len(x), 6)))])
-    time = standardised(np.arange(w.size)[None] * 1.0, every)
-
-    def faded(series: np.ndarray, lengths: tuple[int, ...]) -> np.ndarray:
-        """Averages over the past. A fault in a hidden variable takes some samples to show."""
-        return np.vstack([lfilter([1], [1, 1 / n - 1], series) for n in lengths])
-
-    def check(causes: np.ndarray, what: str) -> Check:
-        """Each cause alone, and all together."""
-        # A sum over the root of its own squares has tails no heavier than a normal's, however few.
-        terms = causes * w
-        terms /= np.linalg.norm(terms, axis=1, keepdims=True) + 1e-300
-        z, span = terms.sum(axis=1), spanned(terms @ terms.T, terms.dtype)[0]
-        joint, rank = np.sum((z @ span) ** 2), max(span.shape[1], 1)
-        effects = np.append(z, max(joint - rank, 0) ** 0.5) / w.size**0.5
-        # The joint test gets as large a share of the false alarms as the others have together.
-        p = (
-            np.append(2 * ndtr(-np.abs(z)), chdtrc(rank, joint) / z.size)
-            * 2
-            * z.size
-            / (z.size + 1)
-        )
-        return judge(effects, p, SLIGHT, f"residuals have {what}")
-
-    return {
-        "stationarity": check(
-            time * np.vstack([every, shapes[: 2 * len(x)]]), "a correlation with time of"
-        ),
-        "drift": check(
-            np.vstack([every, faded(shapes, (1, 4))]), "a correlation with the state of"
-        ),
-        "correlation": check(faded(np.append(0, w[:-1]), (1, 4, 16, 64)), "an autocorrelation of"),
-    }
-
-
-def _shape(w: np.ndarray, states: np.ndarray) -> dict[str, Check]:
-    found = residual_checks(w[None], states)
-    if not (normality := found["normality"]).passed:
-        from scipy.stats import normaltest  # slow to import
-
-        # The kurtosis of a few hundred samples is itself far from normal, as this test knows.
-        found["normality"] = normality._replace(p=max(normality.p, float(normaltest(w).pvalue)))
-    return found
-
-
-def _size(w: np.ndarray) -> dict[str, Check]:
-    excess, p = np.sqrt(np.mean(w**2, keepdims=True)) - 1, chdtrc(w.size, np.sum(w**2)[None])
-    return {"variance": judge(excess, p, 0.05, "residuals exceed the noise by a share of")}
 
 
 def _steadiness(problem: Problem, vector: np.ndarray, inverse: np.ndarray) -> Check:

@@ -1,60 +1,39 @@
-"""Spikes: measurements that lie far from their neighbours and from what the model expects."""
+"""What a filter says about spikes: which measurements are suspect, and which prove to be spikes."""
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy.special import ndtri, stdtrit
 
+from jaxinfer.data import spikes
 from jaxinfer.fitting.passes import Survey
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.inference.diagnostics.residuals import LEVEL
 
-LONGEST = 3  # samples in a row
-FEW = 40  # samples
-MOST = 0.1  # of all measurements
+Measured = Float[np.ndarray, "samples measured"]
+Marks = Bool[np.ndarray, "samples measured"]
 
 
-def isolated(y: np.ndarray) -> np.ndarray:
-    """Those that stand out of a running median, which would keep a search from starting."""
-    from scipy.ndimage import median_filter  # slow to import
-
-    found = np.zeros(y.shape, bool)
-    for column, marks in zip(y.T, found.T, strict=True):
-        values = column[~np.isnan(column)]
-        step = np.quantile(np.abs(np.diff(values)), 0.7)
-        far = np.abs(values - median_filter(values, 2 * LONGEST + 1, mode="mirror")) > 5 * step
-        if values.size < FEW:  # One spike could bend the whole fit, so the likeliest one is tried.
-            peaks = np.abs(values - median_filter(values, 3, mode="mirror"))
-            far |= peaks == max(peaks.max(), step)
-        marks[~np.isnan(column)] = far & (step > 0 and far.mean() <= 2 * MOST)
-    return found
-
-
-def _size(survey: Survey) -> np.ndarray:
-    """Each variable's usual innovation, in standard deviations."""
-    return np.nanmedian(np.abs(survey.whitened), axis=0) / ndtri(0.75)
-
-
-def surprises(survey: Survey, data: Recordings) -> np.ndarray:
+def surprises(survey: Survey, data: Recordings) -> Marks:
     """The first of each stretch of huge innovations: a spike makes the next ones huge too."""
     reach = -ndtri(LEVEL / 2 / np.isfinite(data.y).sum())
-    far = np.abs(survey.whitened) > reach * _size(survey).clip(0.3)
-    found = far & ~np.roll(far, 1, axis=0)
-    # Nothing surprises a filter that has just started.
+    far = np.abs(survey.whitened) > reach * spikes.usual_size(survey.whitened.T).clip(0.3)
+    found = spikes.in_residuals(far.T).T
+    # A filter that has just started expects anything, so a spike there shows one sample later.
     found[data.openings] = far[data.openings] | np.roll(far, -1, axis=0)[data.openings]
     return found & ~np.isnan(data.y)
 
 
-def confirmed(
-    recorded: np.ndarray, survey: Survey, variances: np.ndarray, freedom: float
-) -> np.ndarray:
+def confirmed(recorded: Measured, survey: Survey, variances: np.ndarray, freedom: float) -> Marks:
     """Of those set aside, the ones that lie far from the smoothed fit, in these `variances`.
 
     If the next measurement is nearly as great a surprise, the state has jumped, and that is kept.
     """
-    aside, size = np.isnan(survey.whitened) & ~np.isnan(recorded), _size(survey).clip(1)
+    aside = np.isnan(survey.whitened) & ~np.isnan(recorded)
+    size = spikes.usual_size(survey.whitened.T).clip(1)
     reach = -stdtrit(freedom, LEVEL / 2 / np.isfinite(recorded).sum())
     with np.errstate(all="ignore"):
         misses = np.where(aside, np.abs(recorded - survey.expected) / np.sqrt(variances), 0)
-    following = np.zeros(misses.shape)
+    following = np.zeros(misses.shape)  # the size of the next innovation
     for column, whitened in zip(following.T, np.abs(survey.whitened).T, strict=True):
         kept = np.flatnonzero(~np.isnan(whitened))
         column[:] = np.append(whitened[kept], 0)[np.searchsorted(kept, np.arange(column.size))]

@@ -1,6 +1,6 @@
 """Simulations of a fitted model, measured as its recording was."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -9,9 +9,8 @@ from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.state_space import StateSpace
-from jaxinfer.inference.diagnostics import checks, replicas
-from jaxinfer.inference.diagnostics.checks import Comparison, Diagnostics
-from jaxinfer.inference.diagnostics.residuals import Check
+from jaxinfer.inference.diagnostics import simulations
+from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.numerics.draws import generator
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from jaxinfer.fitting.result import Fit
 
 
-def diagnose(fit: "Fit", key: Any) -> Diagnostics:
+def diagnose(fit: "Fit", key: int | jax.Array | None) -> Diagnostics:
     fit._posterior("diagnostics")
     data, observe, found = fit._plan.data, fit._model.observe, dict(fit._checks)
     names = data.names or tuple(f"y{i + 1}" for i in range(data.y.shape[1]))
@@ -28,23 +27,15 @@ def diagnose(fit: "Fit", key: Any) -> Diagnostics:
     with working_precision(None) as dtype:
         states, recorded = np.vstack(jax.tree.leaves(fit.states)), data.y.T[None]
         simulated = replicate(fit._model.frozen(dtype), data, states, generator(key)).mT
-    found["bounded"] = Check(True, 1.0, f"in {len(simulated)} simulations as long as the recording")
-    if np.isnan(simulated[:, ~np.isnan(recorded[0])]).any():
-        found["bounded"] = Check(False, 0.0, "a simulation diverged")
-        simulated = simulated * np.nan
-    elif (whole := ~np.isnan(data.y).any(axis=1)).sum() >= 20 * checks.BLOCKS:
-        found |= checks._simulation_checks(recorded[..., whole], simulated[..., whole], False)
+    diverged = np.isnan(simulated[:, ~np.isnan(recorded[0])]).any()
+    found["bounded"] = simulations.DIVERGED if diverged else simulations.BOUNDED
+    whole = ~np.isnan(data.y).any(axis=1)
+    if not diverged and whole.sum() >= simulations.FEWEST:
+        found |= simulations.simulation_checks(recorded[..., whole], simulated[..., whole], False)
     step = np.median(data.intervals[data.intervals > 0])
-
-    def compare(curve: Any) -> Comparison:
-        at, values = curve(recorded, step)
-        lost = np.isnan(simulated).all()
-        return Comparison(at, values, values * np.nan if lost else curve(simulated, step)[1])
-
-    curves = replicas.quantiles, replicas.autocorrelation, replicas.spectrum
-    quantiles, autocorrelation, spectrum = map(compare, curves)
+    curves = simulations.comparisons(recorded, None if diverged else simulated, step)
     residuals = dict(zip(names, np.vstack(jax.tree.leaves(fit.residuals)).T, strict=True))
-    return Diagnostics(names, found, quantiles, autocorrelation, spectrum, residuals)
+    return Diagnostics(names, found, *curves, residuals)
 
 
 def replicate(
@@ -58,7 +49,7 @@ def replicate(
     for samples in np.split(np.arange(len(data.t)), data.openings[1:]):
         own, first = model.of_run(data.run_of(samples[0])), samples[0]
         x = Ensemble(own.system, dtype, np.finfo(dtype).eps.item() ** 0.6).sample(
-            {"x0": np.tile(states[first], (replicas.RUNS, 1))},
+            {"x0": np.tile(states[first], (simulations.RUNS, 1))},
             data.intervals[samples],
             int(random.integers(2**31)),
             Schedule(start=data.t[first]),

@@ -17,7 +17,7 @@ from jaxinfer.fitting import passes, replicas
 from jaxinfer.fitting.parameters import MEASUREMENT, NOISE, with_values
 from jaxinfer.fitting.segments import Chunk, Plan
 from jaxinfer.fitting.state_space import StateSpace
-from jaxinfer.inference.diagnostics.checks import Diagnostics
+from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.inference.term_selection import log_bayes_factor
 from jaxinfer.numerics.covariance import factor
 from jaxinfer.numerics.draws import generator

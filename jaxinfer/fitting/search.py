@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from jaxinfer.data import spikes
 from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.fitting import checks, outliers, passes, scoring, uncertainty
@@ -179,7 +180,7 @@ class Search:
     def _set_aside(self) -> None:
         """Fit without the suspects, and take back those that the rest of the data then explain."""
         survey = self._survey()
-        for _ in range(outliers.LONGEST):
+        for _ in range(spikes.LONGEST):
             if not (suspects := outliers.surprises(survey, self.problem.plan.data)).any():
                 break
             self._without(suspects | np.isnan(self.problem.plan.data.y))

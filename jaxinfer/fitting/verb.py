@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxinfer.data import spikes
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.dynamics.observables import ObservableLike, as_measurement
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.filters import Extended, Unscented
-from jaxinfer.fitting import outliers, parameters
+from jaxinfer.fitting import parameters
 from jaxinfer.fitting.conclusion import conclude
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.result import Fit
@@ -90,7 +91,8 @@ def fit(
     if measurement_std is not None and not _is_one_row(measurement_std, channels):
         recordings, measurement_std = recordings.with_errors(measurement_std), 1
     noise = _spreads("measurement_std", 0 if measurement_std is None else measurement_std, channels)
-    recordings = recordings._replace(y=np.where(outliers.isolated(recorded), np.nan, recorded))
+    suspects = spikes.off_running_median(recorded.T).T
+    recordings = recordings._replace(y=np.where(suspects, np.nan, recorded))
     if not (spreads := np.nanstd(recordings.y, axis=0)).all():
         raise ValueError(f"measured variable {np.argmin(spreads)} is constant: leave it out")
     per_run, runs = [per_run] if isinstance(per_run, str) else list(per_run), len(recordings.runs)

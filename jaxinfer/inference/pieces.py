@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxinfer.data import faults
+from jaxinfer.data import faults, spikes
 from jaxinfer.data.timeseries import Stretch
-from jaxinfer.inference import allowances, baseline, diffusion, maps, midpoint, stencils
-from jaxinfer.inference.bases import FrozenBasis
-from jaxinfer.inference.diagnostics import moments
-from jaxinfer.inference.kernels import Kernels
-from jaxinfer.inference.regression import Attempt, Regression, Scheme
+from jaxinfer.inference.allowances import baseline
+from jaxinfer.inference.allowances import misfit as moments
+from jaxinfer.inference.allowances import schemes as allowances
+from jaxinfer.inference.bases.functions import FrozenBasis
+from jaxinfer.inference.estimator import diffusion, maps, midpoint, stencils
+from jaxinfer.inference.estimator.kernels import Kernels
+from jaxinfer.inference.estimator.regression import Attempt, Regression, Scheme
 from jaxinfer.status import Status
 
 LAGS = {"auto": 1, "clean": 0, "lagged": 1}  # the least
@@ -77,7 +79,7 @@ def added(
         return old._replace(sums=sums, findings=seen), data
 
     outliers = (
-        faults.outliers(data.x[first:], stencils.intervals(*data), seen.rails) if auto else []
+        spikes.among_steps(data.x[first:], stencils.intervals(*data), seen.rails) if auto else []
     )
     regression, fit = _fitted(old, data, recorded, method, seen.rails, outliers)
     if fit and len(outliers) and regression.abrupt:  # An input may explain a sudden change.
@@ -111,7 +113,7 @@ def added(
     kernels, seen = old.diffusion_kernels, seen._replace(weakest=fit.rows.forecast.weakest)
     squares = diffusion.gather(kernels, regression, fit, old.squares) if kernels else None
     # Where there are jumps, about as many more are too small to be told from the noise.
-    unseen = faults.jumps(data.x, outliers) * 0.6 * faults.OUTLYING**2 * np.diag(fit.noise.value[0])
+    unseen = spikes.jumps(data.x, outliers) * 0.6 * spikes.OUTLYING**2 * np.diag(fit.noise.value[0])
     fit.total.noise_variance[0] += np.abs(np.outer(unseen, unseen)) * (2 * seen.pieces - 1)
     new = old._replace(scheme=fit.scheme, sums=fit.total, squares=squares, findings=seen)
     return new, Stretch(data.t, regression.x)

@@ -11,13 +11,16 @@ from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, Map, System
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference import diffusion, refusals, report, term_selection
-from jaxinfer.inference.bases import Basis, confines, is_positive
-from jaxinfer.inference.beliefs import conflict, shrunk, updated
-from jaxinfer.inference.diagnostics.checks import Diagnostics, diagnose
-from jaxinfer.inference.equations import Confined, Counted, Drift, Sigma
-from jaxinfer.inference.kernels import Excess, TermError
+from jaxinfer.inference import refusals, report, term_selection
+from jaxinfer.inference.bases.basis import Basis
+from jaxinfer.inference.bases.bumps import confines, is_positive
+from jaxinfer.inference.bases.equations import Confined, Counted, Drift, Sigma
+from jaxinfer.inference.diagnostics.result import Diagnostics
+from jaxinfer.inference.estimator import diffusion
+from jaxinfer.inference.estimator.kernels import Excess, TermError
 from jaxinfer.inference.pieces import Summary
+from jaxinfer.inference.priors import conflict, shrunk, updated
+from jaxinfer.inference.replicas import diagnose
 from jaxinfer.inference.stream import Stream
 from jaxinfer.numerics.blas import blas_for
 from jaxinfer.numerics.covariance import noise_matrix, semidefinite

@@ -7,10 +7,11 @@ import numpy as np
 from jaxinfer.data import conversion
 from jaxinfer.data.timeseries import Run, Stretch
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.inference.bases import FrozenBasis, evaluate
+from jaxinfer.inference.bases.basis import evaluate
+from jaxinfer.inference.bases.functions import FrozenBasis
+from jaxinfer.inference.estimator.regression import SLIGHT
+from jaxinfer.inference.estimator.sums import Sums, solver, transformed
 from jaxinfer.inference.pieces import Summary
-from jaxinfer.inference.regression import SLIGHT
-from jaxinfer.inference.sums import Sums, solver, transformed
 from jaxinfer.numerics.covariance import spanned
 from jaxinfer.numerics.gaussian import LinearGaussian
 

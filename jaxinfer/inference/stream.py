@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Run, Stretch
-from jaxinfer.inference import maps, midpoint, stencils
+from jaxinfer.inference.estimator import maps, midpoint, stencils
 from jaxinfer.inference.pieces import LAGS, Summary, added
 
 PIECE = 2**16  # samples; the last piece has up to twice as many

@@ -11,14 +11,16 @@ from jax.typing import DTypeLike
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics.precision import cast, is_tracer, transformed, working_precision
 from jaxinfer.dynamics.verbs import public_verb
-from jaxinfer.inference import inputs, refusals
-from jaxinfer.inference.bases import Basis, as_basis, frozen, signals, thawed, union, with_holds
-from jaxinfer.inference.beliefs import Prior, belief
-from jaxinfer.inference.differentiable import estimate
-from jaxinfer.inference.equations import Drift
-from jaxinfer.inference.kernels import Kernels
+from jaxinfer.inference import held_inputs, refusals
+from jaxinfer.inference.bases.basis import Basis, as_basis, union
+from jaxinfer.inference.bases.equations import Drift
+from jaxinfer.inference.bases.functions import frozen, thawed
+from jaxinfer.inference.bases.inputs import signals, with_holds
+from jaxinfer.inference.estimator.differentiable import estimate
+from jaxinfer.inference.estimator.kernels import Kernels
 from jaxinfer.inference.pieces import LAGS, Findings, Summary
 from jaxinfer.inference.posterior import Posterior, Problem
+from jaxinfer.inference.priors import Prior, belief
 from jaxinfer.inference.stream import METHODS, Stream
 from jaxinfer.numerics.blas import blas_for
 from jaxinfer.numerics.gaussian import LinearGaussian
@@ -161,7 +163,7 @@ def infer(
             if discrete and signals(drift):  # A map reads its input at the samples alone.
                 drift = with_holds(drift, [False] * len(signals(drift)))
             elif any(one.hold is None for one in signals(drift)):
-                drift = inputs.decided(drift, stream, first)
+                drift = held_inputs.decided(drift, stream, first)
                 stream = replace(stream, settled=Summary(Kernels(drift, chosen), diffusion_kernels))
             problem = problem._replace(drift=thawed(drift), diffusion=thawed(diffusion))
             found = Posterior.of(problem, stream, itertools.chain([first], runs), blocks)

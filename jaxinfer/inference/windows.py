@@ -9,9 +9,9 @@ from jaxinfer.data import conversion, timeseries
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
-from jaxinfer.inference.beliefs import updated
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.inference.posterior import Posterior
+from jaxinfer.inference.priors import updated
 from jaxinfer.inference.refusals import SPARE
 from jaxinfer.inference.verb import infer
 from jaxinfer.notation import with_error

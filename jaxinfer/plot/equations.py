@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference.bases import frozen
-from jaxinfer.inference.diagnostics.replicas import system_times
+from jaxinfer.inference.bases.functions import frozen
+from jaxinfer.inference.replicas import system_times
 from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
 
 _MOST_TERMS = 40

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import jaxinfer as ji
 from benchmarks.inference_models import CASES
-from jaxinfer.inference.equations import Sigma
+from jaxinfer.inference.bases.equations import Sigma
 from jaxinfer.notation import with_error
 from tests.compiling import compilations
 from tests.inference.recordings import SPRING, assert_recovers, relaxation, spring

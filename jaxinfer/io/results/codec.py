@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxinfer.inference.bases import FrozenBasis, thawed
+from jaxinfer.inference.bases.functions import FrozenBasis, thawed
 from jaxinfer.io.results import functions, schemas
 
 

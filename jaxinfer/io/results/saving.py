@@ -11,7 +11,7 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
-from jaxinfer.inference.bases import as_basis
+from jaxinfer.inference.bases.basis import as_basis
 from jaxinfer.io.results import archive, functions
 from jaxinfer.io.results.codec import Encoder, decode
 

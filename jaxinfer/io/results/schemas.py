@@ -200,16 +200,16 @@ SCHEMAS = {
     "Extended": Schema(".filters.extended:Extended", ""),
     "Unscented": Schema(".filters.unscented:Unscented", "alpha beta kappa"),
     # Bases
-    "Polynomial": Schema(".inference.bases:_Polynomial", "degree constant of"),
-    "Fourier": Schema(".inference.bases:_Fourier", "order constant of"),
-    "Radial": Schema(".inference.bases:_Radial", "centres width"),
-    "Bumps": Schema(".inference.bases:_Bumps", "centres widths weights"),
-    "Signal": Schema(".inference.bases:_Signal", "times values name hold?"),
-    "Custom": Schema(".inference.bases:_Custom", "function names time"),
-    "Sum": Schema(".inference.bases:_Sum", "first second"),
-    "Product": Schema(".inference.bases:_Product", "first second"),
-    "Some": Schema(".inference.bases:_Some", "basis kept"),
-    "Mixed": Schema(".inference.kernels:_Mixed", "basis matrix"),
+    "Polynomial": Schema(".inference.bases.polynomials:Polynomial", "degree constant of"),
+    "Fourier": Schema(".inference.bases.waves:Fourier", "order constant of"),
+    "Radial": Schema(".inference.bases.bumps:Radial", "centres width"),
+    "Bumps": Schema(".inference.bases.bumps:Bumps", "centres widths weights"),
+    "Signal": Schema(".inference.bases.inputs:Signal", "times values name hold?"),
+    "Custom": Schema(".inference.bases.functions:Custom", "function names time"),
+    "Sum": Schema(".inference.bases.basis:Sum", "first second"),
+    "Product": Schema(".inference.bases.basis:Product", "first second"),
+    "Some": Schema(".inference.bases.basis:Subset", "basis kept"),
+    "Mixed": Schema(".inference.estimator.kernels:_Mixed", "basis matrix"),
     # Posteriors
     "Posterior": Schema(
         ".inference.posterior:Posterior",
@@ -223,14 +223,18 @@ SCHEMAS = {
         "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
         "candidates?",
     ),
-    "Drift": Schema(".inference.equations:Drift", "basis known order"),
-    "Sigma": Schema(".inference.equations:Sigma", "basis floor"),
-    "Confined": Schema(".inference.equations:Confined", "drift normals limits pushes"),
-    "Counted": Schema(".inference.equations:Counted", "function origin step limits"),
+    "Drift": Schema(".inference.bases.equations:Drift", "basis known order"),
+    "Sigma": Schema(".inference.bases.equations:Sigma", "basis floor"),
+    "Confined": Schema(".inference.bases.equations:Confined", "drift normals limits pushes"),
+    "Counted": Schema(".inference.bases.equations:Counted", "function origin step limits"),
     "Gaussian": Schema(".numerics.gaussian:LinearGaussian", "matrix vector free fixed"),
-    "Kernels": Schema(".inference.kernels:Kernels", "drift dtype mixing", "rows", _constructed),
-    "Noise": Schema(".inference.noise:Noise", "value variance"),
-    "Scheme": Schema(".inference.regression:Scheme", "accuracy lag width noise", retired="start"),
+    "Kernels": Schema(
+        ".inference.estimator.kernels:Kernels", "drift dtype mixing", "rows", _constructed
+    ),
+    "Noise": Schema(".inference.estimator.noise:Noise", "value variance"),
+    "Scheme": Schema(
+        ".inference.estimator.regression:Scheme", "accuracy lag width noise", retired="start"
+    ),
     "Stream": Schema(".inference.stream:Stream", "settled method recorded pending dt baseline?"),
     "Summary": Schema(
         ".inference.pieces:Summary",
@@ -241,12 +245,12 @@ SCHEMAS = {
         "pieces status outliers periods rails hum level baseline weakest",
     ),
     "Sums": Schema(
-        ".inference.sums:Sums",
+        ".inference.estimator.sums:Sums",
         "rows gram cross target scatter truncation noise noise_variance coarseness strength",
         retired="echo",
     ),
-    "PathSums": Schema(".inference.midpoint:PathSums", "rows gram target squares slopes"),
-    "SquareSums": Schema(".inference.diffusion:SquareSums", "gram cross target scatter"),
+    "PathSums": Schema(".inference.estimator.midpoint:PathSums", "rows gram target squares slopes"),
+    "SquareSums": Schema(".inference.estimator.diffusion:SquareSums", "gram cross target scatter"),
     "Windows": Schema(
         ".inference.windows:Windows",
         "t terms coefficients stderr diffusion diffusion_stderr wander names",
@@ -255,11 +259,11 @@ SCHEMAS = {
         ".prediction.inferred_spectra:InferredSpectrum", "spectra centre noise"
     ),
     "Diagnostics": Schema(
-        ".inference.diagnostics.checks:Diagnostics",
+        ".inference.diagnostics.result:Diagnostics",
         "names checks quantiles autocorrelation spectrum residuals",
     ),
     "Check": Schema(".inference.diagnostics.residuals:Check", "passed p detail"),
-    "Comparison": Schema(".inference.diagnostics.checks:Comparison", "at recorded simulated"),
+    "Comparison": Schema(".inference.diagnostics.simulations:Comparison", "at recorded simulated"),
     # Fitted and trained flows
     "Fit": Schema(
         ".fitting.result:Fit",

@@ -6,8 +6,8 @@ It adds −J b dt to each residual, with J the drift's Jacobian, so Newton's met
 import numpy as np
 from scipy.special import chdtri
 
-from jaxinfer.inference.allowances import FALSE_ALARM, less, settled
-from jaxinfer.inference.regression import Attempt, Regression
+from jaxinfer.inference.allowances.schemes import FALSE_ALARM, less, settled
+from jaxinfer.inference.estimator.regression import Attempt, Regression
 from jaxinfer.numerics.covariance import spanned
 from jaxinfer.numerics.series import HOP, coarsened, slow_modes, triangles
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxinfer.inference.bases import signals
+from jaxinfer.data.timeseries import ahead
+from jaxinfer.inference.bases.inputs import signals
 
 WILD = 30  # a quadrature is left out if bunched times make its absolute weights this much larger
 
@@ -72,10 +73,6 @@ class Rule(NamedTuple):
 
     def states(self, x: np.ndarray) -> np.ndarray:
         return x if self.slope is None else np.concatenate([x, self.slope(x)])
-
-
-def ahead(values: np.ndarray, steps: int) -> np.ndarray:
-    return np.roll(values, -steps, axis=-1) if steps and values.shape[-1] > 1 else values
 
 
 def offsets(h: np.ndarray, first: int, count: int) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from jaxinfer.dynamics.checks import finite_array, real_array
-from jaxinfer.inference.diagnostics.moments import LEVEL
-from jaxinfer.inference.kernels import Kernels
-from jaxinfer.inference.sums import Sums, transformed
+from jaxinfer.inference.allowances.misfit import LEVEL
+from jaxinfer.inference.estimator.kernels import Kernels
+from jaxinfer.inference.estimator.sums import Sums, transformed
 from jaxinfer.numerics.covariance import spanned
 from jaxinfer.numerics.gaussian import LinearGaussian, common_scale
 

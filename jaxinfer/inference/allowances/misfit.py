@@ -7,44 +7,20 @@ residuals, functions of the state that the basis lacks, and the time.
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtr
+from scipy.special import ndtr
 
-from jaxinfer.inference.noise import COARSE
-from jaxinfer.inference.stencils import ahead
-from jaxinfer.inference.sums import solver
+from jaxinfer.data.timeseries import ahead
+from jaxinfer.inference.diagnostics.residuals import Departure
+from jaxinfer.inference.estimator.noise import COARSE
+from jaxinfer.inference.estimator.sums import solver
 from jaxinfer.numerics.covariance import spanned
-from jaxinfer.numerics.means import TRIANGLE, window_mean
 from jaxinfer.numerics.series import HOP, coarsened, slow_modes, triangles
 from jaxinfer.status import OK, Status
 
 if TYPE_CHECKING:
-    from jaxinfer.inference.regression import Attempt, Regression
+    from jaxinfer.inference.estimator.regression import Attempt, Regression
 
 LEVEL = 1e-3  # the chance that one check fails a true model
-
-
-class Departure(NamedTuple):
-    """Moments that should be zero: the p of each, allowing for their number, and its size."""
-
-    p: np.ndarray
-    size: np.ndarray
-
-    @classmethod
-    def of(cls, parts: np.ndarray, unit: np.ndarray) -> "Departure":
-        """From their parts under triangular windows, which lie along the first axis."""
-        parts = parts[parts.any(axis=tuple(range(1, parts.ndim)))]
-        total, count = parts.sum(axis=0), len(parts)
-        if count < 2:
-            return cls(np.full(total.shape, float(total.size)), total / (unit + 1e-300))
-        mean = window_mean(parts, np.ones_like(parts), TRIANGLE)
-        # Products of residuals have heavy tails, so the test claims fewer degrees of freedom.
-        p = 2 * stdtr(TRIANGLE * count - 1, -np.abs(mean.value / (mean.stderr + 1e-300)))
-        return cls(total.size * p, total / (unit + 1e-300))
-
-    def worst(self, level: float, tolerated: float = 0.0) -> float:
-        """The largest that is significant, or 0 if that can be tolerated."""
-        sizes = np.where((self.p < level) & (np.abs(self.size) > tolerated), self.size, 0).ravel()
-        return float(max(sizes, key=abs, default=0))
 
 
 class Misfit(NamedTuple):

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxinfer.inference import stencils
-from jaxinfer.inference.stencils import Rule, Stencil, ahead
+from jaxinfer.data.timeseries import ahead
+from jaxinfer.inference.estimator import stencils
+from jaxinfer.inference.estimator.stencils import Rule, Stencil
 from jaxinfer.numerics.means import window_mean
 from jaxinfer.numerics.series import block_sums
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxinfer.inference.stencils import ahead
+from jaxinfer.data.timeseries import ahead
 from jaxinfer.numerics.covariance import spanned
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinfer.inference.bases import Basis
+from jaxinfer.inference.bases.basis import Basis
 
 DEPTH = 0.2  # How far a state gets into a wall, in standard deviations of the recording.
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.data.timeseries import Stretch, gap, join
-from jaxinfer.inference.instruments import Forecast
-from jaxinfer.inference.kernels import Excess, Kernels
-from jaxinfer.inference.noise import Noise
-from jaxinfer.inference.regression import Attempt, Regression, Residuals, Rows, Scheme
-from jaxinfer.inference.stencils import Rule, Stencil, ahead
-from jaxinfer.inference.sums import Sums, solver, transformed
+from jaxinfer.data.timeseries import Stretch, ahead, gap, join
+from jaxinfer.inference.estimator.instruments import Forecast
+from jaxinfer.inference.estimator.kernels import Excess, Kernels
+from jaxinfer.inference.estimator.noise import Noise
+from jaxinfer.inference.estimator.regression import Attempt, Regression, Residuals, Rows, Scheme
+from jaxinfer.inference.estimator.stencils import Rule, Stencil
+from jaxinfer.inference.estimator.sums import Sums, solver, transformed
 from jaxinfer.numerics.covariance import spanned
 from jaxinfer.numerics.series import coarsened, score_covariance, triangles
 

@@ -9,8 +9,8 @@ import copy
 import numpy as np
 
 from jaxinfer.data import faults
-from jaxinfer.inference.diagnostics.moments import LEVEL, Misfit, misfit
-from jaxinfer.inference.regression import Attempt, Regression, Scheme
+from jaxinfer.inference.allowances.misfit import LEVEL, Misfit, misfit
+from jaxinfer.inference.estimator.regression import Attempt, Regression, Scheme
 
 FALSE_ALARM = 0.003  # the chance of a needless allowance, which only costs some precision
 NEGLIGIBLE = 0.3  # a bias, in standard errors

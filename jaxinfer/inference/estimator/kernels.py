@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinfer.data.timeseries import ahead
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.inference.bases import Basis, evaluate, frozen
-from jaxinfer.inference.equations import Drift
-from jaxinfer.inference.stencils import Stencil, ahead
+from jaxinfer.inference.bases.basis import Basis, evaluate
+from jaxinfer.inference.bases.equations import Drift
+from jaxinfer.inference.bases.functions import frozen
+from jaxinfer.inference.estimator.stencils import Stencil
 from jaxinfer.numerics.series import HOP, joined_halves
 
 HALO = 16  # samples past a chunk that its last row may read

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from jaxinfer.inference.kernels import Kernels
-from jaxinfer.inference.regression import Attempt, Regression
-from jaxinfer.inference.sums import solver
+from jaxinfer.inference.estimator.kernels import Kernels
+from jaxinfer.inference.estimator.regression import Attempt, Regression
+from jaxinfer.inference.estimator.sums import solver
 from jaxinfer.numerics.covariance import factor, spanned
 from jaxinfer.numerics.gaussian import common_scale
 from jaxinfer.numerics.series import score_covariance

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxinfer.data.timeseries import Stretch
-from jaxinfer.inference import stencils
-from jaxinfer.inference.kernels import Excess, Kernels
-from jaxinfer.inference.stencils import Stencil, ahead
-from jaxinfer.inference.sums import Sums, solver
+from jaxinfer.data.timeseries import Stretch, ahead
+from jaxinfer.inference.estimator import stencils
+from jaxinfer.inference.estimator.kernels import Excess, Kernels
+from jaxinfer.inference.estimator.stencils import Stencil
+from jaxinfer.inference.estimator.sums import Sums, solver
 
 
 class PathSums(NamedTuple):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from jaxinfer.data import timeseries
-from jaxinfer.inference.bases import signals, with_holds
-from jaxinfer.inference.equations import Drift
-from jaxinfer.inference.kernels import Kernels
-from jaxinfer.inference.regression import Regression, Scheme
+from jaxinfer.inference.bases.equations import Drift
+from jaxinfer.inference.bases.inputs import signals, with_holds
+from jaxinfer.inference.estimator.kernels import Kernels
+from jaxinfer.inference.estimator.regression import Regression, Scheme
 from jaxinfer.inference.stream import Stream
 
 DECISIVE = 12  # a difference in χ²

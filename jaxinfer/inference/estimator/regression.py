@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxinfer.data.timeseries import Stretch
-from jaxinfer.inference import noise, stencils
-from jaxinfer.inference.instruments import Forecast, forecast
-from jaxinfer.inference.kernels import Excess, Kernels
-from jaxinfer.inference.noise import Noise
-from jaxinfer.inference.stencils import Rule
-from jaxinfer.inference.sums import Sums, solver, transformed
+from jaxinfer.inference.estimator import noise, stencils
+from jaxinfer.inference.estimator.instruments import Forecast, forecast
+from jaxinfer.inference.estimator.kernels import Excess, Kernels
+from jaxinfer.inference.estimator.noise import Noise
+from jaxinfer.inference.estimator.stencils import Rule
+from jaxinfer.inference.estimator.sums import Sums, solver, transformed
 from jaxinfer.numerics.covariance import spanned
 from jaxinfer.numerics.series import score_covariance
 

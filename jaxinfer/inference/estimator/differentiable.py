@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxinfer.data import timeseries
-from jaxinfer.inference import noise, stencils
-from jaxinfer.inference.bases import Basis
-from jaxinfer.inference.equations import Drift
-from jaxinfer.inference.kernels import Excess, denoised
-from jaxinfer.inference.stencils import Stencil
+from jaxinfer.inference.bases.basis import Basis
+from jaxinfer.inference.bases.equations import Drift
+from jaxinfer.inference.estimator import noise, stencils
+from jaxinfer.inference.estimator.kernels import Excess, denoised
+from jaxinfer.inference.estimator.stencils import Stencil
 
 
 class Estimate(NamedTuple):
