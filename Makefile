@@ -11,7 +11,7 @@ demo: $(VENV)/installed-plot
 	$(BIN)/jaxinfer demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile --slowest 20 $(TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -41,5 +41,5 @@ $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 # Runs in the active environment, which needs the extras dev and cuda12 or cuda13. No network.
 gpu:
 	$(PYTHON) -c 'import jax, cupy; jax.devices("gpu")'
-	$(PYTHON) -m pytest -q -p no:benchmark -n auto --maxprocesses 14 tests/integrate/engines -k "not nvrtc"
+	XLA_FLAGS= $(PYTHON) -m pytest -q -p no:benchmark -n auto --maxprocesses 14 tests/integrate/engines -k "not nvrtc"
 	$(PYTHON) -m benchmarks.gpu
