@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from jaxinfer.dynamics import Flow
+from jaxinfer.dynamics.observables import Select
 from jaxinfer.plot.canvas import lay_out, legend, literal
 from jaxinfer.plot.orbits import attractor
 
@@ -76,7 +77,7 @@ def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
     times = times if isinstance(system, Flow) else np.unique(times.round())
     paths, counts = posterior.predict(times, size), np.isfinite(data.values).sum(axis=0)
     fits = np.unique(data.times).size >= 4 and 4 <= counts.min() <= counts.max() <= MOST_SAMPLES
-    smooth, columns = bands(data, times) if fits else None, data.columns(system)
+    smooth, observed = bands(data, times) if fits else None, data.observed(system)
     labels = posterior.simulator.layout.labels
 
     def course(i: int, axes: Any) -> None:
@@ -85,7 +86,9 @@ def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
             axes.fill_between(times, low, high, alpha=0.2, linewidth=0, label="Gaussian process")
         axes.plot(times, paths[..., i].T, "C3", alpha=0.5, linewidth=0.7)[0].set_label("posterior")
         axes.plot(data.times, data.values[:, i], "ko", markersize=4, label="data")
-        name = system.names[columns[i]] if isinstance(columns, list) else f"observed {i + 1}"
+        name = f"observed {i + 1}"
+        if isinstance(observed, Select):
+            name = system.names[observed.indices[i]]
         axes.set(xlabel="time", ylabel=literal(name))
         if i == 0:
             legend(axes)
