@@ -11,7 +11,7 @@ from jaxinfer.integrate.masking import namespace, update
 from jaxinfer.lyapunov.job import TURNS, Job, Members
 from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.lyapunov.summary import Summary
-from jaxinfer.orbits import creeping, cycles, equilibria, planes, tori
+from jaxinfer.orbits import creeping, cycles, equilibria, planes, tori, totals
 from jaxinfer.orbits.batch import Certificate, Orbits
 from jaxinfer.status import Status
 
@@ -191,7 +191,7 @@ def _adopt(job: Job, members: Members, found: Certificate) -> Members:
     # they move an equilibrium of a family by their own error.
     delicate = found.holds & (found.neutral > 0) & closed & members.may_refine
     if xp is np and delicate.any() and equilibria.can_rest(job.call) and not job.model.hybrid:
-        delicate &= found.neutral > equilibria.linear_totals(job.call, members.orbits)
+        delicate &= found.neutral > totals.count(job.call, members.orbits)
     drift = xp.where((found.neutral > 0) & ~closed & (not job.model.discrete), members.tolerance, 0)
     stderr = found.stderr + drift[None] * abs(found.exponents)
     sharp = stderr <= xp.maximum(members.stderr, 1e-3 * abs(found.exponents))

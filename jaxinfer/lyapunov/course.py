@@ -19,7 +19,7 @@ from jaxinfer.lyapunov.job import Job, Members
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rounds import average
-from jaxinfer.orbits import cycles, equilibria
+from jaxinfer.orbits import cycles, equilibria, linearisation
 from jaxinfer.orbits.batch import Orbits
 from jaxinfer.status import Status
 
@@ -88,7 +88,7 @@ def _unresolved(job: Job, delays: Delays, members: Members) -> Any:
         return rough & ~resting
     params = job.model.system(job.call.inputs._replace(own=members.orbits.own)).params
     longest = functools.reduce(xp.maximum, delays.durations(params), 0 * members.unit)
-    slopes = equilibria.jacobians(job.call, members.orbits)[:, : -delays.size]
+    slopes = linearisation.jacobians(job.call, members.orbits)[:, : -delays.size]
     radians = wave_radians(delays, slopes * longest[:, None, None])
     return xp.where(resting, radians > 1.5 * RADIANS * delays.shape[1], rough)
 

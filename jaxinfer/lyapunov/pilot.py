@@ -13,7 +13,7 @@ from jaxinfer.integrate.observers.tangents import Blocks
 from jaxinfer.integrate.randomness import uniform
 from jaxinfer.lyapunov import certificates
 from jaxinfer.lyapunov.job import MAP_UNIT, TURNS, Job, Members
-from jaxinfer.orbits import creeping, equilibria
+from jaxinfer.orbits import creeping, equilibria, linearisation
 from jaxinfer.orbits.batch import Orbits
 from jaxinfer.status import Status
 
@@ -120,8 +120,10 @@ def balanced(job: Job, orbits: Orbits, rate: Any) -> Any:
     scale = xp.where(ranges > 0, ranges, orbits.scale * narrowest[None])
     orbits = orbits._replace(scale=xp.where(uneven[None], scale, orbits.scale))
     unsized = (ranges == 0).any(0) & orbits.active
-    if xp is np and unsized.any() and equilibria.can_linearise(job.call):
-        return xp.where(unsized[None], equilibria.felt_scale(job.call, orbits, rate), orbits.scale)
+    if xp is np and unsized.any() and linearisation.can_linearise(job.call):
+        return xp.where(
+            unsized[None], linearisation.felt_scale(job.call, orbits, rate), orbits.scale
+        )
     return orbits.scale
 
 

@@ -1,4 +1,9 @@
-"""Certificates of what an orbit tends to: an equilibrium, a cycle, a torus, or infinity.
+"""Equilibria, cycles and their multipliers, for certificates, derivatives and continuation alike.
 
-Each works on a batch of members through an engine, on the host or within a trace.
+The certificates (`equilibria`, `cycles`, `tori`, `creeping`, `planes`) show what the orbits of a
+`batch` tend to. They run through an engine, so their arrays are NumPy's on the host and JAX's in a
+trace, with the members along the last axis.
+
+A cycle that attracts is closed by shooting, in `cycles`, and `turn` follows one for derivatives.
+One that may repel is closed by `collocation`, whose equations form a chain (`chains`).
 """

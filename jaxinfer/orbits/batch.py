@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.engines.base import Run
@@ -13,58 +15,73 @@ from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Entries, Observer
 from jaxinfer.integrate.program import Program
 
+Numbers = Float[Array, "members"]
+Counts = Int[Array, "members"]
+Flags = Bool[Array, "members"]
+States = Float[Array, "variables members"]
+VariableFlags = Bool[Array, "variables members"]
+Matrices = Float[Array, "rows columns members"]
+Exponents = Float[Array, "exponents members"]
+
+_LEAST_RANGE = 1e-2  # A variable that hardly moves is measured against this share of its size.
+
 
 class Orbits(NamedTuple):
     """Where each member is, along the last axis."""
 
-    x: Any
-    t: Any
-    h: Any  # Its next step.
-    tangents: Any
-    scale: Any  # The unit of each variable, in which the tangents are orthonormal.
-    grain: Any  # How far rounding moves each variable in a step.
-    low: Any  # The range of each variable since `x0`.
-    high: Any
-    x0: Any
-    circle: Any  # The two fields of its `Circles`.
-    forcing: Any
-    own: dict[str, Any]  # Its parameters.
-    active: Any
+    x: States
+    t: Numbers
+    h: Numbers  # Its next step.
+    tangents: Float[Array, "tangents variables members"]
+    scale: States  # The unit of each variable, in which the tangents are orthonormal.
+    grain: States  # How far rounding moves each variable in a step.
+    low: States  # The range of each variable since `x0`.
+    high: States
+    x0: States
+    circle: States  # The two fields of its `Circles`.
+    forcing: Numbers
+    own: dict[str, Float[Array, "... members"]]  # Its parameters.
+    active: Flags
 
-    def length(self, vectors: Any) -> Any:
+    @property
+    def eps(self) -> float:
+        """The relative rounding of its numbers."""
+        return float(np.finfo(self.x.dtype).eps)
+
+    def length(self, vectors: States) -> Numbers:
         """That of the largest entry, in units of `scale`."""
         return (abs(vectors) / self.scale).max(0)
 
     @property
-    def extent(self) -> Any:
+    def extent(self) -> Numbers:
         """How far the orbit has come."""
         return self.length(self.high - self.low)
 
-    def ranges(self, implicit: bool) -> Any:
+    def ranges(self, implicit: bool) -> States:
         """How large each variable has shown itself to be, or 0 if it has not."""
         xp, size = namespace(self.x), abs(self.x)
         if not implicit:  # A variable that is only rounding error is as large as its terms.
-            size = xp.maximum(size, self.grain / float(np.finfo(size.dtype).eps))
-        return xp.maximum(self.high - self.low, 1e-2 * size)
+            size = xp.maximum(size, self.grain / self.eps)
+        return xp.maximum(self.high - self.low, _LEAST_RANGE * size)
 
     def in_own_ranges(self, implicit: bool) -> "Orbits":
-        """With those as the `scale`, which otherwise may be off by three decades."""
+        """With the `ranges` as the `scale`, which otherwise may be off by three decades."""
         xp, ranges = namespace(self.x), self.ranges(implicit)
         least = xp.where(ranges > 0, ranges / self.scale, 1).min(0)
         return self._replace(scale=xp.where(ranges > 0, ranges, self.scale * least[None]))
 
     @property
-    def pinned(self) -> Any:
+    def pinned(self) -> VariableFlags:
         """Which variables have been exactly zero from the start, on an invariant plane."""
         return (self.low == 0) & (self.high == 0)
 
     @property
-    def lost(self) -> Any:
+    def lost(self) -> VariableFlags:
         """Which variables have come to be exactly zero, as by underflow."""
         return (self.x == 0) & ~self.pinned
 
     @property
-    def one_sided(self) -> Any:
+    def one_sided(self) -> VariableFlags:
         """Which variables have never changed their sign."""
         return (self.low >= 0) | (self.high <= 0)
 
@@ -72,24 +89,29 @@ class Orbits(NamedTuple):
 class Certificate(NamedTuple):
     """What is known of an equilibrium or a cycle, where the certificate `holds`."""
 
-    holds: Any
-    x: Any  # A point on it, and the time there.
-    t: Any
-    period: Any  # It is zero at rest.
-    exponents: Any  # The leading ones. NaN, or a wide error, says that one was not resolved.
-    stderr: Any
-    neutral: Any  # The dimension of its family, in which the errors of the steps may move it.
-    stranded: Any  # Whether the orbit lies on one that repels, only because a variable was lost.
+    holds: Flags
+    x: States  # A point on it, and the time there.
+    t: Numbers
+    period: Numbers  # It is zero at rest.
+    exponents: Exponents  # The leading ones. NaN, or a wide error, says that one was not resolved.
+    stderr: Exponents
+    neutral: Counts  # The dimension of its family, in which the errors of the steps may move it.
+    stranded: Flags  # Whether the orbit lies on one that repels, only because a variable was lost.
 
     @staticmethod
-    def of_nothing(orbits: Orbits, k: int) -> "Certificate":
-        xp = namespace(orbits.t)
-        no, blank = (
-            xp.zeros_like(orbits.active),
-            xp.full((k, len(orbits.t)), xp.nan, orbits.t.dtype),
+    def of_nothing(orbits: Orbits) -> "Certificate":
+        xp, no = namespace(orbits.t), namespace(orbits.t).zeros_like(orbits.active)
+        unknown = xp.full((len(orbits.tangents), len(no)), xp.nan, orbits.t.dtype)
+        return Certificate(
+            holds=no,
+            x=orbits.x,
+            t=orbits.t,
+            period=xp.zeros_like(orbits.t),
+            exponents=unknown,
+            stderr=unknown,
+            neutral=xp.zeros(len(no), np.int32),
+            stranded=no,
         )
-        none = xp.zeros(len(no), np.int32)
-        return Certificate(no, orbits.x, orbits.t, xp.zeros_like(orbits.t), blank, blank, none, no)
 
 
 def program_of(call: Call, observer: Observer, **changes: Any) -> Program:
@@ -109,7 +131,7 @@ def run(
     marks: np.ndarray,
     keep: Sequence[str] = (),
     **options: Any,
-) -> tuple[Entries, Any]:
+) -> tuple[Entries, Float[Array, "blocks record lanes"]]:
     """Run `given`, which has `x` for a whole number of neighbouring lanes for each member.
 
     Entries that have one value for each member are repeated, and `orbits` gives those left out.
@@ -119,7 +141,7 @@ def run(
     given |= {n: getattr(orbits, n) for n in ("scale", "circle") if n in program.shapes}
     lanes = given["x"].shape[-1] // count
 
-    def spread(value: Any) -> Any:
+    def spread(value: Array) -> Array:
         value = xp.full(count, value, dtype) if np.isscalar(value) else value
         return xp.repeat(value, lanes, -1) if lanes > 1 and value.shape[-1] == count else value
 

@@ -5,11 +5,11 @@ returns. Its logarithm cannot be lost, and moves in a straight line that implici
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.masking import namespace
@@ -17,43 +17,43 @@ from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, S
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
-from jaxinfer.orbits.batch import Orbits, can_run, program_of, run
-from jaxinfer.orbits.equilibria import Still
+from jaxinfer.orbits import linearisation
+from jaxinfer.orbits.batch import Flags, Numbers, Orbits, States, can_run, program_of, run
 
 _MOST_VARIABLES = 128
 _STEPS = 1 << 15
 SUNK, _BACK = 20.0, 10.0  # Factors of e below a variable's peak, where a dip begins and ends.
 _TOP = -16.0  # Where a variable's peak is put, since a logarithm near zero has no size.
 _DEEPENINGS = 4  # In a row, each by more than the last, which no approach to a cycle does.
+# Depths, as shares of the logarithm of the smallest float: one at which no other variable feels a
+# variable any more, and one at which an ordinary run may have lost it.
+_UNFELT, _LOST = 0.28, 0.8
 
 
 class Fate(NamedTuple):
     """Where each orbit goes if none of its variables is lost."""
 
-    heteroclinic: Any
-    revived: Any  # Whether a variable came back from below the smallest float.
-    x: Any
+    heteroclinic: Flags
+    revived: Flags  # Whether a variable came back from below the smallest float.
+    x: States
 
 
-@dataclasses.dataclass(frozen=True)
-class _Rates(Observer):
-    def record(self, lane: Lane) -> jax.Array:
-        return lane.field(0, lane["x"])
+def _depth(share: float, dtype: np.dtype) -> float:
+    return -share * float(np.log(np.finfo(dtype).tiny))
 
 
-def _unlogged(y: Any, peak: Any) -> Any:
+def _unlogged(y: Array, peak: Array) -> Array:
     """A variable that is far too small to be felt is held there, so that its rate can be read."""
-    xp, deepest = namespace(y), 0.28 * float(np.log(np.finfo(y.dtype).tiny))
-    return xp.where(
-        peak != 0, peak * xp.exp(xp.maximum(xp.where(peak != 0, y - _TOP, 0), deepest)), y
-    )
+    xp = namespace(y)
+    log = xp.maximum(xp.where(peak != 0, y - _TOP, 0), -_depth(_UNFELT, y.dtype))
+    return xp.where(peak != 0, peak * xp.exp(log), y)
 
 
 @dataclasses.dataclass(frozen=True)
 class _InLogarithms(Program):
     """Each variable that is given a `peak` is replaced by the logarithm of its share of that."""
 
-    def rule(self, lane: Lane, t: jax.Array, y: jax.Array) -> jax.Array:
+    def rule(self, lane: Lane, t: Array, y: Array) -> Array:
         x = _unlogged(y, lane["peak"])
         peak, x_or_one = (jnp.where(lane["peak"] != 0, a, 1) for a in (lane["peak"], x))
         return super().rule(lane, t, x) / peak / (x_or_one / peak)  # x² could underflow.
@@ -82,13 +82,12 @@ class _Dips(Observer):
             "streak": jnp.where(record, jnp.where(grows, lane["streak"] + 1, 0), lane["streak"]),
         }
 
-    def record(self, lane: Lane) -> jax.Array:
+    def record(self, lane: Lane) -> Array:
         return lane["t"][None]
 
 
-def _programs(call: Call) -> tuple[Program, Program]:
-    settings = vars(dataclasses.replace(call.program, observers=(_Dips(),), method=Rosenbrock()))
-    return program_of(call, _Rates(), method=Still()), _InLogarithms(**settings)
+def _program(call: Call) -> Program:
+    return _InLogarithms(**vars(program_of(call, _Dips(), method=Rosenbrock())))
 
 
 def can_follow(call: Call) -> bool:
@@ -97,30 +96,31 @@ def can_follow(call: Call) -> bool:
     return plain and 2 <= model.size <= _MOST_VARIABLES
 
 
-def peaks(call: Call, orbits: Orbits) -> Any:
+def peaks(call: Call, orbits: Orbits) -> States:
     """The extreme of each variable that has no rate where it is zero, and 0 for the others."""
-    xp, (size, count), program = namespace(orbits.t), orbits.x.shape, _programs(call)[0]
+    xp, (size, count) = namespace(orbits.t), orbits.x.shape
     peak = xp.where(orbits.high > -orbits.low, orbits.high, orbits.low)
-    if not can_run(call, program):
+    if not linearisation.can_evaluate(call):
         return 0 * peak
-    generic = (0.6 + 0.3 * uneven(size))[:, None, None]
-    x = peak[..., None] * (generic * (1 - np.eye(size))[:, None]).astype(peak.dtype)
-    given = {"x": x.reshape(size, -1), "cap": 1, "h": 1}
-    rates = run(call, program, orbits, given, np.zeros(1))[1][0].reshape(size, count, size)
+    # Each member gets a state on each plane, with the other variables somewhere below their peaks.
+    shares = (0.6 + 0.3 * uneven(size))[:, None] * (1 - np.eye(size))
+    x = peak[..., None] * shares[:, None].astype(peak.dtype)
+    rates = linearisation.rates(call, orbits, x.reshape(size, -1)).reshape(size, count, size)
     return xp.where((xp.diagonal(rates, 0, 0, 2).T == 0) & orbits.one_sided, peak, 0)
 
 
-def fates(call: Call, orbits: Orbits, peak: Any, time: Any) -> Fate:
+def fates(call: Call, orbits: Orbits, peak: States, time: Numbers) -> Fate:
     """From the orbits' states, for as many powers of ten of this `time` as the clock resolves."""
-    xp, program, limits = namespace(time), _programs(call)[1], np.finfo(time.dtype)
+    xp, program, limits = namespace(time), _program(call), np.finfo(time.dtype)
     if not can_run(call, program):
         return Fate(xp.zeros_like(orbits.active), orbits.active, xp.nan * orbits.x)
     y = xp.where(peak != 0, _TOP + xp.log(xp.maximum(orbits.x / peak, limits.tiny)), orbits.x)
     given = {"x": y, "peak": peak, "h": 1e-3 * time, "first": time * float(limits.eps) ** -3}
     given |= {"cap": _STEPS, "tolerance": 1e-6 if time.dtype == np.float64 else 1e-5}
     end = run(call, program, orbits, given, np.zeros(1), ["x", "deepest", "streak"])[0]
-    x = xp.where(
-        (peak != 0) & (end["x"] - _TOP < 0.28 * np.log(limits.tiny)), 0, _unlogged(end["x"], peak)
+    gone = (peak != 0) & (_TOP - end["x"] > _depth(_UNFELT, time.dtype))
+    return Fate(
+        heteroclinic=(end["streak"] >= _DEEPENINGS).any(0),
+        revived=(end["deepest"] > _depth(_LOST, time.dtype)).any(0),
+        x=xp.where(gone, 0, _unlogged(end["x"], peak)),
     )
-    revived = (end["deepest"] > -0.8 * np.log(limits.tiny)).any(0)
-    return Fate((end["streak"] >= _DEEPENINGS).any(0), revived, x)

@@ -8,7 +8,14 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
-from jaxinfer.orbits.equilibria import linearised
+
+
+def linearised(system: System, root: Array) -> tuple[Array, Array]:
+    """A certified equilibrium of a flow and the Jacobian there, as functions of the parameters."""
+    t, root = jnp.zeros((), root.dtype), jax.lax.stop_gradient(root)
+    jacobian = jax.lax.stop_gradient(jax.jacfwd(system.rule, 1)(t, root))
+    x = root - jnp.linalg.solve(jacobian, system.rule(t, root))  # It has the root's own derivative.
+    return x, jax.jacfwd(system.rule, 1)(t, x)
 
 
 def equilibrium_slopes(
