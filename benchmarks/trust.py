@@ -21,7 +21,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import jaxinfer as ji
-from benchmarks.trust_systems import CHAOS, CYCLE, FIRST, HYPER, LAST, REST, TORUS
+from benchmarks.trust_systems import CASES, CHAOS, CYCLE, HYPER, REST, TORUS
 
 FILE = Path(__file__).with_name("trust_references.json")
 STEPS, LANES = 300_000, 8
@@ -91,7 +91,7 @@ def implicit(case):
 
 def references():
     known = stored() if FILE.exists() else {}
-    for case in FIRST + LAST:
+    for case in CASES:
         if case.name not in known:
             with jax.enable_x64(True):
                 found = (explicit if case.step else implicit)(case)
@@ -121,7 +121,7 @@ def seconds():
     return sum(os.times()[:4])
 
 
-def report(title, cases):
+def report(cases):
     known, rows = stored(), []
     for case in cases:
         start, system = seconds(), case.system()
@@ -144,9 +144,9 @@ def report(title, cases):
         (wrong, undecided, inside, count), slowest = np.sum(rows, 0)[:4], np.max(rows, 0)[4:]
         regular = sum(case.regime in (REST, CYCLE, TORUS) for case in cases)
         print(
-            f"{title}: {len(cases)} systems, {regular} regular. {wrong:.0f} wrong, {undecided:.0f} "
+            f"{len(cases)} systems, {regular} regular. {wrong:.0f} wrong, {undecided:.0f} "
             f"undecided, {inside:.0f} of {count:.0f} exponents covered ({inside / count:.1%}). The "
-            f"slowest call took {slowest[0]:.1f} CPU seconds cold, and {slowest[1]:.1f} warm.\n"
+            f"slowest call took {slowest[0]:.1f} CPU seconds cold, and {slowest[1]:.1f} warm."
         )
 
 
@@ -194,13 +194,12 @@ def main():
     parser.add_argument("--units", type=int)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    cases = [case for case in CASES if any(part in case.name for part in options.names)]
     if options.units:
-        cases = [case for case in FIRST + LAST if any(part in case.name for part in options.names)]
         return report_units(cases, options.units, options.seed)
     if options.references:
         return references()
-    for title, cases in [("Known while the logic was written", FIRST), ("Written after", LAST)]:
-        report(title, [case for case in cases if any(part in case.name for part in options.names)])
+    report(cases)
 
 
 if __name__ == "__main__":

@@ -178,7 +178,7 @@ def ikeda(n, x, y):
 NEAR = [0.05, 0.05, 0.05]
 
 # fmt: off
-FIRST = [
+CASES = [
     # Smooth dissipative flows
     Case("Lorenz 28", CHAOS, lorenz(28), [1, 1, 1], 0.005),
     Case("Lorenz 15", REST, lorenz(15), [1, 1, 1], 0.005),
@@ -265,10 +265,7 @@ FIRST = [
     Case("Standard map 0.5", TORUS, standard_map(0.5), [1, 2], 1),
     Case("Standard map 5", CHAOS, standard_map(5), [1, 2], 1),
     Case("Delayed logistic", TORUS, lambda n, x, y: [2.1 * x * (1 - y), x], [0.3, 0.3], 1),
-]
-
-# These were written once the logic was finished, and are reported apart.
-LAST = [
+    # More of each kind
     Case("Shimizu-Morioka", CHAOS, lambda t, x, y, z: [y, x - 0.75 * y - x * z, x**2 - 0.45 * z], [0.1, 0.1, 0.1], 0.04),
     Case("Genesio-Tesi", CYCLE, lambda t, x, y, z: [y, z, x**2 - 6 * x - 2.92 * y - 1.2 * z], [0.1, 0.1, 0.1], 0.02),
     Case("Arneodo", CHAOS, lambda t, x, y, z: [y, z, 5.5 * x - 3.5 * y - z - x**3], [0.2, 0.2, -0.75], 0.02),

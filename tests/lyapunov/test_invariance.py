@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import jaxinfer as ji
-from benchmarks.trust_systems import FIRST
+from benchmarks import trust_systems
 
-CASES = {case.name: case for case in FIRST}
+CASES = {case.name: case for case in trust_systems.CASES}
 COPIES = int(os.environ.get("JAXINFER_ROUNDS", 1)) * 12
 
 

@@ -19,7 +19,8 @@ def test_rossler_synchronises_within_a_window():
     found = ji.transverse_exponents(ji.systems.rossler(c=9), "x", [0.12, 0.25, 4.4, 4.85])
     assert (found.exponent < 0).tolist() == [False, True, True, False] and found.status == "ok"
     # Coupling through every variable only shifts the first exponent.
-    shifted = ji.transverse_exponents(ji.systems.rossler(c=9), np.eye(3), np.linspace(0.1, 1, 24))
+    strengths = np.linspace(0.1, 1, 24)
+    shifted = ji.transverse_exponents(ji.systems.rossler(c=9), np.eye(3), strengths, time=8000)
     errors = (shifted.exponent + shifted.strengths - shifted.spectrum.exponents[0]) / shifted.stderr
     assert 0.5 < np.sqrt(np.mean(errors**2)) < 1.8
 
