@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.embedding.choice import MOST_INPUTS
 from jaxinfer.embedding.windows import Predictor, Rows
@@ -12,7 +13,8 @@ from jaxinfer.numerics.intervals import exact_student_widening
 from jaxinfer.numerics.means import TRIANGLE, window_mean
 from jaxinfer.numerics.series import coarsened, triangles
 
-_FEWEST_WINDOWS = 2.4  # With fewer, an error has about one degree of freedom.
+_WINDOWS = 24  # That the error is taken from, at most.
+_FEWEST_WINDOWS = 2.4  # With fewer, it would have about one degree of freedom.
 _CHUNK = 2048  # Rows. With one size, nothing is compiled again.
 _SETTLE = 12  # Steps after a break, beyond the window, in which the change finds its direction.
 
@@ -20,8 +22,8 @@ _SETTLE = 12  # Steps after a break, beyond the window, in which the change find
 class Growth(NamedTuple):
     """For each sample: the logarithm of the growth per sample, and 1 where that is known."""
 
-    logs: np.ndarray
-    known: np.ndarray
+    logs: Float[np.ndarray, "samples"]
+    known: Float[np.ndarray, "samples"]
 
     @property
     def rate(self) -> float:
@@ -30,7 +32,7 @@ class Growth(NamedTuple):
     @property
     def stderr(self) -> float:
         """Overlapping triangular windows hide how a change swells and shrinks within each turn."""
-        logs, known = coarsened(triangles(np.array(self)), 24).T
+        logs, known = coarsened(triangles(np.array(self)), _WINDOWS).T
         if known.sum() ** 2 <= _FEWEST_WINDOWS * (known @ known):
             return np.inf
         mean = window_mean(logs, known, TRIANGLE)
@@ -41,6 +43,11 @@ class Growth(NamedTuple):
 def _carried(
     change: jax.Array, slopes: jax.Array, inside: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
+    """The change after these `slopes`, and the logarithm of its growth at each of them.
+
+    `inside` marks the entries that belong to the delay vector. The others only pad it.
+    """
+
     def step(change: jax.Array, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
         # The small constant revives a change that a slope of zero has ended.
         change = jnp.concatenate([slope @ change + 1e-30, change[: -len(slope)]]) * inside

@@ -1,124 +1,119 @@
-"""A small network that predicts one number, fitted by Levenberg and Marquardt's method.
+"""A small network that predicts one number: two layers of units, beside a linear part.
 
-It has two layers of tanh units beside a linear part. Rows of data run along the last axis.
+Rows of data run along the last axis. Each window gives a network another number of inputs, and
+compiling for each would take longer than training. So the first layer's product is left to NumPy,
+and JAX differentiates what follows it, for a fixed number of rows at a time.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from types import ModuleType
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from jaxtyping import Float
 
-_FAST = np.float32  # For the units and their slopes. The last layer is solved in float64.
+from jaxinfer.dynamics.precision import own_arithmetic
+from jaxinfer.numerics.arrays import Numbers
+
+Inputs = Float[np.ndarray, "inputs rows"]
+Units = Float[np.ndarray, "units rows"]
+
+LAYERS = "first", "second", "last"
 _RAMP = 0.75  # The slope of the ramp that is closest to tanh.
-_PATIENCE, _GAIN = (
-    6,
-    0.004,
-)  # A fit ends once so many rounds save less than this share of its error.
+CHUNK = 2500  # Rows in one compiled call. With a power of two, they would collide in the cache.
 
 
-class Network(NamedTuple):
-    """The last column of each layer is its bias."""
+# An equinox module would check its fields at every trial step, which slows training by a third.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Network:
+    """The last column of each layer is its bias.
 
-    first: Any  # units × (inputs + 1)
-    second: Any  # units × (units + 1)
-    last: Any  # The weights of the second layer's units, then of the inputs, then a bias.
+    Attributes:
+        last: The weights of the second layer's units, then of the inputs, and then a bias.
+        kinked: Whether the units are ramps with two corners, and not tanh. The weights of a smooth
+            network are a good start for a kinked one.
+    """
+
+    first: Float[np.ndarray, "units inputs+1"]
+    second: Float[np.ndarray, "units units+1"]
+    last: Float[np.ndarray, "units+inputs+1"]
+    kinked: bool = field(default=False, metadata={"static": True})
 
     @classmethod
-    def random(cls, x: np.ndarray, units: int, random: np.random.Generator) -> "Network":
+    def random(cls, x: Inputs, units: int, random: np.random.Generator) -> "Network":
         """Each unit of the first layer bends at one of the rows."""
         first = random.normal(size=(units, len(x))) / np.sqrt(len(x))
         bias = -np.sum(first * x[:, random.integers(x.shape[1], size=units)].T, axis=1)
         second = random.normal(size=(units, units + 1)) / np.sqrt(units)
         return cls(np.c_[first, bias], second, np.zeros(units + len(x) + 1))
 
-    @staticmethod
-    def unit(x: Any, xp: Any) -> Any:
-        return xp.tanh(x)
+    @classmethod
+    def linear(cls, weights: Float[np.ndarray, "inputs+1"]) -> "Network":
+        """With these weights of the inputs, and a bias. Each layer has one idle unit."""
+        return cls(np.zeros((1, weights.size)), np.zeros((1, 2)), np.append(0, weights))
 
-    @staticmethod
-    def unit_slope(value: np.ndarray) -> np.ndarray:
-        return 1 - value**2
+    @property
+    def units(self) -> int:
+        return len(self.second)
 
-    def layers(self, x: Any, xp: Any = np) -> tuple[Any, Any]:
-        """The values of the units."""
-        inner = self.unit(self.first[:, :-1] @ x + self.first[:, -1:], xp)
-        return inner, self.unit(self.second[:, :-1] @ inner + self.second[:, -1:], xp)
+    def __call__(self, x: Numbers, xp: ModuleType = np) -> Numbers:
+        """The prediction for each row. In a trace, `xp` is `jax.numpy`."""
+        _, outer = self.layers(x, xp)
+        return self.last[: self.units] @ outer + self.last[self.units : -1] @ x + self.last[-1]
 
-    def __call__(self, x: Any, xp: Any = np) -> Any:
-        outer = self.layers(x, xp)[1]
-        return self.last[: len(outer)] @ outer + self.last[len(outer) : -1] @ x + self.last[-1]
+    def layers(self, x: Numbers, xp: ModuleType = np) -> tuple[Numbers, Numbers]:
+        """The values of the units in the first layer, and in the second."""
+        return self._layers(_affine(self.first, x), None, xp)
 
-    def pulls(self, inner: np.ndarray, outer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes of the prediction by what enters the units of each layer."""
-        late = self.unit_slope(outer) * self.last[: len(outer), None]
-        return self.unit_slope(inner) * (self.second[:, :-1].T @ late), late
+    def slopes(self, x: Inputs) -> Inputs:
+        """The derivatives of the prediction by each input."""
+        slopes = np.repeat(self.last[self.units : -1, None], x.shape[1], axis=1)
+        if self.last[: self.units].any():
+            for rows, by_first, _ in self.sensitivities(x):
+                slopes[:, rows] += self.first[:, :-1].T @ by_first
+        return slopes
 
-    def slopes(self, x: np.ndarray) -> np.ndarray:
-        """Those of the prediction by each input (inputs × rows)."""
-        early = self.pulls(*self.layers(x))[0]
-        return self.first[:, :-1].T @ early + self.last[len(self.second) : -1, None]
+    def sensitivities(self, x: Inputs) -> Iterator[tuple[slice, Units, Units]]:
+        """For some rows at a time, the prediction's derivatives by what enters each layer."""
+        narrow = self.narrowed()
+        upper = replace(narrow, first=None, last=narrow.last[: self.units])
+        for start in range(0, x.shape[1], CHUNK):
+            count = min(x.shape[1] - start, CHUNK)
+            rows, drives = slice(start, start + count), np.zeros((self.units, CHUNK), np.float32)
+            drives[:, :count] = _affine(narrow.first, x[:, rows])
+            with own_arithmetic():
+                by_first, by_second = np.asarray(_sensitivities(upper, drives))[..., :count]
+            yield rows, by_first, by_second
 
+    def narrowed(self) -> "Network":
+        """In float32."""
+        return replace(self, **{name: getattr(self, name).astype(np.float32) for name in LAYERS})
 
-class Kinked(Network):
-    """Its units are ramps with two corners. A smooth network's weights are a good start."""
+    def _layers(
+        self, drives: Numbers, nudges: Numbers | None, xp: ModuleType
+    ) -> tuple[Numbers, Numbers]:
+        """From what enters the first layer's units. `nudges` are added to what enters the next."""
+        inner = self._unit(drives, xp)
+        drives = _affine(self.second, inner)
+        return inner, self._unit(drives if nudges is None else drives + nudges, xp)
 
-    @staticmethod
-    def unit(x: Any, xp: Any) -> Any:
-        return xp.clip(_RAMP * x, -1, 1)
-
-    @staticmethod
-    def unit_slope(value: np.ndarray) -> np.ndarray:
-        return (np.abs(value) < 1) * value.dtype.type(_RAMP)
-
-
-def fitted(net: Network, x: np.ndarray, y: np.ndarray, rounds: int) -> Network:
-    """`net` after so many `rounds` of learning `y`. Every weight has a standard normal prior."""
-    x, ones, count = x.astype(_FAST), np.ones((1, len(y)), _FAST), len(y)
-    inputs, split = np.vstack([x, ones]), [net.first.size, net.first.size + net.second.size]
-
-    def completed(net: Network, variance: float) -> tuple[Network, Any, np.ndarray]:
-        """With the best last layer; its units, and its residuals."""
-        units = _narrow(net).layers(x)
-        terms = np.vstack([units[1], inputs], dtype=float)
-        last = np.linalg.solve(terms @ terms.T + variance * np.eye(len(terms)), terms @ y)
-        return net._replace(last=last), units, y - last @ terms
-
-    def flat(net: Network) -> np.ndarray:
-        return np.concatenate([part.ravel() for part in net])
-
-    net, units, r = completed(net, 1e-3)
-    slopes, damping = np.empty((flat(net).size, count), _FAST), 1e-4 * count
-    share = np.where(np.arange(len(slopes)) < split[1], 1, 0.01)
-    costs = [np.inf] * _PATIENCE
-    for _ in range(rounds):
-        variance, weights = r @ r / count + 1e-12, flat(net)
-        costs.append(variance)
-        if costs[-1 - _PATIENCE] < (1 + _GAIN) * variance:
-            break
-        sources = inputs, np.vstack([units[0], ones])
-        parts = np.split(slopes, split)
-        for part, pull, source in zip(parts, _narrow(net).pulls(*units), sources, strict=False):
-            np.multiply(pull[:, None], source[None], out=part.reshape(len(pull), -1, count))
-        np.concatenate([units[1], inputs], out=parts[2])
-        curvature = (slopes @ slopes.T).astype(float)
-        pull = slopes @ r.astype(_FAST) - variance * weights
-        cost, least = r @ r + variance * weights @ weights, variance + 1e-6 * np.diag(curvature)
-        for _ in range(8):
-            try:
-                matrix = curvature + np.diag(damping * share + least)
-                step = cho_solve(cho_factor(matrix.T, overwrite_a=True, check_finite=False), pull)
-            except LinAlgError:  # Rounding has outweighed the damping.
-                step = 0 * pull
-            moved = zip(np.split(weights + step, split), net, strict=True)
-            trial = completed(type(net)(*(a.reshape(b.shape) for a, b in moved)), variance)
-            if trial[2] @ trial[2] + variance * np.sum(flat(trial[0]) ** 2) < cost:
-                (net, units, r), damping = trial, damping / 3
-                break
-            damping *= 5
-        else:
-            break
-    return net
+    def _unit(self, drives: Numbers, xp: ModuleType) -> Numbers:
+        return xp.clip(_RAMP * drives, -1, 1) if self.kinked else xp.tanh(drives)
 
 
-def _narrow(net: Network) -> Network:
-    return type(net)(*(part.astype(_FAST) for part in net))
+def _affine(layer: Numbers, x: Numbers) -> Numbers:
+    return layer[:, :-1] @ x + layer[:, -1:]
+
+
+@jax.jit
+def _sensitivities(upper: Network, drives: Units) -> Float[jax.Array, "2 units rows"]:
+    """`upper` is a network without the weights of its inputs."""
+
+    def total(drives: Units, nudges: Units) -> jax.Array:
+        # Rows do not affect each other, so the gradient of their sum holds that of each.
+        return jnp.sum(upper.last[:, None] * upper._layers(drives, nudges, jnp)[1])
+
+    return jnp.stack(jax.grad(total, argnums=(0, 1))(drives, jnp.zeros_like(drives)))

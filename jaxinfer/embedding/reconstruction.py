@@ -13,9 +13,11 @@ from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.embedding import surrogates
 from jaxinfer.embedding.channels import Channels
 from jaxinfer.embedding.choice import Contest, limits
-from jaxinfer.embedding.committee import committee, estimate
-from jaxinfer.embedding.network import Kinked, Network
-from jaxinfer.embedding.verdict import judged
+from jaxinfer.embedding.committee import committee
+from jaxinfer.embedding.estimate import Errors, Estimate, estimate
+from jaxinfer.embedding.linear import linear_estimate
+from jaxinfer.embedding.network import LAYERS
+from jaxinfer.embedding.verdict import dies_away, judged
 from jaxinfer.embedding.windows import DelayMap, Predictor
 from jaxinfer.lyapunov import Regime
 from jaxinfer.notation import with_error
@@ -27,6 +29,7 @@ from jaxinfer.result import Labelled, Result
 # Clean data say nothing about directions off the attractor, where a model would invent unstable
 # ones. This much noise is added, as a share of each channel's standard deviation.
 _JITTER = 0.004
+_TIE = 1.03  # The best of several networks can beat the true model by this factor by chance.
 _SHOWN = 2000  # Points that a result keeps for its picture.
 
 
@@ -43,7 +46,7 @@ class Reconstruction(Result):
             state is a delay vector, newest first, and each of its iterations lasts for `step`.
         step: The time over which the samples are averaged, and between the entries of the state.
         window: The time that a delay vector spans.
-        units: How many each of the model's two layers has.
+        units: How many each of the model's two layers has, or 0 if the model is linear.
         names: Those of the channels.
         measurement_noise: The most that each channel can hold, as a standard deviation.
         correction: What was added to the exponent for the bias from that noise.
@@ -141,12 +144,14 @@ def reconstruct(
     with blas_for(0):
         if not (ranked := contest.ranked(random)):
             raise ValueError("too few samples follow each other without a gap to fit a model")
-        members = committee(contest, ranked, random)
-        found, best = estimate(members), members[0]
-        tried = surrogates.compared(contest, (model := found.models[0]).window, random)
-        regime, reason = judged(found, best.error, tried, contest)
+        found = estimate(committee(contest, ranked, random))
+        tried = surrogates.compared(contest, found.models[0].window, random)
+        if not tried.beaten:
+            found = _linear_if_as_good(found, contest, random)
+        regime, reason = judged(found, tried, contest)
 
-    errors = np.nan_to_num(found.errors / data.dt, nan=np.inf, posinf=np.inf)
+    model, best = found.models[0], found.best
+    errors = np.nan_to_num(np.array(found.errors) / data.dt, nan=np.inf, posinf=np.inf)
     stride, taps = model.window
     shown = np.unique(np.linspace(0, data.series.shape[1] - 1, _SHOWN, dtype=int))
     values = data.centre[0] + data.scale[0] * data.series[0]
@@ -159,19 +164,27 @@ def reconstruct(
         system=_system(model, best.residual, data),
         step=stride * data.dt,
         window=stride * taps * data.dt,
-        units=len(model.networks[0].second),
+        units=int(np.count_nonzero(model.networks[0].last[: model.networks[0].units])),
         names=data.names,
-        measurement_noise=data.scale * best.noise[0],
+        measurement_noise=data.scale * best.noise,
         correction=found.correction / data.dt,
-        errors=dict(zip(("length", "model", "noise"), errors.tolist(), strict=True)),
-        prediction_error=float(tried[0, 0]),
-        surrogate_errors=tried[0, 1:],
-        surrogate_exponents=tried[1, 1:] / data.dt,
+        errors=dict(zip(Errors._fields, errors.tolist(), strict=True)),
+        prediction_error=tried.own_error,
+        surrogate_errors=tried.errors,
+        surrogate_exponents=tried.rates / data.dt,
         mended=data.mended,
         t=shown * data.dt,
         growth=np.array([np.cumsum(one.logs)[shown] for one in found.growths]),
         pairs=pairs[:, np.isfinite(pairs.sum(axis=0))][:, : 2 * _SHOWN],
     )
+
+
+def _linear_if_as_good(found: Estimate, contest: Contest, random: np.random.Generator) -> Estimate:
+    """Only a linear model whose changes die away takes over, since none has a stable cycle."""
+    linear = linear_estimate(contest, random)
+    if linear and linear.best.error <= _TIE * found.best.error and dies_away(linear):
+        return linear
+    return found
 
 
 def _system(model: Predictor, residual: np.ndarray, data: Channels) -> Map:
@@ -180,11 +193,10 @@ def _system(model: Predictor, residual: np.ndarray, data: Channels) -> Map:
     last = np.concatenate([rows.following[:, -1], rows.past[:-size, -1]]).reshape(-1, size)
     sigma = data.scale[:, None] * noise_matrix(residual)
     bounds = tuple(map(tuple, limits(data.series).tolist()))
-    kinked = isinstance(networks[0], Kinked)
     return Map(
-        DelayMap(tuple(data.centre.tolist()), tuple(data.scale.tolist()), bounds, kinked),
+        DelayMap(tuple(data.centre.tolist()), tuple(data.scale.tolist()), bounds, model.kinked),
         (data.centre + data.scale * last).ravel(),
-        dict(zip(Network._fields, map(np.array, zip(*networks, strict=True)), strict=True)),
+        {name: np.array([getattr(one, name) for one in networks]) for name in LAYERS},
         noise=np.pad(sigma, [(0, last.size - size), (0, 0)]),
         names=[f"{name}[-{j}]" if j else name for j in range(window.taps) for name in data.names],
     )

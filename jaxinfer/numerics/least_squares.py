@@ -1,0 +1,154 @@
+"""Nonlinear least squares, and Fisher scoring, by the method of Levenberg and Marquardt.
+
+On the host a problem gives its normal equations and not its residuals, so that it can add them up
+from any amount of data. Inside a trace, optimistix does the work.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.linalg.lapack import dposv
+
+Vector = Float[np.ndarray, "unknowns"]
+Matrix = Float[np.ndarray, "unknowns unknowns"]
+
+LEAST_DAMPING, MOST_DAMPING = 1e-10, 1e8
+_DAMPING_AFTER_FAILURE = 1e-4  # At least. Any less would hardly shorten the next step.
+_GOOD, _POOR = 0.5, 0.1  # What a step gained, as a share of what was predicted.
+
+
+class Quadratic(Protocol):
+    """A function to maximise, near one point. For residuals r with Jacobian J: −r²/2, −Jᵀr, JᵀJ."""
+
+    @property
+    def value(self) -> float: ...
+    @property
+    def gradient(self) -> Vector: ...
+    @property
+    def information(self) -> Matrix: ...
+
+
+Point = TypeVar("Point", bound=Quadratic)
+
+
+class Squares(NamedTuple):
+    """The `Quadratic` of a plain sum of squares."""
+
+    value: float
+    gradient: Vector
+    information: Matrix
+
+    @classmethod
+    def of(
+        cls, residuals: Float[np.ndarray, "rows"], jacobian: Float[np.ndarray, "rows unknowns"]
+    ) -> "Squares":
+        return cls(-residuals @ residuals / 2, -residuals @ jacobian, jacobian.T @ jacobian)
+
+
+class Box(NamedTuple):
+    """Bounds on the unknowns."""
+
+    low: Vector
+    high: Vector
+
+
+def damped_step(
+    point: Quadratic, vector: Vector, scales: Vector, damping: float, box: Box | None = None
+) -> tuple[Vector, float]:
+    """The best step from `vector` on the quadratic model, and the gain that the model predicts.
+
+    The step pays `damping` × |`scales` × step|² / 2. Within a box, an unknown whose scale is zero
+    stays where it is.
+    """
+    gradient, information = point.gradient, point.information
+    if box is None:
+        matrix = information.copy()
+        matrix[np.diag_indices_from(matrix)] += damping * scales**2
+        _, step, failed = dposv(matrix.T, gradient, overwrite_a=True)
+        if failed:  # Rounding has outweighed the damping.
+            step = np.zeros_like(gradient)
+    else:
+        step = _bounded_step(point, scales, damping, Box(box.low - vector, box.high - vector))
+    return step, gradient @ step - step @ information @ step / 2
+
+
+def _bounded_step(point: Quadratic, scales: Vector, damping: float, room: Box) -> Vector:
+    """The normal equations become a square problem of linear least squares, with bounds."""
+    from scipy.optimize import lsq_linear  # slow to import
+
+    step, free = np.zeros_like(scales), (scales > 0) & (room.low < room.high)
+    if free.any():
+        scales = scales[free]
+        values, axes = np.linalg.eigh(point.information[free][:, free] / np.outer(scales, scales))
+        roots = np.sqrt(np.maximum(values, 0) + damping)
+        target = axes.T @ (point.gradient[free] / scales) / roots
+        bounds = room.low[free] * scales, room.high[free] * scales
+        step[free] = lsq_linear(roots[:, None] * axes.T, target, bounds, "bvls").x / scales
+    return step
+
+
+@dataclass
+class Ascent(Generic[Point]):
+    """A climb under way. Its user calls `attempt`, and decides when to stop.
+
+    Where `evaluate` fails it gives a value of −∞ or NaN. It may put off computing the derivatives,
+    which are not needed at a point that is rejected.
+
+    Attributes:
+        vector, point: The best unknowns so far, and what `evaluate` gave for them.
+        relief, penalty: The factors by which the damping falls after a good step, and rises after a
+            poor one.
+    """
+
+    evaluate: Callable[[Vector], Point]
+    vector: Vector
+    point: Point
+    damping: float
+    relief: float = 10
+    penalty: float = 8
+
+    @property
+    def stuck(self) -> bool:
+        return self.damping > MOST_DAMPING
+
+    def attempt(self, scales: Vector, box: Box | None = None, near_top: bool = False) -> bool:
+        """Try a `damped_step`, and say whether it was taken.
+
+        Say `near_top` if less than 1 is left to gain. The slopes at both ends then tell the rise
+        better than the difference of two rounded values does.
+        """
+        step, gain = damped_step(self.point, self.vector, scales, self.damping, box)
+        moved = self.vector + step if box is None else np.clip(self.vector + step, *box)
+        trial = self.evaluate(moved)
+        rise = trial.value - self.point.value
+        if near_top and np.isfinite(rise):
+            by_slopes = (self.point.gradient + trial.gradient) @ step / 2
+            rise = np.clip(by_slopes, rise, rise + 1)
+        taken = bool(gain > 0 and rise > 0)
+        if taken:
+            self.vector, self.point = moved, trial
+        if taken and rise > _GOOD * gain:
+            self.damping = max(self.damping / self.relief, LEAST_DAMPING)
+        elif not taken or rise < _POOR * gain:
+            self.damping = max(self.damping * self.penalty, _DAMPING_AFTER_FAILURE)
+        return taken
+
+
+def traced_least_squares(
+    residuals: Callable[[jax.Array, Any], Any], start: jax.Array, arguments: Any
+) -> jax.Array:
+    """The unknowns that minimise the squares of `residuals(unknowns, arguments)`, in a trace.
+
+    They can be differentiated by the `arguments`, in both modes.
+    """
+    import optimistix  # slow to import
+
+    tolerance = np.finfo(start.dtype).eps.item() ** 0.5
+    solver: Any = optimistix.LevenbergMarquardt(tolerance, tolerance / 1e3)
+    return optimistix.least_squares(
+        residuals, solver, start, arguments, max_steps=64, throw=False
+    ).value
