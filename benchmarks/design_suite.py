@@ -45,7 +45,7 @@ class Meter:
                 blocks = Blocks.of(table)
                 self.cost = self.cost + [np.nansum(blocks.time), np.nansum(blocks.steps)]
             elif isinstance(observer, Returns):
-                self.cost = self.cost + [np.nansum(ends["period"]), np.nansum(ends["steps"])]
+                self.cost = self.cost + [np.nansum(ends.period), np.nansum(ends.steps)]
             return ends, table
 
         def refunded(*args):

@@ -3,5 +3,6 @@
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.simulation import DivergenceError, simulate
+from jaxinfer.integrate.state import State
 
-__all__ = ["DivergenceError", "Ensemble", "Observer", "simulate"]
+__all__ = ["DivergenceError", "Ensemble", "Observer", "State", "simulate"]

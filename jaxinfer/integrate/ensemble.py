@@ -7,22 +7,23 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Bool
 
 from jaxinfer.dynamics import Flow, System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.integrate.driver import Batch, Call, Work, member_count
 from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.base import Observer
-from jaxinfer.integrate.observers.events import Crossings, Maxima
+from jaxinfer.integrate.observers.events import Crossings, Firings, FiringsState, Maxima
 from jaxinfer.integrate.observers.samples import Probe, Samples
-from jaxinfer.integrate.program import STIFF, Program
+from jaxinfer.integrate.program import STIFF, STIFF_STEPS, Program
 from jaxinfer.integrate.randomness import WORD, seeds, uniform
 from jaxinfer.integrate.steppers import splitting
 
 Observe = Callable[[jax.Array], Any]
-
-_STIFF_STEPS = 64  # A member that stability holds to more explicit steps in a block turns implicit.
 
 
 class Schedule(NamedTuple):
@@ -135,42 +136,29 @@ class Ensemble(NamedTuple):
             )
             return differentiable(batch)
 
-    def _run(self, marks: np.ndarray, call: Call) -> tuple[Paths, Any]:
+    def _run(self, marks: np.ndarray, call: Call) -> tuple[Paths, Bool[Either, "members"]]:
+        """The paths, and which members were stiff."""
         (schedule, words), model = call.extra, call.program.model
         xp, positive = namespace(call.x0), marks[marks > 0]
-        block = xp.minimum(
-            schedule.span * (positive.mean() if positive.size else 1), schedule.interval
+        typical = schedule.span * float(positive.mean() if positive.size else 1)
+        block = xp.minimum(typical, schedule.interval)
+        timed = FiringsState(interval=schedule.interval)
+        given = LaneState(
+            x=call.x0,
+            t=schedule.start,
+            h=1e-3 * xp.minimum(block, schedule.span * float(positive.min(initial=np.inf))),
+            stream=uniform(words, 2, 1, model.dtype) * WORD if model.noisy else None,
+            tolerance=splitting.TOLERANCE if model.noisy else self.tolerance,
+            first=schedule.first,
+            span=schedule.span,
+            cap=np.inf if model.discrete else self.patience,
+            pace=self.patience / schedule.interval,
+            shortest=block / STIFF_STEPS * float(call.may_switch),
+            circle=call.circles.variables,
+            observed=tuple(timed if o == Firings() else None for o in call.program.observers),
         )
-        given = {
-            "x": call.x0,
-            "t": schedule.start,
-            "first": schedule.first,
-            "span": schedule.span,
-            "h": 1e-3 * xp.minimum(block, schedule.span * positive.min(initial=np.inf)),
-            "tolerance": xp.full_like(
-                block, splitting.TOLERANCE if model.noisy else self.tolerance
-            ),
-            "cap": xp.full_like(block, np.inf if model.discrete else self.patience),
-            "pace": self.patience / schedule.interval,
-            "shortest": block / _STIFF_STEPS * float(call.may_switch),
-        }
-        if "interval" in call.program.shapes:
-            given["interval"] = schedule.interval
-        if model.angular:
-            given["circle"] = call.circles.variables
-        if model.noisy:
-            given["stream"] = uniform(words, 2, 1, model.dtype) * WORD
-        given = {name: value.astype(model.dtype) for name, value in given.items()}
-        ends, table = call.runner.run(
-            Run(
-                call.program,
-                call.inputs,
-                given,
-                marks,
-                ["x", "strain"] + ["chatter"] * model.hybrid,
-            )
-        )
-        x = xp.where(xp.isnan(table[-1, :1]), xp.nan, ends["x"])
-        return Paths(xp.moveaxis(table, -1, 0), x.T, ends.get("chatter", 0 * block)), ends[
-            "strain"
-        ] >= STIFF
+        run = Run(call.program, call.inputs, given, marks, lambda a: (a.x, a.strain, a.chatter))
+        (x, strain, chatter), table = call.runner.run(run)
+        x = xp.where(xp.isnan(table[-1, :1]), xp.nan, x)
+        chatter = xp.zeros_like(strain) if chatter is None else chatter
+        return Paths(xp.moveaxis(table, -1, 0), x.T, chatter), strain >= STIFF

@@ -21,9 +21,11 @@ import numpy as np
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.delays import Delays
 from jaxinfer.dynamics.functions import Frozen, Static
+from jaxinfer.integrate.lane import Lane, LaneState
 from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer
+from jaxinfer.integrate.observers.base import Observer, Record
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.state import select
 from jaxinfer.integrate.steppers import switching
 
 MOST_STEPS = 1 << 16  # Within the longest delay.
@@ -164,16 +166,16 @@ class Memory(Observer):
     def _variables(self) -> np.ndarray:
         return np.unique(self.delays.variables)
 
-    def record(self, lane: Lane) -> jax.Array:
-        return jnp.zeros_like(lane["t"])[None]
+    def record(self, lane: Lane) -> Record:
+        return jnp.zeros_like(lane.t)[None]
 
     def room(self, reversible: bool) -> tuple[int, ...]:
         """The shape of a ring."""
         steps = max(MOST_STEPS_REVERSIBLY, 32 * math.prod(self.delays.shape[1:]))
         return steps if reversible else MOST_STEPS, _PIECE, len(self._variables)
 
-    def empty(self, lane: Entries, reversible: bool) -> Past:
-        x, one = lane["x"][self._variables], np.int32(1)
+    def empty(self, lane: LaneState, reversible: bool) -> Past:
+        x, one = lane.x[self._variables], np.int32(1)
         piece = jnp.zeros((_PIECE, len(x)), x.dtype).at[1].set(1).at[2].set(x)
         ring = jnp.zeros(self.room(reversible), x.dtype)
         return Past(ring, one, piece, piece, 0 * one, np.zeros(len(self.delays.lines), np.int32))
@@ -186,10 +188,10 @@ class Memory(Observer):
         return jnp.pad(lags, (0, 1))[np.array(list(sums))].sum(1)
 
     def recall(
-        self, program: Program, inputs: Inputs, lane: Entries, past: Past
-    ) -> tuple[Inputs, Entries, Past, jax.Array]:
+        self, program: Program, inputs: Inputs, lane: LaneState, past: Past
+    ) -> tuple[Inputs, LaneState, Past, jax.Array]:
         """The inputs, the lane and its past for the next step, and the longest that it may be."""
-        now, room, slack = lane["t"], len(past.ring), _slack(lane["t"])
+        now, room, slack = lane.t, len(past.ring), _slack(lane.t)
         lags = jnp.array(self.delays.durations(program.model.system(inputs).params), now.dtype)
         early, ring = now + slack < lags, past.ring.at[(past.count - 1) % room].set(past.last)
         columns = np.searchsorted(self._variables, self.delays.variables)
@@ -210,7 +212,7 @@ class Memory(Observer):
         longest = jnp.where(kinks > now + slack, kinks - now, jnp.inf).min()
         longest = jnp.where(longest <= reach.min(), longest, jax.lax.stop_gradient(reach.min()))
         longest *= 0.998 if program.lands else 1  # Such a program may stretch a step.
-        inside = ~early & (jnp.minimum(lane["h"], longest) > lags + slack)
+        inside = ~early & (jnp.minimum(lane.h, longest) > lags + slack)
         # A switch of the past would seem to feel the present, and might slide.
         guess, tied = past.guess[:, columns], inside & (not program.model.hybrid)
         base, window = _window(pieces[..., :-1], exist[:, :-1], guess, inside, tied, now, lags)
@@ -218,45 +220,43 @@ class Memory(Observer):
         inputs = Inputs(inputs.shared, inputs.own | {"(lines)": lines, "(pieces)": window})
         if program.model.hybrid:  # The jump at the history's end may cross a switch.
             leaving = jnp.any((past.places == 0) & (places > 0))
-            seen = Lane(lane, program, program.model.system(inputs))
-            lane = lane | switching.start(seen, leaving)
+            lane = switching.start(program.at_work(inputs, lane), leaving).state
         return inputs, lane, past._replace(ring=ring, places=places), longest
 
     def step(
-        self, program: Program, inputs: Inputs, lane: Entries, past: Past, longest: jax.Array
-    ) -> tuple[Entries, Past]:
+        self, program: Program, inputs: Inputs, lane: LaneState, past: Past, longest: jax.Array
+    ) -> tuple[LaneState, Past]:
         """An attempt at a step, and its tally. It leaves the ring as it is."""
-        wanted, now = lane["h"], lane["t"]
-        new = program.step(inputs, lane | {"h": jnp.where(longest <= wanted, longest, wanted)})
-        accepted, taken = new["elapsed"] > 0, new["taken"]
-        curve = Lane(new, program, program.model.blank).last_step().part(self._variables)
+        wanted, now = lane.h, lane.t
+        new = program.step(inputs, lane.replace(h=jnp.where(longest <= wanted, longest, wanted)))
+        accepted, taken = new.elapsed > 0, new.last.h
+        curve = new.last_step().part(self._variables)
         # It starts where the last one ended, so that it holds what a hit did to derivatives.
         start = past.last[2:].sum(0)
-        powers = _POWERS.T.astype(now.dtype) @ jnp.stack([curve.end - start, *curve[3:]])
+        powers = _POWERS.T.astype(now.dtype) @ jnp.stack([curve.end - start, *curve.bends])
         piece = jnp.concatenate([jnp.stack(jnp.broadcast_arrays(now, taken, start)), powers])
 
         time, length, first, *guessed = past.guess
-        size = jnp.maximum(lane["size"][self._variables], jnp.abs(curve.end))
+        size = jnp.maximum(lane.size[self._variables], jnp.abs(curve.end))
 
         def guessed_well(share: float) -> jax.Array:
             rise = _rise(guessed, jnp.minimum((now + share * taken - time) / length, _BEYOND))
-            return jnp.all(jnp.abs(curve.at(share) - first - rise) <= lane["tolerance"] * size)
+            return jnp.all(jnp.abs(curve.at(share) - first - rise) <= lane.tolerance * size)
 
         settled = guessed_well(0.5) & guessed_well(1.0)
         again = accepted & ~settled & jnp.any(inputs.own["(lines)"][0] > 0)
         kept, tries = accepted & ~again, jnp.where(again, past.tries + 1, 0)
         # A step that was cut short says little about the next. One that settles late may not grow.
-        h = jnp.where(kept & (new["h"] > longest), jnp.maximum(new["h"], wanted), new["h"])
+        h = jnp.where(kept & (new.h > longest), jnp.maximum(new.h, wanted), new.h)
         h = jnp.where(again | (past.tries > _TRIES // 2), jnp.minimum(h, taken), h)
-        new = jax.tree.map(lambda old, new: jnp.where(again, old, new), lane, new)
-        new["h"] = jax.lax.stop_gradient(jnp.where(tries == _TRIES, h / 3, h))
+        h = jax.lax.stop_gradient(jnp.where(tries == _TRIES, h / 3, h))
+        new = select(again, lane, new).replace(h=h)
 
         # Steps that the clock cannot tell apart share one piece, and soon use up the budget.
         brief = jnp.maximum(past.last[1, 0], taken) < _slack(now)
         joined = past.last.at[1].add(taken).at[3].add(curve.end - start)
-        new["steps"] += _STUCK * (_STUCK * jnp.minimum(wanted, longest) < _slack(now)).astype(
-            now.dtype
-        )
+        stuck = _STUCK * jnp.minimum(wanted, longest) < _slack(now)
+        new = new.replace(steps=new.steps + _STUCK * stuck.astype(now.dtype))
         return program.tally(inputs, new), past._replace(
             count=past.count + (kept & ~brief).astype(np.int32),
             last=jnp.where(kept, jnp.where(brief, joined, piece), past.last),

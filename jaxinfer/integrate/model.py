@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.interpreters import partial_eval
+from jaxtyping import Float
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.operations import operations
 from jaxinfer.dynamics.switches import ROUNDINGS, switched, truncates
 
@@ -19,6 +21,8 @@ from jaxinfer.dynamics.switches import ROUNDINGS, switched, truncates
 _FEW_PARAMETERS = 16
 # The operations that repeat, with their periods. A remainder's is its second argument.
 _PERIODS = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem": 1}
+
+Starts = Float[Either, "variables members"]
 
 
 def rounds(equation: Any) -> bool:

@@ -6,24 +6,32 @@ from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
 
+from jaxinfer.dynamics.arrays import Flag, Scalar, Vector
 from jaxinfer.dynamics.precision import two_sum
-from jaxinfer.integrate import randomness
+from jaxinfer.integrate.lane import Lane, LaneState, LastStep
 from jaxinfer.integrate.model import Inputs, Model
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.observers.base import Observer, Record, Step
+from jaxinfer.integrate.state import select
 from jaxinfer.integrate.steppers import accuracy, splitting, switching
-from jaxinfer.integrate.steppers.attempts import attempt
+from jaxinfer.integrate.steppers.attempts import Attempt, attempt
 from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.solvers import Diffrax
 
 GROUP = 8  # Steps between two tallies, unless an observer is stepwise.
 STIFF = 1 << 14  # The `strain` at which a lane gives up.
+STIFF_STEPS = 64  # In a block. Where stability needs more explicit ones, they count as stiff.
+_APPROACH = 16  # The last so many steps of a block are made equal, so that they end with it.
+_STRETCH = 0.999  # A step may be divided by this to save a tiny last one.
+_FADE_PER_STEP, _FADE_PER_GROUP = 0.9, 0.98  # Of a variable's `size`, at each tally.
 
 
 @dataclass(frozen=True)
 class Program:
-    """This loop over a lane, with a block for each of some `marks`:
+    """This loop over a `LaneState`, with a block for each of some `marks`:
 
         for mark in marks:
             lane = begin(inputs, lane, mark)
@@ -33,22 +41,12 @@ class Program:
                 lane = tally(inputs, lane)
             table.append(record(inputs, lane))
 
-    Engines hold many lanes along a last axis. A lane is given these entries, or has them at zero:
-
-    - `x`, `t`, `h`: the state, the time and the next step. A lane that has ended has a NaN for `h`.
-    - `tolerance`, `size`: a step's relative error, and how large the variables have lately been.
-    - `grain`: under error control, how far rounding may move each variable in a step.
-    - `circle`: where the system may have angles, a whole turn of each, and 0 for other variables.
-    - `first`, `span`: a block's `length` is `first` where the mark is 0, and else mark × `span`.
-    - `cap`, `pace`: a block may take `cap` steps, and `pace` more for each unit of time.
-    - `shortest`: a stepwise lane gains `strain` while stability keeps explicit steps below this.
-    - `dither`, `stream`: a random number in [0, 1), and with noise a random counter.
-
-    It counts the time `since` the block began and its `steps`, and the time `elapsed` since the
-    last tally. A `reversible` program takes nothing but its error from a rejected step, which may
-    be infinite, so that its derivatives are finite. One that is `alone` is compiled for a single
-    lane, which leaves no vector to fill. One that runs in `bulk` is worth a longer compilation.
-    A kernel is made from one that is not `for_xla`.
+    Attributes:
+        reversible: Whether it takes nothing but the error from a rejected step, which may be
+            infinite, so that its derivatives are finite.
+        alone: Whether it is compiled for a single lane, which leaves no vector to fill.
+        bulk: Whether it runs for so many lanes that a longer compilation pays.
+        for_xla: Whether XLA compiles it. Otherwise a fused kernel is made from it.
     """
 
     model: Model
@@ -81,6 +79,10 @@ class Program:
         return not (self.model.discrete or self.model.noisy)
 
     @property
+    def _diffuses(self) -> bool:
+        return self.model.noisy and not self.model.discrete
+
+    @property
     def controlled(self) -> bool:
         """Whether its steps estimate their errors."""
         return self._smooth or not (self.model.discrete or self.method == EXPLICIT)
@@ -108,170 +110,213 @@ class Program:
         return bool(self.model.blank.delays) or any(o.guides(self) for o in self.observers)
 
     @functools.cached_property
-    def shapes(self) -> Shapes:
-        """Every entry of a lane."""
-        given = ["t", "h", "tolerance", "first", "span", "cap", "pace", "shortest", "dither"]
-        counted = ["length", "since", "steps", "elapsed", "strain", "t_lost", "since_lost"]
-        size = self.model.size
-        vectors = ["x", "size"] + ["weight"] * self.coarse + ["circle"] * self.model.angular
-        vectors += ["grain"] * self.controlled
-        shapes: Shapes = dict.fromkeys(vectors, (size,))
-        shapes |= dict.fromkeys(given + counted, ())
-        if self.dense:
-            shapes |= {"before": (size,), "bends": (3, size), "taken": ()}
-        if self.model.hybrid:
-            shapes |= switching.shapes(self.model) | ({"after": (size,)} if self.dense else {})
-        if self.model.noisy:
-            shapes["stream"] = (2,)
-        if self.model.noisy and not self.model.discrete:
-            shapes |= splitting.shapes(self.model)
-        for observer in self.observers:
-            if taken := shapes.keys() & (own := observer.shapes(self)):
-                raise ValueError(f"{observer} adds the entries {sorted(taken)}, which a lane has")
-            shapes |= own
-        return shapes
-
-    def rule(self, lane: Lane, t: jax.Array, x: jax.Array) -> jax.Array:
-        return switching.field(lane, t, x) if self.model.hybrid else lane.system.rule(t, x)
-
-    def _lane(self, inputs: Inputs, entries: Entries) -> Lane:
-        return Lane(entries, self, self.model.system(inputs))
-
-    def begin(self, inputs: Inputs, entries: Entries, mark: jax.Array) -> Entries:
-        lane, zero = self._lane(inputs, entries), jnp.zeros_like(mark)
-        length = jnp.where(mark == 0, lane["first"], mark * lane["span"])
-        lane = self._weighed(lane, length)
-        if self.model.hybrid:
-            lane |= switching.start(lane, lane["known"] == 0)
-        new = lane | {"length": length, "since": zero, "steps": zero}
-        if self.stepwise:  # A lane that ran out of steps cannot go on from the right time.
-            new["h"] = jnp.where(self.unfinished(lane) & ~self._done(lane), jnp.nan, lane["h"])
-            lane["h"] = new["h"]
-        return functools.reduce(operator.or_, [o.begin(lane) for o in self.observers], new)
-
-    def step(self, inputs: Inputs, entries: Entries) -> Entries:
-        lane, h = self._lane(inputs, entries), entries["h"]
-        if self.model.discrete:
-            h = jnp.ones_like(h)
-        elif self.stepwise:  # A kernel's idle slots have ended, and functions of NaN are slow.
-            h = jnp.where(h > 0, h, 0)
-        if self.lands and not self.model.discrete:
-            left = lane["length"] - lane["since"]
-            h = jnp.where((left > 0) & (left < 16 * h), left / jnp.ceil(left / h * 0.999), h)
-        if self.model.hybrid:
-            h = jnp.minimum(h, lane["until"])
-        if self.model.noisy and not self.model.discrete:
-            h = jnp.where(lane["widest"] > 0, h, 0)  # The first step only finds the rates.
-        if self.controlled and self.stepwise:  # Here it shares the rate with the first stage.
-            lane["grain"] = accuracy.grain(lane, h)
-        curve, accepted, following, new = attempt(
-            self._lane(*jax.lax.stop_gradient((inputs, {**lane}))) if self.reversible else lane, h
+    def blank(self) -> LaneState:
+        """A lane with shapes and types in place of its arrays, and None for what it has not."""
+        model = self.model
+        lane, last = (kind.shaped(variables=model.size) for kind in (LaneState, LastStep))
+        last = last.replace(end=(model.size,) if model.hybrid else None)
+        used = {
+            "stream": model.noisy,
+            "circle": model.angular,
+            "grain": self.controlled,
+            "weight": self.coarse,
+        }
+        shapes = lane.replace(
+            **{name: None for name in used if not used[name]},
+            switches=switching.shapes(model) if model.hybrid else None,
+            pacing=splitting.shapes(model) if self._diffuses else None,
+            last=last if self.dense else None,
+            observed=tuple(observer.shapes(self) for observer in self.observers),
         )
-        if self.reversible:
-            curve, *_, moved = attempt(lane, jnp.where(accepted, h, 0))
-            new |= {name: moved[name] for name in moved.keys() & {"x"}}
-        x = curve.part(0)
-        new = {"x": x.end} | new | {"elapsed": lane["elapsed"] + h, "h": following}
-        if self.dense:
-            new |= {"before": x.start, "bends": jnp.stack(x[3:]), "taken": h}
-            new |= {"after": x.end} if self.model.hybrid else {}
-        for place, observer in enumerate(self.observers, 1):
-            seen = observer.observe(lane, Step(h, x, curve.part(place)))
-            new |= seen | {"h": jnp.minimum(new["h"], seen["h"]) if "h" in seen else new["h"]}
-        old = lane | {"h": following} | {name: new[name] for name in new.keys() & {"until"}}
-        if self.controlled and self.stepwise:
-            new["grain"], old["grain"] = lane["grain"], entries["grain"]
-        if self.model.noisy:
-            old["stream"] = randomness.advance(lane["stream"])
-        if self.model.hybrid and not self.stepwise:
-            # A block that runs on to get clear of a hit idles once it is. Otherwise a cycle whose
-            # steps fill whole groups would end each of them at the same hit.
-            over = ~(self.unfinished(lane) & self._affordable(lane)) & (lane["steps"] > 0)
-            idle = over & switching.is_clear(lane)
-            old |= {name: jnp.where(idle, lane[name], old[name]) for name in ("h", "until")}
-            accepted &= ~idle
-        return old | {name: jnp.where(accepted, value, old[name]) for name, value in new.items()}
+        to_blank = functools.partial(jax.ShapeDtypeStruct, dtype=model.dtype)
+        return jax.tree.map(to_blank, shapes, is_leaf=_is_shape)
 
-    def tally(self, inputs: Inputs, entries: Entries) -> Entries:
-        lane, limits = self._lane(inputs, entries), jnp.finfo(self.model.dtype)
-        for clock in ("t", "since"):
-            lost = f"{clock}_lost"
-            lane[clock], lane[lost] = two_sum(lane[clock], lane[lost], lane["elapsed"])
-        if self.controlled:
-            x = lane["x"]
-            lane["x"] = jnp.where((abs(x) < accuracy.faintest(x.dtype)) & (x != 0), 0, x)
-        # Sums over a run need room above the state.
-        alive = jnp.max(jnp.abs(lane["x"])) <= float(limits.max) ** (1 if self.stepwise else 0.4)
-        alive &= (lane["h"] > float(limits.tiny) ** 0.8) & (lane["strain"] < STIFF)
-        if self.model.hybrid:
-            alive &= lane["chatter"] < switching.CHATTER
-        lane["h"], lane["steps"] = jnp.where(alive, lane["h"], jnp.nan), lane["steps"] + self.group
-        size = (0.9 if self.stepwise else 0.98) * lane["size"]
-        new = lane | {"size": size, "elapsed": jnp.zeros_like(lane["t"])}
-        tallies = [observer.tally(lane) for observer in self.observers]
-        new = lane.changed(functools.reduce(operator.or_, tallies, new))
-        # An observer may have wrapped an angle, and so moved the state to other modes.
-        if self.model.hybrid and any("x" in tally for tally in tallies):
-            new |= switching.start(new, jnp.any(new["x"] != lane["x"]))
-        if self.controlled and not self.stepwise:
-            new["grain"] = accuracy.grain(new, lane["elapsed"] / self.group)
-        return {**self._weighed(new, new["length"])}
-
-    def _weighed(self, entries: Lane, length: jax.Array) -> Lane:
-        size = jnp.maximum(entries["size"], jnp.abs(entries["x"]))
-        if self.model.angular:  # An angle is no larger for the turns that it has made.
-            size = jnp.where(entries["circle"] > 0, jnp.minimum(size, entries["circle"]), size)
-        if delays := self.model.blank.delays:  # A line's first points are small, but no finer.
-            lines = size[-delays.size :].reshape(len(delays.lines), -1)
-            lines = jnp.broadcast_to(lines.max(1, keepdims=True), lines.shape)
-            size = jnp.append(size[: -delays.size], lines)
-        lane = entries.changed({"size": size})
-        if self.coarse:
-            free = accuracy.arises(lane, lane["h"], length) if self.controlled else False
-            lane["weight"] = jnp.where(free, 0, 1 / lane.unit)
-        return lane
-
-    def unfinished(self, lane: Entries) -> jax.Array:
-        slack = 0 if self.model.discrete else 4 * float(jnp.finfo(self.model.dtype).eps)
-        return lane["since"] < (1 - slack) * lane["length"]
-
-    def _affordable(self, lane: Entries) -> jax.Array:
-        return lane["steps"] < lane["cap"] + lane["pace"] * lane["since"]
-
-    def _done(self, lane: Lane) -> jax.Array:
-        return jnp.asarray(functools.reduce(operator.or_, [o.done(lane) for o in self.observers]))
-
-    def running(self, inputs: Inputs, entries: Entries) -> jax.Array:
-        lane = self._lane(inputs, entries)
-        going, affordable = self.unfinished(lane), self._affordable(lane)
-        if self.model.hybrid and not self.stepwise:  # The next run will know only the state.
-            going, affordable = (
-                going | ~switching.is_clear(lane),
-                affordable | (~switching.is_clear(lane) & (lane["steps"] < 2 * lane["cap"])),
-            )
-        going &= ~self._done(lane) & affordable & (lane["h"] == lane["h"])
-        return going if self.stepwise else going | (lane["steps"] == 0)
-
-    def record(self, inputs: Inputs, entries: Entries) -> jax.Array:
-        """The observers' records in a row. They are NaN if a stepwise block was not finished."""
-        lane = self._lane(inputs, entries)
-        record = jnp.concatenate([observer.record(lane) for observer in self.observers])
-        if not self.stepwise:
-            return record
-        whole = (self._done(lane) | ~self.unfinished(lane)) & (lane["h"] == lane["h"])
-        return jnp.where(whole, record, jnp.nan)
+    @property
+    def lane_size(self) -> int:
+        """The numbers in a lane."""
+        return sum(entry.size for entry in jax.tree.leaves(self.blank))
 
     @functools.cached_property
     def record_size(self) -> int:
         return _record_size(self)
 
-    def blank_lane(self) -> Entries:
-        return {
-            n: jax.ShapeDtypeStruct(shape, self.model.dtype) for n, shape in self.shapes.items()
-        }
+    def rule(self, lane: Lane, t: Array, x: Vector) -> Vector:
+        if self.model.hybrid:
+            return switching.field(lane.system, lane.switches, t, x)
+        return lane.system.rule(t, x)
+
+    def at_work(self, inputs: Inputs, state: LaneState) -> Lane:
+        return Lane(state, self, self.model.system(inputs))
+
+    def begin(self, inputs: Inputs, state: LaneState, mark: Scalar) -> LaneState:
+        length = jnp.where(mark == 0, state.first, mark * state.span)
+        lane = self._weighed(self.at_work(inputs, state), length)
+        if self.model.hybrid:
+            lane = switching.start(lane, lane.switches.known == 0)
+        if self.stepwise:  # A lane that ran out of steps cannot go on from the right time.
+            cut_short = self.unfinished(lane) & ~self._done(lane)
+            lane = lane.replace(h=jnp.where(cut_short, jnp.nan, lane.h))
+        zero = jnp.zeros_like(mark)
+        h, since, observed = lane.h, zero, []
+        for observer, shown in lane.observers():
+            observed.append(shown.own | observer.begin(shown))
+            h = observer.first_step(shown.replace(h=h))
+            if (head_start := observer.head_start(shown)) is not None:
+                since = head_start
+        begun = LaneState(h=h, length=length, since=since, steps=zero, observed=tuple(observed))
+        return lane.state | begun
+
+    def step(self, inputs: Inputs, state: LaneState) -> LaneState:
+        lane = self.at_work(inputs, state)
+        h = self._step_length(lane)
+        if self.controlled and self.stepwise:  # Here it shares the rate with the first stage.
+            lane = lane.replace(grain=accuracy.grain(lane, h))
+        tried = self._reversibly(inputs, lane, h) if self.reversible else attempt(lane, h)
+        accepted, taken, rejected = tried.accepted, self._taken(lane, h, tried), tried.rejected
+        if self.model.hybrid and not self.stepwise:
+            # A block that runs on to get clear of a hit idles once it is. Otherwise a cycle whose
+            # steps fill whole groups would end each of them at the same hit.
+            over = ~(self.unfinished(lane) & self._affordable(lane)) & (lane.steps > 0)
+            idle = over & switching.is_clear(lane)
+            accepted, rejected = accepted & ~idle, select(idle, state, state | rejected)
+        return select(accepted, taken, state | rejected)
+
+    def _step_length(self, lane: Lane) -> Scalar:
+        """The lane's `h`, unless the end of the block or a switch comes first."""
+        if self.model.discrete:
+            return jnp.ones_like(lane.h)
+        h = lane.h
+        if self.stepwise:  # A kernel's idle slots have failed, and functions of NaN are slow.
+            h = jnp.where(h > 0, h, 0)
+        if self.lands:
+            left = lane.length - lane.since
+            h = jnp.where((left > 0) & (left < _APPROACH * h), _even_steps(left, h), h)
+        if self.model.hybrid:
+            h = jnp.minimum(h, lane.switches.until)
+        if self._diffuses:
+            h = jnp.where(lane.pacing.widest > 0, h, 0)  # The first step only finds the rates.
+        return h
+
+    def _reversibly(self, inputs: Inputs, lane: Lane, h: Scalar) -> Attempt:
+        """A step is judged without derivatives, and taken again with them if it is accepted."""
+        judged = attempt(self.at_work(*jax.lax.stop_gradient((inputs, lane.state))), h)
+        again = attempt(lane, jnp.where(judged.accepted, h, 0))
+        return judged._replace(curve=again.curve, taken=judged.taken.replace(x=again.taken.x))
+
+    def _taken(self, lane: Lane, h: Scalar, tried: Attempt) -> LaneState:
+        """The lane after a step that is accepted."""
+        x, taken = tried.curve.part(0), tried.taken.replace(elapsed=lane.elapsed + h)
+        if self.dense:
+            bends, end = jnp.stack(x.bends), x.end if self.model.hybrid else None
+            taken = taken.replace(last=LastStep(start=x.start, bends=bends, h=h, end=end))
+        following, observed = taken.h, []
+        for place, (observer, shown) in enumerate(lane.observers(), 1):
+            step = Step(h, x, tried.curve.part(place))
+            observed.append(shown.own | observer.observe(shown, step))
+            if (longest := observer.longest_step(shown, step)) is not None:
+                following = jnp.minimum(following, longest)
+        return lane.state | taken.replace(h=following, observed=tuple(observed))
+
+    def tally(self, inputs: Inputs, state: LaneState) -> LaneState:
+        counted = self._counted(self.at_work(inputs, state))
+        observed = tuple(shown.own | o.tally(shown) for o, shown in counted.observers())
+        lane = counted.replace(observed=observed)
+        for observer, shown in lane.observers():
+            lane = observer.steer(shown | lane)
+        fade = _FADE_PER_STEP if self.stepwise else _FADE_PER_GROUP
+        lane = lane.replace(size=fade * lane.size, elapsed=jnp.zeros_like(lane.t))
+        # An observer may have wrapped an angle, and so moved the state to other modes.
+        if self.model.hybrid and lane.x is not counted.x:
+            lane = switching.start(lane, jnp.any(lane.x != counted.x))
+        if self.controlled and not self.stepwise:
+            lane = lane.replace(grain=accuracy.grain(lane, counted.elapsed / self.group))
+        return self._weighed(lane, lane.length).state
+
+    def _counted(self, lane: Lane) -> Lane:
+        """With the last group of steps on its clocks, and a NaN for `h` if it has failed."""
+        t, t_lost = two_sum(lane.t, lane.t_lost, lane.elapsed)
+        since, since_lost = two_sum(lane.since, lane.since_lost, lane.elapsed)
+        x, limits = lane.x, jnp.finfo(self.model.dtype)
+        if self.controlled:
+            x = jnp.where((abs(x) < accuracy.faintest(x.dtype)) & (x != 0), 0, x)
+        # Observers that sum over a run need room for squares of the state.
+        alive = jnp.max(jnp.abs(x)) <= float(limits.max) ** (1 if self.stepwise else 0.4)
+        alive &= (lane.h > float(limits.tiny) ** 0.8) & (lane.strain < STIFF)
+        if self.model.hybrid:
+            alive &= lane.switches.chatter < switching.CHATTER
+        return lane.replace(
+            x=x,
+            h=jnp.where(alive, lane.h, jnp.nan),
+            t=t,
+            t_lost=t_lost,
+            since=since,
+            since_lost=since_lost,
+            steps=lane.steps + self.group,
+        )
+
+    def _weighed(self, lane: Lane, length: Scalar) -> Lane:
+        """With the `size` and the `weight` that suit its present state."""
+        size = jnp.maximum(lane.size, jnp.abs(lane.x))
+        if self.model.angular:  # An angle is no larger for the turns that it has made.
+            size = jnp.where(lane.circle > 0, jnp.minimum(size, lane.circle), size)
+        if delays := self.model.blank.delays:
+            # The first points of a line are small, but need no more digits than its others.
+            lines = size[-delays.size :].reshape(len(delays.lines), -1)
+            lines = jnp.broadcast_to(lines.max(1, keepdims=True), lines.shape)
+            size = jnp.append(size[: -delays.size], lines)
+        lane = lane.replace(size=size)
+        if not self.coarse:
+            return lane
+        free = accuracy.arises(lane, lane.h, length) if self.controlled else False
+        return lane.replace(weight=jnp.where(free, 0, 1 / lane.unit))
+
+    def unfinished(self, lane: LaneState) -> Flag:
+        """Whether the block has yet to reach its length."""
+        slack = 0 if self.model.discrete else 4 * float(jnp.finfo(self.model.dtype).eps)
+        return lane.since < (1 - slack) * lane.length
+
+    def _affordable(self, lane: LaneState) -> Flag:
+        return lane.steps < lane.cap + lane.pace * lane.since
+
+    def _done(self, lane: Lane) -> Flag:
+        done = [observer.done(shown) for observer, shown in lane.observers()]
+        return jnp.asarray(functools.reduce(operator.or_, done))
+
+    def running(self, inputs: Inputs, state: LaneState) -> Flag:
+        lane = self.at_work(inputs, state)
+        going, affordable = self.unfinished(lane), self._affordable(lane)
+        if self.model.hybrid and not self.stepwise:
+            # A later run is given only the state, so this one must not end next to a hit.
+            near_hit = ~switching.is_clear(lane)
+            going |= near_hit
+            affordable |= near_hit & (lane.steps < 2 * lane.cap)
+        going &= ~self._done(lane) & affordable & _alive(lane)
+        return going if self.stepwise else going | (lane.steps == 0)
+
+    def record(self, inputs: Inputs, state: LaneState) -> Record:
+        """The observers' records in a row. They are NaN if a stepwise block was not finished."""
+        lane = self.at_work(inputs, state)
+        record = jnp.concatenate([observer.record(shown) for observer, shown in lane.observers()])
+        if not self.stepwise:
+            return record
+        whole = (self._done(lane) | ~self.unfinished(lane)) & _alive(lane)
+        return jnp.where(whole, record, jnp.nan)
+
+
+def _alive(lane: LaneState) -> Flag:
+    return lane.h == lane.h
+
+
+def _is_shape(part: object) -> bool:
+    return isinstance(part, tuple) and all(isinstance(n, int | np.integer) for n in part)
+
+
+def _even_steps(time: Scalar, h: Scalar) -> Scalar:
+    """The longest step up to about `h` of which a whole number fill this time."""
+    return time / jnp.ceil(time / h * _STRETCH)
 
 
 @functools.lru_cache(maxsize=256)
 def _record_size(program: Program) -> int:
-    blank = program.model.blank_inputs(), program.blank_lane()
+    blank = program.model.blank_inputs(), program.blank
     return jax.eval_shape(lambda *blank: program.record(*blank), *blank).size

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.tangents import Tangents
+from jaxinfer.integrate.observers.tangents import Tangents, TangentsState
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.switching import chattered
@@ -146,7 +147,7 @@ class Job:
         return xp.where(free, x * (1 - shares), x)
 
     def run(
-        self, members: Members, lanes: int, marks: np.ndarray, **given: Any
+        self, members: Members, lanes: int, marks: np.ndarray, first: Any, span: Any, cap: Any
     ) -> tuple[Orbits, Any, Any]:
         """Where each of a member's lanes ends, the table of their blocks, and how any failed.
 
@@ -154,31 +155,37 @@ class Job:
         random share, which keeps zeros and signs.
         """
         orbits, xp, size = members.active_orbits, namespace(members.unit), self.model.size
-        given |= {name: getattr(orbits, name) for name in self.carried}
         rows = 2 + size * (lanes > 1) + 2 * self.model.noisy
-        draws = uniform(members.seed, rows, lanes, self.model.dtype)
-        given |= {"dither": draws[0], "tolerance": members.tolerance}
+        draws, x = uniform(members.seed, rows, lanes, self.model.dtype), orbits.x
         if lanes > 1:
-            first, unit = (xp.repeat(a, lanes, -1) for a in (given["first"], members.unit))
+            first = xp.repeat(first, lanes, -1) + draws[1] * xp.repeat(members.unit, lanes, -1)
             x = self.kicked(orbits, _KICK * draws[2 : 2 + size])
-            given |= {"first": first + draws[1] * unit, "x": x}
-        if self.model.noisy:
-            given["stream"] = draws[-2:] * WORD
-        # An early clock has digits to spare.
-        given["t"] = xp.where(orbits.forcing == 0, 0, orbits.t)
+        own = TangentsState(
+            tangents=orbits.tangents, scale=orbits.scale, low=orbits.low, high=orbits.high
+        )
+        given = LaneState(
+            x=x,
+            # Without a forcing the clock starts again, since a late one has fewer digits.
+            t=xp.where(orbits.forcing == 0, 0, orbits.t),
+            dither=draws[0],
+            stream=draws[-2:] * WORD if self.model.noisy else None,
+            tolerance=members.tolerance,
+            first=first,
+            span=span,
+            cap=cap,
+            grain=orbits.grain,
+            observed=(own,),
+        )
         worth = len(orbits.t) if len(marks) > 3 else 0  # Only rounds of averaging take long.
-        ends, table = batch.run(
-            *(
-                self.call,
-                self.call.program,
-                orbits,
-                given,
-                marks,
-                self.carried + ("chatter",) * self.model.hybrid,
-            ),
+        (ends, chatter), table = batch.run(
+            *(self.call, self.call.program, orbits, given, marks, self._kept),
             report=lambda part: self.advance(part * worth, 0),
         )
-        causes = Status.code("chattering"), Status.code("diverged")
-        status = xp.where(chattered(ends.pop("chatter", 0)), *causes)
+        status = xp.where(chattered(chatter), Status.code("chattering"), Status.code("diverged"))
         status = xp.where(xp.isnan(ends["h"]), status, Status.code("ok"))
         return members.orbits._replace(**ends), table, status.reshape(-1, lanes).max(-1)
+
+    def _kept(self, lane: LaneState) -> tuple[dict[str, Any], Any]:
+        """The `carried` fields of `Orbits`, and the lane's chatter."""
+        entries = vars(lane) | vars(lane.observed[0])
+        return {name: entries[name] for name in self.carried}, lane.chatter

@@ -7,15 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Schedule
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.lane import Lane
+from jaxinfer.integrate.observers.base import Observer, Step
 from jaxinfer.integrate.observers.frames import generic_frame, push
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.state import State
 from jaxinfer.lyapunov.settled import orbit_ensemble
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 from jaxinfer.result import Labelled, Result
@@ -66,18 +69,22 @@ class LocalExponents(Result):
         return f"Local exponents at {len(self.t):,} states, whose means over them are {means}"
 
 
+class _Jacobian(State):
+    columns: Float[Array, "variables variables"]
+
+
 @dataclass(frozen=True)
-class _Stretch(Observer):
+class _Stretch(Observer[_Jacobian]):
     """Records the Jacobian of each block, by its columns."""
 
-    def shapes(self, program: Program) -> Shapes:
-        return {"columns": (program.model.size,) * 2}
+    def shapes(self, program: Program) -> _Jacobian:
+        return _Jacobian.shaped(variables=program.model.size)
 
-    def begin(self, lane: Lane) -> Entries:
-        return {"columns": jnp.eye(lane["x"].size, dtype=lane["x"].dtype)}
+    def begin(self, lane: Lane) -> _Jacobian:
+        return _Jacobian(columns=jnp.eye(lane.x.size, dtype=lane.x.dtype))
 
     def riders(self, lane: Lane) -> jax.Array:
-        return lane["columns"]
+        return lane.own.columns
 
     def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: jax.Array) -> jax.Array:
         return push(partial(lane.field, since), x, riders)
@@ -85,11 +92,11 @@ class _Stretch(Observer):
     def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: jax.Array) -> jax.Array:
         return push(jump, x, riders)
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        return {"columns": step.riders.end}
+    def observe(self, lane: Lane, step: Step) -> _Jacobian:
+        return _Jacobian(columns=step.riders.end)
 
     def record(self, lane: Lane) -> jax.Array:
-        return lane["columns"].ravel()
+        return lane.own.columns.ravel()
 
 
 @public_verb

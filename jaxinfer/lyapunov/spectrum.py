@@ -212,8 +212,8 @@ def _padded(found: Spectrum, k: int) -> Spectrum:
 
 def _blank(program: Program) -> Spectrum:
     shapes: dict[str, Any] = {field.name: () for field in dataclasses.fields(Spectrum)}
-    shapes |= dict.fromkeys(["exponents", "stderr"], program.shapes["gain"])
-    shapes["state"] = program.shapes["x"]
+    shapes |= dict.fromkeys(["exponents", "stderr"], program.blank.observed[0].gain.shape)
+    shapes["state"] = program.blank.x.shape
     fields: Any = {
         n: jax.ShapeDtypeStruct(shape, program.model.dtype) for n, shape in shapes.items()
     }

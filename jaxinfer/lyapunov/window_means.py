@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.averages import Windows
-from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.observers.averages import AveragesState, Windows
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers import splitting
@@ -58,7 +58,7 @@ class _Members(NamedTuple):
 
 def blank(program: Program) -> Means:
     """The shapes and types of one member's result."""
-    row, one = (jax.ShapeDtypeStruct(program.shapes[n], program.model.dtype) for n in ("low", "t"))
+    row, one = program.blank.observed[0].low, program.blank.t
     return Means(row, row, row, jax.ShapeDtypeStruct((), np.int8), one)
 
 
@@ -78,7 +78,7 @@ def measure(
     regular = resting | (spectra.regime == "periodic") | (spectra.regime == "quasiperiodic")
     fine, coarse = (1e-9, 1e-6) if model.dtype == np.float64 else (1e-6, 1e-5)
     fine, coarse = (splitting.TOLERANCE,) * 2 if model.noisy else (fine, coarse)
-    rows = xp.full((*call.program.shapes["low"], len(turn)), xp.nan, model.dtype)
+    rows = xp.full((*blank(call.program).value.shape, len(turn)), xp.nan, model.dtype)
     span = turns * turn if time is None else xp.maximum(time / (_LANES * _BLOCKS), 8 * turn)
     members = _Members(
         own=call.inputs.own,
@@ -102,7 +102,7 @@ def measure(
     return Means(*(a.T.copy() for a in means)), means.status == Status.code("stiff")
 
 
-def _run(call: Call, members: _Members) -> tuple[Entries, Any]:
+def _run(call: Call, members: _Members) -> tuple[LaneState, Any]:
     """A warm-up and some windows, in each of a member's lanes."""
     model, xp = call.program.model, namespace(members.turn)
     draws = uniform(members.seed, 4 + model.size, _LANES, model.dtype)
@@ -113,24 +113,24 @@ def _run(call: Call, members: _Members) -> tuple[Entries, Any]:
     x, t = (xp.swapaxes(a, -1, -2) for a in (members.x, members.t))
     most = _NATIVE_STIFF_STEPS if call.runner.engine.name == "native" else _STIFF_STEPS
     steps = xp.where(each.active, most, 0).astype(model.dtype)
-    given = {
-        "x": x.reshape(model.size, -1) * (1 - each.kick[None] * draws[4:]),
-        "t": t.reshape(-1) * float(model.forced),
-        "h": 1e-4 * each.turn,
-        "turn": each.turn,
-        "first": each.warm + 4 * draws[0] * each.turn,
-        "span": each.span,
-        "tolerance": each.tolerance,
-        "dither": draws[1],
-        "cap": 4 * steps,
-        "pace": steps / each.turn,
-        **({"stream": draws[2:4] * WORD} if model.noisy else {}),
-        **({"circle": each.circle} if model.angular else {}),
-    }
-    given = {name: value.astype(model.dtype) for name, value in given.items()}
+    given = LaneState(
+        x=x.reshape(model.size, -1) * (1 - each.kick[None] * draws[4:]),
+        t=t.reshape(-1) * float(model.forced),
+        h=1e-4 * each.turn,
+        dither=draws[1],
+        stream=draws[2:4] * WORD,
+        tolerance=each.tolerance,
+        first=each.warm + 4 * draws[0] * each.turn,
+        span=each.span,
+        cap=4 * steps,
+        pace=steps / each.turn,
+        circle=each.circle,
+        observed=(AveragesState(turn=each.turn),),
+    )
     inputs, marks = Inputs(call.inputs.shared, each.own), np.arange(1 + _BLOCKS) > 0
-    ends, table = call.runner.run(Run(call.program, inputs, given, marks, ["x", "t", "h"]))
-    ends = {n: xp.swapaxes(a.reshape(*a.shape[:-1], -1, _LANES), -1, -2) for n, a in ends.items()}
+    run = Run(call.program, inputs, given, marks, lambda a: LaneState(x=a.x, t=a.t, h=a.h))
+    ends, table = call.runner.run(run)
+    ends = jax.tree.map(lambda a: xp.swapaxes(a.reshape(*a.shape[:-1], -1, _LANES), -1, -2), ends)
     return ends, table.reshape(*table.shape[:-1], -1, _LANES)
 
 
@@ -154,7 +154,7 @@ def _round(call: Call, aim: float, members: _Members) -> _Members:
     unsettled = (xp.maximum(drift, apart) > 0.01 * scale).any(0) & ~members.resting
     status = xp.where(unsettled, Status.code("unsettled"), Status.code("ok"))
     status = xp.where(finished.all((0, 2)), status, Status.code("stiff"))
-    status = xp.where(xp.isnan(ends["h"]).any(0), Status.code("diverged"), status)
+    status = xp.where(xp.isnan(ends.h).any(0), Status.code("diverged"), status)
     sound = (status == Status.code("ok")) | (status == Status.code("unsettled"))
     needed = needed_length(span, (scatter / xp.where(scale > 0, scale, 1)).max(0), aim)
     longer = next_length(span, xp.where(unsettled, 0, needed), members.longest)
@@ -162,8 +162,8 @@ def _round(call: Call, aim: float, members: _Members) -> _Members:
     value, stderr = (xp.where(sound[None], a, xp.nan) for a in (value, stderr))
     time = xp.where(sound, _LANES * _BLOCKS * span, xp.nan)
     return members._replace(
-        x=ends["x"],
-        t=ends["t"],
+        x=ends.x,
+        t=ends.t,
         means=Means(value, stderr, spread, status.astype(np.int8), time),
         pending=again & sound,
         seed=members.seed + np.uint32(1),

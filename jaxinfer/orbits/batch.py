@@ -1,18 +1,20 @@
 """Orbits of many members, what a certificate says of them, and how they are handed to an engine."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxinfer.integrate.driver import Call
-from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.engines.base import Kept, Run, Table
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries, Observer
+from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
 
 Numbers = Float[Array, "members"]
@@ -127,25 +129,24 @@ def run(
     call: Call,
     program: Program,
     orbits: Orbits,
-    given: Entries,
+    given: LaneState,
     marks: np.ndarray,
-    keep: Sequence[str] = (),
+    keep: Callable[[LaneState], Kept] = lambda lane: (),  # type: ignore[assignment, return-value]
     **options: Any,
-) -> tuple[Entries, Float[Array, "blocks record lanes"]]:
+) -> tuple[Kept, Table]:
     """Run `given`, which has `x` for a whole number of neighbouring lanes for each member.
 
     Entries that have one value for each member are repeated, and `orbits` gives those left out.
     """
-    xp, count, dtype = namespace(orbits.t), len(orbits.t), program.model.dtype
-    given = {name: getattr(orbits, name) for name in ("x", "t", "h")} | given
-    given |= {n: getattr(orbits, n) for n in ("scale", "circle") if n in program.shapes}
-    lanes = given["x"].shape[-1] // count
+    xp, count = namespace(orbits.t), len(orbits.t)
+    given = LaneState(x=orbits.x, t=orbits.t, h=orbits.h, circle=orbits.circle) | given
+    lanes = given.x.shape[-1] // count
 
     def spread(value: Array) -> Array:
-        value = xp.full(count, value, dtype) if np.isscalar(value) else value
-        return xp.repeat(value, lanes, -1) if lanes > 1 and value.shape[-1] == count else value
+        by_member = lanes > 1 and np.shape(value)[-1:] == (count,)
+        return xp.repeat(value, lanes, -1) if by_member else value
 
-    given = {name: spread(value).astype(dtype, copy=False) for name, value in given.items()}
-    given["cap"] = xp.where(spread(orbits.active), given["cap"], 0)
-    inputs = Inputs(call.inputs.shared, {name: spread(a) for name, a in orbits.own.items()})
+    given, own, active = jax.tree.map(spread, (given, orbits.own, orbits.active))
+    given = given.replace(cap=xp.where(active, given.cap, 0))
+    inputs = Inputs(call.inputs.shared, own)
     return call.runner.run(Run(program, inputs, given, marks, keep, **options))

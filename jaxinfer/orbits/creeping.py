@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.integrate.program import Program
@@ -26,8 +27,8 @@ def can_look_ahead(call: Call) -> bool:
 
 def settled(call: Call, orbits: Orbits, time: Numbers, cap: Numbers, tolerance: float) -> States:
     """The states so much later, or after `cap` steps. Without tangents, those cost little."""
-    given = {"first": time, "cap": cap, "tolerance": tolerance}
-    return run(call, _program(call), orbits, given, np.zeros(1), ["x"])[0]["x"]
+    given = LaneState(first=time, cap=cap, tolerance=tolerance)
+    return run(call, _program(call), orbits, given, np.zeros(1), lambda lane: lane.x)[0]
 
 
 def look_ahead(call: Call, orbits: Orbits, time: Numbers) -> tuple[Flags, States, States]:
@@ -38,9 +39,9 @@ def look_ahead(call: Call, orbits: Orbits, time: Numbers) -> tuple[Flags, States
     the one before. An orbit that begins to swing soon runs out of steps.
     """
     xp, marks = namespace(time), 10.0 ** np.arange(_DECADES + 1)
-    given = {"span": time, "cap": _STEPS, "tolerance": _TOLERANCE}
-    ends, path = run(call, _program(call), orbits, given, marks, ["x"])
-    end, late = ends["x"], abs(path[-4:])
+    given = LaneState(span=time, cap=_STEPS, tolerance=_TOLERANCE)
+    end, path = run(call, _program(call), orbits, given, marks, lambda lane: lane.x)
+    late = abs(path[-4:])
     gains = xp.diff(late, axis=0)
     unabated = (gains[1:] > _UNABATED * gains[:-1]).all(0)
     sizeable = (gains[0] > 0.01 * late[0]) & (late[-1] > 1.5 * abs(orbits.x))

@@ -14,9 +14,16 @@ from jaxtyping import Float
 
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
-from jaxinfer.integrate.observers.returns import FADED_ERROR, Returns, faded, yardstick
+from jaxinfer.integrate.observers.returns import (
+    FADED_ERROR,
+    Returns,
+    ReturnsState,
+    faded,
+    yardstick,
+)
 from jaxinfer.integrate.program import Program
 from jaxinfer.numerics import newton
 from jaxinfer.orbits import multipliers
@@ -56,7 +63,7 @@ def _closing(program: Program) -> float:
 
 
 class _Shot(NamedTuple):
-    """An orbit that was followed until it came back. `Returns` describes the entries."""
+    """An orbit that was followed until it came back. `ReturnsState` describes the entries."""
 
     x: States
     t: Numbers
@@ -70,9 +77,15 @@ class _Shot(NamedTuple):
     extent: States
     speed: Numbers
     top: Numbers
-    peak: Float[Array, "variables+1 members"]
+    peak: States
+    peak_time: Numbers
     steps: Numbers
     miss: Numbers
+
+    @staticmethod
+    def of(lane: LaneState) -> "_Shot":
+        entries = vars(lane) | vars(lane.observed[0])
+        return _Shot(*(entries[name] for name in _Shot._fields))
 
 
 class _Search(NamedTuple):
@@ -135,7 +148,7 @@ def passages(
 def _with_all_tangents(orbits: Orbits, program: Program) -> Orbits:
     """With as many as the program has."""
     xp, (k, size, count) = namespace(orbits.t), orbits.tangents.shape
-    if (wanted := program.shapes["tangents"][0]) == k:
+    if (wanted := program.blank.observed[0].tangents.shape[0]) == k:
         return orbits
     more = xp.repeat(generic_frame(wanted, size)[k:, :, None].astype(orbits.t.dtype), count, -1)
     frames = xp.linalg.qr(newton.members_first(xp.concatenate([orbits.tangents, more])).mT)[0]
@@ -151,9 +164,13 @@ def _follow(
     cap: Numbers,
     near: Numbers | float,
 ) -> _Shot:
-    given = {"tangents": orbits.tangents, "first": settle, "span": span, "cap": cap, "near": near}
-    given |= {"strobe": orbits.forcing, "tolerance": _step_error(program)}
-    return _Shot(**run(call, program, orbits, given, np.arange(2), _Shot._fields)[0])
+    own = ReturnsState(
+        tangents=orbits.tangents, scale=orbits.scale, near=near, strobe=orbits.forcing
+    )
+    given = LaneState(
+        first=settle, span=span, cap=cap, tolerance=_step_error(program), observed=(own,)
+    )
+    return run(call, program, orbits, given, np.arange(2), _Shot.of)[0]
 
 
 def _shoot(call: Call, program: Program, search: _Search) -> _Search:
@@ -207,8 +224,8 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     may_go_on = (shot.period > 0) & (near > closing) & (search.shots + 1 < _SHOTS)
     return search._replace(
         orbits=search.orbits._replace(
-            x=xp.where(rewound[None], shot.peak[:-1], x),
-            t=xp.where(rewound, shot.peak[-1], shot.t),
+            x=xp.where(rewound[None], shot.peak, x),
+            t=xp.where(rewound, shot.peak_time, shot.t),
             h=shot.h,
             tangents=shot.tangents,
         ),

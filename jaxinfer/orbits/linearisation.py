@@ -13,8 +13,9 @@ from jaxtyping import Float
 
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.lane import Lane, LaneState
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.observers.base import Lane, Observer
+from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.curve import Curve
 from jaxinfer.numerics.newton import members_first
@@ -41,7 +42,7 @@ class _Readout(Observer):
 
     def record(self, lane: Lane) -> Array:
         rule = functools.partial(lane.field, 0)
-        return value_and_slopes(rule, lane["x"]).ravel() if self.slopes else rule(lane["x"])
+        return value_and_slopes(rule, lane.x).ravel() if self.slopes else rule(lane.x)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def _program(call: Call, slopes: bool) -> Program:
 
 
 def _read(call: Call, orbits: Orbits, x: Array, slopes: bool) -> Float[Array, "record lanes"]:
-    given = {"x": x, "cap": 1, "h": 1}
+    given = LaneState(x=x, cap=1, h=1)
     return run(call, _program(call, slopes), orbits, given, np.zeros(1))[1][0]
 
 

@@ -11,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinfer.dynamics.arrays import Vector
 from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.lane import Lane, LaneState
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.observers.base import Observer, Step
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import uneven
+from jaxinfer.integrate.state import State
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.orbits import linearisation
 from jaxinfer.orbits.batch import Flags, Numbers, Orbits, States, can_run, program_of, run
@@ -54,36 +57,45 @@ class _InLogarithms(Program):
     """Each variable that is given a `peak` is replaced by the logarithm of its share of that."""
 
     def rule(self, lane: Lane, t: Array, y: Array) -> Array:
-        x = _unlogged(y, lane["peak"])
-        peak, x_or_one = (jnp.where(lane["peak"] != 0, a, 1) for a in (lane["peak"], x))
+        given = lane.observed[0].peak
+        x = _unlogged(y, given)
+        peak, x_or_one = (jnp.where(given != 0, a, 1) for a in (given, x))
         return super().rule(lane, t, x) / peak / (x_or_one / peak)  # x² could underflow.
 
 
+class _DipsState(State):
+    peak: Vector  # Given.
+    depth: Vector  # Of the present dip.
+    deepest: Vector  # Of the dips that each variable came back from.
+    gain: Vector  # By how much the last record beat the one before.
+    streak: Vector  # The records in a row that gained more than the last.
+
+
 @dataclasses.dataclass(frozen=True)
-class _Dips(Observer):
+class _Dips(Observer[_DipsState]):
     """Notes the `deepest` dip that each variable came back from, and how such records grow."""
 
     may_strain = False
 
-    def shapes(self, program: Program) -> Shapes:
-        return dict.fromkeys(["peak", "depth", "deepest", "gain", "streak"], (program.model.size,))
+    def shapes(self, program: Program) -> _DipsState:
+        return _DipsState.shaped(variables=program.model.size)
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        below = jnp.where(lane["peak"] != 0, _TOP - step.x.end, 0)
-        gain = lane["depth"] - lane["deepest"]
-        ended = (below < _BACK) & (lane["depth"] > SUNK)
+    def observe(self, lane: Lane[_DipsState], step: Step) -> _DipsState:
+        own = lane.own
+        below, gain = jnp.where(own.peak != 0, _TOP - step.x.end, 0), own.depth - own.deepest
+        ended = (below < _BACK) & (own.depth > SUNK)
         record = ended & (gain > 0)
         # A network of saddles may be toured in any order, so a depth that doubles counts too.
-        grows = (gain > jnp.maximum(1, lane["gain"])) | (gain > lane["deepest"])
-        return {
-            "depth": jnp.where(ended, 0, jnp.maximum(lane["depth"], below)),
-            "deepest": jnp.where(record, lane["depth"], lane["deepest"]),
-            "gain": jnp.where(record, gain, lane["gain"]),
-            "streak": jnp.where(record, jnp.where(grows, lane["streak"] + 1, 0), lane["streak"]),
-        }
+        grows = (gain > jnp.maximum(1, own.gain)) | (gain > own.deepest)
+        return own.replace(
+            depth=jnp.where(ended, 0, jnp.maximum(own.depth, below)),
+            deepest=jnp.where(record, own.depth, own.deepest),
+            gain=jnp.where(record, gain, own.gain),
+            streak=jnp.where(record, jnp.where(grows, own.streak + 1, 0), own.streak),
+        )
 
     def record(self, lane: Lane) -> Array:
-        return lane["t"][None]
+        return lane.t[None]
 
 
 def _program(call: Call) -> Program:
@@ -115,12 +127,18 @@ def fates(call: Call, orbits: Orbits, peak: States, time: Numbers) -> Fate:
     if not can_run(call, program):
         return Fate(xp.zeros_like(orbits.active), orbits.active, xp.nan * orbits.x)
     y = xp.where(peak != 0, _TOP + xp.log(xp.maximum(orbits.x / peak, limits.tiny)), orbits.x)
-    given = {"x": y, "peak": peak, "h": 1e-3 * time, "first": time * float(limits.eps) ** -3}
-    given |= {"cap": _STEPS, "tolerance": 1e-6 if time.dtype == np.float64 else 1e-5}
-    end = run(call, program, orbits, given, np.zeros(1), ["x", "deepest", "streak"])[0]
-    gone = (peak != 0) & (_TOP - end["x"] > _depth(_UNFELT, time.dtype))
+    given = LaneState(
+        x=y,
+        h=1e-3 * time,
+        first=time * float(limits.eps) ** -3,
+        cap=_STEPS,
+        tolerance=1e-6 if time.dtype == np.float64 else 1e-5,
+        observed=(_DipsState(peak=peak),),
+    )
+    (end, dips), _ = run(call, program, orbits, given, np.zeros(1), lambda a: (a.x, *a.observed))
+    gone = (peak != 0) & (_TOP - end > _depth(_UNFELT, time.dtype))
     return Fate(
-        heteroclinic=(end["streak"] >= _DEEPENINGS).any(0),
-        revived=(end["deepest"] > _depth(_LOST, time.dtype)).any(0),
-        x=xp.where(gone, 0, _unlogged(end["x"], peak)),
+        heteroclinic=(dips.streak >= _DEEPENINGS).any(0),
+        revived=(dips.deepest > _depth(_LOST, time.dtype)).any(0),
+        x=xp.where(gone, 0, _unlogged(end, peak)),
     )

@@ -3,8 +3,9 @@
 import numpy as np
 
 from jaxinfer.integrate.driver import Call
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.observers.averages import Moments, Windows
+from jaxinfer.integrate.observers.averages import Moments, MomentsState, Windows
 from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.program import Program
 from jaxinfer.numerics.newton import members_first
@@ -38,8 +39,15 @@ def tori(
     directions = generic_frame(min(size, _NEIGHBOURS), size)
     directions = np.pad(directions, [(1, 0), (0, 0)]).T.astype(window.dtype)
     x = orbits.x[..., None] + apart * extent[..., None] * directions[:, None]
-    given = {"x": x.reshape(size, -1), "centre": orbits.x, "extent": extent, "turn": window / 8}
-    given |= {"first": window / 4, "span": window, "cap": cap, "tolerance": step_error}
+    own = MomentsState(centre=orbits.x, extent=extent, turn=window / 8)
+    given = LaneState(
+        x=x.reshape(size, -1),
+        first=window / 4,
+        span=window,
+        cap=cap,
+        tolerance=step_error,
+        observed=(own,),
+    )
     table = run(call, _program(call), orbits, given, np.arange(3) > 0)[1]
 
     # The axes are windows × values × members × lanes, and the first lane is the orbit itself.

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.arrays import Scalar
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.integrate.engines import PORTABLE
 from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.lane import Lane, LaneState
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.averages import magnitude
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.observers.base import Observer, Step
 from jaxinfer.integrate.observers.frames import push
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.state import State
 from jaxinfer.integrate.steppers.explicit import ROLLED
 from jaxinfer.orbits.cycles import tolerance
 
@@ -41,8 +44,13 @@ def field_of(system: System) -> Callable[[Array, Array], Array]:
     return lambda t, x: system.rule(t.astype(system.time_dtype(x.dtype)), x)
 
 
+class _StepsState(State):
+    stepped: Scalar  # Whether this block has taken its step.
+    step: Float[Array, "record"]
+
+
 @dataclass(frozen=True)
-class _Steps(Observer):
+class _Steps(Observer[_StepsState]):
     """Each block is one step, and records its start, length, first state and Jacobian.
 
     The steps also resolve the integral of the `observable`, if there is one.
@@ -50,18 +58,23 @@ class _Steps(Observer):
 
     observable: Observable | None
 
-    def shapes(self, program: Program) -> Shapes:
-        return {"stepped": (), "step": (2 + program.model.size * (1 + program.model.size),)}
+    def shapes(self, program: Program) -> _StepsState:
+        return _StepsState.shaped(record=2 + program.model.size * (1 + program.model.size))
 
     def _values(self, lane: Lane, x: Array) -> Array:
         return x[:0] if self.observable is None else self.observable(lane.system, x)
 
-    def begin(self, lane: Lane) -> Entries:
-        h = jnp.where((lane["stepped"] > 0) & ~lane.program.unfinished(lane), jnp.nan, lane["h"])
-        return {"since": lane["since"], "stepped": jnp.zeros_like(h), "h": h}
+    def begin(self, lane: Lane) -> _StepsState:
+        return _StepsState(stepped=jnp.zeros_like(lane.h))
+
+    def head_start(self, lane: Lane) -> Scalar:
+        return lane.since
+
+    def first_step(self, lane: Lane) -> Scalar:
+        return jnp.where((lane.own.stepped > 0) & ~lane.program.unfinished(lane), jnp.nan, lane.h)
 
     def riders(self, lane: Lane) -> tuple[Array, Array]:
-        x = lane["x"]
+        x = lane.x
         return jnp.eye(x.size, dtype=x.dtype), jnp.zeros_like(self._values(lane, x))
 
     def rates(self, lane: Lane, since: Array, x: Array, riders: Any) -> tuple[Array, Array]:
@@ -73,20 +86,20 @@ class _Steps(Observer):
     def error2(self, lane: Lane, step: Step) -> Array:
         (_, integral), (by_state, by_integral) = step.riders.end, step.riders.error
         unit = lane.unit + jnp.abs(step.x.end - step.x.start)
-        scale = magnitude(lambda x: self._values(lane, x), lane["x"], unit)
-        scale = (scale + jnp.abs(integral) / step.h) * lane["length"]
+        scale = magnitude(lambda x: self._values(lane, x), lane.x, unit)
+        scale = (scale + jnp.abs(integral) / step.h) * lane.length
         by_state *= unit[:, None] / unit[None]
         return jnp.sum(by_state**2) + jnp.sum((by_integral / scale) ** 2)
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        parts = lane["since"][None], step.h[None], step.x.start, step.riders.end[0].T.ravel()
-        return {"stepped": jnp.ones_like(step.h), "step": jnp.concatenate(parts)}
+    def observe(self, lane: Lane, step: Step) -> _StepsState:
+        parts = lane.since[None], step.h[None], step.x.start, step.riders.end[0].T.ravel()
+        return _StepsState(stepped=jnp.ones_like(step.h), step=jnp.concatenate(parts))
 
     def done(self, lane: Lane) -> Array:
-        return lane["stepped"] > 0
+        return lane.own.stepped > 0
 
     def record(self, lane: Lane) -> Array:
-        return lane["step"]
+        return lane.own.step
 
 
 def follow(
@@ -94,8 +107,7 @@ def follow(
 ) -> Turn:
     """The orbit from `x` for exactly this long, with error control on all its tangents."""
     size, model = x.size, Model.of(system)
-    given = {"x": x, "t": start, "span": period, "h": period / 1024, "cap": 64 + 0 * period}
-    given["tolerance"] = jnp.full_like(period, tolerance(x.dtype))
+    given = LaneState(x=x, t=start, span=period, h=period / 1024)
     own, given = jax.tree.map(
         lambda a: a[..., None], ({n: system.params[n] for n in model.own}, given)
     )
@@ -103,14 +115,15 @@ def follow(
         Inputs(tuple(jax.tree.leaves(system)), own),
         np.ones(min(_MOST_STEPS, _MOST_ENTRIES // size**2)),
     )
-    run = Run(Program(model, (_Steps(observable),), ROLLED), inputs, given, marks, ["x"])
-    ends, table = jax.tree.map(lambda a: a[..., 0], PORTABLE.run(run))
+    given = given.replace(cap=64, tolerance=tolerance(x.dtype))
+    run = Run(Program(model, (_Steps(observable),), ROLLED), inputs, given, marks, lambda a: a.x)
+    end, table = jax.tree.map(lambda a: a[..., 0], PORTABLE.run(run))
     since, h, states, jacobians = jnp.split(table, [1, 2, 2 + size], axis=1)
     count = jnp.sum(h > 0, dtype=np.int32)
     complete = jnp.nanmax(since + h) >= period * (1 - 16 * float(jnp.finfo(x.dtype).eps))
     jacobians = jacobians.reshape(-1, size, size)
     unit = jnp.nanmax(jnp.sum(jnp.abs(jacobians * states[:, None]), axis=2), axis=0)
-    return Turn(count, since[:, 0], h[:, 0], states, jacobians, ends["x"], unit, complete)
+    return Turn(count, since[:, 0], h[:, 0], states, jacobians, end, unit, complete)
 
 
 def monodromy(turn: Turn) -> Array:

@@ -9,10 +9,9 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.observables import ObservableLike, as_function
-from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.ensemble import Schedule
+from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.base import Lane
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.numerics.lengths import needed_length, next_length
 from jaxinfer.numerics.means import mean_stderr, pooled
@@ -33,9 +32,9 @@ class _States(Samples):
     typical = True
 
     def record(self, lane: Lane) -> jax.Array:
-        x = wrapped(Samples().record(lane), lane.circle)
+        x = lane.wrapped(Samples().record(lane))
         assert self.observable is not None
-        return jnp.append(lane["steps"], self.observable(lane.system, x))
+        return jnp.append(lane.steps, self.observable(lane.system, x))
 
 
 class Stationary(NamedTuple):

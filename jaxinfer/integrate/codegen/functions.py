@@ -2,20 +2,23 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 from jax.interpreters import partial_eval
+from jaxtyping import Array, PyTree
 
+from jaxinfer.dynamics.arrays import Scalar, Shape
 from jaxinfer.dynamics.reals import paired
 from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.observers.frames import frame_of
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import host_device
 
@@ -23,12 +26,26 @@ _MOST_NUMBERS = 1 << 19  # In a lane. Past that, XLA's own overhead no longer ma
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where an input or an output of a function lies: in the "lane", "shared", or by itself."""
+
+    kind: str
+    span: range
+    shape: Shape
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.span.start, self.span.stop)
+
+
+@dataclass(frozen=True)
 class Source:
     """A kernel's text, and how it stores lanes: as a matrix of `height` rows, a column each."""
 
     text: str
-    rows: dict[str, range]  # Of the lane's entries.
-    own_rows: dict[str, range]  # Of the parameters that each lane has its own value of.
+    lane: LaneState  # The place of each entry.
+    own: dict[str, Place]  # Those of the parameters that each lane has its own value of.
+    by_tangent: list[Place]  # Those of the tangents, if any, and of others with a row for each.
     height: int
     record: int  # Numbers in a block's record.
     operations: int = 0  # Floating-point operations in a step,
@@ -37,20 +54,16 @@ class Source:
     team: int = 1  # A GPU's threads for each lane,
     threads: int = 64  # and in each block.
 
-
-class Place(NamedTuple):
-    """An input or an output of a function: of the "lane", "shared", or by itself."""
-
-    kind: str
-    span: range
-    shape: tuple[int, ...]
+    @property
+    def tangents(self) -> Place:
+        return self.by_tangent[0] if self.by_tangent else Place("lane", range(0), (0, 0))
 
 
 class Function(NamedTuple):
     """The trace of one of a kernel's functions, and where its inputs and its outputs are."""
 
-    jaxpr: Any
-    consts: list[Any]
+    jaxpr: Jaxpr
+    consts: list[np.ndarray]
     inputs: list[Place]
     outputs: list[Place]
 
@@ -59,11 +72,16 @@ class Function(NamedTuple):
             return graph.run(self.jaxpr, list(map(load, self.inputs)), self.consts)
 
 
-def _lay_out(shapes: Iterable[tuple[Any, tuple[int, ...]]], start: int) -> dict[Any, range]:
-    rows = {}
-    for name, shape in shapes:
-        rows[name] = range(start, start := start + math.prod(shape))
-    return rows
+def _laid_out(kind: str, blank: PyTree[jax.ShapeDtypeStruct]) -> PyTree[Place]:
+    """Places for these arrays, one after another."""
+    end = 0
+
+    def place(array: jax.ShapeDtypeStruct) -> Place:
+        nonlocal end
+        start, end = end, end + array.size
+        return Place(kind, range(start, end), array.shape)
+
+    return jax.tree.map(place, blank)
 
 
 def traced(program: Program) -> tuple[Source, dict[str, Function]]:
@@ -72,42 +90,42 @@ def traced(program: Program) -> tuple[Source, dict[str, Function]]:
         return _traced(dataclasses.replace(program, for_xla=False, bulk=False))
 
 
+# What a function gives: the lane if it changes that, and other results by their kind of place.
+_Results = tuple[LaneState | None, dict[str, Array]]
+
+
 @functools.lru_cache(maxsize=16)
 def _traced(program: Program) -> tuple[Source, dict[str, Function]]:
-    shapes, blank = program.shapes, program.model.blank_inputs()
-    rows = _lay_out(shapes.items(), 0)
-    own_rows = _lay_out(((n, a.shape) for n, a in blank.own.items()), sum(map(len, rows.values())))
-    height = sum(map(len, [*rows.values(), *own_rows.values()]))
+    dtype, inputs = program.model.dtype, program.model.blank_inputs()
+    lane, own = _laid_out("lane", (program.blank, inputs.own))
+    height = sum(len(place.span) for place in jax.tree.leaves((lane, own)))
     if height > _MOST_NUMBERS:
         raise Unsupported(f"a lane holds {height} numbers, more than {_MOST_NUMBERS}")
-    shared = _lay_out(enumerate(array.shape for array in blank.shared), 0)
-    lane = {name: Place("lane", span, shapes[name]) for name, span in rows.items()}
-    own = {name: Place("lane", span, blank.own[name].shape) for name, span in own_rows.items()}
-    given = [Place("shared", shared[i], array.shape) for i, array in enumerate(blank.shared)]
-    given += [*(own[name] for name in sorted(own)), *(lane[name] for name in sorted(lane))]
-    given.append(Place("mark", range(1), ()))
-    avals = blank, program.blank_lane(), jax.ShapeDtypeStruct((), program.model.dtype)
+    arguments = inputs, program.blank, jax.ShapeDtypeStruct((), dtype)
+    places = Inputs(_laid_out("shared", inputs.shared), own), lane, _laid_out("mark", arguments[2])
 
-    def trace(function: Callable[[Inputs, Entries, jax.Array], Entries]) -> Function:
-        closed, result = jax.make_jaxpr(function, return_shape=True)(*avals)
-        outputs = [
-            lane.get(n) or Place(n, range(a.size), a.shape) for n, a in sorted(result.items())
-        ]
+    def trace(function: Callable[[Inputs, LaneState, Scalar], _Results]) -> Function:
+        closed, (changed, others) = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = [] if changed is None else jax.tree.leaves(lane)
+        outputs += [_laid_out(kind, blank) for kind, blank in others.items()]
         jaxpr, needed, used = partial_eval.dce_jaxpr_consts(closed.jaxpr, [True] * len(outputs))
         consts = list(compress(closed.consts, needed))
-        return Function(jaxpr, consts, list(compress(given, used)), outputs)
+        return Function(jaxpr, consts, list(compress(jax.tree.leaves(places), used)), outputs)
 
-    def check(inputs: Inputs, lane: Entries, _: jax.Array) -> Entries:
-        return {"running": program.running(inputs, lane).astype(program.model.dtype)}
+    def running(inputs: Inputs, lane: LaneState) -> dict[str, Array]:
+        return {"running": program.running(inputs, lane).astype(dtype)}
 
-    def tally(inputs: Inputs, lane: Entries, mark: jax.Array) -> Entries:
-        return (lane := program.tally(inputs, lane)) | check(inputs, lane, mark)
+    def tally(inputs: Inputs, lane: LaneState, _: Scalar) -> _Results:
+        lane = program.tally(inputs, lane)
+        return lane, running(inputs, lane)
 
     functions = {
-        "step": trace(lambda inputs, lane, _: program.step(inputs, lane)),
+        "step": trace(lambda inputs, lane, _: (program.step(inputs, lane), {})),
         "tally": trace(tally),
-        "begin": trace(program.begin),
-        "check": trace(check),
-        "record": trace(lambda inputs, lane, _: {"out": program.record(inputs, lane)}),
+        "begin": trace(lambda inputs, lane, mark: (program.begin(inputs, lane, mark), {})),
+        "check": trace(lambda inputs, lane, _: (None, running(inputs, lane))),
+        "record": trace(lambda inputs, lane, _: (None, {"out": program.record(inputs, lane)})),
     }
-    return Source("", rows, own_rows, height, len(functions["record"].outputs[0].span)), functions
+    by_tangent = frame.by_tangent(lane.observed[0]) if (frame := frame_of(program)) else []
+    record = len(functions["record"].outputs[0].span)
+    return Source("", lane, own, by_tangent, height, record), functions

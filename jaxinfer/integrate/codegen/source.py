@@ -88,7 +88,7 @@ def _written(program: Program, gpu: bool, layout: Source, functions: dict[str, F
 
 
 def _for_gpu(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
-    k, size = program.shapes.get("tangents", (0, 0))
+    k, size = layout.tangents.shape
     if k > 1 and (k + 1) * size > _ONE_THREAD and not program.method.implicit:
         with contextlib.suppress(Unsupported):
             return _in_teams(program, layout, functions)
@@ -121,7 +121,7 @@ def _unrolled(
     program: Program, layout: Source, functions: dict[str, Function], limit: int
 ) -> Source:
     # The state and the tangents stay in registers. The rest is read only where it is needed.
-    dtype, hot = program.model.dtype, [*layout.rows["x"], *layout.rows.get("tangents", ())]
+    dtype, hot = program.model.dtype, [*layout.lane.x.span, *layout.tangents.span]
     cold = sorted(set(range(layout.height)) - set(hot))
     slots = {row: f"HOT({i})" for i, row in enumerate(hot)}
     slots |= {row: f"COLD({i})" for i, row in enumerate(cold)}
@@ -153,7 +153,7 @@ def _unrolled(
 
 
 def _in_teams(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
-    dtype, (k, size) = program.model.dtype, program.shapes["tangents"]
+    dtype, (k, size) = program.model.dtype, layout.tangents.shape
     layout = dataclasses.replace(layout, team=k, threads=-(-k // 32) * 32)
     room = _SHARED_BYTES // (layout.threads // k) - 2 * layout.height * dtype.itemsize
     code, slots = "", 0
@@ -165,14 +165,14 @@ def _in_teams(program: Program, layout: Source, functions: dict[str, Function]) 
             layout = _counted(layout, nodes) if name == "step" else layout
     if 8 * slots >= room:
         raise Unsupported(f"{k} tangents of {size} variables do not fit in a GPU's shared memory")
-    settings = {"HEIGHT": layout.height, "SLOTS": slots, "TANGENTS": layout.rows["tangents"].start}
+    settings = {"HEIGHT": layout.height, "SLOTS": slots, "TANGENTS": layout.tangents.span.start}
     text = _text(program, layout, code, LOOPS=0, HOT_ROWS=1, COLD_ROWS=1, SIZE=size, **settings)
     return dataclasses.replace(layout, text=text)
 
 
 def _looped(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
     dtype, shared = program.model.dtype, sum(leaf.size for leaf in program.model.leaves)
-    k, size = program.shapes.get("tangents", (0, 0))[0], program.model.size
+    k, size = layout.tangents.shape[0], program.model.size
     alone = program.alone or layout.height > _SIDE_BY_SIDE[program.bulk] or shared > 4096
     alone |= k >= UNROLLED_TANGENTS or (program.method.implicit and (k + 1) * size > 16)
     writer, homes = Writer(dtype, alone), dict[Place, np.ndarray]()

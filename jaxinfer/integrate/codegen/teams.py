@@ -22,7 +22,6 @@ from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule
 # Who holds a value: the memory, every member alike, or from `_FIRST` on the member of one tangent.
 _MEMORY, _ALL, _FIRST = range(3)
 _PARKED = 10  # From so many variables on, the state's stages wait in shared memory.
-_BY_TANGENT = "tangents", "gain", "error2"  # Entries of a lane that have a row for each member.
 _RECENT = 96  # Statements, after which a value is read again and not kept in a register.
 
 
@@ -202,12 +201,11 @@ def team_function(
     function: Function, layout: Source, members: int, dtype: np.dtype, limit: int
 ) -> tuple[str, int, list[Node]]:
     """What `Team.text` gives for a function. Its results reach the lane once all are known."""
-    team = Team(members, len(layout.rows["x"]) >= _PARKED, limit)
-    owned = [layout.rows.get(name) for name in _BY_TANGENT]
+    team = Team(members, len(layout.lane.x.span) >= _PARKED, limit)
     forms = {"lane": "ROW(row, {})", "shared": "shared[{}]", "out": "out[{} * stride]"}
 
     def load(place: Place) -> np.ndarray:
-        if place.kind == "lane" and place.span in owned:
+        if place in layout.by_tangent:
             names = [f"OWN(row, {row})" for row in place.span[::members]]
             return team.own(names, dtype).reshape(place.shape)
         names = [forms.get(place.kind, place.kind).format(i) for i in place.span]
@@ -221,7 +219,7 @@ def team_function(
                 stores.append(team.store(known, forms.get(place.kind, place.kind).format(i)))
         elif not np.array_equal(new, load(place)):
             changed += place.span
-            count = members if place.span in owned else 1
+            count = members if place in layout.by_tangent else 1
             columns = new.reshape(count, -1).T
             for first, column in zip(place.span[::count], columns, strict=True):
                 if team.alike(column):

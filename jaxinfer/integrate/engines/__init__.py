@@ -1,35 +1,28 @@
 """Engines run a `Program` over many lanes. `choose` picks the fastest one that is safe."""
 
-import functools
-import math
 import threading
 import warnings
-from typing import Any
 
 import jax
-import numpy as np
 
 from jaxinfer.dynamics.precision import is_tracer
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
-from jaxinfer.integrate.engines.base import CardFull, Engine, KernelError, Run
+from jaxinfer.integrate.engines.base import CardFull, Engine, Kept, KernelError, Run, Table
 from jaxinfer.integrate.engines.cuda import Cuda, pays
 from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.engines.portable import Portable
-from jaxinfer.integrate.engines.reference import Reference
-from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.engines.trials import compare, trial
+from jaxinfer.integrate.model import Inputs, Starts
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.threads import default_device, host_device, in_threads, interruptible
+from jaxinfer.integrate.threads import default_device, host_device
 
-PORTABLE, REFERENCE = Portable(), Reference()
+PORTABLE = Portable()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, NATIVE, Cuda())}
 _LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
-_TRIED, _TRIALS = 4, 4  # Lanes in a trial, and how many trials a kernel gets.
-_SIZES = "size", "scale"  # The entries of a lane that say how large each variable is.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
-_objections: dict[Any, KernelError | None] = {}
+_objections: dict[tuple[str, str, jax.Device], KernelError | None] = {}
 _giving_up = threading.Lock()
 
 
@@ -55,14 +48,14 @@ class Runner:
         """How many lanes of this program it takes to keep the machine busy."""
         return (self.engine if self.serves(program) else PORTABLE).width(program)
 
-    def _key(self, program: Program) -> Any:
+    def _key(self, program: Program) -> tuple[str, str, jax.Device]:
         return (
             self.engine.name,
             kernel_source(program, self.engine.name == "cuda").text,
             default_device(),
         )
 
-    def run(self, run: Run) -> tuple[Entries, Any]:
+    def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         engine, lean = self.engine, run.program.lean
         if self.spare and not self.serves(run.program) and Runner(NATIVE, False).serves(lean):
             return Runner(NATIVE, self.bound).run(run._replace(program=lean))
@@ -100,7 +93,7 @@ def check_name(name: str | None) -> None:
         raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
 
 
-def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runner:
+def choose(name: str | None, program: Program, inputs: Inputs, x0: Starts) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
     A fused kernel first has to repeat a few steps that NumPy takes, for some of these members.
@@ -109,7 +102,7 @@ def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runne
     if name is not None or default_device().platform == "cpu":
         return _tried(Runner(ENGINES[name or "native"], name is not None), program, inputs, x0)
     gpu = Runner(ENGINES["cuda"], False)
-    if sum(map(math.prod, program.shapes.values())) < _LARGE:
+    if program.lane_size < _LARGE:
         alone = not pays(x0.shape[-1], program.model.dtype) or not gpu.serves(program)
         cpu = _tried(Runner(NATIVE, False), program if alone else program.lean, inputs, x0)
         if alone and cpu.engine is NATIVE:
@@ -118,7 +111,7 @@ def choose(name: str | None, program: Program, inputs: Inputs, x0: Any) -> Runne
     return _tried(gpu, program, inputs, x0)
 
 
-def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Any) -> Runner:
+def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Starts) -> Runner:
     """The first engine to pass its trial, from this runner's own on."""
     while runner.engine is not PORTABLE:
         try:
@@ -126,7 +119,7 @@ def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Any) -> Runner:
                 raise Unsupported("JAX calls it from a trace only if JAX_PLATFORMS includes cpu")
             runner.engine.require(program)
             if (key := runner._key(program)) not in _objections:
-                _compare(runner.engine, trial(program, inputs, x0))
+                compare(runner.engine, trial(program, inputs, x0))
                 _objections[key] = None
             if objection := _objections[key]:
                 raise objection
@@ -134,65 +127,3 @@ def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Any) -> Runner:
         except (Unsupported, KernelError) as reason:
             runner._give_up(program, reason)
     return runner
-
-
-def trial(program: Program, inputs: Inputs, x0: Any) -> Run:
-    """A few steps of some members, spread over the ensemble. Traced numbers are made up."""
-    model, random = program.model, np.random.default_rng(0)
-    columns, ones = np.linspace(0, x0.shape[-1] - 1, _TRIED).astype(int), np.ones(_TRIED)
-
-    def known(a: Any) -> np.ndarray:
-        return random.uniform(0.5, 1, a.shape).astype(a.dtype) if is_tracer(a) else np.asarray(a)
-
-    own, x = jax.tree.map(lambda a: known(a)[..., columns], (inputs.own, x0))
-    x = np.where(x == 0, 0.5, x) * (1 - 0.01 * random.uniform(size=x.shape))
-    given = {
-        "x": x,
-        **dict.fromkeys(_SIZES, np.abs(x)),
-        **{name: value * ones for name, value in [("h", 1e-4), ("tolerance", 1e-3), ("turn", 1)]},
-        **dict.fromkeys(("first", "span"), 1e30 * ones),
-        "cap": 8 * ones,
-        "dither": random.uniform(size=_TRIED),
-        "stream": random.integers(1 << 20, size=(2, _TRIED)),
-    }
-    given = {name: a.astype(model.dtype) for name, a in given.items() if name in program.shapes}
-    inputs = Inputs(tuple(map(known, inputs.shared)), own)
-    return Run(program, inputs, given, np.zeros(1), list(program.shapes))
-
-
-def outcome(engine: Engine | Reference, run: Run) -> np.ndarray:
-    """What a trial is judged by, with a column for each lane."""
-    program, ends = run.program, engine.run(run)[0]
-    seen = [rows for observer in program.observers for rows in observer.witness(program, ends)]
-    return np.concatenate([rows.reshape(-1, run.lanes) for rows in (ends["x"], *seen)])
-
-
-def _compare(engine: Engine, run: Run) -> None:
-    """Raise unless the kernel repeats NumPy's steps.
-
-    Rounding chooses the steps of a variable that starts far below its scale. So a kernel that
-    fails is tried again from where NumPy ended, by when each variable has shown its size.
-    """
-    for _ in range(_TRIALS):
-        with jax.core.eval_context():  # NumPy works while the kernel is compiled.
-            work = functools.partial(outcome, run=run)
-            fused, plain = interruptible(in_threads)(work, [engine, REFERENCE], 2)
-        if _agree(fused, plain, start := run.given["x"]):
-            return
-        x = np.where(np.isfinite(end := plain[: len(start)]), end, start)
-        sizes = {n: np.maximum(run.given[n], np.abs(x)) for n in run.given.keys() & _SIZES}
-        run = run._replace(given=run.given | sizes | {"x": x})
-    raise KernelError("a trial run gave other numbers than NumPy")
-
-
-def _agree(fused: np.ndarray, plain: np.ndarray, start: np.ndarray) -> bool:
-    """Each variable is judged in its own scale, and what the observers saw in a common one."""
-    # In float32 the two end at visibly different times, which shows most in an entry near zero.
-    share, floor = (1e-6, 1e-3) if start.dtype == np.float64 else (2e-2, 0.1)
-    seen = np.abs(plain[len(start) :])
-    scale = np.concatenate([np.abs(start), np.broadcast_to(seen.max(0, initial=0), seen.shape)])
-    with np.errstate(all="ignore"):
-        alike = (np.abs(fused - plain) < share * (np.abs(plain) + floor * scale)) | (fused == plain)
-    # Rounding can tip one lane's step from accepted to rejected. A wrong kernel spoils most.
-    agree = alike.all(0) | ~(np.isfinite(fused).all(0) | np.isfinite(plain).all(0))
-    return bool(agree.mean() >= 0.75)

@@ -1,13 +1,21 @@
 """What an engine is asked, and what it answers."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
+from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.precision import is_traced
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
+
+Kept = TypeVar("Kept")
+Table = Float[Either, "blocks record lanes"]
 
 
 class KernelError(RuntimeError):
@@ -18,28 +26,47 @@ class CardFull(KernelError):
     """A GPU had no memory for even one lane, which says nothing against the kernel."""
 
 
-class Run(NamedTuple):
+class Run(NamedTuple, Generic[Kept]):
     """A program for many lanes, which lie along the last axis of `given` and of `inputs.own`.
 
     Attributes:
-        given: The lanes' entries that do not start at zero.
+        given: The lanes' entries that do not start at zero. A plain number serves all lanes, and
+            an entry that the program does without is ignored.
         marks: One number for each block, as `Program` describes.
-        keep: The entries whose final values are wanted.
+        keep: Picks the entries whose final values are wanted, as in `lambda lane: lane.x`. It
+            must not compute with them.
         report: Told now and then of the share of the run that was just finished.
         relieved: Whether a GPU may leave its last few lanes to the CPU.
     """
 
     program: Program
     inputs: Inputs
-    given: Entries
-    marks: np.ndarray
-    keep: Sequence[str] = ()
+    given: LaneState
+    marks: Float[np.ndarray, "blocks"]
+    keep: Callable[[LaneState], Kept]
     report: Callable[[float], None] = lambda share: None
     relieved: bool = False
 
     @property
     def lanes(self) -> int:
-        return self.given["x"].shape[-1]
+        return self.given.x.shape[-1]
+
+    def completed(self) -> LaneState:
+        """`given` with exactly the program's entries, and the number 0 for those left out."""
+
+        def part(given: Either | None, blank: object) -> object:
+            return jax.tree.map(lambda _: 0 if given is None else given, blank)
+
+        return jax.tree.map(part, self.given, self.program.blank, is_leaf=lambda a: a is None)
+
+    def arrays(self) -> LaneState:
+        """The same, each as an array of its full shape."""
+        xp = jnp if is_traced(self.inputs, self.given) else np
+
+        def spread(value: Either, blank: jax.ShapeDtypeStruct) -> Either:
+            return xp.broadcast_to(xp.asarray(value, blank.dtype), (*blank.shape, self.lanes))
+
+        return jax.tree.map(spread, self.completed(), self.program.blank)
 
 
 class Engine(Protocol):
@@ -51,5 +78,5 @@ class Engine(Protocol):
     def width(self, program: Program) -> int:
         """How many lanes it takes to keep the machine busy."""
 
-    def run(self, run: Run) -> tuple[Entries, Any]:
-        """The kept entries, and the table: blocks × record × lanes. Eagerly, NumPy arrays."""
+    def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
+        """The kept entries, and the records. Eagerly, they are NumPy arrays."""

@@ -13,9 +13,8 @@ from jaxinfer.integrate.codegen.functions import Source
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines import fused, memory
-from jaxinfer.integrate.engines.base import CardFull, KernelError, Run
+from jaxinfer.integrate.engines.base import CardFull, Kept, KernelError, Run, Table
 from jaxinfer.integrate.engines.native import NATIVE
-from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import cores, default_device, launches
 
@@ -90,7 +89,7 @@ class Cuda:
         processors = _attributes(default_device().local_hardware_id)["MultiProcessorCount"]
         return processors * _THREADS_PER_PROCESSOR // kernel_source(program, True).team
 
-    def run(self, run: Run) -> tuple[Entries, Any]:
+    def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         cupy, index = _cupy(), default_device().local_hardware_id
         with _as_kernel_errors(), memory.holding(), cupy.cuda.Device(index):
             pool = memory.pool(cupy, index)
@@ -100,7 +99,7 @@ class Cuda:
             parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a, -1), *parts)
         )
 
-    def _parts(self, run: Run, pool: memory.Pool) -> Iterator[tuple[Entries, Any]]:
+    def _parts(self, run: Run[Kept], pool: memory.Pool) -> Iterator[tuple[Kept, Table]]:
         """Equal shares of the lanes, which are halved whenever the card has no room for one."""
         source, first = kernel_source(run.program, True), 0
         each = (source.height + len(run.marks) * source.record) * run.program.model.dtype.itemsize
@@ -117,7 +116,7 @@ class Cuda:
                 first += share
                 yield part
 
-    def _part(self, run: Run, source: Source, part: slice) -> tuple[Entries, Any]:
+    def _part(self, run: Run[Kept], source: Source, part: slice) -> tuple[Kept, Table]:
         few = max(few_lanes(run.program.model.dtype) // source.team, 1) if run.relieved else 1
         if len(range(run.lanes)[part]) < few:
             run = run._replace(program=run.program.lean)

@@ -1,35 +1,37 @@
 """What the engines that run a fused kernel share: lanes packed into the kernel's arrays."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import Float, Int
 
-from jaxinfer.integrate.codegen.functions import Source
-from jaxinfer.integrate.engines.base import Run
-from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.codegen.functions import Place, Source
+from jaxinfer.integrate.engines.base import Kept, Run, Table
 
 
 class Arrays(NamedTuple):
-    """The arguments of `run` in kernel.h that are arrays, in their order."""
+    """The arguments of `run` in kernel.h that are arrays, in their order. On a GPU, CuPy's."""
 
-    state: Any
-    shared: Any
-    marks: Any
-    table: Any
-    progress: Any
+    state: Float[np.ndarray, "height lanes"]
+    shared: Float[np.ndarray, "numbers"]
+    marks: Float[np.ndarray, "blocks"]
+    table: Float[np.ndarray, "_ _ _"]  # In the order that `PLACE` in kernel.h describes.
+    progress: Int[np.ndarray, "lanes"]  # The blocks that have ended, or −1 before the first.
 
 
-def pack(run: Run, source: Source, part: slice, xp: Any) -> Arrays:
+def pack(run: Run, source: Source, part: slice, xp: ModuleType) -> Arrays:
     """The arrays for these lanes, made by `xp`: NumPy or CuPy."""
     dtype, lanes = run.program.model.dtype, len(range(run.lanes)[part])
     state = xp.zeros((source.height, lanes), dtype)
-    for rows, values in [(source.rows, run.given), (source.own_rows, run.inputs.own)]:
-        for name, value in values.items():
-            if len(span := rows[name]):
-                state[span.start : span.stop] = xp.asarray(
-                    value[..., part].reshape(len(span), -1), dtype
-                )
+    places, values = (source.lane, source.own), (run.completed(), run.inputs.own)
+    for place, value in zip(jax.tree.leaves(places), jax.tree.leaves(values), strict=True):
+        if place.span and np.ndim(value):
+            state[place.rows] = xp.asarray(value[..., part].reshape(len(place.span), -1), dtype)
+        elif place.span and value:
+            state[place.rows] = xp.full(lanes, value, dtype)
     shared = np.concatenate([np.asarray(array, dtype).ravel() for array in run.inputs.shared])
     records = len(run.marks), source.record
     return Arrays(
@@ -42,16 +44,14 @@ def pack(run: Run, source: Source, part: slice, xp: Any) -> Arrays:
 
 
 def unpack(
-    run: Run, source: Source, arrays: Arrays, fetch: Callable[[Any], np.ndarray]
-) -> tuple[Entries, Any]:
+    run: Run[Kept], source: Source, arrays: Arrays, fetch: Callable[[np.ndarray], np.ndarray]
+) -> tuple[Kept, Table]:
     """What `Engine.run` returns. Only that is fetched from where the arrays are."""
-    shapes, rows, table = run.program.shapes, source.rows, fetch(arrays.table)
-    kept = {
-        n: fetch(arrays.state[rows[n].start : rows[n].stop]).reshape(
-            *shapes[n], arrays.progress.size
-        )
-        for n in run.keep
-    }
+
+    def entry(place: Place) -> np.ndarray:
+        return fetch(arrays.state[place.rows]).reshape(*place.shape, arrays.progress.size)
+
+    kept, table = jax.tree.map(entry, run.keep(source.lane)), fetch(arrays.table)
     return kept, np.moveaxis(table, 0, -1) if run.program.stepwise else table
 
 

@@ -1,13 +1,10 @@
 """The fused kernel on the CPU."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines import compiler, fused
-from jaxinfer.integrate.engines.base import Run
-from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.engines.base import Kept, Run, Table
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import cores, in_threads, launches
 
@@ -26,7 +23,7 @@ class Native:
     def width(self, program: Program) -> int:
         return cores() * (1 if kernel_source(program).alone else 64 // program.model.dtype.itemsize)
 
-    def run(self, run: Run) -> tuple[Entries, Any]:
+    def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         source = kernel_source(run.program)
         self.finish(run, arrays := fused.pack(run, source, slice(None), np))
         return fused.unpack(run, source, arrays, np.asarray)

@@ -3,19 +3,21 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxinfer.dynamics.arrays import Flag, Scalar
 from jaxinfer.dynamics.precision import is_traced
 from jaxinfer.integrate.engines import recalling
-from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.engines.base import Kept, Run, Table
+from jaxinfer.integrate.engines.recalling import CHUNK, reversible_loop
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import choose
 from jaxinfer.integrate.model import Inputs
-from jaxinfer.integrate.observers.base import Entries
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
 from jaxinfer.integrate.threads import cores, default_device, in_threads, interruptible, launches
@@ -24,20 +26,23 @@ _ACCELERATOR_WIDTH = 1 << 14
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _TILE_ENTRIES = 4096  # Of a CPU tile's lanes, so that a step's arrays stay in cache.
 _TABLE_ENTRIES = 1 << 15  # That one launch may record.
-_CHUNK, _CHUNK_STEPS = 256, 128**3  # Blocks in one reversible loop, and the most steps for them.
+
+Result = TypeVar("Result")
+Marks = Float[Array, "blocks"]
+Running = Bool[Array, "lanes"]
 
 
-def _across(method: Callable[..., Any], inputs: Inputs, *lanes: Any) -> Any:
-    def one(own: dict[str, jax.Array], *lane: Any) -> Any:
+def _across(method: Callable[..., Result], inputs: Inputs, *lanes: LaneState | Array) -> Result:
+    def one(own: dict[str, Array], *lane: LaneState | Array) -> Result:
         return method(Inputs(inputs.shared, own), *lane)
 
     return jax.vmap(one, in_axes=-1, out_axes=-1)(inputs.own, *lanes)
 
 
-def _group(program: Program, inputs: Inputs, lanes: Entries, running: jax.Array) -> Entries:
+def _group(program: Program, inputs: Inputs, lanes: LaneState, running: Running) -> LaneState:
     """A group of steps and its tally, for the lanes that are `running`."""
 
-    def step(_: Any, lanes: Entries) -> Entries:
+    def step(_: Array, lanes: LaneState) -> LaneState:
         return _across(program.step, inputs, lanes)
 
     new = jax.lax.fori_loop(0, program.group, step, lanes)
@@ -45,52 +50,63 @@ def _group(program: Program, inputs: Inputs, lanes: Entries, running: jax.Array)
 
 
 class _Launch(NamedTuple):
-    lanes: Entries
-    table: Any
-    done: Any  # Blocks.
-    fresh: Any  # Whether the next one has yet to begin.
-    quota: Any
+    lanes: LaneState
+    table: Table
+    done: Int[Array, ""]  # Blocks.
+    fresh: Flag  # Whether the next one has yet to begin.
+    quota: Scalar  # The groups that are left.
 
 
 def _launch(
-    program: Program, inputs: Inputs, lanes: Entries, marks: Any, count: Any, fresh: Any, quota: Any
+    program: Program,
+    inputs: Inputs,
+    lanes: LaneState,
+    marks: Marks,
+    count: Int[Array, ""],
+    fresh: Flag,
+    quota: Scalar,
 ) -> _Launch:
     """Up to `count` blocks, within a quota of groups. Paths that have all ended are left NaN."""
 
-    def group(carry: Any) -> Any:
+    def group(carry: tuple[LaneState, Running, Scalar]) -> tuple[LaneState, Running, Scalar]:
         lanes, running, quota = carry
         lanes = _group(program, inputs, lanes, running)
         return lanes, running & _across(program.running, inputs, lanes), quota - 1
 
     def block(state: _Launch) -> _Launch:
-        begun = _across(
-            program.begin, inputs, state.lanes, jnp.full(state.lanes["t"].shape, marks[state.done])
-        )
-        lanes = choose(state.fresh, begun, state.lanes)
+        mark = jnp.full(state.lanes.t.shape, marks[state.done])
+        lanes = choose(state.fresh, _across(program.begin, inputs, state.lanes, mark), state.lanes)
         start = lanes, _across(program.running, inputs, lanes), state.quota
         lanes, running, quota = jax.lax.while_loop(lambda c: c[1].any() & (c[2] > 0), group, start)
         table = state.table.at[state.done].set(_across(program.record, inputs, lanes))
         ended = ~running.any()
         done = state.done + ended.astype(np.int32)
         if program.stepwise:
-            done = jnp.where(jnp.isnan(lanes["h"]).all(), count, done)
+            done = jnp.where(jnp.isnan(lanes.h).all(), count, done)
         return _Launch(lanes, table, done, ended, quota)
 
-    table = jnp.full((len(marks), program.record_size, *lanes["t"].shape), jnp.nan, marks.dtype)
+    table = jnp.full((len(marks), program.record_size, *lanes.t.shape), jnp.nan, marks.dtype)
     start = _Launch(lanes, table, np.int32(0), fresh, quota)
     return jax.lax.while_loop(lambda state: (state.done < count) & (state.quota > 0), block, start)
 
 
+class _Rounds(NamedTuple):
+    lanes: LaneState
+    table: Table
+    done: Int[Array, "lanes"]
+    fresh: Bool[Array, "lanes"]
+
+
 def _reversibly(
-    program: Program, inputs: Inputs, lanes: Entries, marks: Any
-) -> tuple[Entries, Any]:
+    program: Program, inputs: Inputs, lanes: LaneState, marks: Marks
+) -> tuple[LaneState, Table]:
     """Some blocks in one bounded, checkpointed loop. Entering such a loop is dear.
 
     Each round takes a step, ends a block, or both. A mark below zero is padding.
     """
     count, rows = jnp.sum(marks >= 0, dtype=np.int32), np.arange(len(marks), dtype=np.int32)
 
-    def advance(state: Any) -> Any:
+    def advance(state: _Rounds) -> _Rounds:
         lanes, table, done, fresh = state
         live = done < count
         lanes = choose(fresh & live, _across(program.begin, inputs, lanes, marks[done]), lanes)
@@ -98,24 +114,23 @@ def _reversibly(
         ended = live & ~_across(program.running, inputs, lanes)
         record = _across(program.record, inputs, lanes)[None]
         table = jnp.where(((rows[:, None] == done[None]) & ended[None])[:, None], record, table)
-        return lanes, table, done + ended.astype(np.int32), ended
+        return _Rounds(lanes, table, done + ended.astype(np.int32), ended)
 
-    shape = lanes["t"].shape
+    shape = lanes.t.shape
     table = jnp.full((len(marks), program.record_size, *shape), jnp.nan, marks.dtype)
-    start = lanes, table, jnp.zeros(shape, np.int32), jnp.ones(shape, bool)
-    options: Any = {"max_steps": _CHUNK_STEPS, "kind": "bounded", "base": 128}
-    lanes, table, done, _ = eqxi.while_loop(
-        lambda s: (s[2] < count).any(), advance, start, **options
-    )
-    return lanes | {"h": jnp.where(done < count, jnp.nan, lanes["h"])}, table
+    start = _Rounds(lanes, table, jnp.zeros(shape, np.int32), jnp.ones(shape, bool))
+    end = reversible_loop(lambda state: (state.done < count).any(), advance, start)
+    return end.lanes.replace(h=jnp.where(end.done < count, jnp.nan, end.lanes.h)), end.table
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _whole(program: Program, inputs: Inputs, lanes: Entries, marks: Any) -> tuple[Entries, Any]:
+def _whole(
+    program: Program, inputs: Inputs, lanes: LaneState, marks: Marks
+) -> tuple[LaneState, Table]:
     """All blocks within a trace."""
     if not program.reversible:
         return _launch(program, inputs, lanes, marks, len(marks), True, np.float32(np.inf))[:2]
-    size = min(len(marks), _CHUNK)
+    size = min(len(marks), CHUNK)
     chunks = jnp.pad(marks, (0, -len(marks) % size), constant_values=-1).reshape(-1, size)
     lanes, tables = jax.lax.scan(functools.partial(_reversibly, program, inputs), lanes, chunks)
     return lanes, tables.reshape(-1, *tables.shape[2:])[: len(marks)]
@@ -140,27 +155,22 @@ class Portable:
     def _tile(program: Program) -> int:
         if program.alone:
             return 1
-        entries = sum(map(math.prod, program.shapes.values()))
         dear = program.method.implicit or isinstance(program.method, Diffrax)
-        return 2 ** int(math.log2(min(max(_TILE_ENTRIES // entries // (32 if dear else 1), 1), 64)))
+        lanes = _TILE_ENTRIES // program.lane_size // (32 if dear else 1)
+        return 2 ** int(math.log2(min(max(lanes, 1), 64)))
 
     def width(self, program: Program) -> int:
         on_cpu = default_device().platform == "cpu"
         return cores() * self._tile(program) if on_cpu else _ACCELERATOR_WIDTH
 
-    def run(self, run: Run) -> tuple[Entries, Any]:
+    def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         run = run._replace(program=run.program.lean)
-        if recalling.memory_of(run.program):
+        if recalling.has_memory(run.program):
             return recalling.run(run)
-        program, dtype = run.program, run.program.model.dtype
-        xp = jnp if is_traced(run.inputs, run.given) else np
-        lanes = {
-            name: xp.broadcast_to(xp.asarray(run.given.get(name, 0), dtype), (*shape, run.lanes))
-            for name, shape in program.shapes.items()
-        }
-        if xp is jnp:
-            lanes, table = _whole(program, run.inputs, lanes, run.marks.astype(dtype))
-            return {name: lanes[name] for name in run.keep}, table
+        program, lanes = run.program, run.arrays()
+        if is_traced(run.inputs, run.given):
+            lanes, table = _whole(program, run.inputs, lanes, run.marks.astype(program.model.dtype))
+            return run.keep(lanes), table
         # Few tile sizes mean few compilations. A tile is filled up with copies of its last lane.
         tile = max(256, 1 << (run.lanes - 1).bit_length())
         if default_device().platform == "cpu":
@@ -169,7 +179,7 @@ class Portable:
         parts = interruptible(in_threads)(work, range(0, run.lanes, tile))
         return jax.tree.map(lambda *tiles: np.concatenate(tiles, -1)[..., : run.lanes], *parts)
 
-    def _run_tile(self, run: Run, tile: int, first: int) -> tuple[Entries, np.ndarray]:
+    def _run_tile(self, run: Run[Kept], tile: int, first: int) -> tuple[Kept, Table]:
         program, device, blocks = run.program, default_device(), len(run.marks)
         launch = _compiled(program, device.platform == "cpu")
         columns = np.minimum(np.arange(first, first + tile), run.lanes - 1)
@@ -189,4 +199,4 @@ class Portable:
             done += int(more)
             run.report(min(tile, run.lanes - first) / run.lanes * int(more) / blocks)
             quota = int(left) or next(quotas)
-        return {name: np.asarray(lanes[name]) for name in run.keep}, np.concatenate(records)
+        return jax.tree.map(np.asarray, run.keep(lanes)), np.concatenate(records)

@@ -15,8 +15,7 @@ from jaxinfer.integrate.codegen.functions import traced
 from jaxinfer.integrate.codegen.interpreter import CALLS
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.engines import fused
-from jaxinfer.integrate.engines.base import Run
-from jaxinfer.integrate.observers.base import Entries
+from jaxinfer.integrate.engines.base import Kept, Run, Table
 
 
 def _dot(a: Any, b: Any, dimension_numbers: Any, **_: Any) -> np.ndarray:
@@ -130,7 +129,7 @@ def _function(closed: Any, consts: Any = None) -> Callable[..., list[Any]]:
 
 
 class Reference:
-    def run(self, run: Run) -> tuple[Entries, Any]:
+    def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         """The first block of each lane, which must end."""
         layout, traces = traced(run.program)
         arrays = fused.pack(run, layout, slice(None), np)

@@ -1,73 +1,37 @@
 """What an observer is, and what it is shown."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, PyTree
 
-from jaxinfer.dynamics import System
-from jaxinfer.integrate.steppers.accuracy import unit_of
+from jaxinfer.dynamics.arrays import Flag, Scalar, StateMap, Vector
+from jaxinfer.integrate.lane import Lane, Own
 from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
-Entries = dict[str, Any]  # Arrays of the working type, under the names that `shapes` declares.
-Shapes = dict[str, tuple[int, ...]]
-
-
-class Lane(dict[str, Any]):
-    """The entries of one trajectory, with the `program` and the `system` that it runs.
-
-    `Program` lists the entries that every lane has.
-    """
-
-    def __init__(self, entries: Entries, program: "Program", system: System) -> None:
-        super().__init__(entries)
-        self.program, self.system = program, system
-
-    def changed(self, entries: Entries) -> "Lane":
-        return Lane(self | entries, self.program, self.system)
-
-    def time(self, since: Any) -> jax.Array:
-        """The system's time, so long after the present step began."""
-        real = self["x"].dtype
-        kind = self.system.time_dtype(real)  # A map counts in integers, past float32's reach.
-        offset = self["elapsed"] + since + (self["t_lost"] if kind != real else 0)
-        return self["t"].astype(kind) + offset.astype(kind)
-
-    def field(self, since: Any, x: jax.Array) -> jax.Array:
-        """The system's rule at that time."""
-        return self.program.rule(self, self.time(since), x)
-
-    @property
-    def circle(self) -> jax.Array:
-        """A whole turn of each angle, and 0 for the other variables."""
-        return self["circle"] if "circle" in self else jnp.zeros_like(self["x"])
-
-    @property
-    def unit(self) -> jax.Array:
-        """How large each variable has lately been, or where its rounding meets the tolerance."""
-        return unit_of(self["size"] + self.get("grain", 0) / self["tolerance"])
-
-    def last_step(self) -> Curve:
-        """The state over the step that was last taken, before any jump. For a `dense` observer."""
-        return Curve(self["before"], self.get("after", self["x"]), 0 * self["x"], *self["bends"])
+Record = Float[Array, "record"]
 
 
 class Step(NamedTuple):
     """A step of length `h`, with the curves of the state and of one observer's riders."""
 
-    h: jax.Array
+    h: Scalar
     x: Curve
     riders: Curve
 
 
-class Observer:
+class Observer(Generic[Own]):
     """Keeps something of a run, and records it at the end of each block. It must be hashable.
 
-    Methods are written in JAX for one lane. Those that return entries name only the changed ones.
+    Methods are written in JAX for one lane. The observer's state is a `State`, or a dict of arrays.
+    Its methods find that in `lane.own`, and `begin`, `observe` and `tally` return its next value,
+    from which they may leave out the entries that stay as they are. No other observer sees it.
+
     *Riders* are arrays of order one that the stepper advances with the state, such as integrals.
 
     Attributes:
@@ -85,50 +49,78 @@ class Observer:
     typical: ClassVar[bool] = False
     may_strain: ClassVar[bool] = True
 
-    def shapes(self, program: "Program") -> Shapes:
-        """The entries that it adds to a lane. Those that a run is not given start at zero."""
-        return {}
+    # What it keeps.
+
+    def shapes(self, program: "Program") -> Own:
+        """Its state, with a shape in place of each array. What a run is not given starts at 0."""
+        return {}  # type: ignore[return-value]
+
+    def begin(self, lane: Lane[Own]) -> Own:
+        """At the start of a block. `lane` still has the last block's `since` and `length`."""
+        return lane.own
+
+    def observe(self, lane: Lane[Own], step: Step) -> Own:
+        """After an accepted step from `lane`."""
+        return lane.own
+
+    def tally(self, lane: Lane[Own]) -> Own:
+        """After each step, or each group of them, which took the time `lane.elapsed`."""
+        return lane.own
+
+    def record(self, lane: Lane[Own]) -> Record:
+        """A vector for the block that has ended."""
+        raise NotImplementedError
+
+    # What rides along with the state.
+
+    def riders(self, lane: Lane[Own]) -> PyTree[Array]:
+        """The riders' values at the start of a step."""
+        return ()
+
+    def rates(self, lane: Lane[Own], since: Scalar, x: Vector, riders: PyTree[Array]) -> PyTree:
+        """The riders' rates along a flow, so long after the step began."""
+        return ()
+
+    def jumped(self, lane: Lane[Own], jump: StateMap, x: Vector, riders: PyTree[Array]) -> PyTree:
+        """The riders after `x` becomes `jump(x)`: a map's step, a kick of noise, or a hit."""
+        return riders
+
+    def error2(self, lane: Lane[Own], step: Step) -> Scalar:
+        """The riders' squared error, which is held to the tolerance together with the state's."""
+        return sum(jnp.sum(error**2) for error in jax.tree.leaves(step.riders.error))
 
     def guides(self, program: "Program") -> bool:
         """Whether its riders already keep the steps short enough for every variable's own rate."""
         return False
 
-    def begin(self, lane: Lane) -> Entries:
-        """At the start of a block. `lane` still has the last block's `since` and `length`."""
-        return {}
+    # How it steers the run. Only these methods change the driver's entries.
 
-    def riders(self, lane: Lane) -> Any:
-        """A tree of the riders' values at the start of a step."""
-        return ()
+    def head_start(self, lane: Lane[Own]) -> Scalar | None:
+        """The time that a new block has behind it already, if any. `lane` is as for `begin`."""
+        return None
 
-    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: Any) -> Any:
-        """The riders' rates along a flow, so long after the step began."""
-        return ()
+    def first_step(self, lane: Lane[Own]) -> Scalar:
+        """The step with which a new block begins. `lane` is as for `begin`."""
+        return lane.h
 
-    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Any) -> Any:
-        """The riders after `x` becomes `jump(x)`: a map's step, a kick of noise, or a hit."""
-        return riders
+    def longest_step(self, lane: Lane[Own], step: Step) -> Scalar | None:
+        """A limit on the step that follows this one. `lane` is as for `observe`."""
+        return None
 
-    def error2(self, lane: Lane, step: Step) -> Any:
-        """The riders' squared error, which is held to the tolerance together with the state's."""
-        return sum(jnp.sum(error**2) for error in jax.tree.leaves(step.riders.error))
+    def steer(self, lane: Lane[Own]) -> Lane[Own]:
+        """The lane as it goes on after `tally`, whose result it has in `own`."""
+        return lane
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        """After an accepted step from `lane`. An entry `h` is the longest next step."""
-        return {}
-
-    def tally(self, lane: Lane) -> Entries:
-        """After each step, or each group of them, which took the time `elapsed`."""
-        return {}
-
-    def done(self, lane: Lane) -> Any:
+    def done(self, lane: Lane[Own]) -> Flag | bool:
         """Whether the block ends before its length is reached."""
         return False
 
-    def record(self, lane: Lane) -> jax.Array:
-        """A vector for the block that has ended."""
-        raise NotImplementedError
+    # Its part in the trial of a new kernel, with the lanes along a last axis.
 
-    def witness(self, program: "Program", ends: Entries) -> list[np.ndarray]:
-        """Entries of finished lanes that a kernel must reproduce in its trial, beside the state."""
+    def trial_start(self, size: Float[np.ndarray, "variables lanes"]) -> Own | None:
+        """The entries that must not start at zero, for variables of this size."""
+        return None
+
+    def witness(self, program: "Program", own: Own) -> list[np.ndarray]:
+        """What a kernel must reproduce of finished lanes, beside the state."""
         return []

@@ -4,15 +4,21 @@ A block ends with an event, and records its time and the state. All blocks toget
 lane's `span`, after which the records are NaN. A first hit is a run of one block.
 """
 
+import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
+from jaxinfer.dynamics.arrays import Flag, Scalar, Vector
 from jaxinfer.dynamics.functions import Observable
+from jaxinfer.integrate.lane import Lane, Own
 from jaxinfer.integrate.observers.averages import lasting_magnitude
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.integrate.observers.base import Observer, Record, Step
+from jaxinfer.integrate.observers.samples import SAMPLES_PER_STEP
+from jaxinfer.integrate.state import State
 from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
@@ -22,28 +28,30 @@ _JITTER = 30  # Tolerances by which the errors of the steps may shake a value. T
 _REFINEMENTS = 12
 
 
-class _Events(Observer):
+class _Events(Observer[Own]):
+    """A subclass says when it is `done`, and what the `_event` then was."""
+
     dense = True
 
-    def begin(self, lane: Lane) -> Entries:
-        return {"since": lane["since"], "found": jnp.zeros_like(lane["t"])}
+    def head_start(self, lane: Lane) -> Scalar:
+        return lane.since
 
-    def done(self, lane: Lane) -> jax.Array:
-        return lane["found"] > 0
-
-    def record(self, lane: Lane) -> jax.Array:
+    def record(self, lane: Lane[Own]) -> Record:
         return jnp.where(self.done(lane), self._event(lane), jnp.nan)
 
-    def _event(self, lane: Lane) -> jax.Array:
+    def _event(self, lane: Lane[Own]) -> Record:
         raise NotImplementedError
 
 
-def _flags(dtype: Any, **flags: jax.Array) -> Entries:
-    return {name: flag.astype(dtype) for name, flag in flags.items()}
+class CrossingsState(State):
+    found: Scalar
+    below: Scalar  # Whether the height has been clearly below zero since the last crossing.
+    bracket: Float[Array, "2"]  # The shares of the last step between which it crossed.
+    magnitude: Scalar  # Of the height.
 
 
 @dataclass(frozen=True)
-class Crossings(_Events):
+class Crossings(_Events[CrossingsState]):
     """Where the number `surface` rises through zero.
 
     That number rides along, so steps resolve it, and its curve shows a crossing that is undone
@@ -52,39 +60,45 @@ class Crossings(_Events):
 
     surface: Observable
 
-    def shapes(self, program: "Program") -> Shapes:
-        return {"found": (), "below": (), "magnitude": (), "bracket": (2,)}
+    def shapes(self, program: "Program") -> CrossingsState:
+        return CrossingsState.shaped()
 
-    def _height(self, lane: Lane, x: jax.Array) -> jax.Array:
+    def _height(self, lane: Lane, x: Vector) -> Scalar:
         return self.surface(lane.system, x)[0]
 
-    def begin(self, lane: Lane) -> Entries:
-        return super().begin(lane) | self.tally(lane)
+    def begin(self, lane: Lane[CrossingsState]) -> CrossingsState:
+        return self.tally(lane).replace(found=jnp.zeros_like(lane.t))
 
-    def tally(self, lane: Lane) -> Entries:
-        return {"magnitude": lasting_magnitude(lambda x: self._height(lane, x), lane)}
+    def tally(self, lane: Lane[CrossingsState]) -> CrossingsState:
+        height = functools.partial(self._height, lane)
+        return CrossingsState(magnitude=lasting_magnitude(height, lane, lane.own.magnitude))
 
-    def riders(self, lane: Lane) -> jax.Array:
-        return self._height(lane, lane["x"]) / lane["magnitude"]
+    def riders(self, lane: Lane[CrossingsState]) -> Scalar:
+        return self._height(lane, lane.x) / lane.own.magnitude
 
-    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: Any) -> jax.Array:
+    def rates(self, lane: Lane[CrossingsState], since: Scalar, x: Vector, riders: Scalar) -> Scalar:
         rate = jax.jvp(lambda x: self._height(lane, x), (x,), (lane.field(since, x),))[1]
-        return jnp.where(jnp.isfinite(rate), rate, 0) / lane["magnitude"]
+        return jnp.where(jnp.isfinite(rate), rate, 0) / lane.own.magnitude
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        height, depth = step.riders, -_JITTER * lane["tolerance"]
+    def observe(self, lane: Lane[CrossingsState], step: Step) -> CrossingsState:
+        height, depth = step.riders, -_JITTER * lane.tolerance
         top, bottom = height.summit(), Curve(*(-part for part in height)).summit()
-        end = self._height(lane, step.x.end) / lane["magnitude"]
-        below, dipped = (lane["below"] > 0) | (height.start < depth), height.at(bottom) < depth
+        end = self._height(lane, step.x.end) / lane.own.magnitude
+        below, dipped = (lane.own.below > 0) | (height.start < depth), height.at(bottom) < depth
         crested = below & (end < 0) & (self._height(lane, step.x.at(top)) >= 0)
         found = crested | ((below | dipped) & (end >= 0))
-        bracket = jnp.stack([jnp.where(below, 0, bottom), jnp.where(crested, top, 1)])
-        flags = _flags(end.dtype, found=found, below=(below | dipped) & ~found)
-        return flags | {"bracket": bracket}
+        return CrossingsState(
+            found=found.astype(end.dtype),
+            below=((below | dipped) & ~found).astype(end.dtype),
+            bracket=jnp.stack([jnp.where(below, 0, bottom), jnp.where(crested, top, 1)]),
+        )
 
-    def _event(self, lane: Lane) -> jax.Array:
+    def done(self, lane: Lane[CrossingsState]) -> Flag:
+        return lane.own.found > 0
+
+    def _event(self, lane: Lane[CrossingsState]) -> Record:
         """The bracket is narrowed by the Illinois rule."""
-        curve, (a, b) = lane.last_step(), lane["bracket"]
+        curve, (a, b) = lane.last_step(), lane.own.bracket
         height = jax.jit(lambda share: self._height(lane, curve.at(share)))
         at_a, at_b = height(a), height(b)
         for _ in range(_REFINEMENTS):
@@ -93,57 +107,75 @@ class Crossings(_Events):
             crossed = (at_guess < 0) != (at_b < 0)
             a, at_a = jnp.where(crossed, b, a), jnp.where(crossed, at_b, at_a / 2)
             b, at_b = guess, at_guess
-        return jnp.append(lane["t"] - (1 - b) * lane["taken"], curve.at(b))
+        return jnp.append(lane.t - (1 - b) * lane.last.h, curve.at(b))
+
+
+class MaximaState(State):
+    found: Scalar
+    rising: Scalar
+    extreme: Scalar  # The variable's highest value while it rises, and otherwise its lowest.
+    peak_time: Scalar  # When and where it was highest.
+    peak: Vector
 
 
 @dataclass(frozen=True)
-class Maxima(_Events):
+class Maxima(_Events[MaximaState]):
     """Where the variable at the place `index` peaks. A peak counts once the variable has fallen."""
 
     index: int
 
-    def shapes(self, program: "Program") -> Shapes:
-        return {"found": (), "rising": (), "extreme": (), "peak": (1 + program.model.size,)}
+    def shapes(self, program: "Program") -> MaximaState:
+        return MaximaState.shaped(variables=program.model.size)
 
-    def begin(self, lane: Lane) -> Entries:
-        return super().begin(lane) | {"extreme": lane["x"][self.index]}
+    def begin(self, lane: Lane[MaximaState]) -> MaximaState:
+        return MaximaState(found=jnp.zeros_like(lane.t), extreme=lane.x[self.index])
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        variable, extreme, rising = step.x.part(self.index), lane["extreme"], lane["rising"] > 0
-        jitter = _JITTER * lane["tolerance"] * lane.unit[self.index]
+    def observe(self, lane: Lane[MaximaState], step: Step) -> MaximaState:
+        own, variable = lane.own, step.x.part(self.index)
+        jitter = _JITTER * lane.tolerance * lane.unit[self.index]
         share = variable.summit()
         top = variable.at(share)
-        higher = top > jnp.where(rising, extreme, extreme + jitter)
-        extreme, rising = jnp.where(higher, top, extreme), rising | higher
+        higher = top > jnp.where(own.rising > 0, own.extreme, own.extreme + jitter)
+        extreme, rising = jnp.where(higher, top, own.extreme), (own.rising > 0) | higher
         found = rising & (variable.end < extreme - jitter)
-        peak = jnp.append(lane["t"] + share * step.h, step.x.at(share))
-        return _flags(top.dtype, found=found, rising=rising & ~found) | {
-            "extreme": jnp.where(rising, extreme, jnp.minimum(extreme, variable.end)),
-            "peak": jnp.where(higher, peak, lane["peak"]),
-        }
+        return MaximaState(
+            found=found.astype(top.dtype),
+            rising=(rising & ~found).astype(top.dtype),
+            extreme=jnp.where(rising, extreme, jnp.minimum(extreme, variable.end)),
+            peak_time=jnp.where(higher, lane.t + share * step.h, own.peak_time),
+            peak=jnp.where(higher, step.x.at(share), own.peak),
+        )
 
-    def _event(self, lane: Lane) -> jax.Array:
-        return lane["peak"]
+    def done(self, lane: Lane[MaximaState]) -> Flag:
+        return lane.own.found > 0
+
+    def _event(self, lane: Lane[MaximaState]) -> Record:
+        return jnp.append(lane.own.peak_time, lane.own.peak)
+
+
+class FiringsState(State):
+    interval: Scalar  # Given.
+    earlier: Float[Array, "events"]  # How often each had fired before this block.
 
 
 @dataclass(frozen=True)
-class Firings(_Events):
+class Firings(_Events[FiringsState]):
     """When the system's own events fire. A record is the time, and a one for each that did.
 
     Its steps are those of `Samples` that lie `interval` apart, so the two follow the same orbit.
     """
 
-    def shapes(self, program: "Program") -> Shapes:
-        return {"interval": (), "earlier": (len(program.model.blank.events),)}
+    def shapes(self, program: "Program") -> FiringsState:
+        return FiringsState.shaped(events=len(program.model.blank.events))
 
-    def begin(self, lane: Lane) -> Entries:
-        return {"since": lane["since"], "earlier": lane["fired"]}
+    def begin(self, lane: Lane[FiringsState]) -> FiringsState:
+        return FiringsState(earlier=lane.switches.fired)
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        return {"h": 3 * lane["interval"]}
+    def longest_step(self, lane: Lane[FiringsState], step: Step) -> Scalar:
+        return SAMPLES_PER_STEP * lane.own.interval
 
-    def done(self, lane: Lane) -> jax.Array:
-        return jnp.any(lane["fired"] > lane["earlier"])
+    def done(self, lane: Lane[FiringsState]) -> Flag:
+        return jnp.any(lane.switches.fired > lane.own.earlier)
 
-    def _event(self, lane: Lane) -> jax.Array:
-        return jnp.append(lane["t"], lane["fired"] - lane["earlier"])
+    def _event(self, lane: Lane[FiringsState]) -> Record:
+        return jnp.append(lane.t, lane.switches.fired - lane.own.earlier)

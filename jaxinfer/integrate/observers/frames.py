@@ -1,29 +1,36 @@
 """Tangent vectors, as the rows of a matrix: how they move, and how they are kept orthonormal."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from jaxinfer.integrate.observers.base import Entries, Lane, Observer, Shapes, Step
+from jaxinfer.dynamics.arrays import Scalar, StateMap, Vector
+from jaxinfer.integrate.lane import Lane
+from jaxinfer.integrate.observers.base import Observer, Step
+from jaxinfer.integrate.state import State
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
 # Above this many tangents, the library's QR is faster than an unrolled Gram-Schmidt.
 UNROLLED_TANGENTS = 12
+_FEW = 8  # Up to so many tangents share the tolerance. Beyond, each may err as much as one of them.
+
+Rows = Float[Array, "k variables"]
+PerRow = Float[Array, "k"]
 
 
-def push(function: Callable[[jax.Array], jax.Array], x: jax.Array, rows: jax.Array) -> jax.Array:
+def push(function: StateMap, x: Vector, rows: Rows) -> Rows:
     """The Jacobian of `function` at `x`, applied to each row."""
     return jax.vmap(lambda row: jax.jvp(function, (x,), (row,))[1])(rows)
 
 
-def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Array, jax.Array]:
+def orthonormalise(vectors: Rows, singular: bool = False) -> tuple[Rows, PerRow]:
     """Orthonormal rows with the same nested spans, and the inverse of each one's former length.
 
     If the rows may be `singular`, as after a map, one that vanishes gets a new direction and a
@@ -33,18 +40,18 @@ def orthonormalise(vectors: jax.Array, singular: bool = False) -> tuple[jax.Arra
 
 
 @jax.jit
-def orthonormal_rows(vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+def orthonormal_rows(vectors: Rows) -> tuple[Rows, PerRow]:
     """Kernels know this function by its name, and may have their own way to do it."""
     return _orthonormal(vectors, False)
 
 
-def _orthonormal(vectors: jax.Array, singular: bool) -> tuple[jax.Array, jax.Array]:
+def _orthonormal(vectors: Rows, singular: bool) -> tuple[Rows, PerRow]:
     faint = float(jnp.finfo(vectors.dtype).tiny) ** 0.4
     if len(vectors) > UNROLLED_TANGENTS:
         q, r = jnp.linalg.qr(vectors.T)
         diagonal = jnp.diagonal(r)
         return jnp.where(diagonal[:, None] < 0, -q.T, q.T), 1 / (jnp.abs(diagonal) + faint)
-    rows: list[jax.Array] = []
+    rows: list[Vector] = []
     inverses = []
     for i in range(len(vectors)):
         first, vectors = vectors[0], vectors[1:]
@@ -68,56 +75,70 @@ def generic_frame(k: int, size: int) -> np.ndarray:
     return np.linalg.qr(np.random.default_rng(0).normal(size=(k, size)).T)[0].T
 
 
-def winding_step(lane: Lane, step: Step, turns: float) -> jax.Array:
+def winding_step(lane: Lane, step: Step, turns: float) -> Scalar:
     """The step in which the fastest angle would make so many turns."""
-    made = jnp.where(lane.circle > 0, jnp.abs(step.x.end - step.x.start) / lane.circle, 0)
-    return turns * step.h / jnp.max(made)
+    return turns * step.h / lane.most_turns(step.x.end - step.x.start)
 
 
 class Riders(NamedTuple):
-    tangents: Any
-    logs: Any  # Of the growth that has been taken out of them within the step.
-    volume: Any  # The logarithm of the growth of volumes; zero unless it is measured.
+    tangents: Rows
+    logs: PerRow  # Of the growth that has been taken out of them within the step.
+    volume: Scalar  # The logarithm of the growth of volumes; zero unless it is measured.
+
+
+class FrameState(State):
+    """The `tangents` are orthonormal when each variable is measured in its `scale`.
+
+    So neither their errors nor their rounding depend on the variables' units.
+    """
+
+    tangents: Rows  # A run that is not given any starts with some in no special position.
+    scale: Vector  # Given.
+    per_scale: Vector  # Its inverse, which saves divisions.
+
+
+Own = TypeVar("Own", bound=FrameState)
 
 
 @dataclass(frozen=True)
-class Frame(Observer):
-    """What observers of `k` tangents share.
-
-    A lane holds them as rows that are orthonormal when each variable is measured in its `scale`,
-    so that neither their errors nor their rounding depend on the variables' units.
-    """
+class Frame(Observer[Own]):
+    """What observers of `k` tangents share."""
 
     k: int
 
-    def shapes(self, program: "Program") -> Shapes:
-        size = program.model.size
-        return {"tangents": (self.k, size), "scale": (size,), "per_scale": (size,)}
+    def by_tangent(self, own: Own) -> list[Array]:
+        """The entries with a row for each tangent, which a GPU's team shares out among threads."""
+        return [own.tangents]
 
     def guides(self, program: "Program") -> bool:
         return self.k == program.model.size and not (self.stepwise or program.method.implicit)
 
-    def begin(self, lane: Lane) -> Entries:
-        # Lanes that are given no tangents start with some in no special position.
-        frame = generic_frame(*lane["tangents"].shape).astype(lane["x"].dtype)
-        tangents = jnp.where(jnp.any(lane["tangents"] != 0), lane["tangents"], frame)
-        return {"tangents": tangents, "per_scale": 1 / lane["scale"]}
+    def begin(self, lane: Lane[Own]) -> Own:
+        own = lane.own
+        frame = generic_frame(*own.tangents.shape).astype(lane.x.dtype)
+        tangents = jnp.where(jnp.any(own.tangents != 0), own.tangents, frame)
+        return own.replace(tangents=tangents, per_scale=1 / own.scale)
 
     def _plain(self, lane: Lane) -> bool:
         """Whether the riders are in the variables' own units, which spares scaling each stage."""
         return not (lane.program.method.implicit or lane.program.model.discrete)
 
-    def _scaled(self, lane: Lane, rows: jax.Array) -> jax.Array:
-        return rows * lane["per_scale"][None] if self._plain(lane) else rows
+    def _scaled(self, lane: Lane[Own], riding: Rows) -> Rows:
+        """Tangents in units of the scale, from the form in which they ride."""
+        return riding * lane.own.per_scale[None] if self._plain(lane) else riding
 
-    def _push(self, lane: Lane, function: Any, x: jax.Array, rows: jax.Array) -> jax.Array:
-        return push(function, x, rows * lane["scale"][None]) * lane["per_scale"][None]
+    def _riding(self, lane: Lane[Own], scaled: Rows) -> Rows:
+        """The inverse of that."""
+        return scaled * lane.own.scale[None] if self._plain(lane) else scaled
 
-    def riders(self, lane: Lane) -> Riders:
-        rows = lane["tangents"] * lane["scale"][None] if self._plain(lane) else lane["tangents"]
-        return Riders(rows, jnp.zeros(self.k, rows.dtype), jnp.zeros_like(lane["t"]))
+    def _push(self, lane: Lane[Own], function: StateMap, x: Vector, scaled: Rows) -> Rows:
+        return push(function, x, scaled * lane.own.scale[None]) * lane.own.per_scale[None]
 
-    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: Riders) -> Riders:
+    def riders(self, lane: Lane[Own]) -> Riders:
+        rows = self._riding(lane, lane.own.tangents)
+        return Riders(rows, jnp.zeros(self.k, rows.dtype), jnp.zeros_like(lane.t))
+
+    def rates(self, lane: Lane[Own], since: Scalar, x: Vector, riders: Riders) -> Riders:
         field, volume = functools.partial(lane.field, since), jnp.zeros_like(since)
         if not lane.program.method.implicit:
             return Riders(push(field, x, riders.tangents), jnp.zeros_like(riders.logs), volume)
@@ -129,14 +150,14 @@ class Frame(Observer):
         inside = overlap * (1 - lower.T) + overlap.T * lower
         return Riders(moved - inside @ frame, jnp.diagonal(overlap), volume)
 
-    def _stretched(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
+    def _stretched(self, lane: Lane[Own], jump: StateMap, x: Vector, riders: Riders) -> Riders:
         """The riders after a jump, with its growth taken out of the tangents."""
         moved = self._push(lane, jump, x, self._scaled(lane, riders.tangents))
         frame, inverses = orthonormalise(moved, singular=True)
-        frame = frame * lane["scale"][None] if self._plain(lane) else frame
+        frame = self._riding(lane, frame)
         return riders._replace(tangents=frame, logs=riders.logs - jnp.log(inverses))
 
-    def _errors(self, lane: Lane, step: Step) -> jax.Array:
+    def _errors(self, lane: Lane[Own], step: Step) -> PerRow:
         """The squared error of each tangent, with that of the growth that was taken out of it."""
         end, error = step.riders.end, step.riders.error
         errors = jnp.sum(self._scaled(lane, error.tangents) ** 2, axis=1)
@@ -144,6 +165,10 @@ class Frame(Observer):
             errors += (error.logs / (1 + jnp.abs(end.logs))) ** 2
         return errors
 
-    def error2(self, lane: Lane, step: Step) -> jax.Array:
-        """Many tangents may each err as much as a few."""
-        return jnp.sum(self._errors(lane, step)) * min(8 / self.k, 1)
+    def error2(self, lane: Lane[Own], step: Step) -> Scalar:
+        return jnp.sum(self._errors(lane, step)) * min(_FEW / self.k, 1)
+
+
+def frame_of(program: "Program") -> Frame | None:
+    """Its first observer, if that follows tangents."""
+    return first if isinstance(first := program.observers[0], Frame) else None

@@ -1,17 +1,26 @@
 """The growth of tangent vectors, summed over each block, and how the orbit moves meanwhile."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
+from jaxinfer.dynamics.arrays import Either, Scalar, StateMap, Vector
 from jaxinfer.dynamics.precision import two_sum
-from jaxinfer.integrate.angles import wrapped
+from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.base import Entries, Lane, Shapes, Step
-from jaxinfer.integrate.observers.frames import Frame, Riders, orthonormalise, winding_step
+from jaxinfer.integrate.observers.base import Record, Step
+from jaxinfer.integrate.observers.frames import (
+    Frame,
+    FrameState,
+    PerRow,
+    Riders,
+    orthonormalise,
+    winding_step,
+)
 from jaxinfer.integrate.randomness import next_dither
 
 if TYPE_CHECKING:
@@ -20,51 +29,76 @@ if TYPE_CHECKING:
 # Up to this many entries in the tangents, a flow's are orthonormalised after every step; above
 # it, after every group.
 _SMALL = 100
+_MOST_SAMPLED = 64  # Variables, for which the divergence is sampled beside a partial spectrum.
+_SHAKE = 0.15  # The most by which a group's first step is shortened at random.
+
+PerBlock = Float[Either, "blocks *lanes"]
+PerTangent = Float[Either, "blocks k *lanes"]
 
 
 class Blocks(NamedTuple):
-    """A table of `Tangents`' records by name. Each array is blocks × ... × lanes."""
+    """A table of `Tangents`' records by name."""
 
-    time: Any
-    logs: Any  # The logarithm of each tangent's growth.
-    volume: Any  # The integral of the divergence.
-    ramp_time: Any  # `time` and `logs` again, under a weight that rises from 0 to 1.
-    ramp_logs: Any
-    error2: Any  # The sum of each tangent's squared step errors.
-    steps: Any
-    swing: Any  # The total variation of the velocity. A turn of an angle counts as a swing.
-    speed: Any  # The largest speed.
-    reach: Any  # The farthest move from the block's start. These three are in units of `scale`.
+    time: PerBlock
+    logs: PerTangent  # The logarithm of each tangent's growth.
+    volume: PerBlock  # The integral of the divergence.
+    ramp_time: PerBlock  # `time` and `logs` again, under a weight that rises from 0 to 1.
+    ramp_logs: PerTangent
+    error2: PerTangent  # The sum of each tangent's squared step errors.
+    steps: PerBlock
+    swing: PerBlock  # The total variation of the velocity. A turn of an angle counts as a swing.
+    speed: PerBlock  # The largest speed.
+    reach: PerBlock  # The farthest move from the block's start. These three are in units of scale.
 
     @staticmethod
-    def of(table: Any) -> "Blocks":
+    def of(table: Float[Either, "blocks record *lanes"]) -> "Blocks":
         k = (table.shape[1] - 7) // 3
         columns = [0, slice(1, k + 1), k + 1, k + 2, slice(k + 3, 2 * k + 3)]
         return Blocks(*(table[:, c] for c in [*columns, slice(2 * k + 3, -4), -4, -3, -2, -1]))
 
 
+class TangentsState(FrameState):
+    # Over the steps since the last tally.
+    gain: PerRow  # The logarithms of the tangents' growth, or the inverse of that growth.
+    volume: Scalar
+    stale: Scalar  # Whether the tangents have moved since they were last orthonormal.
+    previous: Vector  # The state at that tally,
+    velocity: Vector  # and its mean velocity over the group before.
+
+    # Over the block, as `Blocks` describes them.
+    sums: Float[Array, "sums"]  # The fields from `time` to `ramp_logs`.
+    lost: Float[Array, "sums"]  # In float32, what rounding has taken from those.
+    error2: PerRow
+    swing: Scalar
+    speed: Scalar
+    reach: Scalar
+    origin: Vector  # Where it began.
+
+    # The range of each variable, which a run is given and widens.
+    low: Vector
+    high: Vector
+
+
+TangentsLane = Lane[TangentsState]
+
+
 @dataclass(frozen=True)
-class Tangents(Frame):
-    """Records `Blocks`. A lane also widens the range of each variable, from `low` to `high`."""
+class Tangents(Frame[TangentsState]):
+    """Records `Blocks`."""
 
     stepwise, typical = False, True
 
-    def shapes(self, program: "Program") -> Shapes:
-        k, size = self.k, program.model.size
-        sums = ["sums", "lost"] if program.model.dtype == np.float32 else ["sums"]
-        return super().shapes(program) | {
-            **dict.fromkeys(["volume", "swing", "speed", "reach", "stale"], ()),
-            **dict.fromkeys(["origin", "previous", "velocity", "low", "high"], (size,)),
-            **dict.fromkeys(["gain", "error2"], (k,)),
-            **dict.fromkeys(sums, (2 * k + 3,)),
-        }
+    def shapes(self, program: "Program") -> TangentsState:
+        own = TangentsState.shaped(k=self.k, variables=program.model.size, sums=2 * self.k + 3)
+        return own if program.model.dtype == np.float32 else own.replace(lost=None)
+
+    def by_tangent(self, own: TangentsState) -> list[Array]:
+        return [own.tangents, own.gain, own.error2]
 
     def measures_volume(self, model: Model) -> bool:
         """Whether the divergence is recorded. Beside a partial spectrum it is only sampled."""
-        return self.k == model.size or (
-            model.size <= 64
-            and not (model.noisy or model.discrete or model.hybrid or model.blank.delays)
-        )
+        smooth = not (model.noisy or model.discrete or model.hybrid or model.blank.delays)
+        return self.k == model.size or (smooth and model.size <= _MOST_SAMPLED)
 
     def _logarithmic(self, program: "Program") -> bool:
         """Whether `gain` is a sum of logarithms, not a product of inverse lengths."""
@@ -72,32 +106,39 @@ class Tangents(Frame):
         return model.discrete or model.multiplicative or model.hybrid or program.method.implicit
 
     def _deferred(self, program: "Program") -> bool:
+        """Whether the tangents are orthonormalised only at a tally."""
         return not self._logarithmic(program) and self.k * program.model.size > _SMALL
 
-    def begin(self, lane: Lane) -> Entries:
-        sums = ["sums", "lost", "error2", "swing", "speed", "reach"]
-        new = {name: jnp.zeros_like(lane[name]) for name in sums if name in lane}
-        # What a block ran over its length comes off the next one.
-        new |= {"since": jnp.maximum(lane["since"] - lane["length"], 0), "origin": lane["x"]}
-        return super().begin(lane) | new | self._next_group(lane, lane["h"])
+    def begin(self, lane: TangentsLane) -> TangentsState:
+        own = super().begin(lane) | self._new_group(lane, lane.x)
+        zeros = jax.tree.map(jnp.zeros_like, (own.sums, own.lost, own.error2, own.swing))
+        sums, lost, error2, zero = zeros
+        return own.replace(
+            sums=sums, lost=lost, error2=error2, swing=zero, speed=zero, reach=zero, origin=lane.x
+        )
 
-    def _next_group(self, lane: Lane, h: jax.Array) -> Entries:
-        endless = float(jnp.finfo(h.dtype).max) ** 0.3
-        longest = jnp.minimum(lane["span"] / lane.program.group, endless)
-        return {
-            "h": jnp.where(h > longest, longest, h),
-            "previous": lane["x"],
-            "gain": jnp.full_like(lane["gain"], 0 if self._logarithmic(lane.program) else 1),
-            **dict.fromkeys(["volume", "stale"], jnp.zeros_like(h)),
-        }
+    def _new_group(self, lane: TangentsLane, x: Vector) -> TangentsState:
+        gain = jnp.full_like(lane.own.gain, 0 if self._logarithmic(lane.program) else 1)
+        zero = jnp.zeros_like(lane.t)
+        return TangentsState(gain=gain, volume=zero, stale=zero, previous=x)
 
-    def rates(self, lane: Lane, since: jax.Array, x: jax.Array, riders: Riders) -> Riders:
+    def head_start(self, lane: Lane) -> Scalar:
+        """What a block ran over its length comes off the next one."""
+        return jnp.maximum(lane.since - lane.length, 0)
+
+    def first_step(self, lane: Lane) -> Scalar:
+        """A group must fit into a block."""
+        endless = float(jnp.finfo(lane.h.dtype).max) ** 0.3
+        longest = jnp.minimum(lane.span / lane.program.group, endless)
+        return jnp.where(lane.h > longest, longest, lane.h)
+
+    def rates(self, lane: TangentsLane, since: Scalar, x: Vector, riders: Riders) -> Riders:
         rates = super().rates(lane, since, x, riders)
         if self.k < x.size:
             return rates
         return rates._replace(volume=jnp.trace(jax.jacfwd(lambda x: lane.field(since, x))(x)))
 
-    def jumped(self, lane: Lane, jump: Any, x: jax.Array, riders: Riders) -> Riders:
+    def jumped(self, lane: TangentsLane, jump: StateMap, x: Vector, riders: Riders) -> Riders:
         riders = self._stretched(lane, jump, x, riders)
         if self.k < x.size:
             return riders
@@ -105,94 +146,109 @@ class Tangents(Frame):
         shrinking = jnp.sum(jnp.log(orthonormalise(axes, singular=True)[1]))
         return riders._replace(volume=riders.volume - shrinking)
 
-    def observe(self, lane: Lane, step: Step) -> Entries:
-        program, (tangents, logs, volume) = lane.program, step.riders.end
+    def observe(self, lane: TangentsLane, step: Step) -> TangentsState:
+        program, own, (tangents, logs, volume) = lane.program, lane.own, step.riders.end
         tangents = self._scaled(lane, tangents)
-        new = {
-            "error2": lane["error2"] + self._errors(lane, step),
-            "volume": lane["volume"] + volume,
-        }
+        new = own.replace(error2=own.error2 + self._errors(lane, step), volume=own.volume + volume)
         if program.model.discrete or program.model.hybrid:
-            # A cycle whose steps divide a group would seem to rest.
-            new["reach"] = self._reach(lane, step.x.end, step.x.start)
+            # Seen only at tallies, a cycle whose steps divide a group would seem to rest.
+            new = new.replace(reach=self._reach(lane, step.x.end - step.x.start))
         if program.model.discrete:
-            return new | {"tangents": tangents, "gain": lane["gain"] + logs}
-        if program.model.angular and not program.model.noisy:  # A steady turning errs in no step.
-            new["h"] = winding_step(lane, step, 1)
+            return new.replace(tangents=tangents, gain=own.gain + logs)
         if self._deferred(program):
-            # Only fresh tangents show the error in every direction, so only they may lengthen h.
-            h = jnp.where((lane["stale"] > 0) & (not program.model.noisy), step.h, jnp.inf)
-            h = jnp.minimum(h, new.get("h", jnp.inf))
-            return new | {"tangents": tangents, "stale": jnp.ones_like(h), "h": h}
+            return new.replace(tangents=tangents, stale=jnp.ones_like(own.stale))
         frame, inverses = orthonormalise(tangents)
         logs = logs if program.method.implicit else logs - jnp.log(inverses)
-        gain = lane["gain"] + logs if self._logarithmic(program) else lane["gain"] * inverses
-        return new | {"tangents": frame, "gain": gain}
+        gain = own.gain + logs if self._logarithmic(program) else own.gain * inverses
+        return new.replace(tangents=frame, gain=gain)
 
-    def tally(self, lane: Lane) -> Entries:
-        program, model, x = lane.program, lane.program.model, lane["x"]
-        tangents, gain, volume, elapsed = (
-            lane[n] for n in ("tangents", "gain", "volume", "elapsed")
-        )
-        if self._deferred(program):
-            tangents, gain = orthonormalise(tangents)
-        if self.k < model.size and self.measures_volume(model):
-            volume = lane.system.volume_rate(lane["t"], x) * elapsed
+    def longest_step(self, lane: TangentsLane, step: Step) -> Scalar | None:
+        model = lane.program.model
+        if model.discrete or model.noisy:
+            return None
+        # An angle that turns steadily has no error, so nothing else would limit its steps.
+        longest = winding_step(lane, step, 1) if model.angular else None
+        if not self._deferred(lane.program):
+            return longest
+        # Only fresh tangents show the error in every direction, so only they may lengthen h.
+        held = jnp.where(lane.own.stale > 0, step.h, jnp.inf)
+        return held if longest is None else jnp.minimum(held, longest)
+
+    def tally(self, lane: TangentsLane) -> TangentsState:
+        own, x = lane.own, lane.x
+        if self._deferred(lane.program):
+            tangents, gain = orthonormalise(own.tangents)
+            own = own.replace(tangents=tangents, gain=gain)
+        own = own | self._summed(lane, own.gain) | self._motion(lane)
+        if lane.program.model.angular:  # Whole turns would cost an angle its digits.
+            turns = jnp.where(lane.circle > 0, jnp.floor(jnp.abs(x) / lane.circle), 0)
+            x = x - jnp.sign(x) * turns * lane.circle
+        own = own.replace(low=jnp.minimum(own.low, x), high=jnp.maximum(own.high, x))
+        return own | self._new_group(lane, x)
+
+    def steer(self, lane: TangentsLane) -> TangentsLane:
+        """The next group starts from `previous`, whose angles are within one turn."""
+        program = lane.program
+        alive = jnp.isfinite(jnp.sum(lane.own.tangents))
+        if not (program.model.discrete or program.method.implicit):
+            alive &= lane.h > 1e-15 * jnp.abs(lane.t)
+        # Groups that locked on to the period of a cycle would see it stand still.
+        dither = next_dither(lane.dither)
+        lane = lane.replace(h=jnp.where(alive, lane.h * (1 - _SHAKE * dither), jnp.nan))
+        return lane.replace(x=lane.own.previous, h=self.first_step(lane), dither=dither)
+
+    def _summed(self, lane: TangentsLane, gain: PerRow) -> TangentsState:
+        """The block's sums, with the last group's growth added."""
+        program, own, elapsed, volume = lane.program, lane.own, lane.elapsed, lane.own.volume
+        if self.k < program.model.size and self.measures_volume(program.model):
+            volume = lane.system.volume_rate(lane.t, lane.x) * elapsed
         growth = jnp.append(elapsed, gain if self._logarithmic(program) else -jnp.log(gain))
-        phase = (lane["since"] - elapsed / 2) / lane["length"]
+        phase = (lane.since - elapsed / 2) / lane.length
         phase = jnp.where(phase < 1, phase, 1)
         terms = jnp.concatenate([growth, volume[None], phase**2 * (3 - 2 * phase) * growth])
-        new = {"sums": lane["sums"] + terms, "tangents": tangents}
-        if "lost" in lane:
-            new["sums"], new["lost"] = two_sum(lane["sums"], lane["lost"], terms)
-        alive = jnp.isfinite(jnp.sum(tangents))
-        if not (model.discrete or program.method.implicit):
-            alive &= lane["h"] > 1e-15 * jnp.abs(lane["t"])
-        # Groups that locked on to the period of a cycle would see it stand still.
-        new["dither"] = next_dither(lane["dither"])
-        h = jnp.where(alive, lane["h"] * (1 - 0.15 * new["dither"]), jnp.nan)
-        new |= self._motion(lane) | self._next_group(lane, h)
-        if model.angular:  # Whole turns would cost an angle its digits.
-            turns = jnp.where(lane.circle > 0, jnp.floor(jnp.abs(x) / lane.circle), 0)
-            x = new["x"] = new["previous"] = x - jnp.sign(x) * turns * lane.circle
-        return new | {"low": jnp.minimum(lane["low"], x), "high": jnp.maximum(lane["high"], x)}
+        if own.lost is None:
+            return TangentsState(sums=own.sums + terms)
+        sums, lost = two_sum(own.sums, own.lost, terms)
+        return TangentsState(sums=sums, lost=lost)
 
-    def _jitter(self, lane: Lane) -> jax.Array:
-        """Where no tangent follows, steps at their stability limit shake the state."""
-        shaken = self.k < len(lane["x"]) and not lane.program.model.discrete
-        share = 4 * lane["tolerance"] if shaken else 100 * float(jnp.finfo(lane["x"].dtype).eps)
-        return share * lane["size"]
+    def _jitter(self, lane: Lane) -> Vector:
+        """The moves that count as none. Where no tangent follows, steps may shake the state."""
+        shaken = self.k < len(lane.x) and not lane.program.model.discrete
+        share = 4 * lane.tolerance if shaken else 100 * float(jnp.finfo(lane.x.dtype).eps)
+        return share * lane.size
 
-    def _reach(self, lane: Lane, x: jax.Array, origin: jax.Array) -> jax.Array:
-        move = wrapped(x - origin, lane.circle) if lane.program.model.angular else x - origin
-        reach = jnp.max((jnp.abs(move) - self._jitter(lane)) * lane["per_scale"])
-        return jnp.maximum(lane["reach"], reach)
+    def _reach(self, lane: TangentsLane, move: Vector) -> Scalar:
+        reach = jnp.max((jnp.abs(lane.wrapped(move)) - self._jitter(lane)) * lane.own.per_scale)
+        return jnp.maximum(lane.own.reach, reach)
 
-    def _motion(self, lane: Lane) -> Entries:
+    def _motion(self, lane: TangentsLane) -> TangentsState:
         """How far and how unevenly the state moves, which sets the orbit's time scale."""
-        move, per_scale = lane["x"] - lane["previous"], lane["per_scale"]
-        rate = jnp.where(lane["elapsed"] > 0, 1 / lane["elapsed"], 0)
+        own, move = lane.own, lane.x - lane.own.previous
+        rate = jnp.where(lane.elapsed > 0, 1 / lane.elapsed, 0)
         velocity = move * rate
-        speed = jnp.max(jnp.abs(velocity) * per_scale)
-        swing = jnp.abs(velocity - lane["velocity"]) - rate * self._jitter(lane)
-        swing = jnp.max(swing * per_scale)
+        speed = jnp.max(jnp.abs(velocity) * own.per_scale)
+        swing = jnp.abs(velocity - own.velocity) - rate * self._jitter(lane)
+        swing = jnp.max(swing * own.per_scale)
         if lane.program.model.angular:
-            turns = jnp.max(jnp.where(lane.circle > 0, jnp.abs(move) / lane.circle, 0))
-            swing = jnp.maximum(swing, 4 * speed * turns)
-        later = lane["steps"] > lane.program.group
-        return {
-            "velocity": velocity,
-            "swing": lane["swing"] + jnp.where((swing > 0) & later, swing, 0),
-            "speed": jnp.maximum(lane["speed"], speed),
-            "reach": self._reach(lane, lane["x"], lane["origin"]),
-        }
+            swing = jnp.maximum(swing, 4 * speed * lane.most_turns(move))
+        later = lane.steps > lane.program.group
+        return TangentsState(
+            velocity=velocity,
+            swing=own.swing + jnp.where((swing > 0) & later, swing, 0),
+            speed=jnp.maximum(own.speed, speed),
+            reach=self._reach(lane, lane.x - own.origin),
+        )
 
-    def record(self, lane: Lane) -> jax.Array:
-        motion = jnp.stack([lane[name] for name in ["steps", "swing", "speed", "reach"]])
-        return jnp.concatenate([lane["sums"], lane["error2"], motion])
+    def record(self, lane: TangentsLane) -> Record:
+        own = lane.own
+        motion = jnp.stack([lane.steps, own.swing, own.speed, own.reach])
+        return jnp.concatenate([own.sums, own.error2, motion])
 
-    def witness(self, program: "Program", ends: Entries) -> list[np.ndarray]:
-        tangents, sums = ends["tangents"], ends["sums"][1 : self.k + 2]
+    def trial_start(self, size: np.ndarray) -> TangentsState:
+        return TangentsState(scale=size)
+
+    def witness(self, program: "Program", own: TangentsState) -> list[np.ndarray]:
+        tangents, sums = own.tangents, own.sums[1 : self.k + 2]
         if not (program.model.discrete or program.model.hybrid):
             return [tangents, sums]
         # What a singular step leaves of a tangent is rounding error.

@@ -18,7 +18,7 @@ from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.curve import Curve
 
 if TYPE_CHECKING:
-    from jaxinfer.integrate.observers.base import Lane
+    from jaxinfer.integrate.lane import Lane
 
 _JUMPS = {"sign", "floor", "ceil", "round", "rem"}
 _ULPS = 2, -3, 1, -2, 3
@@ -30,15 +30,15 @@ def grain(lane: "Lane", h: jax.Array) -> jax.Array:
 
     Half of the last value is kept, since a nudge can also happen to change nothing.
     """
-    x, eps = lane["x"], float(jnp.finfo(h.dtype).eps)
+    x, eps = lane.x, float(jnp.finfo(h.dtype).eps)
     nudge = 4 * eps * jnp.abs(x)
     if not lane.program.method.implicit:  # Steps past the limit of stability would magnify it.
-        nudge += jnp.minimum(0.6 * lane["grain"], lane["size"])
+        nudge += jnp.minimum(0.6 * lane.grain, lane.size)
     generic = uneven(x.size)
     generic = (0.7 * np.sign(generic) + 0.3 * generic).astype(x.dtype)
     rate, nudged = _twice(functools.partial(lane.field, 0), x, x + generic * nudge)
     felt = h * (jnp.abs(nudged - rate) + eps * jnp.abs(rate)) / 4
-    known = lane["grain"] / 2
+    known = lane.grain / 2
     return jax.lax.stop_gradient(jnp.where((felt > known) & (felt < jnp.inf), felt, known))
 
 
@@ -79,7 +79,7 @@ def unit_of(size: jax.Array) -> jax.Array:
 
 def arises(lane: "Lane", h: jax.Array, length: jax.Array) -> jax.Array:
     """Which variables are let off: what grows from nothing errs by one share in any step."""
-    return (lane["size"] + lane["grain"] == 0) & (h < _INSTANT * length)
+    return (lane.size + lane.grain == 0) & (h < _INSTANT * length)
 
 
 def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
@@ -89,13 +89,13 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     value, so that it can sink by any number of decades and return. It need not be below a few
     times its grain.
     """
-    if "weight" in lane:
-        return jnp.sum((x.error * lane["weight"]) ** 2)
-    start, end, tolerance = abs(x.start), abs(x.end), lane["tolerance"]
+    if lane.weight is not None:
+        return jnp.sum((x.error * lane.weight) ** 2)
+    start, end, tolerance = abs(x.start), abs(x.end), lane.tolerance
     change, slack = abs(x.end - x.start), jnp.clip(3e-4 / tolerance, 1, 32)
-    error = jnp.where(arises(lane, h, lane["length"]) & (end < jnp.inf), 0, abs(x.error))
-    own = jnp.minimum(jnp.maximum(lane["size"], change), slack * jnp.maximum(start, end))
-    floor = 8 * lane["grain"] / tolerance
+    error = jnp.where(arises(lane, h, lane.length) & (end < jnp.inf), 0, abs(x.error))
+    own = jnp.minimum(jnp.maximum(lane.size, change), slack * jnp.maximum(start, end))
+    floor = 8 * lane.grain / tolerance
     if lane.program.method.implicit:
         # Such steps damp most rounding, so only an error that looks like it is let off.
         floor = jnp.where(error > jnp.minimum(300 * slack * tolerance, 0.02) * change, floor, 0)

@@ -4,28 +4,73 @@ import functools
 import math
 from collections.abc import Callable
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics.arrays import Flag, Scalar, StateMap, Vector
 from jaxinfer.integrate import randomness
-from jaxinfer.integrate.observers.base import Entries, Lane, Step
+from jaxinfer.integrate.lane import Lane, LaneState
+from jaxinfer.integrate.observers.base import Step
 from jaxinfer.integrate.steppers import splitting, switching
 from jaxinfer.integrate.steppers.accuracy import state_error2
-from jaxinfer.integrate.steppers.curve import Curve, staged, step_factor
+from jaxinfer.integrate.steppers.curve import Curve, Y, staged, step_factor
 from jaxinfer.integrate.steppers.explicit import EXPLICIT, runge_kutta
+
+_RELIEF = 0.25  # The strain that a step wears off if it is not stiff. A stiff one adds 1.
+# With noise, in squared tolerances: the error at which a step is rejected, and the one it aims at.
+_GROSS_ERROR2, _AIMED_ERROR2 = 1e4, 0.01
 
 
 class Attempt(NamedTuple):
     curve: Curve  # Of the state and every observer's riders.
-    accepted: Any
-    following: jax.Array  # The next step's length.
-    entries: Entries  # The stepper's own, to be kept if the step is.
+    accepted: Flag | bool
+    taken: LaneState  # The entries that change if it is accepted, with `x` and the next `h`,
+    rejected: LaneState  # and those that change if it is not.
 
 
-def _stack(lane: Lane, y: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
+def attempt(lane: Lane, h: Scalar) -> Attempt:
+    """One step of this length. In this file, `y` holds the state and each observer's riders."""
+    y = lane.x, *(observer.riders(shown) for observer, shown in lane.observers())
+    if lane.program.model.discrete:
+        return _iterate(lane, y, h)
+    return _diffuse(lane, y, h) if lane.program.model.noisy else _integrate(lane, y, h)
+
+
+def _rates(lane: Lane, since: Scalar, y: Y) -> Y:
+    x, parts = y[0], zip(lane.observers(), y[1:], strict=True)
+    return lane.field(since, x), *(o.rates(shown, since, x, riders) for (o, shown), riders in parts)
+
+
+def _jumped(lane: Lane, jump: StateMap, y: Y) -> Y:
+    x, parts = y[0], zip(lane.observers(), y[1:], strict=True)
+    return jump(x), *(o.jumped(shown, jump, x, riders) for (o, shown), riders in parts)
+
+
+def _iterate(lane: Lane, y: Y, h: Scalar) -> Attempt:
+    noisy = lane.program.model.noisy
+
+    @jax.jit
+    def rule(x: Vector) -> Vector:
+        if not noisy:
+            return lane.field(0, x)
+        n = (lane.t + lane.elapsed).astype(lane.system.time_dtype(x.dtype))
+        sigma = lane.system.sigma(n, x)
+        return lane.field(0, x) + sigma @ randomness.normals(lane.stream, sigma.shape[1])
+
+    (x, *riders), dither = _jumped(lane, rule, y), None
+    if any(observer.typical for observer in lane.program.observers):
+        dither = randomness.next_dither(lane.dither)
+        # The last bit is disturbed towards zero, so that a state inside [0, 1] stays there.
+        x = x - x * (float(jnp.finfo(x.dtype).eps) * (0.5 + dither))
+    always = LaneState(h=h, stream=randomness.advance(lane.stream) if noisy else None)
+    taken = always.replace(x=x, dither=dither)
+    return Attempt(Curve.straight(y, (x, *riders)), True, taken, always)
+
+
+def _stack(lane: Lane, y: Y) -> tuple[Y, Callable[[Y], Y]]:
     """The state above the riders that are rows like it, then the others; and the way back.
 
     XLA computes a stage once if it is one array, and otherwise again for each use.
@@ -36,7 +81,7 @@ def _stack(lane: Lane, y: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
     alike = [rider.shape[1:] == x.shape for rider in riders]
     rows, others = (list(compress(riders, mask)) for mask in (alike, np.logical_not(alike)))
 
-    def unstack(stacked: Any) -> Any:
+    def unstack(stacked: Y) -> Y:
         x, *parts = jnp.split(stacked[0], np.cumsum([1, *map(len, rows)])[:-1])
         sources = iter(stacked[1:]), iter(parts)
         return tree.unflatten([x[0], *(next(sources[is_rows]) for is_rows in alike)])
@@ -44,112 +89,87 @@ def _stack(lane: Lane, y: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
     return [jnp.concatenate([x[None], *rows]), *others], unstack
 
 
-def attempt(lane: Lane, h: jax.Array) -> Attempt:
-    """One step of this length. `y` holds the state, and then each observer's riders."""
-    y = lane["x"], *(observer.riders(lane) for observer in lane.program.observers)
-    stepper = _diffuse if lane.program.model.noisy else _integrate
-    return (_iterate if lane.program.model.discrete else stepper)(lane, y, h)
+def _flow(lane: Lane, start: Scalar | float, y: Y, h: Scalar) -> tuple[Curve, Scalar]:
+    """A step of the flow by the program's method, and its squared error in tolerances."""
+    program = lane.program
 
-
-def _rates(lane: Lane, since: jax.Array, y: Any) -> Any:
-    riders = zip(lane.program.observers, y[1:], strict=True)
-    return lane.field(since, y[0]), *(o.rates(lane, since, y[0], own) for o, own in riders)
-
-
-def _jumped(lane: Lane, jump: Callable[[jax.Array], jax.Array], y: Any) -> Any:
-    riders = zip(lane.program.observers, y[1:], strict=True)
-    return jump(y[0]), *(o.jumped(lane, jump, y[0], own) for o, own in riders)
-
-
-def _iterate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
-    @jax.jit
-    def rule(x: jax.Array) -> jax.Array:
-        if not lane.program.model.noisy:
-            return lane.field(0, x)
-        n = (lane["t"] + lane["elapsed"]).astype(lane.system.time_dtype(x.dtype))
-        sigma = lane.system.sigma(n, x)
-        return lane.field(0, x) + sigma @ randomness.normals(lane["stream"], sigma.shape[1])
-
-    (x, *riders), new = _jumped(lane, rule, y), {}
-    if any(observer.typical for observer in lane.program.observers):
-        new["dither"] = randomness.next_dither(lane["dither"])
-        # Shrinking keeps a state inside [0, 1].
-        x = x - x * (float(jnp.finfo(x.dtype).eps) * (0.5 + new["dither"]))
-    return Attempt(Curve.straight(y, (x, *riders)), True, h, new)
-
-
-def _flow(lane: Lane, start: Any, y: Any, h: jax.Array) -> tuple[Curve, jax.Array]:
-    """A step of the flow by `method`, and its squared error in tolerances."""
-
-    def rates(since: jax.Array, y: Any) -> Any:
+    def rates(since: Scalar, y: Y) -> Y:
         return _stack(lane, _rates(lane, start + since, unstack(y)))[0]
 
     speed = h * jnp.abs(lane.field(start, y[0])) * 1e-6  # For a variable that starts at zero.
     unit = jax.lax.stop_gradient(jnp.maximum(lane.unit, speed))
     unit = unit, *jax.tree.map(jnp.ones_like, y[1:])
     (stacked, unstack), unit = _stack(lane, y), _stack(lane, unit)[0]
-    curve = lane.program.method(
-        rates, stacked, h, unit, lane["tolerance"], lane.program.dense or lane.program.strains
-    )
-    curve = Curve(*map(unstack, curve))
+    curved = program.dense or program.strains
+    curve = Curve(*map(unstack, program.method(rates, stacked, h, unit, lane.tolerance, curved)))
     x = curve.part(0)
     error2 = state_error2(lane, x, h)
-    for place, observer in enumerate(lane.program.observers, 1):
-        error2 += observer.error2(lane, Step(h, x, curve.part(place)))
-    if lane.program.dense:  # Past its last stage, a step may still have left the field's domain.
+    for place, (observer, shown) in enumerate(lane.observers(), 1):
+        error2 += observer.error2(shown, Step(h, x, curve.part(place)))
+    if program.dense:  # Past its last stage, a step may still have left the field's domain.
         error2 = jnp.where(jnp.isfinite(jnp.sum(x.late)), error2, jnp.nan)
-    return curve, error2 * (1 / lane["tolerance"] ** 2)
+    return curve, error2 * (1 / lane.tolerance**2)
 
 
-def _integrate(lane: Lane, y: Any, h: jax.Array) -> Attempt:
+def _strain(lane: Lane, x: Curve, h: Scalar) -> Scalar:
+    """The lane's strain after this step, which is stiff if stability has kept it short."""
+    # Where step × rate is 1, the error is a hundredth of the curve's last term.
+    weight = 1 / lane.unit
+    fast = jnp.sum((100 * x.error * weight) ** 2) > jnp.sum((x.middle * weight) ** 2)
+    gain = jnp.where(fast & (h < lane.shortest), 1, -_RELIEF).astype(h.dtype)
+    return jnp.maximum(lane.strain + gain, 0)
+
+
+def _integrate(lane: Lane, y: Y, h: Scalar) -> Attempt:
+    program = lane.program
     curve, error2 = _flow(lane, 0, y, h)
-    following, new = h * step_factor(error2), {}
-    if (
-        lane.program.lands or lane.program.model.hybrid
-    ):  # A step that was cut short says little about the next.
-        following = jnp.where(following > h, jnp.maximum(following, lane["h"]), following)
-    if lane.program.strains:
-        # Where step × rate is 1, the error is a hundredth of the curve's last term.
-        x, weight = curve.part(0), 1 / lane.unit
-        fast = jnp.sum((100 * x.error * weight) ** 2) > jnp.sum((x.middle * weight) ** 2)
-        gain = jnp.where(fast & (h < lane["shortest"]), 1, -0.25).astype(h.dtype)
-        new["strain"] = jnp.maximum(lane["strain"] + gain, 0)
-    if not lane.program.model.hybrid:
-        return Attempt(curve, error2 <= 1, following, new)
-    accepted, until, jump, switched = switching.judge(lane, h, curve.end[0])
-    x, *riders = _jumped(lane, jump, curve.end)
-    accepted &= error2 <= 1
-    following = jnp.where(
-        accepted, jnp.minimum(following, switched.pop("h")), jnp.minimum(following, lane["h"])
+    following = h * step_factor(error2)
+    if program.lands or program.model.hybrid:
+        # A step that was cut short says little about the next.
+        following = jnp.where(following > h, jnp.maximum(following, lane.h), following)
+    strain = _strain(lane, curve.part(0), h) if program.strains else None
+    accurate = error2 <= 1
+    if not program.model.hybrid:
+        always = LaneState(h=following)
+        return Attempt(curve, accurate, always.replace(x=curve.end[0], strain=strain), always)
+
+    verdict = switching.judge(lane, h, curve.end[0])
+    x, *riders = _jumped(lane, verdict.jump, curve.end)
+    accepted = verdict.accepted & accurate
+    following = jnp.minimum(following, jnp.where(accepted, verdict.longest, lane.h))
+    until = jnp.where(accurate, verdict.switches.until, lane.switches.until)
+    taken = LaneState(
+        x=x, h=following, strain=strain, switches=verdict.switches.replace(until=until)
     )
-    new |= switched | {"x": x, "until": jnp.where(error2 <= 1, until, lane["until"])}
-    return Attempt(curve._replace(end=(curve.end[0], *riders)), accepted, following, new)
+    rejected = LaneState(h=following, switches=lane.switches.replace(until=until))
+    return Attempt(curve._replace(end=(curve.end[0], *riders)), accepted, taken, rejected)
 
 
-def _diffuse(lane: Lane, y: Any, h: jax.Array) -> Attempt:
+def _diffuse(lane: Lane, y: Y, h: Scalar) -> Attempt:
     shape, errors = splitting.draws_shape(lane.program.model), []
-    draws = randomness.normals(lane["stream"], math.prod(shape)).reshape(shape)
+    draws = randomness.normals(lane.stream, math.prod(shape)).reshape(shape)
     rates, bent = staged(functools.partial(_rates, lane)), lane.program.model.multiplicative
 
-    def leg(start: jax.Array, y: Any, length: jax.Array) -> Any:
+    def leg(start: Scalar, y: Y, length: Scalar) -> Y:
         if lane.program.method == EXPLICIT:
             return runge_kutta(rates, start, y, length)
         curve, error2 = _flow(lane, start, y, length)
         errors.append(error2)
         return curve.end
 
-    def kick(number: int, since: jax.Array, y: Any) -> Any:
-        noise = functools.partial(lane.system.sigma, lane["t"] + lane["elapsed"] + since)
+    def kick(number: int, since: Scalar, y: Y) -> Y:
+        noise = functools.partial(lane.system.sigma, lane.t + lane.elapsed + since)
         jump = functools.partial(splitting.kicked, noise, h=h / 2, draws=draws[number], bent=bent)
         return _jumped(lane, jump, y) if bent else (jump(y[0]), *y[1:])
 
     end = splitting.split(leg, kick, y, h)
-    stable, following, new = splitting.pace(lane, h, end[0], not lane.program.method.implicit)
+    stable, following, pacing = splitting.pace(lane, h, end[0], not lane.program.method.implicit)
     if errors:
         # Rejecting steps would select their noise, so only a gross error does, and steps aim
-        # at a tenth of the tolerance. One step's error is random, so it moves h only a little.
-        stable &= sum(errors) <= 1e4
-        gentle = jnp.sqrt(jnp.sqrt(step_factor(100 * sum(errors))))
-        following = jnp.minimum(following, lane["h"] * gentle)
+        # well below the tolerance. One step's error is random, so it moves h only a little.
+        stable &= sum(errors) <= _GROSS_ERROR2
+        gentle = jnp.sqrt(jnp.sqrt(step_factor(sum(errors) * (1 / _AIMED_ERROR2))))
+        following = jnp.minimum(following, lane.h * gentle)
     following = jnp.where(stable, following, h / 8)
-    return Attempt(Curve.straight(y, end), stable, following, new)
+    always = LaneState(h=following, stream=randomness.advance(lane.stream))
+    return Attempt(Curve.straight(y, end), stable, always.replace(x=end[0], pacing=pacing), always)

@@ -1,13 +1,17 @@
 """What a step of a flow gives: its ends, its error, and the path between the ends."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, PyTree
 
-Rhs = Callable[[jax.Array, Any], Any]  # The rate of y, from the time since the step began and y.
+from jaxinfer.dynamics.arrays import Scalar
+
+Y: TypeAlias = PyTree[Array]  # What a step advances.
+Rhs = Callable[[Scalar, Y], Y]  # The rate of y, from the time since the step began and y.
 
 
 class Curve(NamedTuple):
@@ -16,31 +20,35 @@ class Curve(NamedTuple):
     y(θ) = start + θ (end − start) + θ (1 − θ) ((1 − θ) early + θ late + θ (1 − θ) middle)
     """
 
-    start: Any
-    end: Any
-    error: Any  # An estimate of that of `end`.
-    early: Any
-    late: Any
-    middle: Any
+    start: Y
+    end: Y
+    error: Y  # An estimate of that of `end`.
+    early: Y
+    late: Y
+    middle: Y
 
     @staticmethod
-    def straight(start: Any, end: Any, error: Any = None) -> "Curve":
+    def straight(start: Y, end: Y, error: Y | None = None) -> "Curve":
         zero = jax.tree.map(jnp.zeros_like, start)
         return Curve(start, end, zero if error is None else error, zero, zero, zero)
 
-    def part(self, index: Any) -> "Curve":
+    @property
+    def bends(self) -> tuple[Y, Y, Y]:
+        return self.early, self.late, self.middle
+
+    def part(self, index: int | np.ndarray) -> "Curve":
         """The curve of `y[index]`."""
         return Curve(*(field[index] for field in self))
 
-    def at(self, share: Any) -> jax.Array:
+    def at(self, share: Scalar | float) -> Array:
         rest = 1 - share
         bend = rest * self.early + share * (self.late + rest * self.middle)
         return self.end - rest * (self.end - self.start - share * bend)
 
-    def summit(self) -> jax.Array:
+    def summit(self) -> Scalar:
         """The share at which a curve of one number is highest."""
 
-        def better(best: jax.Array, other: jax.Array) -> jax.Array:
+        def better(best: Scalar, other: Scalar) -> Scalar:
             return jnp.where(self.at(other) > self.at(best), other, best)
 
         first, third = self.end - self.start + self.early, self.early - self.late - 2 * self.middle
@@ -62,22 +70,20 @@ class Method(Protocol):
     @property
     def implicit(self) -> bool: ...
 
-    def __call__(
-        self, rhs: Rhs, y: Any, h: jax.Array, unit: Any, tolerance: jax.Array, dense: bool
-    ) -> Curve:
+    def __call__(self, rhs: Rhs, y: Y, h: Scalar, unit: Y, tolerance: Scalar, dense: bool) -> Curve:
         """`unit` is how large y is. Unless `dense` is set, the curve may be straight."""
 
 
 def staged(rhs: Rhs) -> Rhs:
     """With one trace for all stages of a step. A kernel's loops know a stage by its name."""
 
-    def stage(since: jax.Array, y: Any) -> Any:
+    def stage(since: Scalar, y: Y) -> Y:
         return rhs(since, y)
 
     return jax.jit(stage)
 
 
-def step_factor(error2: jax.Array) -> jax.Array:
+def step_factor(error2: Scalar) -> Scalar:
     """By how much to scale a step whose squared error, in tolerances, was `error2`.
 
     It follows the power −1/10 roughly, at a fraction of its cost. A NaN gives the smallest factor.
@@ -86,7 +92,7 @@ def step_factor(error2: jax.Array) -> jax.Array:
     return 0.85 * (root**2) ** 2
 
 
-def _rough_log2(x: jax.Array) -> jax.Array:
+def _rough_log2(x: Scalar) -> Scalar:
     """log2 of a positive number, exact at powers of two and linear between them.
 
     That is its exponent and fraction read as one number, which a shift moves into a fraction.

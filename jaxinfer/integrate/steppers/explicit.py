@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
-from jaxinfer.integrate.steppers.curve import Curve, Rhs, staged
+from jaxinfer.dynamics.arrays import Scalar
+from jaxinfer.integrate.steppers.curve import Curve, Rhs, Y, staged
 
 # Cash and Karp (1990), orders 5 and 4. No stage is reused, so a step needs only the state.
 _STAGES = (
@@ -27,10 +28,10 @@ _ERROR = tuple(a - b for a, b in zip(_FIFTH, _FOURTH, strict=True))
 _MIDDLE = (-65 / 63, 0, 500 / 207, -125 / 198, 0, -5760 / 1771, 5 / 2)
 
 
-def _combine(start: Any, h: jax.Array, weights: Sequence[float], slopes: Sequence[Any]) -> Any:
+def _combine(start: Y, h: Scalar, weights: Sequence[float], slopes: Sequence[Y]) -> Y:
     """start + h Σ weight × slope, as a chain of multiply-adds."""
 
-    def chain(total: Any, *terms: jax.Array) -> jax.Array:
+    def chain(total: Array, *terms: Array) -> Array:
         for weight, term in zip(weights, terms, strict=True):
             if weight:
                 total = total + (weight * h) * term
@@ -46,10 +47,10 @@ class Explicit:
     implicit = False
 
     def __call__(
-        self, rhs: Rhs, y: Any, h: jax.Array, unit: Any = 1, tolerance: Any = 0, dense: bool = False
+        self, rhs: Rhs, y: Y, h: Scalar, unit: Y = 1, tolerance: Scalar = 0, dense: bool = False
     ) -> Curve:
         rhs = staged(rhs)
-        slopes: list[Any] = []
+        slopes: list[Y] = []
         for weights in _STAGES:
             slopes.append(rhs(sum(weights) * h, _combine(y, h, weights, slopes)))
         zero = jax.tree.map(jnp.zeros_like, y)
@@ -69,12 +70,12 @@ class Rolled:
 
     implicit = False
 
-    def __call__(self, rhs: Rhs, y: Any, h: jax.Array, *_: Any, **__: Any) -> Curve:
+    def __call__(self, rhs: Rhs, y: Y, h: Scalar, *_: object, **__: object) -> Curve:
         flat, unravel = ravel_pytree(y)
         rows = [np.pad(row, (0, 6 - len(row))) for row in (*_STAGES, _FIFTH, _ERROR)]
         weights = np.array(rows, flat.dtype)
 
-        def stage(slopes: jax.Array, rows: Any) -> tuple[jax.Array, None]:
+        def stage(slopes: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:
             row, place = rows
             rate = rhs(row.sum() * h, unravel(flat + h * (row @ slopes)))
             return slopes + jnp.outer(place, ravel_pytree(rate)[0]), None
@@ -88,7 +89,7 @@ class Rolled:
 EXPLICIT, ROLLED = Explicit(), Rolled()
 
 
-def runge_kutta(rhs: Rhs, t: Any, y: Any, h: jax.Array) -> Any:
+def runge_kutta(rhs: Rhs, t: Scalar, y: Y, h: Scalar) -> Y:
     """y after one classical step of order 4 from the time `t`."""
     slopes = [rhs(t, y)]
     for share in (0.5, 0.5, 1):

@@ -7,17 +7,19 @@ law of the path.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
+from jaxinfer.dynamics.arrays import Flag, Scalar, Vector
+from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.base import Entries, Lane, Shapes
 from jaxinfer.integrate.randomness import uneven
+from jaxinfer.integrate.state import State
 from jaxinfer.integrate.steppers.accuracy import unit_of
+from jaxinfer.integrate.steppers.curve import Y
 
 NODE = (3 - 3**0.5) / 6
 TOLERANCE = 1e-4  # At this one, a step is 0.3 over the fastest rate. It goes as the fourth root.
@@ -25,7 +27,23 @@ UNSTABLE = 2.5  # In units of step × rate: where a step is thrown away.
 _MEMORY = 0.99  # By which the largest rate so far fades in each step.
 
 
-def split(leg: Callable[..., Any], kick: Callable[..., Any], y: Any, h: Any) -> Any:
+class Pacing(State):
+    """The state of the stepper for flows with noise, by which it chooses its steps."""
+
+    probe: Vector  # The direction in which the drift changes fastest.
+    rate: Scalar  # The fastest rate of the drift of late.
+    forcing: Float[Array, "2 terms"]  # If time is read, the recent peaks of `time_derivatives`.
+    widest: Scalar  # The longest step so far.
+
+
+def shapes(model: Model) -> Pacing:
+    pacing = Pacing.shaped(variables=model.size, terms=2 * model.size)
+    return pacing if model.clocked else pacing.replace(forcing=None)
+
+
+def split(
+    leg: Callable[[Scalar, Y, Scalar], Y], kick: Callable[[int, Scalar, Y], Y], y: Y, h: Scalar
+) -> Y:
     """`y` after one step, from `leg(start, y, length)` and `kick(number, time, y)`."""
     y = kick(0, NODE * h, leg(0 * h, y, NODE * h))
     y = kick(1, (1 - NODE) * h, leg(NODE * h, y, (1 - 2 * NODE) * h))
@@ -38,7 +56,13 @@ def draws_shape(model: Model) -> tuple[int, int, int]:
     return 2, 1 + (model.multiplicative and sources > 1), sources
 
 
-def kicked(noise: Callable[[Array], Array], x: Array, h: Array, draws: Array, bent: bool) -> Array:
+def kicked(
+    noise: Callable[[Vector], Float[Array, "variables sources"]],
+    x: Vector,
+    h: Scalar,
+    draws: Float[Array, "rows sources"],
+    bent: bool,
+) -> Vector:
     """`x` after the time `h` under dx = σ(x) dW alone, by Platen's derivative-free scheme.
 
     `draws` holds standard normals: one row for the increments, and for noise that is `bent` by
@@ -58,14 +82,14 @@ def kicked(noise: Callable[[Array], Array], x: Array, h: Array, draws: Array, be
     return x + root * change
 
 
-def time_derivatives(function: Callable[[Array], Array], t: Array) -> Array:
+def time_derivatives(function: Callable[[Scalar], Array], t: Scalar) -> Float[Array, "2 terms"]:
     """The moduli of the first and the second. Their peaks' ratio is the rate of a forcing."""
     one = jnp.ones_like(t)
     both = jnp.stack(jax.jvp(lambda t: jax.jvp(function, (t,), (one,))[1], (t,), (one,)))
     return _finite(jnp.abs(both))
 
 
-def forcing_rate(peaks: Array) -> Array:
+def forcing_rate(peaks: Float[Array, "2 terms"]) -> Scalar:
     return jnp.max(jnp.where(peaks[0] > 0, peaks[1] / peaks[0], 0))
 
 
@@ -74,47 +98,53 @@ def _finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
-def shapes(model: Model) -> Shapes:
-    """The entries by which a lane chooses its steps."""
-    forcing = {"forcing": (2, 2 * model.size)} if model.clocked else {}
-    return {"probe": (model.size,), "rate": (), "widest": (), **forcing}
-
-
-def pace(lane: Lane, h: Array, x: Array, drift: bool) -> tuple[Array, Array, Entries]:
-    """Whether a step that led to `x` was stable, the next one's length, and the new entries.
+def pace(lane: Lane, h: Scalar, x: Vector, drift: bool) -> tuple[Flag, Scalar, Pacing]:
+    """Whether a step that led to `x` was stable, the next one's length, and the new `Pacing`.
 
     The rates are those of a forcing, of state-dependent noise and, if asked for, of the `drift`.
     """
-    model, t = lane.program.model, lane["t"] + lane["elapsed"] + h
+    model, system, old = lane.program.model, lane.system, lane.pacing
+    t = lane.t + lane.elapsed + h
     # Any norm finds the fastest rate. Without a floor, it would take the growth of a variable that
     # starts from zero for a rate.
-    size = jnp.maximum(lane["size"], jnp.abs(x))
+    size = jnp.maximum(lane.size, jnp.abs(x))
     unit = unit_of(size + 1e-3 * jnp.max(size))
     generic = (1 + 0.3 * uneven(x.size)).astype(x.dtype)
-    aim, now, new = 3 * jnp.sqrt(jnp.sqrt(lane["tolerance"])), jnp.zeros_like(h), {}
+    aim = 3 * jnp.sqrt(jnp.sqrt(lane.tolerance))  # Step × rate.
+    now, probe = jnp.zeros_like(h), old.probe
     if drift:
-        # Two rounds of a power iteration that goes on from step to step see through an oscillation.
-        value, linear = jax.linearize(lambda x: lane.system.rule(t, x), x)
-        probe, now = lane["probe"] + 1e-3 * generic, jnp.ones_like(h)
-        for _ in range(2):
-            probe = _finite(linear(probe * (unit / jnp.max(jnp.abs(probe)))) / unit)
-            now *= jnp.sqrt(jnp.max(jnp.abs(probe)))
-        new["probe"] = _finite(probe / jnp.max(jnp.abs(probe)))
-        now = jnp.where(jnp.isfinite(value).all(), now, jnp.inf)
-    rate = new["rate"] = jnp.maximum(now, _MEMORY * lane["rate"])
+        now, probe = _drift_rate(lambda x: system.rule(t, x), x, probe + 1e-3 * generic, unit)
+    rate = jnp.maximum(now, _MEMORY * old.rate)
+    new = old.replace(probe=probe, rate=rate)
     if model.clocked:
 
-        def both(t: Array) -> Array:
-            return jnp.concatenate([lane.system.rule(t, x), lane.system.sigma(t, x).sum(1)])
+        def both(t: Scalar) -> Array:
+            return jnp.concatenate([system.rule(t, x), system.sigma(t, x).sum(1)])
 
-        new["forcing"] = jnp.maximum(time_derivatives(both, t), _MEMORY * lane["forcing"])
-        rate = jnp.maximum(rate, jnp.minimum(forcing_rate(new["forcing"]), 4 / h))
+        new = new.replace(forcing=jnp.maximum(time_derivatives(both, t), _MEMORY * old.forcing))
+        rate = jnp.maximum(rate, jnp.minimum(forcing_rate(new.forcing), 4 / h))
     longest = aim / rate
     if model.multiplicative:
-        slopes = jax.jvp(lambda x: lane.system.sigma(t, x), (x,), (generic * unit,))[1]
+        slopes = jax.jvp(lambda x: system.sigma(t, x), (x,), (generic * unit,))[1]
         stretch = jnp.max(_finite(jnp.sum((slopes / (generic * unit)[:, None]) ** 2, axis=1)))
         # Noise like √x stretches without bound near zero, which shorter steps would never reach.
-        longest = jnp.minimum(longest, jnp.maximum(aim / (4 * stretch), lane["widest"] / 256))
-    following = jnp.minimum(jnp.minimum(2 * lane["h"], longest), jnp.maximum(lane["h"], 4 * h))
-    new["widest"] = jnp.maximum(lane["widest"], following)
+        longest = jnp.minimum(longest, jnp.maximum(aim / (4 * stretch), old.widest / 256))
+    following = jnp.minimum(jnp.minimum(2 * lane.h, longest), jnp.maximum(lane.h, 4 * h))
+    new = new.replace(widest=jnp.maximum(old.widest, following))
     return (now * h < UNSTABLE) & jnp.isfinite(x).all(), following, new
+
+
+def _drift_rate(
+    drift: Callable[[Vector], Vector], x: Vector, probe: Vector, unit: Vector
+) -> tuple[Scalar, Vector]:
+    """The fastest rate at `x` by a power iteration, and the probe with which that goes on.
+
+    Each step takes two rounds, since a single one would swing with an oscillation.
+    """
+    value, linear = jax.linearize(drift, x)
+    rate = jnp.ones((), x.dtype)
+    for _ in range(2):
+        probe = _finite(linear(probe * (unit / jnp.max(jnp.abs(probe)))) / unit)
+        rate *= jnp.sqrt(jnp.max(jnp.abs(probe)))
+    probe = _finite(probe / jnp.max(jnp.abs(probe)))
+    return jnp.where(jnp.isfinite(value).all(), rate, jnp.inf), probe

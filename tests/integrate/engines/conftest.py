@@ -12,7 +12,7 @@ import jaxinfer as ji
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.codegen import source
-from jaxinfer.integrate.engines import cuda, native, portable
+from jaxinfer.integrate.engines import cuda, native, portable, trials
 from tests.integrate.engines import cupy_stand_in
 
 
@@ -43,7 +43,7 @@ def capture(monkeypatch):
     """The trial of a call: a few steps of four lanes."""
 
     def interrupt(name, *members):
-        raise Captured(engines.trial(*members))
+        raise Captured(trials.trial(*members))
 
     def capture(system, verb=ji.lyapunov_spectrum, **options):
         with monkeypatch.context() as patch, pytest.raises(Captured) as caught:
@@ -62,7 +62,7 @@ def assert_same_steps(fused, capture, monkeypatch):
         with monkeypatch.context() as patch:  # XLA's optimisation takes longer than all the rest.
             patch.setattr(portable, "_WIDE_VECTORS", {"xla_backend_optimization_level": 0})
             patch.setattr(portable, "_compiled", portable._compiled.__wrapped__)
-            return engines.outcome(engines.PORTABLE, trial)
+            return trials.outcome(engines.PORTABLE, trial)
 
     def looped(trial, form):
         with monkeypatch.context() as patch:
@@ -70,7 +70,7 @@ def assert_same_steps(fused, capture, monkeypatch):
             patch.setattr(source, "_SIDE_BY_SIDE", (0 if form == "alone" else 10**6,) * 2)
             made = source._translate(trial.program, False)
             patch.setattr(native, "kernel_source", lambda program: made)
-            return engines.outcome(engines.ENGINES["native"], trial)
+            return trials.outcome(engines.ENGINES["native"], trial)
 
     def check(system, loops=(), **options):
         trial = capture(system, **options)
@@ -79,7 +79,7 @@ def assert_same_steps(fused, capture, monkeypatch):
             # A GPU has no loops, so some of the systems that test those are too large for it.
             serves = not loops or engines.Runner(engines.ENGINES[fused], True).serves(trial.program)
             kernel = engines.ENGINES[fused if serves else "native"]
-            others = [engines.outcome(e, trial) for e in (kernel, engines.REFERENCE)]
+            others = [trials.outcome(e, trial) for e in (kernel, trials.REFERENCE)]
             others += [looped(trial, form) for form in loops]
         assert np.isfinite(plain).all()
         for ours in others:

@@ -15,7 +15,7 @@ from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate import engines, threads
 from jaxinfer.integrate.codegen.moves import MOVES
 from jaxinfer.integrate.codegen.source import kernel_source
-from jaxinfer.integrate.engines import cuda, native
+from jaxinfer.integrate.engines import cuda, native, trials
 from tests.lyapunov.cases import assert_within_errors
 
 MODULES = {"cuda": cuda, "native": native}
@@ -195,13 +195,13 @@ def bystander(units, start):
 
 def test_a_trial_judges_each_variable_in_its_own_scale(fused, capture, monkeypatch):
     starts = [((1.0, 1, 1), 0), ((1e-9, 1e9, 1), 0), ((1e-9, 1e9, 1), 6e23)]
-    trials = [capture(bystander(*start), ji.simulate, time=1, dt=1) for start in starts]
+    runs = [capture(bystander(*start), ji.simulate, time=1, dt=1) for start in starts]
     with working_precision(None):
-        for trial in [*trials, capture(bystander(*starts[0]))]:
-            engines._compare(engines.ENGINES[fused], trial)
+        for trial in [*runs, capture(bystander(*starts[0]))]:
+            trials.compare(engines.ENGINES[fused], trial)
         spoil(monkeypatch, fused, "(5.7)", "(5.8)")
         with pytest.raises(engines.KernelError, match="other numbers"):
-            engines._compare(engines.ENGINES[fused], trials[-1])
+            trials.compare(engines.ENGINES[fused], runs[-1])
 
 
 def test_a_fault_in_the_translation_leaves_the_portable_engine(monkeypatch):

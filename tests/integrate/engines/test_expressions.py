@@ -15,7 +15,9 @@ from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.codegen import source
 from jaxinfer.integrate.driver import Batch
+from jaxinfer.integrate.engines import trials
 from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.integrate.program import Program
 from tests.integrate.engines.expressions import expressions, numbers
@@ -34,8 +36,9 @@ def stepped(engine, system, x):
     """One step of a frozen map from each column of `x`, finite or not."""
     ones = np.ones(x.shape[1], x.dtype)
     model, inputs, _ = Batch(system, {}, ones).inputs()
-    given = dict.fromkeys(["h", "first", "cap"], ones) | {"x": x}
-    return engine.run(Run(Program(model, (Samples(),)), inputs, given, np.zeros(1), ["x"]))[0]["x"]
+    given = LaneState(x=x, h=1, first=1, cap=1)
+    run = Run(Program(model, (Samples(),)), inputs, given, np.zeros(1), lambda lane: lane.x)
+    return engine.run(run)[0]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -61,7 +64,7 @@ def test_random_expressions_give_the_numbers_of_jax(seed, form, gpu, monkeypatch
         )
         kernel = engines.ENGINES[gpu if form == "cuda" else "native"]
         share = 100 * np.finfo(dtype).eps
-        for engine, lanes in [(kernel, LANES), (engines.REFERENCE, 8)]:
+        for engine, lanes in [(kernel, LANES), (trials.REFERENCE, 8)]:
             found = stepped(engine, system, x[:, :lanes]).reshape(ROWS, -1)
             rows = zip(found, wanted[:, :lanes].reshape(ROWS, -1), told, strict=True)
             for ours, theirs, line in rows:

@@ -14,6 +14,7 @@ from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.codegen.source import kernel_source
+from jaxinfer.integrate.engines import trials
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 
 RANDOM = np.random.default_rng(0)
@@ -100,9 +101,9 @@ def test_the_derivative_of_a_routine_is_not_taken_for_that_routine(capture):
     """An implicit step differentiates the orthonormal frame of the tangents."""
     trial = capture(ji.systems.lorenz96(8))
     program = dataclasses.replace(trial.program, method=Rosenbrock())
-    trial = engines.trial(program, trial.inputs, trial.given["x"])
+    trial = trials.trial(program, trial.inputs, trial.given.x)
     with working_precision(None):
-        kernel, plain = (engines.outcome(e, trial) for e in (engines.NATIVE, engines.REFERENCE))
+        kernel, plain = (trials.outcome(e, trial) for e in (engines.NATIVE, trials.REFERENCE))
     assert np.isfinite(plain).all()
     assert kernel == pytest.approx(plain, rel=1e-6, abs=1e-9)
 

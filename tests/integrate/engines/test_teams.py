@@ -10,6 +10,7 @@ import jaxinfer as ji
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.codegen.source import kernel_source
+from jaxinfer.integrate.engines import trials
 from tests.integrate.engines.test_catalogue import nvrtc_log
 
 
@@ -37,8 +38,8 @@ def test_a_team_repeats_the_steps_of_numpy(name, gpu, capture):
     make, options = CASES[name]
     trial = capture(make(), **options)
     with working_precision(trial.program.model.dtype) as dtype:
-        assert kernel_source(trial.program, True).team == trial.program.shapes["tangents"][0]
-        ours, plain = (engines.outcome(e, trial) for e in (engines.ENGINES[gpu], engines.REFERENCE))
+        assert kernel_source(trial.program, True).team == trial.program.observers[0].k
+        ours, plain = (trials.outcome(e, trial) for e in (engines.ENGINES[gpu], trials.REFERENCE))
     error = np.abs(ours - plain).max(0) / np.abs(plain).max(0)
     assert error.max() < (1e-8 if dtype == np.float64 else 1e-2)
 

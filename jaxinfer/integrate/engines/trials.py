@@ -1,0 +1,91 @@
+"""The trial of a new kernel: it has to repeat a few steps that NumPy takes."""
+
+import functools
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.precision import is_tracer
+from jaxinfer.integrate.engines.base import Engine, KernelError, Run
+from jaxinfer.integrate.engines.reference import Reference
+from jaxinfer.integrate.lane import LaneState
+from jaxinfer.integrate.model import Inputs, Starts
+from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.threads import in_threads, interruptible
+
+REFERENCE = Reference()
+_LANES, _STEPS = 4, 8
+_TRIALS = 4  # That a kernel gets.
+
+States = Float[np.ndarray, "variables lanes"]
+Outcome = Float[np.ndarray, "numbers lanes"]  # The states, above what the observers saw.
+
+
+def trial(program: Program, inputs: Inputs, x0: Starts) -> Run[LaneState]:
+    """A few steps of some members, spread over the ensemble. Traced numbers are made up."""
+    random = np.random.default_rng(0)
+    columns = np.linspace(0, x0.shape[-1] - 1, _LANES).astype(int)
+
+    def known(a: Either) -> np.ndarray:
+        return random.uniform(0.5, 1, a.shape).astype(a.dtype) if is_tracer(a) else np.asarray(a)
+
+    own, x = jax.tree.map(lambda a: known(a)[..., columns], (inputs.own, x0))
+    x = np.where(x == 0, 0.5, x) * (1 - 0.01 * random.uniform(size=x.shape))
+    x = x.astype(program.model.dtype)
+    given = LaneState(
+        h=1e-4,
+        dither=random.uniform(size=_LANES),
+        stream=random.integers(1 << 20, size=(2, _LANES)),
+        tolerance=1e-3,
+        first=1e30,
+        span=1e30,
+        cap=_STEPS,
+    )
+    inputs = Inputs(tuple(map(known, inputs.shared)), own)
+    return _started(Run(program, inputs, given, np.zeros(1), lambda lane: lane), x, np.abs(x))
+
+
+def _started(run: Run[LaneState], x: States, size: States) -> Run[LaneState]:
+    observed = tuple(observer.trial_start(size) for observer in run.program.observers)
+    return run._replace(given=run.given.replace(x=x, size=size, observed=observed))
+
+
+def outcome(engine: Engine | Reference, run: Run[LaneState]) -> Outcome:
+    """What a trial is judged by."""
+    program, ends = run.program, engine.run(run)[0]
+    parts = [ends.x]
+    for observer, own in zip(program.observers, ends.observed, strict=True):
+        parts += observer.witness(program, own)
+    return np.concatenate([rows.reshape(-1, run.lanes) for rows in parts])
+
+
+def compare(engine: Engine, run: Run[LaneState]) -> None:
+    """Raise unless the kernel repeats NumPy's steps.
+
+    Rounding chooses the steps of a variable that starts far below its scale. So a kernel that
+    fails is tried again from where NumPy ended, by when each variable has shown its size.
+    """
+    for _ in range(_TRIALS):
+        with jax.core.eval_context():  # NumPy works while the kernel is compiled.
+            work = functools.partial(outcome, run=run)
+            fused, plain = interruptible(in_threads)(work, [engine, REFERENCE], 2)
+        if _agree(fused, plain, start := run.given.x):
+            return
+        x = np.where(np.isfinite(end := plain[: len(start)]), end, start)
+        run = _started(run, x, np.maximum(run.given.size, np.abs(x)))
+    raise KernelError("a trial run gave other numbers than NumPy")
+
+
+def _agree(fused: Outcome, plain: Outcome, start: States) -> bool:
+    """Each variable is judged in its own scale, and what the observers saw in a common one."""
+    # In float32 the two end at visibly different times, which shows most in an entry near zero.
+    share, floor = (1e-6, 1e-3) if start.dtype == np.float64 else (2e-2, 0.1)
+    seen = np.abs(plain[len(start) :])
+    scale = np.concatenate([np.abs(start), np.broadcast_to(seen.max(0, initial=0), seen.shape)])
+    with np.errstate(all="ignore"):
+        alike = (np.abs(fused - plain) < share * (np.abs(plain) + floor * scale)) | (fused == plain)
+    # Rounding can tip one lane's step from accepted to rejected. A wrong kernel spoils most.
+    agree = alike.all(0) | ~(np.isfinite(fused).all(0) | np.isfinite(plain).all(0))
+    return bool(agree.mean() >= 0.75)
