@@ -8,13 +8,14 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float, Inexact
 
-from jaxinfer.continuation import chains
 from jaxinfer.continuation.units import first_units
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
@@ -25,15 +26,21 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.resolution import RADIANS, resolved
 from jaxinfer.integrate.threads import host_device
 from jaxinfer.numerics.blas import blas_for
+from jaxinfer.orbits import eigenvalues, multipliers, totals
+from jaxinfer.orbits.linearisation import Table, value_and_slopes
 from jaxinfer.sweeps.samples import assemble
+
+Ranges = Mapping[str, tuple[float, float]]
+States = Float[np.ndarray, "states variables"]
 
 MOST_VARIABLES = 512
 _WIDE = 50  # A range whose ends differ by a larger factor is taken on a logarithmic scale.
+_FADED = 7  # The e-folds between two points of a past by which a wave is too short for them.
 _REAL = np.dtype(np.float64)
 
 
 @contextlib.contextmanager
-def on_host(verb: str, system: System, ranges: Any = None) -> Iterator[System]:
+def on_host(verb: str, system: System, ranges: Ranges | None = None) -> Iterator[System]:
     """Check the system, and give its deterministic part, frozen, within double precision.
 
     With delays its past is resolved over the `ranges`, and `x0` is the whole state.
@@ -46,7 +53,7 @@ def on_host(verb: str, system: System, ranges: Any = None) -> Iterator[System]:
         grid = dict(zip(ranges or (), map(np.ravel, np.meshgrid(*spans)), strict=True))
         system = resolved(system, assemble(system, grid))
     if (size := system.size) > MOST_VARIABLES:
-        past = ", with the points of their past," * bool(system.delays)
+        past = ", with the points of their past," if system.delays else ""
         raise ValueError(f"{verb} takes at most {MOST_VARIABLES} variables{past} and not {size}")
     with (
         working_precision(_REAL),
@@ -58,37 +65,48 @@ def on_host(verb: str, system: System, ranges: Any = None) -> Iterator[System]:
         yield frozen.with_values({"x0": np.asarray(frozen.start())})
 
 
-def scattered(count: int, size: int, first: int = 0) -> np.ndarray:
+def scattered(count: int, size: int, seed: int = 0) -> Float[np.ndarray, "count size"]:
     """Points of the unit cube. The same arguments give the same points."""
-    return np.random.default_rng([size, first]).random((count, size))
+    return np.random.default_rng([size, seed]).random((count, size))
 
 
 def _numbers(system: System) -> ParameterVector:
     return ParameterVector(system, sorted(n for n, a in system.params.items() if a.dtype == _REAL))
 
 
+class _Clock(NamedTuple):
+    """The period of a forcing is (slopes @ parameters + base) ** power, where power is ±1."""
+
+    slopes: Float[np.ndarray, "parameters"]
+    base: float = 1.0
+    power: int = 1
+
+
 @functools.lru_cache(maxsize=128)
-def _compiled(model: Model) -> Callable[..., jax.Array]:
-    """From rows of (y, q, t) to matrices with the columns (f, ∂f/∂y, ∂f/∂q)."""
+def _compiled(model: Model) -> Callable[..., Array]:
+    """From rows of (y, q, t) to the array of a `Table`.
+
+    All that a `Field` may change is an argument, so that nothing compiles again. Most of it is
+    packed into one array of `constants`, since each argument adds to the time of a call.
+    """
     size, vector = model.size, _numbers(model.blank)
 
-    def table(rows: jax.Array, flat: jax.Array, places: jax.Array, others: Any) -> jax.Array:
+    def table(rows: Array, constants: Array, places: Array, others: dict[str, Array]) -> Array:
         count = len(places)
         cuts = np.cumsum([vector.size, size, count, count, count, count, 1])
-        values, scale, low, span, log, slope, base, power = jnp.split(flat, cuts)
+        values, scale, low, span, log, slopes, base, power = jnp.split(constants, cuts)
 
-        def rule(point: jax.Array, t: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def rule(t: Array, point: Array) -> Array:
             p = low + span * point[size:]
             p = jnp.where(log > 0, jnp.exp(log * p), p)
             system = model.blank.with_values(others | vector.named(values.at[places].set(p)))
-            period = base[0] + jnp.sum(slope * p)
+            period = base[0] + jnp.sum(slopes * p)
             period = jnp.where(power[0] > 0, period, 1 / period) if model.clocked else 1.0
             t = (t * period).astype(system.time_dtype(_REAL))
-            return (system.rule(t, point[:size] * scale) * period / scale,) * 2
+            return system.rule(t, point[:size] * scale) * period / scale
 
-        def one(row: jax.Array) -> jax.Array:
-            slopes, value = jax.jacfwd(rule, has_aux=True)(row[:-1], row[-1])
-            return jnp.concatenate([value[:, None], slopes], axis=1)
+        def one(row: Array) -> Array:
+            return value_and_slopes(functools.partial(rule, row[-1]), row[:-1])
 
         return jax.vmap(one)(rows)
 
@@ -102,16 +120,18 @@ class Field:
     cycles are isolated.
 
     Attributes:
+        size, count: The number of entries in a state, and that of the parameters that vary.
         variables: How many of the state's entries are variables. The rest hold their past.
         owners, weights: The variable that each entry belongs to, and its share in a length.
-        scale, centre: The unit of each variable, and in that unit a typical state.
+        scale, centre, start: The unit of each variable, and in that unit a typical state and `x0`.
         circle: A whole turn of each angle in that unit, and 0 for other variables.
         forced: Whether the rule changes with time.
         beat: The steps in which the forcing of a map repeats. For other systems it is 1.
         conserved: A row of coefficients for each conserved total.
+        relaxation: The rate at which those totals are made to relax. A map's do so in one step.
     """
 
-    def __init__(self, system: System, ranges: Mapping[str, Any]) -> None:
+    def __init__(self, system: System, ranges: Ranges) -> None:
         self.system, self.model, self.size = system, Model.of(system), system.x0.size
         self.variables, self.owners = len(system.names), np.arange(self.size)
         self.weights = np.ones(self.size)
@@ -122,36 +142,57 @@ class Field:
         self._vector = _numbers(system)
         self._values = self._vector.flatten(system) if self._vector.size else np.zeros(0)
         self._others = {n: a for n, a in system.params.items() if n not in self._vector.shapes}
-        self._tile = int(np.clip(2**18 // self.size**2, 2, 256))
-        self._choose(ranges)
-        self.conserved, self._rate = np.zeros((0, self.size)), 1.0
+        self._tile = int(np.clip(2**18 // self.size**2, 2, 256))  # States in one compiled call.
+        self._set_ranges(ranges)
+        # The units, and then the totals, are read off the rule itself.
+        self.conserved, self.relaxation = np.zeros((0, self.size)), 1.0
         self.rescale(np.ones(self.size), system.x0)
         x0, turns = system.x0[: self.variables], self._turns[: self.variables]
-        self.rescale(first_units(self._steadily, x0, turns / np.pi, self.discrete), system.x0)
+        self.rescale(first_units(self._without_past, x0, turns / np.pi, self.discrete), system.x0)
         self._find_totals()
         self.rescale(self.scale, system.x0)
 
-    def _steadily(self, y: np.ndarray, spots: np.ndarray) -> np.ndarray:
-        """The columns (f, ∂f/∂y) of the variables alone, with a past that is constant."""
-        y, count = np.pad(y, [(0, 0), (0, self.size - self.variables)]), self.variables
-        return self(y, spots[:, None], spots * self.beat)[:, :count, : 1 + count]
+    def __call__(
+        self, y: States, q: np.ndarray, t: np.ndarray | float = 0, relaxing: bool = True
+    ) -> Table:
+        """The rule at these states. Unless they are `relaxing`, totals stay as they are."""
+        count, size = y.shape
+        tile = 1 if count == 1 else self._tile  # Only two sizes are compiled.
+        rows = np.empty((count + -count % tile, size + self.count + 1))
+        rows[:count, :size], rows[:count, size:-1], rows[:count, -1] = y, q, t
+        rows[count:] = rows[:1]
+        tiles = rows.reshape(-1, tile, rows.shape[1])
+        parts = [self._table(part, *self._constants) for part in tiles]
+        table = Table(np.concatenate([np.asarray(part) for part in parts])[:count])
+        if relaxing and self._onto_totals is not None:
+            table.value[:] -= self.relaxation * (y - self.start) @ self._onto_totals
+            table.by_state[:] -= self.relaxation * self._onto_totals
+        return table
 
-    def _choose(self, ranges: Mapping[str, Any]) -> None:
+    def mean(self, y: States, q: np.ndarray) -> Table:
+        """The same, averaged over a forcing."""
+        if not self.forced:
+            return self(y, q)
+        return Table(np.mean([self(y, q, t).array for t in np.arange(4) / 4 * self.beat], axis=0))
+
+    # Parameters
+
+    def _set_ranges(self, ranges: Ranges) -> None:
         self.ranges, self.count, labels = dict(ranges), len(ranges), self._vector.labels
         self._places = np.array([labels.index(label) for label in ranges], int)
         low, high = np.reshape(list(ranges.values()), (-1, 2)).T
-        self.log = (low > 0) & (high > _WIDE * low)
-        self._low, high = (np.where(self.log, np.log(end), end) for end in (low, high))
+        self._log = (low > 0) & (high > _WIDE * low)
+        self._low, high = (np.where(self._log, np.log(end), end) for end in (low, high))
         self._span = high - self._low
         self._find_periods()
 
-    def varying(self, ranges: Mapping[str, Any], values: Mapping[str, float]) -> "Field":
+    def varying(self, ranges: Ranges, values: Mapping[str, float]) -> "Field":
         """The same in the same units, over other ranges and with some numbers changed."""
         field = copy.copy(self)
         field._values = self._values.copy()
         field._values[[self._vector.labels.index(label) for label in values]] = [*values.values()]
         field.system = self.system.with_values(self._vector.named(field._values))
-        field._choose(ranges)
+        field._set_ranges(ranges)
         field.rescale(self.scale, self.centre * self.scale)
         return field
 
@@ -162,38 +203,43 @@ class Field:
     def parameters(self, q: np.ndarray) -> np.ndarray:
         """The values that `q` stands for, along its last axis."""
         p = self._low + self._span * q
-        return np.where(self.log, np.exp(self.log * p), p)
+        return np.where(self._log, np.exp(self._log * p), p)
 
-    def over(self, q: np.ndarray) -> dict[str, np.ndarray]:
+    def over(self, q: Float[np.ndarray, "members parameters"]) -> dict[str, np.ndarray]:
         """The parameters of members at these `q`, as `over=` takes them."""
         flat = np.tile(self._values, (len(q), 1))
         flat[:, self._places] = self.parameters(q)
         varied = {label.split("[")[0] for label in self.ranges} | self.ranges.keys()
         return {name: a for name, a in self._vector.named(flat).items() if name in varied}
 
+    def system_at(self, q: Float[np.ndarray, "parameters"]) -> System:
+        return self.system.with_values({name: a[0] for name, a in self.over(q[None]).items()})
+
+    # Angles and forcing
+
     def _find_periods(self) -> None:
-        """Either the period of a forcing or its frequency may be linear in the parameters."""
+        """An angle counts only if its turn is the same all over the ranges."""
         q = 0.1 + 0.8 * scattered(self.count + 4, self.count)
-        turns, forcing = circles(*Batch(self.system, self.over(q), np.zeros(len(q))).inputs())
+        turns, periods = circles(*Batch(self.system, self.over(q), np.zeros(len(q))).inputs())
         self._turns = np.where(np.ptp(turns, axis=1) <= 1e-9 * turns[:, 0], turns[:, 0], 0)
-        self.forced, self.beat = self.model.clocked and bool((forcing != 0).any()), 1
-        self._clock = np.append(np.zeros(self.count), [1, 1])
-        if not self.forced:
-            return
-        if not (np.isfinite(forcing) & (forcing > 0)).all():
+        self.forced, self.beat = self.model.clocked and bool((periods != 0).any()), 1
+        self._clock = _Clock(np.zeros(self.count))
+        if self.forced and not (np.isfinite(periods) & (periods > 0)).all():
             raise ValueError(
                 "the system changes with time and does not repeat, so it has no equilibria or "
                 "cycles to follow. If its forcing has a period, give it as angles={'t': period}"
             )
-        if self.discrete:
-            self.beat = int(np.lcm.reduce(np.round(forcing).astype(int)))
-            return
+        if self.forced and self.discrete:
+            self.beat = int(np.lcm.reduce(np.round(periods).astype(int)))
+        elif self.forced:
+            self._clock = self._fitted_clock(q, periods)
+
+    def _fitted_clock(self, q: np.ndarray, periods: np.ndarray) -> _Clock:
         terms = np.column_stack([self.parameters(q), np.ones(len(q))])
         for power in (1, -1):
-            line = np.linalg.lstsq(terms, forcing**power)[0]
-            if np.allclose(terms @ line, forcing**power, 1e-9, 0):
-                self._clock = np.append(line, power)
-                return
+            line = np.linalg.lstsq(terms, periods**power)[0]
+            if np.allclose(terms @ line, periods**power, 1e-9, 0):
+                return _Clock(line[:-1], line[-1], power)
         raise ValueError(
             f"neither the forcing's period nor its frequency is linear in {list(self.ranges)}: "
             "make one of those two a parameter, and vary that"
@@ -201,97 +247,20 @@ class Field:
 
     def forcing(self, q: np.ndarray) -> float:
         """The length of this field's unit of time."""
-        return float((self._clock[:-2] @ self.parameters(q) + self._clock[-2]) ** self._clock[-1])
+        slopes, base, power = self._clock
+        return float((slopes @ self.parameters(q) + base) ** power)
 
-    def _find_totals(self) -> None:
-        spots = scattered(2 * self.size + 16, self.size + self.count + 1)
-        y = self.centre + spots[:, : self.size] / 2
-        table = self(y, spots[:, self.size : -1], spots[:, -1] * self.beat)
-        finite = np.isfinite(table).all((1, 2))
-        moves = (table[:, :, 0] - self.discrete * y)[finite]
-        if len(moves) < self.size + 4:
-            return
-        unit = abs(moves).max(0)
-        unit[unit == 0] = 1
-        _, strengths, rows = np.linalg.svd(moves / unit, full_matrices=False)
-        totals = rows[strengths <= 1e-13 * strengths[0]]
-        self.conserved = np.where(abs(totals) > 1e-10, totals, 0) / (unit * self.scale)
-        if len(totals) and not self.discrete:
-            values, sizes = chains.modes(table[finite][0, :, 1 : 1 + self.size])
-            rates = np.sort(abs(values[abs(values) > 1e-9 * sizes]))
-            # It is one of the system's slower rates, but not the same as any.
-            self._rate = 0.618 * rates[(len(rates) - 1) // 2] if len(rates) else 1.0
+    # Units
 
     def rescale(self, scale: np.ndarray, centre: np.ndarray) -> None:
-        """Change the units in place."""
+        """Change the units in place. Both arguments are in the system's own."""
         scale, centre = scale[self.owners], self.steady(centre)
         self.scale, self.centre, self.circle = scale, centre / scale, self._turns / scale
         self.angular, self.start = bool(self.circle.any()), self.system.x0 / scale
-        totals = self.conserved * scale
-        self._across = np.linalg.pinv(totals) @ totals if len(totals) else None
-        flat = [self._values, scale, self._low, self._span, self.log, self._clock]
-        self._constants = *jax.device_put((np.concatenate(flat), self._places)), self._others
-
-    def steady(self, y: np.ndarray) -> np.ndarray:
-        """The same variables, with a past that is constant."""
-        return np.where(np.arange(self.size) < self.variables, y, 0)
-
-    def roughness(self, states: np.ndarray) -> float:
-        """How coarsely these states hold their past. The error that follows is about its square."""
-        if not (delays := self.system.delays):
-            return 0.0
-        last, whole = delays.roughness(states)
-        return float((last.max(0) / (whole.max(0) + 1e-6)).max())
-
-    def with_totals(self, y: np.ndarray) -> np.ndarray:
-        """The nearest states whose conserved totals are those of `x0`."""
-        return y if self._across is None else y - (y - self.start) @ self._across
-
-    def __call__(self, y: np.ndarray, q: np.ndarray, t: Any = 0, pinned: bool = True) -> np.ndarray:
-        """For each state, a matrix with the columns (f, ∂f/∂y, ∂f/∂q).
-
-        Unless they are `pinned`, conserved totals stay as they are.
-        """
-        count, size = y.shape
-        tile = 1 if count == 1 else self._tile  # Only two sizes are compiled.
-        rows = np.empty((count + -count % tile, size + self.count + 1))
-        rows[:count, :size], rows[:count, size:-1], rows[:count, -1] = y, q, t
-        rows[count:] = rows[:1]
-        parts = [
-            self._table(part, *self._constants) for part in rows.reshape(-1, tile, *rows.shape[1:])
-        ]
-        table = np.concatenate([np.asarray(part) for part in parts])[:count]
-        if pinned and self._across is not None:
-            table[:, :, 0] -= self._rate * (y - self.start) @ self._across
-            table[:, :, 1 : 1 + size] -= self._rate * self._across
-        return table
-
-    def mean(self, y: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """The same, averaged over a forcing."""
-        if not self.forced:
-            return self(y, q)
-        return np.mean([self(y, q, t) for t in np.arange(4) / 4 * self.beat], axis=0)
-
-    def modes(self, y: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`chains.modes` of the Jacobian at each state, less one for each conserved total."""
-        found = map(chains.modes, self(y, q)[:, :, 1 : 1 + self.size])
-        values, sizes = map(np.array, zip(*found, strict=True))
-        pinned = np.argsort(abs(values - (self.discrete - self._rate)), axis=1)
-        kept = np.sort(pinned[:, len(self.conserved) :], axis=1)
-        return np.take_along_axis(values, kept, 1), np.take_along_axis(sizes, kept, 1)
-
-    def meaningful(self, values: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """The eigenvalues in their order, less those of waves too short for the points of a past.
-
-        Rows that have fewer than others are filled up with NaN.
-        """
-        if not (delays := self.system.delays):
-            return values
-        own = self.system.params | {name: a[0] for name, a in self.over(q[None]).items()}
-        phases = values * max(delays.durations(own)) / delays.shape[1]
-        kept = (abs(phases.imag) < RADIANS) & (phases.real > -7)
-        order = np.argsort(~kept, axis=-1, kind="stable")[..., : kept.sum(-1).max(initial=0)]
-        return np.take_along_axis(np.where(kept, values, np.nan), order, -1)
+        rows = self.conserved * scale
+        self._onto_totals = np.linalg.pinv(rows) @ rows if len(rows) else None
+        constants = np.hstack([self._values, scale, self._low, self._span, self._log, *self._clock])
+        self._constants = *jax.device_put((constants, self._places)), self._others
 
     def features(self, y: np.ndarray) -> np.ndarray:
         """Coordinates in which states are compared: angles lie on circles, and far states close."""
@@ -301,3 +270,72 @@ class Field:
         turned = 2 * np.pi * y[..., angle] / self.circle[angle]
         plain = np.arcsinh(y - self.centre)[..., ~angle]
         return np.concatenate([plain, np.cos(turned), np.sin(turned)], axis=-1)
+
+    # Conserved totals
+
+    def _find_totals(self) -> None:
+        spots = scattered(2 * self.size + 16, self.size + self.count + 1)
+        y = self.centre + spots[:, : self.size] / 2
+        table = self(y, spots[:, self.size : -1], spots[:, -1] * self.beat)
+        finite = np.isfinite(table.array).all((1, 2))
+        moves = (table.value - self.discrete * y)[finite]
+        if len(moves) < self.size + 4:
+            return
+        sums, constant = totals.conserved(moves.T[None])
+        self.conserved = sums[constant] / self.scale
+        if constant.any() and not self.discrete:
+            values, sizes = eigenvalues.with_sizes(table.by_state[finite][0])
+            rates = np.sort(abs(values[abs(values) > 1e-9 * sizes]))
+            # It is like one of the system's slower rates, but not the same as any.
+            self.relaxation = 0.618 * rates[(len(rates) - 1) // 2] if len(rates) else 1.0
+
+    def with_totals(self, y: States) -> States:
+        """The nearest states whose conserved totals are those of `x0`."""
+        return y if self._onto_totals is None else y - (y - self.start) @ self._onto_totals
+
+    @property
+    def values_of_totals(self) -> list[float]:
+        """The eigenvalues that the relaxation of the totals gives the rule's Jacobian."""
+        return [self.discrete - self.relaxation] * len(self.conserved)
+
+    def modes(
+        self, y: States, q: np.ndarray
+    ) -> tuple[Inexact[np.ndarray, "states modes"], Float[np.ndarray, "states modes"]]:
+        """The Jacobian's `eigenvalues.with_sizes` at each state, without those of the totals."""
+        shape = len(y), self.size - len(self.conserved)
+        values, sizes = np.zeros(shape, complex), np.zeros(shape)
+        for i, jacobian in enumerate(self(y, q).by_state if len(y) else ()):
+            found, terms = eigenvalues.with_sizes(jacobian)
+            kept = multipliers.apart_from(found, self.values_of_totals)
+            values[i], sizes[i] = found[kept], terms[kept]
+        return values, sizes
+
+    # Delays
+
+    def steady(self, y: np.ndarray) -> np.ndarray:
+        """The same variables, with a past that is constant."""
+        return np.where(np.arange(self.size) < self.variables, y, 0)
+
+    def _without_past(self, y: States, spots: np.ndarray) -> Table:
+        """The rule for the variables alone, as `first_units` wants it."""
+        y, count = np.pad(y, [(0, 0), (0, self.size - self.variables)]), self.variables
+        return Table(self(y, spots[:, None], spots * self.beat).array[:, :count, : 1 + count])
+
+    def roughness(self, states: States) -> float:
+        """How coarsely these states hold their past. The error that follows is about its square."""
+        if not (delays := self.system.delays):
+            return 0.0
+        last, whole = delays.roughness(states)
+        return float((last.max(0) / (whole.max(0) + 1e-6)).max())
+
+    def meaningful(self, values: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """The eigenvalues in their order, less those of waves too short for the points of a past.
+
+        Rows that have fewer than others are filled up with NaN.
+        """
+        if not (delays := self.system.delays):
+            return values
+        phases = values * max(delays.durations(self.system_at(q).params)) / delays.shape[1]
+        kept = (abs(phases.imag) < RADIANS) & (phases.real > -_FADED)
+        order = np.argsort(~kept, axis=-1, kind="stable")[..., : kept.sum(-1).max(initial=0)]
+        return np.take_along_axis(np.where(kept, values, np.nan), order, -1)

@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.continuation import collocation, seeds
-from jaxinfer.continuation.collocation import DEGREE, FlowCycle
-from jaxinfer.continuation.field import Field, on_host
-from jaxinfer.continuation.solutions import at_parameter
+from jaxinfer.continuation import seeds
+from jaxinfer.continuation.families import Vector
+from jaxinfer.continuation.field import Field, States, on_host
+from jaxinfer.continuation.flow_cycles import FlowCycle
+from jaxinfer.continuation.solutions import at_parameter, axis
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import variable_index, whole
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.lyapunov import lyapunov_spectrum
+from jaxinfer.orbits.collocation import MOST_VARIABLES
 from jaxinfer.result import Labelled, Result
 
 _SPARE = "(spare)"  # A parameter that does nothing, for a system may have none.
+_ROUGH = "the cycle could not be resolved: the field may jump on it, or it is one of a family"
+_WORST = 1e-3  # The largest error of a response, as a share of its size.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +47,7 @@ class PhaseResponse(Result):
     states: np.ndarray
     period: float
     amplitude: np.ndarray
-    period_slopes: dict[str, Any]
+    period_slopes: dict[str, np.ndarray]
     amplitude_slopes: dict[str, np.ndarray]
     names: tuple[str, ...]
 
@@ -98,49 +102,39 @@ def phase_response(
                 "a phase response needs a flow without forcing or events, and free must name "
                 "parameters"
             )
-        if field.size > (most := collocation.MOST_VARIABLES):
-            raise ValueError(f"phase_response takes at most {most} variables, not {field.size}")
+        if (size := field.size) > MOST_VARIABLES:
+            raise ValueError(f"phase_response takes at most {MOST_VARIABLES} variables, not {size}")
         family, u = _from_origin(*_cycle(field), origin)
         grid = np.arange(phases) / phases
         coarse, _ = _response(family, u, grid)
-        family, u = _solved(*family.refined(u))
+        family, (u,) = family.on(family.mesh.refined(), u)
+        u = _solved(family, u)
         response, states = _response(family, u, grid)
         error = abs(response - coarse) + 1e-8 * abs(response).max(0)
-        if (error > 1e-3 * abs(response).max()).any():
+        if (error > _WORST * abs(response).max()).any():
             raise ValueError(_ROUGH)
-        vector, (peaks, troughs) = ParameterVector(system, free), _extremes(family, u)
 
-        def swing(u: np.ndarray) -> np.ndarray:
-            gaps = family.at(u, peaks).diagonal() - family.at(u, troughs).diagonal()
-            return np.where(family.windings == 0, gaps * field.scale / 2, np.nan)
-
-        slopes, period = np.zeros((1 + field.size, vector.size)), family.period(u)
-        for i, label in enumerate(vector.labels):
-            value = field.value(label)
-            varied = field.varying({label: (value, value + (unit := abs(value) or 1))}, {})
-            linear = family.within(varied).linearise(np.append(u[:-1], 0))
-            tangent = linear.solve(np.eye(1, len(u), len(u) - 1))[0][1] / unit
-            slopes[:, i] = np.append(period * tangent[-2], swing(tangent))
+        vector, count = ParameterVector(system, free), field.variables
+        tangents = [_tangent(family, u, label) for label in vector.labels]
+        amplitudes = _amplitudes(family, u, [u, *tangents])[:, :count]
+        log_slopes = np.array([tangent[-2] for tangent in tangents])  # Those of the period.
         # A kick leaves the past as it was, and the past is kept as differences from the present.
-        count, kicks = field.variables, np.eye(field.variables)[field.owners] / field.scale[:, None]
+        kicks = np.eye(count)[field.owners] / field.scale[:, None]
         kicks[count:] *= -1
         return PhaseResponse(
-            *(
-                grid,
-                response @ kicks,
-                error @ abs(kicks),
-                (states * field.scale)[:, :count],
-                period,
-            ),
-            *(swing(u)[:count], vector.named(slopes[0]), vector.named(slopes[1 : 1 + count])),
-            system.names,
+            phase=grid,
+            response=response @ kicks,
+            error=error @ abs(kicks),
+            states=(states * field.scale)[:, :count],
+            period=family.period(u),
+            amplitude=amplitudes[0],
+            period_slopes=vector.named(family.period(u) * log_slopes),
+            amplitude_slopes=vector.named(amplitudes[1:].T),
+            names=system.names,
         )
 
 
-_ROUGH = "the cycle could not be resolved: the field may jump on it, or it is one of a family"
-
-
-def _cycle(field: Field) -> tuple[FlowCycle, np.ndarray]:
+def _cycle(field: Field) -> tuple[FlowCycle, Vector]:
     found = lyapunov_spectrum(field.system, k=min(field.size, 5), precision=0.05)
     if not (found.regime == "periodic" and found.period > 0):
         outcome = found.regime if found.status == "ok" else found.status
@@ -153,67 +147,61 @@ def _cycle(field: Field) -> tuple[FlowCycle, np.ndarray]:
     return cycle.family, cycle.u
 
 
-def _solved(family: FlowCycle, u: np.ndarray) -> tuple[FlowCycle, np.ndarray]:
-    if (found := at_parameter(family, u)) is None:
+def _solved(family: FlowCycle, guess: Vector) -> Vector:
+    if (found := at_parameter(family, guess)) is None:
         raise ValueError(_ROUGH)
-    return family, found.u
+    return found.u
 
 
-def _extremes(family: FlowCycle, u: np.ndarray) -> list[np.ndarray]:
-    """When each variable is greatest, and when least."""
-    found, variables = [], np.arange(family.field.size)
-    for sign in (1, -1):
-        nodes = (sign * family.states(u)).argmax(0)
-        best, reach = family.times[nodes], family.widths[nodes // (DEGREE + 1)] / 2
-        for _ in range(6):
-            times = (best + np.outer(np.linspace(-1, 1, 17), reach)) % 1
-            values = family.at(u, times.ravel()).reshape(*times.shape, -1)[:, variables, variables]
-            best, reach = times[(sign * values).argmax(0), variables], reach / 8
-        found.append(best)
-    return found
-
-
-def _from_origin(family: FlowCycle, u: np.ndarray, origin: int) -> tuple[FlowCycle, np.ndarray]:
-    """The same cycle, started at phase 0. Newton's method on the field itself sharpens that."""
-    start, field, winding = _extremes(family, u)[0][origin], family.field, family.windings[origin]
+def _from_origin(family: FlowCycle, u: Vector, origin: int) -> tuple[FlowCycle, Vector]:
+    """The same cycle, started at phase 0. The rule at the new start shows how far that is off."""
+    field, winding = family.field, family.windings[origin]
     if winding:
         turned = np.sign(winding) * family.states(u)[:, origin] / field.circle[origin]
         turned = np.maximum.accumulate(np.append(turned, turned[0] + abs(winding)))
-        start = np.interp(np.ceil(turned[0]), turned, np.append(family.times, 1))
+        start = np.interp(np.ceil(turned[0]), turned, np.append(family.mesh.times, 1))
+    else:
+        start = family.mesh.peaks(family.states(u))[origin]
     for _ in range(3):
-        moved = family.with_mesh(_joined((family.mesh - start) % 1, np.zeros(1)))
-        times = moved.times + start % 1
+        mesh = family.mesh.through(np.zeros(1), start)
+        times = mesh.times + start % 1
         states = family.at(u, times % 1) + np.outer(times >= 1, family.shift)
-        family, u = _solved(moved, np.append(states, u[-2:]))
-        table = field(family.states(u)[:1], family.q(u))[0]
+        family = FlowCycle(field, mesh, family.turns, family.windings)
+        u = _solved(family, np.append(states, u[-2:]))
+        table = field(family.states(u)[:1], family.q(u))
+        speed, jacobian = table.value[0], table.by_state[0]
         if winding:
-            late = wrapped(u[origin], field.circle[origin]) / table[origin, 0]
+            late = wrapped(u[origin], field.circle[origin]) / speed[origin]
         else:
-            late = table[origin, 0] / (table[origin, 1:-1] @ table[:, 0])
+            late = speed[origin] / (jacobian[origin] @ speed)
         if not abs(start := -late / family.period(u)) < 0.01:  # The variable is constant.
             break
     return family, u
 
 
-def _joined(mesh: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """A mesh that holds the grid."""
-    grid = np.append(grid, 1)
-    apart = abs(grid[np.searchsorted(grid, mesh - 1e-10)] - mesh) > 1e-10
-    return np.union1d(mesh[apart], grid)
-
-
-def _response(family: FlowCycle, u: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Z and the states. The links carry Z backwards, which is its stable direction."""
-    family, u = family.moved(family.with_mesh(_joined(family.mesh, grid)), u)
-    links, _, speeds = family.links(u)
-    carried, products = links[:, :, : family.field.size], [np.eye(family.field.size)]
-    for link in carried[::-1]:
-        products.append(products[-1] @ link)
-    ahead = np.array(products[:0:-1])  # From each mesh point to the end of the period.
-    values, vectors = np.linalg.eig(ahead[0].T)
-    response = vectors[:, abs(values - 1).argmin()].real @ ahead
-    response /= np.median((response * speeds[:, 0]).sum(1))
-    if abs(values - 1).min() > 1e-3:
+def _response(family: FlowCycle, u: Vector, grid: np.ndarray) -> tuple[States, States]:
+    """The response and the states at these phases, which are made points of the mesh."""
+    family, (u,) = family.on(family.mesh.through(grid), u)
+    if (response := family.equations(u).phase_response()) is None:
         raise ValueError(_ROUGH)
-    chosen = np.searchsorted(family.mesh, grid)
-    return response[chosen], family.pieces(u)[chosen, 0]
+    chosen = np.searchsorted(family.mesh.points, grid)
+    return response[chosen], family.states(u)[family.mesh.firsts][chosen]
+
+
+def _tangent(family: FlowCycle, u: Vector, label: str) -> Vector:
+    """The derivative of `u` by one of the system's numbers."""
+    value = family.field.value(label)
+    unit = abs(value) or 1
+    varied = family.within(family.field.varying({label: (value, value + unit)}, {}))
+    (_, tangent), _ = varied.linearise(np.append(u[:-1], 0)).solve(axis(u)[None])
+    return tangent / unit
+
+
+def _amplitudes(family: FlowCycle, u: Vector, vectors: list[Vector]) -> States:
+    """Half of what each vector differs by between the peaks and the troughs of `u`.
+
+    For a tangent that is the amplitudes' derivative, since a variable is level at its extremes.
+    """
+    peaks, troughs = (family.mesh.peaks(sign * family.states(u)) for sign in (1, -1))
+    gaps = [(family.at(v, peaks) - family.at(v, troughs)).diagonal() for v in vectors]
+    return np.where(family.windings == 0, np.array(gaps) * family.field.scale / 2, np.nan)

@@ -1,7 +1,8 @@
 """What `bifurcations` returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from jaxinfer.continuation.roots import listed
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
+
+if TYPE_CHECKING:
+    import xarray
 
 KINDS = ("fold", "branch", "hopf", "period doubling", "fold of cycles", "torus")
 _SHOWN = 22
@@ -37,24 +41,24 @@ class Point:
     period: float
     eigenvalues: np.ndarray
     criticality: str
-    slopes: dict[str, Any]
+    slopes: dict[str, np.ndarray]
     low: np.ndarray
     high: np.ndarray
 
     def __repr__(self) -> str:
         return self._line([f"x{i + 1}" for i in range(len(self.state))])
 
-    def _line(self, names: Any) -> str:
-        errors = self.error
-        place = ", ".join(
-            f"{name} = "
-            + (with_error(v, errors[name]) if errors[name] > 1e-7 * abs(v) else f"{v:.8g}")
-            for name, v in self.params.items()
-        )
-        parts = [self.criticality] * bool(self.criticality)
-        parts += [f"period {self.period:.6g}"] * bool(self.period > 0)
-        state = np.where(abs(self.state) > 1e-8 * abs(self.state).max(initial=1e-3), self.state, 0)
-        parts += [listed(names, state)] * bool((self.low == self.high).all())
+    def _line(self, names: Sequence[str]) -> str:
+        def shown(value: float, error: float) -> str:
+            return with_error(value, error) if error > 1e-7 * abs(value) else f"{value:.8g}"
+
+        place = ", ".join(f"{n} = {shown(v, self.error[n])}" for n, v in self.params.items())
+        parts = [self.criticality] if self.criticality else []
+        if self.period > 0:
+            parts.append(f"period {self.period:.6g}")
+        if (self.low == self.high).all():
+            rounding = 1e-8 * abs(self.state).max(initial=1e-3)
+            parts.append(listed(names, np.where(abs(self.state) > rounding, self.state, 0)))
         return f"{self.kind:<16} {place:<24} {'; '.join(parts)}"
 
 
@@ -109,7 +113,7 @@ class Bifurcations(Result):
     branches: tuple[Branch, ...]
     ranges: dict[str, tuple[float, float]]
     names: tuple[str, ...]
-    sweep: Any
+    sweep: "xarray.Dataset | None"
     status: Status
     notes: tuple[str, ...]
 
@@ -132,7 +136,7 @@ class Bifurcations(Result):
     def _labelled(self) -> Labelled:
         points, branches, size = self.points, self.branches, len(self.names)
 
-        def joined(arrays: list[Any], *shape: int) -> np.ndarray:
+        def joined(arrays: list[np.ndarray], *shape: int) -> np.ndarray:
             return np.concatenate(arrays) if arrays else np.zeros((0, *shape))
 
         variables: dict[str, Any] = {"kind": ("point", np.array([p.kind for p in points], object))}
@@ -160,13 +164,11 @@ class Bifurcations(Result):
             lines = [point._line(self.names) for point in self.points]
             for branch in self.branches:
                 ((name, values),) = branch.params.items()
-                ends = [
-                    v
-                    for v, end in zip(values[[0, -1]], branch.ends, strict=True)
-                    if end == "homoclinic"
-                ]
-                lines += [f"{'homoclinic':<16} {name} ≈ {value:.5g}" for value in ends]
-        lines = lines[:_SHOWN] + [f"and {len(lines) - _SHOWN} more"] * (len(lines) > _SHOWN)
+                for value, end in zip(values[[0, -1]], branch.ends, strict=True):
+                    if end == "homoclinic":
+                        lines.append(f"{end:<16} {name} ≈ {value:.5g}")
+        if len(lines) > _SHOWN:
+            lines[_SHOWN:] = [f"and {len(lines) - _SHOWN} more"]
         if len(self.ranges) == 1 and len(chaos := next(iter(self.chaos.values()))):
             lines.append(
                 f"{'chaos':<16} at {len(chaos)} values from {min(chaos):.4g} to {max(chaos):.4g}"

@@ -1,25 +1,29 @@
 """The verb `equilibria`: Newton's method from many starts at once."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxinfer.continuation import chains
 from jaxinfer.continuation.families import resting
-from jaxinfer.continuation.field import Field, on_host, scattered
+from jaxinfer.continuation.field import Field, States, on_host
+from jaxinfer.continuation.starts import Bounds, roots_from, starts, state_bounds
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import real_array, variable_index
 from jaxinfer.dynamics.verbs import public_verb
-from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
+if TYPE_CHECKING:
+    import pandas
+
 _SAME = 1e-6  # Roots this close are one.
 _FIRST_STARTS, _MOST_WORK = 512, 2**22  # The work is starts × variables².
-_MOST_STARTS, _SHOWN = 2**17, 20
+_MOST_STARTS, _MOST_STEPS = 2**17, 90
+_HITS = 4  # The search may end once each root has been found so often.
+_MOST_SINGULAR = 32  # More roots than this with a singular Jacobian are taken to fill a curve.
+_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +63,7 @@ class Equilibria(Result):
         variables |= {name: ("equilibrium", getattr(self, name)) for name in ("stable", "unstable")}
         return variables, {"variable": list(self.names)}
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """A row for each, with a column for each variable and its stability."""
         import pandas
 
@@ -69,7 +73,7 @@ class Equilibria(Result):
 
     def __repr__(self) -> str:
         nouns = ("fixed point", "fixed points") if self.discrete else ("equilibrium", "equilibria")
-        more = ", and there may be more" * (self.status != "ok")
+        more = "" if self.status == "ok" else ", and there may be more"
         lines = [f"{len(self)} {nouns[len(self) != 1]}{more}"]
         for i in range(min(len(self), _SHOWN)):
             count, exact = self.unstable[i], abs(self.states[i]) > self.error[i]
@@ -78,19 +82,14 @@ class Equilibria(Result):
         return "\n".join(lines + ["..."] * (len(self) > _SHOWN))
 
 
-def listed(names: Any, values: Any) -> str:
+def listed(names: Sequence[str], values: np.ndarray) -> str:
     """The first few, as x = 1, y = 2."""
     parts = [f"{name} = {value:z.6g}" for name, value in zip(names[:5], values, strict=False)]
     return ", ".join(parts + ["..."] * (len(names) > 5))
 
 
 @public_verb
-def equilibria(
-    system: System,
-    bounds: Any,
-    *,
-    progress: bool | None = None,
-) -> Equilibria:
+def equilibria(system: System, bounds: Any, *, progress: bool | None = None) -> Equilibria:
     """The equilibria of a flow, or the fixed points of a map, with their stability.
 
     Newton's method runs from ever more starts, until each root has been found several times. Noise
@@ -108,160 +107,59 @@ def equilibria(
         field, (low, high) = Field(frozen, {}), state_bounds(frozen, bounds)
         if field.forced:
             raise ValueError("a system that changes with time has no equilibria: see bifurcations")
-        closed = np.isfinite(high - low)
-        field.rescale(np.where(closed, (high - low) / 2, field.scale), frozen.x0)
-        low, high = low / field.scale, high / field.scale
-        found, hits, count, total = np.zeros((0, field.size)), np.zeros(0), _FIRST_STARTS, 0
-        errors, most = np.zeros(0), np.clip(_MOST_WORK // field.size**2, 1024, _MOST_STARTS)
-        while True:
-            y, error = newton(
-                field, starts(field, low, high, count, total), np.zeros((count, 0)), 90
-            )
-            y = np.where(field.circle > 0, _turned(field, y, low, high), y)
-            inside = ((y >= low - 1e-9) & (y <= high + 1e-9)).all(1)
-            before, order = len(found), np.argsort(error[inside])
-            every = np.concatenate([found, y[inside][order]])
-            chosen, groups = distinct(field, every)
-            hits = np.bincount(groups, np.append(hits, np.ones(len(order))), len(chosen))
-            found, errors = every[chosen], np.append(errors, error[inside][order])[chosen]
-            _check_isolated(field, found, errors)
-            total, complete = total + count, total and len(found) == before and (hits >= 4).all()
-            if complete or total >= most:
-                break
-            count = total
-        order = np.lexsort(found.round(7).T[::-1])
-        found, errors = found[order], errors[order]
-        values, blur = _spectra(field, found, errors)
-        growth, error = resting(field).growth(values), errors[:, None] + 1e-15 * (1 + abs(found))
+        field.rescale(np.where(np.isfinite(high - low), (high - low) / 2, field.scale), frozen.x0)
+        roots, errors, complete = _search(field, Bounds(low, high).in_units(field))
+        order = np.lexsort(roots.round(7).T[::-1])
+        roots, errors = roots[order], errors[order]
+        values, noise = _spectra(field, roots, errors)
+        growth, error = resting(field).growth(values), errors[:, None] + 1e-15 * (1 + abs(roots))
         return Equilibria(
-            (found * field.scale)[:, : field.variables],
-            (error * field.scale)[:, : field.variables],
-            field.meaningful(values, np.zeros(0)),
-            *((growth < -blur).all(1), (growth > blur).sum(1), system.names),
-            *(Status.named("ok" if complete else "incomplete"), field.discrete),
+            states=(roots * field.scale)[:, : field.variables],
+            error=(error * field.scale)[:, : field.variables],
+            eigenvalues=field.meaningful(values, np.zeros(0)),
+            stable=(growth < -noise).all(1),
+            unstable=(growth > noise).sum(1),
+            names=system.names,
+            status=Status.named("ok" if complete else "incomplete"),
+            discrete=field.discrete,
         )
 
 
-def _turned(field: Field, y: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _search(field: Field, bounds: Bounds) -> tuple[States, np.ndarray, bool]:
+    """The roots, their errors, and whether doubling the starts had stopped finding new ones."""
+    roots, errors, hits = np.zeros((0, field.size)), np.zeros(0), np.zeros(0)
+    tried, most = 0, np.clip(_MOST_WORK // field.size**2, 2 * _FIRST_STARTS, _MOST_STARTS)
+    while tried < most:
+        count, known = tried or _FIRST_STARTS, len(roots)
+        y = starts(field, bounds, count, seed=tried)
+        y, error = roots_from(field, y, np.zeros((count, 0)), _MOST_STEPS)
+        y = np.where(field.circle > 0, _turned(field, y, bounds), y)
+        inside = np.flatnonzero(bounds.hold(y))
+        new = inside[np.argsort(error[inside])]  # The best copy of each root is the one kept.
+        roots, errors = np.concatenate([roots, y[new]]), np.append(errors, error[new])
+        firsts, groups = _distinct(field, roots)
+        hits = np.bincount(groups, np.append(hits, np.ones(len(new))), len(firsts))
+        roots, errors = roots[firsts], errors[firsts]
+        _check_isolated(field, roots, errors)
+        if tried and len(roots) == known and (hits >= _HITS).all():
+            return roots, errors, True
+        tried += count
+    return roots, errors, False
+
+
+def _turned(field: Field, y: States, bounds: Bounds) -> States:
     """Angles in the turn that is nearest to zero within the bounds."""
+    low, high = bounds
     first = np.clip(-field.circle / 2, low, np.maximum(high - field.circle, low)) - 1e-10
     return first + (y - first) % field.circle
 
 
-def _spectra(field: Field, roots: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues, least stable first, and each one's growth that cannot be told from zero."""
-    if not len(roots):
-        return (blank := np.zeros((0, field.size - len(field.conserved)))).astype(complex), blank
-    family, way = resting(field), 1 + uneven(field.size) / 2
+def _distinct(field: Field, y: States) -> tuple[np.ndarray, np.ndarray]:
+    """The first state of each group that are the same, and each state's group.
 
-    def at(y: np.ndarray) -> list[np.ndarray]:
-        values, sizes = field.modes(y, np.zeros(0))
-        order = np.argsort(-family.growth(values), 1, "stable")
-        return [np.take_along_axis(a, order, 1) for a in (values, sizes)]
-
-    # Where the Jacobian is singular, a root's error may be all that there is to an eigenvalue.
-    (values, sizes), (moved, _) = at(roots), at(roots + 10 * errors[:, None] * way)
-    slip = np.nan_to_num(abs(family.growth(moved) - family.growth(values)))
-    return values, family.blur * (1 if field.discrete else sizes) + slip
-
-
-def _check_isolated(field: Field, roots: np.ndarray, errors: np.ndarray) -> None:
-    if len(roots) > 32:
-        values, blur = _spectra(field, roots, errors)
-        if (abs(values - field.discrete) <= 1e3 * blur).any(1).sum() > 32:
-            raise ValueError(
-                "the equilibria are not isolated: they fill a curve or a surface, as under a "
-                "symmetry. Use differences of angles, or fix one variable"
-            )
-
-
-def state_bounds(system: System, bounds: Any) -> np.ndarray:
-    """The lower and the upper end for each variable. They are infinite where none is given."""
-    size, whole = len(system.names), np.repeat([[-np.inf], [np.inf]], system.size, axis=1)
-    ends = whole[:, :size]
-    if isinstance(bounds, Mapping):
-        parts = [
-            (slice(None) if n == "x0" else variable_index(system.names, n), b)
-            for n, b in bounds.items()
-        ]
-    elif (
-        isinstance(bounds, list)
-        and len(bounds) == size
-        and all(np.shape(b) == (2,) for b in bounds)
-    ):
-        parts = list(enumerate(bounds))
-    else:
-        parts = [] if bounds is None else [(slice(None), bounds)]
-    for place, pair in parts:
-        try:
-            low, high = pair
-            for row, end in enumerate([low, high]):
-                ends[row, place] = ends[row, place] if end is None else real_array("bounds", end)
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"bounds must be (low, high), or a dict of such pairs for {list(system.names)}, "
-                f"not {bounds!r}"
-            ) from None
-    if not (ends[0] < ends[1]).all():
-        name = system.names[np.argmin(ends[0] < ends[1])]
-        raise ValueError(f"the lower bound of {name!r} must be below its upper bound")
-    return whole
-
-
-def starts(field: Field, low: np.ndarray, high: np.ndarray, count: int, first: int = 0) -> Any:
-    """States within the bounds: half of them evenly, and half crowded at every scale towards zero.
-
-    Beyond an open end they reach a hundred units.
+    Only those states are compared that lie close along one direction in no special position.
     """
-    even, powers, shared = np.split(
-        scattered(count, 2 * field.size + 1, first), [field.size, -1], 1
-    )
-    reach = 10 ** (2 * shared**2)
-    bottom = np.where(np.isfinite(low), low, np.minimum(field.centre, high) - reach)
-    top = np.where(np.isfinite(high), high, np.maximum(field.centre, low) + reach)
-    y, zero = bottom + even * (top - bottom), np.clip(0, bottom, top)
-    y[1::4] = (zero + (y - zero) * 1e-4**powers)[1::4]
-    y[3::4] = (zero + (y - zero) * 1e-4**shared)[3::4]
-    y[0] = np.clip(field.start, low, high)
-    return field.steady(y)
-
-
-def newton(field: Field, y: np.ndarray, q: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """The root that each start leads to within so many steps, or NaN, and a bound on its error."""
-    size, eye = field.size, np.eye(field.size)
-    roots, errors = np.full(y.shape, np.nan), np.full(len(y), np.inf)
-    active, y, step = np.arange(len(y)), field.with_totals(y), np.zeros_like(y)
-    for _ in range(most):
-        table = field.mean(y, q[active])
-        value, matrix = table[:, :, 0], table[:, :, 1 : 1 + size]
-        if field.discrete:
-            value, matrix = wrapped(value - y, field.circle), matrix - eye
-        finite = np.isfinite(table[:, :, : 1 + size]).all((1, 2))
-        matrix[~finite] = eye
-        sizes = chains.row_sizes(matrix)
-        matrix, value = matrix / sizes, value / sizes[:, :, 0]
-        # A row of zeros must not stop the whole batch.
-        matrix += eye * (1e-15 * abs(matrix).max(2) + 1e-150)[:, :, None] * np.cos(np.arange(size))
-        try:
-            full = -np.linalg.solve(matrix, value[:, :, None])[:, :, 0]
-        except np.linalg.LinAlgError:
-            full = -(np.linalg.pinv(matrix) @ value[:, :, None])[:, :, 0]
-        length = (abs(full) / np.maximum(abs(y), 1)).max(1)
-        # A step that left the field's domain is taken back by half.
-        moves = np.where(finite[:, None], full / np.maximum(length, 1)[:, None], -step / 2)
-        y, step = y + moves, np.where(finite[:, None], moves, step / 2)
-        better = finite & (length < np.minimum(errors[active], _SAME / 30))
-        roots[active[better]], errors[active[better]] = y[better], length[better]
-        going = np.where(finite, length > 1e-12, step.any(1)) & (abs(y).max(1) < 1e6)
-        if not going.any():
-            break
-        active, y, step = active[going], y[going], step[going]
-    return roots, 3 * errors * np.maximum(abs(roots).max(1), 1)
-
-
-def distinct(field: Field, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first state of each group that are the same, and each state's group."""
-    features, groups, chosen = field.features(y), np.full(len(y), -1), list[int]()
+    features, groups, firsts = field.features(y), np.full(len(y), -1), list[int]()
     key = features @ np.cos(np.arange(features.shape[1]))
     order = np.argsort(key)
     ranked, width = key[order], _SAME * features.shape[1]
@@ -269,6 +167,33 @@ def distinct(field: Field, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if groups[i] < 0:
             near = order[slice(*np.searchsorted(ranked, [key[i] - width, key[i] + width]))]
             same = near[(abs(features[near] - features[i]).max(1) < _SAME) & (groups[near] < 0)]
-            groups[same] = len(chosen)
-            chosen.append(i)
-    return np.array(chosen, int), groups
+            groups[same] = len(firsts)
+            firsts.append(i)
+    return np.array(firsts, int), groups
+
+
+def _spectra(field: Field, roots: States, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues, least stable first, and each one's growth that cannot be told from zero."""
+    family = resting(field)
+
+    def sorted_modes(y: States) -> list[np.ndarray]:
+        values, sizes = field.modes(y, np.zeros(0))
+        order = np.argsort(-family.growth(values), 1, "stable")
+        return [np.take_along_axis(a, order, 1) for a in (values, sizes)]
+
+    values, sizes = sorted_modes(roots)
+    # Where the Jacobian is singular, a root's error may be all that there is to an eigenvalue.
+    moved, _ = sorted_modes(roots + 10 * errors[:, None] * (1 + uneven(field.size) / 2))
+    shift = np.nan_to_num(abs(family.growth(moved) - family.growth(values)))
+    return values, family.noise * (1 if field.discrete else sizes) + shift
+
+
+def _check_isolated(field: Field, roots: States, errors: np.ndarray) -> None:
+    if len(roots) <= _MOST_SINGULAR:
+        return
+    values, noise = _spectra(field, roots, errors)
+    if (abs(values - field.discrete) <= 1e3 * noise).any(1).sum() > _MOST_SINGULAR:
+        raise ValueError(
+            "the equilibria are not isolated: they fill a curve or a surface, as under a "
+            "symmetry. Use differences of angles, or fix one variable"
+        )

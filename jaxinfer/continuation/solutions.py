@@ -1,65 +1,71 @@
-"""One orbit of a family, Newton's method that finds it, and the arc between two of them."""
+"""One orbit of a family, the correction that finds it, and the arc between two of them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from jaxinfer.continuation.families import Family, Linear
+from jaxinfer.continuation.families import Family, Linear, Vector
+from jaxinfer.numerics import newton
 
 FINEST = 1e-9  # A Newton step this short leaves an error at the level of rounding.
+_COMPLEX = 1e4  # A value is complex if its imaginary part is so many times its noise.
+_SAME, _SAME_ON_MESHES = 1e-6, 2e-4  # Orbits whose signatures are this close are one.
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Attributes:
-    tangent: The way along its branch.
-    values: Its eigenvalues or multipliers, the least stable first.
-    sizes: What the growth of each is small beside.
-    sign, log: Those of a determinant that vanishes where two branches cross.
-    effort: The Newton steps that it took.
+    """An orbit on a branch.
+
+    Attributes:
+        tangent: The way along the branch.
+        weights: Those of the family's lengths here.
+        values: Its eigenvalues or multipliers, the least stable first.
+        sizes: What the growth of each is small beside.
+        determinant: One that vanishes where two branches cross.
+        effort: The Newton steps that it took.
     """
 
     family: Family
-    u: np.ndarray
-    tangent: np.ndarray
+    u: Vector
+    tangent: Vector
+    weights: Vector
     values: np.ndarray
     sizes: np.ndarray
-    sign: float
-    log: float
-    effort: int = 0
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        return self.family.weights(self.u)
-
-    @cached_property
-    def growth(self) -> np.ndarray:
-        return self.family.growth(self.values)
+    determinant: newton.Determinant
+    effort: int
 
     @property
-    def blur(self) -> np.ndarray:
-        """For each value, the growth that cannot be told from zero."""
-        return self.family.blur * self.sizes
+    def q(self) -> np.ndarray:
+        return self.family.q(self.u)
 
     @cached_property
     def signature(self) -> np.ndarray:
         return self.family.signature(self.u)
 
     @cached_property
+    def growth(self) -> np.ndarray:
+        return self.family.growth(self.values)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """For each value, the growth that cannot be told from zero."""
+        return self.family.noise * self.sizes
+
+    @property
+    def complex(self) -> np.ndarray:
+        return abs(self.values.imag) > _COMPLEX * self.noise
+
+    @cached_property
     def unstable(self) -> int:
         """The number of directions in which it repels."""
-        return int(np.count_nonzero(self.growth > self.blur))
+        return int(np.count_nonzero(self.growth > self.noise))
 
     @property
     def spiralling(self) -> int:
         """The number of those whose values are complex."""
         return int(np.count_nonzero(self.complex[: self.unstable]))
-
-    @property
-    def complex(self) -> np.ndarray:
-        return abs(self.values.imag) > 1e4 * self.blur
 
     @cached_property
     def flip(self) -> float:
@@ -69,62 +75,75 @@ class Solution:
         return float(((self.values + 1) / (abs(self.values) + 1)).prod().real)
 
     @property
-    def q(self) -> np.ndarray:
-        return self.family.q(self.u)
+    def normal(self) -> Vector:
+        """That of the plane which crosses the branch here at right angles."""
+        return self.tangent * self.weights
 
-    def length(self, vector: np.ndarray) -> float:
+    def length(self, vector: Vector) -> float:
         return float(np.sqrt(self.weights @ vector**2))
 
     def reversed(self) -> "Solution":
-        return replace(self, tangent=-self.tangent, sign=-self.sign)
+        sign, log = self.determinant
+        return replace(self, tangent=-self.tangent, determinant=newton.Determinant(-sign, log))
+
+    def moved(self, family: Family, u: Vector, tangent: Vector) -> "Solution":
+        """On another mesh, with the same values."""
+        return replace(self, family=family, u=u, tangent=tangent, weights=family.weights(u))
 
     def refined(self) -> "Solution":
         """On a finer mesh, but not yet corrected there."""
-        family, u, tangent = self.family.refined(self.u, self.tangent)
-        return replace(self, family=family, u=u, tangent=tangent)
-
-
-def correct(
-    family: Family, u: np.ndarray, row: np.ndarray, tolerance: float = FINEST, most: int = 8
-) -> Solution | None:
-    """The orbit on the plane through `u` that has the normal `row`, if Newton's method finds one.
-
-    Its tangent has a positive product with `row`.
-    """
-    last = np.inf
-    for effort in range(1, most + 1):
-        linear = family.linearise(u)
-        (step, tangent), sign, log = linear.solve(row[None])
-        size = abs(step).max() / max(1, 0.1 * abs(u).max())
-        # Near a singular point, rounding keeps the steps from shrinking further.
-        if size < tolerance or last / 2 < size < 100 * FINEST:
-            found = _described(family, u + step, tangent, linear, sign, log, effort)
-            return found if np.isfinite(found.values).all() else None
-        if not size < (last if effort > 2 else 2 * last):
-            return None
-        u, last = u + step, size
-    return None
+        family, (u, tangent) = self.family.refined(self.u, self.tangent)
+        return self.moved(family, u, tangent)
 
 
 def _described(
-    family: Family, u: np.ndarray, tangent: np.ndarray, linear: Linear, *rest: Any
+    family: Family,
+    u: Vector,
+    linear: Linear,
+    tangent: Vector,
+    determinant: newton.Determinant,
+    effort: int = 0,
 ) -> Solution:
     weights, values = family.weights(u), linear.values()
-    order, sizes = np.argsort(-family.growth(values), kind="stable"), linear.sizes()
-    modes = values[order], np.broadcast_to(sizes, values.shape)[order]
-    found = Solution(family, u, tangent / np.sqrt(weights @ tangent**2), *modes, *rest)
-    vars(found)["weights"] = weights
-    return found
+    order = np.argsort(-family.growth(values), kind="stable")
+    sizes = (linear.sizes() * np.ones(len(values)))[order]
+    tangent = tangent / np.sqrt(weights @ tangent**2)
+    return Solution(family, u, tangent, weights, values[order], sizes, determinant, effort)
 
 
-def at_parameter(family: Family, u: np.ndarray, most: int = 12) -> Solution | None:
+def correct(
+    family: Family, guess: Vector, normal: Vector, tolerance: float = FINEST, most: int = 8
+) -> Solution | None:
+    """The orbit on the plane through `guess` that has this `normal`, if Newton's method finds one.
+
+    Its tangent has a positive product with the normal.
+    """
+
+    def step_at(u: Vector) -> tuple[Vector, tuple[Linear, Vector, newton.Determinant]]:
+        linear = family.linearise(u)
+        (step, tangent), determinant = linear.solve(normal[None])
+        return step, (linear, tangent, determinant)
+
+    if (root := newton.from_nearby(step_at, guess, tolerance, most)) is None:
+        return None
+    u, last, effort = root
+    found = _described(family, u, *last, effort)
+    return found if np.isfinite(found.values).all() else None
+
+
+def axis(u: Vector, place: int = -1) -> Vector:
+    """The unit vector along one of the unknowns, by default the last parameter."""
+    return np.eye(1, len(u), place % len(u))[0]
+
+
+def at_parameter(family: Family, u: Vector) -> Solution | None:
     """The orbit near `u` with the same last parameter. Its tangent raises that."""
-    return correct(family, u, np.eye(1, len(u), len(u) - 1)[0], most=most)
+    return correct(family, u, axis(u), most=12)
 
 
 def settled(near: Solution, family: Family | None = None) -> Solution | None:
     """`near` to full precision, or its neighbour in another `family` with the same unknowns."""
-    return correct(family or near.family, near.u, near.tangent * near.weights)
+    return correct(family or near.family, near.u, near.normal)
 
 
 class Arc:
@@ -132,52 +151,57 @@ class Arc:
 
     def __init__(self, start: Solution, end: Solution) -> None:
         self.start, self.end, self.family, chord = start, end, end.family, end.u - start.u
-        self.length, self.row = start.length(chord), chord * start.weights
+        self.length, self.normal = start.length(chord), chord * start.weights
         first, last = (a.tangent * self.length / start.length(a.tangent) for a in (start, end))
         self._terms = np.stack(
             [start.u, first, 3 * chord - 2 * first - last, first + last - 2 * chord]
         )
 
-    def __call__(self, place: float) -> np.ndarray:
+    def __call__(self, place: float) -> Vector:
         return np.array([1, place, place**2, place**3]) @ self._terms
 
     def corrected(self, place: float) -> Solution | None:
         """The solution there, unless it is so far off the arc that it may be of another branch."""
         guess = self(place)
-        found = correct(self.family, guess, self.row, max(1e-4 * self.length, FINEST))
+        found = correct(self.family, guess, self.normal, tolerance_for(self.length))
         return found if found and found.length(found.u - guess) < self.length / 4 + 1e-7 else None
 
     def rough(self, place: float) -> Solution:
         """The arc's own point, which exists even where branches cross."""
         u, tangent = self(place), np.array([0, 1, 2 * place, 3 * place**2]) @ self._terms
         linear = self.family.linearise(u)
-        _, sign, log = linear.solve(self.row[None] / self.length)
-        return _described(self.family, u, tangent, linear, sign, log)
+        determinant = linear.solve(self.normal[None] / self.length)[1]
+        return _described(self.family, u, linear, tangent, determinant)
 
     def meets(self, signature: np.ndarray) -> Solution | None:
-        """The solution on it that has this signature, if there is one."""
+        """The solution on it that has this signature, if the secant method finds one."""
         chord = self.end.signature - self.start.signature
         along = chord / (chord @ chord)
-        places, offsets = [0.0], [(self.start.signature - signature) @ along]
-        place = -offsets[0]
+        last_place, last_offset = 0.0, (self.start.signature - signature) @ along
+        place = -last_offset
         for _ in range(6):
             if not -0.05 < place < 1.05 or (found := self.corrected(place)) is None:
                 return None
             gap = found.signature - signature
-            if np.linalg.norm(gap) < (2e-4 if self.family.meshed else 1e-6):
+            distance, offset = np.linalg.norm(gap), gap @ along
+            if distance < (_SAME_ON_MESHES if self.family.meshed else _SAME):
                 return found
-            if np.linalg.norm(gap) > 10 * np.linalg.norm(chord) * abs(offset := gap @ along):
+            if distance > 10 * np.linalg.norm(chord) * abs(offset):  # It lies to one side.
                 return None
-            places.append(place), offsets.append(offset)  # type: ignore[func-returns-value]
-            place -= offset * (places[-1] - places[-2]) / (offset - offsets[-2])
+            slope = (offset - last_offset) / (place - last_place)
+            last_place, last_offset, place = place, offset, place - offset / slope
         return None
 
 
-def beside(ends: Any, signature: np.ndarray) -> np.ndarray:
-    """The distance of a signature from each chord, as a share of that chord's length.
+def tolerance_for(step: float) -> float:
+    """That of Newton's method at the end of a step of this length along a branch."""
+    return max(1e-4 * step, FINEST)
 
-    A chord is given by its two `ends`, along the last axis but one.
-    """
+
+def beside(
+    ends: Float[np.ndarray, "*chords 2 entries"], signature: Float[np.ndarray, "entries"]
+) -> Float[np.ndarray, "*chords"]:
+    """The distance of a signature from each chord, as a share of that chord's length."""
     first, last = np.moveaxis(ends, -2, 0)
     chords, gaps = last - first, signature - first
     squares = (chords**2).sum(-1)

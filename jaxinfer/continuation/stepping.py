@@ -4,27 +4,37 @@ A step is short enough if the branch bends little in it, if Newton's method conv
 if no eigenvalue can have crossed over and back within it.
 """
 
-from dataclasses import dataclass, field, replace
+import contextlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxinfer.continuation.crossings import Crossing, Lost, crossings
-from jaxinfer.continuation.solutions import FINEST, Arc, Solution, beside, correct
+from jaxinfer.continuation.families import Vector
+from jaxinfer.continuation.solutions import Arc, Solution, beside, correct, tolerance_for
+from jaxinfer.continuation.starts import Bounds
 
 FIRST_STEP, _SHORTEST, _LONGEST = 5e-3, 1e-7, 0.25
 HUB = 8 * FIRST_STEP  # Branches are too hard to tell apart within this distance of a hub.
+MOST_STEPS = 1000
 _WIDEST = 1 / 24  # The most that a parameter moves in one step.
 _BEND = 0.25  # Radians in a step.
 _EDGE = 1e-7  # A range ends this far inside, since its very end is often singular.
-MOST_STEPS = 1000
+_STANDING = 1e-9  # A parameter whose part of the tangent is smaller does not move.
+_NEWTON_STEPS = 6
+# Factors on a step's length: after so many of Newton's steps, after a failure, and the largest.
+_AFTER_EFFORT, _AFTER_FAILURE, _FASTEST = {4: 1.3, 5: 0.9, 6: 0.6}, 0.4, 2.5
 
 
 @dataclass(eq=False)
 class Track:
-    """Attributes:
-    nodes: The solutions in their order, those at the crossings included.
-    arcs: Each step.
-    end: Why it ended.
+    """A branch in one direction.
+
+    Attributes:
+        nodes: The solutions in their order, those at the crossings included.
+        arcs: Each step.
+        end: Why it ended.
     """
 
     nodes: list[Solution]
@@ -35,153 +45,179 @@ class Track:
 
 @dataclass
 class Limits:
-    """Attributes:
-    low, high: Where states may lie.
-    work: What is left of it. A step costs its number of unknowns, and some more.
-    farthest: The distance from the typical state at which equilibria count as unbounded.
-    hubs: Points at which a symmetry makes many branches meet. No branch is followed through one.
+    """How far branches are followed.
+
+    Attributes:
+        bounds: Where states may lie.
+        work: What is left of it.
+        farthest: The distance from the typical state at which equilibria count as unbounded.
+        hubs: Points at which a symmetry makes many branches meet. No branch is followed through.
     """
 
-    low: np.ndarray
-    high: np.ndarray
+    bounds: Bounds
     work: float
     farthest: float
     hubs: list[Solution] = field(default_factory=list)
 
-    def hub(self, here: Solution, step: float) -> tuple[Solution | None, float]:
+    def hold(self, at: Solution) -> bool:
+        return bool(self.bounds.hold(at.family.states(at.u), slack=1e-5).all())
+
+    def charge_step(self, here: Solution) -> None:
+        """It costs its number of unknowns and some more, and on a mesh also dense elimination."""
+        elimination = (here.family.field.size / 20) ** 2 if here.family.meshed else 0
+        self.work -= 200 + len(here.u) * (1 + elimination)
+
+    def hub_ahead(self, here: Solution, step: float) -> tuple[Solution | None, float]:
         """The hub that the branch is heading for, if there is one, and the distance to it."""
         for hub in self.hubs:
-            chord = here.family.signature(here.u + 1e-4 * here.tangent) - here.signature
+            heading = (here.family.signature(here.u + 1e-4 * here.tangent) - here.signature) / 1e-4
             gap = hub.signature - here.signature
-            ahead = gap @ chord > 0.9 * np.linalg.norm(gap) * np.linalg.norm(chord)
-            if ahead and (distance := 1e-4 * (gap @ gap) / (gap @ chord)) < 2 * step + HUB:
+            ahead = gap @ heading > 0.9 * np.linalg.norm(gap) * np.linalg.norm(heading)
+            if ahead and (distance := (gap @ gap) / (gap @ heading)) < 2 * step + HUB:
                 return hub, distance
         return None, np.inf
 
-    def hold(self, at: Solution) -> bool:
-        states = at.family.states(at.u)
-        return bool((states > self.low - 1e-5).all() and (states < self.high + 1e-5).all())
+
+class _Step(NamedTuple):
+    arc: Arc
+    crossings: list[Crossing]
+    following: float  # The length for the next one.
 
 
 def track(start: Solution, limits: Limits, step: float = FIRST_STEP, watch: bool = True) -> Track:
     """Follow the branch along the tangent of `start`. If `watch`, find its bifurcations too."""
-    found, here, bend = Track([start]), start, 0 * start.u
-    size = start.family.field.size
-    trend, last = None, 0.0  # How the growth rates changed over the last step, and its length.
+    found, here, bend = Track([start]), start, np.zeros_like(start.u)
     while True:
         reach, found.end = _reach(here, limits.farthest)
         found.end = found.end or here.family.ending(here.u, here.tangent)
         if not found.end and (len(found.arcs) >= MOST_STEPS or limits.work < 0):
             found.end = "budget"
-        hub, distance = limits.hub(here, step)
-        if hub and distance < HUB and not found.end:
+        hub, distance = limits.hub_ahead(here, step)
+        if not found.end and hub and distance < HUB:
             found.nodes, found.end = [*found.nodes, hub], "branch"
         if found.end:
             return found
+
         here, bend = _adapted(here, bend)
-        step = min(step, reach, distance / 2)
-        while True:
-            limits.work -= 200 + len(here.u) * (1 + here.family.meshed * (size / 20) ** 2)
-            there, factor, points = _step(here, bend, step), 0.4, None
-            if there is not None:
-                arc = Arc(here, there)
-                factor = _room(arc)
-                if watch and trend is not None and arc.length > FIRST_STEP / 5:
-                    factor = min(factor, _calm(arc, trend, last))
-            if there is not None and factor > 0.5:
-                try:
-                    points = crossings(here, there) if watch else []
-                    break
-                except Lost:
-                    factor = 0.4
-            if (step := step * float(np.clip(factor, 0.2, 0.5))) < _SHORTEST:
-                found.end = "range" if (abs(here.q - 0.5) > 0.5 - 1e-4).any() else "stalled"
-                return found
-        found.crossings += (points := [one for one in points if limits.hold(one.at)])
-        found.nodes += [one.at for one in points]
+        last = found.arcs[-1] if found.arcs else None
+        taken = _advance(here, bend, min(step, reach, distance / 2), last, limits, watch)
+        if taken is None:
+            found.end = "range" if (abs(here.q - 0.5) > 0.5 - 1e-4).any() else "stalled"
+            return found
+
+        arc, points = taken.arc, [point for point in taken.crossings if limits.hold(point.at)]
         found.arcs.append(arc)
-        if not limits.hold(there):
+        found.crossings += points
+        found.nodes += [point.at for point in points]
+        if not limits.hold(arc.end):
             found.end = "bounds"
             return found
-        if len(found.arcs) > 3 and _returns(arc, start):
-            found.nodes.append(start)
-            found.end = "closed"
+        if len(found.arcs) > 3 and _passes(arc, start):
+            found.nodes, found.end = [*found.nodes, start], "closed"
             return found
-        found.nodes.append(there)
-        trend, last = (there.growth - here.growth) / arc.length, arc.length
-        here, bend, step = there, (there.tangent - here.tangent) / last, step * min(factor, 2.5)
+        found.nodes.append(arc.end)
+        here, bend, step = arc.end, (arc.end.tangent - here.tangent) / arc.length, taken.following
 
 
-def _returns(arc: Arc, start: Solution) -> bool:
-    near = beside([arc.start.signature, arc.end.signature], start.signature) < 0.25
+def _passes(arc: Arc, start: Solution) -> bool:
+    near = beside(np.array([arc.start.signature, arc.end.signature]), start.signature) < 0.25
     return bool(near and arc.meets(start.signature))
 
 
 def _reach(here: Solution, farthest: float) -> tuple[float, str]:
     """The longest step from here, and the reason if there is none."""
     family, heading = here.family, here.family.q(here.tangent)
-    if (((here.q - 0.5) * np.sign(heading) > 0.5 - 2 * _EDGE) & (abs(heading) > 1e-9)).any():
+    at_edge = (here.q - 0.5) * np.sign(heading) > 0.5 - 2 * _EDGE
+    if (at_edge & (abs(heading) > _STANDING)).any():
         return 0, "range"
     # Far out on a vertical branch, such as a linear centre has, rounding would decide stability.
-    neutral = abs(heading).max() < 1e-9 and (abs(here.growth) <= 1e-4 * here.sizes).any()
+    neutral = abs(heading).max() < _STANDING and (abs(here.growth) <= 1e-4 * here.sizes).any()
     farthest = 10 if neutral else farthest * (100 if family.cyclic else 1)
     if (abs(family.states(here.u) - family.field.centre) > farthest).any():
         return 0, "unbounded"
     reach = min(_LONGEST, _WIDEST / (abs(heading).max() + 1e-300))
-    for kind, (hollow, change) in family.hollows(here.u, here.tangent).items():
-        if (shrinking := -family.shares @ (hollow * change) @ family.field.weights) > 0:
-            if (left := family.shares @ hollow**2 @ family.field.weights / shrinking) < FIRST_STEP:
+    # A cycle that shrinks into a simpler orbit stops just short of it.
+    for kind, (part, change) in family.vanishing(here.u, here.tangent).items():
+        shrinking = -family.shares @ (part * change) @ family.field.weights
+        if shrinking > 0:
+            left = family.shares @ part**2 @ family.field.weights / shrinking
+            if left < FIRST_STEP:
                 return 0, kind
-            reach = min(reach, max(left - FIRST_STEP * 0.7, 0) * 0.85 + FIRST_STEP * 0.1)
+            reach = min(reach, 0.85 * (left - 0.7 * FIRST_STEP) + 0.1 * FIRST_STEP)
     return reach, ""
 
 
-def _adapted(here: Solution, bend: np.ndarray) -> tuple[Solution, np.ndarray]:
+def _adapted(here: Solution, bend: Vector) -> tuple[Solution, Vector]:
     """On a mesh that suits it. It keeps its eigenvalues, so no crossing falls between steps."""
-    family, u, tangent, moved = here.family.adapted(here.u, here.tangent, bend)
+    family, (u, tangent, bend) = here.family.adapted(here.u, here.tangent, bend)
     if family is here.family:
         return here, bend
-    (step, _), *_ = family.linearise(u).solve((tangent * family.weights(u))[None])
-    u = u + step if abs(step).max() < 0.01 else u
-    return replace(here, family=family, u=u, tangent=tangent), moved
+    (step, _), _ = family.linearise(u).solve((tangent * family.weights(u))[None])
+    return here.moved(family, u + step if abs(step).max() < 0.01 else u, tangent), bend
 
 
-def _step(here: Solution, bend: np.ndarray, step: float) -> Solution | None:
+def _advance(
+    here: Solution, bend: Vector, step: float, last: Arc | None, limits: Limits, watch: bool
+) -> _Step | None:
+    """Try ever shorter steps, until one is less than twice as long as it should have been."""
+    while True:
+        limits.charge_step(here)
+        factor = _AFTER_FAILURE
+        if there := _corrected(here, bend, step):
+            arc = Arc(here, there)
+            room = _room(arc)
+            if watch and last and arc.length > FIRST_STEP / 5:
+                room = min(room, _room_for_growth(arc, last))
+            if room > 0.5:
+                with contextlib.suppress(Lost):
+                    return _Step(arc, crossings(arc) if watch else [], step * min(room, _FASTEST))
+            else:
+                factor = float(np.clip(room, 0.2, 0.5))
+        step *= factor
+        if not step >= _SHORTEST:
+            return None
+
+
+def _corrected(here: Solution, bend: Vector, step: float) -> Solution | None:
     """The next solution. One that would leave the range lands on its end."""
-    family, tolerance = here.family, max(1e-4 * step, FINEST)
-    guess, there = here.u + step * here.tangent + step**2 / 2 * bend, None
+    family, tolerance = here.family, tolerance_for(step)
+    guess = here.u + step * here.tangent + step**2 / 2 * bend
     if (abs(family.q(guess) - 0.5) <= 0.5).all():
-        there = correct(family, guess, here.tangent * here.weights, tolerance, 6)
+        there = correct(family, guess, here.normal, tolerance, _NEWTON_STEPS)
         if there is None or there.length(there.u - guess) > step / 2 + 1e-6:
             return None
         if (abs(there.q - 0.5) <= 0.5).all():
             return there
-    move = (guess if there is None else there.u) - here.u
+        guess = there.u
+    move = guess - here.u
     heading = family.q(move)
-    shares = np.where(heading != 0, (np.where(heading > 0, 1 - _EDGE, _EDGE) - here.q) / heading, 9)
-    row, guess = np.zeros(len(move)), here.u + shares.min() * move
-    family.q(row)[shares.argmin()] = np.sign(heading[shares.argmin()])
-    there = correct(family, guess, row, tolerance, 6) if shares.min() > 0 else None
+    edges = np.where(heading > 0, 1 - _EDGE, _EDGE)
+    shares = np.where(heading != 0, (edges - here.q) / heading, np.inf)
+    if not shares[first := shares.argmin()] > 0:
+        return None
+    normal, guess = np.zeros(len(move)), here.u + shares[first] * move
+    family.q(normal)[first] = np.sign(heading[first])
+    there = correct(family, guess, normal, tolerance, _NEWTON_STEPS)
     return there if there and there.length(there.u - guess) < step / 2 else None
 
 
 def _room(arc: Arc) -> float:
     """By what factor the step could be longer, for the branch's bend, Newton and the mesh."""
     here, there = arc.start, arc.end
-    cosine = here.tangent @ (there.tangent * here.weights) / here.length(there.tangent)
-    bend = float(np.arccos(np.clip(cosine / here.length(here.tangent), -1, 1)))
-    strain = there.family.strain(there.u) / max(here.family.strain(here.u), 1)
-    effort = {4: 1.3, 5: 0.9, 6: 0.6}.get(there.effort, np.inf)
-    return min(
-        _BEND * (1 + there.family.meshed / 2) / (bend + 1e-9), effort, 0.4 if strain > 50 else 9
-    )
+    cosine = here.normal @ there.tangent / (here.length(there.tangent) * here.length(here.tangent))
+    angle = float(np.arccos(np.clip(cosine, -1, 1)))
+    for_bend = _BEND * (1.5 if there.family.meshed else 1) / (angle + 1e-9)
+    outgrown = there.family.mesh_error(there.u) > 50 * max(here.family.mesh_error(here.u), 1)
+    for_mesh = _AFTER_FAILURE if outgrown else np.inf
+    return min(for_bend, _AFTER_EFFORT.get(there.effort, np.inf), for_mesh)
 
 
-def _calm(arc: Arc, trend: np.ndarray, last: float) -> float:
+def _room_for_growth(arc: Arc, last: Arc) -> float:
     """The same for the growth rates. None may reach zero between the ends, even if it curves
     eight times as much as the last two steps show."""
     first, second = arc.start.growth, arc.end.growth
-    curve = abs((second - first) / arc.length - trend) / (arc.length + last) * arc.length**2
+    slope, last_slope = (second - first) / arc.length, (first - last.start.growth) / last.length
+    curve = abs(slope - last_slope) / (arc.length + last.length) * arc.length**2
     room = (np.sqrt(abs(first)) + np.sqrt(abs(second))) ** 2
-    room = np.maximum(room, 1e4 * arc.end.blur)
+    room = np.maximum(room, 1e4 * arc.end.noise)
     return float(np.sqrt(np.where(curve > 0, room / (32 * curve), np.inf).min()))

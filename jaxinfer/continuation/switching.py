@@ -1,14 +1,43 @@
-"""The first solutions on the branches that leave a point."""
+"""What is born at a point: the first solutions on its branches, and a Hopf point's criticality."""
+
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Complex, Float
 
-from jaxinfer.continuation import chains
-from jaxinfer.continuation.collocation import FlowCycle
 from jaxinfer.continuation.crossings import Crossing
-from jaxinfer.continuation.families import Family
-from jaxinfer.continuation.field import Field, scattered
+from jaxinfer.continuation.families import Family, Vector
+from jaxinfer.continuation.field import scattered
+from jaxinfer.continuation.flow_cycles import FlowCycle
 from jaxinfer.continuation.solutions import Solution, correct
 from jaxinfer.continuation.stepping import FIRST_STEP, HUB
+from jaxinfer.numerics import newton
+from jaxinfer.orbits.collocation import Mesh
+
+_TRIALS = 8  # Directions that are tried where several are critical.
+
+
+class _Oscillation(NamedTuple):
+    """The critical mode at a Hopf point. Its `right` and `left` eigenvectors have the product 1."""
+
+    frequency: float
+    jacobian: Float[np.ndarray, "variables variables"]
+    right: Complex[np.ndarray, "variables"]
+    left: Complex[np.ndarray, "variables"]
+
+    @staticmethod
+    def at(point: Crossing) -> "_Oscillation":
+        family, frequency = point.at.family, point.critical.imag
+        jacobian = family.field(family.states(point.at.u), point.at.q).by_state[0]
+        singular = jacobian - 1j * frequency * np.eye(len(jacobian))
+        sizes = newton.row_sizes(singular)
+        lefts, _, rights = np.linalg.svd(singular / sizes)
+        right, left = rights[-1].conj(), lefts[:, -1].conj() / sizes[:, 0]
+        return _Oscillation(frequency, jacobian, right, left / (left @ right))
+
+    @property
+    def plane(self) -> Float[np.ndarray, "2 variables"]:
+        return np.array([self.right.real, self.right.imag])
 
 
 def offshoots(point: Crossing) -> list[Solution]:
@@ -21,58 +50,52 @@ def offshoots(point: Crossing) -> list[Solution]:
             family, u, tangent = family.doubled(u, tangent)
         # The two arms of a doubling are one orbit, half a period apart.
         sides = (1, -1) if point.kind == "branch" else (1,)
-        pushes = scattered(1 if point.multiplicity == 1 else 8, family.field.size) - 0.5
+        pushes = scattered(1 if point.multiplicity == 1 else _TRIALS, family.field.size) - 0.5
         ways = [_across(family, u, tangent, push) for push in pushes]
         found = [_first(point, family, u, side * way) for way in ways for side in sides]
     return [one for one in found if one]
 
 
-def _across(family: Family, u: np.ndarray, tangent: np.ndarray, push: np.ndarray) -> np.ndarray:
-    """The direction in which the equations give way to a push, other than the branch's own."""
-    row = (tangent * family.weights(u))[None]
-    return family.linearise(u + 1e-7 * tangent, push).solve(row)[0][0]
+def _across(family: Family, u: Vector, tangent: Vector, push: np.ndarray) -> Vector:
+    """The direction in which the equations give way to a push, other than the branch's own.
+
+    At the point itself they are singular, so they are pushed just beside it.
+    """
+    normal = tangent * family.weights(u)
+    (step, _), _ = family.linearise(u + 1e-7 * tangent, push).solve(normal[None])
+    return step
 
 
-def _small_cycle(point: Crossing) -> tuple[Family, np.ndarray, np.ndarray]:
-    field, frequency = point.at.family.field, point.critical.imag
-    y, q = point.at.u[: field.size], point.at.q
-    family = FlowCycle(field, np.linspace(0, 1, 9), 1, np.zeros(field.size))
-    wave = np.outer(np.exp(2j * np.pi * family.times), _modes(field, y, q, frequency)[1]).real
-    u = np.concatenate([np.tile(y, len(wave)), [np.log(2 * np.pi / frequency)], q])
-    return family, u, np.append(wave, np.zeros(1 + len(q)))
+def _small_cycle(point: Crossing) -> tuple[Family, Vector, Vector]:
+    """The equilibrium as a cycle of the critical period, and the wave that grows from it."""
+    mode, at = _Oscillation.at(point), point.at
+    family = FlowCycle(at.family.field, Mesh.even(8))
+    wave = np.outer(np.exp(2j * np.pi * family.mesh.times), mode.right).real
+    states = np.tile(at.family.states(at.u)[0], len(wave))
+    u = np.concatenate([states, [np.log(2 * np.pi / mode.frequency)], at.q])
+    return family, u, np.append(wave, np.zeros(1 + len(at.q)))
 
 
-def _first(point: Crossing, family: Family, u: np.ndarray, way: np.ndarray) -> Solution | None:
+def _first(point: Crossing, family: Family, u: Vector, way: Vector) -> Solution | None:
     """It must be so near that its critical multiplier has hardly moved, or points would be lost."""
     weights = family.weights(u)
     way = way / np.sqrt(weights @ way**2)
-    hub = point.kind == "branch" and point.multiplicity > 1
-    for step in [HUB, 3 * HUB] if hub else FIRST_STEP / 4.0 ** np.arange(6):
+    for step in [HUB, 3 * HUB] if point.is_hub else FIRST_STEP / 4.0 ** np.arange(6):
         found = correct(family, u + step * way, way * weights, most=12)
         if found is None or found.length(found.u - u) > 30 * step:
             continue
-        near = not family.turns or abs(found.values - 1).min() < 0.05
-        if hub or (near and abs(found.q - point.at.q).max() < 0.01):
+        still_critical = not family.turns or abs(found.values - 1).min() < 0.05
+        if point.is_hub or (still_critical and abs(found.q - point.at.q).max() < 0.01):
             return found
     return None
-
-
-def _modes(field: Field, y: np.ndarray, q: np.ndarray, frequency: float) -> tuple[np.ndarray, ...]:
-    """The Jacobian, and its right and left eigenvectors for this frequency, with a product of 1."""
-    jacobian = field(y[None], q)[0, :, 1 : 1 + field.size]
-    sizes = chains.row_sizes(singular := jacobian - 1j * frequency * np.eye(field.size))
-    left, _, right = np.linalg.svd(singular / sizes)
-    mode, adjoint = right[-1].conj(), left[:, -1].conj() / sizes[:, 0]
-    return jacobian, mode, adjoint / (adjoint @ mode)
 
 
 def roughness(point: Crossing) -> float:
     """With delays, that of the orbit at a point, or of the wave that is born there."""
     at, field = point.at, point.at.family.field
-    if point.kind != "hopf" or not field.system.delays:
-        return field.roughness(at.family.states(at.u))
-    mode = _modes(field, at.u[: field.size], at.q, point.critical.imag)[1]
-    return field.roughness(np.array([mode.real, mode.imag]))
+    if point.kind == "hopf" and field.system.delays:
+        return field.roughness(_Oscillation.at(point).plane)
+    return field.roughness(at.family.states(at.u))
 
 
 def criticality(point: Crossing) -> str:
@@ -80,21 +103,22 @@ def criticality(point: Crossing) -> str:
 
     The second and third derivatives are differences of exact Jacobians, at two step lengths.
     """
-    field, frequency, q = point.at.family.field, point.critical.imag, point.at.q
-    y, eye = point.at.u[: field.size], np.eye(field.size)
-    jacobian, mode, adjoint = _modes(field, y, q, frequency)
-    ways = np.array([mode.real, mode.imag])
-    if (abs(point.at.values) < 1e-5 * frequency).any():  # It is a fold too.
+    at, field, mode = point.at, point.at.family.field, _Oscillation.at(point)
+    frequency, jacobian, right, left = mode
+    if (abs(at.values) < 1e-5 * frequency).any():  # It is a fold too.
         return "degenerate"
 
     def coefficient(step: float) -> tuple[float, float]:
-        table = field(y + step * np.concatenate([ways, -ways]), q)
-        a, b, minus_a, minus_b = table[:, :, 1 : 1 + field.size] - jacobian
-        second = ((a - minus_a) + 1j * (b - minus_b)) / (2 * step)  # B(mode, ·)
-        third = (a + minus_a + b + minus_b) / step**2  # C(mode, its conjugate, ·)
-        steady = chains.least_squares(jacobian, second @ mode.conj())
-        double = chains.least_squares(2j * frequency * eye - jacobian, second @ mode)
-        terms = np.array([third @ mode, -2 * second @ steady, second.conj() @ double]) @ adjoint
+        """Its value, and the size of its terms."""
+        states = at.family.states(at.u) + step * np.concatenate([mode.plane, -mode.plane])
+        a, b, minus_a, minus_b = field(states, at.q).by_state - jacobian
+        second = ((a - minus_a) + 1j * (b - minus_b)) / (2 * step)  # B(right, ·)
+        third = (a + minus_a + b + minus_b) / step**2  # C(right, its conjugate, ·)
+        steady = newton.least_squares(jacobian, second @ right.conj())
+        double = newton.least_squares(
+            2j * frequency * np.eye(field.size) - jacobian, second @ right
+        )
+        terms = np.array([third @ right, -2 * second @ steady, second.conj() @ double]) @ left
         return terms.real.sum(), abs(terms).sum()
 
     try:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,28 @@ def value_and_slopes(
     """A column with the function's value, followed by those of its Jacobian."""
     slopes, value = jax.jacfwd(lambda point: (function(point),) * 2, has_aux=True)(point)
     return jnp.concatenate([value[:, None], slopes], axis=1)
+
+
+class Table(NamedTuple):
+    """`value_and_slopes` of a rule at several states. The inputs are the state, then parameters."""
+
+    array: Float[Array, "*states variables 1+inputs"]
+
+    @property
+    def value(self) -> Float[Array, "*states variables"]:
+        return self.array[..., 0]
+
+    @property
+    def slopes(self) -> Float[Array, "*states variables inputs"]:
+        return self.array[..., 1:]
+
+    @property
+    def by_state(self) -> Float[Array, "*states variables variables"]:
+        return self.array[..., 1 : 1 + self.array.shape[-2]]
+
+    @property
+    def by_parameters(self) -> Float[Array, "*states variables parameters"]:
+        return self.array[..., 1 + self.array.shape[-2] :]
 
 
 @dataclass(frozen=True)

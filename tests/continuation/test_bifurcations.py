@@ -16,7 +16,7 @@ import jaxinfer as ji
 from benchmarks import hes1
 from benchmarks.bifurcation_models import MODELS, Model
 from jaxinfer.cli import main
-from jaxinfer.continuation import chains
+from jaxinfer.orbits import multipliers
 from jaxinfer.plot.canvas import windowless_figure
 
 
@@ -174,6 +174,13 @@ def test_a_conserved_total_and_amounts_that_stay_positive():
     assert min(branch.low.min() for branch in anywhere.branches) < -100
 
 
+def test_a_cycles_multipliers_leave_out_its_motion_and_its_totals():
+    growth = "(p + 2*(x*x + y*y) - (x*x + y*y)**2)"
+    equations = {"x": f"{growth}*x - y", "y": f"{growth}*y + x", "a": "b - a", "b": "a - b"}
+    (fold,) = diagram(equations, [0.1, 0, 1, 2], {"p": (-2, 0.5)}).of("fold of cycles")
+    assert_allclose(fold.eigenvalues, [1, np.exp(-2 * 2 * np.pi)], 1e-5)
+
+
 def test_nanomolar_units_and_a_range_of_decades():
     found = diagram({"x": "1e-9*(0.02 + k*x**2/(1e-18 + x**2)) - x"}, [1e-10], {"k": (0.01, 100)})
     x = np.roots([1, 0, -1, 0.04])  # Where dk/dx = 0, in nM.
@@ -229,7 +236,9 @@ def test_multipliers_near_one_beside_huge_ones():
     rng, rates = np.random.default_rng(0), np.array([3.0, 0.001, -0.002, -4.0])
     frames = rng.normal(size=(40, 4, 4)) + 3 * np.eye(4)
     links = np.roll(frames, -1, 0) * np.exp(rates) @ np.linalg.inv(frames)
-    assert_allclose(np.sort(np.log(abs(chains.multipliers(links))))[::-1][:3], 40 * rates[:3], 1e-7)
+    assert_allclose(
+        np.sort(np.log(abs(multipliers.of_chain(links))))[::-1][:3], 40 * rates[:3], 1e-7
+    )
 
 
 def test_the_hopf_curve_of_hes1_is_the_exact_one():

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxinfer as ji
-from jaxinfer.continuation import chains
+from jaxinfer.orbits import eigenvalues
 
 
 def brusselator(x, y, b):
@@ -81,7 +81,7 @@ def test_a_slow_oscillator_with_a_fast_reporter():
 
 def test_slow_modes_that_feel_a_fast_variable():
     """z follows x at once, so x and y turn at the rate 1 and grow at 1e-6."""
-    values, sizes = chains.modes(np.array([[2e-6, -1, 0], [0, 0, 1], [1e13, 0, -1e13]]))
+    values, sizes = eigenvalues.with_sizes(np.array([[2e-6, -1, 0], [0, 0, 1], [1e13, 0, -1e13]]))
     slow = np.argsort(abs(values))[:2]
     assert_allclose(values[slow].real, 1e-6, 1e-4)
     assert (sizes[slow] < 10).all()
