@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 TESTS ?=
+WORKERS ?= auto
 PYTHONS ?= $(PYTHON)
 BIN := $(VENV)/bin
 
@@ -11,7 +12,7 @@ demo: $(VENV)/installed-plot
 	$(BIN)/jaxinfer demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile --slowest 20 $(TESTS)
+	$(BIN)/python -m pytest -q -n $(WORKERS) --maxprocesses 8 --dist loadfile --slowest 20 $(TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -34,8 +35,9 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxinfer needs Python 3.11 or later: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv $(VENV)
 
+# Few of the installed modules are ever imported, so Python compiles them when they are.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
 	@touch $@
 
 # Runs in the active environment, which needs the extras dev and cuda12 or cuda13. No network.

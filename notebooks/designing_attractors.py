@@ -53,4 +53,5 @@ ji.plot.attractor(cycle.system, time=60)
 # always look at `reached`.
 
 # %%
-print(ji.design(lorenz, ji.targets.Regime("chaotic"), {"rho": (0, 0.9)}, attempts=1))
+missed = ji.design(lorenz, ji.targets.Regime("chaotic"), {"rho": (0, 0.9)}, attempts=1)
+print(missed)

@@ -39,7 +39,8 @@ axes.legend()
 # to −1 or to 0.
 
 # %%
-print(ji.jacobian(ji.systems.lorenz()))
+slopes = ji.jacobian(ji.systems.lorenz())
+print(slopes)
 
 # %% [markdown]
 # ## Adam makes a network oscillate
