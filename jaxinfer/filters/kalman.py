@@ -4,24 +4,16 @@
 evaluate the sigma points of many filters as one batch, or linearise in another way.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxinfer.dynamics.identity import Traced, traced
-from jaxinfer.filters.unscented import (
-    Function,
-    Gaussian,
-    Linearised,
-    Unscented,
-    product,
-    triangular,
-)
+from jaxinfer.filters.conditioning import given_first, log_density
+from jaxinfer.filters.unscented import Function, Gaussian, Linearised, Unscented, triangular
 
 
 class Innovation(NamedTuple):
@@ -47,18 +39,20 @@ def update(
     `expected` is the measurement function, linearised about `belief`. Entries of `measured` that
     are NaN count as not measured.
     """
-    m = measured.size
-    seen = ~jnp.isnan(measured)
+    # The noise may be correlated, so it joins the factor, and the measurements are then exact.
     top = jnp.concatenate([expected.slope, expected.bend, noise], axis=1)
-    # An entry that was not measured becomes a unit variable that is related to nothing.
-    top = jnp.concatenate([jnp.where(seen[:, None], top, 0), jnp.diag(~seen).astype(top.dtype)], 1)
     bottom = jnp.pad(belief.factor, ((0, 0), (0, top.shape[1] - belief.factor.shape[1])))
-    joint = triangular(jnp.concatenate([top, bottom]))
-    spread, gain, factor = joint[:m, :m], joint[m:, :m], joint[m:, m:]
-    whitened = solve_triangular(spread, jnp.where(seen, measured - expected.mean, 0), lower=True)
-    terms = (whitened**2 + math.log(2 * math.pi)) / 2 + jnp.log(jnp.diagonal(spread))
-    innovation = Innovation(whitened, -jnp.where(seen, terms, 0).sum())
-    return Gaussian(belief.mean + product(gain, whitened), factor), innovation
+    joint = Gaussian(jnp.concatenate([expected.mean, belief.mean]), jnp.concatenate([top, bottom]))
+
+    def step(joint: Gaussian, value: Array) -> tuple[Gaussian, tuple[Array, Array]]:
+        rest, whitened, log_spread = given_first(joint, value, jnp.zeros_like(value))
+        # A scan needs one shape, so a variable that is always zero takes the last place.
+        padded = Gaussian(jnp.pad(rest.mean, (0, 1)), jnp.pad(rest.factor, ((0, 1), (0, 0))))
+        return padded, (whitened, log_spread)
+
+    joint, (whitened, log_spread) = jax.lax.scan(step, joint, measured)
+    size, total = belief.mean.size, log_density(whitened, log_spread, ~jnp.isnan(measured)).sum()
+    return Gaussian(joint.mean[:size], triangular(joint.factor[:size])), Innovation(whitened, total)
 
 
 def unscented_filter(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxinfer.filters.conditioning import given_first
 from jaxinfer.filters.extended import Extended
 from jaxinfer.filters.unscented import Gaussian, Linearised, Unscented
 
@@ -28,11 +29,6 @@ def transform(
     return jax.vmap(scheme.linearise, -1, -1)(values)
 
 
-def _root(x: Array) -> Array:
-    """A square root whose derivative at 0 is 0."""
-    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
-
-
 def triangular(*factors: Float[Array, "n _ lanes"]) -> Float[Array, "n n lanes"]:
     """The lower-triangular factor of a sum of covariances of full rank, by Gram-Schmidt."""
     rows, columns = jnp.concatenate(factors, axis=1), []
@@ -49,7 +45,7 @@ def update(
     measured: Float[Array, "m lanes"],
     variances: Float[Array, "m lanes"],
 ) -> tuple[Gaussian, Float[Array, "m lanes"], Float[Array, "m lanes"]]:
-    """Condition on one measured variable after another, by Potter's method. NaN is not measured.
+    """Condition on one measured variable after another. NaN is not measured.
 
     The variables' noises, of these `variances`, and their bends are taken as independent.
 
@@ -58,18 +54,16 @@ def update(
         deviation. Both are 0 where nothing was measured.
     """
     noises = variances + jnp.sum(expected.bend**2, 1)
-    means = jnp.concatenate([expected.mean, belief.mean])
-    rows, whitened, logs = jnp.concatenate([expected.slope, belief.factor]), [], []
+    joint = Gaussian(
+        jnp.concatenate([expected.mean, belief.mean]),
+        jnp.concatenate([expected.slope, belief.factor]),
+    )
+    innovations = []
     for value, noise in zip(measured, noises, strict=True):
-        seen, products = ~jnp.isnan(value), jnp.sum(rows * rows[:1], 1)
-        variance = jnp.where(seen, products[0] + noise, 1)
-        spread, surprise = jnp.sqrt(variance), jnp.where(seen, value - means[0], 0)
-        shrink = jnp.where(seen, 1 / (variance + _root(noise) * spread), 0)
-        means = means[1:] + products[1:] * (surprise / variance)[None]
-        rows = rows[1:] - (products[1:] * shrink[None])[:, None] * rows[:1]
-        whitened.append(surprise / spread)
-        logs.append(jnp.log(spread))
-    return Gaussian(means, rows), jnp.stack(whitened), jnp.stack(logs)
+        joint, *innovation = given_first(joint, value, noise)
+        innovations.append(innovation)
+    whitened, log_spread = map(jnp.stack, zip(*innovations, strict=True))
+    return joint, whitened, log_spread
 
 
 def _product(a: Array, b: Array) -> Array:

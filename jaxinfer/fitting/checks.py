@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from jaxinfer.data import spikes
-from jaxinfer.fitting.passes import Survey
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.replicas import replicate
 from jaxinfer.fitting.segments import Plan
+from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics.residuals import (
     LEVEL,

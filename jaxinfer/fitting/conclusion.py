@@ -8,10 +8,10 @@ import numpy as np
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.fitting import checks, profiles, uncertainty
 from jaxinfer.fitting.parameters import MEASUREMENT, SLACK, with_values
-from jaxinfer.fitting.passes import Survey
 from jaxinfer.fitting.result import Belief, Fit
 from jaxinfer.fitting.search import Search
 from jaxinfer.fitting.segments import by_run
+from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.fitting.uncertainty import Curvature
 from jaxinfer.numerics.covariance import factor, semidefinite
@@ -143,9 +143,8 @@ def _log_evidence(search: Search, survey: Survey, curvature: Curvature, aside: n
     total = -np.nansum(survey.whitened**2 + np.log(2 * np.pi * survey.spreads**2)) / 2
     chances = max(aside.sum(), 1) / count / (np.nanmax(y, axis=0) - np.nanmin(y, axis=0))
     roots, proper = np.sqrt(limits.precision), limits.precision > 0
-    shrinkage = np.linalg.slogdet((curvature.inverse * np.outer(roots, roots))[proper][:, proper])[
-        1
-    ]
+    in_prior_units = curvature.inverse * np.outer(roots, roots)
+    shrinkage = np.linalg.slogdet(in_prior_units[proper][:, proper]).logabsdet
     price = limits.precision @ (search.vector - limits.mean) ** 2 - shrinkage
     price += (np.sum(~curvature.flat) - proper.sum()) * np.log(count)
     return float(total + aside.sum(axis=0) @ np.log(chances) - price / 2)

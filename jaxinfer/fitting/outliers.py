@@ -5,8 +5,8 @@ from jaxtyping import Bool, Float
 from scipy.special import ndtri, stdtrit
 
 from jaxinfer.data import spikes
-from jaxinfer.fitting.passes import Survey
 from jaxinfer.fitting.segments import Recordings
+from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.inference.diagnostics.residuals import LEVEL
 
 Measured = Float[np.ndarray, "samples measured"]

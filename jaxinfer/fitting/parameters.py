@@ -29,7 +29,7 @@ class Unknowns(eqx.Module):
     """
 
     arrays: ParameterVector
-    values: Any
+    values: np.ndarray
     indices: np.ndarray
     signs: np.ndarray
     places: np.ndarray
@@ -60,12 +60,12 @@ class _Entries(NamedTuple):
     """An array, and for each of its entries or for all, what `Unknowns` and `Limits` hold."""
 
     value: np.ndarray
-    estimated: Any = True
-    signs: Any = 0.0
-    low: Any = 0.0
-    high: Any = np.inf
-    mean: Any = 0.0
-    precision: Any = 0.0
+    estimated: np.ndarray | bool = True
+    signs: np.ndarray | float = 0.0
+    low: np.ndarray | float = 0.0
+    high: np.ndarray | float = np.inf
+    mean: np.ndarray | float = 0.0
+    precision: np.ndarray | float = 0.0
 
 
 def with_values(model: StateSpace, values: Mapping[str, Any]) -> StateSpace:

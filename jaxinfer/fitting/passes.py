@@ -1,7 +1,6 @@
-"""Passes through the data: for the likelihood with its derivatives, and for the smoothed states."""
+"""Passes of the filters through the data, for the likelihood and its derivatives."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,33 +8,44 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
-from jaxinfer.filters import Gaussian, lanes
+from jaxinfer.filters import Gaussian
 from jaxinfer.fitting.parameters import Unknowns, with_values
-from jaxinfer.fitting.segments import BLOCK, Chunk, Plan
+from jaxinfer.fitting.segments import BLOCK, Chunk
 from jaxinfer.fitting.state_space import StateSpace, Steps, Trace
 from jaxinfer.integrate.threads import interruptible
+from jaxinfer.numerics.least_squares import Matrix, Vector
 
 
 class Score(NamedTuple):
     """A log-likelihood but for its constant, and what it says about the unknowns."""
 
-    value: Any
-    gradient: Any
-    information: Any  # Fisher's
-    scatter: Any  # the sum of outer products of each step's gradient
+    value: float
+    gradient: Vector
+    information: Matrix  # Fisher's
+    scatter: Matrix  # the sum of outer products of each step's gradient
+
+    @property
+    def finite(self) -> bool:
+        return all(np.isfinite(field).all() for field in self)
+
+
+Beliefs = tuple[Gaussian, Gaussian]  # A belief, and its derivative along each of some directions.
 
 
 @eqx.filter_jit
 def _slopes(
-    model: StateSpace, unknowns: Unknowns, vector: Any, directions: Any, state: Any, steps: Steps
-) -> tuple[Any, Array, Array]:
-    """Whitened innovations and log-spreads, and their derivatives along some directions.
+    model: StateSpace,
+    unknowns: Unknowns,
+    vector: Vector,
+    directions: Float[Array, "directions unknowns"],
+    state: Beliefs,
+    steps: Steps,
+) -> tuple[Beliefs, Array, Array]:
+    """The state after these steps; whitened innovations and log-spreads; and their derivatives."""
 
-    `state` is a belief, and its derivative along each of them. It comes back moved on.
-    """
-
-    def run(vector: Array, belief: Gaussian) -> Any:
+    def run(vector: Array, belief: Gaussian) -> tuple[Gaussian, Array]:
         belief, both = with_values(model, unknowns.unpack(vector)).innovations(belief, steps)
         return belief, jnp.stack(both)
 
@@ -45,8 +55,8 @@ def _slopes(
 
 
 def _derivatives(
-    model: StateSpace, unknowns: Unknowns, vector: Any, chunk: Chunk, pinned: bool
-) -> Any:
+    model: StateSpace, unknowns: Unknowns, vector: Vector, chunk: Chunk, pinned: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each block: what `_slopes` gives for each slot and, if `pinned`, each first variable.
 
     All runs share a direction for each slot, so parameters that differ by run cost no more than
@@ -124,7 +134,10 @@ def scores(
 
 
 def _sums(values: np.ndarray, changes: np.ndarray, groups: int, share: float) -> Score:
-    """Over one block, for each part, and for all lanes together or for each."""
+    """Over one block, for each part, and for all lanes together or for each.
+
+    `w` stands for the whitened innovations, `log` for the log-spreads, and `d` for a derivative.
+    """
     w, log = values.reshape(len(values), 2, -1, groups).transpose(1, 0, 3, 2)[..., None, :]
     dw, dlog = changes.reshape(*changes.shape[:3], -1, groups).transpose(2, 0, 4, 1, 3)
     dmean, each = dw + w * dlog, -w * dw - share * dlog
@@ -135,7 +148,7 @@ def _sums(values: np.ndarray, changes: np.ndarray, groups: int, share: float) ->
 
 @interruptible
 @eqx.filter_jit
-def _forward(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
+def filtered(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
     return jax.lax.scan(lambda belief, step: model.step(belief, step), belief, steps)
 
 
@@ -145,103 +158,8 @@ def value(model: StateSpace, chunks: Iterable[Chunk], share: float) -> float:
     for chunk in chunks:
         belief = chunk.start
         for steps in chunk.blocks():
-            belief, trace = _forward(model, belief, steps)
+            belief, trace = filtered(model, belief, steps)
             w, log = (np.asarray(a, float) for a in trace[:2])
             with np.errstate(all="ignore"):
                 total -= np.sum(w**2 / 2 + share * log, where=steps.counted[:, None])
     return total if np.isfinite(total) else -np.inf
-
-
-@interruptible
-@eqx.filter_jit
-def log_likelihood(model: StateSpace, groups: Sequence[Any]) -> Array:
-    """Differentiable in both modes.
-
-    Each of `groups` holds chunks stacked along a first axis: their beliefs, their steps and, if
-    their first states are pinned, the prior of those. These are then fitted anew.
-    """
-
-    @jax.checkpoint
-    def block(belief: Gaussian, steps: Steps) -> tuple[Gaussian, Array]:
-        belief, (whitened, log_spread) = model.innovations(belief, steps)
-        terms = (whitened**2 + math.log(2 * math.pi)) / 2 + log_spread
-        return belief, -jnp.sum(jnp.where(steps.counted[:, None] & ~jnp.isnan(steps.y), terms, 0))
-
-    def total(chunk: tuple[Gaussian, Steps, Any]) -> Array:
-        belief, steps, prior = chunk
-        belief, cost = (belief, 0) if prior is None else _refitted(model, belief, steps, *prior)
-        blocks = jax.tree.map(lambda a: a.reshape(-1, BLOCK, *a.shape[1:]), steps)
-        return jax.lax.scan(block, belief, blocks)[1].sum() - cost
-
-    return jnp.stack([jax.lax.map(total, group).sum() for group in groups]).sum()
-
-
-def _refitted(
-    model: StateSpace, belief: Gaussian, steps: Steps, centre: Array, spread: Array
-) -> tuple[Gaussian, Array]:
-    """The first states that suit `model` best, and what their normal prior charges for them."""
-    import optimistix  # slow to import
-
-    def misses(z: Array, model: StateSpace) -> tuple[Array, Array]:
-        return model.innovations(Gaussian(centre + spread * z, belief.factor), steps)[1][0], z
-
-    tolerance = np.finfo(centre.dtype).eps.item() ** 0.5
-    start = (belief.mean - centre) / jnp.where(spread > 0, spread, 1)
-    solver: Any = optimistix.LevenbergMarquardt(tolerance, tolerance / 1e3)
-    z = optimistix.least_squares(misses, solver, start, model, max_steps=64, throw=False).value
-    return Gaussian(centre + spread * z, belief.factor), jnp.sum(z**2) / 2
-
-
-class Survey(NamedTuple):
-    """For each sample: the smoothed state and measurement with their variances, and innovations.
-
-    `foreseen` is the state as it was predicted before each sample. `seam` is about how much
-    log-likelihood the segments' filters lose by their late start.
-    """
-
-    states: np.ndarray
-    variances: np.ndarray
-    expected: np.ndarray
-    expected_variances: np.ndarray
-    foreseen: np.ndarray
-    whitened: np.ndarray  # NaN where nothing was measured
-    spreads: np.ndarray
-    seam: float
-
-
-@jax.jit
-def _backward(later: tuple[Array, Array], trace: Trace) -> tuple[Any, tuple[Array, ...]]:
-    def one(later: tuple[Array, Array], trace: Trace) -> tuple[Any, tuple[Array, ...]]:
-        earlier, smoothed = lanes.smooth(later, trace.slope, trace.predicted, trace.updated)
-        both = (lanes.carry(through, *smoothed) for through in (trace.predicted, trace.expected))
-        return earlier, tuple(a for m, c in both for a in (m, jnp.diagonal(c).T.clip(0)))
-
-    return jax.lax.scan(one, later, trace, reverse=True)
-
-
-def survey(model: StateSpace, plan: Plan) -> Survey:
-    """Filter and smooth. Each filter overruns its segment, to smooth its end and check the next."""
-    state, measured = plan.centres.shape, plan.data.y.shape
-    found = [
-        np.empty(shape) for shape in (state, state, measured, measured, state, *[measured] * 2)
-    ]
-    overruns = []
-    for chunk in plan.chunks(overrun=True):
-        belief, traces, blocks = chunk.start, [], []
-        for steps in chunk.blocks():
-            belief, trace = _forward(model, belief, steps)
-            traces.append(trace)
-        later = tuple(lanes.standard(belief))
-        for trace in reversed(traces):
-            later, moments = _backward(later, trace)
-            blocks.append((*moments, trace.predicted.mean, *trace[:2]))
-        arrays = [np.concatenate(a).swapaxes(1, 2) for a in zip(*blocks[::-1], strict=True)]
-        counted = chunk.steps.counted
-        for whole, array in zip(found, arrays, strict=True):
-            whole[chunk.samples[counted]] = array[counted]
-        beyond = chunk.samples > np.where(counted, chunk.samples, -1).max(axis=0)
-        overruns += [(found[i], chunk.samples[beyond], arrays[i][beyond]) for i in (-2, -1)]
-    with np.errstate(all="ignore"):
-        seam = sum(np.sum((whole[at] - seen) ** 2) for whole, at, seen in overruns) / 2
-        found[-2:] = np.where(np.isnan(plan.data.y), np.nan, [found[-2], np.exp(found[-1])])
-        return Survey._make([*found, seam])

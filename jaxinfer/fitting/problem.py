@@ -12,6 +12,7 @@ from jaxinfer.dynamics.precision import cast
 from jaxinfer.fitting import passes, scoring
 from jaxinfer.fitting.parameters import Limits, Unknowns, with_values
 from jaxinfer.fitting.segments import Chunk, Plan
+from jaxinfer.fitting.smoothing import Survey, survey
 from jaxinfer.fitting.state_space import StateSpace
 
 MOST_PINNED = 600  # numbers in the first states of all runs
@@ -88,8 +89,8 @@ class Problem:
     def plan_at(self, vector: np.ndarray) -> Plan:
         return replace(self.plan, origins=self.origins(vector)) if self.offset else self.plan
 
-    def survey(self, vector: np.ndarray) -> passes.Survey:
-        return passes.survey(self.model_at(vector), self.plan_at(vector))
+    def survey(self, vector: np.ndarray) -> Survey:
+        return survey(self.model_at(vector), self.plan_at(vector))
 
     def value(self, vector: np.ndarray) -> float:
         chunks = (chunk.pinned(self.origins(vector)) for chunk in self.chunks)
@@ -115,13 +116,9 @@ class Problem:
             )
 
     def climb(
-        self,
-        vector: np.ndarray,
-        tolerance: float = 0.005,
-        damping: float = 1e-6,
-        evaluations: int = 100,
+        self, vector: np.ndarray, effort: scoring.Effort = scoring.THOROUGH
     ) -> scoring.Optimum:
-        return scoring.maximise(self.score, vector, self.limits, tolerance, damping, evaluations)
+        return scoring.maximise(self.score, vector, self.limits, effort)
 
 
 def _as_array(leaf: Any) -> Any:

@@ -7,13 +7,20 @@ import numpy as np
 
 from jaxinfer.fitting import scoring
 from jaxinfer.fitting.problem import Problem
-from jaxinfer.fitting.scoring import Optimum
+from jaxinfer.fitting.scoring import Effort, Optimum
 from jaxinfer.fitting.uncertainty import Curvature
 from jaxinfer.numerics.intervals import Z95, exact_student_widening
 
 FEW = 100  # measurements, below which no likelihood is taken to be quadratic
 MOST_ENDS = 32  # that are profiled, the least quadratic first
 FAR = 1000  # times the quadratic reach, past which an interval counts as open
+# How far the likelihood's fall at an interval's end is from that of the parabola, as a share of it.
+# Below the first the other end is not checked, and above the second the profile is followed.
+_PARABOLIC, _NOT_PARABOLIC = 0.05, 0.25
+_AT_END = 0.05  # the error of an end, as a share of its distance
+_HIGHER = 0.1  # of log-likelihood, by which a new optimum has to be better
+_MOST_STRIDES = 24
+_ALONG_PROFILE = Effort(tolerance=0.02, damping=1e-5, evaluations=25)
 
 
 class Higher(Exception):
@@ -45,17 +52,19 @@ def reaches(
     for side, entry in sides:
         if problem.count < FEW:
             misses[side, entry] = np.inf
-        elif misses.get((0, entry), 1) < 0.05:
+        elif misses.get((0, entry), 1) < _PARABOLIC:
             continue  # The first departure from a parabola is odd, and shows on both sides.
         elif found[side, entry] < room[side, entry]:
             end = vector[entry] + (2 * side - 1) * found[side, entry]
             point, gain = _ridge(problem, optimum, entry, end)
             misses[side, entry] = abs((problem.value(point) - optimum.value) / gain - 1)
-    worst = sorted((end for end in misses if misses[end] > 0.25), key=lambda end: -misses[end])
+    worst = sorted(
+        (end for end in misses if misses[end] > _NOT_PARABOLIC), key=lambda end: -misses[end]
+    )
     profile, plain = _Profile(problem, optimum, drop, [optimum]), found.copy()
     for side, entry in worst[:MOST_ENDS]:
         found[side, entry] = profile.walk(optimum, entry, (2 * side - 1) * plain[side, entry])
-    for rival in (problem.climb(start, evaluations=10) for start in rivals):
+    for rival in (problem.climb(start, Effort(evaluations=10)) for start in rivals):
         if np.any((np.abs(np.abs(rival.vector) - np.abs(vector)) > plain[0] / 2)[entries]):
             profile.met.append(rival)
     # A profile may have several branches, and one entry's walk can come upon another's.
@@ -101,21 +110,21 @@ class _Profile(NamedTuple):
         def depth(optimum: Optimum) -> float:
             return (max(top.value - optimum.value, 0) / drop) ** 0.5
 
-        if depth(start) > 0.95:
+        if depth(start) > 1 - _AT_END:
             return 0.0
         inside, near, distance = start, 0.0, min(abs(first), room)
-        for _ in range(24):
+        for _ in range(_MOST_STRIDES):
             end = origin + sign * distance
             held = replace(problem, limits=problem.limits.holding(entry, end))
             # Off a curved valley the quadratic model is of no use, so strides then shrink.
             point = _ridge(problem, inside, entry, end)[0]
-            found = held.climb(point, 0.02, 1e-5, 25)
-            if found.value > top.value + 0.1:
+            found = held.climb(point, _ALONG_PROFILE)
+            if found.value > top.value + _HIGHER:
                 raise Higher(found.vector)
             met.append(found)
             old, new, stride = depth(inside), depth(found), distance - near
             secant = stride * (1 - old) / (new - old) if new > old else np.inf
-            if abs(new - 1) < 0.05 or (new > 1 and stride < 0.03 * distance):
+            if abs(new - 1) < _AT_END or (new > 1 and stride < 0.03 * distance):
                 return min(near + secant, 1.1 * distance)
             if new > 1:
                 distance = near + max(secant if found.converged else 0, stride / 3)

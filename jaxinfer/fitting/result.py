@@ -1,6 +1,5 @@
 """The result of `fit`."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +12,9 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array, whole
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
-from jaxinfer.fitting import passes, replicas
+from jaxinfer.fitting import likelihood, replicas
 from jaxinfer.fitting.parameters import MEASUREMENT, NOISE, with_values
-from jaxinfer.fitting.segments import Chunk, Plan
+from jaxinfer.fitting.segments import Plan
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.inference.term_selection import log_bayes_factor
@@ -26,6 +25,7 @@ from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
 UNCHECKED = Status.named("unchecked")
+_REDRAWS = 20  # A draw beyond the bounds is repeated so often, and then moved inside.
 
 
 class Belief(NamedTuple):
@@ -114,7 +114,7 @@ class Fit(Result):
                 )
         with working_precision(None, params) as dtype:
             model = with_values(self._model.frozen(dtype), params)
-            value = passes.log_likelihood(*cast((model, self._chunks), dtype))
+            value = likelihood.log_likelihood(*cast((model, self._parts), dtype))
             return value if is_traced(value) else float(value)
 
     def diagnostics(self, *, key: Any = None) -> Diagnostics:
@@ -134,7 +134,7 @@ class Fit(Result):
         self._require_determined()
         count, random, root = whole("count", count, 10**6), generator(key), factor(self.covariance)
         changes = np.empty((0, len(places)))
-        for _ in range(20):  # Draws beyond the bounds are drawn again, and in the end moved inside.
+        for _ in range(_REDRAWS):
             new = random.normal(size=(count - len(changes), len(places))) @ root.T
             within = np.clip(new, belief.low - flat[places], belief.high - flat[places])
             changes = np.vstack([changes, new[np.all(new == within, axis=1)]])
@@ -214,21 +214,8 @@ class Fit(Result):
         return vars(self) | {"states_stderr": self.states_stderr, "_state_errors": None}
 
     @cached_property
-    def _chunks(self) -> list[Any]:
-        plan = self._plan
-
-        def parts(chunk: Chunk) -> Any:
-            if plan.origins is None:
-                return chunk.start, chunk.steps, None
-            # The first states are as good as free, unless `x0_std` holds them.
-            known = np.isin(plan.data.openings[chunk.opens], plan.data.runs) & bool(plan.first)
-            broad = np.array([chunk.start.mean, 1e3 * plan.sizes[:, None] + 0 * chunk.start.mean])
-            prior = np.where(known, np.reshape(plan.first or (0, 0), (2, -1, 1)), broad)
-            return chunk.start, chunk.steps, tuple(prior)
-
-        chunks = sorted(plan.chunks(), key=lambda chunk: len(chunk.samples))
-        groups = itertools.groupby(chunks, lambda chunk: len(chunk.samples))
-        return [jax.tree.map(lambda *a: np.stack(a), *map(parts, group)) for _, group in groups]
+    def _parts(self) -> list[likelihood.Part]:
+        return likelihood.stacked_parts(self._plan)
 
     def _labelled(self) -> Labelled:
         (_, flat, places), several = self._layout, isinstance(self.states, list)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -10,19 +9,26 @@ import numpy as np
 from jaxinfer.data import spikes
 from jaxinfer.dynamics import Map
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.fitting import checks, outliers, passes, scoring, uncertainty
+from jaxinfer.fitting import checks, outliers, scoring, uncertainty
 from jaxinfer.fitting.parameters import NOISE, SLACK, Limits
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.result import FitError
-from jaxinfer.fitting.scoring import Optimum
+from jaxinfer.fitting.scoring import THOROUGH, Effort, Optimum
+from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.integrate import scales
 
 STEP = 0.3  # the longest step, times the fastest rate
-MAX_SPLIT = 16
+MAX_SPLIT = 16  # of that step
+_FIRST_SLACK = 0.01  # over the fastest rate
 TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a system without noise
 SHORT = 2048  # steps over which single orbits are tried from several starts
 TIE = 2  # of log-likelihood, within which the optimum found first is kept
+_TRIES = 8  # scattered points for each further start, of which the likeliest are climbed from
+_ROUGH = Effort(tolerance=0.5, damping=1e-4, evaluations=30)
+_FAR_DAMPING = 0.1  # of the first step from a start that may be far off
+_ORBIT_TOLERANCE = 0.05  # of log-likelihood, in comparing single orbits
+_SEAMS, _EACH_SEAM = 0.1, 0.01  # the log-likelihood that cutting the data into segments may cost
 
 
 class FilterDiverged(FitError):
@@ -53,7 +59,7 @@ class Search:
     vector: np.ndarray
     rivals: list[np.ndarray] = field(default_factory=list)
 
-    def run(self) -> tuple[Optimum, passes.Survey, np.ndarray]:
+    def run(self) -> tuple[Optimum, Survey, np.ndarray]:
         """The optimum, its survey, and the error that the step leaves in the vector."""
         try:
             filtered = self._filter()
@@ -70,7 +76,7 @@ class Search:
         self._set_aside()
         return self.settle()
 
-    def settle(self) -> tuple[Optimum, passes.Survey, np.ndarray]:
+    def settle(self) -> tuple[Optimum, Survey, np.ndarray]:
         """The last climb of `run`, repeated until the step is short and the warm-up long enough."""
         before = np.inf
         while True:
@@ -100,7 +106,7 @@ class Search:
     def _filter(self) -> float:
         """Maximise the filter's likelihood, and return that."""
         # Part of the data brings the search close, with slack to let the filter follow them.
-        self.vector[-1] = 0.01 * self._rate()
+        self.vector[-1] = _FIRST_SLACK * self._rate()
         loose = replace(self.problem.with_slack(np.inf), part=1)
         self._take(self._compete(loose, [self.vector], self.starts)[0])
         survey = self._survey()
@@ -111,7 +117,7 @@ class Search:
         self.problem = replace(loose, model=model).planned(
             centres=survey.states, sizes=sizes, warm_up=warm_up, longest=self._longest(survey)
         )
-        self._climb(0.5, 1e-4, 30)
+        self._climb(_ROUGH)
         # With no noise at all, the filter would soon trust its own approximations too much.
         slack = TRACE * self._rate() * (model.system.noise is None)
         self.problem = replace(self.problem.with_slack(slack), part=None)
@@ -137,7 +143,9 @@ class Search:
                 lost = np.mean((exact.survey(found).expected - survey.expected) ** 2, axis=0)
             if not (short or np.all(lost < np.nanvar(y, axis=0) / 4)):
                 return None
-        best, *others = self._compete(exact, bases, max(self.starts * short, len(bases)), 0.05)
+        best, *others = self._compete(
+            exact, bases, max(self.starts * short, len(bases)), _ORBIT_TOLERANCE
+        )
         if best.value == -np.inf:
             return None
         survey = exact.survey(best.vector)
@@ -152,17 +160,23 @@ class Search:
         return best.value
 
     def _compete(
-        self, problem: Problem, bases: list[np.ndarray], count: int, tolerance: float = 0.5
+        self,
+        problem: Problem,
+        bases: list[np.ndarray],
+        count: int,
+        tolerance: float = _ROUGH.tolerance,
     ) -> list[Optimum]:
         """Climb from `bases`, and the likeliest of many points near them. The best is first."""
         extra = count - len(bases)
         tries = [
-            self._scattered(base, problem.limits, problem.offset) for base in bases * 8 * extra
+            self._scattered(base, problem.limits, problem.offset) for base in bases * _TRIES * extra
         ]
         tries = [one for one in tries if not any(np.array_equal(one, base) for base in bases)]
         tries.sort(key=problem.value, reverse=True)
-        optima = [problem.climb(start, tolerance, 0.1, 60) for start in bases]
-        optima += [problem.climb(start, tolerance, 0.1, 30) for start in tries[:extra]]
+        patient = Effort(tolerance, _FAR_DAMPING, evaluations=60)
+        brief = Effort(tolerance, _FAR_DAMPING, evaluations=30)
+        optima = [problem.climb(start, patient) for start in bases]
+        optima += [problem.climb(start, brief) for start in tries[:extra]]
         top = max(one.value for one in optima)
         tie = min(TIE, 4 * tolerance)
         return sorted(optima, key=lambda one: one.value < top - tie)
@@ -199,18 +213,18 @@ class Search:
     def _without(self, aside: np.ndarray) -> None:
         data = self.problem.plan.data._replace(y=np.where(aside, np.nan, self.recorded))
         self.problem = self.problem.planned(data=data)
-        self._climb(damping=1e-3)
+        self._climb(Effort(damping=1e-3))
 
     def _rate(self) -> float:
         plan = self.problem.plan
         return STEP / max(plan.longest, np.median(plan.data.intervals))
 
-    def _longest(self, survey: passes.Survey) -> float:
+    def _longest(self, survey: Survey) -> float:
         model = self.problem.model_at(self.vector)
         return longest_step(model, self.problem.plan.data.t, survey.states)
 
-    def _climb(self, *arguments: Any, **options: Any) -> Optimum:
-        optimum = self._take(self.problem.climb(self.vector, *arguments, **options))
+    def _climb(self, effort: Effort = THOROUGH) -> Optimum:
+        optimum = self._take(self.problem.climb(self.vector, effort))
         if self.problem.offset and self.problem.limits.squared[:-1].any():
             # The noise is judged from the degrees of freedom that the unknowns leave.
             share = (
@@ -227,14 +241,14 @@ class Search:
             raise self.fail("the filter diverged", FilterDiverged)
         return optimum
 
-    def _survey(self) -> passes.Survey:
+    def _survey(self) -> Survey:
         survey = self.problem.survey(self.vector)
         if not np.isfinite(survey.states).all():
             raise self.fail("the filter diverged", FilterDiverged)
         return survey
 
-    def _seams_show(self, survey: passes.Survey) -> bool:
-        return survey.seam > 0.1 + 0.01 * len(self.problem.plan.segments)
+    def _seams_show(self, survey: Survey) -> bool:
+        return survey.seam > _SEAMS + _EACH_SEAM * len(self.problem.plan.segments)
 
     def _step_error(self, optimum: Optimum) -> tuple[np.ndarray, float]:
         """How far half the step would move the optimum, and the most of that over its tolerance."""
@@ -243,7 +257,7 @@ class Search:
             return np.zeros_like(self.vector), 0
         finer = problem.planned(split=2 * problem.plan.split)
         coarse, fine = problem.score(self.vector), finer.score(self.vector)
-        if not all(map(scoring.finite, (optimum.score, coarse, fine))):
+        if not (optimum.score.finite and coarse.finite and fine.finite):
             raise self.fail("the filter diverged", FilterDiverged)
         change = coarse._replace(gradient=fine.gradient - coarse.gradient)
         units = np.sqrt(np.diag(change.information))

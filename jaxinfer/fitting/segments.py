@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from jaxinfer.data.conversion import numbers, several
 from jaxinfer.data.timeseries import aligned, runs
@@ -21,16 +22,28 @@ from jaxinfer.fitting.state_space import Steps
 
 BLOCK = 64  # steps in one compiled call, so that new lengths do not recompile
 MAX_STEPS = 10**8
+_CPU_LANES, _MOST_LANES = 16, 4096
 PAUSE = 1000  # usual intervals, past which a gap starts the filter afresh
+
+
+class Substeps(NamedTuple):
+    """Steps from `t` to `t + h` on the way to a `sample`. Only one that `arrives` has a `y`."""
+
+    t: np.ndarray
+    h: np.ndarray
+    y: np.ndarray
+    errors: np.ndarray
+    sample: np.ndarray
+    arrives: np.ndarray
 
 
 class Recordings(NamedTuple):
     """The samples of all runs, end to end."""
 
-    t: np.ndarray
-    y: np.ndarray
-    intervals: np.ndarray  # since the sample before, or 0 where a filter starts afresh
-    runs: np.ndarray  # the first sample of each run
+    t: Float[np.ndarray, "samples"]
+    y: Float[np.ndarray, "samples measured"]
+    intervals: Float[np.ndarray, "samples"]  # since the last, or 0 where a filter starts afresh
+    runs: Int[np.ndarray, "runs"]  # the first sample of each run
     names: tuple[str, ...] | None
     errors: np.ndarray | None = None  # the noise of each measurement, where they were given so
 
@@ -41,6 +54,16 @@ class Recordings(NamedTuple):
 
     def run_of(self, samples: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.runs, samples, "right") - 1
+
+    def steps(self, ends: np.ndarray, index: np.ndarray) -> Substeps:
+        """The steps with the numbers in `index`. `ends` has the one that arrives at each sample."""
+        sample = np.searchsorted(ends, index)
+        count = ends[sample] - np.where(sample > 0, ends[sample - 1], -1)
+        h, to_go = self.intervals[sample] / count, ends[sample] - index
+        arrives = to_go == 0
+        y = np.where(arrives[..., None], self.y[sample], np.nan)
+        errors = np.ones_like(y) if self.errors is None else self.errors[sample]
+        return Substeps(self.t[sample] - (to_go + 1) * h, h, y, errors, sample, arrives)
 
     def with_errors(self, given: Any) -> "Recordings":
         """With a standard deviation for each measurement, laid out as the data were."""
@@ -149,9 +172,9 @@ class Plan:
 
     def chunks(self, overrun: bool = False) -> Iterator[Chunk]:
         """Each is spread over all the data. With `overrun`, filters go on into the next segment."""
-        count, width = len(self.segments), 16
+        count, width = len(self.segments), _CPU_LANES
         if jax.default_backend() != "cpu":
-            width = min(1 << (count - 1).bit_length(), 4096)
+            width = min(1 << (count - 1).bit_length(), _MOST_LANES)
         width = width if count > 3 else 1
         ends, total = np.cumsum(self.substeps) - 1, -(-count // width)
         for i in range(total):
@@ -165,17 +188,17 @@ class Plan:
         length = -(-(np.max(last - ends[early]) + 1) // BLOCK) * BLOCK
         index = ends[early] + np.arange(length)[:, None]
         active = (index <= last) & used
-        sample = np.searchsorted(ends, np.minimum(index, last))
-        h = self.data.intervals[sample] / self.substeps[sample]
-        to_go = np.maximum(ends[sample] - index, 0)
-        h[0], measured = 0, active & (to_go == 0)
-        h *= active
-        y = np.where(measured[:, None], self.data.y[sample].transpose(0, 2, 1), np.nan)
-        counted = measured & (sample >= first) & (sample < stop)
-        given = self.data.errors
-        errors = np.ones_like(y) if given is None else given[sample].transpose(0, 2, 1)
-        t = (self.data.t[sample] - (to_go + 1) * h).astype(self.clock or self.dtype)
-        steps = Steps(t, h, y, errors, counted, self.data.run_of(sample).astype(np.int32))
+        t, h, y, errors, sample, arrives = self.data.steps(ends, np.minimum(index, last))
+        # A lane's first step only takes a measurement, and those after its last do nothing.
+        moves, measured = active & (index > ends[early]), active & arrives
+        steps = Steps(
+            t=np.where(moves, t, self.data.t[sample]).astype(self.clock or self.dtype),
+            h=h * moves,
+            y=np.where(measured[..., None], y, np.nan).swapaxes(1, 2),
+            errors=errors.swapaxes(1, 2),
+            counted=measured & (sample >= first) & (sample < stop),
+            run=self.data.run_of(sample).astype(np.int32),
+        )
         mean, spread = self.centres[early], np.tile(self.sizes, (width, 1))
         if self.first is not None:
             opening = np.isin(early, self.data.runs)

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.identity import Traced, traced
@@ -22,12 +22,12 @@ from jaxinfer.integrate.steppers.splitting import NODE
 class Steps(NamedTuple):
     """Steps from `t` to `t + h`, each ending in a measurement `y`, which may be all NaN."""
 
-    t: Any
-    h: Any
-    y: Any
-    errors: Any  # what multiplies the standard deviation of each measurement's noise
-    counted: Any  # whether the measurement enters the likelihood
-    run: Any
+    t: Real[Array, "*steps lanes"]
+    h: Float[Array, "*steps lanes"]
+    y: Float[Array, "*steps measured lanes"]
+    errors: Float[Array, "*steps measured lanes"]  # what multiplies the noise of each measurement
+    counted: Bool[Array, "*steps lanes"]  # whether the measurement enters the likelihood
+    run: Int[Array, "*steps lanes"]
 
 
 class Trace(NamedTuple):
@@ -55,10 +55,10 @@ class StateSpace(eqx.Module):
     system: System
     observe: Callable[..., Array]
     scheme: lanes.Scheme
-    variances: Any
-    sizes: Any
-    slack: Any
-    per_run: Any = None
+    variances: Float[Array, "measured"]
+    sizes: Float[Array, "variables"]
+    slack: Float[Array, ""]
+    per_run: dict[str, Any] | None = None
 
     def frozen(self, dtype: np.dtype) -> "StateSpace":
         """With the user's functions as they compute now, in `dtype`: what compiled code needs."""
@@ -68,15 +68,15 @@ class StateSpace(eqx.Module):
             observe = _Observed(traced(model._observed, model.system.x0, values), tuple(values))
         return replace(model, system=self.system.frozen(dtype), observe=observe)
 
-    def of_run(self, run: Any) -> "StateSpace":
+    def of_run(self, run: int | Array) -> "StateSpace":
         """With the parameters of one run."""
         values = {name: value[run] for name, value in (self.per_run or {}).items()}
         return replace(self, system=self.system.with_values(values), per_run=None)
 
-    def measure(self, x: Any) -> Array:
+    def measure(self, x: Array) -> Array:
         return self._observed(x, self.system.parameters)
 
-    def _observed(self, x: Any, params: dict[str, Any]) -> Array:
+    def _observed(self, x: Array, params: dict[str, Any]) -> Array:
         return jnp.atleast_1d(evaluate(self.observe, x, params)).astype(x.dtype)
 
     def _move(self, t: Array, x: Array, h: Array) -> Array:
@@ -118,7 +118,7 @@ class StateSpace(eqx.Module):
     def innovations(self, belief: Gaussian, steps: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
         """The last belief, and the whitened innovations and log-spreads that count (else 0)."""
 
-        def one(belief: Gaussian, step: Steps) -> tuple[Gaussian, Any]:
+        def one(belief: Gaussian, step: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
             belief, trace = self.step(belief, step)
             return belief, (trace.whitened, trace.log_spread)
 

@@ -8,9 +8,14 @@ import numpy as np
 from scipy.linalg import qr, solve
 
 from jaxinfer.fitting.parameters import MEASUREMENT
-from jaxinfer.fitting.passes import Score, Survey
+from jaxinfer.fitting.passes import Score
 from jaxinfer.fitting.problem import Problem
+from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.numerics.covariance import factor, principal_axes
+
+_FLAT, _NEARLY_FLAT = 1e-9, 1e-3  # Eigenvalues of the information, scaled to a diagonal of ones.
+_NEGLIGIBLE, _INVOLVED = 1e-3, 0.1  # An unknown's part in a direction of length 1.
+_NUDGE = 0.01  # The step of a finite difference, in standard errors.
 
 
 class Curvature(NamedTuple):
@@ -37,7 +42,7 @@ class Curvature(NamedTuple):
         limits = problem.limits
         free = np.append(limits.low[:-1] < limits.high[:-1], False)
         scales, values, axes = principal_axes(score.information * np.outer(free, free))
-        flat = values < max(1e-9, 10 * np.finfo(problem.plan.dtype).eps)
+        flat = values < max(_FLAT, 10 * np.finfo(problem.plan.dtype).eps)
         inverse = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T / np.outer(scales, scales)
         inverse *= np.outer(free, free)
         plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
@@ -49,7 +54,7 @@ class Curvature(NamedTuple):
     @property
     def open_ended(self) -> np.ndarray:
         """Which entries lie partly outside what the data determine."""
-        return np.linalg.norm(self.axes[:, self.flat], axis=1) > 1e-3
+        return np.linalg.norm(self.axes[:, self.flat], axis=1) > _NEGLIGIBLE
 
     def undetermined(
         self, own: slice, slopes: np.ndarray, vague: np.ndarray, labels: Sequence[str]
@@ -63,7 +68,7 @@ class Curvature(NamedTuple):
         """
         # Any mixture of flat directions is flat. Those with the fewest entries read best.
         _, triangle, order = qr(self.axes[own, self.flat].T, mode="economic", pivoting=True)
-        rank = np.sum(np.abs(np.diag(triangle)) > 1e-3)
+        rank = np.sum(np.abs(np.diag(triangle)) > _NEGLIGIBLE)
         flat = solve(triangle[:rank, :rank], triangle[:rank])[:, np.argsort(order)]
         ways = [(axis, self.scales[own]) for axis in flat]
         # What is nearly flat shows in the information that is left with the first states unknown.
@@ -72,10 +77,10 @@ class Curvature(NamedTuple):
             scales, values, axes = principal_axes((axes / values.clip(1e-15)) @ axes.T)
             embed = np.eye(kept.size)[:, kept]
             sizes = embed @ (scales / errors) + ~kept
-            ways += [(embed @ axis, sizes) for axis in axes[:, values < 1e-3].T]
+            ways += [(embed @ axis, sizes) for axis in axes[:, values < _NEARLY_FLAT].T]
         found: dict[tuple[str, ...], str] = {}
         for axis, units in ways:
-            involved = np.flatnonzero(np.abs(axis) > 0.1)
+            involved = np.flatnonzero(np.abs(axis) > _INVOLVED)
             if involved.size and vague[involved].all():
                 names = [labels[i] for i in involved.tolist()]
                 way = (axis * slopes / units)[involved]
@@ -110,8 +115,8 @@ def carried(
     variances = [survey.variances.copy(), survey.expected_variances.copy()]
     for column in factor(covariance, 1e-14).T:
         moved = problem.survey(
-            np.clip(vector + column / 100, problem.limits.low, problem.limits.high)
+            np.clip(vector + _NUDGE * column, problem.limits.low, problem.limits.high)
         )
-        variances[0] += (100 * (moved.states - survey.states)) ** 2
-        variances[1] += (100 * (moved.expected - survey.expected)) ** 2
+        variances[0] += ((moved.states - survey.states) / _NUDGE) ** 2
+        variances[1] += ((moved.expected - survey.expected) / _NUDGE) ** 2
     return variances

@@ -7,17 +7,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics.observables import Select
+from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Extended, Gaussian
+from jaxinfer.filters.conditioning import log_density
 from jaxinfer.fitting import Fit
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.state_space import StateSpace, Steps
 from jaxinfer.inference import Posterior
+from jaxinfer.integrate.masking import choose
 from jaxinfer.prediction.variants import Variants
 
 _CHUNK = 256  # Steps in one compiled call.
-_LOG_ROOT = float(np.log(2 * np.pi) / 2)
+_MOST_SUBSTEPS = 1000  # Between two samples.
 _REACH = 0.4  # Of a step, in units of the fastest time scale.
 
 
@@ -25,7 +29,7 @@ class Tracked(NamedTuple):
     """The last belief with a lane for each draw, and each sample's log density in the first."""
 
     belief: Gaussian
-    logs: np.ndarray
+    logs: Float[np.ndarray, "samples"]
 
 
 def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
@@ -34,14 +38,15 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     if isinstance(model, Fit):
         space = model._model.frozen(dtype)
     else:
-        count, sizes = len(model.measurement_noise), variants.states.std(axis=0)
+        count = len(model.measurement_noise)
         first = 0 if model._stream.recorded == "positions" else system.size - count
-        observe, noise = (
-            Select(tuple(range(first, first + count))),
-            np.diag(model.measurement_noise),
-        )
         space = StateSpace(
-            system, observe, Extended(), *(np.array(a, dtype) for a in (noise, sizes, 0))
+            system,
+            observe=Select(tuple(range(first, first + count))),
+            scheme=Extended(),
+            variances=np.diag(model.measurement_noise).astype(dtype),
+            sizes=variants.states.std(axis=0).astype(dtype),
+            slack=np.zeros((), dtype),
         )
     return replace(space, system=system, per_run=variants.values)
 
@@ -55,35 +60,39 @@ def tracked(
     """
     dtype, lanes = space.sizes.dtype, variants.draws
     longest = 1.0 if space.system.discrete else _REACH / variants.rates(mean)[1]
-    counts = np.ceil(data.intervals / longest * (1 - 1e-9)).clip(1, 1000).astype(int)
-    sample, ends = np.repeat(np.arange(counts.size), counts), np.cumsum(counts) - 1
-    h = (data.intervals / counts)[sample]
-    t = data.t[sample] - h * (1 + ends[sample] - np.arange(sample.size))
-    y = np.full((sample.size, data.y.shape[1]), np.nan)
-    y[ends] = data.y
-    errors = np.ones_like(y) if data.errors is None else data.errors[sample]
+    # The small allowance keeps rounding from splitting an interval that equals the longest step.
+    substeps = np.ceil(data.intervals / longest * (1 - 1e-9)).clip(1, _MOST_SUBSTEPS).astype(int)
     prior = Gaussian(
         *(np.repeat(a[..., None], lanes, -1).astype(dtype) for a in (mean, np.diag(std)))
     )
     belief, logs = prior, []
-    for first in range(0, sample.size, _CHUNK):
-        rows = first + np.arange(_CHUNK)
-        chunk = [a.take(rows, axis=0, mode="clip").astype(dtype) for a in (t, h, y, errors)]
-        belief, some = _followed(space, prior, belief, (*chunk, rows < sample.size))
-        logs.append(some)
-    return Tracked(jax.tree.map(np.asarray, belief), np.concatenate(logs)[ends])
+    ends, total = np.cumsum(substeps) - 1, substeps.sum()
+    for first in range(0, total, _CHUNK):
+        index = first + np.arange(_CHUNK)
+        some, real = data.steps(ends, np.minimum(index, total - 1)), index < total
+        t = (
+            some.t.round().astype(space.system.time_dtype(dtype))
+            if space.system.discrete
+            else some.t
+        )
+        steps = cast(Steps(t, some.h, some.y, some.errors, real, None), dtype)
+        belief, densities = _followed(space, prior, belief, steps)
+        logs.append(np.asarray(densities)[some.arrives & real])
+    return Tracked(jax.tree.map(np.asarray, belief), np.concatenate(logs))
 
 
 @eqx.filter_jit
-def _followed(space: StateSpace, prior: Gaussian, belief: Gaussian, chunk: tuple) -> tuple:
+def _followed(
+    space: StateSpace, prior: Gaussian, belief: Gaussian, steps: Steps
+) -> tuple[Gaussian, Float[jax.Array, "steps"]]:
+    """Every lane takes the same `steps`, which have no axis of lanes. It skips the uncounted."""
     lanes = belief.mean.shape[-1]
 
-    def step(belief: Gaussian, row: tuple) -> tuple[Gaussian, jax.Array]:
-        t, h, y, errors = (jnp.repeat(a[..., None], lanes, -1) for a in row[:4])
-        t = jnp.round(t).astype(space.system.time_dtype(h.dtype)) if space.system.discrete else t
-        start = jax.tree.map(lambda a, b: jnp.where(row[1] == 0, a, b), prior, belief)
-        after, trace = space.step(start, Steps(t, h, y, errors, None, jnp.arange(lanes)))
-        logs = trace.whitened**2 / 2 + trace.log_spread + _LOG_ROOT * (y == y).astype(y.dtype)
-        return jax.tree.map(lambda a, b: jnp.where(row[4], a, b), after, belief), -logs[:, 0].sum()
+    def advance(belief: Gaussian, step: Steps) -> tuple[Gaussian, jax.Array]:
+        each = jax.tree.map(lambda a: jnp.repeat(a[..., None], lanes, -1), step)
+        start = choose(step.h == 0, prior, belief)
+        after, trace = space.step(start, each._replace(run=jnp.arange(lanes)))
+        logs = log_density(trace.whitened[:, 0], trace.log_spread[:, 0], ~jnp.isnan(step.y))
+        return choose(step.counted, after, belief), logs.sum()
 
-    return jax.lax.scan(step, belief, chunk)
+    return jax.lax.scan(advance, belief, steps)
