@@ -7,13 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
+from jaxinfer.numerics.arrays import Numbers
 
 CHUNK = 4096  # Steps that are evaluated at once.
 
@@ -28,11 +29,11 @@ class Transitions(eqx.Module):
         spread: Each variable's standard deviation, in the whole recording.
     """
 
-    t: Any
-    x: Any
-    velocity: Any
-    h: Any
-    spread: Any
+    t: Float[Numbers, "steps"]
+    x: Float[Numbers, "steps variables"]
+    velocity: Float[Numbers, "steps variables"]
+    h: Float[Numbers, "steps"]
+    spread: Float[Numbers, "variables"]
 
     def __len__(self) -> int:
         return len(self.h)
@@ -62,7 +63,9 @@ def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Tra
 
 
 @public_verb
-def action(drift: Any, steps: Transitions, diffusion: Any = None, *, order: int = 1) -> Any:
+def action(
+    drift: Any, steps: Transitions, diffusion: Any = None, *, order: int = 1
+) -> float | Array:
     """The negative log-likelihood of these steps, for dx = f dt + σ dW with constant D = σσᵀ.
 
     Each step adds h/2 (v − f)ᵀ D⁻¹ (v − f) + h/2 div f + log det(2π h D) / 2, with f and its
@@ -108,7 +111,7 @@ def as_flow(drift: Any, size: int) -> Flow:
     return flow
 
 
-def checked_diffusion(diffusion: Any, size: int) -> Any:
+def checked_diffusion(diffusion: Any, size: int) -> Numbers:
     """Return `diffusion` as an array, or raise unless it can be a covariance of this size."""
     diffusion = real_array("diffusion", diffusion)
     if diffusion.shape != (size, size):
@@ -129,7 +132,7 @@ def filled(diffusion: Array, spread: Array, faint: float) -> Array:
     return diffusion + (axes * missing[None]) @ axes.T * scales
 
 
-def _each_step(function: Callable[..., Any], steps: Transitions) -> Any:
+def _each_step(function: Callable[..., Array], steps: Transitions) -> Array:
     """`function(t, x, velocity, h)` of every step, in memory that does not grow with them."""
     arrays = steps.t, steps.x, steps.velocity, steps.h
     if len(steps) <= CHUNK:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -32,7 +32,15 @@ _LONGEST_CALL = 0.25  # Seconds. Compiled code cannot be interrupted.
 _STRETCHES, _HELD_OUT = 50, 5  # Every fifth of so many stretches is held out.
 _FEWEST_STEPS = 200
 _AFTER_INTERRUPT = 1 << 16  # The most steps that D is then taken from, so that it ends soon.
-_FAINT = 0.03  # Weighing a direction with less of the noise by it would only slow the optimiser.
+# A direction with less than this share of the most noise is weighed like the noisiest one. Its own
+# large weight would only slow the optimiser.
+_FAINT = 0.03
+_NO_CHANGE = 1e-3  # Of the held-out action in a round.
+_NOISY, _BLURRED = 0.03, 0.08  # The negative and the positive correlation that residuals may have.
+_NOISELESS = (
+    0.005  # The residuals of a variable without noise hold less of its velocity's variance.
+)
+_COARSE = 0.5  # The longest sampling interval, in units of the drift's time scale.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,6 +172,33 @@ def as_optimiser(method: Any) -> Any:
     return optax.with_extra_args_support(method or optax.adam(0.01))
 
 
+class _Noise(NamedTuple):
+    """D under the best drift so far, and what stands for its inverse in the action."""
+
+    diffusion: Array
+    weight: Array
+
+
+class _Round(NamedTuple):
+    """What stays the same through a round. The `pace` multiplies the optimiser's steps."""
+
+    steps: Transitions
+    key: Array
+    noise: _Noise
+    pace: np.ndarray
+
+
+class _Iterate(NamedTuple):
+    """The parameters, the optimiser's state, and the parameters' mean over the round so far.
+
+    That mean lies much nearer to the optimum than any one of the noisy iterates.
+    """
+
+    values: dict[str, Array]
+    memory: Any
+    mean: dict[str, Array]
+
+
 class _Learner:
     """The best parameters so far, and the held-out action of each round."""
 
@@ -172,19 +207,19 @@ class _Learner:
         self.best = {name: jnp.asarray(flow.parameters[name]) for name in names}
         self.losses, self.round, self.stride = [0.0], 0, 1
 
-    def _noise(self) -> tuple[Array, Array]:
-        """D under the best drift so far, and the weight that goes with it."""
+    def _noise(self) -> _Noise:
         residuals = _all_residuals(self.flow.with_values(self.best), self.aside)[0]
         if not np.isfinite(residuals).all():
             raise ValueError("the drift is NaN or infinite at some of the recorded states")
         diffusion = residuals.T @ residuals / len(residuals) if self.known is None else self.known
-        return diffusion, jnp.linalg.inv(likelihood.filled(diffusion, self.aside.spread, _FAINT))
+        filled = likelihood.filled(diffusion, self.aside.spread, _FAINT)
+        return _Noise(diffusion, jnp.linalg.inv(filled))
 
-    def _held_out(self, values: dict[str, Array], noise: tuple[Array, Array]) -> float:
+    def _held_out(self, values: dict[str, Array], noise: _Noise) -> float:
         flow = self.flow.with_values(values)
         return sum(float(_loss(flow, chunk, *noise, 2)) for chunk in _chunks(self.aside))
 
-    def _round(self, update: Traced, fixed: Any, state: Any) -> Any:
+    def _round(self, update: Traced, fixed: _Round, state: _Iterate) -> _Iterate:
         """All its updates, in calls of as many as take `_LONGEST_CALL`."""
         done = 0
         while count := min(self.stride, _UPDATES - done):
@@ -208,10 +243,11 @@ class _Learner:
         """Train, and return whether patience ran out before the rounds did."""
         values, memory, noise, pace = self.best, method.init(self.best), self._noise(), 1.0
         for number in range(1, rounds + 1):
-            fixed = steps, jax.random.fold_in(key, number), noise, np.asarray(pace, steps.h.dtype)
-            state = jax.tree.map(
-                jnp.asarray, (values, memory, jax.tree.map(jnp.zeros_like, values))
+            fixed = _Round(
+                steps, jax.random.fold_in(key, number), noise, np.asarray(pace, steps.h.dtype)
             )
+            zeros = jax.tree.map(jnp.zeros_like, values)
+            state = jax.tree.map(jnp.asarray, _Iterate(values, memory, zeros))
             if number == 1:
                 update = traced(
                     partial(_update, self.flow, method, batch), fixed, np.int32(0), state
@@ -228,7 +264,7 @@ class _Learner:
             elif (number - self.round) % 2 == 0:
                 pace /= 2
             bar.advance(1)
-            if number - self.round >= patience or abs(new - old) < 1e-3:
+            if number - self.round >= patience or abs(new - old) < _NO_CHANGE:
                 return True
         return False
 
@@ -236,11 +272,10 @@ class _Learner:
 _loss = eqx.filter_jit(likelihood.weighted)
 
 
-def _update(flow: Flow, method: Any, batch: int, fixed: Any, number: Array, state: Any) -> Any:
-    """After one more minibatch: the parameters, the optimiser's state, and the round's mean.
-
-    That mean lies much nearer to the optimum than any one of the noisy iterates.
-    """
+def _update(
+    flow: Flow, method: Any, batch: int, fixed: _Round, number: Array, state: _Iterate
+) -> _Iterate:
+    """After the minibatch with this number."""
     (steps, key, (diffusion, weight), pace), (values, memory, mean) = fixed, state
     drawn = steps[jax.random.randint(jax.random.fold_in(key, number), (batch,), 0, len(steps))]
 
@@ -251,12 +286,12 @@ def _update(flow: Flow, method: Any, batch: int, fixed: Any, number: Array, stat
     value, slope = jax.value_and_grad(loss)(values)
     changes, memory = method.update(slope, memory, values, value=value, grad=slope, value_fn=loss)
     values = jax.tree.map(lambda a, change: a + pace * change, values, changes)
-    return values, memory, jax.tree.map(lambda m, a: m + a / _UPDATES, mean, values)
+    return _Iterate(values, memory, jax.tree.map(lambda m, a: m + a / _UPDATES, mean, values))
 
 
 @interruptible
 @jax.jit
-def _repeat(update: Traced, fixed: Any, first: Array, stop: Array, state: Any) -> Any:
+def _repeat(update: Traced, fixed: _Round, first: Array, stop: Array, state: _Iterate) -> _Iterate:
     return jax.lax.fori_loop(first, stop, lambda *both: update(fixed, *both), state)
 
 
@@ -284,20 +319,21 @@ def _chunks(steps: Transitions) -> Iterator[Transitions]:
 def _check(residuals: np.ndarray, rates: np.ndarray, steps: Transitions) -> None:
     """Raise where the action is known to give a wrong drift."""
     power, correlation = np.sum(residuals**2, axis=0), correlation_at(residuals, 1)
-    if correlation.min() < -max(0.03, 4 / len(steps) ** 0.5):
+    chance = 4 / len(steps) ** 0.5  # Four standard errors of a correlation.
+    if correlation.min() < -max(_NOISY, chance):
         raise ValueError(
             f"neighbouring residuals have a correlation of {correlation.min():.2f}, which is the "
             "mark of measurement noise. The action does not allow for it: use ji.infer or ji.fit"
         )
     # What is left of a variable without noise is the fit's own error, which is always smooth.
-    noisy = power > 0.005 * steps.h.sum() * steps.velocity.var(axis=0)
-    if (most := correlation.max(initial=0, where=noisy)) > max(0.08, 4 / len(steps) ** 0.5):
+    noisy = power > _NOISELESS * steps.h.sum() * steps.velocity.var(axis=0)
+    if (most := correlation.max(initial=0, where=noisy)) > max(_BLURRED, chance):
         raise ValueError(
             f"neighbouring residuals have a correlation of {most:.2f}. Either the samples are "
             "blurred or filtered, which ji.infer allows for, or the drift does not fit: try more "
             "rounds, a larger model, or variables scaled to about 1"
         )
-    if rates.mean() > 0.5:
+    if rates.mean() > _COARSE:
         raise ValueError(
             f"a sampling interval is {rates.mean():.2g} of the drift's time scale, which is too "
             "coarse for the action: use ji.infer or ji.fit"

@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive
@@ -25,11 +26,14 @@ from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import spectrum_verb
+from jaxinfer.numerics.arrays import Numbers
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
 MOST_VALUES = 10_000  # Of an observable.
 _PRECISION = 0.005
+# The spectrum that finds the attractor only has to tell its regime and its time scales.
+_EXPONENTS, _SPECTRUM_PRECISION = 3, 0.02
 
 
 class Average(Result, eqx.Module):
@@ -44,11 +48,11 @@ class Average(Result, eqx.Module):
         spectrum: The short run of up to three exponents that found the attractor.
     """
 
-    value: Any
-    stderr: Any
-    spread: Any
+    value: Float[Numbers, "*members_and_shape"]
+    stderr: Float[Numbers, "*members_and_shape"]
+    spread: Float[Numbers, "*members_and_shape"]
     status: Status
-    time: Any
+    time: Float[Numbers, "*members"]
     spectrum: Spectrum
 
     def __float__(self) -> float:
@@ -136,24 +140,26 @@ def _run(
         system, observable = system.frozen(dtype).observing(observable)
         if not 0 < math.prod(shape := observable.shape) <= MOST_VALUES:
             raise ValueError(f"the observable must return 1 to {MOST_VALUES} numbers, not {shape}")
-        options = {
-            "k": min(system.size, 3),
-            "precision": 0.02,
-            "steps": steps,
-            "progress": False,
-        }
-        spectrum = spectrum_verb(solver=solver, engine=engine, dtype=dtype, **options)(
-            system, values, key
+        finder = spectrum_verb(
+            k=min(system.size, _EXPONENTS),
+            precision=_SPECTRUM_PRECISION,
+            steps=steps,
+            solver=solver,
+            engine=engine,
+            dtype=dtype,
+            progress=False,
         )
+        spectrum = finder(system, values, key)
         spectra = spectrum if values else jax.tree.map(lambda a: a[None], spectrum)
-        extra = spectra, seeds(key, 2**31 + np.arange(len(spectra.time)))
+        extra = spectra, seeds(key, 2**31 + np.arange(len(spectra.time)))  # Unlike the spectra's.
         run = functools.partial(window_means.measure, time, precision, rounds, turns)
         work = Work((Averages(observable),), run, window_means.blank, solver, engine)
         found = work(Batch(system, cast(dict(values), dtype), extra))[0]
         xp, unsettled = namespace(found.time), Status.code("unsettled")
         status = xp.where(spectra.status == "ok", found.status, spectra.status.codes)
         status = xp.where(spectra.regime == "heteroclinic", unsettled, status)  # It has no mean.
-        shaped = {name: getattr(found, name).reshape(-1, *shape) for name in found._fields[:3]}
+        names = "value", "stderr", "spread"
+        shaped = {name: getattr(found, name).reshape(-1, *shape) for name in names}
         fields = shaped | {"status": Status(status), "time": found.time}
         fields = fields if values else jax.tree.map(lambda a: a[0], fields)
         return Average(**fields, spectrum=spectrum)
@@ -164,7 +170,7 @@ def _read(result: Average) -> Quantities:
     value, stderr, spread = (
         a.reshape(*members, -1) for a in (result.value, result.stderr, result.spread)
     )
-    size = xp.where(spread > 1e-3 * abs(value), spread, abs(value))
+    size = xp.where(spread > window_means.LEAST_SPREAD * abs(value), spread, abs(value))
     # What vanishes at a fixed point has no size of its own.
     resting = (result.spectrum.regime == "fixed point")[..., None] | (size == 0)
     size = xp.where(resting & (abs(value) <= 100 * (stderr + spread)), xp.maximum(size, 1e-6), size)

@@ -1,1 +1,1 @@
-"""Errors of correlated series, intervals, covariance matrices and Gaussian updates."""
+"""What several parts need: errors of means, lengths of runs, Newton, least squares, Gaussians."""

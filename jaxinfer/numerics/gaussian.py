@@ -1,8 +1,9 @@
 """Gaussian updates on the host: of fixed unknowns, and of ones that take a random walk."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy.linalg import solve_triangular
 
 from jaxinfer.numerics.covariance import principal_axes
@@ -11,12 +12,12 @@ from jaxinfer.numerics.covariance import principal_axes
 class LinearGaussian(NamedTuple):
     """`matrix` @ c = `vector` + standard normal noise. Entries that are not `free` are `fixed`."""
 
-    matrix: np.ndarray
-    vector: np.ndarray
-    free: np.ndarray
-    fixed: np.ndarray
+    matrix: Float[np.ndarray, "equations unknowns"]
+    vector: Float[np.ndarray, "equations"]
+    free: Bool[np.ndarray, "unknowns"]
+    fixed: Float[np.ndarray, "unknowns"]
 
-    def restricted(self, allowed: Any) -> Self:
+    def restricted(self, allowed: np.ndarray) -> Self:
         """With the free unknowns that are not `allowed` fixed at zero."""
         return self._replace(free=self.free & np.ravel(allowed))
 
@@ -60,25 +61,38 @@ def common_scale(values: np.ndarray, root: np.ndarray) -> float:
     return float(scales[np.searchsorted(weights, weights[-1] / 2)])
 
 
-def smooth_random_walk(
-    precisions: np.ndarray, shifts: np.ndarray, root: np.ndarray, steps: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Means and covariances under a random walk whose steps have these variances.
+class Walk(NamedTuple):
+    """The smoothed law at each time, and the factor by which MacKay's rule would change a step."""
 
-    The data of each time give a precision, and a precision × mean in `shifts`. The steps are
-    independent in the coordinates `root` @ state. The last result is the factor by which MacKay's
-    rule would change each variance.
+    means: Float[np.ndarray, "times unknowns"]
+    covariances: Float[np.ndarray, "times unknowns unknowns"]
+    step_factors: Float[np.ndarray, "unknowns"]
+
+
+def smooth_random_walk(
+    precisions: Float[np.ndarray, "times unknowns unknowns"],
+    shifts: Float[np.ndarray, "times unknowns"],
+    root: Float[np.ndarray, "unknowns unknowns"],
+    steps: Float[np.ndarray, "unknowns"],
+) -> Walk:
+    """The posterior of unknowns that take a random walk, whose steps have these variances.
+
+    The data of each time give a precision, which may be singular, and a precision × mean in
+    `shifts`. The steps are independent in the coordinates `root` @ state.
     """
     count, size = shifts.shape
     inverse, one = np.linalg.inv(root), np.eye(size)
     widening = (inverse * steps) @ inverse.T
     means, covariances = np.empty_like(shifts), np.empty_like(precisions)
+    # Forwards, each time learns from the earlier ones. The first belief is as good as flat.
     mean, covariance = np.zeros(size), 1e6 * count * one
     for k in range(count):
         covariance = np.linalg.solve(one + covariance @ precisions[k], covariance)
         means[k] = mean = mean + covariance @ (shifts[k] - precisions[k] @ mean)
         covariances[k] = (covariance + covariance.T) / 2
         covariance = covariances[k] + widening
+    # Backwards, it learns from the later ones. The steps that this finds are compared with those
+    # that the given variances would lead it to find.
     seen, expected = np.zeros((2, size))
     for k in reversed(range(count - 1)):
         predicted = covariances[k] + widening
@@ -89,4 +103,4 @@ def smooth_random_walk(
         covariances[k] -= covariances[k] @ learnt @ covariances[k]
         seen += (pull @ inverse) ** 2
         expected += np.sum(inverse * (learnt @ inverse), axis=0)
-    return means, covariances, seen / expected.clip(1e-300)
+    return Walk(means, covariances, seen / expected.clip(1e-300))

@@ -2,19 +2,21 @@
 
 import numpy as np
 
+from jaxinfer.numerics.means import TRIANGLE
+
 HOP = 32  # samples between the peaks of the finest triangular windows
 FEWEST = 24  # windows that a covariance is taken from
 
 
 def block_sums(series: np.ndarray, length: int) -> np.ndarray:
-    """Along the last axis. Blocks that outlast the series' memory are all but independent."""
+    """Sums over blocks along the last axis. Blocks that outlast the memory are independent."""
     return np.add.reduceat(series, np.arange(0, series.shape[-1], length), axis=-1)
 
 
 def autocorrelation(x: np.ndarray, count: int) -> np.ndarray:
-    """At `count` lags from 0 (lags × variables), of runs × variables × samples about a mean of 0.
+    """The autocorrelation about a mean of 0, at `count` lags from 0 (lags × variables).
 
-    It is taken over the pairs in which neither sample is NaN.
+    `x` is runs × variables × samples. It is taken over the pairs in which neither sample is NaN.
     """
 
     def lagged(y: np.ndarray) -> np.ndarray:
@@ -27,7 +29,7 @@ def autocorrelation(x: np.ndarray, count: int) -> np.ndarray:
 
 
 def correlation_at(series: np.ndarray, lag: int) -> np.ndarray:
-    """At one lag along the first axis, about a mean of 0. It is 0 for a series of zeros."""
+    """The autocorrelation about 0 at one lag along the first axis. It is 0 for zeros."""
     power = np.sum(series**2, axis=0)
     return np.sum(series[lag:] * series[:-lag], axis=0) / np.where(power > 0, power, 1)
 
@@ -82,7 +84,9 @@ def score_covariance(
     residuals: np.ndarray,
     diffusion: np.ndarray,
 ) -> np.ndarray:
-    """Of Σ z ⊗ r, from its parts under triangular windows (windows × terms × equations).
+    """The covariance of Σ z ⊗ r, for instruments z and residuals r.
+
+    `scores` has the parts of that sum under triangular windows (windows × terms × equations).
 
     The windows are widened until that changes nothing, which covers correlated residuals. The
     result is shrunk towards gram ⊗ D, what white noise would give, by as many windows as it has
@@ -97,9 +101,10 @@ def score_covariance(
             break
         scores, white = _widened(scores), wider
 
-    flat, kept = scores.reshape(len(scores), -1), count / max(count - 1.5, 0.5)
-    measured = 1.5 * kept * flat.T @ flat  # the squares of overlapping triangles average 2/3
-    level = 1.5 * kept * _power(white) / max(span.shape[1], 1)
+    # As in `window_mean`, this allows for the windows' overlap and for the fitted mean.
+    flat, widening = scores.reshape(len(scores), -1), count / max(TRIANGLE * count - 1, 1 / 3)
+    measured = widening * flat.T @ flat
+    level = widening * _power(white) / max(span.shape[1], 1)
     level = np.maximum(np.diag(diffusion), level if count >= FEWEST else 0)
     products = residuals @ residuals.T
     scale = np.sqrt(level / (np.diag(products) + 1e-300))

@@ -16,6 +16,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import variable_index
@@ -37,6 +38,7 @@ from jaxinfer.status import Status
 MOST_VARIABLES = 20
 _CENTRAL = 32  # The draws that are the mean model.
 _MOST_POWERS = 40
+_ROUNDING = 1e-9  # The share of a drift that may be irreversible without noise.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,14 +133,14 @@ def _rates(variants: Variants, states: np.ndarray, odd: list[int]) -> np.ndarray
     noisy = np.asarray(sigmas).any(axis=(0, 2))
     terms = _Terms(signs, flat.mean(0), flat.std(0) + 1e-300, noisy, tuple(turns.tolist()), degree)
     states = states[:, :, :: max(size**2 // 8, 2)]
-    # Half of the runs at a time, so that each half's multiples come from the other.
+    # The generators' multiples for each half of the runs are fitted to the other, to avoid a bias.
     halves = [
         variants.each(terms, half.reshape(len(half), -1, size))
         for half in np.split(states, 2, axis=1)
     ]
     stray = np.max([half[2] for half in halves], axis=(0, 1, 2))
-    if (stray > 1e-9).any() or not all(np.isfinite(half[0]).all() for half in halves):
-        which = [name for name, own in zip(system.names, stray, strict=True) if own > 1e-9]
+    if (stray > _ROUNDING).any() or not all(np.isfinite(half[0]).all() for half in halves):
+        which = [name for name, own in zip(system.names, stray, strict=True) if own > _ROUNDING]
         raise ValueError(
             f"{', '.join(which) or 'a combination of the variables'} moves without noise, and not "
             "as it would backwards, so the entropy production is infinite. Name any velocities "
@@ -154,20 +156,21 @@ def _rates(variants: Variants, states: np.ndarray, odd: list[int]) -> np.ndarray
 
 
 def _count(size: int, turns: np.ndarray, degree: int) -> int:
+    """The number of powers up to this degree. An angle enters as its cosine and its sine."""
     return math.comb(size + np.count_nonzero(turns) + degree, degree) - 1
 
 
 class _Terms(eqx.Module):
     """At some states: the rate, the generators of powers, and any irreversible, noiseless drift."""
 
-    signs: Any
-    centre: Any
-    scale: Any
-    noisy: Any
+    signs: Float[np.ndarray, "variables"]  # What reversing time does to each variable.
+    centre: Float[np.ndarray, "variables"]
+    scale: Float[np.ndarray, "variables"]
+    noisy: Bool[np.ndarray, "variables"]
     turns: tuple[float, ...] = eqx.field(static=True)
     degree: int = eqx.field(static=True)
 
-    def __call__(self, system: System, states: jax.Array) -> Any:
+    def __call__(self, system: System, states: jax.Array) -> tuple[jax.Array, ...]:
         return jax.vmap(functools.partial(self._at, system))(states)
 
     def _powers(self, x: jax.Array) -> jax.Array:
@@ -179,7 +182,7 @@ class _Terms(eqx.Module):
             jnp.stack(factors), 1 + 0 * x[0]
         )
 
-    def _at(self, system: System, x: jax.Array) -> Any:
+    def _at(self, system: System, x: jax.Array) -> tuple[jax.Array, ...]:
         t = jnp.zeros((), x.dtype)
 
         def diffusion(x: jax.Array) -> jax.Array:

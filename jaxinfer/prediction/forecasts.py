@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
@@ -27,6 +28,7 @@ from jaxinfer.status import Status
 MOST_VALUES = 10**8  # Paths × times × variables.
 _DRAWS, _TIMES = 512, 200
 _TAIL = 512  # The last samples of a recording, which fix its final state.
+_PAUSE = 20  # Usual intervals without a sample, after which a new run begins.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,8 +42,8 @@ class Forecast(Result):
         status: "ok", "diverged", "input held", or that of the model; see its `explanation`.
     """
 
-    t: np.ndarray
-    paths: np.ndarray
+    t: Float[np.ndarray, "times"]
+    paths: Float[np.ndarray, "paths times variables"]
     names: tuple[str, ...]
     status: Status
 
@@ -124,7 +126,7 @@ def forecast(
         system = with_exact_history(system, {})
         variants = Variants.of(model, min(paths, _DRAWS), random, dtype, system, run=-1)
         each = -(-paths // variants.draws)
-        if data is None:
+        if data is None or isinstance(model, System):
             x0 = np.tile(variants.states, (paths, 1))
         else:
             data = data._replace(t=(data.t - origin) / unit, intervals=data.intervals / unit)
@@ -161,7 +163,9 @@ def _tail(model: Posterior | Fit) -> tuple[Recordings, Any]:
     rows = np.flatnonzero(np.isfinite(x[0]))[-_TAIL:]
     steps = np.diff(t[rows])
     # A clock that restarts or pauses marks a new run.
-    rows = rows[np.flatnonzero(np.r_[True, (steps <= 0) | (steps > 20 * np.median(steps))])[-1] :]
+    rows = rows[
+        np.flatnonzero(np.r_[True, (steps <= 0) | (steps > _PAUSE * np.median(steps))])[-1] :
+    ]
     return _recordings(t[rows], x[:, rows].T), offset
 
 
@@ -172,7 +176,7 @@ def _recordings(t: np.ndarray, y: np.ndarray) -> Recordings:
 def _times(
     data: Recordings | None, time: float, dt: float | None, step: float | None
 ) -> np.ndarray:
-    """`step` is that of a map."""
+    """The times of a forecast. `step` is that of a map, and None for a flow."""
     own = step or (np.median(data.intervals[1:]) if data and len(data.t) > 1 else np.inf)
     if dt is None:
         count = round(time / own)
@@ -240,11 +244,16 @@ def _continued(signal: Any, future: Any, t: np.ndarray) -> Any:
 
 
 def _final_states(
-    model: Any, variants: Variants, data: Recordings, each: int, random: np.random.Generator
+    model: Posterior | Fit,
+    variants: Variants,
+    data: Recordings,
+    each: int,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """`each` states for every draw, given its parameters and the last samples."""
     mean, std = variants.states.mean(axis=0), 3 * variants.states.std(axis=0)
-    if isinstance(model, Fit):  # These samples have shaped the smoothed state, so it counts little.
+    if isinstance(model, Fit):
+        # The smoothed state already holds these samples, so as a prior it is made much broader.
         mean, std = (
             jax.tree.leaves(a)[-1][-len(data.t)] for a in (model.states, model.states_stderr)
         )

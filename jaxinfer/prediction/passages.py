@@ -1,5 +1,6 @@
 """`first_passage`: how long a model takes to get somewhere."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,7 +95,7 @@ def first_passage(
         g = as_function(g, system.names)
         _check_surface(g, start[: len(system.names)], system.parameters)
         limit = None if time is None else positive("time", time) / variants.unit
-        follow = _rough if system.noise is not None or system.discrete else _smooth
+        follow = _by_many_runs if system.noise is not None or system.discrete else _by_one_run
         waits, found = follow(variants, g, start, runs, limit, random)
     return _summary(variants, waits * variants.unit, found > 0)
 
@@ -113,8 +114,13 @@ def _check_surface(g: StateFunction, x0: np.ndarray, params: dict[str, np.ndarra
         )
 
 
-def _rough(
-    variants: Variants, g: Any, x0: np.ndarray, runs: Any, limit: Any, random: np.random.Generator
+def _by_many_runs(
+    variants: Variants,
+    g: Callable[..., jax.Array],
+    x0: np.ndarray,
+    runs: int | None,
+    limit: float | None,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """The time that each run lasted, and whether it passed (2 × draws × runs)."""
     ensemble, surface = variants.ensemble._observing(g)
@@ -140,8 +146,13 @@ def _rough(
     return found[:2]
 
 
-def _smooth(
-    variants: Variants, g: Any, x0: np.ndarray, runs: Any, limit: Any, random: np.random.Generator
+def _by_one_run(
+    variants: Variants,
+    g: Callable[..., jax.Array],
+    x0: np.ndarray,
+    runs: int | None,
+    limit: float | None,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """The same for a flow without noise, of which one run for each draw says all."""
     slow, fast = variants.rates(x0)
@@ -169,6 +180,7 @@ def _summary(variants: Variants, waits: np.ndarray, passed: np.ndarray) -> Passa
     if not passed.any():
         return Passage(np.inf, np.inf, times, status)
     # The mean of an exponential law is the time waited for each passage, however runs are stopped.
+    # Each run's part is that ratio, plus the run's influence on it.
     waits, some = np.nan_to_num(waits), ~lost.all(axis=1)
     counts = passed.sum(axis=1, keepdims=True)
     means = waits.sum(axis=1, keepdims=True) / counts.clip(1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.observables import ObservableLike, as_function
@@ -19,10 +20,13 @@ from jaxinfer.prediction.variants import DIVERGED, Variants
 from jaxinfer.status import Status
 
 RUNS, DRAWS = 256, 128
-_SAMPLES = 1024  # The most of each run, in each round.
+_FEWEST_SAMPLES, _SAMPLES, _MAP_SAMPLES = 128, 1024, 16384  # Of each run, in each round.
+_KICK = 1e-6  # The share by which starts without noise differ, so that chaos parts them.
+_QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
+_CLEAR = 4  # Standard errors of a change between two rounds that is no chance.
 # The steps of a random walk grow with its runs, so no budget would end them, and this limit does.
 _MOST_GROWTH = 2**16
-_PRECISION = 0.003  # Of the share of time that is spent below each quartile.
+_PRECISION = 0.003  # Of the share of time that is spent below each quantile.
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,10 @@ class _States(Samples):
 
 
 class Stationary(NamedTuple):
-    """`values` is draws × runs × samples × numbers, for the draws that are `kept`."""
+    """The `values` are those of the draws that are `kept`, since they did not diverge."""
 
-    values: np.ndarray
-    kept: np.ndarray
+    values: Float[np.ndarray, "kept runs samples numbers"]
+    kept: Bool[np.ndarray, "draws"]
     time: float
     status: Status
 
@@ -59,19 +63,12 @@ def stationary(
     ensemble, observable = variants.ensemble._observing(as_function(observe, variants.system.names))
     model, rate = Model.of(variants.system), variants.rates(variants.states[0])[1]
     x = variants.states[random.integers(len(variants.states), size=RUNS)]
-    x = x * (
-        1 + 1e-6 * (not model.noisy) * random.normal(size=x.shape)
-    )  # So that chaos parts them.
+    x = x * (1 + (0 if model.noisy else _KICK) * random.normal(size=x.shape))
     first = min(_SAMPLES, variants.budget / (64 * RUNS))  # In units of the fastest time scale.
     length = first / rate if time is None else positive("time", time) / variants.unit
     start, before, longest = np.zeros(RUNS), None, _MOST_GROWTH * length
     while True:
-        if model.discrete:  # Samples follow each other, since a stride could be a cycle's period.
-            count = int(min(np.ceil(length), 16 * _SAMPLES))
-            marks, span = np.r_[np.ceil(length) - count + 1, np.ones(count - 1)], np.ones(RUNS)
-        else:  # Each run has a spacing of its own, for the same reason.
-            count = int(np.clip(length * rate, _SAMPLES // 8, _SAMPLES))
-            marks, span = np.ones(count), length / count * random.uniform(0.8, 1.2, RUNS)
+        marks, span = _sampling(model.discrete, length, rate, random)
         paths = ensemble.follow(
             variants.members(x),
             (_States(observable),),
@@ -113,15 +110,31 @@ def stationary(
     return Stationary(now[kept], kept, length * variants.unit, status)
 
 
+def _sampling(
+    discrete: bool, length: float, rate: float, random: np.random.Generator
+) -> tuple[Float[np.ndarray, "samples"], Float[np.ndarray, "runs"]]:
+    """The intervals between samples, and their unit in each run.
+
+    One spacing for all runs could be a cycle's period. So a map's samples follow each other at the
+    end of its run, and each run of a flow has a spacing of its own.
+    """
+    if discrete:
+        count = int(min(np.ceil(length), _MAP_SAMPLES))
+        return np.r_[np.ceil(length) - count + 1, np.ones(count - 1)], np.ones(RUNS)
+    count = int(np.clip(length * rate, _FEWEST_SAMPLES, _SAMPLES))
+    return np.ones(count), length / count * random.uniform(0.8, 1.2, RUNS)
+
+
 def _compared(before: np.ndarray, now: np.ndarray) -> tuple[float, float]:
     """Any significant change in the share of time below a quantile; and its error over the aim."""
     # The first half of the first round may be its transient.
     before, flat = before[:, :, before.shape[2] // 2 :], now.reshape(-1, now.shape[-1])
-    cuts = np.quantile(flat[:: len(flat) // 8191 | 1], [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
+    cuts = np.quantile(flat[:: len(flat) // 8191 | 1], _QUANTILES, axis=0)
     cuts += 1e-5 * np.abs(cuts)  # A state at rest still moves by the errors of the steps.
     old, new = (np.stack([np.mean(a <= cut, axis=2) for cut in cuts], -1) for a in (before, now))
     changes = (new - old).reshape(-1, *new.shape[2:])
     size, error = np.abs(changes.mean(axis=0)), mean_stderr(changes, axis=0)
     _, whole, own = pooled(new)
-    real = size > np.maximum(4 * error, _PRECISION)
+    real = size > np.maximum(_CLEAR * error, _PRECISION)
+    # Where the draws of a model differ much, its runs need not be as precise.
     return float(size[real].max(initial=0)), np.max(own / np.maximum(_PRECISION, whole / 16))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import cast, transformed
@@ -24,18 +25,18 @@ _WORK = 4e10  # Steps × the numbers that each reads.
 
 
 class Variants(NamedTuple):
-    """Call its methods in the working precision of `dtype`.
+    """A model, with draws of its parameters. Use it in the working precision that it was made in.
 
     Attributes:
         system: The mean model, frozen. Its noise is a parameter if that differs between draws.
         values: The parameters of each draw, along a leading axis. A plain system has none.
-        states: Some recorded states (states × variables), or the system's own start.
+        states: Some recorded states, or the system's own start.
         unit: The recording's time for each unit of the system's, which differ for a map.
     """
 
     system: System
     values: dict[str, np.ndarray]
-    states: np.ndarray
+    states: Float[np.ndarray, "states variables"]
     status: Status
     unit: float = 1.0
     draws: int = 1
