@@ -47,7 +47,10 @@ def test_bands_cover_the_future_of_short_noisy_recordings():
 def test_a_velocity_is_found_from_positions():
     run = ji.simulate(ji.systems.van_der_pol(noise=[[0], [0.3]]), 100, 0.02)
     found = ji.forecast(ji.infer(run.x[:, 0], ji.bases.polynomial(3), 0.02, order=2), 1, paths=256)
-    assert abs(found.mean[0, 1] - run.x[-1, 1]) < 3 * found.std[0, 1] < 0.2
+    assert abs(found.mean[0, 1] - run.x[-1, 1]) < 3 * found.std[0, 1]
+    # Given all its exact positions, the velocity of a Brownian motion has the variance σ² h / √12.
+    # The 256 paths give a standard deviation to 4.4%, and the 5,000 samples give σ to about 1%.
+    assert found.std[0, 1] == pytest.approx(0.3 * (0.02 / 12**0.5) ** 0.5, rel=3 * 0.046)
 
 
 def test_a_fit_goes_on_from_its_last_state_with_a_new_parameter():

@@ -15,7 +15,9 @@ FREE = ji.Flow(lambda t, x, p: p["v"] + 0 * x, [0.0], {"v": 1.0}, noise=[[1.0]])
 
 
 def assert_within(value, stderr, exact, precision):
-    assert np.all(np.abs(value - exact) < 3.5 * stderr)
+    """Honest errors fail one call in 200, however many values it has (Bonferroni's bound)."""
+    bound = stats.norm.isf(0.005 / 2 / np.size(value))  # 2.8 for one value, and 3.6 for 16.
+    assert np.all(np.abs(value - exact) < bound * stderr)
     assert np.median(stderr) < precision * np.max(exact)
 
 
