@@ -1,11 +1,11 @@
 """The course of a call: pilot, rounds and verdict, for each chunk of members."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics.delays import Delays
@@ -14,76 +14,79 @@ from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.resolution import BLUR, RADIANS, ROUGH, wave_radians
 from jaxinfer.integrate.threads import cores, in_threads
-from jaxinfer.lyapunov.certificates import near_planes
-from jaxinfer.lyapunov.job import Job, Members
+from jaxinfer.lyapunov.heteroclinic import near_planes
+from jaxinfer.lyapunov.job import Job
+from jaxinfer.lyapunov.members import Members
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rounds import average
 from jaxinfer.orbits import cycles, equilibria, linearisation
-from jaxinfer.orbits.batch import Orbits
+from jaxinfer.orbits.batch import Counts, Flags, Orbits, States
 from jaxinfer.status import Status
 
 _TOLERANCE = 1e-4  # By default.
-# Of the states and tangents in a chunk, on a CPU and elsewhere. They bound the memory in use.
+# The most numbers in the states and tangents of a chunk, on a CPU and elsewhere. They bound memory.
 _CPU_CHUNK, _CHUNK = 1 << 17, 1 << 20
-_FLAGS = "delicate", "pending", "exact", "bereft"
-
-
-def _start(job: Job, orbits: Orbits, **known: Any) -> Members:
-    """Members at `x0`, before their pilot. What is not `known` of them is zero."""
-    xp, x0, dtype = namespace(orbits.x0), orbits.x0, job.model.dtype
-    zero = xp.zeros(x0.shape[-1], dtype)
-    orbits = orbits._replace(
-        **dict.fromkeys(["x", "low", "high"], x0),
-        t=zero,
-        h=zero + 1e-4,  # The control corrects it by a factor of five a step.
-        tangents=xp.repeat(generic_frame(job.k, len(x0)).astype(dtype)[..., None], len(zero), -1),
-        scale=xp.ones_like(x0) if orbits.scale is None else orbits.scale,
-        grain=xp.zeros_like(x0),
-        active=known["active"],
-    )
-    fields = {
-        **dict.fromkeys(Members._fields, zero),
-        **dict.fromkeys(_FLAGS, xp.zeros(len(zero), bool)),
-        **dict.fromkeys(["status", "regime", "round", "growing"], xp.zeros(len(zero), np.int32)),
-        **dict.fromkeys(["exponents", "stderr"], xp.zeros((job.k, len(zero)), dtype)),
-    }
-    return Members(**fields | known | {"orbits": orbits, "intact": x0, "period": zero + xp.nan})
+_FIRST_STEP = 1e-4  # The control corrects it by a factor of five a step.
 
 
 def _course(
-    job: Job, x0: Any, own: dict[str, Any], circles: Circles, seed: Any, tolerance: float | None
+    job: Job,
+    x0: States,
+    own: dict[str, Array],
+    circles: Circles,
+    seed: Counts,
+    tolerance: float | None,
 ) -> Spectrum:
+    """Each member runs from `x0`, and once more with far finer steps if it proves `delicate`."""
     xp, model, everyone = namespace(x0), job.model, namespace(x0).ones(len(seed), bool)
-    members = _start(
-        job,
-        Orbits._make([None] * len(Orbits._fields))._replace(
-            x0=x0, own=own, circle=circles.variables, forcing=circles.forcing
-        ),
-        seed=seed,
-        tolerance=xp.full(len(seed), tolerance or _TOLERANCE, model.dtype),
-        may_refine=everyone & (tolerance is None and not (model.discrete or model.noisy)),
-        active=everyone,
-        delicate=everyone,
-    )
 
     def attempt(members: Members) -> Members:
-        """Run from `x0`. A member found too `delicate` for the default tolerance runs again."""
-        kept = "seed", "tolerance", "may_refine", "active"
-        members = _start(job, members.orbits, **{name: getattr(members, name) for name in kept})
+        orbits = _restarted(job, members.active_orbits)
+        members = Members.starting(orbits, members.seed, members.tolerance, members.may_refine)
         members = near_planes(job, average(job, pilot(job, members)))
         tolerance = xp.where(members.delicate, cycles.tolerance(model.dtype), members.tolerance)
         return members._replace(tolerance=tolerance, may_refine=xp.zeros_like(members.delicate))
 
-    return _result(job, repeat(members, lambda members: members.delicate, attempt))
+    orbits = Orbits._make(None for _ in Orbits._fields)._replace(
+        x0=x0,
+        own=own,
+        scale=xp.ones_like(x0),
+        circle=circles.variables,
+        forcing=circles.forcing,
+        active=everyone,
+    )
+    members = Members.starting(
+        _restarted(job, orbits),
+        seed,
+        tolerance=xp.full(len(seed), tolerance or _TOLERANCE, model.dtype),
+        may_refine=everyone & (tolerance is None and not (model.discrete or model.noisy)),
+    )
+    members = repeat(members._replace(delicate=everyone), lambda m: m.delicate, attempt)
+    return _result(job, members)
 
 
-def _unresolved(job: Job, delays: Delays, members: Members) -> Any:
+def _restarted(job: Job, orbits: Orbits) -> Orbits:
+    """Back at `x0`, with the scales that have been found."""
+    xp, x0, dtype = namespace(orbits.x0), orbits.x0, job.model.dtype
+    zero, frame = xp.zeros(x0.shape[-1], dtype), generic_frame(job.k, len(x0)).astype(dtype)
+    return orbits._replace(
+        x=x0,
+        low=x0,
+        high=x0,
+        t=zero,
+        h=zero + _FIRST_STEP,
+        tangents=xp.repeat(frame[..., None], len(zero), -1),
+        grain=xp.zeros_like(x0),
+    )
+
+
+def _unresolved(job: Job, delays: Delays, members: Members) -> Flags:
     """Whether the past is rough, or at rest has too few points for a wave that might grow."""
     xp, state = namespace(members.unit), members.orbits.x.T
     last, whole = delays.roughness(state, xp)
     rough = (last > ROUGH * (whole + 1e-2 * abs(state[:, delays.variables]))).any(1)
-    resting = members.regime == Regime.code("fixed point")
+    resting = members.has_regime("fixed point")
     if (xp is np and not resting.any()) or not equilibria.can_rest(job.call):
         return rough & ~resting
     params = job.model.system(job.call.inputs._replace(own=members.orbits.own)).params
@@ -95,7 +98,7 @@ def _unresolved(job: Job, delays: Delays, members: Members) -> Any:
 
 def _result(job: Job, members: Members) -> Spectrum:
     """With a leading axis of members."""
-    xp, ok = namespace(members.unit), members.status == Status.code("ok")
+    xp, ok = namespace(members.unit), members.has_status("ok")
     if (delays := job.model.blank.delays) and not job.model.noisy:
         rough = ok & _unresolved(job, delays, members)
         members = members._replace(
@@ -103,10 +106,7 @@ def _result(job: Job, members: Members) -> Spectrum:
             stderr=xp.hypot(members.stderr, BLUR * members.exponents),
         )
         ok &= ~rough
-    known, order = (
-        ok | (members.status == Status.code("unsettled")),
-        xp.argsort(-members.exponents, axis=0),
-    )
+    known, order = ok | members.has_status("unsettled"), xp.argsort(-members.exponents, axis=0)
     exponents, stderr = (
         xp.where(known[None], xp.take_along_axis(a, order, 0), xp.nan).T
         for a in (members.exponents, members.stderr)

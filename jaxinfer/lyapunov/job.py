@@ -1,8 +1,8 @@
-"""What a call asks for, what is known of its members, and how they are handed to an engine."""
+"""What a call asks for, and how its members are handed to an engine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -14,76 +14,33 @@ from jaxinfer.integrate.observers.tangents import Tangents, TangentsState
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.switching import chattered
+from jaxinfer.lyapunov.members import MAP_UNIT, TURNS, Members
 from jaxinfer.lyapunov.result import PRECISION
+from jaxinfer.lyapunov.summary import Table
 from jaxinfer.orbits import batch
-from jaxinfer.orbits.batch import Orbits
+from jaxinfer.orbits.batch import Counts, Flags, Numbers, Orbits, States
 from jaxinfer.status import Status
 
-TURNS = 4  # In a member's `unit` of time.
-MAP_UNIT = 64  # Steps.
-_KICK = 1e-5
-_RETURN = 50  # Factors of e. Far more are needed, but growth may be spread over several runs.
-
-
-class Members(NamedTuple):
-    """What is known of each member, along the last axis."""
-
-    orbits: Orbits
-    seed: Any
-    tolerance: Any
-    may_refine: Any  # Whether that tolerance may still be lowered,
-    delicate: Any  # and whether it has to be.
-    active: Any
-    pending: Any  # Whether the pilot, or the rounds, go on.
-    round: Any
-    effort: Any  # The steps of the pilot's next run.
-    unit: Any  # A few turns of the orbit, or a few decay times.
-    rate: Any  # Steps in a unit of time.
-    growth: Any  # The first exponent, if it is clearly positive.
-    growing: Any  # For how many rounds in a row the orbit has grown.
-    warm: Any  # The next round's transient,
-    horizon: Any  # and its averaging time.
-    time: Any  # The last round's averaging time.
-    exact: Any  # Whether Newton's method has found its attractor.
-    intact: Any  # Its latest state before any variable was lost.
-    bereft: Any  # Whether tangents have since grown enough for a lost variable to have returned.
-    status: Any  # The rest are fields of its `Spectrum`.
-    regime: Any
-    exponents: Any
-    stderr: Any
-    period: Any
-    dimension: Any
-    dimension_stderr: Any
-
-    @property
-    def frequency(self) -> Any:
-        return 2 * np.pi * TURNS / self.unit
-
-    def after(self, orbits: Orbits, growth: Any) -> "Members":
-        """At the end of a run, in which some tangent grew by so many factors of e."""
-        xp, lost = namespace(growth), orbits.lost.any(0)
-        return self._replace(
-            orbits=orbits,
-            intact=xp.where(lost[None], self.intact, orbits.x),
-            bereft=self.bereft | (lost & (growth > _RETURN)),
-        )
-
-    @property
-    def active_orbits(self) -> Orbits:
-        return self.orbits._replace(active=self.active)
+_KICK = 1e-5  # The most by which the lanes of a member start apart, as a share of each variable.
+_OPERATIONS = 48  # In the field, for each variable, before it costs more than a step's own sums.
 
 
 @dataclass(frozen=True)
 class Job:
-    """The settings that all members of a call share."""
+    """The settings that all members of a call share.
+
+    Attributes:
+        time, steps, rounds, precision: Those of `lyapunov_spectrum`.
+        company: How many members share the machine. It is infinite in a part of a larger ensemble.
+        advance: Is told how many members' rounds were finished, and how many newly planned.
+    """
 
     call: Call
     time: float | None
     steps: float | None
     rounds: int
-    precision: float  # The relative standard error that a run of no given length aims for.
-    company: float  # How many members share the machine: endless in a part of a larger ensemble.
-    # Told of members' rounds that were finished, and of those newly planned.
+    precision: float
+    company: float
     advance: Callable[[float, float], None]
 
     @property
@@ -111,32 +68,42 @@ class Job:
         return self.call.program.method == EXPLICIT
 
     @property
+    def chooses_length(self) -> bool:
+        """Whether the call left the length of the run open."""
+        return self.time is None and self.steps is None
+
+    @property
     def patience(self) -> float:
         """The share of the usual allowances of steps that a coarser precision leaves."""
         return min(PRECISION / self.precision, 1)
 
     @property
     def holds_zero(self) -> bool:
-        """Whether the spectrum is sure to reach a flow's zero exponent. Volumes cannot grow."""
+        """Whether the spectrum is sure to reach a flow's zero exponent: the last is negative."""
         return self.k >= self.model.size - 1
 
     @property
     def budget(self) -> float:
-        """The most steps in a round of no given length. Dearer steps are fewer."""
-        work = (self.k + 1) * max(self.model.size, self.model.cost / 48)
-        steps = min(5e7 / work, 4e6) * self.patience**1.5
-        steps = max(steps, min(1.2e5 * max(self.patience, 0.5), 2e8 / work), 2048)
+        """The most steps in a round of no given length: about a second's work.
+
+        A large system gets several seconds, since its regime needs as many steps as a small one's.
+        Implicit steps are some thirty times as dear.
+        """
+        work = (self.k + 1) * max(self.model.size, self.model.cost / _OPERATIONS)
+        for_precision = min(5e7 / work, 4e6) * self.patience**1.5
+        for_regime = min(1.2e5 * max(self.patience, 0.5), 2e8 / work)
+        steps = max(for_precision, for_regime, 2048)
         return steps if self.explicit else max(steps / 32, min(steps, 3e4))
 
-    def turn(self, unit: Any) -> Any:
+    def turn(self, unit: Numbers) -> Numbers:
         """The time of one turn of an orbit, or of one step of a map."""
         return unit / (MAP_UNIT if self.model.discrete else TURNS)
 
-    def rests(self, orbits: Orbits, reach: Any) -> Any:
-        """Whether a move this far is as nothing beside the way that the orbit has come."""
+    def rests(self, orbits: Orbits, reach: Numbers) -> Flags:
+        """Whether a move this far is only rounding, beside the way that the orbit has come."""
         return reach <= (1e-9 if self.model.dtype == np.float64 else 1e-5) * orbits.extent
 
-    def kicked(self, orbits: Orbits, shares: Any) -> Any:
+    def kicked(self, orbits: Orbits, shares: States) -> States:
         """The states shrunk by these `shares`, with as many lanes for each member as those have.
 
         Where ties matter, whole numbers and variables that have never moved stay as they are.
@@ -147,8 +114,14 @@ class Job:
         return xp.where(free, x * (1 - shares), x)
 
     def run(
-        self, members: Members, lanes: int, marks: np.ndarray, first: Any, span: Any, cap: Any
-    ) -> tuple[Orbits, Any, Any]:
+        self,
+        members: Members,
+        lanes: int,
+        marks: np.ndarray,
+        first: Numbers,
+        span: Numbers,
+        cap: Numbers,
+    ) -> tuple[Orbits, Table, Counts]:
         """Where each of a member's lanes ends, the table of their blocks, and how any failed.
 
         Several lanes start up to a `unit` apart in time. Each one's state is shrunk by a small
@@ -185,7 +158,7 @@ class Job:
         status = xp.where(xp.isnan(ends["h"]), status, Status.code("ok"))
         return members.orbits._replace(**ends), table, status.reshape(-1, lanes).max(-1)
 
-    def _kept(self, lane: LaneState) -> tuple[dict[str, Any], Any]:
+    def _kept(self, lane: LaneState) -> tuple[dict[str, States], Numbers]:
         """The `carried` fields of `Orbits`, and the lane's chatter."""
         entries = vars(lane) | vars(lane.observed[0])
         return {name: entries[name] for name in self.carried}, lane.chatter

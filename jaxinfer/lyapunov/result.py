@@ -13,6 +13,7 @@ from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
 PRECISION = 0.005  # By default.
+SLACK = 1.3  # An error, or a run's length, that misses its aim by a smaller factor meets it.
 SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
 
 
@@ -115,7 +116,7 @@ def aims(exponents: Any, stderr: Any, fastest: Any = np.inf) -> Any:
 
 def precise(exponents: Any, stderr: Any, precision: float = PRECISION) -> Any:
     """Whether the errors are within this share of the exponents, as far as an error is known."""
-    return (stderr <= 1.3 * precision * aims(exponents, stderr)).all(-1)
+    return (stderr <= SLACK * precision * aims(exponents, stderr)).all(-1)
 
 
 def kaplan_yorke(exponents: Any, stderr: Any, size: int) -> tuple[Any, Any]:

@@ -1,5 +1,7 @@
 """Where an orbit ends that only creeps, as seen by implicit steps that grow ever longer."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxinfer.integrate.driver import Call
@@ -14,6 +16,15 @@ _MOST_VARIABLES = 128
 _DECADES = 12
 _STEPS, _TOLERANCE = 8192, 1e-5  # In each decade.
 _UNABATED = 0.9  # Endless growth gains at least this share of what it gained in the last decade.
+
+
+class Ahead(NamedTuple):
+    """What implicit steps have seen of each orbit."""
+
+    endless: Flags  # Whether it grows without bound.
+    pause: States  # Where it first pauses.
+    end: States  # How far it gets.
+    stride: Numbers  # The mean time of a step, if it swings until the steps run out, or else 0.
 
 
 def _program(call: Call) -> Program:
@@ -31,8 +42,8 @@ def settled(call: Call, orbits: Orbits, time: Numbers, cap: Numbers, tolerance: 
     return run(call, _program(call), orbits, given, np.zeros(1), lambda lane: lane.x)[0]
 
 
-def look_ahead(call: Call, orbits: Orbits, time: Numbers) -> tuple[Flags, States, States]:
-    """Whether each orbit grows without bound, where it first pauses, and how far it gets.
+def look_ahead(call: Call, orbits: Orbits, time: Numbers) -> Ahead:
+    """Follow each orbit for many decades of time.
 
     The state is noted after this `time`, and after each of twelve further decades. Growth is
     unbounded if the state overflows, or if some variable still gains as much in each decade as in
@@ -40,7 +51,7 @@ def look_ahead(call: Call, orbits: Orbits, time: Numbers) -> tuple[Flags, States
     """
     xp, marks = namespace(time), 10.0 ** np.arange(_DECADES + 1)
     given = LaneState(span=time, cap=_STEPS, tolerance=_TOLERANCE)
-    end, path = run(call, _program(call), orbits, given, marks, lambda lane: lane.x)
+    (end, t), path = run(call, _program(call), orbits, given, marks, lambda lane: (lane.x, lane.t))
     late = abs(path[-4:])
     gains = xp.diff(late, axis=0)
     unabated = (gains[1:] > _UNABATED * gains[:-1]).all(0)
@@ -51,4 +62,7 @@ def look_ahead(call: Call, orbits: Orbits, time: Numbers) -> tuple[Flags, States
     sizes = abs(path[1:]) + abs(orbits.x)[None]
     still = (abs(xp.diff(path, axis=0)) <= _TOLERANCE * sizes).all(1)
     pause = xp.take_along_axis(path, 1 + xp.argmax(still, axis=0)[None, None], 0)[0]
-    return (endless | overflows).any(0), xp.where(still.any(0)[None], pause, end), end
+    pause = xp.where(still.any(0)[None], pause, end)
+    swings = xp.isnan(path[-1, 0]) & ~still.any(0)
+    stride = xp.where(swings, (t - orbits.t) / _STEPS, 0)
+    return Ahead((endless | overflows).any(0), pause, end, stride)
