@@ -86,6 +86,19 @@ def test_van_der_pol():
     assert ji.jacobian(system, "period", "mu")["mu"] == pytest.approx(0.7315966, abs=2e-7)
 
 
+def test_a_cycles_slopes_hold_in_any_units():
+    def rossler(t, y, p):
+        x, y, z = y / p["unit"]
+        return p["unit"] * p["speed"] * jnp.array([-y - z, x + 0.2 * y, 0.2 + z * (x - p["c"])])
+
+    for unit, speed in [([1e-4, 1e4, 1], 1), ([1e-12, 1e12, 1], 1e-9), ([1e15, 1e-3, 1e-15], 1e9)]:
+        params = {"unit": np.array(unit), "speed": float(speed), "c": 2.5}
+        found = ji.jacobian(ji.Flow(rossler, params["unit"] * [1, 1, 0], params), wrt="c")
+        assert found.exact
+        # These are differences of SciPy's DOP853 at a tolerance of 1e-13.
+        np.testing.assert_allclose(found["c"] / speed, [0, 0.163796, -1.138998], atol=2e-6)
+
+
 def test_a_relaxation_cycle_too_stiff_to_close():
     system = ji.Flow(oscillator, [2, 0], {"mu": 100, "gain": 0, "kinked": 0})
     found = ji.jacobian(system, "period", "mu")

@@ -6,72 +6,184 @@ are held fixed, and a single turn gives the exact derivative however slowly the 
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Bool, Float
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.arrays import Flag, Scalar, Vector
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
 from jaxinfer.integrate.steppers.explicit import ROLLED
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
 from jaxinfer.orbits.cycles import tolerance
-from jaxinfer.orbits.turn import Turn, field_of, follow, monodromy, newton_matrix, phase_condition
+from jaxinfer.orbits.turn import Subspaces, Turn, closing_moves, margin, phase_condition, subspaces
 
-_PASSES = 4  # Round the cycle. They separate the directions that rounding hides from `eig`.
+_SAME_MODULUS = 1e-4  # Between the logarithms of multipliers that may share a derivative.
+_JUMP = 1e-3  # The least jump that counts, as a share of the size of what jumps.
 
-
-def _leading(matrix: Array, count: int) -> Array:
-    """Orthonormal rows whose nested spans are the invariant subspaces, by falling growth."""
-    values, vectors = jnp.linalg.eig(matrix)
-    vectors = vectors[:, jnp.argsort(-jnp.abs(values))]
-    # Of a complex pair, this gives the sum and the difference of the two parts.
-    return jnp.linalg.qr(vectors.real + vectors.imag)[0].T[:count]
+_Stack = Float[Array, "1+tangents variables"]  # A state above its tangents.
 
 
-def _frames(turn: Turn, count: int) -> tuple[Array, Array, Array]:
-    """The right subspaces before each step and after the last, and the left ones at the start."""
+class _Pass(NamedTuple):
+    """The derivatives of each total over a turn, and below them of each variable at its end."""
 
-    def moved(rows: Array) -> Array:
-        return orthonormalise(rows, singular=True)[0]
-
-    def both_ways(j: Array, carry: Any) -> Any:
-        (frames, right, left), i = carry, j % turn.count
-        backward = turn.jacobians[turn.count - 1 - i]
-        return frames.at[i].set(right), moved(right @ turn.jacobians[i].T), moved(left @ backward)
-
-    matrix = monodromy(turn)
-    # Mixed a little, since rounding may have left a vector in a subspace that is not the leading.
-    blur = float(jnp.finfo(matrix.dtype).eps) * generic_frame(count, len(matrix))
-    right, left = (_leading(m, count) + blur.astype(m.dtype) for m in (matrix, matrix.T))
-    frames = jnp.zeros((len(turn.h), *right.shape), right.dtype)
-    return jax.lax.fori_loop(0, _PASSES * turn.count, both_ways, (frames, right, left))
+    by_start: Float[Array, "totals+variables 1+tangents variables"]
+    by_unknowns: Float[Array, "totals+variables unknowns"]
+    by_stretch: Float[Array, "totals+variables"]  # The factor by which the period changes.
+    totals: Float[Array, "totals"]
 
 
-def _closing(first: Array, last: Array, left: Array) -> tuple[Array, Array]:
+def cycle_slopes(
+    system: System,
+    observable: Observable | None,
+    unknowns: ParameterVector,
+    k: int,
+    forced: bool,
+    turn: Turn,
+) -> OrbitSlopes:
+    """As `equilibrium_slopes`, for the cycle that has this turn.
+
+    What is totalled over it is the observable, or else the growth of the first j tangents.
+    """
+    y, flat, discrete = turn.y, unknowns.flatten(system, jnp), isinstance(system, Map)
+    if observable is None:
+        spaces = subspaces(turn, min(k + 2, y.size))
+        frames, (closed, by_last_frame) = spaces.right, _closing(spaces)
+    else:
+        count = jax.eval_shape(lambda: observable(system, y)).size
+        frames = jnp.zeros((len(turn.records), 0, y.size), y.dtype)
+        by_last_frame = jnp.zeros((count, 0, y.size), y.dtype)
+
+    def system_at(flat: Array) -> System:
+        return system.with_values(unknowns.named(flat))
+
+    def phase(flat: Array) -> Scalar:
+        return phase_condition(system_at(flat), forced, turn, y, jnp.ones_like(turn.period))
+
+    step = functools.partial(_step, system_at, observable, turn)
+    found, rows = _backwards(step, turn, frames, by_last_frame, flat), len(by_last_frame)
+    # The unknowns also move the cycle and change its period, and with those the totals' means.
+    residuals = jnp.concatenate([found.by_unknowns[rows:], jax.grad(phase)(flat)[None]])
+    moves = closing_moves(system, forced, turn, residuals)
+    by_moves = jnp.column_stack([found.by_start[:rows, 0], found.by_stretch[:rows] - found.totals])
+    value = found.totals / turn.period
+    slope = (found.by_unknowns[:rows] + by_moves @ moves) / turn.period
+
+    error = 30 * float(jnp.finfo(y.dtype).eps) if discrete else tolerance(y.dtype)
+    room = margin(system, forced, turn)
+    sound = turn.complete & (room > 10 * error**0.5)
+    if not discrete:
+        sound &= ~_jumps(system, observable, turn)
+    if observable is None:
+        shares, unshared = _shares(closed, y.dtype)[:k], jnp.diff(value, prepend=0 * value[:1])[:k]
+        value, slope = shares @ value, shares @ slope
+        # Only a complex pair, or exponents that are equal, may share a derivative.
+        at_most_two = jnp.abs(shares).max(1) > 0.4
+        sound &= jnp.all(at_most_two | (jnp.abs(unshared - value) * turn.period < _SAME_MODULUS))
+    sized = jnp.append(turn.sized, True)  # The last move is that of the period.
+    return OrbitSlopes(
+        value=value,
+        slope=slope,
+        state=moves[:-1] * turn.scale[:, None],
+        period=moves[-1] * turn.period,
+        reach=jnp.max(jnp.where(sized[:, None], jnp.abs(moves), 0), axis=0),
+        accuracy=jnp.where(sound, 30 * error / room, jnp.nan),
+    )
+
+
+def _step(
+    system_at: Callable[[Array], System],
+    observable: Observable | None,
+    turn: Turn,
+    i: Array,
+    stack: _Stack,
+    flat: Float[Array, "unknowns"],
+    stretch: Scalar,
+) -> tuple[_Stack, Float[Array, "totals"]]:
+    """The turn's step `i` once more, and what it adds to the totals."""
+    system = system_at(flat)
+    t, h = turn.start + turn.step(i).since * stretch, turn.step(i).h * stretch
+
+    def seen(y: Vector) -> Array:
+        return y[:0] if observable is None else observable(system, y * turn.scale)
+
+    def rates(since: Scalar, both: tuple[_Stack, Array]) -> tuple[_Stack, Array]:
+        rule, y, tangents = (
+            functools.partial(turn.rule_of(system), t + since),
+            both[0][0],
+            both[0][1:],
+        )
+        return jnp.concatenate([rule(y)[None], push(rule, y, tangents)]), seen(y)
+
+    both, discrete = (stack, jnp.zeros_like(seen(stack[0]))), isinstance(system, Map)
+    stack, integral = rates(0 * h, both) if discrete else ROLLED(rates, both, h).end
+    if observable is not None:
+        return stack, integral
+    frame, inverse_lengths = orthonormalise(stack[1:], singular=discrete)
+    return jnp.concatenate([stack[:1], frame]), jnp.cumsum(-jnp.log(inverse_lengths))
+
+
+def _backwards(
+    step: Callable[[Array, _Stack, Array, Scalar], tuple[_Stack, Array]],
+    turn: Turn,
+    frames: Float[Array, "steps tangents variables"],
+    by_last_frame: Float[Array, "totals tangents variables"],
+    flat: Float[Array, "unknowns"],
+) -> _Pass:
+    """Pull the totals and the end of the turn back through each of its steps."""
+    rows, size, dtype = len(by_last_frame), len(turn.scale), turn.scale.dtype
+    identity = jnp.eye(rows + size, dtype=dtype)
+    by_last_state, by_gains = identity[:, None, rows:], identity[:, :rows]
+
+    def back(number: Array, later: _Pass) -> _Pass:
+        i = turn.count - 1 - number
+        stack = jnp.concatenate([turn.step(i).y[None], frames[i]])
+        (_, gains), pull = jax.vjp(functools.partial(step, i), stack, flat, jnp.ones((), dtype))
+        by_stack, by_unknowns, by_stretch = jax.vmap(pull)((later.by_start, by_gains))
+        return _Pass(
+            by_start=by_stack,
+            by_unknowns=later.by_unknowns + by_unknowns,
+            by_stretch=later.by_stretch + by_stretch,
+            totals=later.totals + gains,
+        )
+
+    by_last_frame = jnp.pad(by_last_frame, [(0, size), (0, 0), (0, 0)])
+    at_end = _Pass(
+        by_start=jnp.concatenate([by_last_state, by_last_frame], 1),
+        by_unknowns=jnp.zeros((rows + size, flat.size), dtype),
+        by_stretch=jnp.zeros(rows + size, dtype),
+        totals=jnp.zeros(rows, dtype),
+    )
+    return jax.lax.fori_loop(0, turn.count, back, at_end)
+
+
+def _closing(
+    spaces: Subspaces,
+) -> tuple[Bool[Array, "tangents"], Float[Array, "tangents tangents variables"]]:
     """For each j, whether the first j rows return to their span, and the end's term in the sum.
 
     That term is the gradient of log |det(W Q)| by the last frame Q.
     """
-    count, dtype = len(first), first.dtype
-    inside = jnp.asarray(np.tril(np.ones((count, count))), dtype)
+    first, last, left = spaces.right[0], spaces.last, spaces.left
 
-    def one(mask: Array) -> tuple[Array, Array]:
+    def of_leading(mask: Array) -> tuple[Scalar, Array]:
         rows = last * mask[:, None]
-        leak = rows - (rows @ first.T * mask[None]) @ first
+        outside = rows - (rows @ first.T * mask[None]) @ first
         overlap = rows @ left.T * mask[None] + jnp.diag(1 - mask)
-        return jnp.abs(leak).max(), jnp.linalg.solve(overlap.T, left * mask[:, None])
+        return jnp.abs(outside).max(), jnp.linalg.solve(overlap.T, left * mask[:, None])
 
-    leak, term = jax.vmap(one)(inside)
-    closed = leak < 0.3 * tolerance(dtype) ** 0.5
-    return closed, jnp.where(closed[:, None, None], term, 0)
+    outside, terms = jax.vmap(of_leading)(jnp.tri(len(first), dtype=first.dtype))
+    closed = outside < 0.3 * tolerance(first.dtype) ** 0.5
+    return closed, jnp.where(closed[:, None, None], terms, 0)
 
 
-def _shares(closed: Array, dtype: np.dtype) -> Array:
+def _shares(closed: Bool[Array, "tangents"], dtype: np.dtype) -> Float[Array, "tangents tangents"]:
     """The matrix from cumulative sums to exponents. Those between two closed spans are equal."""
     places = jnp.arange(len(closed))
     upper = jax.lax.cummin(jnp.where(closed, places, len(closed)), reverse=True)
@@ -82,120 +194,29 @@ def _shares(closed: Array, dtype: np.dtype) -> Array:
     return signs / width[:, None]
 
 
-def _jumps(system: System, observable: Observable | None, turn: Turn, start: Array) -> Array:
-    """Whether what is averaged jumps along a flow. Autodiff misses the shift of such a point."""
-    field, dtype = field_of(system), start.dtype
-    generic = turn.unit * generic_frame(1, turn.end.size)[0].astype(dtype)
+def _jumps(system: System, observable: Observable | None, turn: Turn) -> Flag:
+    """Whether what is averaged jumps along a flow. Autodiff misses the shift of such a point.
 
-    def averaged(t: Array, x: Array) -> Array:
+    It does if it changes far more in some step than its rates at the two ends explain.
+    """
+    rule, dtype = turn.rule_of(system), turn.scale.dtype
+    generic = generic_frame(1, len(turn.scale))[0].astype(dtype)
+
+    def averaged(t: Scalar, y: Vector) -> Array:
         if observable is not None:
-            return observable(system, x)
-        return jax.jvp(functools.partial(field, t), (x,), (generic,))[1]
+            return observable(system, y * turn.scale)
+        return jax.jvp(functools.partial(rule, t), (y,), (generic,))[1]
 
-    def at(i: Array) -> tuple[Array, Array]:
-        t, x = start + turn.since[i % turn.count], turn.x[i % turn.count]
-        return jax.jvp(averaged, (t, x), (jnp.ones_like(t), field(t, x)))
+    def with_rate(i: Array) -> tuple[Array, Array]:
+        since, _, y, _ = turn.step(i % turn.count)
+        t = turn.start + since
+        return jax.jvp(averaged, (t, y), (jnp.ones_like(t), rule(t, y)))
 
-    def step(i: Array, carry: Any) -> Any:
-        (value, rate), (new, new_rate) = at(i), at(i + 1)
-        explained = 3 * turn.h[i] * jnp.maximum(jnp.abs(rate), jnp.abs(new_rate))
-        return jnp.maximum(carry, jnp.stack([jnp.abs(new - value) - explained, jnp.abs(value)]))
+    def step(i: Array, largest: Array) -> Array:
+        (value, rate), (new, new_rate) = with_rate(i), with_rate(i + 1)
+        explained = 3 * turn.step(i).h * jnp.maximum(jnp.abs(rate), jnp.abs(new_rate))
+        return jnp.maximum(largest, jnp.stack([jnp.abs(new - value) - explained, jnp.abs(value)]))
 
-    nothing = jnp.zeros((2, *jax.eval_shape(averaged, start, turn.end).shape), dtype)
+    nothing = jnp.zeros((2, *jax.eval_shape(averaged, turn.start, turn.y).shape), dtype)
     jump, size = jax.lax.fori_loop(0, turn.count, step, nothing)
-    return jnp.any(jump > 1e-3 * size + tolerance(dtype) * 100 * size.max())
-
-
-def _nothing(system: System, x: Array) -> Array:
-    return x[:0]
-
-
-def cycle_slopes(
-    system: System,
-    observable: Observable | None,
-    unknowns: ParameterVector,
-    k: int,
-    forced: bool,
-    anchor: tuple[Array, Array, Array],
-) -> OrbitSlopes:
-    """As `equilibrium_slopes`, for the cycle that has this time, state and period."""
-    turn = follow(system, observable, *anchor)
-    sound = turn.complete
-    (start, x, period), flat = anchor, unknowns.flatten(system, jnp)
-    size, dtype, discrete = x.size, x.dtype, isinstance(system, Map)
-    turn = turn._replace(count=jnp.maximum(turn.count, 1))
-    if observable is None:
-        frames, last, left = _frames(turn, min(k + 2, size))
-        closed, terms = _closing(frames[0], last, left)
-    else:
-        frames = jnp.zeros((len(turn.h), 0, size), dtype)
-        terms = jnp.zeros((jax.eval_shape(lambda: observable(system, x)).size, 0, size), dtype)
-
-    def advance(y: Array, flat: Array, length: Array, i: Array) -> tuple[Array, Array]:
-        changed, stretch = system.with_values(unknowns.named(flat)), length / period
-        t, h = start + turn.since[i] * stretch, turn.h[i] * stretch
-        field, seen = field_of(changed), functools.partial(observable or _nothing, changed)
-
-        def rates(since: Array, both: Any) -> tuple[Array, Array]:
-            rule, y = functools.partial(field, t + since), both[0]
-            return jnp.concatenate([rule(y[0])[None], push(rule, y[0], y[1:])]), seen(y[0])
-
-        both = y, jnp.zeros_like(seen(y[0]))
-        y, integral = rates(0 * h, both) if discrete else ROLLED(rates, both, h).end
-        if observable is not None:
-            return y, integral
-        frame, inverses = orthonormalise(y[1:], singular=discrete)
-        return jnp.concatenate([y[:1], frame]), jnp.cumsum(-jnp.log(inverses))
-
-    # The pass carries a row for each total over the turn, and one for each variable at its end.
-    rows, identity = len(terms), jnp.eye(len(terms) + size, dtype=dtype)
-    ends = jnp.concatenate(
-        [identity[:, None, rows:], jnp.pad(terms, [(0, size), (0, 0), (0, 0)])], 1
-    )
-
-    def back(j: Array, carry: Any) -> Any:
-        i = turn.count - 1 - j
-        y = jnp.concatenate([turn.x[i][None], frames[i]])
-        (_, gain), pull = jax.vjp(functools.partial(advance, i=i), y, flat, period)
-        by_y, *others = jax.vmap(pull)((carry[0], identity[:, :rows]))
-        return by_y, *(a + b for a, b in zip(carry[1:], (*others, gain), strict=True))
-
-    sums = (jnp.zeros(shape, dtype) for shape in [(len(ends), flat.size), len(ends), rows])
-    by_y, by_flat, by_period, totals = jax.lax.fori_loop(0, turn.count, back, (ends, *sums))
-
-    def phase(flat: Array) -> Array:
-        changed = system.with_values(unknowns.named(flat))
-        return phase_condition(changed, forced, x, period, anchor)
-
-    matrix = newton_matrix(system, forced, turn, anchor)
-    moves = -jnp.linalg.solve(
-        matrix, jnp.concatenate([by_flat[rows:], jax.grad(phase)(flat)[None]])
-    )
-    by_anchor = jnp.column_stack([by_y[:rows, 0], by_period[:rows] - totals / period])
-    value, slope = totals / period, (by_flat[:rows] + by_anchor @ moves) / period
-    if observable is None:
-        shares = _shares(closed, dtype)[:k]
-        own = jnp.diff(value, prepend=jnp.zeros(1, dtype))
-        value, slope = shares @ value, shares @ slope
-        # Only a complex pair may share a derivative, and its span closes after two rows.
-        paired = jnp.all(
-            (jnp.abs(shares).max(1) > 0.4) | (jnp.abs(own[:k] - value) * period < 1e-4)
-        )
-        sound &= paired
-
-    # A multiplier near 1, but for that along an autonomous flow, magnifies every error.
-    gaps = jnp.sort(jnp.abs(jnp.linalg.eigvals(matrix[:-1, :-1])))
-    gap = jnp.minimum(gaps[0 if discrete or forced else min(1, size - 1)], 1)
-    error = 30 * float(jnp.finfo(dtype).eps) if discrete else tolerance(dtype)
-    accuracy = 30 * error / gap
-    sound &= discrete or ~_jumps(system, observable, turn, start)
-    sound &= gap > 10 * error**0.5
-    sizes = jnp.append(jnp.where(turn.unit > 0, turn.unit, jnp.inf), period)
-    return OrbitSlopes(
-        value=value,
-        slope=slope,
-        state=moves[:-1],
-        period=moves[-1],
-        reach=jnp.max(jnp.abs(moves) / sizes[:, None], axis=0),
-        accuracy=jnp.where(sound, accuracy, jnp.nan),
-    )
+    return jnp.any(jump > _JUMP * size + 100 * tolerance(dtype) * size.max())

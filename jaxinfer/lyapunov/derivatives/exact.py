@@ -11,10 +11,13 @@ from jaxinfer.integrate.threads import interruptible
 from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes
 from jaxinfer.lyapunov.derivatives.equilibria import equilibrium_slopes
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes
+from jaxinfer.orbits.turn import follow
 from jaxinfer.status import Status
 
 MOST_AT_REST, MOST_ON_CYCLE = 256, 64  # Variables.
 _LEAST_ACCURACY = 0.01
+# The orbit's values must be those of the long run, within so many errors and this share of a size.
+_ERRORS, _SHARE = 6, 0.02
 
 
 def possible(model: Model) -> tuple[bool, bool]:
@@ -34,8 +37,8 @@ def exact_slopes(
     observable: Observable | None,
     unknowns: ParameterVector,
     base: Quantities,
-    at_rest: bool,
     forced: bool,
+    at_rest: bool,
 ) -> Slopes:
     """They are `exact` only if the orbit closes, and gives the values that the long run gave."""
     spectrum = base.spectrum
@@ -43,19 +46,26 @@ def exact_slopes(
     if at_rest:
         found = equilibrium_slopes(system, observable, unknowns, k, spectrum.state)
     else:
-        near = spectrum.clock, spectrum.state, jnp.where(resting, 1, spectrum.period)
-        found = cycle_slopes(system, observable, unknowns, k, forced, near)
+        period = jnp.where(resting, 1, spectrum.period)
+        turn = follow(system, observable, spectrum.clock, spectrum.state, period)
+        found = cycle_slopes(system, observable, unknowns, k, forced, turn)
     value, slope, rows = found.value, found.slope, len(found.value)
     size = jnp.maximum(base.size[:rows], jnp.abs(value))
-    agrees = jnp.abs(value - base.value[:rows]) <= 6 * base.stderr[:rows] + 0.02 * size
+    agrees = jnp.abs(value - base.value[:rows]) <= _ERRORS * base.stderr[:rows] + _SHARE * size
     usable = agrees.all() & (found.accuracy < _LEAST_ACCURACY) & jnp.isfinite(slope).all()
-    if observable is None:
+    if observable is None:  # Each exponent has the errors of the largest.
         size = jnp.full_like(size, size.max())
+    # A slope's error is a share of the most that its unknown changes anything.
     reach = jnp.maximum(found.reach, jnp.max(jnp.abs(slope) / size[:, None], axis=0))
     if observable is None:
         extra = {"sum": slope.sum(0), "dimension": 0 * slope[0], "period": found.period}
         slope = jnp.concatenate([slope, jnp.stack([extra[name] for name in EXTRA])])
         size = jnp.concatenate([size, base.size[rows:].at[EXTRA.index("dimension")].set(0)])
-    stderr = found.accuracy * size[:, None] * reach[None]
-    state = jnp.where(resting, found.state, 0)
-    return Slopes(slope, stderr, state, 0 * reach, usable, jnp.asarray(Status.code("ok"), jnp.int8))
+    return Slopes(
+        slope=slope,
+        stderr=found.accuracy * size[:, None] * reach[None],
+        state=jnp.where(resting, found.state, 0),
+        radius=jnp.zeros_like(reach),
+        exact=usable,
+        status=jnp.asarray(Status.code("ok"), jnp.int8),
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.observables import ObservableLike
@@ -35,14 +36,14 @@ class Jacobian(Result, eqx.Module):
             `jax.grad` gives NaN, and `slopes` holds NaN or only a trend.
     """
 
-    value: Any
-    slopes: dict[str, Any]
-    stderr: dict[str, Any]
-    radius: dict[str, Any]
-    exact: Any
+    value: Float[Array, "*quantity"]
+    slopes: dict[str, Array]
+    stderr: dict[str, Array]
+    radius: dict[str, Array]
+    exact: Bool[Array, ""]
     status: Status
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Array:
         return self.slopes[name]
 
     def _labelled(self) -> Labelled:
@@ -69,7 +70,7 @@ class Jacobian(Result, eqx.Module):
             f" ± {np.array2string(np.asarray(self.stderr[name]), formatter=rough)}"
             for name, slope in self.slopes.items()
         ]
-        return "\n".join([*lines, f"status {self.status}" + ", exact" * bool(self.exact)])
+        return "\n".join([*lines, f"status {self.status}" + (", exact" if self.exact else "")])
 
 
 @public_verb
@@ -121,7 +122,7 @@ def jacobian(
     result, found = member_slopes(verb, guarded(system), unknowns, key)
     value = verb.read(result).value[rows] if verb.observable is None else result.value
 
-    def named(matrix: Any) -> dict[str, Any]:
+    def named(matrix: Array) -> dict[str, Array]:
         parts = unknowns.named(matrix[rows].reshape(*value.shape, -1))
         return {name: part[()] for name, part in parts.items()}
 

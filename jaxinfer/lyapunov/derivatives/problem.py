@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from jaxtyping import Array, Bool, Float, Int
+
 from jaxinfer.dynamics import System
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.lyapunov.result import Spectrum
@@ -14,28 +16,30 @@ class Quantities(NamedTuple):
     A spectrum's rows are its exponents, and then those of `EXTRA`. An average's are its values.
     """
 
-    value: Any
-    stderr: Any
-    size: Any  # What counts as a large change.
-    ok: Any
+    value: Float[Array, "*members rows"]
+    stderr: Float[Array, "*members rows"]
+    size: Float[Array, "*members rows"]  # What counts as a large change.
+    ok: Bool[Array, "*members"]
     spectrum: Spectrum
 
 
 EXTRA = ("sum", "dimension", "period")
+_PERIOD_ERROR = 1e-5  # A spectrum states none, so this share stands in.
 
 
 def read_spectrum(spectrum: Spectrum) -> Quantities:
     xp, exponents, stderr = namespace(spectrum.time), spectrum.exponents, spectrum.stderr
     size, one = abs(exponents), xp.ones_like(spectrum.time)
+    # An exponent that may be zero is as large as the slowest one that is not.
     slowest = xp.where(size > 4 * stderr, size, xp.inf).min(-1)
     size = xp.maximum(size, xp.where(slowest < xp.inf, slowest, 1 / spectrum.time_scale)[..., None])
 
-    def rows(first: Any, *extra: Any) -> Any:
+    def rows(first: Array, *extra: Array) -> Array:
         return xp.concatenate([first, xp.stack(extra, -1)], -1)
 
     return Quantities(
         rows(exponents, exponents.sum(-1), spectrum.dimension, spectrum.period),
-        rows(stderr, stderr.sum(-1), spectrum.dimension_stderr, 1e-5 * spectrum.period),
+        rows(stderr, stderr.sum(-1), spectrum.dimension_stderr, _PERIOD_ERROR * spectrum.period),
         rows(size, size.max(-1), one, spectrum.period),
         spectrum.status == "ok",
         spectrum,
@@ -61,27 +65,29 @@ class Verb(NamedTuple):
     thorough: Mapping[str, Any]
     probing: Mapping[str, Any]
 
-    def __call__(self, system: System, values: Mapping[str, Any], key: Any, **changes: Any) -> Any:
+    def __call__(
+        self, system: System, values: Mapping[str, Array], key: Any, **changes: Any
+    ) -> Any:
         return self.run(system, self.observable, values, key, **{**self.options, **changes})
 
 
 class Slopes(NamedTuple):
-    """The derivatives of `Quantities` (rows × unknowns), and of a fixed point's position."""
+    """The derivatives of `Quantities`, and of a fixed point's position."""
 
-    slope: Any
-    stderr: Any
-    state: Any
-    radius: Any  # The largest change of each unknown that was tried.
-    exact: Any
-    status: Any
+    slope: Float[Array, "rows unknowns"]
+    stderr: Float[Array, "rows unknowns"]
+    state: Float[Array, "variables unknowns"]
+    radius: Float[Array, "unknowns"]  # The largest change of each that was tried.
+    exact: Bool[Array, ""]
+    status: Int[Array, ""]  # The code of a `Status`.
 
 
 class OrbitSlopes(NamedTuple):
-    """What a fixed point or a closed cycle gives. The unknowns lie along the last axis."""
+    """What a fixed point or a closed cycle gives."""
 
-    value: Any  # Of the exponents or the observable.
-    slope: Any
-    state: Any  # The slopes of a point on the orbit, and of the period.
-    period: Any
-    reach: Any  # How far each unknown moves the orbit, as a share of its size.
-    accuracy: Any  # The relative error. It is large or NaN where they are not to be used.
+    value: Float[Array, "rows"]  # Of the exponents or the observable.
+    slope: Float[Array, "rows unknowns"]
+    state: Float[Array, "variables unknowns"]  # The slopes of a point on the orbit.
+    period: Float[Array, "unknowns"]
+    reach: Float[Array, "unknowns"]  # How far each moves the orbit, as a share of its size.
+    accuracy: Float[Array, ""]  # The relative error. Large or NaN where they are not to be used.

@@ -1,4 +1,8 @@
-"""The rule by which JAX differentiates a spectrum or an average."""
+"""The rule by which JAX differentiates a spectrum or an average.
+
+The verb's loops are never differentiated. A `custom_jvp` asks for the `Slopes` by those inputs that
+have tangents, and multiplies them out.
+"""
 
 import dataclasses
 import functools
@@ -19,6 +23,10 @@ from jaxinfer.lyapunov.derivatives.choice import slopes
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Verb
 from jaxinfer.status import Status
 
+# A call's system, the values that differ between its members, and its key.
+_Inputs = tuple[System, dict[str, Array], Any]
+_NOISE = "(noise)"  # The name of the noise's strength, once it has been made a parameter.
+
 
 def member_slopes(
     verb: Verb, system: System, unknowns: ParameterVector, key: Any, result: Any = None
@@ -32,13 +40,14 @@ def member_slopes(
         return result, slopes(verb, system, unknowns, verb.read(result), key)
 
 
-def _all_slopes(verb: Verb, names: list[str], inputs: Any, result: Any) -> Slopes:
+def _all_slopes(verb: Verb, names: list[str], inputs: _Inputs, result: Any) -> Slopes:
     """Those of each member, along a leading axis if there is an ensemble."""
     system, values, key = inputs
     unknowns = ParameterVector(system, names)
 
-    def one(member: Any) -> Slopes:
-        return member_slopes(verb, system.with_values(member[0]), unknowns, key, member[1])[1]
+    def one(member: tuple[dict[str, Array], Any]) -> Slopes:
+        own, found = member
+        return member_slopes(verb, system.with_values(own), unknowns, key, found)[1]
 
     if not values:
         return one(({}, result))
@@ -55,7 +64,7 @@ def _last_derivative(array: Array) -> Array:
 
 
 @_last_derivative.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     raise NotImplementedError(
         "spectra and averages have first derivatives only: difference those of nearby parameters"
     )
@@ -93,7 +102,7 @@ def opened(verb: Verb, system: System) -> tuple[Verb, System]:
     return verb._replace(observable=observable, options={**verb.options, "dtype": dtype}), frozen
 
 
-def differentiable(verb: Verb, system: System, values: Mapping[str, Any], key: Any) -> Any:
+def differentiable(verb: Verb, system: System, values: Mapping[str, Array], key: Any) -> Any:
     """`verb`'s result, for a call under `jit`, `vmap` or `grad`."""
     staged = is_traced()
     verb, system = opened(verb, system)
@@ -104,30 +113,34 @@ def differentiable(verb: Verb, system: System, values: Mapping[str, Any], key: A
         return _with_rule(verb, traced, constants, staged, dtype)
 
 
-def _with_rule(verb: Verb, traced: Any, constants: Any, staged: bool, dtype: np.dtype) -> Any:
-    """The result for the inputs (system, values, key), whose leaves are split between two trees."""
+def _with_rule(
+    verb: Verb, traced: _Inputs, constants: _Inputs, staged: bool, dtype: np.dtype
+) -> Any:
+    """The result for inputs whose leaves are split between two trees.
+
+    The call is `staged` if it is being compiled, and not only differentiated.
+    """
     values = constants[1]
 
     @jax.custom_jvp
-    def run(traced: Any) -> Any:
+    def run(traced: _Inputs) -> Any:
         inputs = eqx.combine(traced, constants)
         if staged or is_traced(inputs):
             return verb(*inputs)
         return jax.tree.map(jnp.asarray, cast(verb(*inputs), dtype))
 
-    def measure(names: list[str], traced: Any) -> tuple[Any, Slopes]:
+    def measure(names: list[str], traced: _Inputs) -> tuple[Any, Slopes]:
         system, values, key = eqx.combine(traced, constants)
-        system = system.with_noise_as_parameter() if "(noise)" in names else system
+        system = system.with_noise_as_parameter() if _NOISE in names else system
         result = verb(system, values, key)
         return result, _all_slopes(verb, names, (system, values, key), result)
 
     @functools.partial(run.defjvp, symbolic_zeros=True)
-    def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    def _(primals: tuple[_Inputs], tangents: tuple[_Inputs]) -> tuple[Any, Any]:
         (traced,), (system_change, member_changes, _) = primals, tangents[0]
-        changes = _named(system_change)
-        changes = {name: a for name, a in changes.items() if name not in values} | {
-            name: a for name, a in member_changes.items() if _moves(a)
-        }
+        shared = {name: a for name, a in _named(system_change).items() if name not in values}
+        own = {name: a for name, a in member_changes.items() if _moves(a)}
+        changes = shared | own
         if not changes:
             result = run(traced)
             return result, jax.tree.map(_zero, result)
@@ -140,12 +153,8 @@ def _with_rule(verb: Verb, traced: Any, constants: Any, staged: bool, dtype: np.
                 result, found = work(jax.tree.map(lambda a: _wide(a) if _real(a) else a, traced))
             result, found = jax.tree.map(jnp.asarray, cast((result, found), dtype))
         members = found.exact.shape
-        parts = [
-            a.reshape(*members, -1)
-            if name in values
-            else jnp.broadcast_to(a.ravel(), (*members, a.size))
-            for name, a in changes.items()
-        ]
+        parts = [jnp.broadcast_to(a.ravel(), (*members, a.size)) for a in shared.values()]
+        parts += [a.reshape(*members, -1) for a in own.values()]
         change = jnp.concatenate([a.astype(dtype) for a in parts], axis=-1)
         return result, _tangents(result, found, change, verb.observable is None)
 
@@ -158,19 +167,19 @@ def _type(verb: Verb) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float if asked is None else asked)
 
 
-def _real(leaf: Any) -> bool:
+def _real(leaf: Array) -> bool:
     return jnp.issubdtype(jax.typeof(leaf).dtype, jnp.floating)
 
 
-def _wide(leaf: Any) -> np.ndarray:
+def _wide(leaf: Array) -> np.ndarray:
     return np.asarray(leaf, np.float64)
 
 
-def _moves(tangent: Any) -> bool:
+def _moves(tangent: Array | SymbolicZero | None) -> bool:
     return tangent is not None and not isinstance(tangent, SymbolicZero) and _real(tangent)
 
 
-def _zero(leaf: Any) -> SymbolicZero:
+def _zero(leaf: Array) -> SymbolicZero:
     return SymbolicZero(jax.typeof(leaf).to_tangent_aval())
 
 
@@ -178,5 +187,5 @@ def _named(tangents: System) -> dict[str, Array]:
     """The tangents that are not zero, by the names of their parameters."""
     moving = jax.tree.map(lambda a: a if _moves(a) else None, tangents)
     noise = None if callable(moving.noise) else moving.noise
-    named = {**moving.parameters, "x0": moving.x0, "(noise)": noise}
+    named = {**moving.parameters, "x0": moving.x0, _NOISE: noise}
     return {name: a for name, a in named.items() if a is not None}
