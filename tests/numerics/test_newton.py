@@ -29,7 +29,7 @@ def test_far_starts_beside_a_domains_edge_a_triple_root_and_a_fast_equation():
         jacobians = np.stack([1e20 / x, 3 * (y - 2) ** 2], 1)[:, :, None] * np.eye(2)
         return np.stack([1e20 * np.log(100 * x), (y - 2) ** 3], 1), jacobians
 
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         roots, errors = newton.from_afar(equations, np.array([[0.7, -5], [30, 9], [-1, 0]]), 90)
     assert np.all(abs(roots[:2] - [0.01, 2]) <= errors[:2, None]) and errors[:2].max() < 1e-9
     assert np.isnan(roots[2]).all()
