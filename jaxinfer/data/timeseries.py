@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -14,13 +14,15 @@ SLICE = 2**16  # samples read at a time
 
 Times = Float[np.ndarray, "samples"]
 Samples = Float[np.ndarray, "variables samples"]
+# What the variables of a recording are. A map has iterates, and a flow of order 2 the last three.
+Recorded = Literal["states", "iterates", "positions", "velocities", "both"]
 
 
 class Run(NamedTuple):
     """One recording. `x` (samples × variables) may still lie on disk."""
 
     x: Any
-    t: np.ndarray | None
+    t: Times | None
     dt: float | None
     names: tuple[str, ...] | None
 
@@ -50,10 +52,15 @@ def ahead(values: Float[np.ndarray, "... samples"], steps: int) -> Float[np.ndar
     return values.__array_namespace__().roll(values, -steps, axis=-1)
 
 
+def equation_count(variables: int, recorded: Recorded) -> int:
+    """Of samples that hold positions wherever they hold velocities."""
+    return variables // 2 if recorded in ("both", "velocities") else variables
+
+
 def read(
     data: Any, velocities: Any, order: int, dt: Any, times: Any, default_dt: Any = None
-) -> tuple[str, Iterator[Run]]:
-    """What was recorded ("states", "positions", "velocities" or "both"), and its runs."""
+) -> tuple[Recorded, Iterator[Run]]:
+    """What was recorded, and its runs."""
     if data is None and velocities is None:
         raise ValueError("there are no data")
     found = runs(velocities if data is None else data, dt, times, default_dt)

@@ -1,4 +1,19 @@
-"""From recordings to equations, in closed form."""
+"""From recordings to equations, in closed form.
+
+How `infer` estimates, in the order in which the data pass:
+
+1. `verb` reads the arguments. A basis from `bases/` gives the terms of the drift.
+2. `stream` cuts the data into pieces, so that memory does not grow with their length.
+3. `pieces.added` cleans one piece, has it fitted and checked, and adds its sums to those before.
+4. `allowances/` chooses a scheme: it refits with a finer quadrature, a longer lag or a baseline
+   until the residuals no longer call for more. What they still show becomes the status.
+5. `estimator/` makes each of those fits. `estimator/core.py` has the idea in a page.
+6. `refusals` raises where the sums cannot give an answer. Otherwise `priors` turns them into a
+   Gaussian, which `posterior` presents and `report` puts into words.
+
+`term_selection` serves `Posterior.select`, `replicas` and `diagnostics/` serve
+`Posterior.diagnostics`, and `windows` is `infer_windows`. No folder imports the files beside it.
+"""
 
 from jaxinfer.inference import bases
 from jaxinfer.inference.diagnostics.result import Diagnostics

@@ -1,23 +1,29 @@
 """What `infer` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, Map, System
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference import refusals, report, term_selection
+from jaxinfer.inference.allowances.misfit import DRIFT
 from jaxinfer.inference.bases.basis import Basis
 from jaxinfer.inference.bases.bumps import confines, is_positive
 from jaxinfer.inference.bases.equations import Confined, Counted, Drift, Sigma
 from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.inference.estimator import diffusion
+from jaxinfer.inference.estimator.diffusion import Matrices
 from jaxinfer.inference.estimator.kernels import Excess, TermError
+from jaxinfer.inference.estimator.shapes import Coefficients, Covariance
+from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.inference.priors import conflict, shrunk, updated
 from jaxinfer.inference.replicas import diagnose
@@ -33,6 +39,7 @@ if TYPE_CHECKING:
     import xarray
 
 FLOOR = 1e-4  # the least variance of state-dependent noise, relative to its mean
+MARGIN = 0.1  # of the recorded range, by which a confined map may leave it
 
 
 class Problem(NamedTuple):
@@ -47,7 +54,7 @@ class Problem(NamedTuple):
     prior: LinearGaussian
     exposure: float | None
     false_term_rate: float | None = None
-    candidates: np.ndarray | None = None  # the coefficients that were free before `select`
+    candidates: Bool[np.ndarray, "terms*equations"] | None = None  # those free before `select`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,20 +87,20 @@ class Posterior(Result):
             "diffusion" if that has a basis. It starts at a recorded state.
     """
 
-    coefficients: np.ndarray
-    stderr: np.ndarray
-    diffusion: np.ndarray
-    diffusion_stderr: np.ndarray
-    measurement_noise: np.ndarray
-    measurement_noise_stderr: np.ndarray
-    diffusion_coefficients: np.ndarray
-    _root: np.ndarray  # R, for the covariance R Rᵀ
-    _diffusion_root: np.ndarray
+    coefficients: Coefficients
+    stderr: Coefficients
+    diffusion: Covariance
+    diffusion_stderr: Covariance
+    measurement_noise: Covariance
+    measurement_noise_stderr: Covariance
+    diffusion_coefficients: Matrices
+    _root: Float[np.ndarray, "terms*equations free"]  # R, for the covariance R Rᵀ
+    _diffusion_root: Float[np.ndarray, "terms equations equations _"]
     _gaussian: LinearGaussian
     _problem: Problem
     _stream: Stream
     _total: Summary
-    inclusion: np.ndarray | None = None
+    inclusion: Coefficients | None = None
 
     @classmethod
     def of(
@@ -122,53 +129,45 @@ class Posterior(Result):
 
     @classmethod
     def _solved(cls, problem: Problem, stream: Stream, total: Summary) -> "Posterior":
-        sums, kernels = total.sums, total.kernels
+        """From the sums of all the data."""
+        sums, kernels, shape = total.sums, total.kernels, total.sums.target.shape
         gaussian = updated(problem.prior, sums, kernels)
         mean, root = gaussian.solve()
-        inclusion = None
-        if (
-            total.findings.status is not None
-            and total.findings.status == "ok"
-            and (size := conflict(gaussian, mean, sums, kernels)) > 0.1
-        ):
+        passed = total.findings.status is not None and total.findings.sound
+        if passed and (size := conflict(gaussian, mean, sums, kernels)) > DRIFT:
             why = f"the prior, or the terms left out of an equation, miss {size:.0%} of the drift"
             seen = total.findings._replace(status=Status.named("missing term", why))
             total = total._replace(findings=seen)
         if confines(problem.drift.basis):
             gaussian = shrunk(gaussian, np.char.startswith(problem.terms, "bump("))
             mean, root = gaussian.solve()
+        inclusion = None
         if problem.candidates is not None and problem.false_term_rate:
             whole = gaussian._replace(free=problem.candidates)
             inclusion, root = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
-        shape, last = sums.target.shape, slice(-sums.target.shape[1], None)
-        own = slice(-len(stream.pending.x), None)
-        constant, measurement = sums.noise / sums.rows
-        errors = np.sqrt(sums.noise_variance) / sums.rows
-        if stream.recorded not in ("positions", "iterates") and measurement.any():
-            measurement = measurement + constant * (problem.exposure or 0) / 6
-            if problem.exposure is None:  # blur over a whole interval would hide twice this much
-                hidden = constant * np.nanmedian(np.abs(np.diff(stream.pending.t))) / 12
-                errors[1] = np.hypot(errors[1], hidden)
-        scales = np.sqrt(np.abs([constant, measurement]) + errors).diagonal(axis1=1, axis2=2)
-        constant = semidefinite(constant[last, last], scales[0, last])
-        if stream.recorded == "iterates":  # A chaotic map may not survive noise that is not there.
-            real = np.diag(constant) > 2 * np.diag(errors[0])
-            constant = constant * np.outer(real, real)
+
+        (constant, constant_stderr), measurement = _noises(sums, stream, problem.exposure)
         if total.squares is None or total.diffusion_kernels is None:
-            varying = diffusion.constant(constant, errors[0, last, last])
+            varying = diffusion.constant(constant, constant_stderr)
         else:
             varying = diffusion.solve(total.squares, total.diffusion_kernels, shape[1])
             if is_positive(problem.diffusion):
-                varying = diffusion.made_positive(*varying, constant + errors[0, last, last])
+                varying = diffusion.made_positive(varying, constant + constant_stderr)
         return cls(
-            mean.reshape(shape),
-            np.linalg.norm(root, axis=1).reshape(shape),
-            constant,
-            errors[0, last, last],
-            semidefinite(measurement[own, own], scales[1, own]),
-            errors[1, own, own],
-            *(varying[0], root, varying[1], gaussian, problem, stream, total),
-            None if inclusion is None else inclusion.reshape(shape),
+            coefficients=mean.reshape(shape),
+            stderr=np.linalg.norm(root, axis=1).reshape(shape),
+            diffusion=constant,
+            diffusion_stderr=constant_stderr,
+            measurement_noise=measurement.value,
+            measurement_noise_stderr=measurement.stderr,
+            diffusion_coefficients=varying.coefficients,
+            _root=root,
+            _diffusion_root=varying.root,
+            _gaussian=gaussian,
+            _problem=problem,
+            _stream=stream,
+            _total=total,
+            inclusion=None if inclusion is None else inclusion.reshape(shape),
         )
 
     @property
@@ -176,7 +175,7 @@ class Posterior(Result):
         return list(self._problem.diffusion_terms or ["1"])
 
     @property
-    def diffusion_coefficients_stderr(self) -> np.ndarray:
+    def diffusion_coefficients_stderr(self) -> Matrices:
         return np.linalg.norm(self._diffusion_root, axis=-1)
 
     @property
@@ -192,7 +191,7 @@ class Posterior(Result):
         return self._problem.names
 
     @property
-    def covariance(self) -> np.ndarray:
+    def covariance(self) -> Float[np.ndarray, "terms*equations terms*equations"]:
         return self._root @ self._root.T
 
     @property
@@ -234,7 +233,7 @@ class Posterior(Result):
     def system(self) -> System:
         return self._system(self.coefficients, self.diffusion_coefficients)
 
-    def _system(self, coefficients: np.ndarray, diffusion: np.ndarray) -> System:
+    def _system(self, coefficients: Coefficients, diffusion: Matrices) -> System:
         params, basis = {"coefficients": coefficients}, self._problem.diffusion
         if basis is None:
             sigma: Any = self._sigma(diffusion)
@@ -245,7 +244,7 @@ class Posterior(Result):
         kind = Map if self._discrete else Flow
         return kind(self._field, self._start, params, noise=sigma, names=self.names)
 
-    def _sigma(self, diffusion: np.ndarray) -> np.ndarray:
+    def _sigma(self, diffusion: Matrices) -> Float[np.ndarray, "state equations"]:
         return np.pad(
             noise_matrix(diffusion[0]), [(len(self.names) - len(diffusion[0]), 0), (0, 0)]
         )
@@ -260,26 +259,26 @@ class Posterior(Result):
         if not self._discrete:
             return 0.0, 1.0
         t = self._stream.pending.t
-        steps = np.diff(t)[np.abs(np.diff(t) / np.nanmedian(np.diff(t)) - 1) < 0.3]
+        steps = np.diff(t)
+        steps = steps[np.abs(steps / np.nanmedian(steps) - 1) < 0.3]  # without the gaps
+        # Both are rounded, so that recordings on one clock give the same equations.
         step, last = float(f"{steps.mean():.12g}"), t[np.isfinite(t)][-1]
         return round(float(last / step - round(last / step)), 6) * step + 0.0, step
 
     @cached_property
-    def _field(self) -> Any:
+    def _field(self) -> Callable[..., ArrayLike]:
         """That of `system`: the drift, with the wall of a confining basis."""
         drift, stream = self._problem.drift, self._stream
         if not confines(drift.basis):
             return Counted(drift, *self._clock) if self._discrete else drift
         t, x = stream.states(self._latest()[0], every=True)
         if self._discrete:
-            ends = np.array([x.min(axis=1), x.max(axis=1)]) + np.outer(
-                [-0.1, 0.1], np.ptp(x, axis=1)
-            )
+            margin = MARGIN * np.ptp(x, axis=1)
+            ends = np.array([x.min(axis=1) - margin, x.max(axis=1) + margin])
             return Counted(drift, *self._clock, tuple(map(tuple, ends.tolist())))
         with working_precision(self._total.kernels.dtype):
             kernels = self._total.kernels.frozen(len(x))
-            none = Excess.of(np.zeros((len(x), len(x))))
-            speeds = kernels.drifts(kernels.mixing @ self.coefficients, t, x, none)
+            speeds = kernels.drifts(kernels.mixing @ self.coefficients, t, x, Excess.none(len(x)))
         speeds = np.quantile(np.abs(speeds[-len(self.diffusion) :]), 0.99, axis=1)
         return Confined.around(drift, x, speeds, np.diag(self.diffusion))
 
@@ -306,7 +305,12 @@ class Posterior(Result):
         return states[:, 0] if states.size else np.zeros(len(states))
 
     def update(
-        self, data: Any, dt: float | None = None, *, times: Any = None, velocities: Any = None
+        self,
+        data: Any,
+        dt: float | None = None,
+        *,
+        times: ArrayLike | None = None,
+        velocities: Any = None,
     ) -> "Posterior":
         """A new posterior, from the data so far and these. Memory does not grow with their number.
 
@@ -361,7 +365,7 @@ class Posterior(Result):
             *gaussians, dropped & self._gaussian.free, self.samples
         )
 
-    def diagnostics(self, *, key: Any = None) -> Diagnostics:
+    def diagnostics(self, *, key: ArrayLike | None = None) -> Diagnostics:
         """Test the residuals, and compare simulations of the model with the recording.
 
         Of a recording longer than 131,072 samples this sees the last 65,536 or more.
@@ -370,11 +374,11 @@ class Posterior(Result):
             stream = replace(self._stream, settled=self._stream.settled.frozen(len(self.names)))
             return diagnose(self, stream, self._total.frozen(len(self.names)), as_key(key))
 
-    def draws(self, count: int, *, key: Any = None) -> list[System]:
+    def draws(self, count: int, *, key: ArrayLike | None = None) -> list[System]:
         """Systems drawn from the posterior."""
         return [self._system(*pair) for pair in zip(*self._draws(count, key), strict=True)]
 
-    def to_arviz(self, count: int = 1000, *, key: Any = None) -> "xarray.DataTree":
+    def to_arviz(self, count: int = 1000, *, key: ArrayLike | None = None) -> "xarray.DataTree":
         """Independent draws in ArviZ's layout, as one chain. This needs xarray."""
         import xarray
 
@@ -387,7 +391,7 @@ class Posterior(Result):
         draws = xarray.Dataset(variables, axes | {"draw": np.arange(count)})
         return xarray.DataTree.from_dict({"posterior": draws.expand_dims(chain=[0])})
 
-    def _draws(self, count: int, key: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _draws(self, count: int, key: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
         count, rng = whole("count", count, 10**9), generator(key)
         drift, noise = (
             np.inner(rng.normal(size=(count, root.shape[-1])), root)
@@ -399,7 +403,7 @@ class Posterior(Result):
             noise = diffusion.floored(noise, self.diffusion + self.diffusion_stderr)
         return self.coefficients + drift, noise
 
-    def _values(self, count: int, key: Any) -> dict[str, np.ndarray]:
+    def _values(self, count: int, key: ArrayLike | None) -> dict[str, np.ndarray]:
         """Draws of the system's parameters. A constant noise is the parameter "(noise)"."""
         drift, noise = self._draws(count, key)
         if self._problem.diffusion is not None:
@@ -431,3 +435,32 @@ class Posterior(Result):
 
     def __repr__(self) -> str:
         return report.summary(self)
+
+
+class _Measured(NamedTuple):
+    value: Covariance
+    stderr: Covariance
+
+
+def _noises(sums: Sums, stream: Stream, exposure: float | None) -> tuple[_Measured, _Measured]:
+    """D and the measurement noise as users see them: without blur, and never negative."""
+    (constant, measurement), errors = (
+        sums.noise / sums.rows,
+        np.sqrt(sums.noise_variance) / sums.rows,
+    )
+    if stream.recorded not in ("positions", "iterates") and measurement.any():
+        if exposure is None:  # Blur over a whole interval would hide twice this much.
+            hidden = constant * np.nanmedian(np.abs(np.diff(stream.pending.t))) / 12
+            errors[1] = np.hypot(errors[1], hidden)
+        else:
+            measurement = measurement + constant * exposure / 6
+
+    def last(count: int, value: Covariance, stderr: Covariance) -> _Measured:
+        value, stderr = value[-count:, -count:], stderr[-count:, -count:]
+        return _Measured(semidefinite(value, np.sqrt(np.diag(np.abs(value) + stderr))), stderr)
+
+    dynamic = last(sums.target.shape[1], constant, errors[0])
+    if stream.recorded == "iterates":  # A chaotic map may not survive noise that is not there.
+        real = np.diag(dynamic.value) > 2 * np.diag(dynamic.stderr)
+        dynamic = dynamic._replace(value=dynamic.value * np.outer(real, real))
+    return dynamic, last(len(stream.pending.x), measurement, errors[1])

@@ -1,16 +1,17 @@
 """Priors, and the Gaussian over coefficients that they form with the data's equations."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float
 from scipy.special import chdtrc
 
 from jaxinfer.dynamics.checks import finite_array, real_array
 from jaxinfer.inference.allowances.misfit import LEVEL
+from jaxinfer.inference.estimator.core import transformed
 from jaxinfer.inference.estimator.kernels import Kernels
-from jaxinfer.inference.estimator.sums import Sums, transformed
-from jaxinfer.numerics.covariance import spanned
+from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.numerics.gaussian import LinearGaussian, common_scale
 
 
@@ -22,8 +23,8 @@ class Prior:
     about a coefficient, and one of 0 fixes it at its mean.
     """
 
-    mean: Any = 0.0
-    std: Any = np.inf
+    mean: ArrayLike = 0.0
+    std: ArrayLike = np.inf
 
 
 def belief(prior: Prior, shape: tuple[int, int]) -> LinearGaussian:
@@ -48,19 +49,19 @@ def belief(prior: Prior, shape: tuple[int, int]) -> LinearGaussian:
 
 def updated(prior: LinearGaussian, sums: Sums, kernels: Kernels) -> LinearGaussian:
     """With the data's equations too. The quadrature's error counts as noise in them."""
-    span = spanned(sums.gram, kernels.dtype)[0].T
+    span = sums.moments.span(kernels.dtype).T
     bias, target = (span @ sums.truncation).ravel(), span @ sums.target
     # An equation that holds exactly still has the error of rounding.
     size = np.abs(target).max(axis=0, initial=1e-100)
-    rounding = np.tile(10 * np.finfo(kernels.dtype).eps * size, len(span)) ** 2
+    least = np.tile(10 * np.finfo(kernels.dtype).eps * size, len(span)) ** 2
     # The quadrature's error is known in size, but only roughly in direction.
-    rounding += np.tile(np.mean(bias.reshape(target.shape) ** 2, axis=0), len(span))
-    covariance = transformed(span, sums.scatter) + np.outer(bias, bias) + np.diag(rounding)
+    least += np.tile(np.mean(bias.reshape(target.shape) ** 2, axis=0), len(span))
+    covariance = transformed(span, sums.scatter) + np.outer(bias, bias) + np.diag(least)
     matrix = np.kron(span @ sums.cross @ kernels.mixing, np.eye(target.shape[1]))
     return prior.given(matrix, target.ravel(), covariance)
 
 
-def shrunk(gaussian: LinearGaussian, bumps: np.ndarray) -> LinearGaussian:
+def shrunk(gaussian: LinearGaussian, bumps: Bool[np.ndarray, "terms"]) -> LinearGaussian:
     """With a prior on the terms that `bumps` marks, as wide as each equation's data call for."""
     mean, root = gaussian.solve()
     places = np.arange(mean.size).reshape(len(bumps), -1)[bumps]
@@ -71,14 +72,15 @@ def shrunk(gaussian: LinearGaussian, bumps: np.ndarray) -> LinearGaussian:
     return gaussian
 
 
-def conflict(gaussian: LinearGaussian, mean: np.ndarray, sums: Sums, kernels: Kernels) -> float:
+def conflict(
+    gaussian: LinearGaussian, mean: Float[np.ndarray, "coefficients"], sums: Sums, kernels: Kernels
+) -> float:
     """The share of the drift that a prior or a dropped term keeps out, if that is significant."""
     left = gaussian.vector - gaussian.matrix @ mean
-    if (spare := left.size - np.count_nonzero(gaussian.free)) < 1 or chdtrc(
-        spare, left @ left
-    ) > LEVEL:
+    freedom = left.size - np.count_nonzero(gaussian.free)
+    if freedom < 1 or chdtrc(freedom, left @ left) > LEVEL:
         return 0.0
-    span = spanned(sums.gram, kernels.dtype)[0].T
+    span = sums.moments.span(kernels.dtype).T
     missed = sums.target - sums.cross @ kernels.mixing @ mean.reshape(sums.target.shape)
     missed, whole = (np.linalg.norm(span @ a, axis=0) for a in (missed, sums.target))
     return float(np.max(missed / (whole + 1e-300)))

@@ -9,15 +9,17 @@ from jaxinfer.data.timeseries import Run, Stretch
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.bases.basis import evaluate
 from jaxinfer.inference.bases.functions import FrozenBasis
-from jaxinfer.inference.estimator.regression import SLIGHT
-from jaxinfer.inference.estimator.sums import Sums, solver, transformed
+from jaxinfer.inference.estimator.flows import SLIGHT
+from jaxinfer.inference.estimator.instruments import too_weak
+from jaxinfer.inference.estimator.shapes import Gram
+from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.numerics.covariance import spanned
 from jaxinfer.numerics.gaussian import LinearGaussian
 
 SPARE = 10  # sampling intervals beyond one for each term
 COARSEST = 1.7  # sampling interval × fastest rate
-WEAKEST = 25  # the squared z of the correlation between instruments and states
+CANCELLING = 4  # the variance of a combination's parts, over its own, that marks it as conserved
 
 
 def check_variables(run: Run, names: Sequence[str]) -> None:
@@ -54,7 +56,7 @@ def check_data(sums: Sums | None, terms: Sequence[str]) -> None:
 
 
 def check_terms(
-    gram: np.ndarray,
+    gram: Gram,
     terms: Sequence[str],
     dtype: np.dtype,
     prior: LinearGaussian | None = None,
@@ -89,35 +91,55 @@ def check_sampling(
     prior: LinearGaussian,
 ) -> None:
     """Raise if the dynamics are too fast for the sampling, or the data cannot tell terms apart."""
-    sums, kernels, weakest = total.sums, total.kernels, total.findings.weakest
-    weak, dtype, spread = sums.strength < min(WEAKEST, sums.rows / 4), kernels.dtype, pilot.x.std(1)
+    sums, weakest, dtype = total.sums, total.findings.weakest, total.kernels.dtype
+    weak = too_weak(sums.strength, sums.rows)
     # Nothing predicts a combination whose parts cancel, since all that is left of it is noise.
-    if conserved := weak and weakest is not None and np.sum((weakest * spread) ** 2) > 4:
-        off, normal = weakest @ pilot.x, spread**2 * weakest
-        flat = pilot.x - np.outer(normal / (weakest @ normal), off - off.mean())
-        values = kernels.mixing.T @ np.asarray(
-            evaluate(kernels.drift.basis, *cast((pilot.t, flat), dtype))
-        )
-        parts = np.flatnonzero(np.abs(weakest * spread) > 0.05 * np.abs(weakest * spread).max())
-        text = " + ".join(f"{weakest[i] / weakest[parts[0]]:.2g} {names[i]}" for i in parts)
-        text = f" {text}".replace(" 1 ", " ").replace("+ -", "- ")
-        cause = f"The sum{text} is conserved, but for noise: leave out one of its variables"
-        check_terms(values @ values.T, terms, dtype, prior, cause)
+    conserved = (
+        weak and weakest is not None and np.sum((weakest * pilot.x.std(1)) ** 2) > CANCELLING
+    )
+    if conserved:
+        gram, cause = _without_conserved(total, pilot, names)
+        check_terms(gram, terms, dtype, prior, cause)
     if conserved or not weak:
         check_terms(sums.gram, terms, dtype, prior)
-    inverse = solver(sums.gram, sums.cross, dtype)
-    c, bias = inverse @ sums.target, inverse @ sums.truncation
-    variance = np.diag(transformed(sums.gram @ inverse, sums.scatter)).reshape(c.shape)
-    matters = ((sums.gram @ bias) ** 2 > 4 * variance).any(axis=0)
-    size, error = (np.sum(a * (sums.gram @ a), axis=0) for a in (c, bias))
-    fast = sums.coarseness > COARSEST * sums.rows > 2 * COARSEST * sums.strength
+    # A fast drift is no obstacle if the past still forecasts half of the variance.
+    fast = sums.coarseness > COARSEST * sums.rows and sums.strength < sums.rows / 2
     if not conserved and (weak or fast):
         cause = "a sample says too little about the next ones"
-    elif np.any(matters & (error > SLIGHT**2 * size)) or not np.isfinite(sums.coarseness):
+    elif _quadrature_fails(sums, dtype):
         cause = "the drift changes too much between samples to be integrated"
     else:
         return
     raise ValueError(
         f"the sampling is too coarse to resolve the dynamics: {cause}. Sample faster, leave out "
         "the fastest variables, or fit a model of the form you expect with ji.fit"
+    )
+
+
+def _without_conserved(total: Summary, pilot: Stretch, names: Sequence[str]) -> tuple[Gram, str]:
+    """The terms' Gram matrix if the least predictable sum were exactly constant, and the advice."""
+    kernels, weights, spread = total.kernels, total.findings.weakest, pilot.x.std(axis=1)
+    assert weights is not None
+    off, normal = weights @ pilot.x, spread**2 * weights
+    flat = pilot.x - np.outer(normal / (weights @ normal), off - off.mean())
+    mixed = evaluate(kernels.drift.basis, *cast((pilot.t, flat), kernels.dtype))
+    values = kernels.mixing.T @ np.asarray(mixed)
+    shares = np.abs(weights * spread)
+    parts = np.flatnonzero(shares > 0.05 * shares.max())
+    text = " + ".join(f"{weights[i] / weights[parts[0]]:.2g} {names[i]}" for i in parts)
+    text = f" {text}".replace(" 1 ", " ").replace("+ -", "- ")
+    advice = f"The sum{text} is conserved, but for noise: leave out one of its variables"
+    return values @ values.T, advice
+
+
+def _quadrature_fails(sums: Sums, dtype: np.dtype) -> bool:
+    """Whether its error in some equation is both significant and more than a slight one."""
+    solution = sums.moments.solve(sums.moments.span(dtype))
+    c, bias = solution.coefficients, solution.inverse @ sums.truncation
+    # Coefficients of similar terms are far less certain than the drift, which these sums measure.
+    variance = solution._replace(inverse=sums.gram @ solution.inverse).variances(sums.scatter)
+    significant = ((sums.gram @ bias) ** 2 > 2**2 * variance).any(axis=0)
+    size, error = (np.sum(a * (sums.gram @ a), axis=0) for a in (c, bias))
+    return bool(np.any(significant & (error > SLIGHT**2 * size))) or not np.isfinite(
+        sums.coarseness
     )

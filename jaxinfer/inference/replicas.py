@@ -10,8 +10,10 @@ from jaxinfer.inference.diagnostics import simulations
 from jaxinfer.inference.diagnostics.residuals import Check, residual_checks, standardised
 from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.inference.diagnostics.simulations import RUNS, Runs
+from jaxinfer.inference.estimator.flows import FlowRegression
 from jaxinfer.inference.estimator.maps import MapRegression
-from jaxinfer.inference.estimator.regression import Regression, Scheme
+from jaxinfer.inference.estimator.noise import KEPT_BY_POSITIONS
+from jaxinfer.inference.estimator.regression import PLAINEST, Regression, Scheme
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.inference.stream import Stream
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
@@ -30,11 +32,11 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
     regression = (
         MapRegression(total.kernels, data)
         if posterior.system.discrete
-        else Regression(total.kernels, data, stream.recorded, None, rails)
+        else FlowRegression(total.kernels, data, stream.recorded, None, rails)
     )
     if (present := np.count_nonzero(np.isfinite(regression.x[0]))) < simulations.FEWEST:
         raise ValueError(f"diagnostics need {simulations.FEWEST} samples, and there are {present}")
-    checks, residuals = _residual_checks(posterior, regression, total.scheme or Scheme(2, 0))
+    checks, residuals = _residual_checks(posterior, regression, total.scheme or PLAINEST)
 
     count = len(stream.pending.x)  # of recorded variables
     names = posterior.names[:count] if regression.positions else posterior.names[-count:]
@@ -73,7 +75,7 @@ def _residual_checks(
     sigma = jax.vmap(system.sigma, (0, 1))(t, rows.past[:, valid])
     variance = np.sum(np.square(sigma), axis=2).T[-size:]
     variance = variance * np.broadcast_to(rows.duration, valid.shape)[valid]
-    variance = variance * (2 / 3 if regression.positions else 1)
+    variance = variance * (KEPT_BY_POSITIONS if regression.positions else 1)
     variance += regression.jitter(rows, c, posterior.measurement_noise).diagonal().T[:, valid]
 
     r = np.full((np.count_nonzero(noisy), valid.size), np.nan)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxinfer.data import timeseries
-from jaxinfer.data.timeseries import Run, Stretch
+from jaxinfer.data.timeseries import Recorded, Run, Samples, Stretch
 from jaxinfer.inference.estimator import maps, midpoint, stencils
-from jaxinfer.inference.pieces import LAGS, Summary, added
+from jaxinfer.inference.pieces import LEAST_LAGS, Summary, added
 
 PIECE = 2**16  # samples; the last piece has up to twice as many
-PILOT = 1024
-METHODS = (*LAGS, "midpoint", "uncompensated")
+PILOT = 1024  # states that stand for the data
+RECENT = 1000  # samples whose steps show whether a block continues them
+METHODS = (*LEAST_LAGS, *midpoint.METHODS)
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,10 @@ class Stream:
 
     settled: Summary
     method: str
-    recorded: (
-        str  # "states", a map's "iterates", or with order 2 "positions", "velocities" or "both"
-    )
+    recorded: Recorded
     pending: Stretch
     dt: float | None = None
-    baseline: bool = True
+    baseline: bool = True  # whether one may be taken out
 
     def extended(self, runs: Iterator[Run], blocks: bool) -> "Stream":
         """With these runs too. `blocks` may each be the continuation of what came before."""
@@ -36,26 +35,25 @@ class Stream:
         for run in runs:
             start, dt = 0.0, run.dt
             recent = (
-                timeseries.join([part.cut(-1000, None) for part in parts[-200:]])
-                if blocks
-                else None
+                timeseries.join([p.cut(-RECENT, None) for p in parts[-200:]]) if blocks else None
             )
-            if recent and _continues(recent, run, self.recorded == "positions"):
+            if recent and _continues(recent, run, smooth=self.recorded == "positions"):
                 start = recent.t[-1] + (dt or 0)
             elif size:
                 parts.append(timeseries.gap(columns))
             for stretch in timeseries.stretches(run, start):
                 parts.append(stretch)
                 size += stretch.t.size
-                while size > 2 * PIECE:
+                while size > 2 * PIECE:  # Pieces share one sample, so that no step is lost.
                     pending = timeseries.join(parts)
                     settled = self._reduce(settled, pending.cut(0, PIECE), final=False)[0]
                     parts, size = [pending.cut(PIECE - 1, None)], pending.t.size - PIECE + 1
         return replace(self, settled=settled, pending=timeseries.join(parts), dt=dt)
 
     def total(self) -> Summary:
+        """The summary of all the data, with the pending samples as the last piece."""
         total = self._reduce(self.settled, self.pending)[0]
-        if self.method in LAGS or total.sums is None:
+        if self.method in LEAST_LAGS or total.sums is None:
             return total
         compensated, dtype = self.method == "midpoint", total.kernels.dtype
         return total._replace(sums=midpoint.solve(total.sums, self.recorded, compensated, dtype))
@@ -79,14 +77,16 @@ class Stream:
         elif self.recorded == "iterates":
             x = maps.rule(self.settled.kernels.drift.order).states(x)
         whole = np.flatnonzero(np.isfinite(x[0] + x[-1]))
-        few = whole[np.linspace(0, whole.size - 1, PILOT * (whole.size > 0), dtype=int)]
-        return Stretch(t[whole if every else few], x[:, whole if every else few])
+        if whole.size and not every:
+            whole = whole[np.linspace(0, whole.size - 1, PILOT, dtype=int)]
+        return Stretch(t[whole], x[:, whole])
 
     def _reduce(self, old: Summary, data: Stretch, final: bool = True) -> tuple[Summary, Stretch]:
+        """The summary with one more piece, and that piece as it was fitted."""
         data = self.closed(data)
         if not np.isfinite(data.x[0, 1:] + data.x[0, :-1]).any():
             return old, data
-        if old.kernels.mixing is None:
+        if old.kernels.mixing is None:  # The first piece shows whether the terms need mixing.
             if not (pilot := self.states(data)).t.size:
                 return old, data
             second = old.diffusion_kernels
@@ -101,7 +101,7 @@ def _continues(before: Stretch, run: Run, smooth: bool) -> bool:
     """Whether the step from the last sample to the run's first is like the steps before it."""
     if before.t.size < 10 or not run.x.shape[0]:
         return False
-    t, x = before.cut(-1000, None)
+    t, x = before.cut(-RECENT, None)
     first = next(timeseries.stretches(run._replace(x=run.x[:1], t=None, dt=1.0))).x
     h = np.diff(t, append=t[-1] + run.dt if run.t is None else run.t[0])
     if not 0 < h[-1] <= 1.01 * np.fmax.reduce(h[:-1]):
@@ -111,7 +111,7 @@ def _continues(before: Stretch, run: Run, smooth: bool) -> bool:
     return bool(np.all(steps[:, -1] <= 1.5 * np.fmax.reduce(steps[:, :-1], axis=1)))
 
 
-def _positions(data: Stretch) -> np.ndarray:
+def _positions(data: Stretch) -> Samples:
     """Integrals of the velocities, measured from their running mean.
 
     The error of integrating a rough velocity takes a random walk. The mean is taken over the time

@@ -3,26 +3,36 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy.linalg import solve_triangular
 from scipy.special import expit, ndtri, softmax
 
 from jaxinfer.numerics.gaussian import LinearGaussian
+
+# Coefficients are flattened. The subset's are inside, and the other free ones outside.
+Values = Float[np.ndarray, "coefficients"]
+Subset = Bool[np.ndarray, "coefficients"]
+Root = Float[np.ndarray, "coefficients _"]  # R, for the covariance R Rᵀ
+Design = Float[np.ndarray, "rows coefficients"]
+Target = Float[np.ndarray, "rows"]
 
 
 class Moves(NamedTuple):
     """The falls in χ² from one change of a subset, and what each would do to the coefficients."""
 
     misfit: float
-    drop: np.ndarray  # for each term inside
-    add: np.ndarray  # for each term outside
-    swap: np.ndarray  # inside × outside
-    shifts: np.ndarray  # of those inside, as one outside takes up a standard error
+    drop: Float[np.ndarray, "inside"]
+    add: Float[np.ndarray, "outside"]
+    swap: Float[np.ndarray, "inside outside"]
+    shifts: Float[np.ndarray, "inside outside"]  # as one outside takes up a standard error
 
 
-def choose(gaussian: LinearGaussian, rate: float, constants: np.ndarray) -> np.ndarray:
+def choose(
+    gaussian: LinearGaussian, rate: float, constants: Bool[np.ndarray, "terms equations"]
+) -> Subset:
     """The coefficients to keep free, so that any false one is among them with chance `rate`.
 
-    `constants` (terms × equations) cost nothing until the rest is chosen, since whether they are
+    `constants` cost nothing until the rest is chosen, since whether they are
     needed depends on where each variable has its zero.
     """
     free = gaussian.free.copy()
@@ -38,14 +48,13 @@ def choose(gaussian: LinearGaussian, rate: float, constants: np.ndarray) -> np.n
             starts = _pruned(mean[own], r, prices[own]), prices[own] == 0
             searches = [_descend(alone, alone @ mean[own], start, prices[own]) for start in starts]
             kept[own] = min(searches, key=lambda search: search[0])[1]
+    # Then all equations together, and at last the constants pay their price too.
     kept = _descend(matrix, vector, kept[free], prices[free])[1]
     free[free] = _descend(matrix, vector, kept, np.full(kept.size, price), grow=False)[1]
     return free
 
 
-def doubts(
-    gaussian: LinearGaussian, kept: np.ndarray, rate: float
-) -> tuple[np.ndarray, np.ndarray]:
+def doubts(gaussian: LinearGaussian, kept: Subset, rate: float) -> tuple[Values, Root]:
     """Each coefficient's probability of being real, and a root of the covariance after selecting.
 
     A dropped term may be real but too faint to keep, and then biases the kept ones. So each of
@@ -68,24 +77,26 @@ def doubts(
     return chance + (gaussian.fixed != 0), root
 
 
-def _price(rate: float, free: np.ndarray) -> float:
+def _price(rate: float, free: Subset) -> float:
+    """The χ² that any of the free coefficients exceeds by chance at this rate."""
     return float(ndtri(rate / 2 / max(np.count_nonzero(free), 1)) ** 2)
 
 
-def _design(gaussian: LinearGaussian) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _design(gaussian: LinearGaussian) -> tuple[Design, Target, Values]:
     """The equations for the free coefficients, in columns of unit length; and those lengths."""
     matrix = gaussian.matrix[:, gaussian.free]
     scale = np.linalg.norm(matrix, axis=0)
     return matrix / scale, gaussian.vector - gaussian.matrix @ gaussian.fixed, scale
 
 
-def _pruned(mean: np.ndarray, root: np.ndarray, prices: np.ndarray) -> np.ndarray:
+def _pruned(mean: Values, root: Root, prices: Values) -> Subset:
     """What is left once the weakest coefficient has been set to zero, time after time."""
     kept = np.arange(len(mean))
     while kept.size:
         errors = np.linalg.norm(root, axis=1)
         z = mean / errors
-        if (z**2 - prices[kept])[i := np.argmin(z**2 - prices[kept])] >= 0:
+        worth = z**2 - prices[kept]
+        if worth[i := np.argmin(worth)] >= 0:
             break
         axis, rest = root[i] / errors[i], np.arange(kept.size) != i
         shift = root[rest] @ axis
@@ -93,7 +104,7 @@ def _pruned(mean: np.ndarray, root: np.ndarray, prices: np.ndarray) -> np.ndarra
     return np.isin(np.arange(len(prices)), kept)
 
 
-def _moves(matrix: np.ndarray, vector: np.ndarray, kept: np.ndarray) -> Moves:
+def _moves(matrix: Design, vector: Target, kept: Subset) -> Moves:
     q, r = np.linalg.qr(matrix[:, kept])
     outside, inverse = matrix[:, ~kept], solve_triangular(r, np.eye(len(r)))
     shared = q.T @ outside
@@ -108,8 +119,8 @@ def _moves(matrix: np.ndarray, vector: np.ndarray, kept: np.ndarray) -> Moves:
 
 
 def _descend(
-    matrix: np.ndarray, vector: np.ndarray, kept: np.ndarray, prices: np.ndarray, grow: bool = True
-) -> tuple[float, np.ndarray]:
+    matrix: Design, vector: Target, kept: Subset, prices: Values, grow: bool = True
+) -> tuple[float, Subset]:
     """Drop, swap or add terms while that pays. Returns the cost and the subset."""
     seen = set()
     while True:
@@ -133,7 +144,7 @@ def _descend(
 
 
 def log_bayes_factor(
-    posterior: LinearGaussian, prior: LinearGaussian, dropped: np.ndarray, rows: int
+    posterior: LinearGaussian, prior: LinearGaussian, dropped: Subset, rows: int
 ) -> float:
     """For the `dropped` coefficients being zero: their posterior density there over their prior's.
 

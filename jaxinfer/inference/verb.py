@@ -1,24 +1,26 @@
 """`infer`: from a recording and a basis to a posterior."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Bool
 
 from jaxinfer.data import timeseries
+from jaxinfer.data.timeseries import Recorded, Run
 from jaxinfer.dynamics.precision import cast, is_tracer, transformed, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference import held_inputs, refusals
-from jaxinfer.inference.bases.basis import Basis, as_basis, union
+from jaxinfer.inference.bases.basis import Basis, BasisLike, as_basis, union
 from jaxinfer.inference.bases.equations import Drift
 from jaxinfer.inference.bases.functions import frozen, thawed
-from jaxinfer.inference.bases.inputs import signals, with_holds
+from jaxinfer.inference.bases.inputs import signals
 from jaxinfer.inference.estimator.differentiable import estimate
 from jaxinfer.inference.estimator.kernels import Kernels
-from jaxinfer.inference.pieces import LAGS, Findings, Summary
+from jaxinfer.inference.pieces import LEAST_LAGS, Findings, Summary
 from jaxinfer.inference.posterior import Posterior, Problem
 from jaxinfer.inference.priors import Prior, belief
 from jaxinfer.inference.stream import METHODS, Stream
@@ -27,12 +29,18 @@ from jaxinfer.numerics.gaussian import LinearGaussian
 
 MAX_COEFFICIENTS = 4000  # terms × equations
 MAX_VARIABLES = 50
+RECENTRINGS = 3
+OFF_CENTRE = 1e-3  # the squared mean that a baseline may keep, as a share of its mean square
+
+Bases = (
+    BasisLike | list[BasisLike] | tuple[BasisLike, ...]
+)  # one for all equations, or one for each
 
 
 @public_verb
 def infer(
     data: Any,
-    basis: Any,
+    basis: Bases,
     dt: float | None = None,
     *,
     times: Any = None,
@@ -40,8 +48,8 @@ def infer(
     discrete: bool = False,
     velocities: Any = None,
     names: Sequence[str] | None = None,
-    known: Any = None,
-    diffusion: Any = None,
+    known: BasisLike | None = None,
+    diffusion: BasisLike | None = None,
     prior: Prior | Posterior | None = None,
     exposure: float | None = None,
     baseline: bool = True,
@@ -88,16 +96,7 @@ def infer(
     Raises:
         ValueError: The samples are too few or too far apart, or the terms are collinear.
     """
-    if order not in (1, 2):
-        raise ValueError(f"order must be 1 or 2, not {order!r}")
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
-    if velocities is not None and order == 1:
-        raise ValueError("velocities= needs order=2")
-    if exposure is not None and not 0 <= exposure < np.inf:
-        raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
-    if discrete and (velocities is not None or exposure is not None or method not in LAGS):
-        raise ValueError(f"a map takes no velocities or exposure, and a method among {list(LAGS)}")
+    _check_options(order, method, discrete, velocities is not None, exposure, diffusion is not None)
     if discrete and transformed():
         raise TypeError("infer a map outside jit, vmap and grad")
     if transformed() and method != "auto":
@@ -112,86 +111,144 @@ def infer(
         raise TypeError(
             'the data are traced: call infer outside jit, vmap and grad, or give method="lagged"'
         )
-    recorded, runs = timeseries.read(data, velocities, order, dt, times, 1.0 if discrete else None)
+
+    def read() -> tuple[Recorded, Iterator[Run]]:
+        return timeseries.read(data, velocities, order, dt, times, 1.0 if discrete else None)
+
+    recorded, runs = read()
     recorded = "iterates" if discrete else recorded
     if (first := next(runs, None)) is None:
         raise ValueError("the data hold no runs")
-    columns = first.x.shape[1]
-    if columns > MAX_VARIABLES:
-        raise ValueError(
-            f"the data have {columns} variables and {first.x.shape[0]} samples, and the limit is "
-            f"{MAX_VARIABLES} variables. Samples go down the rows"
-        )
-    equations = columns // 2 if recorded == "both" else columns
-    labels = _labels(names, first.names, equations, "states" if discrete else recorded)
-    labels = tuple(f"{name}[-1]" for name in labels if discrete and order == 2) + labels
-
-    refusals.check_variables(
-        first, labels[-columns:] if discrete or recorded == "velocities" else labels
-    )
+    labels = _state_names(first, names, recorded, order)
+    blocks = isinstance(velocities if data is None else data, Iterator)
 
     with working_precision(dtype) as chosen:
-
-        def as_now(given: Any) -> Basis:
-            return frozen(as_basis(given), len(labels), chosen)
-
-        if isinstance(basis, list | tuple):
-            basis, allowed = _joined([as_now(part) for part in basis], labels, equations)
-        else:
-            basis, allowed = as_now(basis), np.array(True)
-        drift = Drift(basis, None if known is None else as_now(known), order)
-        terms, diffusion_kernels = _terms(basis, labels, equations), None
-        diffusion_terms: tuple[str, ...] = ()
-        if drift.known is not None and (size := drift.known.size(len(labels))) != equations:
-            raise ValueError(f"known returns {size} values, but there are {equations} equations")
-        if diffusion is not None:
-            if method not in LAGS:
-                raise ValueError(f"the {method} method assumes a constant diffusion matrix")
-            diffusion = as_now(diffusion)
-            diffusion_terms = _terms(diffusion, labels, equations * (equations + 1) // 2)
-            diffusion_kernels = Kernels(Drift(diffusion, None, 1), chosen)
-        before = _belief(prior, terms, equations).restricted(allowed)
-        problem = Problem(
-            drift, diffusion, labels, first.names, terms, diffusion_terms, before, exposure
-        )
+        problem = _problem(basis, known, diffusion, prior, order, labels, first, exposure, chosen)
+        no_samples = timeseries.gap(first.x.shape[1]).cut(0, 0)
         stream = Stream(
-            Summary(Kernels(drift, chosen), diffusion_kernels),
-            *(method, recorded, timeseries.gap(columns).cut(0, 0), None, bool(baseline)),
+            _nothing(problem, chosen), method, recorded, no_samples, None, bool(baseline)
         )
-        blocks = isinstance(velocities if data is None else data, Iterator)
-        with blas_for(before.free.size):
-            if discrete and signals(drift):  # A map reads its input at the samples alone.
-                drift = with_holds(drift, [False] * len(signals(drift)))
-            elif any(one.hold is None for one in signals(drift)):
-                drift = held_inputs.decided(drift, stream, first)
-                stream = replace(stream, settled=Summary(Kernels(drift, chosen), diffusion_kernels))
-            problem = problem._replace(drift=thawed(drift), diffusion=thawed(diffusion))
+        with blas_for(problem.prior.free.size):
+            if signals(problem.drift):
+                problem = problem._replace(drift=held_inputs.decided(problem.drift, stream, first))
+                stream = replace(stream, settled=_nothing(problem, chosen))
+            problem = problem._replace(
+                drift=thawed(problem.drift), diffusion=thawed(problem.diffusion)
+            )
             found = Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
-            # The first piece set the baseline's zero. Again, until its mean is the zero.
-            for _ in range(3 * (not blocks)):
-                seen = found._total.findings
-                if not np.any(seen.baseline) or np.all(
-                    seen.baseline[0] ** 2 <= 1e-3 * found.samples * seen.baseline[1]
-                ):
-                    break
-                start = Findings(
-                    level=stream.settled.findings.level - seen.baseline[0] / found.samples
-                )
-                stream = replace(stream, settled=stream.settled._replace(findings=start))
-                found = Posterior.of(
-                    problem, stream, timeseries.read(data, velocities, order, dt, times)[1], blocks
-                )
-            return found
+            return found if blocks else _centred(found, stream, lambda: read()[1])
+
+
+def _check_options(
+    order: int,
+    method: str,
+    discrete: bool,
+    with_velocities: bool,
+    exposure: float | None,
+    with_diffusion: bool,
+) -> None:
+    if order not in (1, 2):
+        raise ValueError(f"order must be 1 or 2, not {order!r}")
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+    if with_velocities and order == 1:
+        raise ValueError("velocities= needs order=2")
+    if exposure is not None and not 0 <= exposure < np.inf:
+        raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
+    if discrete and (with_velocities or exposure is not None or method not in LEAST_LAGS):
+        raise ValueError(
+            f"a map takes no velocities or exposure, and a method among {list(LEAST_LAGS)}"
+        )
+    if with_diffusion and method not in LEAST_LAGS:
+        raise ValueError(f"the {method} method assumes a constant diffusion matrix")
+
+
+def _state_names(
+    first: Run, names: Sequence[str] | None, recorded: Recorded, order: int
+) -> tuple[str, ...]:
+    """Those of the whole state, once the `first` run has shown that it holds variables."""
+    samples, columns = first.x.shape
+    if columns > MAX_VARIABLES:
+        raise ValueError(
+            f"the data have {columns} variables and {samples} samples, and the limit is "
+            f"{MAX_VARIABLES} variables. Samples go down the rows"
+        )
+    labels = _labels(names, first.names, columns // 2 if recorded == "both" else columns, recorded)
+    refusals.check_variables(first, labels[-columns:] if recorded == "velocities" else labels)
+    if recorded == "iterates" and order == 2:
+        return tuple(f"{name}[-1]" for name in labels) + labels
+    return labels
+
+
+def _problem(
+    basis: Bases,
+    known: BasisLike | None,
+    diffusion: BasisLike | None,
+    prior: Prior | Posterior | None,
+    order: int,
+    names: tuple[str, ...],
+    first: Run,
+    exposure: float | None,
+    dtype: np.dtype,
+) -> Problem:
+    """With the user's functions frozen as they compute now."""
+    equations = len(names) // order
+
+    def as_now(given: BasisLike) -> Basis:
+        return frozen(as_basis(given), len(names), dtype)
+
+    if isinstance(basis, list | tuple):
+        whole, allowed = _joined([as_now(part) for part in basis], names, equations)
+    else:
+        whole, allowed = as_now(basis), np.array(True)
+    drift = Drift(whole, None if known is None else as_now(known), order)
+    terms = _terms(whole, names, equations)
+    if drift.known is not None and (size := drift.known.size(len(names))) != equations:
+        raise ValueError(f"known returns {size} values, but there are {equations} equations")
+    varying = None if diffusion is None else as_now(diffusion)
+    entries = equations * (equations + 1) // 2
+    return Problem(
+        drift=drift,
+        diffusion=varying,
+        names=names,
+        columns=first.names,
+        terms=terms,
+        diffusion_terms=() if varying is None else _terms(varying, names, entries),
+        prior=_belief(prior, terms, equations).restricted(allowed),
+        exposure=exposure,
+    )
+
+
+def _nothing(problem: Problem, dtype: np.dtype) -> Summary:
+    """The summary of no data."""
+    varying = (
+        None if problem.diffusion is None else Kernels(Drift(problem.diffusion, None, 1), dtype)
+    )
+    return Summary(Kernels(problem.drift, dtype), varying)
+
+
+def _centred(found: Posterior, empty: Stream, runs: Callable[[], Iterator[Run]]) -> Posterior:
+    """Fitted again until a baseline has a mean of zero. At first, only the first piece's has."""
+    for _ in range(RECENTRINGS):
+        if not np.any(baseline := found._total.findings.baseline):
+            break
+        mean, square = baseline / found.samples
+        if np.all(mean**2 <= OFF_CENTRE * square):
+            break
+        start = Findings(level=empty.settled.findings.level - mean)
+        empty = replace(empty, settled=empty.settled._replace(findings=start))
+        found = Posterior.of(found._problem, empty, runs(), blocks=False)
+    return found
 
 
 def _labels(
-    names: Sequence[str] | None, own: tuple[str, ...] | None, equations: int, recorded: str
+    names: Sequence[str] | None, own: tuple[str, ...] | None, equations: int, recorded: Recorded
 ) -> tuple[str, ...]:
     """Of the whole state. A velocity is named after its position, unless `names` has both."""
     if names is None and own is not None and recorded == "velocities":
         names = [f"∫{name}" for name in own] + list(own)
     labels = tuple(names if names is not None else own or (f"x{i + 1}" for i in range(equations)))
-    size = equations * (1 if recorded == "states" else 2)
+    size = equations * (1 if recorded in ("states", "iterates") else 2)
     if len(labels) == equations < size:
         labels += tuple(f"{name}'" for name in labels)
     if len(labels) != size or len(set(labels)) != size:
@@ -208,7 +265,9 @@ def _terms(basis: Basis, names: tuple[str, ...], equations: int) -> tuple[str, .
     return tuple(basis.labels(names))
 
 
-def _joined(parts: list[Basis], names: tuple[str, ...], equations: int) -> tuple[Basis, np.ndarray]:
+def _joined(
+    parts: list[Basis], names: tuple[str, ...], equations: int
+) -> tuple[Basis, Bool[np.ndarray, "terms equations"]]:
     """One basis for all equations, and the terms that each may use."""
     if len(parts) != equations:
         raise ValueError(
@@ -219,7 +278,9 @@ def _joined(parts: list[Basis], names: tuple[str, ...], equations: int) -> tuple
     return union(parts, names)
 
 
-def _belief(prior: Any, terms: tuple[str, ...], equations: int) -> LinearGaussian:
+def _belief(
+    prior: Prior | Posterior | None, terms: tuple[str, ...], equations: int
+) -> LinearGaussian:
     if isinstance(prior, Prior | None):
         return belief(prior or Prior(), (len(terms), equations))
     if not isinstance(prior, Posterior):

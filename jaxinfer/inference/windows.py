@@ -1,19 +1,24 @@
 """`infer_windows`: coefficients that change along a recording."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from jaxinfer.data import conversion, timeseries
+from jaxinfer.data.timeseries import Recorded
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
+from jaxinfer.inference.estimator.shapes import Coefficients
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.inference.posterior import Posterior
 from jaxinfer.inference.priors import updated
 from jaxinfer.inference.refusals import SPARE
-from jaxinfer.inference.verb import infer
+from jaxinfer.inference.verb import Bases, infer
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.gaussian import smooth_random_walk
 from jaxinfer.result import Labelled, Result
@@ -36,13 +41,13 @@ class Windows(Result):
         names: Those of the equations' variables.
     """
 
-    t: np.ndarray
+    t: Float[np.ndarray, "windows"]
     terms: list[str]
-    coefficients: np.ndarray
-    stderr: np.ndarray
-    diffusion: np.ndarray
-    diffusion_stderr: np.ndarray
-    wander: np.ndarray
+    coefficients: Float[np.ndarray, "windows terms equations"]
+    stderr: Float[np.ndarray, "windows terms equations"]
+    diffusion: Float[np.ndarray, "windows equations equations"]
+    diffusion_stderr: Float[np.ndarray, "windows equations equations"]
+    wander: Coefficients
     names: tuple[str, ...]
 
     def _labelled(self) -> Labelled:
@@ -77,11 +82,11 @@ class Windows(Result):
 @public_verb
 def infer_windows(
     data: Any,
-    basis: Any,
+    basis: Bases,
     dt: float | None = None,
     *,
     window: float,
-    wander: Any = None,
+    wander: ArrayLike | None = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Windows:
@@ -123,10 +128,8 @@ def infer_windows(
     edges = np.append(clock[0] + window * np.arange(count), clock[-1])
     cuts = np.searchsorted(clock, edges)
     with working_precision(whole._total.kernels.dtype):
-        parts = [samples.cut(a, b + 1) for a, b in zip(cuts, cuts[1:], strict=False)]
-        precisions, shifts, diffusion = map(
-            np.array, zip(*(_window(whole, recorded, p) for p in parts), strict=True)
-        )
+        windows = [_window(whole, recorded, samples.cut(a, b + 1)) for a, b in pairwise(cuts)]
+    precisions, shifts, diffusion = map(np.array, zip(*windows, strict=True))
 
     # The walk is followed in units in which the whole recording's posterior is a standard normal.
     free, shape = whole._gaussian.free, whole.coefficients.shape
@@ -153,27 +156,36 @@ def infer_windows(
     )
 
 
-def _window(whole: Posterior, recorded: str, data: timeseries.Stretch) -> list[np.ndarray]:
-    """A window's precision, its precision × mean, and its D with errors.
+class _Window(NamedTuple):
+    """What one window says, in units in which the whole's posterior is a standard normal."""
 
-    It starts from the scheme of the whole, as coloured noise may be too faint to see in one window.
-    """
+    precision: Float[np.ndarray, "free free"]
+    shift: Float[np.ndarray, "free"]  # precision @ mean
+    diffusion: Float[np.ndarray, "2 equations equations"]  # D, and its standard errors
+
+
+def _window(whole: Posterior, recorded: Recorded, data: timeseries.Stretch) -> _Window:
+    """It starts from the whole's scheme: coloured noise may be too faint to see in one window."""
     kernels, prior, size = whole._total.kernels, whole._problem.prior, len(whole.diffusion)
     start = Summary(kernels, None, whole._total.scheme)
     sums = replace(whole._stream, settled=start, recorded=recorded, pending=data).total().sums
     if sums is None or sums.rows < len(whole.terms) + SPARE:
         empty = np.zeros((whole._root.shape[1],) * 2)
-        return [empty, empty[0], np.full((2, size, size), np.nan)]
+        return _Window(empty, empty[0], np.full((2, size, size), np.nan))
     # The prior's share in each window adds up to one prior, if nothing drifts.
     share = np.sqrt(sums.rows / whole.samples)
     prior = prior._replace(matrix=share * prior.matrix, vector=share * prior.vector)
     matrix, vector = updated(prior, sums, kernels)[:2]
     matrix, vector = matrix @ whole._root, vector - matrix @ whole.coefficients.ravel()
     noise = np.array([sums.noise[0], np.sqrt(sums.noise_variance[0])]) / sums.rows
-    return [matrix.T @ matrix, matrix.T @ vector, noise[:, -size:, -size:]]
+    return _Window(matrix.T @ matrix, matrix.T @ vector, noise[:, -size:, -size:])
 
 
-def _likeliest(precisions: np.ndarray, shifts: np.ndarray, root: np.ndarray) -> np.ndarray:
+def _likeliest(
+    precisions: Float[np.ndarray, "windows free free"],
+    shifts: Float[np.ndarray, "windows free"],
+    root: Float[np.ndarray, "free free"],
+) -> Float[np.ndarray, "free"]:
     """The steps' variances. None is taken for less than the whole recording could have shown."""
     count = len(shifts)
     resolved = 1 / np.sum(np.linalg.inv(root) ** 2, axis=0)  # variances, given all the others

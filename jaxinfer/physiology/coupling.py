@@ -221,7 +221,7 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
     equations, rates, links = [], [], {}
     for i, own in enumerate(series):
         raw = own.equation(diffusion[i], count)
-        weights = np.stack([own.gram[0], np.eye(len(own.gram))[0]], axis=1) / (2 * np.pi)
+        weights = np.stack([own.means, np.eye(len(own.means))[0]], axis=1) / (2 * np.pi)
         rates.append([raw.coefficients @ weights, np.linalg.norm(raw.errors @ weights, axis=0)])
         loss = raw.terms**2 @ blur / 2
         kept = gains[i] * np.sinc(raw.terms @ frequencies * dt) * np.exp(-loss)

@@ -1,10 +1,22 @@
-"""Fourier series for the phase velocities of oscillators, with errors that allow coloured noise."""
+"""Fourier series for the phase velocities of oscillators, with errors that allow coloured noise.
+
+This is the midpoint estimator: the terms are their own instruments, at the middle of each step.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Complex, Float, Int
 
+from jaxinfer.inference.estimator.core import Moments, compensation
 from jaxinfer.numerics.means import cosine_errors
+
+COLLINEAR = 1e8  # the condition number of the terms' Gram matrix
+LOST = 1e3  # rad² by which no real phase diffuses within the memory of its filter
+
+Multiples = Int[np.ndarray, "terms oscillators"]
+Steps = Float[np.ndarray, "steps"]
+Row = Float[np.ndarray, "oscillators"]  # one oscillator's row of the diffusion matrix
 
 
 class LockedError(ValueError):
@@ -21,66 +33,73 @@ class Equation(NamedTuple):
     """One oscillator's phase velocity: a constant, then a cosine and a sine of each term.
 
     Attributes:
-        terms: Whole multiples of the phases (terms × oscillators).
+        terms: Whole multiples of the phases.
         coefficients: In radians per unit of time.
         errors: Rows whose products `errors.T @ errors` are the coefficients' covariance.
     """
 
-    terms: np.ndarray
-    coefficients: np.ndarray
-    errors: np.ndarray
+    terms: Multiples
+    coefficients: Float[np.ndarray, "coefficients"]
+    errors: Float[np.ndarray, "rows coefficients"]
 
 
 class Series:
     """The regression of one oscillator's `velocity` on terms taken at the `middle` of each step."""
 
-    def __init__(self, terms: np.ndarray, middle: np.ndarray, velocity: np.ndarray) -> None:
+    def __init__(
+        self, terms: Multiples, middle: Float[np.ndarray, "steps oscillators"], velocity: Steps
+    ) -> None:
         self.terms, self.velocity = terms, velocity
+        # Seen as real numbers, each exp(i term) is its cosine and then its sine.
         self.design = np.hstack(
             [np.ones((len(middle), 1)), np.exp(1j * middle @ terms.T).view(float)]
         )
         self.waves = self.design[:, 1:].view(complex)
-        self.gram = self.design.T @ self.design / len(middle)
-        if np.linalg.cond(self.gram) > 1e8:
+        # Each step counts as one unit of time, which scales all the sums alike.
+        self.moments = Moments.of(self.design.T, self.design.T, velocity[None], np.ones(1))
+        if np.linalg.cond(self.moments.gram) > COLLINEAR:
             raise LockedError
+        self.solution = self.moments.solve(self.moments.span(velocity.dtype))
+        self.means = self.moments.gram[0] / len(velocity)  # of the design's columns
+        slopes = 1j * terms.T * self.waves.sum(axis=0)
+        self.slopes = np.vstack([np.zeros(len(slopes)), slopes.copy().view(float).T])
 
-    def _compensation(self, diffusion: np.ndarray) -> np.ndarray:
-        """The mean of exp(i term) × noise that the midpoint creates, over exp(i term)."""
-        return 0.5j * self.terms @ diffusion
+    def _scores(self, residuals: Steps, diffusion: Row) -> Complex[np.ndarray, "steps terms"]:
+        """exp(i term) × residual, less what the midpoint adds to its mean."""
+        return self.waves * (residuals[:, None] - compensation(1j * self.terms, diffusion))
 
-    def solve(self, diffusion: np.ndarray) -> np.ndarray:
-        """The coefficients, given this oscillator's row of the diffusion matrix."""
-        moments = self.design.T @ self.velocity / len(self.velocity)
-        moments[1:] -= (self._compensation(diffusion) * self.gram[0, 1:].view(complex)).view(float)
-        return np.linalg.solve(self.gram, moments)
+    def solve(self, diffusion: Row) -> Float[np.ndarray, "coefficients"]:
+        return self.solution.compensated(self.slopes, diffusion[:, None])[:, 0]
 
-    def residuals(self, diffusion: np.ndarray) -> np.ndarray:
+    def residuals(self, diffusion: Row) -> Steps:
         return self.velocity - self.design @ self.solve(diffusion)
 
-    def equation(self, diffusion: np.ndarray, count: int) -> Equation:
+    def equation(self, diffusion: Row, count: int) -> Equation:
         """The coefficients, with errors from the `count` slowest cosine components of the scores.
 
         So the residuals need not be white. Student's factor widens the errors, so that ± 1.96 of
         them is a 95% interval.
         """
-        r = self.residuals(diffusion)[:, None]
-        scores = np.hstack([r, (self.waves * (r - self._compensation(diffusion))).view(float)])
-        errors = np.linalg.solve(self.gram, cosine_errors(scores, count).T).T
+        r = self.residuals(diffusion)
+        scores = np.column_stack([r, self._scores(r, diffusion).view(float)])
+        errors = len(r) * cosine_errors(scores, count) @ self.solution.inverse.T
         return Equation(self.terms, self.solve(diffusion), errors)
 
-    def p_value(self, source: int, diffusion: np.ndarray, turns: np.ndarray) -> float:
+    def p_value(
+        self, source: int, diffusion: Row, turns: Float[np.ndarray, "surrogates blocks"]
+    ) -> float:
         """That of the terms which hold `source`, against surrogates.
 
         A surrogate cuts the record into blocks and turns the source's phase by a random angle in
-        each (`turns`: surrogates × blocks). Both rhythms stay as they were measured and filtered,
+        each, given by `turns`. Both rhythms stay as they were measured and filtered,
         and only their relation is lost. A shift in time would not do that to a steady rhythm.
         """
         own = self.terms[:, source] != 0
         others = ~np.append(False, np.repeat(own, 2))
-        rest = self.design[:, others]
-        fit = np.linalg.solve(self.gram[others][:, others], rest.T @ self.velocity / len(rest))
-        unexplained = (self.velocity - rest @ fit)[:, None]
-        scores = self.waves[:, own] * (unexplained - self._compensation(diffusion)[own])
+        gram = self.moments.gram[np.ix_(others, others)]
+        rest = Moments(gram, gram, self.moments.target[others])
+        fit = rest.solve(rest.span(gram.dtype)).coefficients[:, 0]
+        scores = self._scores(self.velocity - self.design[:, others] @ fit, diffusion)[:, own]
         blocks = np.array([block.sum(axis=0) for block in np.array_split(scores, turns.shape[1])])
         blocks /= np.linalg.norm(blocks, axis=0)
         multiples, which = np.unique(self.terms[own, source], return_inverse=True)
@@ -90,7 +109,9 @@ class Series:
         return float((1 + np.sum(surrogates >= observed)) / (1 + len(turns)))
 
 
-def diffusion_matrix(series: list[Series], memories: np.ndarray, dt: float) -> np.ndarray:
+def diffusion_matrix(
+    series: list[Series], memories: Int[np.ndarray, "oscillators"], dt: float
+) -> Float[np.ndarray, "oscillators oscillators"]:
     """The diffusion that agrees with the residuals of the fit which it compensates.
 
     Each phase's is taken over its `memories` steps, since a filter has removed the faster noise.
@@ -106,6 +127,6 @@ def diffusion_matrix(series: list[Series], memories: np.ndarray, dt: float) -> n
         previous, diffusion = diffusion, common * np.outer(scale, scale)
         if np.allclose(np.diag(previous), sizes**2, rtol=1e-3, atol=1e-12 / dt):
             return diffusion
-        if np.any(sizes**2 * dt * memories > 1e3):
+        if np.any(sizes**2 * dt * memories > LOST):
             break
     raise LockedError

@@ -204,11 +204,24 @@ def test_five_oscillators():
         assert np.abs((other.coefficients - whole.coefficients) / whole.stderr).max() < 0.01
 
 
-def test_the_error_of_diffusion_includes_that_of_the_drift():
-    records = [relaxation(4000, 0.5, seed) for seed in range(100)]
-    fits = [ji.infer(x, PROPORTIONAL, dt=0.5, method="clean") for x in records]
-    scatter = np.sqrt(np.mean([(p.diffusion - 1) ** 2 for p in fits]))
-    assert np.median([p.diffusion_stderr for p in fits]) == pytest.approx(scatter, rel=0.3)
+@pytest.mark.parametrize("dt", [0.05, 0.5])
+def test_the_error_of_diffusion_includes_that_of_the_drift(dt):
+    records = [relaxation(4000, dt, seed) for seed in range(100)]
+    fits = [ji.infer(x, PROPORTIONAL, dt=dt, method="clean") for x in records]
+    # For the likeliest estimate, ln D moves by 1 − 2h / (exp(2h) − 1) times the rate's error.
+    growth = np.expm1(2 * dt)
+    least = np.sqrt((2 + (1 - 2 * dt / growth) ** 2 * growth / dt**2) / 4000)
+    assert np.median([p.diffusion_stderr for p in fits]) == pytest.approx(least, rel=0.12)
+    # Record by record it stays near that estimate, so its true scatter is as small.
+    apart = [
+        p.diffusion.item() - likeliest_diffusion(x, dt) for p, x in zip(fits, records, strict=True)
+    ]
+    assert np.sqrt(np.mean(np.square(apart))) < 0.4 * least
+
+
+def likeliest_diffusion(x, dt):
+    decay = x[1:] @ x[:-1] / (x[:-1] @ x[:-1])
+    return np.mean((x[1:] - decay * x[:-1]) ** 2) * -2 * np.log(decay) / dt / (1 - decay**2)
 
 
 def test_the_papers_estimator_is_its_closed_form():

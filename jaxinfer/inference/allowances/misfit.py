@@ -4,23 +4,31 @@ A true model's residuals are uncorrelated with anything known before them. That 
 residuals, functions of the state that the basis lacks, and the time.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import ndtr
 
-from jaxinfer.data.timeseries import ahead
+from jaxinfer.data.timeseries import Samples, ahead
 from jaxinfer.inference.diagnostics.residuals import Departure
 from jaxinfer.inference.estimator.noise import COARSE
-from jaxinfer.inference.estimator.sums import solver
-from jaxinfer.numerics.covariance import spanned
+from jaxinfer.inference.estimator.regression import Attempt, Regression
+from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.numerics.series import HOP, coarsened, slow_modes, triangles
 from jaxinfer.status import OK, Status
 
-if TYPE_CHECKING:
-    from jaxinfer.inference.estimator.regression import Attempt, Regression
-
 LEVEL = 1e-3  # the chance that one check fails a true model
+# The departures that are too small to matter.
+DRIFT = 0.1  # of the fitted drift
+NOISE = 0.2  # of the noise's variance
+MEMORY = 0.01  # a correlation
+UNSTEADY_MEMORY = 0.3  # the same where the model changes, which leaves a weak memory too
+
+NOVEL = 1e-4  # the least share of a power that the basis must lack, for it to be tested
+DEGREE = 3  # of the polynomials in time that stand for a slow change
+
+Windowed = Float[np.ndarray, "windows ..."]
 
 
 class Misfit(NamedTuple):
@@ -30,105 +38,130 @@ class Misfit(NamedTuple):
     shape: Departure  # the drift that powers of each variable would add, as a share of the fitted
 
 
-def misfit(regression: "Regression", fit: "Attempt") -> Misfit:
-    """Further instruments: powers, and sums of 1, 4, 16, ... residuals before a row's own."""
-    r, rows, step = fit.residuals.own[-regression.equations :], fit.rows, regression.step
-    earlier = [ahead(r, rows.rule.first - rows.rule.last - fit.scheme.lag)]
-    while (width := 4 ** (len(earlier) - 1)) <= min(0.5 / (fit.coarseness + 0.01), rows.size / 800):
-        pairs = earlier[-1] + ahead(earlier[-1], -width)
-        earlier.append(pairs + ahead(pairs, -2 * width))
+class Changes(NamedTuple):
+    """Slow changes along the recording."""
+
+    drift: Departure  # as a share of it
+    noise: Departure  # as a share of its variance
+
+
+def misfit(regression: Regression, fit: Attempt) -> Misfit:
+    """By further instruments: powers of each variable, and earlier residuals."""
+    r, rows, step = fit.equation_residuals, fit.rows, regression.step
     sample = rows.past[:, rows.sample(1024)]
     u = (rows.past - sample.mean(axis=1, keepdims=True)) / (sample.std(axis=1)[:, None] + 1e-300)
-    extra, count = np.vstack([rows.valid, u, u * u, u * u * u, *earlier]), 1 + 3 * len(u)
-    extra[:, ~rows.valid] = 0
+    further = np.vstack([rows.valid, u, u * u, u * u * u, *_earlier(fit)])
+    further[:, ~rows.valid] = 0
+    powers = 1 + 3 * len(u)  # the number of those before the earlier residuals
+    parts, whole, left = _beyond_the_fit(regression, fit, further)
 
-    # The fit has already set to zero as much of each moment as lies along its own instruments.
-    span = spanned(fit.own.gram, regression.kernels.dtype)[0]
-    weighted = extra * rows.duration
-    along = span.T @ regression.kernels.sums(rows.times, rows.past, weighted)
-    parts = _independent(triangles(extra, r), fit)
-    loads = span @ along
-    if fit.scheme.lag > 1 or fit.coarseness > COARSE:  # the instruments are not the terms
-        mean = np.where(rows.valid, rows.rule.integral(rows.states), np.nan)
-        terms = regression.kernels.sums(rows.times, mean / rows.duration.clip(1e-300), weighted)
-        loads = solver(fit.own.gram, fit.own.cross, regression.kernels.dtype).T @ terms
-    parts -= loads.T @ _independent(fit.scores, fit)
-    whole = weighted @ extra.T
-    left = whole - along.T @ along
-    new = np.flatnonzero(np.diag(left)[:count] > 1e-4 * np.diag(whole)[:count])
-    unit = np.outer(np.sqrt(np.diag(left)[new] * rows.size * step), fit.residuals.drift)
+    new = np.flatnonzero(np.diag(left)[:powers] > NOVEL * np.diag(whole)[:powers])
+    unit = np.outer(np.sqrt(np.diag(left)[new] * rows.size * step), fit.residuals.drift_size)
     shape = Departure.of(parts[:, new] * ~fit.smooth, unit)
 
-    loads = left[count:, new] @ np.linalg.pinv(left[np.ix_(new, new)], 1e-8, hermitian=True)
-    echoes = (parts[:, count:] - loads @ parts[:, new]).reshape(len(parts), -1, len(r), len(r))
-    unit = np.sqrt(np.diag(whole)[count:].reshape(-1, len(r)) / step * np.einsum("dn,dn->d", r, r))
-    return Misfit(Departure.of(np.einsum("bwdd->bwd", echoes) * ~fit.smooth, unit), shape)
+    # A missing power would leave a memory too, so what the powers explain is taken out.
+    loads = left[powers:, new] @ np.linalg.pinv(left[np.ix_(new, new)], 1e-8, hermitian=True)
+    echoes = (parts[:, powers:] - loads @ parts[:, new]).reshape(len(parts), -1, len(r), len(r))
+    own_echoes = np.einsum("bwdd->bwd", echoes)  # of each equation's own earlier residuals
+    unit = np.sqrt(np.diag(whole)[powers:].reshape(-1, len(r)) / step * np.einsum("dn,dn->d", r, r))
+    return Misfit(Departure.of(own_echoes * ~fit.smooth, unit), shape)
 
 
-def change(regression: "Regression", fit: "Attempt") -> tuple[Departure, Departure]:
-    """Slow changes of the drift, as a share of it, and of the noise's variance."""
-    rows, r = fit.rows, fit.residuals.own[-regression.equations :]
-    weights = triangles(rows.valid[None] * 1.0)
-    squares = triangles(r * r)
-    weights, squares, scores = (_independent(a, fit) for a in (weights, squares, fit.scores))
-    scores = np.tensordot(scores, spanned(fit.own.gram, regression.kernels.dtype)[0], (1, 0))
-    # A later piece is also compared with those before it, by its mean.
-    modes = slow_modes(weights[:, 0], 3)[regression.before is None :].T
-    unit = np.sqrt(rows.size * regression.step) * fit.residuals.drift[:, None]
-    drift = Departure.of(modes[..., None, None] * (scores * ~fit.smooth[:, None])[:, None], unit)
+def _earlier(fit: Attempt) -> list[Samples]:
+    """Sums of the 1, 4, 16, ... latest residuals that should share no noise with a row's own."""
+    rule = fit.rows.rule
+    sums, width = [ahead(fit.equation_residuals, rule.first - rule.last - fit.scheme.lag)], 1
+    while width <= min(0.5 / (fit.coarseness + 0.01), fit.rows.size / 800):
+        pairs = sums[-1] + ahead(sums[-1], -width)
+        sums.append(pairs + ahead(pairs, -2 * width))
+        width *= 4
+    return sums
+
+
+def _beyond_the_fit(
+    regression: Regression, fit: Attempt, further: Float[np.ndarray, "further samples"]
+) -> tuple[Windowed, Float[np.ndarray, "further further"], Float[np.ndarray, "further further"]]:
+    """The moments of `further` instruments; and their Gram matrix, whole and beyond the fit's own.
+
+    The fit has already set to zero as much of each moment as lies along its own instruments.
+    """
+    rows, kernels, moments = fit.rows, regression.kernels, fit.own.moments
+    span, weighted = moments.span(kernels.dtype), further * rows.duration
+    along = span.T @ kernels.sums(rows.times, rows.past, weighted)
+    loads = span @ along
+    if fit.scheme.lag > 1 or fit.coarseness > COARSE:  # The instruments differ from the terms.
+        mean = np.where(rows.valid, rows.rule.integral(rows.states), np.nan)
+        terms = kernels.sums(rows.times, mean / rows.duration.clip(1e-300), weighted)
+        loads = moments.solve(span).inverse.T @ terms
+    parts = _independent(triangles(further, fit.equation_residuals), fit)
+    parts -= loads.T @ _independent(fit.scores, fit)
+    whole = weighted @ further.T
+    return parts, whole, whole - along.T @ along
+
+
+def changes(regression: Regression, fit: Attempt) -> Changes:
+    """By polynomials in time as further instruments, of the residuals and of their squares."""
+    rows, r, before = fit.rows, fit.equation_residuals, regression.before
+    weights = _independent(triangles(rows.valid[None] * 1.0), fit)
+    # A later piece is also compared with those before it, by the constant mode.
+    modes = slow_modes(weights[:, 0], DEGREE)[1 if before is None else 0 :].T
+
+    span = fit.own.moments.span(regression.kernels.dtype)
+    scores = np.tensordot(_independent(fit.scores, fit), span, (1, 0)) * ~fit.smooth[:, None]
+    unit = np.sqrt(rows.size * regression.step) * fit.residuals.drift_size[:, None]
+    drift = Departure.of(modes[..., None, None] * scores[:, None], unit)
+
+    squares = _independent(triangles(r * r), fit)
     total = squares.sum(axis=0)
     squares = (squares - weights / rows.size * total) * ~fit.smooth
     noise = Departure.of(modes[..., None] * squares[:, None], total)
-    if (before := regression.before) is None:
-        return drift, noise
-    values, variances = (
-        np.array([np.diag(getattr(sums, name)[0]) / sums.rows**power for sums in (fit.own, before)])
-        for name, power in [("noise", 1), ("noise_variance", 2)]
-    )
-    z = (values[0] - values[1]) / np.sqrt(variances.sum(axis=0) + 1e-300)
-    step = 2 * len(z) * ndtr(-np.abs(z)), (values[0] - values[1]) / (values.sum(axis=0) + 1e-300)
-    return drift, Departure(*map(np.append, noise, step))
+    if before is not None:
+        noise = Departure(*map(np.append, noise, _step_in_diffusion(fit.own, before)))
+    return Changes(drift, noise)
+
+
+def _step_in_diffusion(own: Sums, before: Sums) -> Departure:
+    now, then = (np.diag(sums.noise[0]) / sums.rows for sums in (own, before))
+    variance = sum(np.diag(sums.noise_variance[0]) / sums.rows**2 for sums in (own, before))
+    z = (now - then) / np.sqrt(variance + 1e-300)
+    return Departure(2 * len(z) * ndtr(-np.abs(z)), (now - then) / (now + then + 1e-300))
+
+
+def _independent(parts: Windowed, fit: Attempt) -> Windowed:
+    """Under windows that outlast the noise's memory, and any smoothing of the instruments."""
+    return coarsened(parts, min(256, len(parts) * HOP / (8 * (fit.scheme.lag + 1))))
 
 
 def status(
-    drift: Departure,
-    noise: Departure,
+    slow: Changes,
     left: Misfit | None,
     level: float,
-    even: bool,
-    lag: int,
-    first_order: bool,
+    *,
+    constant_noise: bool,
+    suggest_order: bool,
+    suggest_auto: bool,
 ) -> Status:
-    """The likeliest cause of a failed check, from what `change` and, if it ran, `misfit` found.
-
-    `even` says that the model's noise has one size.
-    """
-    for what, size in [("drift", drift.worst(level, 0.1)), ("noise", noise.worst(level, 0.2))]:
-        if size and (even or what == "drift"):
-            unsteady = Status.named(
-                "not stationary",
-                f"the {what} changes by {abs(size):.0%} along the recording. Fit its parts one by "
-                "one, or use ji.infer_windows",
-            )
-            break
-    else:
-        unsteady = OK
-    # A change of the drift leaves a weak memory too, and a wrong model misfits some times more.
-    if left and (size := left.memory.worst(level, 0.01 if unsteady == "ok" else 0.3)):
+    """The likeliest cause of a failed check, from what `changes` and, if it ran, `misfit` found."""
+    what, change = "drift", slow.drift.worst(level, DRIFT)
+    if not change and constant_noise:
+        what, change = "noise", slow.noise.worst(level, NOISE)
+    if left and (size := left.memory.worst(level, UNSTEADY_MEMORY if change else MEMORY)):
+        order = "order=2, " if suggest_order else ""
+        auto = ', or allow for measurement noise with method="auto"' if suggest_auto else ""
         return Status.named(
             "correlated residuals",
             f"the residuals keep a correlation of {size:.2g} with earlier ones, so the model lacks "
-            f"a variable or a term. Try {'order=2, ' * first_order}more terms, or ji.fit with a "
-            "hidden variable" + ', or allow for measurement noise with method="auto"' * (not lag),
+            f"a variable or a term. Try {order}more terms, or ji.fit with a hidden variable{auto}",
         )
-    if left and unsteady == "ok" and (size := left.shape.worst(level, 0.1)):
+    if change:
+        return Status.named(
+            "not stationary",
+            f"the {what} changes by {abs(change):.0%} along the recording. Fit its parts one by "
+            "one, or use ji.infer_windows",
+        )
+    if left and (size := left.shape.worst(level, DRIFT)):
         return Status.named(
             "missing term",
             f"a power of a variable would change the drift by {abs(size):.0%}. Try more terms",
         )
-    return unsteady
-
-
-def _independent(parts: np.ndarray, fit: "Attempt") -> np.ndarray:
-    """Under windows that outlast the noise's memory, and any smoothing of the instruments."""
-    return coarsened(parts, min(256, len(parts) * HOP / (8 * (fit.scheme.lag + 1))))
+    return OK

@@ -1,16 +1,21 @@
 """The field and the noise of an inferred system."""
 
 import itertools
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
 
-from jaxinfer.inference.bases.basis import Basis
+from jaxinfer.inference.bases.basis import Basis, State, States, Times
 
 DEPTH = 0.2  # How far a state gets into a wall, in standard deviations of the recording.
+OBLIQUE = 6  # The most variables for which a wall also has faces across their pairs.
+
+Params = dict[str, Array]
+Table = tuple[tuple[float, ...], ...]  # A matrix, in a form that a static field can hold.
 
 
 class Drift(eqx.Module):
@@ -20,11 +25,11 @@ class Drift(eqx.Module):
     known: Basis | None
     order: int = eqx.field(static=True)
 
-    def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
+    def __call__(self, t: ArrayLike, x: State, p: Params) -> Array:
         drift = jnp.sum(self.basis(x, t)[:, None] * p["coefficients"], axis=0)
         return self._completed(x, drift if self.known is None else drift + self.known(x, t))
 
-    def fields(self, coefficients: Array, t: Array, x: Array) -> Array:
+    def fields(self, coefficients: Float[Array, "terms equations"], t: Times, x: States) -> States:
         """The field at many states, which lie along the last axis."""
         drift = coefficients.T @ self.basis.columns(x, t)
         return self._completed(x, drift if self.known is None else drift + self.known.columns(x, t))
@@ -40,9 +45,9 @@ class Sigma(eqx.Module):
     """
 
     basis: Basis
-    floor: Any
+    floor: Float[Array, "equations"]
 
-    def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
+    def __call__(self, t: ArrayLike, x: State, p: Params) -> Array:
         wanted = jnp.sum(self.basis(x, t)[:, None, None] * p["diffusion"], axis=0)
         left = jnp.maximum(jnp.diag(wanted), self.floor)
         rows, columns = np.arange(len(wanted)), []
@@ -62,22 +67,26 @@ class Confined(eqx.Module):
     """
 
     drift: Drift
-    normals: Any = eqx.field(static=True)
-    limits: Any = eqx.field(static=True)
-    pushes: Any = eqx.field(static=True)
+    normals: Table = eqx.field(static=True)
+    limits: Table = eqx.field(static=True)
+    pushes: Table = eqx.field(static=True)
 
     @staticmethod
     def around(
-        drift: Drift, states: np.ndarray, speeds: np.ndarray, noise: np.ndarray
+        drift: Drift,
+        states: Float[np.ndarray, "state samples"],
+        speeds: Float[np.ndarray, "equations"],
+        noise: Float[np.ndarray, "equations"],
     ) -> "Confined":
         """`speeds` and `noise` are each equation's largest drift on the `states`, and its D."""
         scale, size, axes = states.std(axis=1), len(speeds), np.eye(len(states))
         normals = [*axes]
-        if drift.order == 1 and size <= 6:
+        if drift.order == 1 and size <= OBLIQUE:
             pairs = itertools.combinations(axes, 2)
             normals += [(a + sign * b) / 2**0.5 for a, b in pairs for sign in (1, -1)]
         faces = np.concatenate([normals, np.negative(normals)])
         own = scale[-size:]
+        # At a depth of DEPTH, the wall stops both the fastest drift and the noise.
         strength = np.max([speeds / own, noise / own**2 / (2 * DEPTH)]) / DEPTH**2
         # With order 2, a position's wall acts on its velocity too.
         pushes = np.zeros_like(faces)
@@ -85,7 +94,7 @@ class Confined(eqx.Module):
         parts = faces / scale, (faces / scale @ states).max(axis=1)[:, None], pushes
         return Confined(drift, *(tuple(map(tuple, part.tolist())) for part in parts))
 
-    def __call__(self, t: Any, x: Array, p: dict[str, Any]) -> Array:
+    def __call__(self, t: ArrayLike, x: State, p: Params) -> Array:
         normals, limits, pushes = (
             np.array(a, x.dtype) for a in (self.normals, self.limits, self.pushes)
         )
@@ -99,11 +108,11 @@ class Counted(eqx.Module):
     Its values stay within `limits`, if there are any: the lowest ones, and the highest.
     """
 
-    function: Any
+    function: Callable[..., Array]
     origin: float = eqx.field(static=True)
     step: float = eqx.field(static=True)
-    limits: Any = eqx.field(static=True, default=None)
+    limits: Table | None = eqx.field(static=True, default=None)
 
-    def __call__(self, n: Any, x: Array, p: dict[str, Any]) -> Array:
+    def __call__(self, n: ArrayLike, x: State, p: Params) -> Array:
         value = self.function(self.origin + self.step * jnp.asarray(n).astype(x.dtype), x, p)
         return value if self.limits is None else jnp.clip(value, *np.array(self.limits, x.dtype))

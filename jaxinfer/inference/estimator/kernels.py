@@ -5,18 +5,21 @@ A chunk is summed in the working precision, and chunks are added in float64 on t
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
 
-from jaxinfer.data.timeseries import ahead
+from jaxinfer.data.timeseries import Samples, Times, ahead
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.bases.basis import Basis, evaluate
 from jaxinfer.inference.bases.equations import Drift
 from jaxinfer.inference.bases.functions import frozen
+from jaxinfer.inference.estimator.core import Moments
+from jaxinfer.inference.estimator.shapes import Coefficients, Gram, Jacobians, States
 from jaxinfer.inference.estimator.stencils import Stencil
 from jaxinfer.numerics.series import HOP, joined_halves
 
@@ -30,12 +33,16 @@ class TermError(ArithmeticError):
 class Excess(NamedTuple):
     """Σ sign · shift shiftᵀ: the covariance by which recorded states scatter about true ones."""
 
-    shifts: Any
-    signs: Any
-    count: Any
+    shifts: Float[Array, "state state"]
+    signs: Float[Array, "state"]
+    count: Int[Array, ""]  # of the shifts to use
 
     @classmethod
-    def of(cls, covariance: np.ndarray) -> "Excess":
+    def none(cls, size: int) -> "Excess":
+        return cls(np.zeros((size, size)), np.zeros(size), np.int32(0))
+
+    @classmethod
+    def of(cls, covariance: Float[np.ndarray, "state state"]) -> "Excess":
         scale = np.sqrt(np.abs(np.diag(covariance))) + 1e-150
         values, vectors = np.linalg.eigh((covariance / np.outer(scale, scale)).clip(-1e3, 1e3))
         shifts = (scale[:, None] * vectors * np.sqrt(np.abs(values))).T
@@ -54,13 +61,13 @@ def denoised(function: Callable[..., Array], x: Array, t: Array, excess: Excess)
     return jax.lax.fori_loop(0, excess.count, correct, plain)
 
 
-class _Mixed(Basis):
+class Mixed(Basis):
     """Combinations of a basis's terms."""
 
     basis: Basis
-    matrix: Any
+    matrix: Float[Array, "terms terms"]
 
-    def __call__(self, x: Array, t: Any = 0.0) -> Array:
+    def __call__(self, x: Array, t: ArrayLike = 0.0) -> Array:
         return self.basis(x, t) @ self.matrix
 
     def columns(self, x: Array, t: Array) -> Array:
@@ -68,16 +75,24 @@ class _Mixed(Basis):
 
 
 @jax.jit
-def _products(
-    basis: Basis, excess: Excess, t: Array, past: Array, nodes: Array, x: Array, *data: Array
-) -> Array:
+def _moments(
+    basis: Basis,
+    excess: Excess,
+    t: Array,
+    past: Array,
+    nodes: Array,
+    x: Array,
+    weights: Array,
+    change: Array,
+) -> Moments:
     rows = t.size - HALO
-    used, (weights, series) = ~jnp.isnan(past[:1, :rows]), (a[:, :rows] for a in data)
+    used, weights = ~jnp.isnan(past[:1, :rows]), weights[:, :rows]
     terms = denoised(basis.columns, x, nodes, excess)
     integrals = sum(w[None] * terms[:, j : j + rows] for j, w in enumerate(weights))
     z = basis.columns(past[:, :rows], t[:rows])
-    z, *others = (jnp.where(used, a, 0) for a in (z, z * weights.sum(0)[None], integrals, series))
-    return z @ jnp.concatenate(others).T
+    parts = z, integrals, change[:, :rows], weights.sum(axis=0, keepdims=True)
+    z, integrals, change, duration = (jnp.where(used, part, 0) for part in parts)
+    return Moments.of(z, integrals, change, duration[0])
 
 
 @jax.jit
@@ -121,16 +136,17 @@ def _gradients(basis: Basis, t: Array, x: Array, weights: Array) -> Array:
 class Kernels:
     """The sums of one model. Arrays have samples last; a row is left out where `past` is NaN."""
 
-    def __init__(self, drift: Drift, dtype: np.dtype, mixing: Any = None) -> None:
+    def __init__(self, drift: Drift, dtype: np.dtype, mixing: Gram | None = None) -> None:
         """These kernels' coefficients are `mixing` @ those of the user's terms."""
-        self.drift, self.dtype, self.mixing = cast(drift, dtype), dtype, mixing
+        self.drift, self.dtype = cast(drift, dtype), dtype
+        self.mixing: Gram = mixing  # None until they are `conditioned`
         self.rows = 2**13 if jax.default_backend() == "cpu" else 2**16
 
     def frozen(self, variables: int) -> "Kernels":
         """With the user's functions as they compute now."""
         return Kernels(frozen(self.drift, variables, self.dtype), self.dtype, self.mixing)
 
-    def conditioned(self, t: np.ndarray, x: np.ndarray) -> "Kernels":
+    def conditioned(self, t: Times, x: States) -> "Kernels":
         """In orthonormal combinations, if the terms are nearly collinear at these states.
 
         Powers of a variable far from zero are, and their sums of products would lose the answer.
@@ -140,11 +156,13 @@ class Kernels:
         if np.all((scale > 0) & (scale < np.inf)) and len(terms) < t.size:
             triangle = np.linalg.qr(terms.T / scale, mode="r")
             if 1e3 * eps < np.linalg.svd(triangle, compute_uv=False)[-1] < eps ** (1 / 3):
-                basis = _Mixed(self.drift.basis, np.linalg.inv(triangle) / scale[:, None])
+                basis = Mixed(self.drift.basis, np.linalg.inv(triangle) / scale[:, None])
                 return Kernels(replace(self.drift, basis=basis), self.dtype, triangle * scale)
         return Kernels(self.drift, self.dtype, np.eye(len(terms)))
 
-    def chunks(self, *arrays: np.ndarray, halo: int = 0, rows: int = 0) -> Iterator[list[Any]]:
+    def chunks(
+        self, *arrays: np.ndarray, halo: int = 0, rows: int = 0
+    ) -> Iterator[list[np.ndarray]]:
         """Slices of one length. The first two arrays are padded with NaN, and the rest with 0.
 
         An array with a single sample stands for all of them.
@@ -163,35 +181,34 @@ class Kernels:
         for start in range(0, size, rows):
             yield [part(i, start) for i in range(len(arrays))]
 
-    def products(
+    def moments(
         self,
-        t: np.ndarray,
-        past: np.ndarray,
-        times: np.ndarray,
-        x: np.ndarray,
+        t: Times,
+        past: States,
+        times: Times,
+        x: States,
         integral: Stencil,
         excess: Excess,
-        series: np.ndarray,
-    ) -> list[np.ndarray]:
-        """Σ h z zᵀ, Σ z (∫ basis(x, times) dt)ᵀ and Σ z seriesᵀ, for z = basis(past, t)."""
+        change: Samples,
+    ) -> Moments:
+        """With the basis at (`t`, `past`) as instruments, and integrated over (`times`, `x`)."""
         nodes = ahead(times, integral.first), ahead(x, integral.first)
-        arrays = t, past, *nodes, integral.weights, series
+        chunks = self.chunks(t, past, *nodes, integral.weights, change, halo=HALO)
         fixed = self.drift.basis, cast(excess, self.dtype)
-        sums = [_products(*fixed, *chunk) for chunk in self.chunks(*arrays, halo=HALO)]
-        total = np.sum(sums, axis=0, dtype=np.float64)
-        gram, cross, target = np.split(total, [len(total), 2 * len(total)], axis=1)
-        if not np.isfinite(gram + cross).all():
-            raise TermError(~np.isfinite(np.diag(gram + cross)))
-        return [gram, cross, target]
+        parts = zip(*[_moments(*fixed, *chunk) for chunk in chunks], strict=True)
+        total = Moments(*(np.sum(part, axis=0, dtype=np.float64) for part in parts))
+        if not np.isfinite(total.gram + total.cross).all():
+            raise TermError(~np.isfinite(np.diag(total.gram + total.cross)))
+        return total
 
-    def scores(self, t: np.ndarray, past: np.ndarray, *series: np.ndarray) -> list[np.ndarray]:
+    def scores(self, t: Times, past: States, *series: Samples) -> list[np.ndarray]:
         """Σ z seriesᵀ for each. The first is split among triangular windows that add up to one."""
         sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, *series)]
         windowed, *others = zip(*sums, strict=True)
         windows = joined_halves(np.concatenate(windowed, dtype=np.float64)[: t.size // HOP + 1])
         return [windows, *(np.sum(other, axis=0, dtype=np.float64) for other in others)]
 
-    def sums(self, t: np.ndarray, past: np.ndarray, series: np.ndarray) -> np.ndarray:
+    def sums(self, t: Times, past: States, series: Samples) -> Float[np.ndarray, "terms _"]:
         """Σ z seriesᵀ. The series go a few at a time, so that their number compiles nothing."""
         count, total = 4 * len(past), []
         for first in range(0, len(series), count):
@@ -202,27 +219,29 @@ class Kernels:
             total.append(np.sum(parts, axis=0, dtype=np.float64))
         return np.hstack(total)[:, : len(series)]
 
-    def drifts(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, excess: Excess) -> np.ndarray:
+    def drifts(self, c: Coefficients, t: Times, x: States, excess: Excess) -> States:
         """The field at every state."""
         return self._mapped(_drifts, (c, excess), t, x)
 
-    def pulls(self, c: np.ndarray, t: np.ndarray, x: np.ndarray, series: np.ndarray) -> np.ndarray:
+    def pulls(self, c: Coefficients, t: Times, x: States, series: Samples) -> States:
         """Jᵀ series at every state, for the last rows J of the field's Jacobian."""
         return self._mapped(_pulls, (c,), t, x, series)
 
-    def _mapped(self, kernel: Any, fixed: tuple[Any, ...], *arrays: np.ndarray) -> np.ndarray:
+    def _mapped(
+        self, kernel: Callable[..., Array], fixed: tuple[object, ...], *arrays: np.ndarray
+    ) -> States:
         fixed = cast(fixed, self.dtype)
         values = [kernel(self.drift, *fixed, *chunk) for chunk in self.chunks(*arrays)]
         values[-1] = np.asarray(values[-1])[:, : (arrays[0].size - 1) % self.rows + 1]
         return np.concatenate(values, axis=1, dtype=np.float64)
 
-    def jacobians(self, c: np.ndarray, t: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def jacobians(self, c: Coefficients, t: Times, x: States) -> Jacobians:
         """The field's Jacobian at a few states, with 0 for a cusp's infinite slope."""
         values = np.asarray(_jacobians(self.drift, *cast((c, t, x), self.dtype)), np.float64)
         return np.where(np.isfinite(values), values, 0)
 
-    def gradients(self, t: np.ndarray, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Σ weight · ∂basis/∂x (terms × variables)."""
+    def gradients(self, t: Times, x: States, weights: Times) -> Float[np.ndarray, "terms state"]:
+        """Σ weight · ∂basis/∂x."""
         chunks = self.chunks(t, x, weights, rows=256 if t.size <= 256 else self.rows)
         sums = [_gradients(self.drift.basis, *chunk) for chunk in chunks]
         return np.sum(sums, axis=0, dtype=np.float64)

@@ -8,32 +8,43 @@ wraps around is NaN. With even sampling `h` has one entry, and so has each weigh
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from jaxinfer.data.timeseries import ahead
-from jaxinfer.inference.bases.inputs import signals
+from jaxinfer.data.timeseries import Samples, Times, ahead
+from jaxinfer.inference.estimator.shapes import Intervals, States
 
 WILD = 30  # a quadrature is left out if bunched times make its absolute weights this much larger
+
+Weights = Float[np.ndarray, "nodes #samples"]
 
 
 class Stencil(NamedTuple):
     """Row k of the result is Σ_j weights[j, k] · values[k + first + j]."""
 
     first: int
-    weights: np.ndarray
+    weights: Weights
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def __call__(self, values: Samples) -> Samples:
+        """With JAX's arrays, a weight of NaN counts as 0: the caller must leave that row out."""
+        weights = self.weights
+        if not isinstance(values, np.ndarray):
+            weights = np.nan_to_num(weights).astype(values.dtype)[:, None]
+        elif weights.shape[1] == 1 and values.shape[-1] > len(weights):
+            return self._correlated(values)
+        total = weights[0] * ahead(values, self.first)
+        for j in range(1, len(weights)):
+            total += weights[j] * ahead(values, self.first + j)
+        return total
+
+    def _correlated(self, values: Samples) -> Samples:
+        """The same for even sampling, in one pass over all variables."""
         size, last = values.shape[-1], self.first + len(self.weights) - 1
-        if self.weights.shape[1] == 1 and size > len(self.weights):  # all variables in one pass
-            total = np.correlate(values.ravel(), self.weights[:, 0], "full")
-            total = total[last : last + values.size].reshape(values.shape)
-            total[..., : -self.first] = total[..., size - last :] = np.nan
-            return total
-        total = self.weights[0] * ahead(values, self.first)
-        for j in range(1, len(self.weights)):
-            total += self.weights[j] * ahead(values, self.first + j)
+        total = np.correlate(values.ravel(), self.weights[:, 0], "full")
+        total = total[last : last + values.size].reshape(values.shape)
+        total[..., : -self.first] = total[..., size - last :] = np.nan
         return total
 
     def after(self, inner: "Stencil") -> "Stencil":
@@ -46,9 +57,11 @@ class Stencil(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """change(data) = integral(drift) + noise. `slope` makes velocities out of positions.
+    """change(data) = integral(drift) + noise.
 
-    Without it, `error` gives the first term of the quadrature's error from the drift.
+    Attributes:
+        slope: What makes the second half of the state from the first, if that was not recorded.
+        error: What gives the first term of the quadrature's error from the drift, if anything does.
     """
 
     change: Stencil
@@ -63,6 +76,7 @@ class Rule(NamedTuple):
 
     @property
     def last(self) -> int:
+        """And the latest."""
         nodes = self.integral.first + len(self.integral.weights) - 1
         return nodes - (0 if self.slope is None else self.slope.first)
 
@@ -71,29 +85,39 @@ class Rule(NamedTuple):
         """That of the time which a row spans, in samples after its own."""
         return self.change.first + (len(self.change.weights) - 1) / 2
 
-    def states(self, x: np.ndarray) -> np.ndarray:
-        return x if self.slope is None else np.concatenate([x, self.slope(x)])
+    @property
+    def duration(self) -> Intervals:
+        """The time that the integral of each row covers."""
+        return self.integral.weights.sum(axis=0)
+
+    def states(self, x: Samples) -> States:
+        return x if self.slope is None else x.__array_namespace__().concatenate([x, self.slope(x)])
 
 
-def offsets(h: np.ndarray, first: int, count: int) -> np.ndarray:
+def offsets(h: Intervals, first: int, count: int) -> Weights:
     """The times of `count` samples from `first` ≤ 0 on, relative to each row's own."""
     steps = [np.zeros_like(h), *(ahead(h, j) for j in range(first, first + count - 1))]
     times = np.cumsum(steps, axis=0)
     return times - times[-first]
 
 
-def rule(h: np.ndarray, accuracy: int, from_positions: bool) -> Rule:
+def rule(h: Intervals, accuracy: int, from_positions: bool) -> Rule:
     """The rule whose error falls as h to the even power `accuracy`."""
-    if not from_positions and h.size == 1:
-        return _pade(h, accuracy // 2)
-    if not from_positions:  # one interval, with nodes beyond it
-        own, finer = (
-            _tame(_matching(h, 0, [h ** (n + 1) / (n + 1) for n in range(count)]))
-            for count in (accuracy, accuracy + 1)
-        )
-        error = Stencil(0, finer.weights - np.pad(own.weights, [(0, 1), (0, 0)]))
-        return Rule(Stencil(0, np.array([-1.0, 1.0])[:, None] * np.ones_like(h)), own, None, error)
-    # The change in mean velocity from one interval to the next integrates a hat function.
+    if from_positions:
+        return _of_positions(h, accuracy)
+    return _pade(h, accuracy // 2) if h.size == 1 else _uneven(h, accuracy)
+
+
+def _uneven(h: Intervals, accuracy: int) -> Rule:
+    """Over one interval, with nodes beyond it. One more node shows its error."""
+    integrals = [h ** (n + 1) / (n + 1) for n in range(accuracy + 1)]
+    own, finer = _tame(_matching(h, 0, integrals[:-1])), _tame(_matching(h, 0, integrals))
+    error = Stencil(0, finer.weights - np.pad(own.weights, [(0, 1), (0, 0)]))
+    return Rule(Stencil(0, np.array([-1.0, 1.0])[:, None] * np.ones_like(h)), own, None, error)
+
+
+def _of_positions(h: Intervals, accuracy: int) -> Rule:
+    """Between two intervals, the mean velocity changes by the drift under a hat function."""
     reach, before = accuracy // 2, ahead(h, -1)
     change = Stencil(-1, np.array([1 / before, -1 / before - 1 / h, 1 / h]))
     hat = [(h ** (n + 1) - (-before) ** (n + 1)) / (n + 1) / (n + 2) for n in range(accuracy - 1)]
@@ -101,17 +125,18 @@ def rule(h: np.ndarray, accuracy: int, from_positions: bool) -> Rule:
     return Rule(change, _tame(_matching(h, 1 - reach, hat)), slope)
 
 
-def _pade(h: np.ndarray, m: int) -> Rule:
+def _pade(h: Intervals, m: int) -> Rule:
     """The most accurate rule over `m` even intervals: the trapezoid's, Simpson's, and so on."""
     b = np.array([[math.comb(m, j) ** 2 / math.comb(2 * m, m)] for j in range(m + 1)])
     harmonic = np.cumsum([0, *(1 / np.arange(1, m + 1))])[:, None]
     size = math.comb(2 * m, m) ** -2 / (2 * m + 1)
     differences = np.array([[(-1) ** j * math.comb(2 * m, j)] for j in range(2 * m + 1)])
     change = Stencil(0, 2 * b * (harmonic - harmonic[::-1]))
-    return Rule(change, Stencil(0, b * h), None, Stencil(-(m > 1), size * differences * h))
+    error = Stencil(-1 if m > 1 else 0, size * differences * h)
+    return Rule(change, Stencil(0, b * h), None, error)
 
 
-def _matching(h: np.ndarray, first: int, moments: list[np.ndarray]) -> Stencil:
+def _matching(h: Intervals, first: int, moments: list[Intervals]) -> Stencil:
     """The weights that give these values for 1, t, t², ..., by Björck and Pereyra's method."""
     t, w, last = offsets(h, first, len(moments)), np.array(moments), len(moments) - 1
     for k in range(last):
@@ -123,18 +148,12 @@ def _matching(h: np.ndarray, first: int, moments: list[np.ndarray]) -> Stencil:
 
 
 def _tame(stencil: Stencil) -> Stencil:
+    """Without the rows whose weights are wild."""
     wild = np.abs(stencil.weights).sum(axis=0) > WILD * stencil.weights.sum(axis=0)
     return stencil._replace(weights=np.where(wild, np.nan, stencil.weights))
 
 
-def abrupt(drift: Any) -> bool:
-    """Whether an input jumps or turns sharply at its samples, so that no rule may span several."""
-    return any(one.abrupt for one in signals(drift))
-
-
-def sides(
-    integral: Stencil, t: np.ndarray, h: np.ndarray, jumps: bool
-) -> list[tuple[np.ndarray, Stencil]]:
+def sides(integral: Stencil, t: Times, h: Intervals, jumps: bool) -> list[tuple[Times, Stencil]]:
     """The quadrature as a sum, with the times at which each part reads the samples.
 
     An input that `jumps` at the samples is read in the middle of the interval on either side.
@@ -149,7 +168,7 @@ def sides(
     ]
 
 
-def intervals(t: np.ndarray, x: np.ndarray) -> np.ndarray:
+def intervals(t: Times, x: Samples) -> Intervals:
     """The time from each sample to the next: NaN at a break, or one number if all are alike."""
     h = np.where(np.isfinite(x[0] + ahead(x[0], 1)), ahead(t, 1) - t, np.nan)
     shortest, longest = np.fmin.reduce(h), np.fmax.reduce(h)

@@ -209,7 +209,7 @@ SCHEMAS = {
     "Sum": Schema(".inference.bases.basis:Sum", "first second"),
     "Product": Schema(".inference.bases.basis:Product", "first second"),
     "Some": Schema(".inference.bases.basis:Subset", "basis kept"),
-    "Mixed": Schema(".inference.estimator.kernels:_Mixed", "basis matrix"),
+    "Mixed": Schema(".inference.estimator.kernels:Mixed", "basis matrix"),
     # Posteriors
     "Posterior": Schema(
         ".inference.posterior:Posterior",
