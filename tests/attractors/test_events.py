@@ -30,7 +30,7 @@ def events(system, event, count, time, solver=None):
     return found[np.isfinite(found[:, 0])]
 
 
-def scipy_events(field, system, time, method="DOP853"):
+def scipy_events(field, system, time, method="DOP853", rtol=1e-11):
     """Upward crossings of x = 1, and maxima of x, as rows of a time and a state."""
 
     def crossing(t, s, p):
@@ -40,7 +40,8 @@ def scipy_events(field, system, time, method="DOP853"):
         return -field(t, s, p)[0]
 
     crossing.direction = peak.direction = 1
-    options = {"events": [crossing, peak], "args": [system.params], "rtol": 1e-11, "atol": 1e-12}
+    params = {name: float(value) for name, value in system.params.items()}
+    options = {"events": [crossing, peak], "args": [params], "rtol": rtol, "atol": rtol / 10}
     run = solve_ivp(field, (0, time), system.x0, method, **options)
     return [np.column_stack(pair) for pair in zip(run.t_events, run.y_events, strict=True)]
 
@@ -107,7 +108,7 @@ def test_a_statistic_sees_every_spike():
     currents = [1.5, 2.0, 2.6]
     found = ji.sweep(NEURON, {"I": currents}, statistics={"rate": spike_rate})
     for current, rate in zip(currents, found.rate.values, strict=True):
-        times = scipy_events(hindmarsh_rose, NEURON.replace(I=current), 5000)[0][:, 0]
+        times = scipy_events(hindmarsh_rose, NEURON.replace(I=current), 5000, rtol=1e-7)[0][:, 0]
         firsts = np.flatnonzero((np.diff(times) > 150) & (times[:-1] > 2500))
         known = (firsts[-1] - firsts[0]) / (times[firsts[-1]] - times[firsts[0]])
         assert rate == pytest.approx(known, rel=0.01)

@@ -17,12 +17,11 @@ from types import SimpleNamespace
 import numpy as np
 
 PROCESSORS = 132
+FLAGS = ["-O1", "-fwrapv", "-fno-math-errno", "-march=native", "-shared", "-fPIC"]
 PRELUDE = """
 #include <math.h>
 #include <string.h>
 #include <ucontext.h>
-#include <functional>
-#include <vector>
 #define __CUDACC__
 #define __global__
 #define __device__
@@ -31,7 +30,6 @@ PRELUDE = """
 #define __shared__ static thread_local
 static thread_local struct { unsigned x; } blockIdx, threadIdx;
 static thread_local ucontext_t scheduler, contexts[128];
-static thread_local std::function<void()> work;
 static void __syncwarp(unsigned mask) {
   if (!(mask >> threadIdx.x % 32 & 1)) __builtin_trap();
   swapcontext(&contexts[threadIdx.x], &scheduler);
@@ -44,24 +42,30 @@ static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits,
 LAUNCH = """
 extern "C" void launch(unsigned grid, unsigned threads, real* a, real* b, real* c, real* d, int* e,
                        long long lanes, long long first, long long end, int blocks, int quota) {
+  auto work = [&] { run(a, b, c, d, e, lanes, first, end, blocks, quota); };
+#if TEAM == 1  // There are no barriers.
+  for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x)
+    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) work();
+#else
+  static thread_local decltype(work)* task;
+  static thread_local bool going[128];
+  static thread_local unsigned left;
+  task = &work;
   const size_t room = 1 << 18;
-  std::vector<char> stacks(threads * room), going(threads);
-  unsigned left;
-  work = [&] {
-    run(a, b, c, d, e, lanes, first, end, blocks, quota);
-    going[threadIdx.x] = false, --left;
-  };
+  char* const stacks = (char*)__builtin_malloc(threads * room);
   for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x) {
     for (left = 0; left < threads; going[left++] = true) {
       getcontext(&contexts[left]);
       contexts[left].uc_stack.ss_sp = &stacks[left * room], contexts[left].uc_stack.ss_size = room;
       contexts[left].uc_link = &scheduler;
-      makecontext(&contexts[left], [] { work(); }, 0);
+      makecontext(&contexts[left], [] { (*task)(), going[threadIdx.x] = false, --left; }, 0);
     }
     while (left)
       for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
         if (going[threadIdx.x]) swapcontext(&scheduler, &contexts[threadIdx.x]);
   }
+  __builtin_free(stacks);
+#endif
 }
 """
 launched = []  # The threads of each launch.
@@ -148,7 +152,7 @@ class RawKernel:
             raise CompileException("--ftz (-ftz) defined more than once")
         with tempfile.TemporaryDirectory() as folder:
             library = str(Path(folder, f"{name}.so"))
-            command = ["c++", "-O1", "-fwrapv", "-shared", "-fPIC", "-xc++", "-", "-o", library]
+            command = ["c++", *FLAGS, "-xc++", "-", "-o", library]
             text = PRELUDE + text + LAUNCH
             done = subprocess.run(command, input=text, capture_output=True, text=True)
             if done.returncode:

@@ -29,8 +29,8 @@ def test_an_ensemble_wider_than_the_card(gpu):
 
 
 def test_many_lorenz_members_in_several_parts(gpu, monkeypatch):
-    monkeypatch.setattr(memory, "MOST_BYTES", 1 << 24)
-    beta = np.linspace(2.6, 2.7, 17_500)
+    monkeypatch.setattr(memory, "MOST_BYTES", 1 << 19)  # Room for under a thousand members.
+    beta = np.linspace(2.6, 2.7, 1750)
     options = {"over": {"beta": beta}, "time": 10, "rounds": 1, "engine": gpu}
     spectra = ji.lyapunov_spectrum(ji.systems.lorenz(x0=[-5, -7, 20]), **options)
     ok = spectra.status == "ok"
