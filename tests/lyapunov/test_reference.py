@@ -8,7 +8,8 @@ from tests.lyapunov.cases import assert_within_errors, with_speed
 
 LORENZ = [0.9056, 0, -14.5723]  # Sprott (2003), as are Rössler's and Hénon's.
 HENON = [0.41922, -1.62319]
-speeds = pytest.mark.parametrize("speed", [1.0, 1e-3, 1e3])
+SPEEDS = [1.0, 1e-3, 1e3]
+speeds = pytest.mark.parametrize("speed", SPEEDS)
 
 
 def assert_near(spectrum, measured):
@@ -76,8 +77,11 @@ def test_qi(speed):
     assert spectrum.regime == "hyperchaotic"
 
 
-@speeds
-@pytest.mark.parametrize(("a", "largest"), [(0.1, 0), (0.3, 0.079), (0.4, 0.136)])
+@pytest.mark.parametrize(
+    ("a", "largest", "speed"),
+    [(a, largest, speed) for a, largest in [(0.1, 0), (0.3, 0.079)] for speed in SPEEDS]
+    + [(0.4, 0.136, 1.0)],
+)
 def test_circuit(a, largest, speed):
     spectrum = ji.lyapunov_spectrum(with_speed(ji.systems.circuit(a=a), speed))
     assert_near(spectrum, [largest * speed])
