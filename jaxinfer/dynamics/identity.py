@@ -21,9 +21,11 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
 from jaxinfer.dynamics.lookups import lookups, unless_outside
 from jaxinfer.dynamics.mistakes import explained
 from jaxinfer.dynamics.operations import evaluate_tamely, is_jax, operations
-from jaxinfer.dynamics.reals import has_complex, in_pairs, paired
+from jaxinfer.dynamics.reals import has_complex, in_pairs
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+# While this is set, users' functions are evaluated in a form that suits a fused kernel.
+for_kernel = jax.make_user_context(False)
 _occasion, _occasions = jax.make_user_context(), itertools.count()
 
 
@@ -64,11 +66,11 @@ class Code:
         jaxpr, given = self._jaxpr, iter(constants)
         values = [next(given) if a is None else a for a in self._fixed] + jax.tree.leaves(arguments)
         typed = [_as(v, a) for v, a in zip(jaxpr.invars, values, strict=True)]
-        if paired.value and has_complex(jaxpr):
+        if for_kernel.value and has_complex(jaxpr):
             closed = jax.make_jaxpr(lambda: in_pairs(jaxpr, typed))()
             outputs = evaluate_tamely(_opened(closed), closed.consts)
         else:
-            outputs = evaluate_tamely(jaxpr, typed)
+            outputs = evaluate_tamely(jaxpr, typed, spell_zeros=for_kernel.value)
         if self._lookups:
             outputs = unless_outside(jaxpr, self._lookups, typed, outputs)
         return self._tree.unflatten(outputs)

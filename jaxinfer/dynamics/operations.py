@@ -1,14 +1,17 @@
 """The operations in a trace: a walk through them, and an evaluation whose derivative is finite."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jaxtyping import Array
 
-Apply = Callable[[JaxprEqn, list[Any]], list[Any]]
+Trace = Jaxpr | ClosedJaxpr
+Atom = Var | Literal  # An operand or a result of an operation.
+Apply = Callable[[JaxprEqn, list[Array]], list[Array]]
 
 _EXPLOSIVE = {"exp", "exp2", "expm1", "sinh", "cosh"}
 
@@ -26,7 +29,7 @@ def is_jax(jaxpr: Jaxpr) -> bool:
     return str(jaxpr.debug_info.func_filename).startswith(str(Path(jax.__file__).parent))
 
 
-def bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def bind(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
     """The outputs of one operation."""
     with equation.ctx.manager:
         outputs = equation.primitive.bind(
@@ -35,19 +38,15 @@ def bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     return outputs if equation.primitive.multiple_results else [outputs]
 
 
-def evaluate(closed: Any, arguments: Sequence[Any], apply: Apply) -> list[Any]:
+def evaluate(trace: Trace, arguments: Sequence[Array], apply: Apply) -> list[Array]:
     """The outputs of a trace, each of whose operations is left to `apply`.
 
     The user's own compiled helpers are entered. JAX's functions count as one operation.
     """
-    jaxpr = getattr(closed, "jaxpr", closed)
-    variables, values = (
-        [*jaxpr.constvars, *jaxpr.invars],
-        [*getattr(closed, "consts", ()), *arguments],
-    )
-    known = dict(zip(variables, values, strict=True))
+    jaxpr, constants = getattr(trace, "jaxpr", trace), getattr(trace, "consts", ())
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
-    def read(variables: Sequence[Any]) -> list[Any]:
+    def read(variables: Sequence[Atom]) -> list[Array]:
         return [v.val if isinstance(v, Literal) else known[v] for v in variables]
 
     for equation in jaxpr.eqns:
@@ -59,18 +58,48 @@ def evaluate(closed: Any, arguments: Sequence[Any], apply: Apply) -> list[Any]:
     return read(jaxpr.outvars)
 
 
-def evaluate_tamely(jaxpr: Jaxpr, arguments: Sequence[Any]) -> list[Any]:
+def evaluate_tamely(
+    jaxpr: Jaxpr, arguments: Sequence[Array], spell_zeros: bool = False
+) -> list[Array]:
     """The outputs, with a derivative that survives an exponential's overflow.
 
     1 / (1 + exp(−400 x)) is zero where its exponential is infinite, but the chain rule would
     multiply the two. So exponentials and divisors near that limit count as constant.
+
+    A kernel needs `spell_zeros`. It drops every product with a constant zero, which is what makes
+    a sparse Jacobian cheap, and would thus lose the NaN of a `0 * y` that the user wrote.
     """
-    if not any(equation.primitive.name in _EXPLOSIVE for equation in operations(jaxpr)):
-        return jax.core.eval_jaxpr(jaxpr, [], *arguments)
-    return evaluate(jaxpr, arguments, _tamely)
+    every = list(operations(jaxpr))
+    explosive = any(equation.primitive.name in _EXPLOSIVE for equation in every)
+    apply = _tamely if explosive else bind
+    if spell_zeros and any(_written_zero(equation) is not None for equation in every):
+        return evaluate(jaxpr, arguments, functools.partial(_zeros_spelled, apply))
+    if explosive:
+        return evaluate(jaxpr, arguments, apply)
+    return jax.core.eval_jaxpr(jaxpr, [], *arguments)
 
 
-def _tamely(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _written_zero(equation: JaxprEqn) -> int | None:
+    """The place of the real number 0 in `0 * y`, `y * 0` or `0 / y`, if that is the operation."""
+    for place in {"mul": (0, 1), "div": (0,)}.get(equation.primitive.name, ()):
+        atom = equation.invars[place]
+        number = isinstance(atom, Literal) and not atom.aval.shape
+        if number and atom.aval.dtype.kind == "f" and atom.val == 0:
+            return place
+    return None
+
+
+def _zeros_spelled(apply: Apply, equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """A written zero as a choice between 0 and NaN, whose derivative is still a constant zero."""
+    if (place := _written_zero(equation)) is None:
+        return apply(equation, inputs)
+    result, other = equation.outvars[0].aval, inputs[1 - place]
+    factor = jnp.reciprocal(other) if equation.primitive.name == "div" else other
+    zero, nan = (jnp.full(result.shape, value, result.dtype) for value in (0, jnp.nan))
+    return [jax.lax.select(jnp.isfinite(factor), zero, nan)]
+
+
+def _tamely(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
     name = equation.primitive.name
     if name == "div" and not isinstance(equation.invars[1], Literal):
         inputs[1] = _held(inputs[1])
@@ -80,19 +109,18 @@ def _tamely(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     return [_held(outputs[0])] if name in _EXPLOSIVE else outputs
 
 
-def _held(value: Any) -> Any:
-    return (
-        _constant_if_huge(value) if jnp.issubdtype(jnp.result_type(value), jnp.floating) else value
-    )
+def _held(value: Array) -> Array:
+    real = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return _constant_if_huge(value) if real else value
 
 
 @jax.custom_jvp
-def _constant_if_huge(value: Any) -> Any:
+def _constant_if_huge(value: Array) -> Array:
     return value
 
 
 @_constant_if_huge.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (value,), (change,) = primals, tangents
     huge = jnp.abs(value) > float(jnp.finfo(jnp.result_type(value)).max) ** 0.8
     return _constant_if_huge(value), jnp.where(huge, 0, change)

@@ -9,8 +9,6 @@ import numpy as np
 
 from jaxinfer.dynamics.operations import bind, evaluate, operations
 
-# While this is set, the traces of users' functions are evaluated by `in_pairs`.
-paired = jax.make_user_context(False)
 _LONGEST_TRANSFORM = 128  # Up to here, a Fourier transform is quicker as a product of matrices.
 _LINEAR = (  # noqa: SIM905
     "add add_any sub neg reduce_sum cumsum select_n slice dynamic_slice squeeze reshape rev pad "

@@ -14,7 +14,7 @@ from jax.interpreters import partial_eval
 from jaxtyping import Array, PyTree
 
 from jaxinfer.dynamics.arrays import Scalar, Shape
-from jaxinfer.dynamics.reals import paired
+from jaxinfer.dynamics.identity import for_kernel
 from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.model import Inputs
@@ -86,7 +86,7 @@ def _laid_out(kind: str, blank: PyTree[jax.ShapeDtypeStruct]) -> PyTree[Place]:
 
 def traced(program: Program) -> tuple[Source, dict[str, Function]]:
     """A source that has yet to get its text, and the functions for it."""
-    with paired(True):
+    with for_kernel(True):
         return _traced(dataclasses.replace(program, for_xla=False, bulk=False))
 
 

@@ -4,7 +4,7 @@ import functools
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.precision import is_tracer
@@ -18,7 +18,11 @@ from jaxinfer.integrate.threads import in_threads, interruptible
 REFERENCE = Reference()
 _LANES, _STEPS = 4, 8
 _TRIALS = 4  # That a kernel gets.
+# Of the lanes. Rounding can tip one step from accepted to rejected, but a wrong kernel spoils most.
+_FORGIVEN = 0.25
+_NUDGE = 8  # Units in the last place.
 
+PerLane = Bool[np.ndarray, "lanes"]
 States = Float[np.ndarray, "variables lanes"]
 Outcome = Float[np.ndarray, "numbers lanes"]  # The states, above what the observers saw.
 
@@ -62,30 +66,44 @@ def outcome(engine: Engine | Reference, run: Run[LaneState]) -> Outcome:
 
 
 def compare(engine: Engine, run: Run[LaneState]) -> None:
-    """Raise unless the kernel repeats NumPy's steps.
+    """Raise unless the kernel repeats NumPy's steps, as far as NumPy can repeat them itself.
 
     Rounding chooses the steps of a variable that starts far below its scale. So a kernel that
     fails is tried again from where NumPy ended, by when each variable has shown its size.
+
+    A start that was made up may also lie far above its scale, as an angle of 1e11 turns does. Then
+    rounding goes on deciding the outcome, and such a lane is no evidence against the kernel.
     """
+    failures = []
     for _ in range(_TRIALS):
         with jax.core.eval_context():  # NumPy works while the kernel is compiled.
             work = functools.partial(outcome, run=run)
             fused, plain = interruptible(in_threads)(work, [engine, REFERENCE], 2)
-        if _agree(fused, plain, start := run.given.x):
+        differs = _differ(fused, plain, start := run.given.x)
+        if differs.mean() <= _FORGIVEN:
             return
+        failures.append((run, plain, differs))
         x = np.where(np.isfinite(end := plain[: len(start)]), end, start)
         run = _started(run, x, np.maximum(run.given.size, np.abs(x)))
-    raise KernelError("a trial run gave other numbers than NumPy")
+    for run, plain, differs in failures:
+        if (differs & ~_decided_by_rounding(run, plain)).mean() > _FORGIVEN:
+            raise KernelError("a trial run gave other numbers than NumPy")
 
 
-def _agree(fused: Outcome, plain: Outcome, start: States) -> bool:
+def _decided_by_rounding(run: Run[LaneState], plain: Outcome) -> PerLane:
+    """Where NumPy's own outcome changes with the last digits of the start."""
+    start = run.given.x
+    nudged = run.given.replace(x=start * (1 - _NUDGE * np.finfo(start.dtype).eps))
+    with jax.core.eval_context():
+        return _differ(outcome(REFERENCE, run._replace(given=nudged)), plain, start)
+
+
+def _differ(other: Outcome, plain: Outcome, start: States) -> PerLane:
     """Each variable is judged in its own scale, and what the observers saw in a common one."""
     # In float32 the two end at visibly different times, which shows most in an entry near zero.
     share, floor = (1e-6, 1e-3) if start.dtype == np.float64 else (2e-2, 0.1)
     seen = np.abs(plain[len(start) :])
     scale = np.concatenate([np.abs(start), np.broadcast_to(seen.max(0, initial=0), seen.shape)])
     with np.errstate(all="ignore"):
-        alike = (np.abs(fused - plain) < share * (np.abs(plain) + floor * scale)) | (fused == plain)
-    # Rounding can tip one lane's step from accepted to rejected. A wrong kernel spoils most.
-    agree = alike.all(0) | ~(np.isfinite(fused).all(0) | np.isfinite(plain).all(0))
-    return bool(agree.mean() >= 0.75)
+        alike = (np.abs(other - plain) < share * (np.abs(plain) + floor * scale)) | (other == plain)
+    return ~alike.all(0) & (np.isfinite(other).all(0) | np.isfinite(plain).all(0))

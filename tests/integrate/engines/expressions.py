@@ -2,7 +2,7 @@
 
 Rounding must not decide a tie. So the numbers are short binary fractions, and a result that may be
 rounded or huge is never an operand. Nor is one with constant entries, since a kernel takes the
-product of a constant zero and NaN to be zero.
+zeros of a constant array times NaN to be zero.
 """
 
 import jax

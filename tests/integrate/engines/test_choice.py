@@ -204,6 +204,19 @@ def test_a_trial_judges_each_variable_in_its_own_scale(fused, capture, monkeypat
             trials.compare(engines.ENGINES[fused], runs[-1])
 
 
+def test_a_start_that_rounding_decides_is_no_evidence_against_a_kernel(fused, capture, monkeypatch):
+    def pendulum(t, x, p):
+        return jnp.array([p["unit"] * x[1], 0.4375 - x[1] - jnp.sin(x[0] / p["unit"])])
+
+    # A trial puts the angle near 0.5, which in the small unit is some 1e12 turns.
+    usual, small = (capture(ji.Flow(pendulum, [0.0, 0], {"unit": unit})) for unit in (1.0, 1e-13))
+    with working_precision(None):
+        trials.compare(engines.ENGINES[fused], small)
+        spoil(monkeypatch, fused, "(0.4375)", "(0.4385)")
+        with pytest.raises(engines.KernelError, match="other numbers"):
+            trials.compare(engines.ENGINES[fused], usual)
+
+
 def test_a_fault_in_the_translation_leaves_the_portable_engine(monkeypatch):
     monkeypatch.setitem(MOVES, "concatenate", lambda *_, **__: 1 / 0)
     with pytest.warns(RuntimeWarning, match="no fused kernel.*ZeroDivisionError"):

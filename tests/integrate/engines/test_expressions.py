@@ -81,3 +81,18 @@ def test_logic_nan_and_casts_have_their_known_values(fused):
 
     run = ji.simulate(ji.Map(step, [1, 1, 1, 1, -3, 1e30, 0]), 1, engine=fused)
     assert run.x[1].tolist() == [1, 1, 1, 0, 0, 2**31 - 1, -(2**31)]
+
+
+@pytest.mark.parametrize("form", ["unrolled", "side by side"])
+def test_a_written_zero_times_nan_is_nan(form, fused, monkeypatch):
+    def step(n, x, p):
+        return jnp.stack([0 * x[0], x[1] * 0.0 + 1, 0 / x[2], *(0 * x[3:])])
+
+    for name, limit in FORMS[form][1].items():
+        monkeypatch.setattr(source, name, limit)
+    size, values = FORMS[form][0] + 1, np.array([2, 0, np.inf, np.nan])
+    with working_precision(None) as dtype:
+        system = ji.Map(step, np.ones(size)).frozen(dtype)
+        found = stepped(engines.ENGINES[fused], system, np.tile(values, (size, 1)))
+    product, quotient = np.array([0, 0, np.nan, np.nan]), [0, np.nan, 0, np.nan]
+    np.testing.assert_equal(found[:4], [product, product + 1, quotient, product])
