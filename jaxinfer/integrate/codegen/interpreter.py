@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 from jax.extend.core import Literal
+from jaxtyping import Int
 
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.codegen.operations import OPERATIONS
+
+Numbers = Int[np.ndarray, "..."]  # An array of a trace, as the numbers of its entries.
 
 
 class Unsupported(Exception):

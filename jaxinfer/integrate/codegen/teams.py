@@ -6,18 +6,21 @@ that another member needs waits in shared memory. So do the stages of a large st
 leave the registers before those of the tangents need them.
 """
 
+import functools
 import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxinfer.integrate.codegen.functions import Function, Place, Source
-from jaxinfer.integrate.codegen.interpreter import Interpreter
+from jaxinfer.integrate.codegen.interpreter import Interpreter, Numbers
 from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
 from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule
+from jaxinfer.integrate.observers.frames import inverse_lengths, projected_off
 
 # Who holds a value: the memory, every member alike, or from `_FIRST` on the member of one tangent.
 _MEMORY, _ALL, _FIRST = range(3)
@@ -107,24 +110,23 @@ class Team(Interpreter):
             return self._orthonormal(args[0], jaxpr.in_avals[0].dtype)
         return self.run(jaxpr, args)
 
-    def _orthonormal(self, rows: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
-        """Gram-Schmidt that treats all rows alike: those that are finished subtract nothing."""
+    def _orthonormal(self, rows: Numbers, dtype: np.dtype) -> list[Numbers]:
+        """Gram-Schmidt from the steps in `frames.py`, in an order that keeps all members alike.
 
-        def do(op: str, *arrays: np.ndarray) -> np.ndarray:
-            return self._map(op, np.dtype(bool) if op == "gt" else dtype, *arrays)
-
-        def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            return self._fold("add", dtype, do("mul", a, b), [1])[:, None]
-
-        places, (zero, one) = self.own(["MEMBER"], dtype), self.constant([0, 1], dtype)
+        Each member in turn passes its row to the others. Those that are finished take the same
+        step with a weight of zero, and all are normalised together at the end.
+        """
+        blank = functools.partial(jax.ShapeDtypeStruct, dtype=dtype)
+        inverse_of = jax.make_jaxpr(inverse_lengths)(blank(rows.shape[1:]))
+        step = jax.make_jaxpr(projected_off)(*map(blank, [rows.shape, rows[0].shape, [len(rows)]]))
+        places, zero = self.own(["MEMBER"], dtype)[:, 0], self.constant(0, dtype)
         for i in range(len(rows) - 1):
-            row = self._all_passed(rows[i : i + 1])
-            weight = self._all_passed(do("div", one, dot(rows[i : i + 1], rows[i : i + 1])))
-            later = do("gt", places, self.constant(i, dtype))
-            shares = do("select_n", later, zero, do("mul", dot(rows, row), weight))
-            rows = do("sub", rows, do("mul", shares, row))
-        inverses = do("rsqrt", dot(rows, rows))
-        return [do("mul", rows, inverses), inverses[:, 0]]
+            weight = self._all_passed(self._power(dtype, self.run(inverse_of, [rows[i]])[0], 2))
+            later = self._test("gt", places, self.constant(i, dtype))
+            weights = self._select(dtype, later, [zero, weight])
+            (rows,) = self.run(step, [rows, self._all_passed(rows[i]), weights])
+        inverses = np.concatenate([self.run(inverse_of, [row]) for row in rows])
+        return [self._map("mul", dtype, rows, inverses[:, None]), inverses]
 
     def alike(self, numbers: np.ndarray) -> bool:
         """Whether these are one node, as each member in turn holds it."""

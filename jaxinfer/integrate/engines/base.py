@@ -51,6 +51,18 @@ class Run(NamedTuple, Generic[Kept]):
     def lanes(self) -> int:
         return self.given.x.shape[-1]
 
+    def part(self, lanes: slice) -> "Run[Kept]":
+        """The run of these lanes alone, which reports its share of the whole."""
+        own, given = jax.tree.map(
+            lambda a: a[..., lanes] if np.ndim(a) else a, (self.inputs.own, self.given)
+        )
+        share = given.x.shape[-1] / self.lanes
+        return self._replace(
+            inputs=Inputs(self.inputs.shared, own),
+            given=given,
+            report=lambda done: self.report(done * share),
+        )
+
     def completed(self) -> LaneState:
         """`given` with exactly the program's entries, and the number 0 for those left out."""
 

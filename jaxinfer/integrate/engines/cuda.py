@@ -107,7 +107,7 @@ class Cuda:
         while first < run.lanes:
             try:
                 with _as_kernel_errors():
-                    part = self._part(run, source, slice(first, first + share))
+                    part = self._run_whole(run.part(slice(first, first + share)), source)
             except CardFull:
                 pool.release()
                 if not (share := share // 2):
@@ -116,13 +116,12 @@ class Cuda:
                 first += share
                 yield part
 
-    def _part(self, run: Run[Kept], source: Source, part: slice) -> tuple[Kept, Table]:
+    def _run_whole(self, run: Run[Kept], source: Source) -> tuple[Kept, Table]:
         few = max(few_lanes(run.program.model.dtype) // source.team, 1) if run.relieved else 1
-        if len(range(run.lanes)[part]) < few:
-            run = run._replace(program=run.program.lean)
-            NATIVE.finish(run, arrays := fused.pack(run, source, part, np))
-            return fused.unpack(run, source, arrays, np.asarray)
-        self._finish(run, source, arrays := fused.pack(run, source, part, _cupy()), few)
+        if run.lanes < few:
+            return NATIVE.run(run._replace(program=run.program.lean))
+        arrays = fused.pack(run, source, _cupy())
+        self._finish(run, source, arrays, few)
         return fused.unpack(run, source, arrays, lambda array: array.get())
 
     def _finish(

@@ -22,14 +22,14 @@ class Arrays(NamedTuple):
     progress: Int[np.ndarray, "lanes"]  # The blocks that have ended, or −1 before the first.
 
 
-def pack(run: Run, source: Source, part: slice, xp: ModuleType) -> Arrays:
-    """The arrays for these lanes, made by `xp`: NumPy or CuPy."""
-    dtype, lanes = run.program.model.dtype, len(range(run.lanes)[part])
+def pack(run: Run, source: Source, xp: ModuleType) -> Arrays:
+    """The arrays of a run, made by `xp`: NumPy or CuPy."""
+    dtype, lanes = run.program.model.dtype, run.lanes
     state = xp.zeros((source.height, lanes), dtype)
     places, values = (source.lane, source.own), (run.completed(), run.inputs.own)
     for place, value in zip(jax.tree.leaves(places), jax.tree.leaves(values), strict=True):
         if place.span and np.ndim(value):
-            state[place.rows] = xp.asarray(value[..., part].reshape(len(place.span), -1), dtype)
+            state[place.rows] = xp.asarray(value.reshape(len(place.span), -1), dtype)
         elif place.span and value:
             state[place.rows] = xp.full(lanes, value, dtype)
     shared = np.concatenate([np.asarray(array, dtype).ravel() for array in run.inputs.shared])

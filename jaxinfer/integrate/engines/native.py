@@ -25,7 +25,8 @@ class Native:
 
     def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         source = kernel_source(run.program)
-        self.finish(run, arrays := fused.pack(run, source, slice(None), np))
+        arrays = fused.pack(run, source, np)
+        self.finish(run, arrays)
         return fused.unpack(run, source, arrays, np.asarray)
 
     def finish(self, run: Run, arrays: fused.Arrays) -> None:

@@ -132,7 +132,7 @@ class Reference:
     def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         """The first block of each lane, which must end."""
         layout, traces = traced(run.program)
-        arrays = fused.pack(run, layout, slice(None), np)
+        arrays = fused.pack(run, layout, np)
         functions = {name: _function(trace.jaxpr, trace.consts) for name, trace in traces.items()}
 
         def call(name: str, lane: np.ndarray) -> bool:

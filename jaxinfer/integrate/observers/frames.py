@@ -45,28 +45,38 @@ def orthonormal_rows(vectors: Rows) -> tuple[Rows, PerRow]:
     return _orthonormal(vectors, False)
 
 
+def inverse_lengths(rows: Float[Array, "*k variables"], floor: float = 0) -> Float[Array, "*k"]:
+    return jax.lax.rsqrt(jnp.sum(rows * rows, axis=-1) + floor)
+
+
+def projected_off(rows: Rows, along: Vector, weights: PerRow | float = 1) -> Rows:
+    """The step of Gram-Schmidt. Each row's weight is 1 / |along|², or 0 to leave it as it is."""
+    return rows - jnp.outer(jnp.sum(rows * along[None], axis=1) * weights, along)
+
+
 def _orthonormal(vectors: Rows, singular: bool) -> tuple[Rows, PerRow]:
     faint = float(jnp.finfo(vectors.dtype).tiny) ** 0.4
     if len(vectors) > UNROLLED_TANGENTS:
         q, r = jnp.linalg.qr(vectors.T)
         diagonal = jnp.diagonal(r)
         return jnp.where(diagonal[:, None] < 0, -q.T, q.T), 1 / (jnp.abs(diagonal) + faint)
-    rows: list[Vector] = []
-    inverses = []
-    for i in range(len(vectors)):
+    rows, inverses = list[Vector](), []
+    for _ in range(len(vectors)):
         first, vectors = vectors[0], vectors[1:]
-        if singular:
-            # What rounding leaves of a row that has vanished may lie along the earlier ones.
-            share = float(jnp.finfo(first.dtype).eps) ** 0.6 * jnp.sum(jnp.abs(first)) if i else 0
-            first = first + (faint + share) * generic_frame(i + 1, len(first))[i].astype(
-                first.dtype
-            )
-            for row in rows:
-                first = first - jnp.sum(first * row) * row
-        inverses.append(jax.lax.rsqrt(jnp.sum(first * first) + (faint**2.4 if singular else 0)))
+        first = _revived(first, rows, faint) if singular else first
+        inverses.append(inverse_lengths(first, faint**2.4 if singular else 0))
         rows.append(first * inverses[-1])
-        vectors = vectors - jnp.outer(jnp.sum(vectors * rows[-1][None], axis=1), rows[-1])
+        vectors = projected_off(vectors, rows[-1])
     return jnp.stack(rows), jnp.stack(inverses)
+
+
+def _revived(row: Vector, earlier: list[Vector], faint: float) -> Vector:
+    """With a small part in a new direction, which is all that remains if the row has vanished."""
+    # What rounding leaves of such a row may lie along the earlier ones, and must not swamp that.
+    share = float(jnp.finfo(row.dtype).eps) ** 0.6 * jnp.sum(jnp.abs(row)) if earlier else 0
+    generic = generic_frame(len(earlier) + 1, len(row))[-1].astype(row.dtype)
+    rows = (row + (faint + share) * generic)[None]
+    return functools.reduce(projected_off, earlier, rows)[0]
 
 
 @functools.lru_cache(maxsize=16)

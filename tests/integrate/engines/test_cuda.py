@@ -175,10 +175,10 @@ def test_a_sweep_has_one_pool_and_gives_it_back(gpu, monkeypatch):
 
 
 def test_a_full_card_takes_smaller_shares_and_is_tried_again(by_default, monkeypatch):
-    def pack(run, source, part, xp):
-        if xp is not np and len(range(run.lanes)[part]) > room:
+    def pack(run, source, xp):
+        if xp is not np and run.lanes > room:
             raise MemoryError("Out of memory allocating 1,024 bytes")
-        return usual(run, source, part, xp)
+        return usual(run, source, xp)
 
     def spectra(engine=None):
         options = {"over": CHAOS, "time": 256, "first": 0, "engine": engine}
