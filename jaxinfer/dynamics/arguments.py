@@ -1,7 +1,7 @@
 """The checks on what a system is built from."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array, positive, whole
 from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, lines_read
-from jaxinfer.dynamics.functions import Event, without_function_leaves
+from jaxinfer.dynamics.functions import Event, Frozen, without_function_leaves
 from jaxinfer.dynamics.layout import Layout, is_array
 from jaxinfer.dynamics.mistakes import check_arguments, drawing, explained, is_library, where
 from jaxinfer.dynamics.precision import cast, is_traced
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from jaxinfer.dynamics.system import System
 
 
-def checked_angles(angles: Any, names: tuple[str, ...]) -> tuple[tuple[str, float], ...]:
+def checked_angles(
+    angles: Mapping[str, float], names: tuple[str, ...]
+) -> tuple[tuple[str, float], ...]:
     if not isinstance(angles, Mapping):
         raise TypeError(
             f"angles must be a dict such as {{{names[0]!r}: 2 * np.pi}}, not {angles!r}"
@@ -31,7 +33,7 @@ def checked_angles(angles: Any, names: tuple[str, ...]) -> tuple[tuple[str, floa
     return tuple((name, float(positive(f"angles[{name!r}]", v))) for name, v in angles.items())
 
 
-def checked_events(system: "System", events: Any) -> tuple[Event, ...]:
+def checked_events(system: "System", events: Iterable[Event] | Event) -> tuple[Event, ...]:
     events = (events,) if isinstance(events, Event) else tuple(events)
     if not all(isinstance(e, Event) and callable(e.when) and callable(e.then) for e in events):
         raise TypeError(f"events must be a list of ji.Event(when=g, then=h), not {events!r}")
@@ -43,7 +45,9 @@ def checked_events(system: "System", events: Any) -> tuple[Event, ...]:
     return without_function_leaves(events)
 
 
-def checked_delays(system: "System", lengths: Any, resolution: Any, dtype: np.dtype) -> Delays:
+def checked_delays(
+    system: "System", lengths: tuple[str | float, ...], resolution: int | None, dtype: np.dtype
+) -> Delays:
     if system.discrete or system.events:
         raise ValueError("only a flow without events can have delays")
     known, t = cast(system, dtype), np.zeros((), dtype)
@@ -107,18 +111,18 @@ def check_functions(system: "System", dtype: np.dtype) -> None:
             ).with_traceback(error.__traceback__) from None
 
 
-def _generators() -> Any:
+def _generators() -> tuple[list[bytes], tuple]:
     """The states of NumPy's and Python's own."""
     state = np.random.get_state(legacy=False)
     return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(state)], random.getstate()
 
 
-def _numbers(frozen: "System") -> Any:
+def _numbers(frozen: "System") -> tuple[list[Hashable], list[bytes]]:
+    """Those that are written into its functions, and the arrays that they close over."""
     held = [frozen.field, frozen.noise, *(f for e in frozen.events for f in (e.when, e.then))]
     arrays = [a for name, a in frozen.params.items() if name.startswith("(")]
-    return [f.code.numbers() for f in held if hasattr(f, "code")], [
-        a.tobytes() for a in arrays if isinstance(a, np.ndarray)
-    ]
+    written = [f.code.numbers() for f in held if isinstance(f, Frozen)]
+    return written, [a.tobytes() for a in arrays if isinstance(a, np.ndarray)]
 
 
 def layout_of_state(x0: Any) -> Layout | None:

@@ -9,20 +9,26 @@ A constant past is then zero, and a turn of an angle leaves it as it is.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import JaxprEqn, Literal
+from jaxtyping import Array, ArrayLike, Float
 from numpy.polynomial import legendre
 
-from jaxinfer.dynamics.operations import bind, evaluate
+from jaxinfer.dynamics.arrays import Either, Parameters, Scalar, Vector
+from jaxinfer.dynamics.operations import Atom, bind, evaluate
 
 NODES = 16  # In an element.
 MOST_ELEMENTS = 128
 _USUAL_ELEMENTS = 2  # Where traced numbers keep a verb from finding how many are needed.
 _SELECTIONS = "slice", "squeeze", "reshape", "dynamic_slice", "split", "unstack"
+
+PerLine = Float[Array, "lines"]
+Whole = Float[Array, "whole"]  # The variables, and then the lines.
+DelayedField = Callable[[Vector, Float[Array, "delays variables"]], Vector]
 
 
 @functools.cache
@@ -63,16 +69,18 @@ class Delays:
         """The variable of each line."""
         return np.array([variable for _, variable in self.lines], int)
 
-    def lags(self, parameters: Any) -> list[Any]:
+    def lags(self, parameters: Parameters) -> list[Scalar | float]:
         """The value of each delay."""
         return [parameters[n] if isinstance(n, str) else n for n in self.lengths]
 
-    def durations(self, parameters: Any) -> list[Any]:
+    def durations(self, parameters: Parameters) -> list[Scalar | float]:
         """The delay of each line."""
         lags = self.lags(parameters)
         return [lags[delay] for delay, _ in self.lines]
 
-    def _rises(self, state: Any, xp: Any) -> Any:
+    def _rises(
+        self, state: Float[Either, "*states whole"], xp: ModuleType
+    ) -> Float[Either, "*states lines elements nodes"]:
         """The lines of states along the last axis, with each element counted from its start."""
         lines = state[..., -self.size :].reshape(*state.shape[:-1], *self.shape)
         if self.shape[1] == 1:
@@ -80,7 +88,7 @@ class Delays:
         starts = xp.concatenate([0 * lines[..., :1, -1:], lines[..., :-1, -1:]], axis=-2)
         return lines - starts
 
-    def rate(self, field: Callable[..., jax.Array], x: jax.Array, ends: jax.Array) -> jax.Array:
+    def rate(self, field: DelayedField, x: Vector, ends: PerLine) -> Vector:
         """`field(x, past)`, from the delayed value of each line."""
         past = jnp.full((len(self.lengths), len(x)), jnp.nan, x.dtype)
         rate = _within_domains(field, x, past.at[tuple(np.transpose(self.lines))].set(ends))
@@ -88,7 +96,7 @@ class Delays:
             raise ValueError(f"the field returns shape {rate.shape}, but x0 has shape {x.shape}")
         return rate
 
-    def rule(self, field: Callable[..., jax.Array], state: jax.Array, parameters: Any) -> jax.Array:
+    def rule(self, field: DelayedField, state: Whole, parameters: Parameters) -> Whole:
         """The rate of the whole state, where the variables' is `field(x, past)`."""
         x, ends = state[: -self.size], state[-self.size :].reshape(len(self.lines), -1)[:, -1]
         rate = self.rate(field, x, x[self.variables] + ends)
@@ -97,14 +105,16 @@ class Delays:
         moves = speeds[:, None] * slopes.reshape(len(speeds), -1) - rate[self.variables][:, None]
         return jnp.concatenate([rate, moves.ravel()])
 
-    def start(self, x0: jax.Array, history: Callable[..., Any], parameters: Any) -> jax.Array:
+    def start(
+        self, x0: Vector, history: Callable[[Scalar], Vector], parameters: Parameters
+    ) -> Float[Array, "points"]:
         """The lines at time zero, where `history(t)` gives the variables at an earlier time."""
         ages = (np.arange(self.shape[1])[:, None] + _element()[0]).ravel() / self.shape[1]
         pairs = zip(self.durations(parameters), self.variables, strict=True)
         ages = ages.astype(x0.dtype)
         return jnp.concatenate([jax.vmap(history)(-tau * ages)[:, i] - x0[i] for tau, i in pairs])
 
-    def recalled(self, state: jax.Array, shares: jax.Array) -> jax.Array:
+    def recalled(self, state: Whole, shares: PerLine) -> PerLine:
         """What each line of a whole state holds at this share of its delay."""
         elements = np.arange(self.shape[1], dtype=state.dtype)
         place = 2 * jnp.clip(len(elements) * shares[:, None] - elements[None], 0, 1) - 1
@@ -114,15 +124,19 @@ class Delays:
         coefficients = self._rises(state, jnp) @ _element()[2].astype(state.dtype)
         return state[self.variables] + jnp.sum(coefficients * jnp.stack(terms, -1), (1, 2))
 
-    def roughness(self, states: Any, xp: Any = np) -> tuple[Any, Any]:
+    def roughness(
+        self, states: Float[Either, "*states whole"], xp: ModuleType = np
+    ) -> tuple[Float[Either, "*states lines"], Float[Either, "*states lines"]]:
         """For each line of each state: its polynomials' last terms, and its own size."""
         last = self._rises(states, xp) @ _element()[2][:, -2:].astype(states.dtype)
         lines = states[..., -self.size :].reshape(*last.shape[:-2], -1)
         return abs(last).max((-2, -1)), abs(lines).max(-1)
 
 
-def checked_lengths(delays: Any, parameters: Any) -> tuple[str | float, ...]:
-    lengths: Sequence[Any] = [delays] if isinstance(delays, str) or np.isscalar(delays) else delays
+def checked_lengths(
+    delays: Sequence[str | float] | str | float, parameters: Parameters
+) -> tuple[str | float, ...]:
+    lengths: Sequence = [delays] if isinstance(delays, str) or np.isscalar(delays) else delays  # type: ignore[assignment]
     for length in lengths:
         if isinstance(length, jax.core.Tracer):
             raise TypeError("a traced delay must be a parameter: give its name in delays")
@@ -132,7 +146,7 @@ def checked_lengths(delays: Any, parameters: Any) -> tuple[str | float, ...]:
     return tuple(length if isinstance(length, str) else float(length) for length in lengths)
 
 
-def check_positive(name: Any, values: Any) -> None:
+def check_positive(name: str | float, values: ArrayLike) -> None:
     if (
         not isinstance(values, jax.core.Tracer)
         and not 0 < np.min(values) <= np.max(values) < np.inf
@@ -140,7 +154,7 @@ def check_positive(name: Any, values: Any) -> None:
         raise ValueError(f"the delay {name!r} must be positive and finite, not {np.min(values):g}")
 
 
-def lines_read(field: Callable[..., Any], x: Any, count: int) -> tuple[tuple[int, int], ...]:
+def lines_read(field: DelayedField, x: Vector, count: int) -> tuple[tuple[int, int], ...]:
     """The entries of `past` that `field(x, past)` computes with, by their places."""
     jaxpr = jax.make_jaxpr(lambda *a: field(*a))(
         x, jax.ShapeDtypeStruct((count, x.size), x.dtype)
@@ -148,7 +162,7 @@ def lines_read(field: Callable[..., Any], x: Any, count: int) -> tuple[tuple[int
     places = {jaxpr.invars[1]: np.arange(count * x.size, dtype=np.int32).reshape(count, -1)}
     read = set[int]()
 
-    def known(variables: Any) -> list[np.ndarray]:
+    def known(variables: Sequence[Atom]) -> list[np.ndarray]:
         return [places[v] for v in variables if not isinstance(v, Literal) and v in places]
 
     for equation in jaxpr.eqns:
@@ -163,14 +177,16 @@ def lines_read(field: Callable[..., Any], x: Any, count: int) -> tuple[tuple[int
     return tuple(divmod(place, x.size) for place in sorted(read))
 
 
-def _within_domains(field: Callable[..., jax.Array], x: jax.Array, past: jax.Array) -> jax.Array:
+def _within_domains(
+    field: DelayedField, x: Vector, past: Float[Array, "delays variables"]
+) -> Vector:
     """The field, with roots and powers of a delayed value taken of zero where they do not exist.
 
     A polynomial dips a little below zero beside a concentration that rises from nothing.
     """
     delayed, floor = {id(past): past}, float(jnp.finfo(x.dtype).tiny) ** 0.25
 
-    def apply(equation: Any, inputs: list[Any]) -> list[Any]:
+    def apply(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, follows = equation.primitive.name, any(id(value) in delayed for value in inputs)
         if name == "jit" and follows and equation.params["name"] in ("power", "_power", "sqrt"):
             return evaluate(equation.params["jaxpr"], inputs, apply)

@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, Any
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 
+from jaxinfer.dynamics.arrays import Either, Parameters, Shape, Time, Vector
 from jaxinfer.dynamics.identity import Code
 from jaxinfer.dynamics.layout import dotted
 
 if TYPE_CHECKING:
     from jaxinfer.dynamics.system import System
 
-Field = Callable[[Any, jax.Array, dict[str, Any]], Any]
+# A user's function (t, x, p). Its state, its parameters and its result may be any pytrees.
+Field = Callable[..., Any]
 
 
-def module_arrays(field: Field) -> dict[str, Any]:
+def module_arrays(field: Field) -> dict[str, Either]:
     """The floating-point arrays inside `field`, by dotted path."""
     leaves = jax.tree.leaves_with_path(field)
     return {dotted(path): leaf for path, leaf in leaves if eqx.is_inexact_array(leaf)}
@@ -25,7 +28,7 @@ def module_arrays(field: Field) -> dict[str, Any]:
 class Static(eqx.Module):
     """Holds a plain function out of a pytree's leaves, so that a system passes through `jit`."""
 
-    function: Callable[..., Any] = eqx.field(static=True)
+    function: Field = eqx.field(static=True)
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
@@ -40,17 +43,17 @@ class Frozen(eqx.Module):
     dtype: np.dtype = eqx.field(static=True)
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return self.code.result.shape
 
-    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+    def __call__(self, t: Time, x: Vector, p: Parameters) -> Array:
         return self.code([p[n] for n in self.constants], t, x, [p[n] for n in self.parameters])
 
 
 class NoiseParameter(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
 
-    def __call__(self, t: Any, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+    def __call__(self, t: Time, x: Vector, p: Parameters) -> Array:
         return p["(noise)"]
 
 
@@ -62,20 +65,20 @@ class Observable(eqx.Module):
     parameters: tuple[str, ...] = eqx.field(static=True)
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         """That of what the function itself returned."""
         return self.code.result.shape
 
-    def __call__(self, system: "System", x: jax.Array) -> jax.Array:
+    def __call__(self, system: "System", x: Vector) -> Array:
         params = {name: system.params[name] for name in self.parameters}
         return self.code([system.params[name] for name in self.constants], x, params).ravel()
 
 
-def numbered(label: str, constants: Sequence[Any]) -> dict[str, Any]:
+def numbered(label: str, constants: Sequence[Either]) -> dict[str, Either]:
     return {f"({label}){i}": constant for i, constant in enumerate(constants)}
 
 
-def without_function_leaves(field: Any) -> Any:
+def without_function_leaves(field: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: Static(leaf) if callable(leaf) else leaf, field)
 
 

@@ -7,8 +7,7 @@ that trace.
 
 import functools
 import itertools
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,11 +15,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
+from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.conversions import forget_conversions
 from jaxinfer.dynamics.lookups import lookups, unless_outside
 from jaxinfer.dynamics.mistakes import explained
-from jaxinfer.dynamics.operations import evaluate_tamely, is_jax, operations
+from jaxinfer.dynamics.operations import Atom, evaluate_tamely, is_jax, opened, operations
 from jaxinfer.dynamics.reals import has_complex, in_pairs
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
@@ -29,7 +31,7 @@ for_kernel = jax.make_user_context(False)
 _occasion, _occasions = jax.make_user_context(), itertools.count()
 
 
-def afresh() -> AbstractContextManager[Any]:
+def afresh() -> AbstractContextManager[object]:
     """Within this, JAX takes nothing from its caches, which are keyed on function objects."""
     return _occasion(next(_occasions))
 
@@ -41,8 +43,10 @@ class Code:
         result: The shapes and types of what it returns.
     """
 
-    def __init__(self, closed: ClosedJaxpr, result: Any, rules: Any) -> None:
-        self._jaxpr = _opened(closed)
+    def __init__(
+        self, closed: ClosedJaxpr, result: PyTree[jax.ShapeDtypeStruct], rules: ClosedJaxpr | None
+    ) -> None:
+        self._jaxpr = _constants_as_inputs(closed)
         self.result, self._tree = result, jax.tree.structure(result)
         # Indices and masks are part of the equations: a kernel has to know them.
         self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
@@ -52,7 +56,7 @@ class Code:
         counted = any(jnp.issubdtype(aval.dtype, jnp.integer) for aval in closed.in_avals[:1])
         self._lookups = lookups(self._jaxpr, len(closed.consts)) if counted else []
 
-    def numbers(self) -> Any:
+    def numbers(self) -> Hashable:
         """Those that are written into it, in a form that compares by value."""
         return _content([self._fixed, list(_literals(self._jaxpr))])
 
@@ -62,13 +66,13 @@ class Code:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Code) and self._hash == other._hash and self._key == other._key
 
-    def __call__(self, constants: Sequence[Any], *arguments: Any) -> Any:
+    def __call__(self, constants: Sequence[Either], *arguments: Any) -> Any:
         jaxpr, given = self._jaxpr, iter(constants)
         values = [next(given) if a is None else a for a in self._fixed] + jax.tree.leaves(arguments)
         typed = [_as(v, a) for v, a in zip(jaxpr.invars, values, strict=True)]
         if for_kernel.value and has_complex(jaxpr):
             closed = jax.make_jaxpr(lambda: in_pairs(jaxpr, typed))()
-            outputs = evaluate_tamely(_opened(closed), closed.consts)
+            outputs = evaluate_tamely(_constants_as_inputs(closed), closed.consts)
         else:
             outputs = evaluate_tamely(jaxpr, typed, spell_zeros=for_kernel.value)
         if self._lookups:
@@ -80,7 +84,7 @@ class Traced(eqx.Module):
     """A function at the time of its trace. The arrays that it closes over are its leaves."""
 
     code: Code = eqx.field(static=True)
-    constants: tuple[Any, ...]
+    constants: tuple[Either, ...]
 
     def __call__(self, *arguments: Any) -> Any:
         return self.code(self.constants, *arguments)
@@ -92,11 +96,11 @@ def _first_equal(code: Code) -> Code:
     return code
 
 
-def traced(function: Callable[..., Any], *examples: Any) -> Traced:
+def traced(function: Callable[..., Any], *examples: PyTree[Either]) -> Traced:
     """What `function` computes now, for arguments with the shapes and types of `examples`."""
     blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
 
-    def trace() -> tuple[ClosedJaxpr, Any, Any]:
+    def trace() -> tuple[ClosedJaxpr, PyTree[jax.ShapeDtypeStruct], ClosedJaxpr | None]:
         # `jit`, `cond` and their like remember the first trace of a user's helper, and one that
         # was inlined leaves no sign of that.
         with explained(), afresh():
@@ -104,34 +108,34 @@ def traced(function: Callable[..., Any], *examples: Any) -> Traced:
             return closed, result, _derivative(closed) if _custom_rules(closed.jaxpr) else None
 
     closed, result, rules = trace()
-    if _forget_copies(closed):
+    if forget_conversions(closed):
         closed, result, rules = trace()
-        _forget_copies(closed)
+        forget_conversions(closed)
     constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
     return Traced(_first_equal(Code(closed, result, rules)), constants)
 
 
-def _literals(jaxpr: Jaxpr) -> Iterator[Any]:
+def _literals(jaxpr: Jaxpr) -> Iterator[ArrayLike]:
     for equation in jaxpr.eqns:
         yield from (v.val for v in equation.invars if isinstance(v, Literal))
         for inner in jaxprs_in_params(equation.params):
             yield from _literals(inner)
 
 
-def _opened(closed: ClosedJaxpr) -> Jaxpr:
+def _constants_as_inputs(closed: ClosedJaxpr) -> Jaxpr:
     """In newer JAX a jaxpr holds its constants' values, unless they are made plain inputs."""
     inputs = [*closed.jaxpr.constvars, *closed.jaxpr.invars]
     return closed.jaxpr.replace(constvars=[], invars=inputs)
 
 
-def _as(variable: Any, value: Any) -> Any:
+def _as(variable: Atom, value: ArrayLike) -> Either:
     dtype = variable.aval.dtype
     if isinstance(value, np.ndarray) and dtype.kind == "c":
         return value.astype(dtype)
     return value if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(value, dtype)
 
 
-def _is_variable(constant: Any) -> bool:
+def _is_variable(constant: Either) -> bool:
     """Complex arrays count as part of the equations, since parameters are real."""
     exact = any(
         jnp.issubdtype(constant.dtype, kind) for kind in (jnp.integer, bool, jnp.complexfloating)
@@ -139,7 +143,7 @@ def _is_variable(constant: Any) -> bool:
     return isinstance(constant, jax.core.Tracer) or not exact
 
 
-def _kept(constant: Any) -> Any:
+def _kept(constant: Either) -> Either:
     """A copy, since the user may go on to change a NumPy array in place."""
     key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
     return constant if key or isinstance(constant, jax.core.Tracer) else np.array(constant)
@@ -151,33 +155,14 @@ def _custom_rules(jaxpr: Jaxpr) -> set[str]:
     return {e.primitive.name for e in custom if not all(map(is_jax, jaxprs_in_params(e.params)))}
 
 
-def _forget_copies(trace: Any) -> bool:
-    """Make JAX forget its copies of the NumPy arrays in a trace. Returns if any may be wrong.
-
-    It converts an array once, and serves that copy for as long as any trace holds it, even after
-    x64 was switched or, if the copy is narrow, after the array has changed. A weak reference's
-    callback drops it from that cache.
-    """
-    jaxpr, found = getattr(trace, "jaxpr", trace), False
-    literals = [v.val for e in jaxpr.eqns for v in e.invars if isinstance(v, Literal)]
-    for array in [*getattr(trace, "consts", ()), *literals]:
-        if isinstance(array, np.ndarray):
-            for reference in weakref.getweakrefs(array):
-                if type(forget := reference.__callback__).__module__ == "nanobind":
-                    forget(reference)
-                    found |= array.real.itemsize == 4 or jnp.result_type(float) != np.float64
-    inner = jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns])
-    return any([found, *(_forget_copies(a) for a in inner if isinstance(a, Jaxpr | ClosedJaxpr))])
-
-
 def _derivative(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The trace of a derivative, which shows the user's own rules for it."""
 
-    def function(*values: Any) -> Any:
+    def function(*values: Array) -> list[Array]:
         count = len(closed.consts)
         return jax.core.eval_jaxpr(closed.jaxpr, values[:count], *values[count:])
 
-    def derivative(*values: Any) -> Any:
+    def derivative(*values: Array) -> PyTree[Array]:
         if "custom_vjp_call" in _custom_rules(closed.jaxpr):
             outputs, pull = eqx.filter_vjp(function, *values)
             return pull(eqx.filter(outputs, eqx.is_inexact_array))
@@ -187,10 +172,11 @@ def _derivative(closed: ClosedJaxpr) -> ClosedJaxpr:
     return jax.make_jaxpr(derivative)(*(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals))
 
 
-def _content(value: Any) -> Any:
+def _content(value: object) -> Hashable:
     """Something hashable that is equal only for equal values. Names of functions are left out."""
     if isinstance(value, Jaxpr | ClosedJaxpr):
-        return _equations(getattr(value, "jaxpr", value)), _content(getattr(value, "consts", ()))
+        jaxpr, constants = opened(value)
+        return _equations(jaxpr), _content(constants)
     if isinstance(value, tuple | list):
         return tuple(map(_content, value))
     if isinstance(value, dict):
@@ -203,10 +189,10 @@ def _content(value: Any) -> Any:
     return object() if type(value).__hash__ is None else value
 
 
-def _equations(jaxpr: Jaxpr) -> Any:
-    numbers: dict[Any, int] = {}
+def _equations(jaxpr: Jaxpr) -> Hashable:
+    numbers: dict[Var, int] = {}
 
-    def read(variable: Any) -> Any:
+    def read(variable: Atom) -> Hashable:
         if isinstance(variable, Literal):
             return _content(np.asarray(variable.val, variable.aval.dtype))
         if variable not in numbers:
@@ -214,7 +200,7 @@ def _equations(jaxpr: Jaxpr) -> Any:
             return getattr(variable.aval, "shape", None), getattr(variable.aval, "dtype", None)
         return numbers[variable]
 
-    lines: list[Any] = [tuple(map(read, [*jaxpr.constvars, *jaxpr.invars]))]
+    lines: list[Hashable] = [tuple(map(read, [*jaxpr.constvars, *jaxpr.invars]))]
     for equation in jaxpr.eqns:
         # A custom rule is a new closure in every trace. `_derivative` stands for it.
         custom = equation.primitive.name in _CUSTOM

@@ -7,20 +7,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from jaxinfer.dynamics.arrays import Either, Parameters, Shape
 
 
-def dotted(path: Any) -> str:
+def dotted(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     """Whether it is an array, or nested lists that stand for one."""
     if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
         return all(isinstance(v, list | tuple) and is_array(v) or _is_number(v) for v in value)
     return jax.tree_util.all_leaves([value])
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return jax.tree_util.all_leaves([value]) and np.ndim(value) == 0
 
 
@@ -28,9 +31,9 @@ def _is_number(value: Any) -> bool:
 class Layout:
     """The structure of a pytree of arrays. Each complex array counts as two real ones."""
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     paths: tuple[str, ...]
-    shapes: tuple[tuple[int, ...], ...]
+    shapes: tuple[Shape, ...]
     complex: tuple[bool, ...]
 
     @staticmethod
@@ -45,7 +48,7 @@ class Layout:
         return Layout(structure, paths, tuple(leaf.shape for leaf in leaves), kinds)
 
     @property
-    def parts(self) -> dict[str, tuple[int, ...]]:
+    def parts(self) -> dict[str, Shape]:
         """The name and the shape of each real array."""
         rows = zip(self.paths, self.shapes, self.complex, strict=True)
         return {
@@ -58,7 +61,7 @@ class Layout:
             f"{p}{list(at) or ''}" for p, shape in self.parts.items() for at in np.ndindex(shape)
         ]
 
-    def split(self, tree: Any, what: str) -> dict[str, Any]:
+    def split(self, tree: Any, what: str) -> dict[str, Either]:
         """The real arrays of a tree of this structure, by name."""
         try:
             leaves = self.structure.flatten_up_to(tree)
@@ -75,10 +78,10 @@ class Layout:
             parts += [leaf.real, leaf.imag] if two else [leaf]
         return dict(zip(self.parts, parts, strict=True))
 
-    def join(self, parts: Any) -> Any:
+    def join(self, parts: Parameters) -> Any:
         """The reverse of `split`."""
 
-        def whole(path: str, two: bool) -> Any:
+        def whole(path: str, two: bool) -> Either:
             if not two:
                 return parts[path]
             real, imaginary = parts[f"{path}.re"], parts[f"{path}.im"]
@@ -90,13 +93,13 @@ class Layout:
 
         return self.structure.unflatten(map(whole, self.paths, self.complex))
 
-    def flatten(self, tree: Any, what: str) -> Any:
+    def flatten(self, tree: Any, what: str) -> Float[Either, "variables"]:
         parts = list(self.split(tree, what).values())
         if not any(isinstance(part, jax.core.Tracer) for part in parts):
             return np.concatenate([np.ravel(part) for part in parts])
         return jnp.concatenate([jnp.ravel(part).astype(float) for part in parts])
 
-    def __call__(self, flat: Any) -> Any:
+    def __call__(self, flat: Float[Either, "*states variables"]) -> Any:
         """The tree of the flat states along the last axis."""
         parts, start = {}, 0
         for name, shape in self.parts.items():
@@ -105,6 +108,6 @@ class Layout:
         return self.join(parts)
 
 
-def _array(leaf: Any) -> Any:
+def _array(leaf: ArrayLike) -> Either:
     traced = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(leaf))
     return jnp.asarray(leaf) if traced else np.asarray(leaf)

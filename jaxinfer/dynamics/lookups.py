@@ -1,12 +1,12 @@
 """A map that reads past the end of a table, where JAX would repeat the last entry for ever."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn
+from jaxtyping import Array
 
 from jaxinfer.dynamics.operations import bind, evaluate
 
@@ -21,7 +21,7 @@ def lookups(jaxpr: Jaxpr, constants: int) -> list[JaxprEqn]:
     """
     found = []
 
-    def follow(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def follow(equation: JaxprEqn, inputs: list[object]) -> list[object]:
         varies, name = [value is _VARIES for value in inputs], equation.primitive.name
         unchecked = name == "gather" and equation.params["mode"] == _MODES.PROMISE_IN_BOUNDS
         if (unchecked or name == "dynamic_slice") and any(varies[1:]):
@@ -33,17 +33,17 @@ def lookups(jaxpr: Jaxpr, constants: int) -> list[JaxprEqn]:
 
 
 def unless_outside(
-    jaxpr: Jaxpr, reads: Sequence[JaxprEqn], arguments: Sequence[Any], outputs: Sequence[Any]
-) -> list[Any]:
+    jaxpr: Jaxpr, reads: Sequence[JaxprEqn], arguments: Sequence[Array], outputs: Sequence[Array]
+) -> list[Array]:
     """The trace's `outputs`, with NaN in those that depend on an entry that does not exist.
 
     Such entries are given a very low and a very high value in turn. So a read is harmless if the
     function discards it, as `where(n < len(table), table[n], 0)` does.
     """
-    outside: list[jax.Array] = []
+    outside: list[Array] = []
 
-    def probed(high: bool) -> list[Any]:
-        def apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def probed(high: bool) -> list[Array]:
+        def apply(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
             if not any(equation is read for read in reads):
                 return bind(equation, inputs)
             value, missed = _read(equation, inputs, high)
@@ -60,7 +60,7 @@ def unless_outside(
     return checked
 
 
-def _read(equation: JaxprEqn, inputs: list[Any], high: bool) -> tuple[jax.Array, jax.Array]:
+def _read(equation: JaxprEqn, inputs: list[Array], high: bool) -> tuple[Array, Array]:
     """What a read gives if all outside the table is `high` or low, and whether it went there."""
     (table, *indices), params = inputs, equation.params
     dtype, room = table.dtype, np.subtract(table.shape, params["slice_sizes"])

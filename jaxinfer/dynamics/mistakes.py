@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from types import CodeType
 
 import jax
 
@@ -37,7 +37,7 @@ def explained() -> Iterator[None]:
         raise TypeError(message).with_traceback(trace) from None
 
 
-def is_library(module: Any) -> bool:
+def is_library(module: str | None) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
@@ -90,7 +90,7 @@ def _advice(error: Exception, expression: str, line: str) -> str | None:
     return None
 
 
-def _unpacked(variables: Mapping[str, Any]) -> str | None:
+def _unpacked(variables: Mapping[str, object]) -> str | None:
     """`a, b = p` gives the names of the parameters, and not their values."""
     words = {value for value in variables.values() if isinstance(value, str)}
     dicts = [value for value in variables.values() if isinstance(value, dict) and value]
@@ -104,7 +104,7 @@ _RANDOM = (
 )
 
 
-def drawing(functions: list[Callable[..., Any]]) -> ValueError:
+def drawing(functions: list[Callable]) -> ValueError:
     """The error for functions of which one draws random numbers, with the likeliest line."""
     codes = [code for function in functions if (code := _code(function))]
     for code in codes:
@@ -114,18 +114,18 @@ def drawing(functions: list[Callable[..., Any]]) -> ValueError:
     return ValueError(_RANDOM + "".join(map(where, functions[:1])))
 
 
-def _code(function: Any) -> Any:
+def _code(function: Callable) -> CodeType | None:
     function = inspect.unwrap(function)
     return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
 
 
-def where(function: Any) -> str:
+def where(function: Callable) -> str:
     """The line on which a function is defined, to follow a message."""
     code = _code(function)
     return "\n" + _place(code.co_filename, code.co_firstlineno) if code else ""
 
 
-def check_arguments(function: Any, what: str, wanted: tuple[str, ...]) -> None:
+def check_arguments(function: Callable, what: str, wanted: tuple[str, ...]) -> None:
     """Raise unless `function` takes the arguments `wanted`, in that order as far as names tell."""
     try:
         signature = inspect.signature(function)

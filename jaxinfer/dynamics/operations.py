@@ -3,17 +3,24 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jaxtyping import Array
 
-Trace = Jaxpr | ClosedJaxpr
-Atom = Var | Literal  # An operand or a result of an operation.
+Trace: TypeAlias = Jaxpr | ClosedJaxpr
+Atom: TypeAlias = Var | Literal  # An operand or a result of an operation.
 Apply = Callable[[JaxprEqn, list[Array]], list[Array]]
 
 _EXPLOSIVE = {"exp", "exp2", "expm1", "sinh", "cosh"}
+
+
+def opened(trace: Trace) -> tuple[Jaxpr, Sequence[Array]]:
+    """Its operations, and the values of its constants if it holds any."""
+    jaxpr: Jaxpr = getattr(trace, "jaxpr", trace)
+    return jaxpr, getattr(trace, "consts", ())
 
 
 def operations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
@@ -43,7 +50,7 @@ def evaluate(trace: Trace, arguments: Sequence[Array], apply: Apply) -> list[Arr
 
     The user's own compiled helpers are entered. JAX's functions count as one operation.
     """
-    jaxpr, constants = getattr(trace, "jaxpr", trace), getattr(trace, "consts", ())
+    jaxpr, constants = opened(trace)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(variables: Sequence[Atom]) -> list[Array]:

@@ -1,16 +1,18 @@
 """Some parameters of a system as one vector: what derivatives, searches and fits work on."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
+from types import ModuleType
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
+from jaxinfer.dynamics.arrays import Either, Parameters
 from jaxinfer.dynamics.system import System
 
 
-def _by_name(source: System | Mapping[str, Any]) -> Mapping[str, Any]:
+def _by_name(source: System | Parameters) -> Parameters:
     return {**source.parameters, "x0": source.x0} if isinstance(source, System) else source
 
 
@@ -27,12 +29,12 @@ class ParameterVector:
     It holds no values, and two with the same names and shapes are the same to `jit`.
     """
 
-    def __init__(self, source: System | Mapping[str, Any], names: Iterable[str]) -> None:
+    def __init__(self, source: System | Parameters, names: Iterable[str]) -> None:
         known = _by_name(source)
         self.shapes = {name: np.shape(known[name]) for name in names}
 
-    def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and [*self.shapes.items()] == [*other.shapes.items()]
+    def __eq__(self, other: object) -> bool:
+        return type(other) is ParameterVector and [*self.shapes.items()] == [*other.shapes.items()]
 
     def __hash__(self) -> int:
         return hash(tuple(self.shapes.items()))
@@ -50,12 +52,12 @@ class ParameterVector:
             for index in np.ndindex(shape)
         )
 
-    def flatten(self, source: System | Mapping[str, Any], xp: Any = np) -> Any:
+    def flatten(self, source: System | Parameters, xp: ModuleType = np) -> Float[Either, "entries"]:
         """The vector of these values, made by NumPy or by `jax.numpy`."""
         known = _by_name(source)
         return xp.concatenate([xp.ravel(known[name]) for name in self.shapes])
 
-    def named(self, flat: Any) -> dict[str, Any]:
+    def named(self, flat: Float[Either, "*batch entries"]) -> dict[str, Either]:
         """The parts of the last axis by name, each in its own shape."""
         parts, start = {}, 0
         for name, shape in self.shapes.items():

@@ -4,13 +4,13 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
+from jaxtyping import Array, PyTree
 
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
@@ -21,7 +21,7 @@ def transformed() -> bool:
     return get_opaque_trace_state() != _UNTRANSFORMED
 
 
-def is_tracer(leaf: Any) -> bool:
+def is_tracer(leaf: object) -> bool:
     return isinstance(leaf, jax.core.Tracer)
 
 
@@ -30,7 +30,7 @@ def _nothing() -> jax.Array:
     return jnp.zeros((), bool)
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     """Whether the call runs inside the caller's `jit`, `vmap` or `grad`."""
     if any(map(is_tracer, jax.tree.leaves(trees))):
         return True
@@ -57,7 +57,7 @@ def own_arithmetic() -> Iterator[None]:
 
 
 @contextmanager
-def working_precision(dtype: DTypeLike | None, *inputs: Any) -> Iterator[np.dtype]:
+def working_precision(dtype: DTypeLike | None, *inputs: PyTree) -> Iterator[np.dtype]:
     """Enter the precision of a verb called on `inputs`, and yield its floating-point type.
 
     Eager calls use float64 (float32 on a TPU) and traced calls the caller's type, unless `dtype`
@@ -80,10 +80,10 @@ def working_precision(dtype: DTypeLike | None, *inputs: Any) -> Iterator[np.dtyp
         yield chosen
 
 
-def cast(tree: Any, dtype: np.dtype) -> Any:
+def cast(tree: PyTree, dtype: np.dtype) -> PyTree:
     """Convert the floating-point arrays of `tree` to `dtype`, leaving other leaves alone."""
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: object) -> object:
         if isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating):
             return leaf.astype(dtype)
         return leaf
@@ -91,7 +91,7 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
     return jax.tree.map(convert, tree)
 
 
-def two_sum(total: jax.Array, lost: jax.Array, term: jax.Array) -> tuple[jax.Array, jax.Array]:
+def two_sum(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
     """One step of Kahan's compensated sum: the new total, and what rounding took from it."""
     term = term + lost
     new = total + term

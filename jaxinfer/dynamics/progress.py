@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from tqdm import tqdm as Bar
 
 DELAY = 2.0  # Seconds before a bar appears.
 QUIET = 15.0, 300.0  # The least and the most seconds between two lines.
@@ -23,7 +26,7 @@ class Progress:
     """
 
     def __init__(self, label: str, total: float, shown: bool | None = None) -> None:
-        self._bar: Any = None
+        self._bar: Bar | None = None
         self._lock = threading.Lock()
         self._done, self._total, self._note = 0.0, total, ""
         shown = _shown.get() if shown is None else shown

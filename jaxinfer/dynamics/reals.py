@@ -1,13 +1,15 @@
 """A trace with complex numbers, evaluated as pairs of real arrays, which a kernel can hold."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn
+from jaxtyping import Array
 
-from jaxinfer.dynamics.operations import bind, evaluate, operations
+from jaxinfer.dynamics.operations import Atom, Trace, bind, evaluate, operations
 
 _LONGEST_TRANSFORM = 128  # Up to here, a Fourier transform is quicker as a product of matrices.
 _LINEAR = (  # noqa: SIM905
@@ -17,35 +19,38 @@ _LINEAR = (  # noqa: SIM905
 
 
 class Pair(NamedTuple):
-    real: Any
-    imag: Any
+    real: Array
+    imag: Array
 
     @property
-    def whole(self) -> jax.Array:
+    def whole(self) -> Array:
         return jax.lax.complex(self.real, self.imag)
 
 
-def has_complex(jaxpr: Any) -> bool:
+Value: TypeAlias = Pair | Array
+
+
+def has_complex(jaxpr: Jaxpr) -> bool:
     return any(_is_complex(v) for e in operations(jaxpr) for v in (*e.invars, *e.outvars))
 
 
-def in_pairs(jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
+def in_pairs(jaxpr: Trace, arguments: Sequence[Value]) -> list[Value]:
     """The real outputs of a trace. An operation that is not known here stays complex."""
     return evaluate(jaxpr, arguments, _apply)
 
 
-def _is_complex(variable: Any) -> bool:
+def _is_complex(variable: Atom) -> bool:
     return getattr(getattr(variable.aval, "dtype", None), "kind", "") == "c"
 
 
-def _pair(value: Any, variable: Any) -> Any:
+def _pair(value: Value, variable: Atom) -> Value:
     if isinstance(value, Pair) or not _is_complex(variable):
         return value
     value = value if isinstance(value, jax.Array) else np.asarray(value, variable.aval.dtype)
     return Pair(value.real, value.imag)
 
 
-def _product(a: Pair, b: Pair, times: Callable[..., Any] = jax.lax.mul) -> Pair:
+def _product(a: Pair, b: Pair, times: Callable[[Array, Array], Array] = jax.lax.mul) -> Pair:
     real = times(a.real, b.real) - times(a.imag, b.imag)
     return Pair(real, times(a.real, b.imag) + times(a.imag, b.real))
 
@@ -62,20 +67,20 @@ def _power(a: Pair, y: int) -> Pair:
     return _product(_product(half, half), a) if y % 2 else _product(half, half)
 
 
-def _converted(a: Any, new_dtype: np.dtype, **_: Any) -> Any:
+def _converted(a: Value, new_dtype: np.dtype, **_: object) -> Value:
     real = np.empty(0, new_dtype).real.dtype
     a = a if isinstance(a, Pair) else Pair(a, jnp.zeros_like(a))
     a = Pair(*(jnp.asarray(part).astype(real) for part in a))
     return a if new_dtype.kind == "c" else a.real
 
 
-def _transform(a: Any, fft_type: Any, fft_lengths: tuple[int, ...]) -> Any:
+def _transform(a: Value, fft_type: jax.lax.FftType, fft_lengths: tuple[int, ...]) -> Value:
     """NumPy's transform of each unit vector is a row of the matrix."""
     function, parts = getattr(np.fft, fft_type.name.lower()), a if isinstance(a, Pair) else [a]
     units, dtype = np.eye(parts[0].shape[-1]), parts[0].dtype
     rows = [function(unit * units, fft_lengths[0]) for unit in (1, 1j)[: len(parts)]]
 
-    def applied(take: Callable[..., np.ndarray]) -> Any:
+    def applied(take: Callable[..., np.ndarray]) -> Array:
         return sum(part @ take(r).astype(dtype) for part, r in zip(parts, rows, strict=True))
 
     return (
@@ -83,7 +88,7 @@ def _transform(a: Any, fft_type: Any, fft_lengths: tuple[int, ...]) -> Any:
     )
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Callable[..., Value]] = {
     "complex": lambda a, b: Pair(*jnp.broadcast_arrays(a, b)),
     "real": lambda a: a.real,
     "imag": lambda a: a.imag,
@@ -102,7 +107,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _apply(equation: Any, inputs: list[Any]) -> list[Any]:
+def _apply(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
     name, params = equation.primitive.name, equation.params
     if name == "jit" and has_complex(params["jaxpr"].jaxpr):
         return in_pairs(params["jaxpr"], inputs)

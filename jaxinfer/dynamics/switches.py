@@ -8,16 +8,21 @@ gives for the level, and with its modes held, a field is smooth across its jumps
 """
 
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 from jax.interpreters import partial_eval
+from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxinfer.dynamics.operations import bind, evaluate, is_jax, operations
+from jaxinfer.dynamics.arrays import Time, Vector
+from jaxinfer.dynamics.operations import Trace, bind, evaluate, is_jax, opened, operations
+
+if TYPE_CHECKING:
+    from jaxinfer.dynamics.system import System
 
 ROUNDINGS = {"floor", "ceil", "round"}
 # The operations that only wrap a function, such as one with a derivative of its own.
@@ -39,38 +44,46 @@ class Roundings(tuple[bool, ...]):
     """Which switches are roundings."""
 
 
+Levels = Float[Array, "switches"]
+Modes = Float[Array, "switches"]
+Held = Bool[Array, "switches"]
+_Found = tuple[Array, Array, Array, Roundings]  # The last four fields of `Switched`.
+
+
 class Switched(NamedTuple):
-    rate: jax.Array
-    guards: jax.Array
-    levels: jax.Array
-    modes: jax.Array
-    sizes: jax.Array  # Of the numbers that each level is made from, and so of its rounding error.
+    rate: Vector
+    guards: Float[Array, "events"]
+    levels: Levels
+    modes: Modes
+    sizes: Levels  # Of the numbers that each level is made from, and so of its rounding error.
     rounding: Roundings
 
 
 @jax.jit
-def switched(system: Any, t: Any, x: jax.Array, modes: Any = None, held: Any = None) -> Switched:
+def switched(
+    system: "System", t: Time, x: Vector, modes: Modes | None = None, held: Held | None = None
+) -> Switched:
     """A frozen flow's field and guards in these `modes`.
 
-    Any that are not `held` are those that it is in.
+    Array that are not `held` are those that it is in.
     """
     trace = jax.make_jaxpr(lambda t, x: (system.rule(t, x), system.guards(t, x)))(t, x)
     (rate, guards), found = _Walk(x.dtype, modes, held).through(trace, [t, x], [True, True])
     return Switched(rate, guards, *found)
 
 
-def truncates(equation: Any) -> bool:
+def truncates(equation: JaxprEqn) -> bool:
     """Whether an operation turns a real number into an integer."""
     return equation.primitive.name == "convert_element_type" and (
         _is_real(equation.invars[0].aval) and equation.outvars[0].aval.dtype.kind in "iu"
     )
 
 
-def _is_real(value: Any) -> bool:
+def _is_real(value: Array | jax.core.ShapedArray) -> bool:
     return jnp.issubdtype(value.dtype, jnp.floating)
 
 
-def _is_solver(equation: Any) -> bool:
+def _is_solver(equation: JaxprEqn) -> bool:
     """Whether it gives a derivative to a loop or a callback, and so declares that smooth."""
     inner = (e for body in jaxprs_in_params(equation.params) for e in operations(body))
     return equation.primitive.name.startswith(("custom_jvp", "custom_vjp")) and any(
@@ -81,37 +94,41 @@ def _is_solver(equation: Any) -> bool:
 class _Walk:
     """One evaluation of a trace, which holds its switches and collects their levels and modes."""
 
-    def __init__(self, dtype: Any, modes: Any = None, held: Any = None) -> None:
+    def __init__(
+        self, dtype: np.dtype, modes: Modes | None = None, held: Held | None = None
+    ) -> None:
         self.dtype, self.modes, self.held = dtype, modes, held
         self.found = [[jnp.zeros(0, dtype)] * 3]  # Levels, modes and sizes.
         self.rounding: list[bool] = []
         # By id. The values are kept, so that their ids stay theirs.
-        self.moving: dict[int, Any] = {}
-        self.locked: dict[int, Any] = {}
+        self.moving: dict[int, Array] = {}
+        self.locked: dict[int, Array] = {}
 
-    def through(self, trace: Any, inputs: Sequence[Any], moves: Sequence[bool]) -> Any:
+    def through(
+        self, trace: Trace, inputs: Sequence[Array], moves: Sequence[bool]
+    ) -> tuple[list[Array], _Found]:
         """The outputs for these inputs, some of which move, and the switches on the way."""
         self.moving |= {id(a): a for a, m in zip(inputs, moves, strict=True) if m and _is_real(a)}
         outputs = evaluate(trace, inputs, self._apply)
-        found = map(jnp.concatenate, zip(*self.found, strict=True))
-        return outputs, (*found, Roundings(self.rounding))
+        levels, modes, sizes = map(jnp.concatenate, zip(*self.found, strict=True))
+        return outputs, (levels, modes, sizes, Roundings(self.rounding))
 
-    def _count(self, body: Any, moves: Sequence[bool]) -> int:
+    def _count(self, body: Jaxpr, moves: Sequence[bool]) -> int:
         """That of the switches in the body of an operation."""
         blank = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in body.invars]
         _, found = jax.eval_shape(lambda *a: _Walk(self.dtype).through(body, a, moves), *blank)
         return len(found[-1])
 
-    def _next(self, *shape: int) -> tuple[Any, ...]:
+    def _next(self, *shape: int) -> tuple[Modes | None, Held | None]:
         """The given modes of the next so many switches, and which of those are held."""
         span = slice(len(self.rounding), len(self.rounding) + int(np.prod(shape)))
         return jax.tree.map(lambda a: a[span].reshape(shape), (self.modes, self.held))
 
-    def _note(self, found: Sequence[jax.Array], rounding: Sequence[bool]) -> None:
+    def _note(self, found: Sequence[Array], rounding: Sequence[bool]) -> None:
         self.found.append([jnp.ravel(a).astype(self.dtype) for a in found])
         self.rounding += rounding
 
-    def _mode(self, level: jax.Array, mode: jax.Array, compared: Any = None) -> jax.Array:
+    def _mode(self, level: Array, mode: Array, compared: Array | None = None) -> Array:
         """The mode to use for a switch that is in this one: a rounding, if none is `compared`."""
         given, held = self._next(*level.shape)
         if given is not None:
@@ -120,7 +137,7 @@ class _Walk:
         self._note([level, mode, size], [compared is None] * level.size)
         return jax.lax.stop_gradient(mode).astype(level.dtype)
 
-    def _apply(self, equation: Any, inputs: list[Any]) -> list[Any]:
+    def _apply(self, equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, moves = equation.primitive.name, [id(value) in self.moving for value in inputs]
         if name == "jit" and (name := equation.params["name"]) in _JUMPING:
             return evaluate(equation.params["jaxpr"], inputs, self._apply)
@@ -142,7 +159,7 @@ class _Walk:
             self.moving |= {id(a): a for a in outputs if jnp.issubdtype(a.dtype, jnp.inexact)}
         return outputs
 
-    def _switch(self, name: str, equation: Any, inputs: list[Any]) -> Any:
+    def _switch(self, name: str, equation: JaxprEqn, inputs: list[Array]) -> Array | None:
         """The output of an operation that is a switch, or None."""
         if name in _COMPARISONS or (name == "sign" and _is_real(inputs[0])):
             a, b = (*inputs, 0)[:2]
@@ -163,7 +180,9 @@ class _Walk:
             return bind(equation, [mode - shift])[0]
         return None
 
-    def _entered(self, equation: Any, inputs: list[Any], moves: list[bool]) -> list[Any] | None:
+    def _entered(
+        self, equation: JaxprEqn, inputs: list[Array], moves: list[bool]
+    ) -> list[Array] | None:
         """The outputs of a call, a branching or a loop that holds switches, or None."""
         name, params = equation.primitive.name, equation.params
         if name == "scan":
@@ -182,11 +201,13 @@ class _Walk:
             return [jax.lax.select_n(inputs[0], *map(jnp.asarray, case)) for case in cases]
         if name in CALLS and not _is_solver(equation):
             body = callee(equation)
-            if not is_jax(jaxpr := getattr(body, "jaxpr", body)) and self._count(jaxpr, moves):
+            if not is_jax(jaxpr := opened(body)[0]) and self._count(jaxpr, moves):
                 return evaluate(body, inputs, self._apply)
         return None
 
-    def _turns(self, equation: Any, inputs: list[Any], moves: list[bool]) -> list[Any] | None:
+    def _turns(
+        self, equation: JaxprEqn, inputs: list[Array], moves: list[bool]
+    ) -> list[Array] | None:
         """A `scan`, each of whose turns has switches of its own."""
         body, length = equation.params["jaxpr"], equation.params["length"]
         # Of the last inputs, the body gets one row at a time. Its first outputs are carried.
@@ -201,7 +222,7 @@ class _Walk:
         if not length * (count := self._count(body.jaxpr, moves)):
             return None
 
-        def turn(carried: list[Any], row: Any) -> Any:
+        def turn(carried: list[Array], row: PyTree[Array]) -> tuple[list[Array], PyTree[Array]]:
             given = [*inputs[: whole - kept], *carried, *row[0]]
             outputs, switches = _Walk(self.dtype, *row[1]).through(body, given, moves)
             return outputs[:kept], (outputs[kept:], switches)
@@ -215,7 +236,9 @@ class _Walk:
         return [*carried, *stacked]
 
 
-def _unrolled(turn: Any, carried: Any, rows: Any, length: int, reverse: bool) -> Any:
+def _unrolled(
+    turn: Callable, carried: list[Array], rows: PyTree[Array], length: int, reverse: bool
+) -> tuple[list[Array], PyTree[Array]]:
     """`lax.scan` with its turns written out, as a kernel needs them."""
     results = {}
     for i in range(length)[:: -1 if reverse else 1]:
@@ -223,12 +246,12 @@ def _unrolled(turn: Any, carried: Any, rows: Any, length: int, reverse: bool) ->
     return carried, jax.tree.map(lambda *a: jnp.stack(a), *map(results.get, range(length)))
 
 
-def callee(equation: Any) -> Any:
+def callee(equation: JaxprEqn) -> Trace:
     """The trace that one of the `CALLS` wraps."""
     return next(equation.params[k] for k in ("call_jaxpr", "call", "jaxpr") if k in equation.params)
 
 
-def check_loops(system: Any) -> None:
+def check_loops(system: "System") -> None:
     """Raise if a frozen flow's field jumps where a `while_loop` takes one more turn.
 
     An iteration that has converged is no jump, since a further turn changes next to nothing.
@@ -241,7 +264,7 @@ def check_loops(system: Any) -> None:
     if not any(e.primitive.name == "while" for e in operations(trace.jaxpr)):
         return
 
-    def further(equation: Any, inputs: list[Any]) -> list[Any]:
+    def further(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         outputs, params = bind(equation, inputs), equation.params
         if equation.primitive.name != "while":
             return outputs
@@ -256,12 +279,12 @@ def check_loops(system: Any) -> None:
         raise ValueError(f"the field jumps with the number of a loop's turns, and {_IN_A_LOOP}")
 
 
-def _read_by(jaxpr: Any) -> list[Any]:
+def _read_by(jaxpr: Jaxpr) -> list[Var]:
     return partial_eval.dce_jaxpr(jaxpr, [True])[0].invars
 
 
 @jax.jit
-def jumps_in_state(system: Any) -> jax.Array:
+def jumps_in_state(system: "System") -> Array:
     """Whether a frozen flow's field is discontinuous in the state, at a switch not far from `x0`.
 
     Newton's method takes some points onto each switch, where the fields on its sides are compared.
@@ -269,12 +292,12 @@ def jumps_in_state(system: Any) -> jax.Array:
     t, x0 = jnp.ones((), system.x0.dtype), system.start()
     rounding, blur = np.array(switched(system, t, x0).rounding), jnp.finfo(x0.dtype).eps ** 0.25
 
-    def probe(place: jax.Array, x: jax.Array) -> jax.Array:
+    def probe(place: Array, x: Vector) -> Array:
         levels = switched(system, t, x).levels
         edge = jnp.where(jnp.asarray(rounding)[place], jnp.round(levels[place]), 0)
         gap = jax.value_and_grad(lambda x: switched(system, t, x).levels[place] - edge)
 
-        def closer(_: Any, x: jax.Array) -> jax.Array:
+        def closer(_: Array, x: Vector) -> Array:
             height, slope = gap(x)
             return x - height * slope / jnp.sum(slope**2)
 

@@ -4,12 +4,13 @@ import dataclasses
 import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Never, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Never, Self, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from jaxinfer.dynamics.arguments import (
     check_functions,
@@ -21,6 +22,7 @@ from jaxinfer.dynamics.arguments import (
     layout_of_state,
     unknown_parameter,
 )
+from jaxinfer.dynamics.arrays import Either, Parameters, Scalar, Time, Vector
 from jaxinfer.dynamics.checks import finite_array, real_array
 from jaxinfer.dynamics.delays import NODES, Delays, checked_lengths
 from jaxinfer.dynamics.functions import (
@@ -34,7 +36,7 @@ from jaxinfer.dynamics.functions import (
     without_function_leaves,
 )
 from jaxinfer.dynamics.identity import traced
-from jaxinfer.dynamics.layout import dotted, is_array
+from jaxinfer.dynamics.layout import Layout, dotted, is_array
 from jaxinfer.dynamics.mistakes import check_arguments
 from jaxinfer.dynamics.observables import ObservableLike, as_function, evaluate, reads_parameters
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
@@ -47,19 +49,19 @@ class System(eqx.Module):
     discrete: ClassVar[bool] = False
 
     field: Field
-    x0: Any
-    params: dict[str, Any]
-    noise: Any
+    x0: Float[Either, "variables"]
+    params: dict[str, Either]
+    noise: PyTree  # A matrix of variables × noise sources, a function that gives one, or None.
     names: tuple[str, ...] = eqx.field(static=True)
     angles: tuple[tuple[str, float], ...] | None = eqx.field(static=True, default=None)
     events: tuple[Event, ...] = ()
     # How the user's functions see the state and the parameters, if not as they are kept here.
-    layout: Any = eqx.field(static=True, default=None)
-    parameter_layout: Any = eqx.field(static=True, default=None)
-    delays: Any = eqx.field(static=True, default=None)
-    history: Any = None
+    layout: Layout | None = eqx.field(static=True, default=None)
+    parameter_layout: Layout | None = eqx.field(static=True, default=None)
+    delays: Delays | None = eqx.field(static=True, default=None)
+    history: Float[Either, "variables"] | Field | None = None
     # A function (t, x, p) from which `x0` follows the parameters, until another `x0` is given.
-    initial: Any = None
+    initial: Field | None = None
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class System(eqx.Module):
         x0: Any,
         params: Any = None,
         *,
-        noise: Any = None,
+        noise: ArrayLike | Field | None = None,
         names: Sequence[str] | None = None,
         angles: Mapping[str, float] | None = None,
         events: Iterable[Event] = (),
@@ -123,9 +125,9 @@ class System(eqx.Module):
         """That of the whole state: the variables, and with delays the points of their past."""
         return len(self.names) + (self.delays.size if self.delays else 0)
 
-    def start(self) -> Any:
+    def start(self) -> Float[Either, "whole"]:
         """The whole state at time zero."""
-        if self.x0.size == self.size:
+        if self.delays is None or self.x0.size == self.size:
             return self.x0
         if self.history is None:
             return (jnp if is_traced(self.x0) else np).pad(self.x0, (0, self.delays.size))
@@ -135,20 +137,22 @@ class System(eqx.Module):
         """This system, whose `x0` is what `initial` makes of its parameters, now and later."""
         return self._with(initial=without_function_leaves(initial)).replace()
 
-    def initial_state(self) -> jax.Array:
+    def initial_state(self) -> Array:
         """The `x0` that follows from the parameters, if there is an `initial`."""
+        assert self.initial is not None
         return self._apply(self.initial, np.zeros((), self.x0.dtype), jnp.zeros_like(self.x0))
 
-    def _lines(self, t: Any, x: jax.Array) -> jax.Array:
+    def _lines(self, t: Time, x: Vector) -> Array:
         """What `history` makes of the past, if the variables begin as those of `x`."""
         if isinstance(self.history, Frozen):
             return self.history(t, jnp.pad(x, (0, self.size - len(x))), self.params)
+        assert self.delays is not None
         return self.delays.start(x, lambda t: self.earlier(t, x), self.parameters)
 
-    def earlier(self, t: jax.Array, x: jax.Array) -> jax.Array:
+    def earlier(self, t: Array, x: Vector) -> Array:
         """The variables that `history` gives for a time before zero, in the type of `x`."""
 
-        def called(t: Any, _: Any, p: Any) -> Any:
+        def called(t: Time, _: object, p: Any) -> Any:
             if not callable(self.history):
                 return self.unflatten(self.history)
             takes = len(
@@ -197,8 +201,8 @@ class System(eqx.Module):
         )
         names, params = tuple(sorted(values)), dict(values)
 
-        def freeze(label: str, method: Callable[..., jax.Array]) -> Frozen:
-            def function(t: Any, x: jax.Array, numbers: list[Any]) -> jax.Array:
+        def freeze(label: str, method: Callable[..., Array]) -> Frozen:
+            def function(t: Time, x: Vector, numbers: list[Array]) -> Array:
                 return method(system.with_values(dict(zip(names, numbers, strict=True))), t, x)
 
             try:
@@ -237,7 +241,13 @@ class System(eqx.Module):
             )
         return system
 
-    def observing(self, observable: ObservableLike | Observable | None) -> tuple[Self, Any]:
+    @overload
+    def observing(self, observable: None) -> tuple[Self, None]: ...
+    @overload
+    def observing(self, observable: ObservableLike | Observable) -> tuple[Self, Observable]: ...
+    def observing(
+        self, observable: ObservableLike | Observable | None
+    ) -> tuple[Self, Observable | None]:
         """A frozen system with the arrays that `observable` closes over, and its trace.
 
         Whatever it returns becomes an array of the state's type. None stays None.
@@ -248,7 +258,7 @@ class System(eqx.Module):
         own = {name: a for name, a in self.params.items() if not name.startswith("(")}
         read = own if reads_parameters(function) else {}
 
-        def real(x: jax.Array, params: dict[str, jax.Array]) -> jax.Array:
+        def real(x: Vector, params: dict[str, Array]) -> Array:
             if jnp.iscomplexobj(value := evaluate(function, x[: len(self.names)], params)):
                 raise ValueError(f"the function must return real numbers, not {value.dtype}")
             return value.astype(x.dtype)
@@ -258,7 +268,7 @@ class System(eqx.Module):
         params = self.params | cast(constants, self.x0.dtype)
         return self._with(params=params), Observable(trace.code, tuple(constants), tuple(read))
 
-    def _with(self, **fields: Any) -> Self:
+    def _with(self, **fields: object) -> Self:
         # `copy.copy` would call equinox's `__new__`, which holds a module until `__init__` ends.
         system = object.__new__(type(self))
         vars(system).update(
@@ -267,7 +277,7 @@ class System(eqx.Module):
         return system
 
     @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Either]:
         """Every parameter by name: `params`, and the arrays of a field that is a module."""
         return {**self.params, **module_arrays(self.field)}
 
@@ -298,14 +308,14 @@ class System(eqx.Module):
         with working_precision(None, system) as dtype:
             return system._with(x0=finite_array("x0", cast(system, dtype).initial_state()))
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Parameters) -> Self:
         """`replace` without checks or conversion, for compiled code."""
         field = jax.tree.map_with_path(lambda at, leaf: values.get(dotted(at), leaf), self.field)
         params = {name: values.get(name, value) for name, value in self.params.items()}
         start = {"x0": values["x0"], "initial": None} if "x0" in values else {}
         return self._with(field=field, params=params, **start)
 
-    def unflatten(self, x: Any) -> Any:
+    def unflatten(self, x: Float[Either, "*states variables"]) -> Any:
         """A result's flat states, along the last axis, in the structure that `x0` was given in."""
         return self.layout(x) if self.layout else x
 
@@ -323,8 +333,8 @@ class System(eqx.Module):
         return dtype
 
     def _apply(
-        self, function: Field, t: Any, x: jax.Array, what: str | None = None, *past: Any
-    ) -> jax.Array:
+        self, function: Field, t: Time, x: Vector, what: str | None = None, *past: Array
+    ) -> Array:
         """One of the system's functions at a flat state. Name `what` if it returns a state."""
         params, own = (
             jax.tree.map(jnp.asarray, self.params),
@@ -347,7 +357,7 @@ class System(eqx.Module):
             )
         return value.astype(x.dtype)
 
-    def rule(self, t: Any, x: jax.Array) -> jax.Array:
+    def rule(self, t: Time, x: Vector) -> Vector:
         """The field at one state, in the state's type. For compiled code; see `__call__`."""
         if not self.delays or isinstance(self.field, Frozen):
             return self._apply(self.field, t, x, "the field")
@@ -355,7 +365,7 @@ class System(eqx.Module):
             lambda x, past: self._apply(self.field, t, x, "the field", past), x, self.parameters
         )
 
-    def sigma(self, t: Any, x: jax.Array) -> jax.Array:
+    def sigma(self, t: Time, x: Vector) -> Float[Array, "variables sources"]:
         """The noise matrix σ at one state (variables × noise sources). For compiled code."""
         sigma = self._sigma(t, x)
         if not self.delays:
@@ -363,15 +373,15 @@ class System(eqx.Module):
         lines = np.repeat(self.delays.variables, self.delays.size // len(self.delays.lines))
         return jnp.concatenate([sigma, -sigma[lines]])
 
-    def _sigma(self, t: Any, x: jax.Array) -> jax.Array:
+    def _sigma(self, t: Time, x: Vector) -> Float[Array, "variables sources"]:
         return (
             self._apply(self.noise, t, x)
             if callable(self.noise)
             else jnp.asarray(self.noise).astype(x.dtype)
         )
 
-    def _guard(self, event: Event, t: Any, x: jax.Array) -> jax.Array:
-        def number(*arguments: Any) -> jax.Array:
+    def _guard(self, event: Event, t: Time, x: Vector) -> Array:
+        def number(*arguments: Any) -> Array:
             if (value := jnp.asarray(event.when(*arguments))).size != 1 or value.dtype == bool:
                 raise ValueError(
                     "an event's when must return one number that rises through 0, such as v - 30, "
@@ -381,16 +391,16 @@ class System(eqx.Module):
 
         return self._apply(event.when if isinstance(event.when, Frozen) else number, t, x)
 
-    def _reset(self, event: Event, t: Any, x: jax.Array) -> jax.Array:
+    def _reset(self, event: Event, t: Time, x: Vector) -> Array:
         if (new := self._apply(event.then, t, x, "an event's then")).shape != x.shape:
             raise ValueError(f"an event's then returns shape {new.shape}, but x0 has {x.shape}")
         return new
 
-    def guards(self, t: Any, x: jax.Array) -> jax.Array:
+    def guards(self, t: Time, x: Vector) -> Float[Array, "events"]:
         """The number that each event watches. For compiled code."""
         return jnp.concatenate([x[:0], *(self._guard(event, t, x)[None] for event in self.events)])
 
-    def reset(self, t: Any, x: jax.Array, fired: jax.Array) -> jax.Array:
+    def reset(self, t: Time, x: Vector, fired: Bool[Array, "events"]) -> Vector:
         """The state after the events that have `fired`, in their order. For compiled code."""
         before, places = x, np.arange(len(x))
         for place, event in enumerate(self.events):
@@ -398,22 +408,24 @@ class System(eqx.Module):
             x = jnp.where(fired[place] & np.isin(places, changed), self._reset(event, t, seen), x)
         return x
 
-    def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
+    def volume_rate(self, t: Time, x: Vector) -> Scalar:
         """The divergence at one state. For compiled code; see `divergence`."""
         raise NotImplementedError
 
-    def __call__(self, t: Any, x: Any) -> Any:
+    def __call__(self, t: ArrayLike, x: ArrayLike) -> Float[Either, "*states variables"]:
         """The field at time `t`, for one state or an array of states (... × variables)."""
         return self._evaluate(type(self).rule, "(d)->(d)", t, x)
 
-    def divergence(self, x: Any, t: Any = 0) -> Any:
+    def divergence(self, x: ArrayLike, t: ArrayLike = 0) -> Float[Either, "*states"]:
         """The rate at which volumes grow at `x`: tr J for a flow, ln|det J| for a map.
 
         `x` is one state or an array of states (... × variables).
         """
         return self._evaluate(type(self).volume_rate, "(d)->()", t, x)
 
-    def _evaluate(self, method: Callable[..., jax.Array], signature: str, t: Any, x: Any) -> Any:
+    def _evaluate(
+        self, method: Callable[..., Array], signature: str, t: ArrayLike, x: ArrayLike
+    ) -> Either:
         x = real_array("x", x)
         if self.delays:
             raise ValueError("a flow with delays needs its past: call its field with one yourself")
@@ -451,7 +463,7 @@ class Flow(System):
     if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.
         __init__ = System.__init__
 
-    def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
+    def volume_rate(self, t: Time, x: Vector) -> Scalar:
         return jnp.trace(jax.jacfwd(self.rule, argnums=1)(t, x))
 
 
@@ -470,5 +482,5 @@ class Map(System):
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         return np.dtype(np.int64 if dtype == np.float64 else np.int32)
 
-    def volume_rate(self, t: Any, x: jax.Array) -> jax.Array:
+    def volume_rate(self, t: Time, x: Vector) -> Scalar:
         return jnp.linalg.slogdet(jax.jacfwd(self.rule, argnums=1)(t, x))[1]

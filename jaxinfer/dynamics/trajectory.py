@@ -1,12 +1,17 @@
 """What `simulate` returns."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Float
 
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.result import Labelled, Result
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Trajectory(Result, eqx.Module):
@@ -22,11 +27,11 @@ class Trajectory(Result, eqx.Module):
         over: The parameters that differ between the runs, by name, or None.
     """
 
-    t: Any
-    x: Any
+    t: Float[Either, "samples"]
+    x: Float[Either, "*runs samples variables"]
     names: tuple[str, ...] = eqx.field(static=True)
-    events: tuple[Any, ...] = ()
-    over: dict[str, Any] | None = None
+    events: tuple[Float[np.ndarray, "*runs times"], ...] = ()
+    over: dict[str, Float[Either, "runs ..."]] | None = None
 
     def _labelled(self) -> Labelled:
         runs = ("run",) * (np.ndim(self.x) - 2)
@@ -36,7 +41,7 @@ class Trajectory(Result, eqx.Module):
         }
         return columns, {"time": t}
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pd.DataFrame":
         """A column for each variable, indexed by time."""
         return self.to_xarray().to_dataframe()
 

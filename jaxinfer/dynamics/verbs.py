@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from jaxinfer.dynamics.progress import alive
 
@@ -45,10 +45,10 @@ def public_verb(function: Callable[Arguments, Returned]) -> Callable[Arguments, 
     """
 
     @functools.wraps(function)
-    def verb(*arguments: Any, **options: Any) -> Returned:
-        token = _engine.set(options.get("engine") or chosen_engine())
+    def verb(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        token = _engine.set(cast(str | None, options.get("engine")) or chosen_engine())
         try:
-            with alive(function.__name__, options.get("progress")):
+            with alive(function.__name__, cast(bool | None, options.get("progress"))):
                 return function(*arguments, **options)
         except TypeError as error:
             found = re.match(r"(\S+)\(\) got an unexpected keyword argument '(\w+)'", str(error))
@@ -64,7 +64,9 @@ def public_verb(function: Callable[Arguments, Returned]) -> Callable[Arguments, 
     return verb
 
 
-def unknown_keyword(name: str, called: str, takers: list[Any], system: Any = None) -> TypeError:
+def unknown_keyword(
+    name: str, called: str, takers: list[Callable], system: object = None
+) -> TypeError:
     """The error for a keyword that none of the functions `takers` has."""
     every = [p for taker in takers for p in inspect.signature(taker).parameters.values()]
     names = dict.fromkeys(p.name for p in every if p.kind != p.VAR_KEYWORD)
@@ -75,10 +77,10 @@ def unknown_keyword(name: str, called: str, takers: list[Any], system: Any = Non
     )
 
 
-def _hint(name: str, known: list[str], system: Any) -> str:
-    if hasattr(system, "without_noise"):
-        if name in ("x0", "y0", "u0", *system.parameters):
-            name = name if name in system.parameters else "x0"
+def _hint(name: str, known: list[str], system: object) -> str:
+    if (parameters := getattr(system, "parameters", None)) is not None:
+        if name in ("x0", "y0", "u0", *parameters):
+            name = name if name in parameters else "x0"
             return f"That belongs to the system: pass system.replace({name}=...). "
         if name in ("params", "args", "noise"):
             return "That belongs to the system: give it to ji.Flow, or use system.replace. "

@@ -5,18 +5,21 @@ It counts only if the rule does repeat after it.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.operations import bind, evaluate
+from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.operations import Atom, bind, evaluate
 from jaxinfer.dynamics.precision import is_traced
 from jaxinfer.dynamics.switches import CALLS, callee
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.model import Inputs, Model, period_of, rounds
+from jaxinfer.integrate.model import Inputs, Model, Starts, period_of, rounds
 from jaxinfer.integrate.threads import interruptible
 
 _MOST_CYCLES = 64  # Of the slowest of several frequencies, in their common period.
@@ -25,6 +28,11 @@ _GOLDEN = 0.6180339887498949
 # The operations through which a whole number grows at the mean pace of what it was rounded from.
 _LINEAR = {"add", "sub", "mul", "neg", "div", "max", "min", "concatenate", "stack"}
 _LINEAR |= {"broadcast_in_dim", "reshape", "slice", "squeeze"}
+
+Periods = Float[Either, "variables+1"]  # Of the variables, and then of time.
+_Calls = list[tuple[Array, Array]]  # The argument and the result of each periodic operation.
+# The probes so far, the shares of a shift that have held in all, and the largest values seen.
+_Probing = tuple[Array, Array, Array]
 
 
 class Circles(NamedTuple):
@@ -36,17 +44,17 @@ class Circles(NamedTuple):
             its frequencies have no common period, and NaN where nothing is known to repeat.
     """
 
-    variables: Any
-    forcing: Any
+    variables: Float[Either, "variables members"]
+    forcing: Float[Either, "members"]
 
 
-def wrapped(difference: Any, circle: Any) -> Any:
+def wrapped(difference: Either, circle: Either) -> Either:
     """The shortest way round for an angle, and the `difference` itself where `circle` is 0."""
     xp = namespace(difference)
     return difference - circle * xp.floor(difference / xp.where(circle > 0, circle, 1) + 0.5)
 
 
-def common_period(frequencies: Any, tolerance: float) -> Any:
+def common_period(frequencies: Float[Either, "frequencies ..."], tolerance: float) -> Either:
     """Of those along the first axis: infinite if there is none, and 0 if all of them are zero."""
     xp = namespace(frequencies)
     slowest = xp.where(frequencies > 0, frequencies, xp.inf).min(0)
@@ -58,7 +66,7 @@ def common_period(frequencies: Any, tolerance: float) -> Any:
     return xp.where(whole, cycles, xp.inf).min(0) / slowest
 
 
-def circles(model: Model, inputs: Inputs, x0: Any) -> Circles:
+def circles(model: Model, inputs: Inputs, x0: Starts) -> Circles:
     """Those of the members that have these parameters and initial states."""
     xp, count = jnp if is_traced(inputs, x0) else np, x0.shape[-1]
     if model.periodic and xp is jnp:
@@ -79,7 +87,7 @@ def circles(model: Model, inputs: Inputs, x0: Any) -> Circles:
     return jax.tree.map(lambda *tiles: np.concatenate(tiles, -1)[..., :count], *parts)
 
 
-def _declared(system: System, found: Any) -> Any:
+def _declared(system: System, found: Periods) -> Periods:
     """`found` for the variables and for time, unless the system's `angles` say otherwise."""
     if system.angles is None:
         return found
@@ -93,8 +101,8 @@ def _declared(system: System, found: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _each(model: Model, inputs: Inputs, x0: jax.Array) -> Circles:
-    def one(own: dict[str, jax.Array], x: jax.Array) -> jax.Array:
+def _each(model: Model, inputs: Inputs, x0: Array) -> Circles:
+    def one(own: dict[str, Array], x: Array) -> Array:
         system = model.system(Inputs(inputs.shared, own))
         return _declared(system, _periods(model, system, x))
 
@@ -102,12 +110,12 @@ def _each(model: Model, inputs: Inputs, x0: jax.Array) -> Circles:
     return Circles(found[:-1], found[-1])
 
 
-def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
+def _periods(model: Model, system: System, x0: Array) -> Array:
     """Those of the variables, and then that of time. A `point` is a state with the time added."""
     size, dtype = model.size, model.dtype
     blur, axes = float(np.finfo(dtype).eps) ** 0.6, jnp.eye(size + 1, dtype=dtype)
 
-    def rule(point: jax.Array) -> jax.Array:
+    def rule(point: Array) -> Array:
         t = (jnp.round(point[-1]) if model.discrete else point[-1]).astype(system.time_dtype(dtype))
         noise = [system.sigma(t, point[:-1]).ravel()] if model.noisy else []
         return jnp.concatenate([system.rule(t, point[:-1]), *noise, system.guards(t, point[:-1])])
@@ -116,7 +124,7 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
     trace = jax.make_jaxpr(rule)(start)
     base, calls = _phases(trace, start)
 
-    def suggested(axis: jax.Array) -> jax.Array:
+    def suggested(axis: Array) -> Array:
         """A phase counts if it grows evenly along the axis. In a large unit, only far along."""
         far = jnp.where((axis[-1] > 0) & model.discrete, 1, 1 / np.finfo(dtype).eps).astype(dtype)
         steps = (1 + jnp.sum(jnp.abs(start) * axis)) * jnp.stack([jnp.ones_like(far), far])
@@ -146,10 +154,10 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
     # A pulse that falls between the probes would pass for no forcing, or for a faster one.
     most = float(np.finfo(dtype).eps) ** -0.27 if len(model.roundings) else 64
 
-    def tested(shift: jax.Array) -> jax.Array:
+    def tested(shift: Array) -> Array:
         """Whether the rule repeats after each share of a shift."""
 
-        def probe(known: Any) -> Any:
+        def probe(known: _Probing) -> _Probing:
             number, holds, largest = known
             places = (generic + jnp.where(shift > 0, number * _GOLDEN % 1, 0)[None]) % 1
             probes = start[None] + (places[None] * room).reshape(-1, size + 1)
@@ -158,7 +166,7 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
             values = jax.vmap(rule)(probes)
             largest = jnp.maximum(largest, jnp.abs(values).reshape(2, 3, -1).max(1))
 
-            def repeats(shift: jax.Array) -> jax.Array:
+            def repeats(shift: Array) -> Array:
                 change = jax.vmap(lambda at, value: wrapped(rule(at + shift) - value, lattice))
                 allowed = 30 * blur * (largest + lattice[None])
                 alike = jnp.abs(change(probes, values)).reshape(2, 3, -1) <= allowed[:, None]
@@ -167,7 +175,7 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
 
             return number + 1, holds & jax.vmap(repeats)(jnp.outer(shares, shift)), largest
 
-        def doubtful(known: Any) -> jax.Array:
+        def doubtful(known: _Probing) -> Array:
             return (known[0] < most) & (known[1].sum() > 1) & (shift > 0).any()
 
         known = jnp.zeros((), dtype), jnp.ones(len(shares), bool), jnp.stack([0 * lattice] * 2)
@@ -184,15 +192,15 @@ def _periods(model: Model, system: System, x0: jax.Array) -> jax.Array:
     return found.at[-1].set(jnp.where(found[-1] > 0, forcing, unknown))
 
 
-def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array, list[Any]]:
+def _phases(trace: ClosedJaxpr, point: Array, fixed: _Calls | None = None) -> tuple[Array, _Calls]:
     """The arguments of all periodic operations in whole turns, and the calls of those.
 
     Given the calls at another point, their results stay `fixed`. Then a phase changes at its mean
     pace: a wave inside it stands still, and a rounding inside it grows evenly.
     """
-    found, calls = [jnp.zeros(1, point.dtype)], list[Any]()
+    found, calls = [jnp.zeros(1, point.dtype)], _Calls()
 
-    def apply(equation: Any, inputs: list[Any]) -> list[Any]:
+    def apply(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, params = equation.primitive.name, equation.params
         if name == "jit" or name in CALLS:
             return evaluate(callee(equation), inputs, apply)
@@ -222,13 +230,13 @@ def _phases(trace: Any, point: jax.Array, fixed: Any = None) -> tuple[jax.Array,
     return jnp.concatenate(found), calls
 
 
-def _is_unrounded(variable: Any, value: Any) -> bool:
+def _is_unrounded(variable: Atom, value: ArrayLike) -> bool:
     """Whether a real number stands in for this integer of a trace."""
     kinds = variable.aval.dtype, jnp.result_type(value)
     return jnp.issubdtype(kinds[0], jnp.integer) and jnp.issubdtype(kinds[1], jnp.floating)
 
 
-def _matched(equation: Any, inputs: list[Any], real: Any) -> list[Any]:
+def _matched(equation: JaxprEqn, inputs: list[Array], real: np.dtype) -> list[Array]:
     """Inputs whose integers are all real if the operation allows that, and otherwise all whole."""
     if not any(map(_is_unrounded, equation.invars, inputs)):
         return inputs

@@ -7,13 +7,15 @@ the choice of that engine, the second try of stiff members, and the way into `ji
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.arrays import Either, Parameters
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
@@ -21,16 +23,18 @@ from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.engines import memory
 from jaxinfer.integrate.masking import namespace
-from jaxinfer.integrate.model import Inputs, Model
+from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
-from jaxinfer.integrate.steppers.solvers import Diffrax
+from jaxinfer.integrate.steppers.solvers import Diffrax, Solver
 from jaxinfer.integrate.threads import default_device
 
 _BULK = 128  # Members.
+
+Results: TypeAlias = PyTree[Either]  # A verb's own, with a leading axis of members.
 
 
 class Batch(NamedTuple):
@@ -43,15 +47,15 @@ class Batch(NamedTuple):
     """
 
     system: System
-    values: dict[str, Any]
-    extra: Any
+    values: dict[str, Either]
+    extra: PyTree[Either]
     circles: Circles | None = None
 
     @property
     def size(self) -> int:
         return len(jax.tree.leaves(self.extra)[0])
 
-    def some(self, chosen: Any) -> "Batch":
+    def some(self, chosen: Bool[np.ndarray, "members"]) -> "Batch":
         return Batch(self.system, *jax.tree.map(lambda a: a[chosen], self[1:]))
 
     def started(self) -> "Batch":
@@ -70,12 +74,12 @@ class Batch(NamedTuple):
             x0 = xp.asarray(_starts(system, self.values | {"x0": x0}))
         return self._replace(values=self.values | {"x0": x0})
 
-    def inputs(self) -> tuple[Model, Inputs, Any]:
+    def inputs(self) -> tuple[Model, Inputs, Starts]:
         """The model, its inputs and the initial states, with the members along the last axis."""
         system, xp = self.system, jnp if is_traced(self) else np
         model, known = Model.of(system, self.values), system.params | {"x0": system.x0}
 
-        def per_member(name: str) -> Any:
+        def per_member(name: str) -> Either:
             given = self.values.get(name, known[name][None])
             return xp.moveaxis(xp.broadcast_to(given, (self.size, *given.shape[1:])), 0, -1)
 
@@ -84,12 +88,12 @@ class Batch(NamedTuple):
 
 
 @jax.jit
-def _starts(system: System, values: dict[str, Any]) -> jax.Array:
+def _starts(system: System, values: dict[str, Either]) -> Float[Array, "members variables"]:
     return jax.vmap(lambda own: system.with_values(own).start())(values)
 
 
 @jax.jit
-def _initials(system: System, values: dict[str, Any]) -> jax.Array:
+def _initials(system: System, values: dict[str, Either]) -> Float[Array, "members variables"]:
     return jax.vmap(lambda own: system.with_values(own).initial_state())(values)
 
 
@@ -103,9 +107,9 @@ class Call(NamedTuple):
     program: Program
     runner: engines.Runner
     inputs: Inputs
-    x0: Any
+    x0: Starts
     circles: Circles
-    extra: Any
+    extra: PyTree[Either]
     may_switch: bool
 
 
@@ -122,9 +126,9 @@ class Work:
     """
 
     observers: tuple[Observer, ...]
-    run: Callable[[Call], tuple[Any, Any]]
-    blank: Callable[[Program], Any]
-    solver: Any = None
+    run: Callable[[Call], tuple[Results, Bool[Either, "members"]]]
+    blank: Callable[[Program], PyTree[jax.ShapeDtypeStruct]]
+    solver: Solver = None
     engine: str | None = None
     reversible: bool = False
     part: bool = False
@@ -134,7 +138,7 @@ class Work:
         # It is read now, because the rule for `vmap` may run after the verb has returned.
         object.__setattr__(self, "engine", self.engine or chosen_engine())
 
-    def __call__(self, batch: Batch) -> tuple[Any, str]:
+    def __call__(self, batch: Batch) -> tuple[Results, str]:
         """The results, and the name of the engine. Call it in the system's working precision."""
         if batch.circles is None:  # Found here, since a trace's callback must not run XLA.
             batch = batch.started()
@@ -143,13 +147,12 @@ class Work:
             call = self._call(batch)
             return self._on_host(batch, call), call.runner.engine.name
         if self.reversible:
-            return self.run(self._call(batch, engines.Runner(engines.PORTABLE, True)))[
-                0
-            ], "portable"
+            call = self._call(batch, engines.Runner(engines.PORTABLE, True))
+            return self.run(call)[0], "portable"
         names = []
 
         @jax.custom_batching.custom_vmap
-        def traced(batch: Batch) -> Any:
+        def traced(batch: Batch) -> Results:
             call = self._call(batch)
             names.append(call.runner.engine.name)
             if (runner := call.runner).engine is engines.PORTABLE:
@@ -158,7 +161,7 @@ class Work:
             return self._called_back(batch, bound, call.program)
 
         @traced.def_vmap
-        def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Any, Any]:
+        def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Results, PyTree[bool]]:
             """The caller's batch joins the members."""
             with working_precision(batch.system.x0.dtype, batch):
                 results = self(_joined(size, batched[0], batch))[0]
@@ -181,7 +184,7 @@ class Work:
         periods = jax.tree.map(lambda a: a.T, batch.circles)
         return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)
 
-    def _on_host(self, batch: Batch, call: Call, only_fused: bool = False) -> Any:
+    def _on_host(self, batch: Batch, call: Call, only_fused: bool = False) -> Results:
         with memory.holding(), np.errstate(all="ignore"):  # Failed members carry NaNs along.
             results, stiff = self.run(call)
             if not (call.may_switch and stiff.any()):
@@ -198,14 +201,14 @@ class Work:
 
         return jax.tree.map(merged, results, redone)
 
-    def _called_back(self, batch: Batch, runner: engines.Runner, program: Program) -> Any:
+    def _called_back(self, batch: Batch, runner: engines.Runner, program: Program) -> Results:
         """Let the trace call the host, which then works as it does for an eager call.
 
         XLA must not be asked to run anything substantial from there, as it may wait for itself.
         """
         dtype, device, blank = program.model.dtype, default_device(), self.blank(program)
 
-        def work(words: Any) -> Any:
+        def work(words: PyTree[Either]) -> PyTree[Either]:
             with working_precision(dtype), jax.default_device(device):
                 given = jax.tree.map(_from_words, shapes, jax.tree.map(np.asarray, words))
                 call = self._call(given, copy.copy(runner))  # A runner changes if it gives up.
@@ -219,7 +222,7 @@ class Work:
         return jax.tree.map(_from_words, blank, words)
 
 
-def _to_words(array: Any) -> Any:
+def _to_words(array: Either) -> Either:
     """Wide numbers cross as pairs of words: the calling thread may not have x64 on."""
     if array.dtype.itemsize < 8:
         return array
@@ -228,7 +231,7 @@ def _to_words(array: Any) -> Any:
     return jax.lax.bitcast_convert_type(array, np.uint32)
 
 
-def _from_words(blank: Any, words: Any) -> Any:
+def _from_words(blank: jax.ShapeDtypeStruct, words: Either) -> Either:
     if blank.dtype.itemsize < 8:
         return words
     if namespace(words) is np:
@@ -241,7 +244,7 @@ def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
     flags = batched.system
     system = batch.system.with_noise_as_parameter() if flags.noise is True else batch.system
 
-    def join(is_batched: bool, array: Any) -> Any:
+    def join(is_batched: bool, array: Either) -> Either:
         array = array if is_batched else jnp.broadcast_to(array, (size, *array.shape))
         return array.reshape(-1, *array.shape[2:])
 
@@ -257,18 +260,18 @@ def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
     return joined if is_traced(joined) else jax.tree.map(np.asarray, joined)
 
 
-def method_of(solver: Any) -> Method:
+def method_of(solver: Solver) -> Method:
     return EXPLICIT if solver is None else Diffrax(solver)
 
 
-def check_system(system: Any, solver: Any = None) -> None:
+def check_system(system: object, solver: Solver = None) -> None:
     if not isinstance(system, System):
         raise TypeError(f"system must be a Flow or a Map, not {system!r}")
     if solver is not None and isinstance(system, Map):
         raise ValueError("a map is iterated, not integrated: leave out solver")
 
 
-def member_values(system: System, over: Mapping[str, Any] | None) -> dict[str, Any]:
+def member_values(system: System, over: Mapping[str, ArrayLike] | None) -> dict[str, Either]:
     """The arrays of `over`, checked against the system."""
     check_system(system)
     if not isinstance(over, Mapping | None):
@@ -286,5 +289,5 @@ def member_values(system: System, over: Mapping[str, Any] | None) -> dict[str, A
     return values
 
 
-def member_count(values: Mapping[str, Any]) -> int:
+def member_count(values: Parameters) -> int:
     return max(map(len, values.values()), default=1)

@@ -1,16 +1,17 @@
 """Many variants of one system, followed as a batch: their samples and their events."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import ArrayLike, Bool, Float
 
 from jaxinfer.dynamics import Flow, System
-from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters, Vector
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.integrate.driver import Batch, Call, Work, member_count
 from jaxinfer.integrate.engines.base import Run
@@ -22,8 +23,10 @@ from jaxinfer.integrate.observers.samples import Probe, Samples
 from jaxinfer.integrate.program import STIFF, STIFF_STEPS, Program
 from jaxinfer.integrate.randomness import WORD, seeds, uniform
 from jaxinfer.integrate.steppers import splitting
+from jaxinfer.integrate.steppers.solvers import Solver
 
-Observe = Callable[[jax.Array], Any]
+Observe = Callable[[Vector], ArrayLike]
+Records = Float[Either, "members blocks record"]
 
 
 class Schedule(NamedTuple):
@@ -35,18 +38,23 @@ class Schedule(NamedTuple):
         interval: Where blocks are long, the time that counts as one for the limits on steps.
     """
 
-    start: Any = 0
-    first: Any = 0
-    span: Any = 1
-    interval: Any = np.inf
+    start: Float[ArrayLike, "#members"] = 0
+    first: Float[ArrayLike, "#members"] = 0
+    span: Float[ArrayLike, "#members"] = 1
+    interval: Float[ArrayLike, "#members"] = np.inf
 
 
 class Paths(NamedTuple):
-    """What was recorded (members × blocks × record), each member's last state, and its chatter."""
+    """What was recorded, each member's last state, and its chatter."""
 
-    records: Any
-    x: Any
-    chatter: Any
+    records: Records
+    x: Float[Either, "members variables"]
+    chatter: Float[Either, "members"]
+
+
+def _variables(x: Vector) -> Vector:
+    """An observable is shown only the variables, without the past that a state may hold too."""
+    return x
 
 
 class Ensemble(NamedTuple):
@@ -62,47 +70,53 @@ class Ensemble(NamedTuple):
     system: System
     dtype: np.dtype
     tolerance: float
-    solver: Any = None
+    solver: Solver = None
     engine: str | None = None
     patience: float = 2**18
 
     def sample(
         self,
-        values: Mapping[str, Any],
+        values: Parameters,
         marks: np.ndarray,
-        key: Any = None,
+        key: KeyLike = None,
         schedule: Schedule = Schedule(),  # noqa: B008
         observe: Observe | None = None,
-    ) -> Any:
+    ) -> Records:
         """The state, or what `observe` makes of it, after each block."""
-        ensemble, observable = self._observing(observe or (self.system.delays and (lambda x: x)))
+        if observe is None and self.system.delays:
+            observe = _variables
+        ensemble, observable = (self, None) if observe is None else self._observing(observe)
         return ensemble.follow(values, (Samples(observable),), marks, key, schedule).records
 
     def events(
-        self, values: Mapping[str, Any], event: Observe | int, count: int, schedule: Schedule
+        self, values: Parameters, event: Observe | int, count: int, schedule: Schedule
     ) -> np.ndarray:
         """Time and state where a function rises through zero, or the variable at a place peaks.
 
         The search ends after `count` events, or after the schedule's `span`.
         """
-        ensemble, surface = self._observing(event if callable(event) else None)
-        if surface is not None and np.prod(shape := surface.shape) != 1:
-            raise ValueError(f"surface must return one number, not shape {shape}")
-        observer = Crossings(surface) if surface else Maxima(event)  # type: ignore[arg-type]
+        observer: Observer
+        if callable(event):
+            ensemble, surface = self._observing(event)
+            if np.prod(surface.shape) != 1:
+                raise ValueError(f"surface must return one number, not shape {surface.shape}")
+            observer = Crossings(surface)
+        else:
+            ensemble, observer = self, Maxima(event)
         records = ensemble.follow(values, (observer,), np.ones(count), None, schedule).records
         return records[..., : 1 + len(self.system.names)]
 
-    def _observing(self, function: Observe | None) -> tuple["Ensemble", Any]:
+    def _observing(self, function: Observe) -> tuple["Ensemble", Observable]:
         with working_precision(self.dtype, self.system):
             system, observable = self.system.frozen(self.dtype).observing(function)
         return self._replace(system=system), observable
 
     def follow(
         self,
-        values: Mapping[str, Any],
+        values: Parameters,
         observers: tuple[Observer, ...],
         marks: np.ndarray,
-        key: Any = None,
+        key: KeyLike = None,
         schedule: Schedule = Schedule(),  # noqa: B008
     ) -> Paths:
         """Run any stepwise observers. Under a transformation, the paths have derivatives."""

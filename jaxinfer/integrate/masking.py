@@ -5,39 +5,46 @@ finished members are left out. In a trace it runs in JAX, and they are masked.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self, TypeVar
+from types import ModuleType
+from typing import Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxinfer.dynamics.arrays import Either, Flag
+from jaxinfer.integrate.state import Tree
+
+Chosen = Bool[Either, "members"]
 
 
 class Masked(Protocol):
     """A named tuple of arrays, whose `active` says which members count."""
 
     @property
-    def active(self) -> Any: ...
-    def _replace(self, *, active: Any) -> Self: ...
+    def active(self) -> Chosen: ...
+    def _replace(self, *, active: Chosen) -> Self: ...
 
 
-State = TypeVar("State", bound=Masked)
+Members = TypeVar("Members", bound=Masked)
 
 
-def namespace(array: Any) -> Any:
+def namespace(array: object) -> ModuleType:
     """NumPy or `jax.numpy`, whichever `array` belongs to."""
     return jnp if isinstance(array, jax.Array) else np
 
 
-def choose(chosen: jax.Array, new: Any, old: Any) -> Any:
+def choose(chosen: Chosen, new: Tree, old: Tree) -> Tree:
     """The traced tree `new` for the `chosen` members, and `old` for the others."""
 
-    def one(new: jax.Array, old: jax.Array) -> jax.Array:
+    def one(new: Array, old: Array) -> Array:
         return jnp.where(jnp.broadcast_to(chosen, old.shape), new.astype(old.dtype), old)
 
     return jax.tree.map(one, new, old)
 
 
-def update(members: State, chosen: Any, change: Callable[[State], State]) -> State:
+def update(members: Members, chosen: Chosen, change: Callable[[Members], Members]) -> Members:
     """Apply `change` to the `chosen` members. It sees which they are in `active`."""
     if namespace(chosen) is jnp:
         new = change(members._replace(active=chosen))._replace(active=members.active)
@@ -54,7 +61,7 @@ def update(members: State, chosen: Any, change: Callable[[State], State]) -> Sta
     return jax.tree.map(put, members, change(jax.tree.map(lambda a: a[..., columns], members)))
 
 
-def loop(going: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+def loop(going: Callable[[Tree], Flag], step: Callable[[Tree], Tree], state: Tree) -> Tree:
     """A while loop, in Python or in the trace."""
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(state)):
         return jax.lax.while_loop(going, step, state)
@@ -63,6 +70,8 @@ def loop(going: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) ->
     return state
 
 
-def repeat(members: State, flag: Callable[[State], Any], change: Callable[[State], State]) -> State:
+def repeat(
+    members: Members, flag: Callable[[Members], Chosen], change: Callable[[Members], Members]
+) -> Members:
     """Apply `change` to the members whose `flag` is set, until it has cleared all of them."""
     return loop(lambda m: flag(m).any(), lambda m: update(m, flag(m), change), members)

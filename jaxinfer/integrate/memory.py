@@ -10,15 +10,17 @@ until that curve no longer changes.
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.arrays import Either, Flag, Parameters, Scalar, Vector
 from jaxinfer.dynamics.delays import Delays
 from jaxinfer.dynamics.functions import Frozen, Static
 from jaxinfer.integrate.lane import Lane, LaneState
@@ -42,9 +44,7 @@ _PIECE = 7
 _POWERS = np.array([[1, 0, 0, 0], [1, -2, 1, 0], [0, 1, -1, 0], [0, 1, -2, 1]])
 
 
-def remembering(
-    system: System, values: Mapping[str, Any]
-) -> tuple[System, dict[str, Any], "Memory"]:
+def remembering(system: System, values: Parameters) -> tuple[System, dict[str, Either], "Memory"]:
     """A flow with delays as one without, its members' values, and the observer that it needs."""
     start = system.x0
     if "x0" in values:  # Only its shape counts, since each member has its own.
@@ -52,9 +52,10 @@ def remembering(
         values = {**values, "x0": values["x0"][:, : len(system.names)], "(start)": values["x0"]}
     system = system.suiting(start.shape)
     delays, size, names = system.delays, len(system.names), list(system.parameters)
+    assert delays is not None
     count, whole = len(delays.lines), len(start) > size
 
-    def history(own: System, t: jax.Array, x: jax.Array, start: jax.Array) -> jax.Array:
+    def history(own: System, t: Scalar, x: Vector, start: Array) -> Array:
         if whole:
             return delays.recalled(
                 start, 1 - t / jnp.array(delays.durations(own.parameters), x.dtype)
@@ -63,7 +64,7 @@ def remembering(
             return start[delays.variables]
         return _delayed_history(own, t, x)[tuple(np.transpose(delays.lines))]
 
-    def field(t: jax.Array, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+    def field(t: Scalar, x: Vector, p: dict[str, Either]) -> Array:
         own = system.with_values({name: p[name] for name in names})
         _, early, tied, base = p["(lines)"]
         # A sum of rises needs no comparison, which would count as a jump of the field.
@@ -83,24 +84,20 @@ def remembering(
     return flow, dict(values), Memory(delays, whole or callable(system.history))
 
 
-def with_exact_history(system: System, values: Mapping[str, Any]) -> System:
+def with_exact_history(system: System, values: Parameters) -> System:
     """The same flow with its lines, but it calls a history that varies, which they would blur."""
-    shape = np.shape(values.get("x0", system.x0))
-    if (
-        not callable(system.history)
-        or isinstance(system.field, Frozen)
-        or shape[-1] > len(system.names)
-    ):
+    delays, whole = system.delays, np.shape(values.get("x0", system.x0))[-1] > len(system.names)
+    if delays is None or whole or not callable(system.history) or isinstance(system.field, Frozen):
         return system
     names = list(system.parameters)
 
-    def field(t: jax.Array, x: jax.Array, p: dict[str, Any], past: jax.Array) -> jax.Array:
+    def field(t: Scalar, x: Vector, p: dict[str, Either], past: Array) -> Array:
         own = system.with_values({name: p[name] for name in names})
-        early = t < jnp.array(system.delays.lags(p), x.dtype)
+        early = t < jnp.array(delays.lags(p), x.dtype)
         past = jnp.where(early[:, None], _delayed_history(own, t, x), past)
         return own._apply(own.field, t, x, "the field", past)
 
-    def noise(t: jax.Array, x: jax.Array, p: dict[str, Any]) -> jax.Array:
+    def noise(t: Scalar, x: Vector, p: dict[str, Either]) -> Array:
         return system.with_values({name: p[name] for name in names})._sigma(t, x)
 
     return system._with(
@@ -111,19 +108,20 @@ def with_exact_history(system: System, values: Mapping[str, Any]) -> System:
     )
 
 
-def _delayed_history(system: System, t: jax.Array, x: jax.Array) -> jax.Array:
+def _delayed_history(system: System, t: Scalar, x: Vector) -> Array:
     """The history at each delay before `t`. It need not exist from time zero on."""
+    assert system.delays is not None
     lags = jnp.array(system.delays.lags(system.parameters), x.dtype)
     ages = jnp.maximum(lags - t, float(jnp.finfo(x.dtype).eps) * lags)
     return jnp.stack([system.earlier(-age, x) for age in ages])
 
 
-def _rise(powers: Any, share: jax.Array) -> jax.Array:
+def _rise(powers: Sequence[Array], share: Array) -> Array:
     first, second, third, fourth = powers
     return share * (first + share * (second + share * (third + share * fourth)))
 
 
-def _slack(t: jax.Array) -> jax.Array:
+def _slack(t: Array) -> Array:
     """How far rounding may have moved this time."""
     return 4 * float(jnp.finfo(t.dtype).eps) * jax.lax.stop_gradient(t)
 
@@ -138,15 +136,15 @@ class Past(NamedTuple):
         places: The number of the first piece that each line still needs.
     """
 
-    ring: jax.Array
-    count: jax.Array
-    last: jax.Array
-    guess: jax.Array
-    tries: jax.Array
-    places: jax.Array
+    ring: Float[Array, "room piece columns"]
+    count: Int[Array, ""]
+    last: Float[Array, "piece columns"]
+    guess: Float[Array, "piece columns"]
+    tries: Int[Array, ""]
+    places: Int[Array, "lines"]
 
     @property
-    def full(self) -> jax.Array:
+    def full(self) -> Flag:
         return self.count - self.places.min() > len(self.ring)
 
 
@@ -180,7 +178,7 @@ class Memory(Observer):
         ring = jnp.zeros(self.room(reversible), x.dtype)
         return Past(ring, one, piece, piece, 0 * one, np.zeros(len(self.delays.lines), np.int32))
 
-    def _kinks(self, lags: jax.Array) -> jax.Array:
+    def _kinks(self, lags: Array) -> Array:
         """The sums of delays. Each delay smooths the jump where the history ends by one order."""
         lines = {delay: line for line, (delay, _) in enumerate(self.delays.lines)}.values()
         most = max(n for n in range(1, 6) if n == 1 or math.comb(len(lines) + n, n) <= _MOST_KINKS)
@@ -189,14 +187,14 @@ class Memory(Observer):
 
     def recall(
         self, program: Program, inputs: Inputs, lane: LaneState, past: Past
-    ) -> tuple[Inputs, LaneState, Past, jax.Array]:
+    ) -> tuple[Inputs, LaneState, Past, Scalar]:
         """The inputs, the lane and its past for the next step, and the longest that it may be."""
         now, room, slack = lane.t, len(past.ring), _slack(lane.t)
         lags = jnp.array(self.delays.durations(program.model.system(inputs).params), now.dtype)
         early, ring = now + slack < lags, past.ring.at[(past.count - 1) % room].set(past.last)
         columns = np.searchsorted(self._variables, self.delays.variables)
 
-        def pieces_from(places: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def pieces_from(places: Array) -> tuple[Array, Array]:
             numbers = places[:, None] + np.arange(_REACH + 1, dtype=np.int32)[None]
             pieces = ring[numbers % room, :, columns[:, None]]
             return jnp.moveaxis(pieces, -1, 0), numbers < past.count
@@ -224,7 +222,7 @@ class Memory(Observer):
         return inputs, lane, past._replace(ring=ring, places=places), longest
 
     def step(
-        self, program: Program, inputs: Inputs, lane: LaneState, past: Past, longest: jax.Array
+        self, program: Program, inputs: Inputs, lane: LaneState, past: Past, longest: Scalar
     ) -> tuple[LaneState, Past]:
         """An attempt at a step, and its tally. It leaves the ring as it is."""
         wanted, now = lane.h, lane.t
@@ -239,7 +237,7 @@ class Memory(Observer):
         time, length, first, *guessed = past.guess
         size = jnp.maximum(lane.size[self._variables], jnp.abs(curve.end))
 
-        def guessed_well(share: float) -> jax.Array:
+        def guessed_well(share: float) -> Array:
             rise = _rise(guessed, jnp.minimum((now + share * taken - time) / length, _BEYOND))
             return jnp.all(jnp.abs(curve.at(share) - first - rise) <= lane.tolerance * size)
 
@@ -266,8 +264,14 @@ class Memory(Observer):
 
 
 def _window(
-    pieces: jax.Array, exist: Any, guess: jax.Array, inside: Any, tied: Any, now: Any, lags: Any
-) -> tuple[jax.Array, jax.Array]:
+    pieces: Array,
+    exist: Bool[Array, "lines pieces"],
+    guess: Array,
+    inside: Bool[Array, "lines"],
+    tied: Bool[Array, "lines"],
+    now: Scalar,
+    lags: Float[Array, "lines"],
+) -> tuple[Array, Array]:
     """What the field sums for each line: a base, and pieces that rise between two shares of theirs.
 
     The guess serves where the delayed time is `inside` the step. If the line is `tied`, it says

@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters import partial_eval
 from jaxtyping import Float
 
@@ -25,11 +26,11 @@ _PERIODS = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem
 Starts = Float[Either, "variables members"]
 
 
-def rounds(equation: Any) -> bool:
+def rounds(equation: JaxprEqn) -> bool:
     return equation.primitive.name in ROUNDINGS or truncates(equation)
 
 
-def period_of(equation: Any) -> float:
+def period_of(equation: JaxprEqn) -> float:
     """That of an operation, or of what a rounding takes off. It is 0 if nothing repeats."""
     if equation.primitive.name == "exp" and equation.outvars[0].aval.dtype.kind != "c":
         return 0
@@ -39,15 +40,15 @@ def period_of(equation: Any) -> float:
 class Inputs(NamedTuple):
     """A system's arrays: those common to all lanes, and parameters with a value for each lane."""
 
-    shared: tuple[Any, ...]
-    own: dict[str, Any]
+    shared: tuple[Either, ...]
+    own: dict[str, Float[Either, "... lanes"]]
 
 
 @dataclass(frozen=True)
 class Model:
     """A frozen system without its numbers. Equal models share their compiled code."""
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     own: tuple[str, ...]  # The parameters that each lane has its own value of.
     size: int
@@ -150,7 +151,7 @@ def _cost(model: Model, method: str) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _trace(model: Model, method: str) -> Any:
+def _trace(model: Model, method: str) -> Jaxpr:
     """That of a method of the system, from the time, the state and the system."""
     t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
     fired = [np.ones(len(model.blank.events), bool)] * (method == "reset")

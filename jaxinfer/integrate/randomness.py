@@ -1,12 +1,13 @@
 """Random numbers that every engine can compute, and that depend only on a seed and a counter."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
 
+from jaxinfer.dynamics.arrays import Either, KeyLike, Scalar
 from jaxinfer.dynamics.checks import as_key
 
 WORD = 2**24  # A lane's `stream` is a counter of two such digits, which float32 holds exactly.
@@ -14,8 +15,11 @@ WORD = 2**24  # A lane's `stream` is a counter of two such digits, which float32
 _MIXING = [(np.uint32(16), np.uint32(0x85EBCA6B)), (np.uint32(13), np.uint32(0xC2B2AE35))]
 _GOLDEN = np.uint32(0x9E3779B9)
 
+Words = UInt32[Either, "..."]
+Stream = Float[Array, "2"]
 
-def scramble(seed: Any, counter: Any) -> Any:
+
+def scramble(seed: Words, counter: Int[Either, "..."]) -> Words:
     """Random 32-bit integers that depend only on `seed` and `counter`, which broadcast."""
     bits = seed + _GOLDEN * counter.astype(np.uint32)
     for shift, factor in _MIXING:
@@ -23,7 +27,7 @@ def scramble(seed: Any, counter: Any) -> Any:
     return bits ^ (bits >> _MIXING[0][0])
 
 
-def seeds(key: Any, numbers: np.ndarray) -> Any:
+def seeds(key: KeyLike, numbers: np.ndarray) -> UInt32[Either, "members"]:
     """A random word for each of the members with these numbers."""
     if key is None or isinstance(key, int | np.integer):  # The words of JAX's key, but sooner.
         words = np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32)
@@ -33,21 +37,23 @@ def seeds(key: Any, numbers: np.ndarray) -> Any:
     return scramble(functools.reduce(scramble, words[:, None]), numbers)
 
 
-def uniform(seeds: Any, rows: int, lanes: int, dtype: np.dtype) -> Any:
+def uniform(
+    seeds: UInt32[Either, "members"], rows: int, lanes: int, dtype: np.dtype
+) -> Float[Either, "rows members*lanes"]:
     """Numbers in [0, 1): `rows` of them for each of the `lanes` that belong to each seed."""
     counters = np.arange(1, 1 + rows * lanes).reshape(rows, 1, lanes)
     bits = scramble(seeds[None, :, None], counters).reshape(rows, -1)
     return (bits >> np.uint32(8)).astype(dtype) / WORD
 
 
-def advance(stream: jax.Array) -> jax.Array:
+def advance(stream: Stream) -> Stream:
     """The counter's next value."""
     low, high = stream
     carry = low + 1 >= WORD
     return jnp.stack([jnp.where(carry, 0, low + 1), jnp.where(carry, high + 1, high)])
 
 
-def normals(stream: jax.Array, count: int) -> jax.Array:
+def normals(stream: Stream, count: int) -> Float[Array, "count"]:
     """Standard normal numbers that depend only on the counter (Box and Muller 1958)."""
     (low, high), pairs = stream.astype(np.int32).astype(np.uint32), -(-count // 2)
     bits = scramble(scramble(scramble(np.uint32(0), low), high), np.arange(2 * pairs))
@@ -56,7 +62,7 @@ def normals(stream: jax.Array, count: int) -> jax.Array:
     return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:count]
 
 
-def next_dither(dither: jax.Array) -> jax.Array:
+def next_dither(dither: Scalar) -> Scalar:
     """The next of a sequence of numbers that spread evenly over [0, 1)."""
     dither = dither + 0.6180339887498949
     return dither - jnp.floor(dither)

@@ -1,14 +1,14 @@
 """How finely a flow with delays has to keep its past, as a short run of some members shows."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.arrays import Either, Parameters, Scalar
 from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, check_positive
 from jaxinfer.dynamics.precision import is_tracer, working_precision
 from jaxinfer.integrate.driver import member_count
@@ -26,7 +26,7 @@ _MOST_FOR_KINKS = 16  # Elements. A kink in the orbit is never resolved to the a
 _MARKS = np.array([6.0] + [0.37] * 63 + [3.1] * 64)
 
 
-def spread(values: Mapping[str, Any]) -> dict[str, Any]:
+def spread(values: Parameters) -> dict[str, Either]:
     """Some members from all over an ensemble, with the extremes of each parameter."""
     sizes = [np.reshape(a, (len(a), -1)).sum(1) for a in values.values()]
     ends = [place for a in sizes for place in (a.argmin(), a.argmax())]
@@ -34,12 +34,14 @@ def spread(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: a[chosen] for name, a in values.items()}
 
 
-def check_lengths(system: System, values: Mapping[str, Any]) -> None:
+def check_lengths(system: System, values: Parameters) -> None:
     for name in system.delays.lengths if system.delays else ():
-        check_positive(name, values.get(name, system.parameters.get(name, name)))
+        check_positive(
+            name, {**system.parameters, **values}[name] if isinstance(name, str) else name
+        )
 
 
-def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System:
+def resolved(system: System, values: Parameters, k: int | None = None) -> System:
     """With enough elements for these members and for `k` exponents, unless that is settled.
 
     There are enough for any wave that the linearised equation can sustain, and then more until the
@@ -50,6 +52,7 @@ def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System
     check_lengths(system, values)
     if "x0" in values:
         system = system.suiting(np.shape(values["x0"])[1:])
+    assert system.delays is not None
     if system.delays.elements or any(map(is_tracer, jax.tree.leaves((system, values)))):
         return system
     lines, values = len(system.delays.lines), spread(values)
@@ -74,20 +77,18 @@ def resolved(system: System, values: Mapping[str, Any], k: Any = None) -> System
     return system.with_delays(dataclasses.replace(delays, exponents=exponents))
 
 
-def _look(system: System, values: dict[str, Any]) -> tuple[float, float]:
+def _look(system: System, values: dict[str, Either]) -> tuple[float, float]:
     """The most radians of a wave in a delay, and the roughest line, among these members."""
     delays, count = system.delays, member_count(values)
+    assert delays is not None
     durations = np.array(
         [np.broadcast_to(a, count) for a in delays.durations(system.params | values)]
     )
     longest, tolerance = durations.max(0), 1e-6 if system.x0.dtype == np.float64 else 1e-5
     ensemble = Ensemble(system, system.x0.dtype, tolerance, patience=2**14)
     # A single member goes twice, so that it shares the kernel of several.
-    values = (
-        values
-        if count > 1
-        else {n: a[[0, 0]] for n, a in ({"x0": system.x0[None]} | values).items()}
-    )
+    if count == 1:
+        values = {name: a[[0, 0]] for name, a in ({"x0": system.x0[None]} | values).items()}
     states = ensemble.follow(
         values, (Samples(),), _MARKS, None, Schedule(span=longest, interval=longest / 16)
     ).records
@@ -104,7 +105,9 @@ def _look(system: System, values: dict[str, Any]) -> tuple[float, float]:
     return float(np.quantile(radians, 0.75, axis=1).max()), float(rough)
 
 
-def wave_radians(delays: Delays, slopes: Any) -> Any:
+def wave_radians(
+    delays: Delays, slopes: Float[Either, "*states variables whole"]
+) -> Float[Either, "*states"]:
     """The most radians in a delay of a wave that the linearised equation can sustain.
 
     `slopes` ends with two axes: the variables' rates, times the longest delay, by the whole state.
@@ -121,10 +124,15 @@ def wave_radians(delays: Delays, slopes: Any) -> Any:
 
 
 @eqx.filter_jit
-def _slopes(system: System, own: Any, t: Any, states: Any) -> jax.Array:
+def _slopes(
+    system: System,
+    own: Parameters,
+    t: Float[Array, "members times"],
+    states: Float[Array, "members times whole"],
+) -> Float[Array, "members times variables whole"]:
     """Those of the variables' rates, by the whole state."""
 
-    def at(own: Any, t: jax.Array, state: jax.Array) -> jax.Array:
+    def at(own: Parameters, t: Scalar, state: Array) -> Array:
         rule = system.with_values(own).rule
         return jax.jacrev(lambda state: rule(t, state)[: len(system.names)])(state)
 

@@ -1,18 +1,19 @@
 """The time scales of a flow, from which a simulation takes its default length and sampling."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.steppers.splitting import forcing_rate, time_derivatives
 
 
 @eqx.filter_jit
-def _linearise(system: System, t: Any, x: Any) -> tuple[Array, Array, Array]:
+def _linearise(
+    system: System, t: Float[Either, "states"], x: Float[Either, "states variables"]
+) -> tuple[Array, Array, Array]:
     jacobians = jax.vmap(jax.jacfwd(system.rule, argnums=1))(t, x)
     changes = jax.vmap(lambda t, x: time_derivatives(lambda t: system.rule(t, x), t))(t, x)
     return jacobians, jax.vmap(system.rule)(t, x), forcing_rate(changes.max(0))

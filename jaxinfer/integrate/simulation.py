@@ -1,31 +1,31 @@
 """`simulate`: the orbit of a flow or a map, with or without noise, sampled at even times."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import ArrayLike, Bool, Float
 
 from jaxinfer.dynamics import Map, System, Trajectory
+from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters
 from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate import scales
 from jaxinfer.integrate.driver import member_count, member_values
-from jaxinfer.integrate.ensemble import Ensemble, Paths, Schedule
+from jaxinfer.integrate.ensemble import Ensemble, Paths, Records, Schedule
 from jaxinfer.integrate.memory import MOST_STEPS, remembering, with_exact_history
 from jaxinfer.integrate.observers.events import Firings
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.integrate.resolution import check_lengths, resolved
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.steppers.switching import chattered
 
 MAX_VALUES = 10**9  # members × samples × variables
-_PATIENCE, _PATIENCE_WITH_DELAYS, _PILOT_WITH_DELAYS = (
-    2**24,
-    2**20,
-    2**16,
-)  # steps between two samples
+# The most steps between two samples.
+_PATIENCE, _PATIENCE_WITH_DELAYS, _PILOT_WITH_DELAYS = 2**24, 2**20, 2**16
 _DIVERGED = (
     "diverged",
     "the state grew without bound, left the domain of the field or the noise, or moved too fast "
@@ -55,9 +55,9 @@ def simulate(
     time: float | None = None,
     dt: float | None = None,
     *,
-    over: Mapping[str, Any] | None = None,
-    key: Any = None,
-    solver: Any = None,
+    over: Mapping[str, ArrayLike] | None = None,
+    key: KeyLike = None,
+    solver: Solver = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     progress: bool | None = None,
@@ -119,17 +119,13 @@ def simulate(
             x, chatter, full = _stepped(ensemble._replace(system=system), values, dt, count)
             traced = is_traced(x)
         else:
-            seen, variables = ensemble.system.observing(system.delays and (lambda x: x))
-            x, _, chatter = _samples(
-                ensemble._replace(system=seen), values, dt, count, key, variables
-            )
+            seen, variables = ensemble.system.observing((lambda x: x) if system.delays else None)
+            observing = ensemble._replace(system=seen)
+            x, _, chatter = _samples(observing, values, dt, count, key, variables)
         events = _firings(ensemble, values, dt, count) if system.events and not traced else ()
         events = events if values else tuple(times[0] for times in events)
-        t = (
-            jnp.arange(count + 1, dtype=system.time_dtype(chosen))
-            if traced
-            else np.arange(count + 1)
-        ) * dt
+        kind = system.time_dtype(chosen)
+        t = (jnp.arange(count + 1, dtype=kind) if traced else np.arange(count + 1)) * dt
         if values or traced:
             varied = {name: value for name, value in values.items() if name != "x0"}
             return Trajectory(t, x if values else x[0], system.names, events, varied or None)
@@ -141,7 +137,12 @@ def simulate(
 
 
 def _samples(
-    ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int, key: Any, seen: Any = None
+    ensemble: Ensemble,
+    values: Parameters,
+    dt: float,
+    count: int,
+    key: KeyLike,
+    seen: Observable | None = None,
 ) -> Paths:
     """`x0` and `count` more samples of each member."""
     return ensemble.follow(
@@ -149,7 +150,9 @@ def _samples(
     )
 
 
-def _stepped(ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int) -> Any:
+def _stepped(
+    ensemble: Ensemble, values: Parameters, dt: float, count: int
+) -> tuple[Records, Float[Either, "members"], Bool[Either, "members"]]:
     """The same for a flow with delays, with each member's chatter and whether its past was full."""
     flow, values, memory = remembering(cast(ensemble.system, ensemble.dtype), values)
     ensemble = ensemble._replace(system=flow, engine="portable", patience=_PATIENCE_WITH_DELAYS)
@@ -161,8 +164,8 @@ def _stepped(ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: in
 
 
 def _firings(
-    ensemble: Ensemble, values: Mapping[str, Any], dt: float, count: int
-) -> tuple[Any, ...]:
+    ensemble: Ensemble, values: Parameters, dt: float, count: int
+) -> tuple[Float[np.ndarray, "members times"], ...]:
     """For each event, the times at which it fires (members × times), filled up with NaN."""
     room, schedule = 256, Schedule(span=count * dt, interval=dt)
     while True:
@@ -189,13 +192,11 @@ def _count(time: float, dt: float, variables: int) -> int:
 
 
 def _defaults(
-    ensemble: Ensemble, values: Mapping[str, Any], time: float | None, dt: float | None, key: Any
+    ensemble: Ensemble, values: Parameters, time: float | None, dt: float | None, key: KeyLike
 ) -> tuple[float, float]:
     """Fill in `time` and `dt`, so that they suit some members from all over the ensemble."""
-    system, chosen = (
-        ensemble.system,
-        np.unique(np.linspace(0, member_count(values) - 1, 8, dtype=int)),
-    )
+    system = ensemble.system
+    chosen = np.unique(np.linspace(0, member_count(values) - 1, 8, dtype=int))
     members = (system.with_values({name: a[i] for name, a in values.items()}) for i in chosen)
     slows, fasts = zip(
         *(pilot_rates(ensemble._replace(system=m), time, key) for m in members), strict=True
@@ -206,7 +207,7 @@ def _defaults(
     return time, dt or scales.rounded(np.clip(0.1 / max(fasts), time / 4e4, time / 1e3))
 
 
-def pilot_rates(ensemble: Ensemble, time: float | None, key: Any) -> tuple[float, float]:
+def pilot_rates(ensemble: Ensemble, time: float | None, key: KeyLike) -> tuple[float, float]:
     """The slowest and the fastest rate along a pilot run, as `x0` may be untypical."""
     system, t = ensemble.system, np.linspace(0, 1e-3, 257, dtype=ensemble.dtype)
     slow, fast = scales.rates(system, t, np.tile(system.start(), (t.size, 1)))

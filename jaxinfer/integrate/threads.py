@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
@@ -30,13 +30,13 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def default_device() -> Any:
+def default_device() -> jax.Device:
     """The device on which JAX puts new arrays."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
-def host_device() -> Any:
+def host_device() -> jax.Device | None:
     """The CPU, or None if `JAX_PLATFORMS` leaves it out."""
     try:
         return jax.local_devices(backend="cpu")[0]
@@ -55,22 +55,22 @@ def launches(first: int) -> Iterator[int]:
 
 
 @contextmanager
-def delegating() -> Iterator[Callable[..., Any]]:
+def delegating() -> Iterator[Callable]:
     """Gives `call(function, *arguments)` for other threads, whose `launches` end with the block.
 
     They also get this thread's types and device, and the running verb's options.
     """
     stops = (*_stops.get(), threading.Event())
-    config: Any = jax.config
+    config = jax.config
     wide, device = config.jax_enable_x64, config.jax_default_device
     promotion = config.jax_numpy_dtype_promotion
 
     context = contextvars.copy_context()
 
-    def call(function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(function: Callable[..., Result], *arguments: object) -> Result:
         return context.copy().run(configured, function, *arguments)
 
-    def configured(function: Callable[..., Result], *arguments: Any) -> Result:
+    def configured(function: Callable[..., Result], *arguments: object) -> Result:
         _stops.set(stops)
         with (
             jax.enable_x64(wide),
@@ -96,7 +96,7 @@ def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
     """Outside a trace it runs in another thread, so that Ctrl-C is heard while XLA compiles."""
 
     @functools.wraps(function)
-    def waiting(*arguments: Any) -> Result:
+    def waiting(*arguments: object) -> Result:
         if threading.current_thread() is not threading.main_thread() or transformed():
             return function(*arguments)
         with delegating() as call:

@@ -2,13 +2,18 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
+import jax
 import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike
 
-from jaxinfer.integrate.codegen.interpreter import TYPES, Interpreter, Unsupported
+from jaxinfer.dynamics.arrays import Shape
+from jaxinfer.dynamics.operations import Trace
+from jaxinfer.integrate.codegen.interpreter import TYPES, Interpreter, Numbers, Unsupported
 
 _MOST_ENTRIES = 1 << 26  # Of all arrays together.
 _MOST_OPERATIONS = 200_000
@@ -16,6 +21,8 @@ _SMALL_PRODUCT = 256  # Multiplications, below which a product of matrices is a 
 GIVEN = "load", "constant"
 # Compiled functions of these names, and the product, are left to routines.h.
 ROUTINES = "orthonormal_rows", "inverted", "product"
+
+Detail: TypeAlias = np.ndarray | Hashable  # As `Operation.op` describes.
 
 
 @dataclass(eq=False)
@@ -36,13 +43,18 @@ class Operation:
     args: tuple[np.ndarray, ...]
     start: int
     region: int
-    detail: Any = None
+    detail: Detail = None
     axes: tuple[int, ...] = ()
     sources: list[list["Operation"]] = field(default_factory=list)  # What makes each operand.
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def values(self) -> np.ndarray:
+        """Those of a constant."""
+        return np.asarray(self.detail)
 
     @property
     def numbers(self) -> np.ndarray:
@@ -60,36 +72,37 @@ class Arrays(Interpreter):
         self.operations: list[Operation] = []
         self.entries, self._routines, self._region, self._regions = 0, routines, 0, 0
         self._starts: list[int] = []
-        self._known: dict[Any, np.ndarray] = {}
+        self._known: dict[Hashable, Numbers] = {}
 
     def _add(
-        self, op: str, dtype: np.dtype, shape: Any, args: Any, detail: Any = None, axes: Any = ()
+        self,
+        op: str,
+        dtype: np.dtype,
+        shape: Shape,
+        args: Sequence[Numbers],
+        detail: Detail = None,
+        axes: tuple[int, ...] = (),
     ) -> np.ndarray:
         content = detail.tobytes() if isinstance(detail, np.ndarray) else detail
-        key = (
-            op,
-            dtype,
-            shape,
-            content,
-            axes,
-            *((a.shape, _distinct(a).tobytes(), a.strides) for a in args),
-        )
+        operands = tuple((a.shape, _distinct(a).tobytes(), a.strides) for a in args)
+        key = op, dtype, shape, content, axes, operands
         if key not in self._known:
             if dtype not in TYPES:
                 raise Unsupported(f"the field computes with {dtype}")
             new = Operation(op, dtype, shape, tuple(args), self.entries, self._region, detail, axes)
             new.sources = [self.makers(a) for a in args]
-            self.operations.append(new), self._starts.append(new.start)  # type: ignore[func-returns-value]
+            self.operations.append(new)
+            self._starts.append(new.start)
             self.entries += max(new.size, 1)
             if self.entries > _MOST_ENTRIES or len(self.operations) > _MOST_OPERATIONS:
                 raise Unsupported("a step takes too many operations")
             self._known[key] = new.numbers
         return self._known[key]
 
-    def _maker(self, number: Any) -> Operation:
+    def _maker(self, number: int) -> Operation:
         return self.operations[bisect.bisect_right(self._starts, int(number)) - 1]
 
-    def makers(self, numbers: np.ndarray) -> list[Operation]:
+    def makers(self, numbers: Numbers) -> list[Operation]:
         """The operations that make these entries."""
         if (numbers := _distinct(numbers)).size <= 1:
             return [self._maker(number) for number in numbers.flat]
@@ -101,25 +114,25 @@ class Arrays(Interpreter):
             left = left[np.searchsorted(left, found[-1].start + found[-1].size) :]
         return found
 
-    def load(self, place: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def load(self, place: Hashable, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return self._add("load", dtype, shape, (), place)
 
-    def store(self, target: np.ndarray, numbers: np.ndarray) -> None:
+    def store(self, target: np.ndarray, numbers: Numbers) -> None:
         target, numbers = target.squeeze(), numbers.squeeze()
         self._add("store", self._maker(target.flat[0]).dtype, target.shape, [numbers], target)
 
-    def copy(self, numbers: np.ndarray) -> np.ndarray:
+    def copy(self, numbers: Numbers) -> np.ndarray:
         dtype, flat = self._maker(numbers.flat[0]).dtype, numbers.squeeze()
         return self._add("convert_element_type", dtype, flat.shape, [flat]).reshape(numbers.shape)
 
-    def constant(self, value: Any, dtype: Any = None) -> np.ndarray:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Numbers:
         array = np.asarray(value, dtype)
         kept = array.flat[0][...] if array.size and (array == array.flat[0]).all() else array
         return np.broadcast_to(
             self._add("constant", array.dtype, kept.shape, (), kept), array.shape
         )
 
-    def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    def _values(self, numbers: Numbers, dtype: np.dtype) -> np.ndarray | None:
         if numbers.size and self._maker(numbers.flat[0]).op != "constant":
             return None
         values = np.empty(numbers.shape, dtype)
@@ -127,14 +140,14 @@ class Arrays(Interpreter):
             if maker.op != "constant":
                 return None
             own = (maker.start <= numbers) & (numbers < maker.start + maker.size)
-            values[own] = maker.detail.ravel()[numbers[own] - maker.start]
+            values[own] = maker.values.ravel()[numbers[own] - maker.start]
         return values
 
-    def _is(self, numbers: np.ndarray, value: int) -> bool:
+    def _is(self, numbers: Numbers, value: int) -> bool:
         values = self._values(_distinct(numbers), np.dtype(float))
         return values is not None and bool((values == value).all())
 
-    def _map(self, op: str, dtype: np.dtype, *arrays: np.ndarray) -> np.ndarray:
+    def _map(self, op: str, dtype: np.dtype, *arrays: Numbers) -> Numbers:
         args = np.broadcast_arrays(*arrays)
         shape, a, b = args[0].shape, args[0], args[-1]
         if not a.size:
@@ -155,7 +168,7 @@ class Arrays(Interpreter):
         numbers = self._add(op, dtype, args[0].shape, args)
         return np.broadcast_to(numbers[(*(slice(None) if v else None for v in varies), ...)], shape)
 
-    def _fold(self, op: str, dtype: np.dtype, array: np.ndarray, axes: Any) -> np.ndarray:
+    def _fold(self, op: str, dtype: np.dtype, array: Numbers, axes: Sequence[int]) -> Numbers:
         rest = tuple(n for axis, n in enumerate(array.shape) if axis not in axes)
         if array.size <= 2 * math.prod(rest) or dtype.kind in "iu":
             return super()._fold(op, dtype, array, axes)
@@ -165,7 +178,7 @@ class Arrays(Interpreter):
         shape = tuple(n for n in rest if n > 1)
         return self._add("fold", dtype, shape, [array.squeeze()], op, folded).reshape(rest)
 
-    def _alone_of(self, numbers: np.ndarray, seen: dict[bytes, np.ndarray]) -> np.ndarray:
+    def _alone_of(self, numbers: Numbers, seen: dict[bytes, np.ndarray]) -> np.ndarray:
         """These few entries of a large array, made without its others."""
         if (key := numbers.tobytes()) not in seen:
             makers, seen[key] = self.makers(numbers), numbers
@@ -181,7 +194,9 @@ class Arrays(Interpreter):
                     seen[key] = self._fold("add", maker.dtype, terms, [1])
         return seen[key]
 
-    def _dot(self, dtype: np.dtype, a: np.ndarray, b: np.ndarray, dimensions: Any) -> np.ndarray:
+    def _dot(
+        self, dtype: np.dtype, a: np.ndarray, b: np.ndarray, dimensions: jax.lax.DotDimensionNumbers
+    ) -> np.ndarray:
         (sum_a, sum_b), (batch, _) = dimensions
         depth = math.prod(a.shape[axis] for axis in sum_a)
         small = depth < 2 or a.size * b.size < _SMALL_PRODUCT * depth
@@ -200,7 +215,7 @@ class Arrays(Interpreter):
         sides = left.shape[1], right.shape[1]
         return self._add("product", dtype, sides, [left.T, right]).reshape(shape)
 
-    def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
+    def _call(self, jaxpr: Trace, name: str, args: list[Numbers]) -> list[Numbers]:
         # A few long rows are better left as they lie.
         few = name == "orthonormal_rows" and len(args[0]) < 8
         if name in self._routines and name != "product" and not few:
@@ -216,11 +231,11 @@ class Arrays(Interpreter):
         self._region = 0
         return outputs
 
-    def _gathered(self, numbers: np.ndarray) -> np.ndarray:
+    def _gathered(self, numbers: Numbers) -> np.ndarray:
         return self.copy(numbers) if len(self.makers(numbers)) > 1 else numbers
 
 
-def _distinct(numbers: np.ndarray) -> np.ndarray:
+def _distinct(numbers: Numbers) -> np.ndarray:
     """Without the repeats along axes on which it was broadcast."""
     strides: Sequence[int] = numbers.strides
     return numbers if all(strides) else numbers[tuple(slice(None if s else 1) for s in strides)]

@@ -48,7 +48,8 @@ def fuse(graph: Arrays) -> Fused:
         kind = operation if operation.op in ROUTINES else (extent(operation), operation.region)
         place = next((i for i in alike[kind] if i >= place), len(loops))
         if place == len(loops):
-            loops.append([]), alike[kind].append(place)  # type: ignore[func-returns-value]
+            loops.append([])
+            alike[kind].append(place)
         loops[place].append(operation)
         if operation.op == "store":
             stores[graph.makers(operation.detail)[0]] = operation, place

@@ -9,12 +9,14 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
+import jax
 import numpy as np
-from jax.extend.core import Literal
-from jaxtyping import Int
+from jax.extend.core import JaxprEqn, Literal
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike, Int
 
+from jaxinfer.dynamics.operations import Atom, Trace, opened
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.codegen.operations import OPERATIONS
 
@@ -26,7 +28,7 @@ class Unsupported(Exception):
 
 
 # On constants NumPy does these, which spares a compilation by XLA for each.
-_PLAIN: dict[str, Callable[..., Any]] = {
+_PLAIN: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "eq", "ne", "lt", "le")},
     **{"gt": operator.gt, "ge": operator.ge, "and": operator.and_, "or": operator.or_},
     "convert_element_type": lambda a: a,
@@ -40,41 +42,42 @@ TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint64", "
 class Interpreter:
     """Walks a jaxpr. A subclass keeps the operations, and hands out the entries' numbers."""
 
-    def constant(self, value: Any, dtype: Any = None) -> np.ndarray:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Numbers:
         raise NotImplementedError
 
-    def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    def _values(self, numbers: Numbers, dtype: np.dtype) -> np.ndarray | None:
         """Those of constants, or None if an entry varies."""
         raise NotImplementedError
 
-    def _map(self, op: str, dtype: np.dtype, *arrays: np.ndarray) -> np.ndarray:
+    def _map(self, op: str, dtype: np.dtype, *arrays: Numbers) -> Numbers:
         """One of `OPERATIONS` on each entry."""
         raise NotImplementedError
 
-    def _fold(self, op: str, dtype: np.dtype, array: np.ndarray, axes: Any) -> np.ndarray:
+    def _fold(self, op: str, dtype: np.dtype, array: Numbers, axes: Sequence[int]) -> Numbers:
         array = np.moveaxis(array, tuple(axes), range(len(axes)))
         rest = array.shape[len(axes) :]
         if array.size == 0:
             return self.constant(np.full(rest, op in ("mul", "and")), dtype)
         return functools.reduce(functools.partial(self._map, op, dtype), array.reshape(-1, *rest))
 
-    def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
+    def _call(self, jaxpr: Trace, name: str, args: list[Numbers]) -> list[Numbers]:
         return self.run(jaxpr, args)
 
     def run(
-        self, closed: Any, inputs: Sequence[np.ndarray], consts: Any = None
+        self,
+        closed: Trace,
+        inputs: Sequence[np.ndarray],
+        consts: Sequence[np.ndarray] | None = None,
     ) -> list[np.ndarray]:
         """The outputs of a jaxpr, given its inputs, and its constants unless it holds them."""
-        jaxpr = getattr(closed, "jaxpr", closed)
-        consts = getattr(closed, "consts", ()) if consts is None else consts
-        constants = zip(jaxpr.constvars, consts, strict=True)
+        jaxpr, held = opened(closed)
+        constants = zip(jaxpr.constvars, held if consts is None else consts, strict=True)
         known = {var: self.constant(value, var.aval.dtype) for var, value in constants}
         known.update(zip(jaxpr.invars, inputs, strict=True))
 
-        def read(var: Any) -> np.ndarray:
-            aval: Any = var.aval
+        def read(var: Atom) -> np.ndarray:
             if isinstance(var, Literal):
-                return self.constant(var.val, aval.dtype)
+                return self.constant(var.val, var.aval.dtype)
             return np.asarray(known[var])
 
         for equation in jaxpr.eqns:
@@ -83,7 +86,7 @@ class Interpreter:
             known.update(zip(equation.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
 
-    def _apply(self, equation: Any, args: list[np.ndarray]) -> Any:
+    def _apply(self, equation: JaxprEqn, args: list[np.ndarray]) -> Numbers | list[Numbers]:
         name, params = equation.primitive.name, equation.params
         if name in MOVES:
             return MOVES[name](*args, **params)
@@ -146,7 +149,7 @@ class Interpreter:
             return [self._select(var.aval.dtype, args[0], cases) for var, cases in pairs]
         raise Unsupported(f"the field uses {name}")
 
-    def _select(self, dtype: np.dtype, which: np.ndarray, cases: Sequence[np.ndarray]) -> Any:
+    def _select(self, dtype: np.dtype, which: np.ndarray, cases: Sequence[np.ndarray]) -> Numbers:
         result = cases[0]
         for index, case in enumerate(cases[1:], 1):
             if len(cases) > 2:
@@ -195,7 +198,9 @@ class Interpreter:
         square = self._map("mul", dtype, half, half)
         return self._map("mul", dtype, square, base) if power % 2 else square
 
-    def _dot(self, dtype: np.dtype, a: np.ndarray, b: np.ndarray, dimensions: Any) -> np.ndarray:
+    def _dot(
+        self, dtype: np.dtype, a: np.ndarray, b: np.ndarray, dimensions: jax.lax.DotDimensionNumbers
+    ) -> np.ndarray:
         (sum_a, sum_b), (batch_a, batch_b) = dimensions
         lead = len(sum_a) + len(batch_a)
         a = np.moveaxis(a, (*sum_a, *batch_a), range(lead))
@@ -205,14 +210,18 @@ class Interpreter:
         plus, times = ("or", "and") if dtype.kind == "b" else ("add", "mul")
         return self._fold(plus, dtype, self._map(times, dtype, a, b), range(len(sum_a)))
 
-    def _accumulate(self, op: str, dtype: np.dtype, a: np.ndarray, axis: int, reverse: bool) -> Any:
+    def _accumulate(
+        self, op: str, dtype: np.dtype, a: np.ndarray, axis: int, reverse: bool
+    ) -> Numbers:
         order = -1 if reverse else 1
         rows = itertools.accumulate(
             np.moveaxis(a, axis, 0)[::order], functools.partial(self._map, op, dtype)
         )
         return np.stack(list(rows)[::order], axis)
 
-    def _indexed(self, equation: Any, args: list[np.ndarray], values: list[Any]) -> np.ndarray:
+    def _indexed(
+        self, equation: JaxprEqn, args: list[np.ndarray], values: list[np.ndarray | None]
+    ) -> np.ndarray:
         name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype
         indices = values[INDEXED[name]]
         if any(index is None for index in indices):
@@ -238,13 +247,13 @@ class Interpreter:
         return self._fold("add", dtype, terms, [0]).reshape(shape)
 
 
-def _known_as(closed: Any, name: str | None) -> str:
+def _known_as(closed: Trace, name: str | None) -> str:
     """The name of one of our own compiled functions, or an empty one.
 
     A user's helper may have the same name. So has a routine's derivative, or a batch of its calls,
     which takes other arguments than the one matrix and gives other results.
     """
-    jaxpr = getattr(closed, "jaxpr", closed)
+    jaxpr = opened(closed)[0]
     if not str(jaxpr.debug_info.func_filename).startswith(str(Path(__file__).parents[1])):
         return ""
     given, made = ([v.aval.shape for v in side] for side in (jaxpr.invars, jaxpr.outvars))
@@ -261,5 +270,5 @@ def _is_spelled(name: str, given: np.dtype, result: np.dtype) -> bool:
     return name != "shift_right_logical" or result.kind == "u"
 
 
-def _is_numeric(var: Any) -> bool:
+def _is_numeric(var: Atom) -> bool:
     return any(var.aval.dtype == dtype for dtype in TYPES)

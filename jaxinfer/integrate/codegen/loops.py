@@ -6,11 +6,12 @@ A loop takes its addresses from a table, so loops that differ only in those shar
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxinfer.dynamics.arrays import Shape
 from jaxinfer.integrate.codegen.arrays import ROUTINES, Arrays, Operation
 from jaxinfer.integrate.codegen.fusion import extent, fuse
 from jaxinfer.integrate.codegen.interpreter import Unsupported
@@ -49,6 +50,22 @@ class Memory:
         self._free[self._taken[start]].append(start)
 
 
+class _Read(NamedTuple):
+    """An operand of a loop."""
+
+    name: str
+    places: np.ndarray
+    dtype: np.dtype
+
+
+class _Write(NamedTuple):
+    """A result of a loop. With a `fold`, it is combined with what its place holds."""
+
+    value: str
+    places: np.ndarray
+    fold: str | None = None
+
+
 class Writer:
     """Gathers the loops of a kernel's functions, their tables and their constants."""
 
@@ -57,14 +74,14 @@ class Writer:
         self.memory = Memory(64 // dtype.itemsize if alone else 1)
         self.loops: dict[str, str] = {}  # The name of each text.
         self.table: list[int] = []
-        self.constants: dict[Any, tuple[np.ndarray, list[str]]] = {}  # Addresses and values.
+        self.constants: dict[Hashable, tuple[np.ndarray, list[str]]] = {}  # Addresses and values.
         self.operations = 0  # Of the function that was last written.
 
-    def function(self, graph: Arrays, place: Callable[[Any], np.ndarray], every: bool) -> str:
+    def function(self, graph: Arrays, place: Callable[..., np.ndarray], every: bool) -> str:
         """The statements that do a graph's stores, for one lane or for `every` lane of a vector."""
         self._every, self.operations, self._lines = every, 0, list[str]()
         self._address = np.zeros(graph.entries, np.int32)
-        self._packed: dict[Any, np.ndarray] = {}
+        self._packed: dict[Hashable, np.ndarray] = {}
         loops, last_read = fuse(graph)
         self._kept, ending = last_read, defaultdict(list)
         for operation, last in last_read.items():
@@ -87,10 +104,9 @@ class Writer:
         for maker in self._constants.intersection(makers) and makers:
             if maker in self._constants:
                 self._constants.remove(maker)
-                if (
-                    key := (maker.dtype, maker.shape, maker.detail.tobytes())
-                ) not in self.constants:
-                    texts = [literal(value, maker.dtype) for value in maker.detail.ravel().tolist()]
+                key = maker.dtype, maker.shape, maker.values.tobytes()
+                if key not in self.constants:
+                    texts = [literal(value, maker.dtype) for value in maker.values.ravel().tolist()]
                     kept = [self._kept_as(text, maker.dtype) for text in texts]
                     self.constants[key] = self.memory.take(maker.shape, whole=True), kept
                 self._address[maker.numbers] = self.constants[key][0]
@@ -108,23 +124,25 @@ class Writer:
 
     def _loop(self, loop: list[Operation]) -> None:
         shape, names = extent(loop[0]), {o: f"v{i}" for i, o in enumerate(loop)}
-        reads: dict[bytes, tuple[str, np.ndarray, np.dtype]] = {}
+        reads: dict[bytes, _Read] = {}
 
         def operand(numbers: np.ndarray, makers: list[Operation]) -> str:
             if (maker := makers[0]) in names:
                 return names[maker]
             if maker.op == "constant" and maker.size == len(makers) == 1:
-                return literal(maker.detail.item(), maker.dtype)
+                return literal(maker.values.item(), maker.dtype)
             places = self._at(numbers, makers)
-            return reads.setdefault(places.tobytes(), (f"r{len(reads)}", places, maker.dtype))[0]
+            return reads.setdefault(
+                places.tobytes(), _Read(f"r{len(reads)}", places, maker.dtype)
+            ).name
 
         operands = [list(map(operand, o.args, o.sources)) for o in loop]
         inner = _vector_axis(shape, [places for _, places, _ in reads.values()])
-        body, writes = list[str](), list[Any]()
+        body, writes = list[str](), list[_Write]()
         for operation, args in zip(loop, operands, strict=True):
             name, dtype, fold = names[operation], operation.dtype, None
             if operation.op == "store":
-                writes.append((args[0], self._address[operation.detail], None))
+                writes.append(_Write(args[0], self._address[operation.detail]))
                 continue
             if operation.elementwise:
                 value = spelled(operation.op, dtype, *args)
@@ -135,14 +153,17 @@ class Writer:
             own = -1 if inner in axes or not shape else inner - sum(axis < inner for axis in axes)
             places = self._address[operation.numbers] = self.memory.take(operation.shape, own)
             if operation.op == "fold":
-                name, fold = args[0], _FOLDS.get(operation.detail, operation.detail)
-                self._emit([], [], [(_NEUTRAL[operation.detail], places, None)], places.shape, own)
+                kind = str(operation.detail)
+                name, fold = args[0], _FOLDS.get(kind, kind)
+                self._emit([], [], [_Write(_NEUTRAL[kind], places)], places.shape, own)
                 places = np.broadcast_to(np.expand_dims(places, axes), shape)
-            writes.append((self._kept_as(name, dtype), places, fold))
+            writes.append(_Write(self._kept_as(name, dtype), places, fold))
         self.operations += len(loop) * math.prod(shape)
         self._emit(list(reads.values()), body, writes, shape, inner)
 
-    def _emit(self, reads: Any, body: list[str], writes: Any, shape: Any, inner: int) -> None:
+    def _emit(
+        self, reads: list[_Read], body: list[str], writes: list[_Write], shape: Shape, inner: int
+    ) -> None:
         """Call a loop over `o` outside and `i` inside, or one for each piece between seams."""
         arrays = [np.asarray(places) for _, places, _ in (*reads, *writes)]
         if not (self.alone and shape):
@@ -158,7 +179,13 @@ class Writer:
         for piece in zip(*(np.split(a, cuts, 1) for a in arrays), strict=True):
             self._piece(reads, body, writes, piece)
 
-    def _piece(self, reads: Any, body: list[str], writes: Any, arrays: Any) -> None:
+    def _piece(
+        self,
+        reads: list[_Read],
+        body: list[str],
+        writes: list[_Write],
+        arrays: Sequence[np.ndarray],
+    ) -> None:
         (rows, columns), first = arrays[0].shape, len(self.table)
         lanes = not self.alone and self._every
 
@@ -219,7 +246,7 @@ class Writer:
         self._lines.append(f"{name}(m, addresses + {first});")
 
     def _move(self, source: np.ndarray, target: np.ndarray, inner: int) -> None:
-        self._emit([("r", source, self.dtype)], [], [("r", target, None)], target.shape, inner)
+        self._emit([_Read("r", source, self.dtype)], [], [_Write("r", target)], target.shape, inner)
 
     def _regular(self, numbers: np.ndarray, places: np.ndarray, contiguous: bool) -> np.ndarray:
         """A matrix's addresses, or those of a copy if they lack even strides or contiguous rows."""
@@ -240,9 +267,8 @@ class Writer:
             raise Unsupported(f"the field multiplies matrices of {operation.dtype}")
         self.operations += operation.size * args[0].shape[1]
         turned = operation.op == "orthonormal_rows"
-        if (
-            operation.op == "product" and self.alone
-        ):  # The vector axis is one that is long, and lies in order.
+        if operation.op == "product" and self.alone:
+            # The vector axis is one that is long, and lies in order.
             merits = [
                 min(a.shape[1], 64) * (4 if _strides(a)[1] == 1 else 1)
                 for a in (args[0].T, args[1])
@@ -272,7 +298,7 @@ def _strides(places: np.ndarray) -> tuple[int, int]:
 def _vector_axis(shape: tuple[int, ...], operands: list[np.ndarray]) -> int:
     """An axis that fills a vector, and along which most operands lie in order."""
 
-    def merit(axis: int) -> tuple[Any, ...]:
+    def merit(axis: int) -> tuple[int, ...]:
         lines = (np.moveaxis(a, axis, -1)[(0,) * (len(shape) - 1)] for a in operands)
         scattered = sum(abs(np.median(np.diff(line))) > 1 for line in lines)
         return shape[axis] >= 4, -scattered, shape[axis], axis

@@ -1,19 +1,25 @@
 """JAX's operations that only move entries, in NumPy, where they need no compilation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from jax.extend.core import JaxprEqn
 from jax.lax import GatherScatterMode
 
+from jaxinfer.dynamics.arrays import Shape
 
-def _spread(a: Any, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
+
+def _spread(
+    a: np.ndarray, shape: Shape, broadcast_dimensions: Sequence[int], **_: object
+) -> np.ndarray:
     sizes = dict(zip(broadcast_dimensions, a.shape, strict=True))
     a = a.reshape([sizes.get(axis, 1) for axis in range(len(shape))])
     return a if a.shape == shape else np.broadcast_to(a, shape)
 
 
-def _padded(a: Any, fill: Any, padding_config: Any) -> np.ndarray:
+def _padded(
+    a: np.ndarray, fill: np.ndarray, padding_config: Sequence[tuple[int, int, int]]
+) -> np.ndarray:
     for axis, (low, high, gap) in enumerate(padding_config):
         count = a.shape[axis]
         places = np.arange(low + high + count + gap * max(count - 1, 0)) - low
@@ -23,7 +29,7 @@ def _padded(a: Any, fill: Any, padding_config: Any) -> np.ndarray:
     return a
 
 
-MOVES: dict[str, Callable[..., Any]] = {
+MOVES: dict[str, Callable[..., np.ndarray | list[np.ndarray]]] = {
     "concatenate": lambda *a, dimension, **_: np.concatenate(a, dimension),
     "reshape": lambda a, new_sizes, dimensions, **_: (
         a if dimensions is None else a.transpose(dimensions)
@@ -50,7 +56,7 @@ INDEXED = {
 }
 
 
-def places(equation: Any, indices: Sequence[np.ndarray]) -> np.ndarray | None:
+def places(equation: JaxprEqn, indices: Sequence[np.ndarray]) -> np.ndarray | None:
     """The place in the first operand, counted in row order, of each entry that is read or written.
 
     It is −1 for one that is out of bounds. None stands for indices that are themselves batched.
@@ -70,7 +76,13 @@ def places(equation: Any, indices: Sequence[np.ndarray]) -> np.ndarray | None:
     return _windows(shape, indices[0], sizes, numbers[:3], params["mode"] != GatherScatterMode.CLIP)
 
 
-def _windows(shape: Any, indices: np.ndarray, sizes: Any, axes: Any, drops: bool) -> np.ndarray:
+def _windows(
+    shape: Shape,
+    indices: np.ndarray,
+    sizes: Sequence[int],
+    axes: Sequence[Sequence[int]],
+    drops: bool,
+) -> np.ndarray:
     """XLA's gather. `axes` are the result's that run along a window, the operand's that a window
     lacks, and the operand's that are indexed."""
     along, lacking, indexed = axes

@@ -1,7 +1,6 @@
 """How each of JAX's elementwise primitives is spelled in C."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,8 @@ _LIBRARY = (
     *("asinh", "acosh", "atanh", "exp", "exp2", "expm1", "log", "log2", "log1p"),
     *("erf", "erfc", "sqrt", "cbrt", "floor", "ceil", "round", "rint"),
 )
-CALLED = {*_LIBRARY, "pow", "atan2", "logistic"} - {
-    "sqrt",
-    "floor",
-    "ceil",
-    "rint",
-}  # No instructions.
+# Those for which a processor has no instruction.
+CALLED = {*_LIBRARY, "pow", "atan2", "logistic"} - {"sqrt", "floor", "ceil", "rint"}
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
@@ -69,7 +64,7 @@ def spelled(op: str, dtype: np.dtype, *operands: str) -> str:
     return template.format(*operands, f="f" * (dtype == np.float32), type=C_TYPES[dtype.name])
 
 
-def literal(value: Any, dtype: np.dtype) -> str:
+def literal(value: float, dtype: np.dtype) -> str:
     if dtype.kind != "f":
         return f"(({C_TYPES[dtype.name]}){int(value) % 2**64}ULL)"
     if not math.isfinite(value):

@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike
 
-from jaxinfer.integrate.codegen.interpreter import TYPES, Interpreter, Unsupported
+from jaxinfer.integrate.codegen.interpreter import TYPES, Interpreter, Numbers, Unsupported
 from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
 
 
 class Node(NamedTuple):
-    op: str  # A key of OPERATIONS, "constant" or "load".
+    op: str  # A key of OPERATIONS, "constant", "load", or in a team "store".
     dtype: np.dtype
     args: tuple[int, ...]
-    value: Any = None  # The constant, or what to load.
+    value: float = 0  # Of a constant.
+    place: str | int = ""  # Of a load or a store: its text, or in a team the name of a slot.
+    member: int | None = None  # Of a team, if only that one stores.
 
 
 class Graph(Interpreter):
@@ -38,21 +42,21 @@ class Graph(Interpreter):
         if size > self._limit:
             raise Unsupported(f"a step takes more than {self._limit} operations")
 
-    def constant(self, value: Any, dtype: Any = None) -> np.ndarray:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Numbers:
         array = np.asarray(value, dtype)
         self._check_size(array.size)
         numbers = [self._add(Node("constant", array.dtype, (), v.item())) for v in array.flat]
         return np.array(numbers, np.int32).reshape(array.shape)
 
-    def load(self, places: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        numbers = [self._add(Node("load", dtype, (), place)) for place in places]
+    def load(self, places: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        numbers = [self._add(Node("load", dtype, (), place=place)) for place in places]
         return np.array(numbers, np.int32).reshape(shape)
 
-    def _value(self, number: int) -> Any:
+    def _value(self, number: int) -> float | None:
         node = self.nodes[number]
         return node.value if node.op == "constant" else None
 
-    def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    def _values(self, numbers: Numbers, dtype: np.dtype) -> np.ndarray | None:
         values = [self._value(number) for number in numbers.flat]
         return None if None in values else np.array(values, dtype).reshape(numbers.shape)
 
@@ -71,7 +75,7 @@ class Graph(Interpreter):
             return args[0]
         return self._add(Node(op, dtype, tuple(sorted(args)) if op in ("add", "mul") else args))
 
-    def _map(self, op: str, dtype: np.dtype, *arrays: np.ndarray) -> np.ndarray:
+    def _map(self, op: str, dtype: np.dtype, *arrays: Numbers) -> Numbers:
         spread = np.broadcast(*arrays)
         self._check_size(spread.size // 8)
         numbers = [self._scalar(op, dtype, *map(int, args)) for args in spread]
@@ -120,7 +124,7 @@ def statements(nodes: list[Node], stores: dict[str, int]) -> str:
         node = nodes[number]
         kind = C_TYPES[node.dtype.name]
         if node.op == "load":
-            lines.append(f"const {kind} v{number} = ({kind}){node.value};")
+            lines.append(f"const {kind} v{number} = ({kind}){node.place};")
         elif node.op != "constant":
             value = spelled(node.op, node.dtype, *map(name, node.args))
             lines.append(f"const {kind} v{number} = {value};")

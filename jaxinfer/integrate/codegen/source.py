@@ -12,7 +12,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from importlib import resources
-from typing import Any
 
 import numpy as np
 
@@ -103,7 +102,7 @@ def _counted(layout: Source, step: Iterable[Node]) -> Source:
     return dataclasses.replace(layout, operations=operations, calls=calls)
 
 
-def _text(program: Program, layout: Source, code: str, **settings: Any) -> str:
+def _text(program: Program, layout: Source, code: str, **settings: int | str) -> str:
     dtype = program.model.dtype
     settings |= {"REAL": C_TYPES[dtype.name], "WHOLE": C_TYPES[f"int{8 * dtype.itemsize}"]}
     settings |= {"GROUP": program.group, "BY_LANE": int(program.stepwise), "RECORD": layout.record}
@@ -139,7 +138,7 @@ def _unrolled(
             target: int(number)
             for place, numbers in zip(function.outputs, outputs, strict=True)
             for target, number in zip(names(place), numbers.flat, strict=True)
-            if graph.nodes[number] != Node("load", dtype, (), target)
+            if graph.nodes[number] != Node("load", dtype, (), place=target)
         }
         kind = "LOOP" if name == "begin" and not program.stepwise else "INLINE"
         code += f"{kind} void {name}(LANE{_EXTRA[name]}) {{\n{statements(graph.nodes, stores)}}}\n"
@@ -195,7 +194,7 @@ def _looped(program: Program, layout: Source, functions: dict[str, Function]) ->
         bodies[name] = writer.function(graph, homes.__getitem__, every)
         operations[name] = writer.operations
 
-    def listed(kind: str, name: str, values: Iterable[Any]) -> str:
+    def listed(kind: str, name: str, values: Iterable[int | str]) -> str:
         return f"static const {kind} {name}[] = {{{', '.join(map(str, values))}}};\n"
 
     def places(kind: str) -> str:

@@ -11,11 +11,13 @@ import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike
 
+from jaxinfer.dynamics.operations import Trace
 from jaxinfer.integrate.codegen.functions import Function, Place, Source
 from jaxinfer.integrate.codegen.interpreter import Interpreter, Numbers
 from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
@@ -37,11 +39,13 @@ class Team(Interpreter):
         self._phases: list[int] = []  # Of each node.
         self._writers: dict[int, int] = {}  # The store behind each load of a value that waits.
 
-    def _numbered(self, nodes: Any, holder: Any = _MEMORY, phase: int = 0) -> Any:
+    def _numbered(
+        self, nodes: np.ndarray | int, holder: np.ndarray | int = _MEMORY, phase: int = 0
+    ) -> Numbers:
         self._phases += [phase] * (len(self.graph.nodes) - len(self._phases))
         return nodes * self._radix + holder
 
-    def constant(self, value: Any, dtype: Any = None) -> np.ndarray:
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Numbers:
         return np.asarray(self._numbered(self.graph.constant(value, dtype)))
 
     def load(self, places: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -52,15 +56,15 @@ class Team(Interpreter):
         nodes = self.graph.load(places, (1, len(places)), dtype)
         return self._numbered(nodes, _FIRST + np.arange(self.members)[:, None], int(self._parks))
 
-    def _values(self, numbers: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
+    def _values(self, numbers: Numbers, dtype: np.dtype) -> np.ndarray | None:
         return self.graph._values(np.asarray(numbers // self._radix), dtype)
 
-    def store(self, number: int, target: Any, guarded: bool = True) -> int:
+    def store(self, number: int, target: str | int, guarded: bool = True) -> int:
         """The node that writes an entry. Unless it is `guarded`, every member writes its own."""
         node, holder = divmod(int(number), self._radix)
         member = holder - _FIRST if guarded and holder >= _FIRST else None
         store = self.graph._add(
-            Node("store", self.graph.nodes[node].dtype, (node,), (target, member))
+            Node("store", self.graph.nodes[node].dtype, (node,), place=target, member=member)
         )
         self._numbered(store, phase=self._phases[node])
         return store
@@ -70,11 +74,11 @@ class Team(Interpreter):
         if number % self._radix == _MEMORY:
             return number
         store = self.store(number, number)
-        load = self.graph._add(Node("load", self.graph.nodes[store].dtype, (), number))
+        load = self.graph._add(Node("load", self.graph.nodes[store].dtype, (), place=number))
         self._writers[load] = store
         return self._numbered(load, phase=self._phases[store] + 1)
 
-    def _all_passed(self, numbers: np.ndarray) -> np.ndarray:
+    def _all_passed(self, numbers: Numbers) -> np.ndarray:
         return np.reshape([self.passed(int(number)) for number in numbers.flat], numbers.shape)
 
     def _scalar(self, op: str, dtype: np.dtype, given: Sequence[int]) -> int:
@@ -89,13 +93,13 @@ class Team(Interpreter):
         node = self.graph._scalar(op, dtype, *nodes)
         return given[nodes.index(node)] if node in nodes else self._numbered(node, holder, phase)
 
-    def _map(self, op: str, dtype: np.dtype, *arrays: np.ndarray) -> np.ndarray:
+    def _map(self, op: str, dtype: np.dtype, *arrays: Numbers) -> Numbers:
         spread = np.broadcast(*arrays)
         self.graph._check_size(spread.size // (8 * self.members))
         numbers = [self._scalar(op, dtype, list(map(int, args))) for args in spread]
         return np.array(numbers, np.int64).reshape(spread.shape)
 
-    def _fold(self, op: str, dtype: np.dtype, array: np.ndarray, axes: Any) -> np.ndarray:
+    def _fold(self, op: str, dtype: np.dtype, array: Numbers, axes: Sequence[int]) -> Numbers:
         """Within each member first. Across members, all terms are passed in one phase."""
         for axis in sorted(axes, reverse=True):
             holders = array % self._radix
@@ -105,7 +109,7 @@ class Team(Interpreter):
             array = np.asarray(super()._fold(op, dtype, array, [axis]))
         return array
 
-    def _call(self, jaxpr: Any, name: str, args: list[np.ndarray]) -> list[np.ndarray]:
+    def _call(self, jaxpr: Trace, name: str, args: list[Numbers]) -> list[Numbers]:
         if name == "orthonormal_rows" and len(args[0]) == self.members:
             return self._orthonormal(args[0], jaxpr.in_avals[0].dtype)
         return self.run(jaxpr, args)
@@ -128,7 +132,7 @@ class Team(Interpreter):
         inverses = np.concatenate([self.run(inverse_of, [row]) for row in rows])
         return [self._map("mul", dtype, rows, inverses[:, None]), inverses]
 
-    def alike(self, numbers: np.ndarray) -> bool:
+    def alike(self, numbers: Numbers) -> bool:
         """Whether these are one node, as each member in turn holds it."""
         return np.array_equal(numbers - numbers[0], np.arange(self.members)) and (
             numbers[0] % self._radix == _FIRST
@@ -145,7 +149,7 @@ class Team(Interpreter):
                 last_use[arg] = max(last_use.get(arg, 0), phases[user])
             last_use.setdefault(user, -1)
         slots = _slots(
-            (phases[n] - 1, last_use[n], nodes[n].value) for n in self._writers if n in last_use
+            (phases[n] - 1, last_use[n], nodes[n].place) for n in self._writers if n in last_use
         )
         ends = defaultdict(list)
         for number, phase in sorted(last_use.items()):
@@ -164,7 +168,7 @@ class Team(Interpreter):
         )
 
 
-def _slots(spans: Iterable[tuple[int, int, int]]) -> dict[int, int]:
+def _slots(spans: Iterable[tuple[int, int, str | int]]) -> dict[str | int, int]:
     """A slot for each value, given the phases that first write and last read it, and its name."""
     slots, taken = {}, list[tuple[int, int]]()
     for first, last, name in sorted(spans):
@@ -173,27 +177,28 @@ def _slots(spans: Iterable[tuple[int, int, int]]) -> dict[int, int]:
     return slots
 
 
-def _statements(nodes: list[Node], order: list[int], slots: dict[int, int]) -> Iterable[str]:
+def _statements(nodes: list[Node], order: list[int], slots: dict[str | int, int]) -> Iterable[str]:
     read: dict[int, tuple[str, int]] = {}  # A load's variable, and when that was last used.
 
-    def place(target: Any, dtype: np.dtype) -> str:
-        return f"SLOT({C_TYPES[dtype.name]}, {slots[target]})" if target in slots else target
+    def place(node: Node) -> str:
+        if isinstance(node.place, str):
+            return node.place
+        return f"SLOT({C_TYPES[node.dtype.name]}, {slots[node.place]})"
 
     for now, number in enumerate(order):
         node, names = nodes[number], []
         for arg in node.args:
-            name, (op, dtype, _, value) = f"v{arg}", nodes[arg]
-            if op == "load":
+            name, given = f"v{arg}", nodes[arg]
+            if given.op == "load":
                 name, then = read.get(arg, ("", -_RECENT))
                 if now - then >= _RECENT:
                     name = f"v{arg}_{number}"
-                    yield f"const {C_TYPES[dtype.name]} {name} = {place(value, dtype)};"
+                    yield f"const {C_TYPES[given.dtype.name]} {name} = {place(given)};"
                 read[arg] = name, now
-            names.append(literal(value, dtype) if op == "constant" else name)
+            names.append(literal(given.value, given.dtype) if given.op == "constant" else name)
         if node.op == "store":
-            target, member = node.value
-            guard = "" if member is None else f"if (MEMBER == {member}) "
-            yield f"{guard}{place(target, node.dtype)} = {names[0]};"
+            guard = "" if node.member is None else f"if (MEMBER == {node.member}) "
+            yield f"{guard}{place(node)} = {names[0]};"
         else:
             value = spelled(node.op, node.dtype, *names)
             yield f"const {C_TYPES[node.dtype.name]} v{number} = {value};"

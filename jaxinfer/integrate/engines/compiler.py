@@ -11,9 +11,9 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -53,13 +53,17 @@ def _located(chosen: str | None, path: str | None) -> list[tuple[str, ...]]:
 
 def _call(*arguments: str, text: str) -> str:
     """It gets a session of its own: a compiler that Ctrl-C ended would pass for a broken one."""
-    options: Any = {"capture_output": True, "text": True, "start_new_session": True}
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "kernel.cpp")).write_text(text, encoding="utf-8")
-        options["env"] = os.environ | dict.fromkeys(
-            ["TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], folder
-        )
-        return subprocess.run([*arguments, str(source)], check=True, **options).stdout
+        folders = dict.fromkeys(["TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"], folder)
+        return subprocess.run(
+            [*arguments, str(source)],
+            check=True,
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+            env=os.environ | folders,
+        ).stdout
 
 
 @functools.cache
@@ -107,7 +111,7 @@ def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> N
 
 
 @functools.lru_cache(maxsize=128)
-def build(text: str) -> Any:
+def build(text: str) -> Callable[..., None]:
     """The function `run` of this kernel. What is loaded is a copy that nobody else can change.
 
     On a shared machine a compiler may be a stub, and a folder may be full or forbid programs. So

@@ -4,7 +4,8 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -18,6 +19,10 @@ from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import cores, default_device, launches
 
+if TYPE_CHECKING:
+    from cupy import RawKernel
+    from cupy.cuda import Stream
+
 OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
 LANES_PER_CORE = 64
@@ -27,7 +32,7 @@ _FIRST_STAGE = 256  # Groups of steps.
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
 
 
-def _cupy() -> Any:
+def _cupy() -> ModuleType:
     try:
         import cupy
     except ImportError as error:
@@ -42,7 +47,7 @@ def _cupy() -> Any:
 
 
 @functools.lru_cache(maxsize=128)
-def _build(text: str) -> Any:
+def _build(text: str) -> "RawKernel":
     return _cupy().RawKernel(text, "run", options=OPTIONS)
 
 
@@ -67,7 +72,7 @@ def _attributes(index: int) -> dict[str, int]:
 
 
 @functools.cache
-def _stream(index: int, thread: int) -> Any:
+def _stream(index: int, thread: int) -> "Stream":
     """A stream for each thread. CuPy's pool reuses memory only within one stream."""
     return _cupy().cuda.Stream(non_blocking=True)
 

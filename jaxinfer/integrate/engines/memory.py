@@ -4,14 +4,18 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cupy.cuda import MemoryPool
 
 MOST_BYTES = 1 << 28  # Of the lanes that one thread has on a card at once.
 _SHARES = 16  # Eight threads may use a card, and each may hold its lanes twice to compact them.
 
 
 @functools.cache
-def _blocks(cupy: Any) -> Any:
+def _blocks(cupy: ModuleType) -> "MemoryPool":
     """It outlives a call, so that what an error's traceback still holds is freed by a later one."""
     return cupy.cuda.MemoryPool()
 
@@ -19,7 +23,7 @@ def _blocks(cupy: Any) -> Any:
 class Pool:
     """One card's memory, kept apart from the pool of a user's own CuPy arrays."""
 
-    def __init__(self, cupy: Any, index: int) -> None:
+    def __init__(self, cupy: ModuleType, index: int) -> None:
         self._device, self._blocks = cupy.cuda.Device(index), _blocks(cupy)
         self.malloc, free = self._blocks.malloc, self._device.mem_info[0]
         # A power of two, so that small changes in the free memory split a run no differently.
@@ -49,7 +53,7 @@ def holding() -> Iterator[None]:
                 _pools.popitem()[1].release()
 
 
-def pool(cupy: Any, index: int) -> Pool:
+def pool(cupy: ModuleType, index: int) -> Pool:
     """Call it while `holding`."""
     with _lock:
         if index not in _pools:

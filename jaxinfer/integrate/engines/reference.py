@@ -4,13 +4,13 @@ It is far too slow for a run, but needs no compilation. A new kernel is tried ag
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
+import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import JaxprEqn, Literal
 
-from jaxinfer.dynamics.operations import bind
+from jaxinfer.dynamics.operations import Atom, Trace, bind, opened
 from jaxinfer.integrate.codegen.functions import traced
 from jaxinfer.integrate.codegen.interpreter import CALLS
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
@@ -18,7 +18,9 @@ from jaxinfer.integrate.engines import fused
 from jaxinfer.integrate.engines.base import Kept, Run, Table
 
 
-def _dot(a: Any, b: Any, dimension_numbers: Any, **_: Any) -> np.ndarray:
+def _dot(
+    a: np.ndarray, b: np.ndarray, dimension_numbers: jax.lax.DotDimensionNumbers, **_: object
+) -> np.ndarray:
     (sum_a, sum_b), (batch_a, batch_b) = dimension_numbers
     left, shared = (
         list(range(a.ndim)),
@@ -29,7 +31,7 @@ def _dot(a: Any, b: Any, dimension_numbers: Any, **_: Any) -> np.ndarray:
     return np.einsum(a, left, b, right, [*batch_a, *free])
 
 
-def _converted(a: Any, new_dtype: np.dtype, **_: Any) -> np.ndarray:
+def _converted(a: np.ndarray, new_dtype: np.dtype, **_: object) -> np.ndarray:
     """As in JAX, a float outside an integer type goes to its nearest end, and NaN to 0."""
     if a.dtype.kind != "f" or new_dtype.kind not in "iu":
         return a.astype(new_dtype)
@@ -47,7 +49,7 @@ _OTHERS = (
 _PLAIN = {name: getattr(np, name) for name in _SAME.split()}
 _PLAIN |= {pair.split(":")[0]: getattr(np, pair.split(":")[1]) for pair in _OTHERS.split()}
 _REAL = {"div": np.divide, "pow": np.power, "rem": np.fmod, "rsqrt": lambda a: 1 / np.sqrt(a)}
-_WITH_PARAMETERS: dict[str, Callable[..., Any]] = MOVES | {
+_WITH_PARAMETERS: dict[str, Callable[..., np.ndarray]] = MOVES | {
     "convert_element_type": _converted,
     "integer_pow": lambda a, y: a**y,
     "select_n": lambda which, *cases: (
@@ -64,7 +66,7 @@ _WITH_PARAMETERS: dict[str, Callable[..., Any]] = MOVES | {
 }
 
 
-def _operation(equation: Any) -> Callable[..., Any]:
+def _operation(equation: JaxprEqn) -> Callable[..., np.ndarray]:
     """NumPy's counterpart of a common operation. JAX does the others, one at a time."""
     name, params = equation.primitive.name, equation.params
     if name in CALLS:
@@ -85,7 +87,9 @@ def _operation(equation: Any) -> Callable[..., Any]:
     return lambda *inputs: list(map(np.asarray, bind(equation, list(inputs))))
 
 
-def _indexed(equation: Any, known: dict[bytes, Any], *inputs: Any) -> Any:
+def _indexed(
+    equation: JaxprEqn, known: dict[bytes, np.ndarray | None], *inputs: np.ndarray
+) -> np.ndarray:
     name = equation.primitive.name
     if (key := b"".join(a.tobytes() for a in inputs[INDEXED[name]])) not in known:
         known[key] = places(equation, inputs[INDEXED[name]])
@@ -98,15 +102,18 @@ def _indexed(equation: Any, known: dict[bytes, Any], *inputs: Any) -> Any:
     return flat.reshape(inputs[0].shape)
 
 
-def _function(closed: Any, consts: Any = None) -> Callable[..., list[Any]]:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    consts = getattr(closed, "consts", ()) if consts is None else consts
-    places: dict[Any, int] = {}
-    blank: list[Any] = []
+def _function(
+    closed: Trace, consts: Sequence[np.ndarray] | None = None
+) -> Callable[..., list[np.ndarray]]:
+    jaxpr, held = opened(closed)
+    consts = held if consts is None else consts
+    places: dict[Hashable, int] = {}
+    blank: list[np.ndarray] = []
 
-    def place(variable: Any, value: Any = None) -> int:
+    def place(variable: Atom, value: np.ndarray | None = None) -> int:
         if isinstance(variable, Literal):
-            variable, value = object(), np.asarray(variable.val, variable.aval.dtype)
+            blank.append(np.asarray(variable.val, variable.aval.dtype))
+            return len(blank) - 1
         if variable not in places:
             places[variable] = len(blank)
             blank.append(value)
@@ -117,7 +124,7 @@ def _function(closed: Any, consts: Any = None) -> Callable[..., list[Any]]:
     steps = [(_operation(e), [*map(place, e.invars)], [*map(place, e.outvars)]) for e in jaxpr.eqns]
     outputs = list(map(place, jaxpr.outvars))
 
-    def function(*inputs: Any) -> list[Any]:
+    def function(*inputs: np.ndarray) -> list[np.ndarray]:
         values = [*inputs, *blank[count:]]
         for operation, reads, writes in steps:
             result = operation(*[values[i] for i in reads])

@@ -6,12 +6,15 @@ the rounding error of larger terms could never be resolved, and its rate shows h
 
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn
+from jaxtyping import Array
 
+from jaxinfer.dynamics.arrays import StateMap
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.dynamics.switches import CALLS, callee
 from jaxinfer.integrate.randomness import uneven
@@ -42,14 +45,14 @@ def grain(lane: "Lane", h: jax.Array) -> jax.Array:
     return jax.lax.stop_gradient(jnp.where((felt > known) & (felt < jnp.inf), felt, known))
 
 
-def _twice(field: Any, x: jax.Array, nudged: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _twice(field: StateMap, x: jax.Array, nudged: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The field at `x`, and at a state nearby with a term of every sum nudged too.
 
     Those terms show what is lost in a rate such as 1 − exp(x). Nothing jumps between the two.
     """
-    trace, held, counter = jax.make_jaxpr(field)(x), list[Any](), itertools.count()
+    trace, held, counter = jax.make_jaxpr(field)(x), list[list[Array]](), itertools.count()
 
-    def apply(again: bool, equation: Any, inputs: list[Any]) -> list[Any]:
+    def apply(again: bool, equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, kinds = equation.primitive.name, [v.aval.dtype for v in equation.outvars]
         if name == "jit" or name in CALLS:
             return evaluate(callee(equation), inputs, functools.partial(apply, again))

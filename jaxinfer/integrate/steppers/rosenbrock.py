@@ -1,14 +1,15 @@
 """A linearly implicit step for stiff flows. It needs no iteration, so a kernel can run it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
-from jaxinfer.integrate.steppers.curve import Curve, Rhs, staged
+from jaxinfer.dynamics.arrays import Scalar
+from jaxinfer.integrate.steppers.curve import Curve, Rhs, Y, staged
 
 # RODAS (Hairer and Wanner 1996, section VI.4): L-stable, of orders 4 and 3. For each stage: its
 # time, its weight of ∂f/∂t, and the weights of earlier stages in its state and beside its rate.
@@ -64,7 +65,7 @@ class Rosenbrock:
     implicit = True
 
     def __call__(
-        self, rhs: Rhs, y: Any, h: jax.Array, unit: Any, tolerance: Any, dense: bool
+        self, rhs: Rhs, y: Y, h: jax.Array, unit: Y, tolerance: Scalar, dense: bool
     ) -> Curve:
         (start, unravel), now = ravel_pytree(y), jnp.zeros_like(h)
         rate = staged(lambda s, y: ravel_pytree(rhs(s, unravel(y)))[0])
@@ -72,7 +73,7 @@ class Rosenbrock:
         inverse = inverted(np.eye(start.size, dtype=h.dtype) - _GAMMA * h * jacobian)
         stages: list[jax.Array] = []
 
-        def mixed(weights: tuple[float, ...]) -> Any:
+        def mixed(weights: tuple[float, ...]) -> Array:
             return sum(weight * stage for weight, stage in zip(weights, stages, strict=False))
 
         def solved(vector: jax.Array) -> jax.Array:

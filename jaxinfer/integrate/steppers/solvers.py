@@ -1,21 +1,26 @@
 """Any diffrax solver as a `Method`. diffrax is imported on first use."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxinfer.integrate.steppers.curve import Curve, Rhs
+from jaxinfer.integrate.steppers.curve import Curve, Rhs, Y
+
+if TYPE_CHECKING:
+    from diffrax import AbstractSolver
+
+Solver: TypeAlias = "AbstractSolver | None"  # A user's choice. None is the default method.
 
 
 @dataclasses.dataclass(frozen=True)
 class Diffrax:
     """A step that fails has an infinite error."""
 
-    solver: Any
+    solver: "AbstractSolver"
 
     def __post_init__(self) -> None:
         import diffrax
@@ -35,7 +40,7 @@ class Diffrax:
         return isinstance(solver, diffrax.AbstractImplicitSolver)
 
     def __call__(
-        self, rhs: Rhs, y: Any, h: jax.Array, unit: Any, tolerance: jax.Array, dense: bool
+        self, rhs: Rhs, y: Y, h: jax.Array, unit: Y, tolerance: jax.Array, dense: bool
     ) -> Curve:
         import diffrax
 
@@ -43,7 +48,7 @@ class Diffrax:
         solver = _prepared(self.solver if adaptive else diffrax.HalfSolver(self.solver), tolerance)
         # The solver sees numbers of order one, which is what its Newton tolerance assumes.
         (start, unravel), unit = ravel_pytree(y), ravel_pytree(unit)[0]
-        term: Any = diffrax.ODETerm(
+        term: diffrax.AbstractTerm = diffrax.ODETerm(
             lambda s, y, _: ravel_pytree(rhs(s, unravel(y * unit)))[0] / unit
         )
         if getattr(solver.term_structure, "__origin__", None) is diffrax.MultiTerm:
@@ -51,11 +56,11 @@ class Diffrax:
         elif solver.term_structure not in (diffrax.AbstractTerm, diffrax.ODETerm):
             raise TypeError("this solver needs a specially split equation: choose one for ODEs")
         step = term, jnp.zeros_like(h), h, start / unit, None
-        end, error, path, _, result = solver.step(*step, solver.init(*step), False)
+        end, error, pieces, _, result = solver.step(*step, solver.init(*step), False)
         end, error = end * unit, jnp.where(result == diffrax.RESULTS.successful, error, jnp.inf)
         bends = [jnp.zeros_like(start)] * 3
         if dense:
-            path = solver.interpolation_cls(t0=step[1], t1=h, **path)
+            path = solver.interpolation_cls(t0=step[1], t1=h, **pieces)
             bends = _bends(start, end, *(path.evaluate(s * h) * unit for s in (0.25, 0.5, 0.75)))
         return Curve(*map(unravel, [start, end, error * unit, *bends]))
 
@@ -70,7 +75,7 @@ def _bends(start: jax.Array, end: jax.Array, *inside: jax.Array) -> list[jax.Arr
     return [second - middle / 4 + first - third, second - middle / 4 - first + third, middle]
 
 
-def _prepared(solver: Any, tolerance: jax.Array) -> Any:
+def _prepared(solver: "AbstractSolver", tolerance: jax.Array) -> "AbstractSolver":
     """Fill in what `diffeqsolve` would take from its step size controller and its adjoint."""
     import diffrax
     import optimistix
