@@ -45,6 +45,8 @@ _FEW_VARIABLES = 5  # So many always get a tangent each.
 _FARTHEST = 0.25  # How far Newton's steps may move an orbit in all, as a share of its extent.
 _CLOSER = 30  # After a return that led nowhere, the next must be so many times as close.
 _CRAWLING = 1 / 8  # Of the top speed.
+_UNMOVED = 10  # Newton's steps have left an orbit where it was if they sum to so many closing gaps.
+_MAGNIFIED = 100  # A turn's error may show so many times as large in what is derived from it.
 _DEEPEST_CUT = 0.999  # The share of its value that one step may take from a one-sided variable.
 
 
@@ -191,9 +193,10 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     closed = _is_closed(program, orbits, shot, gap)
     neutral = (abs(logs) < closing) & (abs(angles) < closing)
     attracts = ((logs < -closing) | neutral).all(0)
+    # A double multiplier of 1, as a family of cycles has, splits by the square root of an error.
     could_stay = (logs[0] < 10 * closing**0.5) | orbits.pinned.any(0)
-    reached = closed & (attracts | (could_stay & (search.moved < 10 * closing)))
-    short = xp.where(closed, length < 100 * closing, search.moved + length < _FARTHEST)
+    reached = closed & (attracts | (could_stay & (search.moved < _UNMOVED * closing)))
+    short = xp.where(closed, length < _MAGNIFIED * closing, search.moved + length < _FARTHEST)
     trusted = attracts & short
     x = xp.where(trusted[None], _moved(orbits, shot.x, move, closing * unit), shot.x)
 
@@ -202,9 +205,9 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     exponents, errors = _exponents(program, shot, xp.where(neutral, 0, logs), slip)
     exponents, errors = exponents[: len(last.exponents)], errors[: len(last.exponents)]
     shift = abs(exponents - last.exponents)
-    exact = (shift <= 100 * closing * abs(exponents) + errors).all(0)
+    exact = (shift <= _MAGNIFIED * closing * abs(exponents) + errors).all(0)
     exact &= ~search.rewound | (length < _step_error(program))
-    holds = reached & (abs(shot.period - last.period) < 100 * closing * shot.period)
+    holds = reached & (abs(shot.period - last.period) < _MAGNIFIED * closing * shot.period)
     found = Certificate(
         holds=holds,
         x=x,
@@ -212,7 +215,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
         period=shot.period,
         exponents=exponents,
         stderr=errors + shift,
-        neutral=(abs(logs) < 100 * closing).sum(0, np.int32) - free.astype(np.int32),
+        neutral=(abs(logs) < _MAGNIFIED * closing).sum(0, np.int32) - free.astype(np.int32),
         stranded=closed & ~reached & orbits.lost.any(0),
     )
 
@@ -289,6 +292,8 @@ def _exponents(
     xp = namespace(logs)
     exponents = logs / shot.period[None]
     exponents = xp.where(xp.isfinite(exponents), exponents, xp.nan)
-    of_steps = _step_error(program) * (100 * abs(exponents) + (shot.steps / shot.period)[None])
+    of_steps = _step_error(program) * (
+        _MAGNIFIED * abs(exponents) + (shot.steps / shot.period)[None]
+    )
     of_fading = xp.where(faded(logs), FADED_ERROR / 4 * abs(exponents), 0)
     return exponents, of_steps + of_fading + (slip / shot.period)[None]
