@@ -139,6 +139,16 @@ def test_a_module_gets_its_saved_arrays_back(reloaded):
         reloaded(tuned, system=ji.Flow(Affine(np.zeros((2, 2)), jnp.sin), [0, 1], {"a": 0}))
 
 
+def test_another_summary_is_refused(reloaded):
+    samples = made("samples")
+    samples = dataclasses.replace(
+        samples, simulator=dataclasses.replace(samples.simulator, summary=np.mean)
+    )
+    assert reloaded(samples, summary=lambda x: x.mean()).simulator.summary is not None
+    with pytest.raises(ValueError, match="made with another summary"):
+        reloaded(samples, summary=np.max)
+
+
 def test_a_design_with_a_users_target_and_a_solver(reloaded):
     class Own(ji.targets.Dimension):
         pass

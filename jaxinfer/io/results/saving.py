@@ -54,8 +54,8 @@ def load(path: str | PathLike[str], **code: Any) -> Any:
             every number comes from the file.
 
     Raises:
-        ValueError: The file is cut short, damaged or of a newer format, or a system or a basis
-            gives other values than the one that was saved.
+        ValueError: The file is cut short, damaged or of a newer format, or a system, a basis or a
+            summary gives other values than the one that was saved.
     """
     path = Path(path).expanduser()
     if unknown := sorted(code.keys() - functions.ROLES.values()):
@@ -98,10 +98,22 @@ def _given(code: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, list
 
 
 def _probes(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
-    """The values of the user's functions at a few states, by which `load` knows them."""
+    """Some values of the user's functions, by which `load` knows them."""
     if isinstance(result, Mapping | list | tuple) and not hasattr(result, "dims"):
         items = result.items() if isinstance(result, Mapping) else enumerate(result)
         return {f"{n} for {k}": a for k, item in items for n, a in _probes(item, code).items()}
+    return _at_states(result, code) | _of_the_data(result, code)
+
+
+def _of_the_data(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
+    """The summary of an ABC result is known by its value for the data."""
+    if "summary" not in code or not hasattr(result, "simulator") or _is_absent(code["summary"][0]):
+        return {}
+    return {"summary": np.asarray(result.simulator.summary(result.simulator.data.values), float)}
+
+
+def _at_states(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarray]:
+    """Systems, bases and observables are known by their values at three states."""
     parts: dict[str, Any] = {}
     if hasattr(result, "_problem"):
         drift, start = result._problem.drift, result._start
