@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
+from numpy.typing import DTypeLike
 
 from jaxinfer.result import Labelled, Result
 
@@ -63,19 +65,19 @@ class Channel:
         rows: If there are no times, the number of each sample, which shows where some were dropped.
     """
 
-    signal: np.ndarray
+    signal: Float[np.ndarray, "samples"]
     rate: float | None
     name: str
     unit: str
-    times: np.ndarray | None
-    rows: np.ndarray | None = None
+    times: Float[np.ndarray, "samples"] | None
+    rows: Int[np.ndarray, "samples"] | None = None
 
     def to_pandas(self) -> pd.Series:
         """The samples, indexed by their times or else by their numbers."""
         index = self.rows if self.times is None else pd.Index(self.times, name="time")
         return pd.Series(self.signal, index, name=self.name)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.signal, dtype, copy=copy)
 
     def __len__(self) -> int:
@@ -124,12 +126,12 @@ class Recording(Result):
         return {channel.name: channel.rate for channel in self.channels}
 
     @property
-    def t(self) -> np.ndarray | None:
+    def t(self) -> Float[np.ndarray, "samples"] | None:
         """The times that all channels share, or None if the file has none."""
         return self._leader().times
 
     @property
-    def x(self) -> np.ndarray:
+    def x(self) -> Float[np.ndarray, "samples channels"]:
         """The samples (samples × channels)."""
         self._leader()
         return np.stack([channel.signal for channel in self.channels], axis=1)

@@ -58,7 +58,12 @@ def equation_count(variables: int, recorded: Recorded) -> int:
 
 
 def read(
-    data: Any, velocities: Any, order: int, dt: Any, times: Any, default_dt: Any = None
+    data: Any,
+    velocities: Any,
+    order: int,
+    dt: float | None,
+    times: Any,
+    default_dt: float | None = None,
 ) -> tuple[Recorded, Iterator[Run]]:
     """What was recorded, and its runs."""
     if data is None and velocities is None:
@@ -82,7 +87,9 @@ def aligned(
         yield run
 
 
-def runs(data: Any, dt: Any = None, times: Any = None, default_dt: Any = None) -> Iterator[Run]:
+def runs(
+    data: Any, dt: float | None = None, times: Any = None, default_dt: float | None = None
+) -> Iterator[Run]:
     """The recordings in `data`: one, a list of them, or an iterator."""
     if dt is not None and times is not None:
         raise ValueError("give dt= or times=, not both")
@@ -135,7 +142,7 @@ def stretches(run: Run, start: float = 0.0) -> Iterator[Stretch]:
         yield Stretch(np.insert(t, breaks, np.nan), np.insert(x, breaks, np.nan, axis=1))
 
 
-def _longest_step(t: np.ndarray) -> float:
+def _longest_step(t: Times) -> float:
     """Past this an interval is a gap: a dropped sample of an even clock, or a pause."""
     steps = np.diff(t[: 4 * SLICE])
     if not steps.size:
@@ -165,7 +172,7 @@ def _run(item: Any, dt: float | None, times: Any, default_dt: float | None) -> R
     return Run(x, None, dt, names)
 
 
-def _clock(times: Any, count: int) -> np.ndarray:
+def _clock(times: Any, count: int) -> Times:
     t = np.asarray(times)
     if t.dtype.kind in "mM":
         t = (t - t.min()) / np.timedelta64(1, "s")

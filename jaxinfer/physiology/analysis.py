@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 from scipy.ndimage import uniform_filter1d
 from scipy.signal import resample_poly
@@ -13,10 +13,11 @@ from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.notation import with_error
 from jaxinfer.physiology import limit_cycles, quality, rhythms
-from jaxinfer.physiology.coupling import Coupling, Link, couple
+from jaxinfer.physiology.coupling import Chosen, Coupling, Link, couple
 from jaxinfer.physiology.phase import Phases, known_phase
 from jaxinfer.physiology.pulse import breathing_orders
 from jaxinfer.physiology.regression import LockedError
+from jaxinfer.physiology.rhythms import Signal
 from jaxinfer.physiology.separation import BREATHING_BAND, Separation, separate
 from jaxinfer.result import Labelled, Result
 
@@ -46,8 +47,8 @@ class Cardiorespiratory(Result):
     heart_rate_stderr: float
     breathing_rate: float
     breathing_rate_stderr: float
-    cardiac: np.ndarray
-    respiratory: np.ndarray
+    cardiac: Signal
+    respiratory: Signal
     posterior: limit_cycles.PhasePosterior
     coupling: Link
     reverse_coupling: Link
@@ -93,13 +94,13 @@ class Cardiorespiratory(Result):
 
 @public_verb
 def cardiorespiratory(
-    signal: Any,
+    signal: ArrayLike,
     rate: float,
     *,
-    breathing: Any = None,
+    breathing: ArrayLike | None = None,
     heart_range: tuple[float, float] = (0.65, 3.6),
     breathing_range: tuple[float, float] = (0.11, 0.8),
-    key: Any = None,
+    key: ArrayLike | None = None,
     progress: bool | None = None,
 ) -> Cardiorespiratory:
     """Find the heart and breathing in a blood-pressure or pulse signal, and fit their coupling.
@@ -166,14 +167,14 @@ def cardiorespiratory(
     )
 
 
-def _channel(name: str, values: Any) -> np.ndarray:
+def _channel(name: str, values: ArrayLike) -> Signal:
     x = real_array(name, values).squeeze()
     if x.ndim != 1 or x.size == 0:
         raise ValueError(f"{name} must be one channel of samples, not of shape {np.shape(values)}")
     return x
 
 
-def _range(name: str, limits: Any, rate: float) -> tuple[float, float]:
+def _range(name: str, limits: ArrayLike, rate: float) -> tuple[float, float]:
     pair = real_array(name, limits)
     if pair.shape != (2,) or not 0 < pair[0] < pair[1]:
         raise ValueError(f"{name} must be (low, high) in Hz with 0 < low < high, not {limits}")
@@ -182,13 +183,15 @@ def _range(name: str, limits: Any, rate: float) -> tuple[float, float]:
     return pair[0], min(pair[1], rate / 3)
 
 
-def _decimate(x: np.ndarray, absent: np.ndarray, every: int) -> np.ndarray:
+def _decimate(x: Signal, absent: quality.Mask, every: int) -> Signal:
     filled = quality.bridge(np.where(absent, np.nan, x))
     fewer = resample_poly(filled - filled.mean(), 1, every, padtype="edge")
     return np.where(absent[::every], np.nan, fewer)
 
 
-def _couple(parts: Separation, codes: np.ndarray, rate: float, key: Any) -> Coupling:
+def _couple(
+    parts: Separation, codes: quality.Codes, rate: float, key: ArrayLike | None
+) -> Coupling:
     breath, width = rate / parts.breathing_rate, BREATHING_BAND * parts.breathing_rate
     slow = known_phase(parts.driver, (codes > 0) & (codes != quality.ODD_BEAT), breath)
     fast = np.where(codes > 0, np.nan, parts.pulse.phase)
@@ -202,7 +205,7 @@ def _couple(parts: Separation, codes: np.ndarray, rate: float, key: Any) -> Coup
         return couple(phases, partial(_terms, resonant=False), window, key)
 
 
-def _terms(phases: Phases, resonant: bool = True) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _terms(phases: Phases, resonant: bool = True) -> Chosen:
     """The terms that one signal can tell apart, and their gains.
 
     The heart's phase follows the breathing cycle. The breathing phase follows only slow changes,

@@ -2,13 +2,15 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
 from scipy import signal as filters
 
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.inference import Posterior, infer
+from jaxinfer.physiology.rhythms import Signal
 from jaxinfer.result import Labelled, Result
 
 DETRENDING = 2, 0.0025  # the order, and the cut-off in Hz
@@ -41,7 +43,7 @@ class ButterworthFit(Result):
         return f"Split at {self.cutoff:g} Hz by filters of orders {self.orders}\n{self.posterior}"
 
 
-def sixteen_terms(state: Any) -> dict[str, Any]:
+def sixteen_terms(state: Float[Array, "4"]) -> dict[str, ArrayLike]:
     """The paper's basis in its order, with van der Pol terms as the last two."""
     v = dict(zip(("x1", "x2", "y1", "y2"), state, strict=True))
     squares = {f"{name}^2": value**2 for name, value in v.items()}
@@ -51,7 +53,12 @@ def sixteen_terms(state: Any) -> dict[str, Any]:
 
 
 def butterworth_fit(
-    signal: Any, rate: float, *, cutoff: Any = 0.55, orders: Any = (5, 4), correct: bool = True
+    signal: ArrayLike,
+    rate: float,
+    *,
+    cutoff: ArrayLike = 0.55,
+    orders: ArrayLike = (5, 4),
+    correct: bool = True,
 ) -> ButterworthFit:
     """Detrend `signal`, split it at `cutoff`, and infer two oscillators over 16 terms.
 
@@ -86,7 +93,7 @@ def butterworth_fit(
 
 
 def _split_and_infer(
-    x: np.ndarray, rate: float, cutoff: float, orders: tuple[int, int], correct: bool
+    x: Signal, rate: float, cutoff: float, orders: tuple[int, int], correct: bool
 ) -> ButterworthFit:
     parts, gains, edge = [], [], min(int(4 * rate / cutoff), x.size // 4)
     for order, kind in zip(orders, ("lowpass", "highpass"), strict=True):

@@ -7,20 +7,31 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
 from jaxinfer.dynamics.checks import positive, real_array, whole
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.numerics.draws import generator
 from jaxinfer.physiology import rhythms
 from jaxinfer.physiology.phase import Phases, labels
-from jaxinfer.physiology.regression import Equation, LockedError, Series, diffusion_matrix
+from jaxinfer.physiology.regression import (
+    Equation,
+    LockedError,
+    Multiples,
+    Series,
+    diffusion_matrix,
+)
 from jaxinfer.result import Labelled, Result
 
 SURROGATES = 999
+BLOCKS = 24  # the most that a record is cut into, for its errors and its surrogates
+ROUGH = 0.7  # the relative error of the estimate of a phase's blur
 MAX_TERMS = 200  # in one oscillator's equation
 _MEASURES = ("strength", "stderr", "direction", "direction_stderr", "p_value")  # of a link
-# For given phases: each equation's terms, and the share of each term that its phase keeps.
-Choice = Callable[[Phases], tuple[list[np.ndarray], list[np.ndarray]]]
+# Each equation's terms, and the share of each term that its phase keeps.
+Chosen = tuple[list[Multiples], list[Float[np.ndarray, "terms"]]]
+Choice = Callable[[Phases], Chosen]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,9 +56,9 @@ class Link(Result):
     stderr: float
     interval: tuple[float, float]
     p_value: float
-    terms: np.ndarray
-    coefficients: np.ndarray
-    coefficient_stderr: np.ndarray
+    terms: Int[np.ndarray, "terms 2"]
+    coefficients: Float[np.ndarray, "terms 2"]
+    coefficient_stderr: Float[np.ndarray, "terms 2"]
     direction: float = np.nan
     direction_stderr: float = np.nan
 
@@ -56,7 +67,7 @@ class Link(Result):
         """At the 5% level."""
         return self.p_value <= 0.05
 
-    def __call__(self, source: Any, target: Any) -> np.ndarray:
+    def __call__(self, source: ArrayLike, target: ArrayLike) -> np.ndarray:
         """The coupling function at these phases."""
         angles = np.stack(np.broadcast_arrays(source, target), axis=-1) @ self.terms.T
         return np.cos(angles) @ self.coefficients[:, 0] + np.sin(angles) @ self.coefficients[:, 1]
@@ -95,11 +106,11 @@ class Coupling(Result):
     """
 
     names: tuple[str, ...]
-    frequencies: np.ndarray
-    frequency_stderr: np.ndarray
-    natural_frequencies: np.ndarray
-    natural_frequency_stderr: np.ndarray
-    diffusion: np.ndarray
+    frequencies: Float[np.ndarray, "oscillators"]
+    frequency_stderr: Float[np.ndarray, "oscillators"]
+    natural_frequencies: Float[np.ndarray, "oscillators"]
+    natural_frequency_stderr: Float[np.ndarray, "oscillators"]
+    diffusion: Float[np.ndarray, "oscillators oscillators"]
     links: Mapping[tuple[str, str], Link]
     time: float
     equations: Sequence[Equation] = field(repr=False)
@@ -138,13 +149,13 @@ class Coupling(Result):
 
 @public_verb
 def phase_coupling(
-    phases: Phases | Any,
+    phases: Phases | ArrayLike,
     dt: float | None = None,
     *,
     order: int = 2,
     window: float | None = None,
     names: Sequence[str] | None = None,
-    key: Any = None,
+    key: ArrayLike | None = None,
     progress: bool | None = None,
 ) -> Coupling:
     """Fit each phase velocity with a Fourier series in its own phase and each other phase in turn.
@@ -174,7 +185,7 @@ def phase_coupling(
     return couple(phases, lambda part: _resolved_terms(part, order), window, key)
 
 
-def _resolved_terms(phases: Phases, order: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _resolved_terms(phases: Phases, order: int) -> Chosen:
     frequencies = phases.steps()[1].mean(axis=0) / (2 * np.pi)
     unit, terms, gains = np.eye(frequencies.size, dtype=int), [], []
     for i, width in enumerate(phases.bandwidths):
@@ -188,7 +199,7 @@ def _resolved_terms(phases: Phases, order: int) -> tuple[list[np.ndarray], list[
     return terms, gains
 
 
-def couple(phases: Phases, choose: Choice, window: float | None, key: Any) -> Coupling:
+def couple(phases: Phases, choose: Choice, window: float | None, key: ArrayLike | None) -> Coupling:
     """`phase_coupling` with any choice of terms. Windows that give no estimate are skipped."""
     random = generator(key)
     overall = _network(phases, choose, 0, random)
@@ -215,21 +226,17 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
         if not (sharp := multiples**2 @ blur < 1).all():
             series[i], gains[i] = Series(multiples[sharp], middle, velocity[:, i]), gains[i][sharp]
     diffusion = diffusion_matrix(series, phases.memories, dt)
-    count = int(min(24, 2 * len(middle) / phases.memories.max()))
+    count = int(min(BLOCKS, 2 * len(middle) / phases.memories.max()))
     turns = random.uniform(0, 2 * np.pi, (SURROGATES, count))
     frequencies = velocity.mean(axis=0) / (2 * np.pi)
     equations, rates, links = [], [], {}
     for i, own in enumerate(series):
         raw = own.equation(diffusion[i], count)
+        # The mean frequency is the model's mean on the data, and the natural one its constant.
         weights = np.stack([own.means, np.eye(len(own.means))[0]], axis=1) / (2 * np.pi)
         rates.append([raw.coefficients @ weights, np.linalg.norm(raw.errors @ weights, axis=0)])
-        loss = raw.terms**2 @ blur / 2
-        kept = gains[i] * np.sinc(raw.terms @ frequencies * dt) * np.exp(-loss)
-        scale = np.append(1, np.repeat(1 / kept, 2))
-        coefficients = raw.coefficients * scale
-        doubt = coefficients * np.append(0, np.repeat(loss, 2)) * 0.7  # the blur is a rough figure
-        errors = np.vstack([raw.errors * scale, doubt])
-        equations.append(raw._replace(coefficients=coefficients, errors=errors))
+        kept = gains[i] * np.sinc(raw.terms @ frequencies * dt)  # by the filter and the step
+        equations.append(_restored(raw, kept, raw.terms**2 @ blur / 2))
         for j in (j for j in range(len(names)) if j != i):
             seen = raw.terms[:, j].any()
             p_value = own.p_value(j, diffusion[i], turns) if seen else 1.0
@@ -242,13 +249,23 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
     )
 
 
+def _restored(
+    raw: Equation, kept: Float[np.ndarray, "terms"], loss: Float[np.ndarray, "terms"]
+) -> Equation:
+    """With each term at its full size, of which the phases show `kept` × exp(−`loss`)."""
+    scale = np.append(1, np.repeat(np.exp(loss) / kept, 2))
+    coefficients = raw.coefficients * scale
+    doubt = ROUGH * coefficients * np.append(0, np.repeat(loss, 2))
+    return Equation(raw.terms, coefficients, np.vstack([raw.errors * scale, doubt]))
+
+
 def _link(
     equation: Equation, source: int, target: int, names: Sequence[str], p_value: float
 ) -> Link:
     own = equation.terms[:, source] != 0
     columns = np.append(False, np.repeat(own, 2))
     c, errors = equation.coefficients[columns], equation.errors[:, columns]
-    noise = errors[:-1].T @ errors[:-1]
+    noise = errors[:-1].T @ errors[:-1]  # The last row is the doubt about the blur, not noise.
     # The squared norm of normal variables has this bias and this variance.
     square, floor = max(c @ c - np.trace(noise), 0), np.sum(noise**2)
     spread = np.sqrt(4 * max(np.sum((errors @ c) ** 2) - floor, 0) + 2 * floor)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
 
 from jaxinfer.dynamics.checks import positive, real_array
 from jaxinfer.physiology import quality, rhythms
+from jaxinfer.physiology.rhythms import Signal, Wave
 from jaxinfer.result import Labelled, Result
 
 
@@ -22,9 +24,9 @@ class Phases(Result):
         names: The oscillators' labels.
     """
 
-    values: np.ndarray
+    values: Float[np.ndarray, "samples oscillators"]
     dt: float
-    bandwidths: np.ndarray
+    bandwidths: Float[np.ndarray, "oscillators"]
     names: tuple[str, ...]
 
     def _labelled(self) -> Labelled:
@@ -35,7 +37,7 @@ class Phases(Result):
         return f"Phases of {', '.join(self.names)}: {len(self.values):,} samples, {self.dt:g} apart"
 
     @property
-    def memories(self) -> np.ndarray:
+    def memories(self) -> Int[np.ndarray, "oscillators"]:
         """For each phase, the steps beyond which its filter no longer correlates the noise."""
         return np.maximum(np.round(2 / (self.bandwidths * self.dt)), 1).astype(int)
 
@@ -44,11 +46,13 @@ class Phases(Result):
         return max(2 * self.memories.max(), 100)
 
     @property
-    def usable(self) -> np.ndarray:
+    def usable(self) -> Bool[np.ndarray, "steps"]:
         """Which steps have every phase at both ends."""
         return np.isfinite(np.diff(self.values, axis=0)).all(axis=1)
 
-    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+    def steps(
+        self,
+    ) -> tuple[Float[np.ndarray, "steps oscillators"], Float[np.ndarray, "steps oscillators"]]:
         """The phases at the middle of each usable step, and their velocities over it."""
         usable = self.usable
         if usable.sum() < self.least_steps:
@@ -59,7 +63,9 @@ class Phases(Result):
         change = (np.diff(self.values, axis=0)[usable] + np.pi) % (2 * np.pi) - np.pi
         return self.values[:-1][usable] + change / 2, change / self.dt
 
-    def blur(self, residuals: np.ndarray) -> np.ndarray:
+    def blur(
+        self, residuals: Float[np.ndarray, "steps oscillators"]
+    ) -> Float[np.ndarray, "oscillators"]:
         """About the variance of each phase's error, given the noise in its velocity.
 
         A random walk has as much variance beyond a band as in the band's upper half, where the
@@ -81,14 +87,18 @@ def labels(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
     return names
 
 
-def known_phase(wave: np.ndarray, missing: np.ndarray, margin: float) -> np.ndarray:
+def known_phase(wave: Wave, missing: quality.Mask, margin: float) -> Signal:
     """The angle of `wave`, but NaN within `margin` samples of the ends and of what is missing."""
     unsure = quality.widen(np.pad(missing, 1, constant_values=True), margin)[1:-1]
     return np.where(unsure, np.nan, np.unwrap(np.angle(wave)))
 
 
 def phases(
-    signals: Any, rate: float, bands: Any = None, *, names: Sequence[str] | None = None
+    signals: ArrayLike,
+    rate: float,
+    bands: ArrayLike | None = None,
+    *,
+    names: Sequence[str] | None = None,
 ) -> Phases:
     """The phase of each signal's main rhythm, from its analytic signal in a band around it.
 

@@ -9,39 +9,42 @@ smoothing leaves steady waves alone, so it takes nothing from the coupling.
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Complex
 from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.sparse.linalg import spsolve
+
+from jaxinfer.physiology.rhythms import Signal, Wave
 
 HARMONICS = 6
 STIFFNESS = 0.02  # of neighbouring spline coefficients, relative to the data's hold on one
 
 
 class Pulse(NamedTuple):
-    phase: np.ndarray
-    height: np.ndarray
-    baseline: np.ndarray
-    harmonics: np.ndarray  # complex amplitudes; the first is real
+    phase: Signal
+    height: Signal
+    baseline: Signal
+    harmonics: Complex[np.ndarray, "harmonics"]  # The first is real.
 
-    def waveform(self, derivative: int = 0) -> np.ndarray:
+    def waveform(self, derivative: int = 0) -> Signal:
         k = np.arange(1, self.harmonics.size + 1)
         series = np.append(0, self.harmonics * (1j * k) ** derivative)
         return np.polynomial.polynomial.polyval(np.exp(1j * self.phase), series).real
 
     @property
-    def beats(self) -> np.ndarray:
+    def beats(self) -> Signal:
         """The pulse without its baseline."""
         return self.height * self.waveform()
 
 
-def start(x: np.ndarray, fundamental: np.ndarray, baseline: np.ndarray) -> Pulse:
+def start(x: Signal, fundamental: Wave, baseline: Signal) -> Pulse:
     """A first pulse, from the analytic signal of its fundamental."""
     phase = np.unwrap(np.angle(fundamental))
     count = int(np.clip(0.8 * np.pi * x.size / (phase[-1] - phase[0]), 1, HARMONICS))
     return _reshape(x, Pulse(phase, np.ones(x.size), baseline, np.zeros(count)))
 
 
-def _reshape(x: np.ndarray, pulse: Pulse) -> Pulse:
+def _reshape(x: Signal, pulse: Pulse) -> Pulse:
     """Fit the waveform, all else being fixed."""
     seen, count = np.isfinite(x), pulse.harmonics.size
     k = np.arange(1, count + 1)
@@ -60,7 +63,7 @@ def _spline(size: int, spacing: float, degree: int) -> sparse.csr_array:
     return BSpline.design_matrix(np.arange(size, dtype=float), knots, degree, extrapolate=True)
 
 
-def refine(x: np.ndarray, pulse: Pulse, breathing: np.ndarray | None, steps: int) -> Pulse:
+def refine(x: Signal, pulse: Pulse, breathing: Signal | None, steps: int) -> Pulse:
     """Improve `pulse`. `breathing` is the unwrapped breathing phase, once it is known."""
     size, seen = x.size, np.isfinite(x)
     steady = np.linspace(pulse.phase[0], pulse.phase[-1], size)

@@ -1,8 +1,7 @@
 """Finding a rhythm in a signal, and following its phase. NaN marks what was not recorded."""
 
-from typing import Any
-
 import numpy as np
+from jaxtyping import Complex, Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal, stats
 
@@ -10,13 +9,16 @@ FALSE_PEAKS = 1e-5  # the chance that noise passes for a rhythm, at one frequenc
 SLOW = 0.2  # the quantile of a changing rate that sets the width of its band
 OCTAVE = 8  # what it costs a rhythm to change its rate so much, in frames that clearly favour it
 
+Signal = Float[np.ndarray, "samples"]
+Wave = Complex[np.ndarray, "samples"]  # an analytic signal
 
-def gain(frequency: np.ndarray, cutoff: float) -> np.ndarray:
+
+def gain(frequency: Float[np.ndarray, "..."], cutoff: float) -> Float[np.ndarray, "..."]:
     """That of a Butterworth low-pass filter of order 4, run forwards and backwards."""
     return 1 / (1 + np.abs(frequency / cutoff) ** 8)
 
 
-def smooth(x: np.ndarray, rate: float, cutoff: float) -> np.ndarray:
+def smooth(x: Signal, rate: float, cutoff: float) -> Signal:
     """A low-pass filter without delay. It fades to zero in long gaps."""
     size = fft.next_fast_len(x.size + min(int(6 * rate / cutoff), 4 * x.size))
     both = fft.fft([np.nan_to_num(x), np.isfinite(x)], size)
@@ -24,23 +26,24 @@ def smooth(x: np.ndarray, rate: float, cutoff: float) -> np.ndarray:
     return (total if np.iscomplexobj(x) else total.real) / np.maximum(weight.real, 0.3)
 
 
-def detrend(x: np.ndarray, rate: float, cutoff: float) -> np.ndarray:
+def detrend(x: Signal, rate: float, cutoff: float) -> Signal:
     """What is faster than `cutoff`."""
     x = x - np.nanmean(x)
     return x - smooth(x, rate, cutoff)
 
 
-def analytic(x: np.ndarray, rate: float, frequency: Any, width: float) -> np.ndarray:
+def analytic(x: Signal, rate: float, frequency: float | Signal, width: float) -> Wave:
     """The analytic signal in a band of ± `width` around a `frequency`, or one for each sample."""
     carrier = 2 * np.pi * np.cumsum(np.broadcast_to(frequency, x.shape)) / rate
     x = detrend(x, rate, 0.3 * np.min(frequency))
+    # The band is centred again, on the slow part of the phase that the carrier has missed.
     drift = np.unwrap(np.angle(smooth(x * np.exp(-1j * carrier), rate, width)))
     line = np.linspace(drift[0], drift[-1], x.size)
     wave = np.exp(1j * (carrier + line + smooth(drift - line, rate, width / 12)))
     return 2 * smooth(x / wave, rate, width) * wave
 
 
-def locking(x: np.ndarray, rate: float, slow: float, fast: float) -> float:
+def locking(x: Signal, rate: float, slow: float, fast: float) -> float:
     """From 0 to 1: how closely the rhythm at `fast` keeps the phase of a harmonic of `slow`."""
     multiple = round(fast / slow)
     if abs(fast / slow - multiple) > 0.15:
@@ -49,7 +52,7 @@ def locking(x: np.ndarray, rate: float, slow: float, fast: float) -> float:
     return float(abs(np.exp(1j * (multiple * first - second))[np.isfinite(x)].mean()))
 
 
-def find_rhythm(x: np.ndarray, rate: float, low: float, high: float) -> float | None:
+def find_rhythm(x: Signal, rate: float, low: float, high: float) -> float | None:
     """The fundamental frequency of the strongest rhythm between `low` and `high`, if there is one.
 
     A rhythm is a spectral peak that stands above its surroundings by more than chance allows.
@@ -70,14 +73,14 @@ def find_rhythm(x: np.ndarray, rate: float, low: float, high: float) -> float | 
     if not inside:
         return None
     best = max(inside, key=lambda k: power[k])
-    for k in peaks:
+    for k in peaks:  # The strongest may be the second or third harmonic of a weaker one.
         rival = 1.5 < best / k < 3.5 and power[k] > 0.1 * power[best]
         if rival and locking(x, rate, f[k], f[best]) > 0.9:
             return float(f[k])
     return float(f[best])
 
 
-def follow(x: np.ndarray, rate: float, frequency: float, low: float, high: float) -> np.ndarray:
+def follow(x: Signal, rate: float, frequency: float, low: float, high: float) -> Signal:
     """At each sample, the rate of a rhythm that is near `frequency` for part of the time.
 
     It is the best path through a spectrogram, by Viterbi's method, with a cost for each change. So
@@ -101,10 +104,18 @@ def follow(x: np.ndarray, rate: float, frequency: float, low: float, high: float
     scores[np.ix_(home > np.quantile(home, 0.9) / 2, ~near & (np.abs(octaves + 1) > 0.3))] = 0
     tops = scores.max(axis=1, keepdims=True)
     scores /= np.maximum(tops, np.quantile(tops, 0.9) / 3)
-    costs, totals = OCTAVE * np.abs(octaves[:, None] - octaves), [scores[0]]
+    path = _best_path(scores, OCTAVE * np.abs(octaves[:, None] - octaves))
+    return np.interp(np.arange(x.size), hop * np.arange(len(path)), grid[path])
+
+
+def _best_path(
+    scores: Float[np.ndarray, "frames rates"], costs: Float[np.ndarray, "rates rates"]
+) -> list[int]:
+    """The rate in each frame that gives the most score, less the cost of each change."""
+    totals = [scores[0]]
     for score in scores[1:]:
         totals.append(score + np.max(totals[-1] - costs, axis=1))
     path = [np.argmax(totals.pop())]
     while totals:
         path.append(np.argmax(totals.pop() - costs[path[-1]]))
-    return np.interp(np.arange(x.size), hop * np.arange(len(path)), grid[path[::-1]])
+    return path[::-1]

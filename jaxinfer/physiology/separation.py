@@ -3,26 +3,29 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxinfer.physiology import pulse as pulses
 from jaxinfer.physiology import quality, rhythms
+from jaxinfer.physiology.rhythms import Signal, Wave
 
 BREATHING_BAND = 0.5  # half its width, as a share of the breathing rate
 LEAST_BREATHS = 12
+FAINTEST = 0.003  # a breathing wave, as a share of the pulse
 MAYER = 0.15  # Hz, below which the pressure has a rhythm of its own
 
 
 class Separation(NamedTuple):
     pulse: pulses.Pulse
-    breathing: np.ndarray  # the analytic signal of the pressure's breathing wave
-    driver: np.ndarray  # that of the recorded breathing, or else the same
+    breathing: Wave  # in the pressure
+    driver: Wave  # the recorded breathing, or else the same
     breathing_rate: float  # that of the slower breaths, which sets their band
-    odd: np.ndarray  # the samples of odd beats
+    odd: Bool[np.ndarray, "samples"]  # the samples of odd beats
 
 
 def separate(
-    x: np.ndarray,
-    recorded: np.ndarray | None,
+    x: Signal,
+    recorded: Signal | None,
     rate: float,
     heart_range: tuple[float, float],
     breathing_range: tuple[float, float],
@@ -59,7 +62,7 @@ def separate(
             "are needed"
         )
 
-    def wave(source: np.ndarray) -> np.ndarray:
+    def wave(source: Signal) -> Wave:
         return rhythms.analytic(source - mayer, rate, track, BREATHING_BAND * frequency)
 
     # Where breathing comes close to the pulse, the two take longer to part.
@@ -67,12 +70,12 @@ def separate(
         pulse = pulses.refine(x, pulse, np.unwrap(np.angle(wave(source))), 1)
         source = x - pulse.beats if recorded is None else recorded
     breathing = wave(x - pulse.beats)
-    if recorded is None and np.median(np.abs(breathing)) < 0.003 * pulse.beats.std():
+    if recorded is None and np.median(np.abs(breathing)) < FAINTEST * pulse.beats.std():
         raise _no_rhythm("the signal", "breathing", slow)
     return Separation(pulse, breathing, wave(source), frequency, odd)
 
 
-def _beyond_mayer_wave(x: np.ndarray, rate: float, slow: float, high: float) -> float | None:
+def _beyond_mayer_wave(x: Signal, rate: float, slow: float, high: float) -> float | None:
     """If `slow` may be a Mayer wave: a faster rhythm of some size that is not its harmonic."""
     if not slow < MAYER < high:
         return None

@@ -1,11 +1,10 @@
 """A pressure signal whose coupling is known, for trying the analysis out."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Array
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.checks import as_key
@@ -29,7 +28,7 @@ def simulated_pulse(
     reverse_coupling: float = 0.0,
     time: float = 300.0,
     rate: float = 50.0,
-    key: Any = None,
+    key: ArrayLike | None = None,
 ) -> np.ndarray:
     """A pulse of four harmonics (20 mmHg at the fundamental), sampled `rate` times a second.
 

@@ -209,7 +209,6 @@ SCHEMAS = {
     "Sum": Schema(".inference.bases.basis:Sum", "first second"),
     "Product": Schema(".inference.bases.basis:Product", "first second"),
     "Some": Schema(".inference.bases.basis:Subset", "basis kept"),
-    "Mixed": Schema(".inference.estimator.kernels:Mixed", "basis matrix"),
     # Posteriors
     "Posterior": Schema(
         ".inference.posterior:Posterior",
@@ -218,39 +217,10 @@ SCHEMAS = {
         "inclusion?",
         make=_posterior,
     ),
-    "Problem": Schema(
-        ".inference.posterior:Problem",
-        "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
-        "candidates?",
-    ),
     "Drift": Schema(".inference.bases.equations:Drift", "basis known order"),
     "Sigma": Schema(".inference.bases.equations:Sigma", "basis floor"),
     "Confined": Schema(".inference.bases.equations:Confined", "drift normals limits pushes"),
     "Counted": Schema(".inference.bases.equations:Counted", "function origin step limits"),
-    "Gaussian": Schema(".numerics.gaussian:LinearGaussian", "matrix vector free fixed"),
-    "Kernels": Schema(
-        ".inference.estimator.kernels:Kernels", "drift dtype mixing", "rows", _constructed
-    ),
-    "Noise": Schema(".inference.estimator.noise:Noise", "value variance"),
-    "Scheme": Schema(
-        ".inference.estimator.regression:Scheme", "accuracy lag width noise", retired="start"
-    ),
-    "Stream": Schema(".inference.stream:Stream", "settled method recorded pending dt baseline?"),
-    "Summary": Schema(
-        ".inference.pieces:Summary",
-        "kernels diffusion_kernels scheme sums squares findings?",
-    ),
-    "Findings": Schema(
-        ".inference.pieces:Findings",
-        "pieces status outliers periods rails hum level baseline weakest",
-    ),
-    "Sums": Schema(
-        ".inference.estimator.sums:Sums",
-        "rows gram cross target scatter truncation noise noise_variance coarseness strength",
-        retired="echo",
-    ),
-    "PathSums": Schema(".inference.estimator.midpoint:PathSums", "rows gram target squares slopes"),
-    "SquareSums": Schema(".inference.estimator.diffusion:SquareSums", "gram cross target scatter"),
     "Windows": Schema(
         ".inference.windows:Windows",
         "t terms coefficients stderr diffusion diffusion_stderr wander names",
@@ -264,6 +234,37 @@ SCHEMAS = {
     ),
     "Check": Schema(".inference.diagnostics.residuals:Check", "passed p detail"),
     "Comparison": Schema(".inference.diagnostics.simulations:Comparison", "at recorded simulated"),
+    # What a posterior keeps so that it can `update` and `select`. Released files hold these.
+    "Problem": Schema(
+        ".inference.posterior:Problem",
+        "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
+        "candidates?",
+    ),
+    "Gaussian": Schema(".numerics.gaussian:LinearGaussian", "matrix vector free fixed"),
+    "Stream": Schema(".inference.stream:Stream", "settled method recorded pending dt baseline?"),
+    "Summary": Schema(
+        ".inference.pieces:Summary",
+        "kernels diffusion_kernels scheme sums squares findings?",
+    ),
+    "Findings": Schema(
+        ".inference.pieces:Findings",
+        "pieces status outliers periods rails hum level baseline weakest",
+    ),
+    "Scheme": Schema(
+        ".inference.estimator.regression:Scheme", "accuracy lag width noise", retired="start"
+    ),
+    "Noise": Schema(".inference.estimator.noise:Noise", "value variance"),
+    "Sums": Schema(
+        ".inference.estimator.sums:Sums",
+        "rows gram cross target scatter truncation noise noise_variance coarseness strength",
+        retired="echo",
+    ),
+    "PathSums": Schema(".inference.estimator.midpoint:PathSums", "rows gram target squares slopes"),
+    "SquareSums": Schema(".inference.estimator.diffusion:SquareSums", "gram cross target scatter"),
+    "Kernels": Schema(
+        ".inference.estimator.kernels:Kernels", "drift dtype mixing", "rows", _constructed
+    ),
+    "Mixed": Schema(".inference.estimator.kernels:Mixed", "basis matrix"),
     # Fitted and trained flows
     "Fit": Schema(
         ".fitting.result:Fit",
