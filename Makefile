@@ -35,9 +35,8 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxinfer needs Python 3.11 or later: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv $(VENV)
 
-# Few of the installed modules are ever imported, so Python compiles them when they are.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 
 # Runs in the active environment, which needs the extras dev and cuda12 or cuda13. No network.
