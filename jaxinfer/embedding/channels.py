@@ -12,6 +12,8 @@ from jaxinfer.inference import refusals
 MOST_CHANNELS = 6
 FEWEST, MOST_SAMPLES = 16, 2**21
 _SPIKE = 0.3  # The least height of one, in standard deviations of its channel.
+_MOST_SPIKES = 0.015  # As a share of the samples. Any more belong to the dynamics.
+_RESOLVED = 3  # The least memory, in samples, of a signal that can be interpolated.
 _UNEVEN = 0.15  # The scatter of the intervals that rounded times may have, as a share of one.
 
 
@@ -53,9 +55,8 @@ class Channels(NamedTuple):
             )
         if flat := [n for n, row in zip(names, x, strict=True) if np.nanmin(row) == np.nanmax(row)]:
             raise ValueError(f"{', '.join(flat)} never changes, so there is nothing to predict")
-        mended = _mend(
-            x, np.isfinite(t) | (np.abs(ahead(t, 1) - ahead(t, -1)) < 2.5 * steps.mean())
-        )
+        no_pause = np.isfinite(t) | (np.abs(ahead(t, 1) - ahead(t, -1)) < 2.5 * steps.mean())
+        mended = _mend(x, no_pause)
         return cls(*_standardised(x), float(steps.mean()), names, mended)
 
 
@@ -64,19 +65,20 @@ def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (x - centre[:, None]) / scale[:, None], centre, scale
 
 
-def _mend(x: np.ndarray, single: np.ndarray) -> int:
+def _mend(x: np.ndarray, no_pause: np.ndarray) -> int:
     """Fill in spikes and lone missing samples of a well resolved signal, and count them.
 
-    Each would otherwise cost two windows of data. `single` is false where a NaN stands for a pause.
+    Each would otherwise cost two windows of data. A NaN that stands for a pause stays.
     """
     clipped = np.clip(x, *np.nanquantile(x, [0.02, 0.98], axis=1)[..., None])
-    if not np.nanstd(clipped, axis=1).all() or memory(_standardised(clipped)[0]) < 3:
+    if not np.nanstd(clipped, axis=1).all() or memory(_standardised(clipped)[0]) < _RESOLVED:
         return 0
     gaps, rest = np.isnan(x[0]), x.copy()
     tall = spikes.narrow(x, _SPIKE * np.nanstd(clipped, axis=1))
     found = [k for k in spikes.among_steps(x, np.ones(1), None) if tall[k]]
-    rest[:, found if len(found) < 0.015 * x.shape[1] else []] = np.nan
+    rest[:, found if len(found) < _MOST_SPIKES * x.shape[1] else []] = np.nan
+    # The cubic through two neighbours on each side.
     between = (4 * (ahead(rest, 1) + ahead(rest, -1)) - ahead(rest, 2) - ahead(rest, -2)) / 6
-    lone = np.isnan(rest[0]) & np.isfinite(between[0]) & single
+    lone = np.isnan(rest[0]) & np.isfinite(between[0]) & no_pause
     x[:] = np.where(lone, between, rest)
     return int(np.count_nonzero(lone | (np.isnan(rest[0]) & ~gaps)))
