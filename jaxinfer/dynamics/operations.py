@@ -14,6 +14,9 @@ Trace: TypeAlias = Jaxpr | ClosedJaxpr
 Atom: TypeAlias = Var | Literal  # An operand or a result of an operation.
 Apply = Callable[[JaxprEqn, list[Array]], list[Array]]
 
+# The operations that only wrap a function, such as one with a derivative of its own.
+CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
+CALLS |= {"checkpoint", "remat2"}
 _EXPLOSIVE = {"exp", "exp2", "expm1", "sinh", "cosh"}
 
 
@@ -21,6 +24,11 @@ def opened(trace: Trace) -> tuple[Jaxpr, Sequence[Array]]:
     """Its operations, and the values of its constants if it holds any."""
     jaxpr: Jaxpr = getattr(trace, "jaxpr", trace)
     return jaxpr, getattr(trace, "consts", ())
+
+
+def callee(equation: JaxprEqn) -> Trace:
+    """The trace that one of the `CALLS` wraps."""
+    return next(equation.params[k] for k in ("call_jaxpr", "call", "jaxpr") if k in equation.params)
 
 
 def operations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

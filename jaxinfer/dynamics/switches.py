@@ -19,14 +19,21 @@ from jax.interpreters import partial_eval
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxinfer.dynamics.arrays import Time, Vector
-from jaxinfer.dynamics.operations import Trace, bind, evaluate, is_jax, opened, operations
+from jaxinfer.dynamics.operations import (
+    CALLS,
+    Trace,
+    bind,
+    callee,
+    evaluate,
+    is_jax,
+    opened,
+    operations,
+)
 
 if TYPE_CHECKING:
     from jaxinfer.dynamics.system import System
 
 ROUNDINGS = {"floor", "ceil", "round"}
-# The operations that only wrap a function, such as one with a derivative of its own.
-CALLS = {"custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2", "closed_call"}
 _COMPARISONS = {"gt", "ge", "lt", "le", "lt_to", "le_to"}
 _DIVISIONS = {"rem", "remainder", "floor_divide"}
 # Of JAX's own compound functions, the others are continuous.
@@ -244,11 +251,6 @@ def _unrolled(
     for i in range(length)[:: -1 if reverse else 1]:
         carried, results[i] = turn(carried, jax.tree.map(operator.itemgetter(i), rows))
     return carried, jax.tree.map(lambda *a: jnp.stack(a), *map(results.get, range(length)))
-
-
-def callee(equation: JaxprEqn) -> Trace:
-    """The trace that one of the `CALLS` wraps."""
-    return next(equation.params[k] for k in ("call_jaxpr", "call", "jaxpr") if k in equation.params)
 
 
 def check_loops(system: "System") -> None:

@@ -172,18 +172,15 @@ class System(eqx.Module):
         if not self.delays or self.delays.elements or len(shape) != 1:
             return self
         elements, rest = divmod(shape[0] - len(self.names), NODES * len(self.delays.lines))
-        fits = elements > 0 and not rest
-        return (
-            self.with_delays(dataclasses.replace(self.delays, elements=elements)) if fits else self
-        )
+        if elements <= 0 or rest:
+            return self
+        return self.with_delays(dataclasses.replace(self.delays, elements=elements))
 
     def shapes(self, name: str) -> list[tuple[int, ...]]:
         """Those that a parameter or `"x0"` may be given."""
-        return (
-            [(len(self.names),), (self.size,)]
-            if name == "x0"
-            else [np.shape(self.parameters[name])]
-        )
+        if name == "x0":
+            return [(len(self.names),), (self.size,)]
+        return [np.shape(self.parameters[name])]
 
     def frozen(self, dtype: np.dtype) -> Self:
         """The equations as they are now, in `dtype`. Call it in that working precision.
@@ -195,10 +192,8 @@ class System(eqx.Module):
         if isinstance(self.field, Frozen) and self.field.dtype == dtype and noise_is_fixed:
             return cast(self, dtype)
         system, size = cast(self, dtype), self.size
-        values, at = (
-            system.parameters,
-            (np.zeros((), self.time_dtype(dtype)), np.zeros(size, dtype)),
-        )
+        values = system.parameters
+        at = np.zeros((), self.time_dtype(dtype)), np.zeros(size, dtype)
         names, params = tuple(sorted(values)), dict(values)
 
         def freeze(label: str, method: Callable[..., Array]) -> Frozen:
@@ -336,11 +331,8 @@ class System(eqx.Module):
         self, function: Field, t: Time, x: Vector, what: str | None = None, *past: Array
     ) -> Array:
         """One of the system's functions at a flat state. Name `what` if it returns a state."""
-        params, own = (
-            jax.tree.map(jnp.asarray, self.params),
-            isinstance(function, Frozen | NoiseParameter),
-        )
-        if own:
+        params = jax.tree.map(jnp.asarray, self.params)
+        if isinstance(function, Frozen | NoiseParameter):
             return function(t, x, params).astype(x.dtype)
         value = function(
             t,
@@ -374,11 +366,9 @@ class System(eqx.Module):
         return jnp.concatenate([sigma, -sigma[lines]])
 
     def _sigma(self, t: Time, x: Vector) -> Float[Array, "variables sources"]:
-        return (
-            self._apply(self.noise, t, x)
-            if callable(self.noise)
-            else jnp.asarray(self.noise).astype(x.dtype)
-        )
+        if callable(self.noise):
+            return self._apply(self.noise, t, x)
+        return jnp.asarray(self.noise).astype(x.dtype)
 
     def _guard(self, event: Event, t: Time, x: Vector) -> Array:
         def number(*arguments: Any) -> Array:

@@ -5,34 +5,39 @@ It counts only if the rule does repeat after it.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Either
-from jaxinfer.dynamics.operations import Atom, bind, evaluate
+from jaxinfer.dynamics.operations import CALLS, Atom, bind, callee, evaluate
 from jaxinfer.dynamics.precision import is_traced
-from jaxinfer.dynamics.switches import CALLS, callee
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Inputs, Model, Starts, period_of, rounds
+from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.integrate.threads import interruptible
 
 _MOST_CYCLES = 64  # Of the slowest of several frequencies, in their common period.
 _DIVISORS = 1, 2, 3, 4  # sin² repeats twice as often as its argument suggests.
-_GOLDEN = 0.6180339887498949
+# Of a suggested period, the shares after which the rule is compared. It repeats after the first
+# only if no shift at all changes it.
+_SHARES = np.array([GOLDEN, *(1 / divisor for divisor in _DIVISORS)])
+_PROBES = 3  # In each round, for each of two guesses at the variables' sizes.
+_LATE = 64  # Periods, after which a forcing that was switched on has settled.
 # The operations through which a whole number grows at the mean pace of what it was rounded from.
 _LINEAR = {"add", "sub", "mul", "neg", "div", "max", "min", "concatenate", "stack"}
 _LINEAR |= {"broadcast_in_dim", "reshape", "slice", "squeeze"}
 
 Periods = Float[Either, "variables+1"]  # Of the variables, and then of time.
 _Calls = list[tuple[Array, Array]]  # The argument and the result of each periodic operation.
-# The probes so far, the shares of a shift that have held in all, and the largest values seen.
-_Probing = tuple[Array, Array, Array]
+Point = Float[Array, "variables+1"]  # A state with the time added.
+Rule = Callable[[Point], Float[Array, "values"]]  # All of a system's functions in a row.
 
 
 class Circles(NamedTuple):
@@ -110,21 +115,41 @@ def _each(model: Model, inputs: Inputs, x0: Array) -> Circles:
     return Circles(found[:-1], found[-1])
 
 
-def _periods(model: Model, system: System, x0: Array) -> Array:
-    """Those of the variables, and then that of time. A `point` is a state with the time added."""
-    size, dtype = model.size, model.dtype
-    blur, axes = float(np.finfo(dtype).eps) ** 0.6, jnp.eye(size + 1, dtype=dtype)
+def _periods(model: Model, system: System, x0: Array) -> Periods:
+    """Those that the equations suggest, and after which they do repeat."""
+    dtype = model.dtype
 
-    def rule(point: Array) -> Array:
+    def rule(point: Point) -> Array:
         t = (jnp.round(point[-1]) if model.discrete else point[-1]).astype(system.time_dtype(dtype))
         noise = [system.sigma(t, point[:-1]).ravel()] if model.noisy else []
         return jnp.concatenate([system.rule(t, point[:-1]), *noise, system.guards(t, point[:-1])])
 
     start = jnp.append(x0, jnp.zeros(1, dtype))
     trace = jax.make_jaxpr(rule)(start)
+    periods, aperiodic = _suggested(model, trace, start)
+    holds = _tested(model, rule, trace.out_avals[0].size, start, periods)
+    # Where any shift leaves the rule as it is, as at a coupling of zero, the whole turn stands.
+    idle, whole = holds[:, 0], holds[:, 1]
+    share = jnp.where(holds[:, 1:], _SHARES[None, 1:].astype(dtype), jnp.inf).min(1)
+    if model.discrete:  # Its time cannot be divided, and any period describes an idle forcing.
+        idle = idle.at[-1].set(whole[-1])
+    found = jnp.where(whole, periods * jnp.where(idle, 1, share), 0)
+    unknown = jnp.where(aperiodic, jnp.inf, jnp.nan) if model.clocked else 0
+    forcing = jnp.where(idle[-1] & (not model.discrete), 0, found[-1])
+    return found.at[-1].set(jnp.where(found[-1] > 0, forcing, unknown))
+
+
+def _blur(dtype: np.dtype) -> float:
+    """The relative difference that counts as rounding."""
+    return float(np.finfo(dtype).eps) ** 0.6
+
+
+def _suggested(model: Model, trace: ClosedJaxpr, start: Point) -> tuple[Periods, Array]:
+    """The periods of the phases along each axis, and whether time's have none in common."""
+    dtype, blur = model.dtype, _blur(model.dtype)
     base, calls = _phases(trace, start)
 
-    def suggested(axis: Array) -> Array:
+    def along(axis: Point) -> Array:
         """A phase counts if it grows evenly along the axis. In a large unit, only far along."""
         far = jnp.where((axis[-1] > 0) & model.discrete, 1, 1 / np.finfo(dtype).eps).astype(dtype)
         steps = (1 + jnp.sum(jnp.abs(start) * axis)) * jnp.stack([jnp.ones_like(far), far])
@@ -135,61 +160,66 @@ def _periods(model: Model, system: System, x0: Array) -> Array:
         near, far = jnp.where(counts, change / steps[:, None], 0)
         return common_period(jnp.where(change[0] < 1e-3 * jnp.abs(base), far, near), blur)
 
-    periods = jax.lax.map(suggested, axes)
-    several, periods = jnp.isinf(periods[-1]), jnp.where(periods < jnp.inf, periods, 0)
+    periods = jax.lax.map(along, jnp.eye(start.size, dtype=dtype))
+    aperiodic, periods = jnp.isinf(periods[-1]), jnp.where(periods < jnp.inf, periods, 0)
     if model.discrete:  # A variable that is added to an angle may be one too, and time is whole.
         forcing = common_period(jnp.stack([1 / periods[-1], jnp.ones((), dtype)]), blur)
-        several |= jnp.isinf(forcing) & (periods[-1] > 0)
+        aperiodic |= jnp.isinf(forcing) & (periods[-1] > 0)
         periods = jnp.where(periods > 0, periods, periods[:-1].max())
         periods = periods.at[-1].set(jnp.where(forcing < jnp.inf, jnp.round(forcing), 0))
+    return periods, aperiodic
 
-    # The rule is probed near x0, and so late that a forcing which was switched on has settled.
-    generic = (np.arange(1, 3 * size + 4) * _GOLDEN % 1).reshape(3, -1).astype(dtype)
-    # A variable that starts at zero has no known size, so it is probed at two.
+
+class _Probing(NamedTuple):
+    rounds: Float[Array, ""]
+    holds: Bool[Array, "shares"]  # After which shares the rule has repeated at every probe.
+    largest: Float[Array, "2 values"]  # Of the rule, for each guess at the variables' sizes.
+
+
+def _tested(
+    model: Model, rule: Rule, values: int, start: Point, periods: Periods
+) -> Bool[Array, "variables+1 shares"]:
+    """Whether the rule, of so many `values`, repeats after the `_SHARES` of each period."""
+    dtype, blur, axes = model.dtype, _blur(model.dtype), jnp.eye(start.size, dtype=model.dtype)
+    generic = (np.arange(1, _PROBES * start.size + 1) * GOLDEN % 1).astype(dtype)
+    # The probes lie near x0. A variable that starts at zero has no known size, and gets two.
     room, guesses = periods + 0.1 * jnp.abs(start), np.array([[0.1], [blur**2]], dtype)
     room = jnp.where(room[None] > 0, room[None], guesses)[:, None]
-    lattice = jnp.zeros(trace.out_avals[0].shape, dtype)
-    lattice = lattice.at[:size].set(periods[:-1] * float(model.discrete))
-    shares = np.array([_GOLDEN, *(1 / d for d in _DIVISORS)], dtype)
+    # A map's values may differ by whole turns of its angles.
+    lattice = jnp.zeros(values, dtype).at[: model.size].set(periods[:-1] * float(model.discrete))
     # A pulse that falls between the probes would pass for no forcing, or for a faster one.
     most = float(np.finfo(dtype).eps) ** -0.27 if len(model.roundings) else 64
 
-    def tested(shift: Array) -> Array:
-        """Whether the rule repeats after each share of a shift."""
+    def probes(shift: Point, rounds: Array) -> Float[Array, "probes variables+1"]:
+        """From round to round, they move along the axis of the shift."""
+        places = generic.reshape(_PROBES, -1) + jnp.where(shift > 0, rounds * GOLDEN % 1, 0)[None]
+        points = start[None] + ((places % 1)[None] * room).reshape(-1, start.size)
+        points += (_LATE * axes[-1] * periods)[None]
+        return points.at[:, -1].set(jnp.round(points[:, -1])) if model.discrete else points
 
-        def probe(known: _Probing) -> _Probing:
-            number, holds, largest = known
-            places = (generic + jnp.where(shift > 0, number * _GOLDEN % 1, 0)[None]) % 1
-            probes = start[None] + (places[None] * room).reshape(-1, size + 1)
-            probes += (64 * axes[-1] * periods)[None]
-            probes = probes.at[:, -1].set(jnp.round(probes[:, -1])) if model.discrete else probes
-            values = jax.vmap(rule)(probes)
-            largest = jnp.maximum(largest, jnp.abs(values).reshape(2, 3, -1).max(1))
+    def probe(shift: Point, known: _Probing) -> _Probing:
+        points = probes(shift, known.rounds)
+        there = jax.vmap(rule)(points)
+        largest = jnp.maximum(known.largest, jnp.abs(there).reshape(2, _PROBES, -1).max(1))
+        allowed, finite = 30 * blur * (largest + lattice[None]), jnp.isfinite(largest)
 
-            def repeats(shift: Array) -> Array:
-                change = jax.vmap(lambda at, value: wrapped(rule(at + shift) - value, lattice))
-                allowed = 30 * blur * (largest + lattice[None])
-                alike = jnp.abs(change(probes, values)).reshape(2, 3, -1) <= allowed[:, None]
-                finite = jnp.isfinite(largest)
-                return jnp.all(alike | ~finite[:, None]) & finite.any(0).all()
+        def repeats(shift: Point) -> Array:
+            change = jax.vmap(lambda at, value: wrapped(rule(at + shift) - value, lattice))
+            alike = jnp.abs(change(points, there)).reshape(2, _PROBES, -1) <= allowed[:, None]
+            return jnp.all(alike | ~finite[:, None]) & finite.any(0).all()
 
-            return number + 1, holds & jax.vmap(repeats)(jnp.outer(shares, shift)), largest
+        holds = jax.vmap(repeats)(jnp.outer(_SHARES.astype(dtype), shift))
+        return _Probing(known.rounds + 1, known.holds & holds, largest)
 
+    def test(shift: Point) -> Array:
         def doubtful(known: _Probing) -> Array:
-            return (known[0] < most) & (known[1].sum() > 1) & (shift > 0).any()
+            return (known.rounds < most) & (known.holds.sum() > 1) & (shift > 0).any()
 
-        known = jnp.zeros((), dtype), jnp.ones(len(shares), bool), jnp.stack([0 * lattice] * 2)
-        return jax.lax.while_loop(doubtful, probe, known)[1]
+        every, nothing = jnp.ones(len(_SHARES), bool), jnp.zeros((2, values), dtype)
+        first = _Probing(jnp.zeros((), dtype), every, nothing)
+        return jax.lax.while_loop(doubtful, functools.partial(probe, shift), first).holds
 
-    holds = jax.lax.map(tested, axes * periods[None])
-    # Where any shift leaves the rule as it is, as at a coupling of zero, the whole turn stands.
-    idle, share = holds[:, 0], jnp.where(holds[:, 1:], shares[None, 1:], jnp.inf).min(1)
-    if model.discrete:  # Its time cannot be divided, and any period describes an idle forcing.
-        idle = idle.at[-1].set(holds[-1, 1])
-    found = jnp.where(holds[:, 1], periods * jnp.where(idle, 1, share), 0)
-    unknown = jnp.where(several, jnp.inf, jnp.nan) if model.clocked else 0
-    forcing = jnp.where(idle[-1] & (not model.discrete), 0, found[-1])
-    return found.at[-1].set(jnp.where(found[-1] > 0, forcing, unknown))
+    return jax.lax.map(test, axes * periods[None])
 
 
 def _phases(trace: ClosedJaxpr, point: Array, fixed: _Calls | None = None) -> tuple[Array, _Calls]:
@@ -202,7 +232,7 @@ def _phases(trace: ClosedJaxpr, point: Array, fixed: _Calls | None = None) -> tu
 
     def apply(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, params = equation.primitive.name, equation.params
-        if name == "jit" or name in CALLS:
+        if name in CALLS:
             return evaluate(callee(equation), inputs, apply)
         if name == "convert_element_type" and _is_unrounded(equation.invars[0], inputs[0]):
             kind = params["new_dtype"]

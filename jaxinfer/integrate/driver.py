@@ -21,8 +21,8 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
+from jaxinfer.integrate.callbacks import call_host
 from jaxinfer.integrate.engines import memory
-from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
@@ -32,13 +32,13 @@ from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.integrate.steppers.solvers import Diffrax, Solver
 from jaxinfer.integrate.threads import default_device
 
-_BULK = 128  # Members.
+_BULK = 128  # Members, from which a longer compilation pays.
 
 Results: TypeAlias = PyTree[Either]  # A verb's own, with a leading axis of members.
 
 
 class Batch(NamedTuple):
-    """Variants of a frozen system. Each array of the last two has a leading axis of members.
+    """Variants of a frozen system. The arrays of its other fields have a first axis of members.
 
     Attributes:
         values: Those of the parameters, and of `"x0"`, that differ between members.
@@ -62,9 +62,8 @@ class Batch(NamedTuple):
         """With each member's whole state as its `"x0"`, if it has delays or its own start."""
         system, xp = self.system, jnp if is_traced(self) else np
         if system.initial and self.values and "x0" not in self.values:
-            return self._replace(
-                values=self.values | {"x0": xp.asarray(_initials(system, self.values))}
-            )
+            x0 = xp.asarray(_initials(system, self.values))
+            return self._replace(values=self.values | {"x0": x0})
         if not system.delays:
             return self
         x0 = self.values.get("x0", xp.broadcast_to(system.x0, (self.size, system.x0.size)))
@@ -202,41 +201,16 @@ class Work:
         return jax.tree.map(merged, results, redone)
 
     def _called_back(self, batch: Batch, runner: engines.Runner, program: Program) -> Results:
-        """Let the trace call the host, which then works as it does for an eager call.
+        """Let the trace call the host, which then works as it does for an eager call."""
+        dtype, device = program.model.dtype, default_device()
 
-        XLA must not be asked to run anything substantial from there, as it may wait for itself.
-        """
-        dtype, device, blank = program.model.dtype, default_device(), self.blank(program)
-
-        def work(words: PyTree[Either]) -> PyTree[Either]:
+        def work(given: Batch) -> Results:
             with working_precision(dtype), jax.default_device(device):
-                given = jax.tree.map(_from_words, shapes, jax.tree.map(np.asarray, words))
                 call = self._call(given, copy.copy(runner))  # A runner changes if it gives up.
-                results = self._on_host(given, call, only_fused=True)
-            return jax.tree.map(lambda a, b: _to_words(np.asarray(a, b.dtype)), results, blank)
+                return self._on_host(given, call, only_fused=True)
 
-        shapes = jax.eval_shape(lambda batch: batch, batch)
-        blank = jax.tree.map(lambda a: a.update(shape=(batch.size, *a.shape)), blank)
-        wanted = jax.eval_shape(lambda tree: jax.tree.map(_to_words, tree), blank)
-        words = jax.pure_callback(work, wanted, jax.tree.map(_to_words, batch))
-        return jax.tree.map(_from_words, blank, words)
-
-
-def _to_words(array: Either) -> Either:
-    """Wide numbers cross as pairs of words: the calling thread may not have x64 on."""
-    if array.dtype.itemsize < 8:
-        return array
-    if namespace(array) is np:
-        return np.ascontiguousarray(array).view(np.uint32).reshape(*array.shape, 2)
-    return jax.lax.bitcast_convert_type(array, np.uint32)
-
-
-def _from_words(blank: jax.ShapeDtypeStruct, words: Either) -> Either:
-    if blank.dtype.itemsize < 8:
-        return words
-    if namespace(words) is np:
-        return np.ascontiguousarray(words).view(blank.dtype).reshape(blank.shape)
-    return jax.lax.bitcast_convert_type(words, blank.dtype)
+        blank = jax.tree.map(lambda a: a.update(shape=(batch.size, *a.shape)), self.blank(program))
+        return call_host(work, batch, blank)
 
 
 def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
@@ -249,10 +223,8 @@ def _joined(size: int, batched: Batch, batch: Batch) -> Batch:
         return array.reshape(-1, *array.shape[2:])
 
     values, extra, periods = jax.tree.map(join, batched[1:], batch[1:])
-    known, varies = (
-        system.params | {"x0": system.x0},
-        {"(noise)": True, "x0": flags.x0} | flags.params,
-    )
+    known = system.params | {"x0": system.x0}
+    varies = {"(noise)": True, "x0": flags.x0} | flags.params
     own = {name: array for name, array in known.items() if varies[name]}
     count = len(jax.tree.leaves(extra)[0]) // size
     values = {name: jnp.repeat(array, count, axis=0) for name, array in own.items()} | values

@@ -10,10 +10,11 @@ from jaxtyping import Array, Float, Int, UInt32
 from jaxinfer.dynamics.arrays import Either, KeyLike, Scalar
 from jaxinfer.dynamics.checks import as_key
 
+GOLDEN = 0.6180339887498949  # Its multiples, less their whole parts, spread evenly from 0 to 1.
 WORD = 2**24  # A lane's `stream` is a counter of two such digits, which float32 holds exactly.
 # The constants of MurmurHash3's finaliser, and an increment that visits every 32-bit integer.
 _MIXING = [(np.uint32(16), np.uint32(0x85EBCA6B)), (np.uint32(13), np.uint32(0xC2B2AE35))]
-_GOLDEN = np.uint32(0x9E3779B9)
+_INCREMENT = np.uint32(0x9E3779B9)
 
 Words = UInt32[Either, "..."]
 Stream = Float[Array, "2"]
@@ -21,7 +22,7 @@ Stream = Float[Array, "2"]
 
 def scramble(seed: Words, counter: Int[Either, "..."]) -> Words:
     """Random 32-bit integers that depend only on `seed` and `counter`, which broadcast."""
-    bits = seed + _GOLDEN * counter.astype(np.uint32)
+    bits = seed + _INCREMENT * counter.astype(np.uint32)
     for shift, factor in _MIXING:
         bits = (bits ^ (bits >> shift)) * factor
     return bits ^ (bits >> _MIXING[0][0])
@@ -64,7 +65,7 @@ def normals(stream: Stream, count: int) -> Float[Array, "count"]:
 
 def next_dither(dither: Scalar) -> Scalar:
     """The next of a sequence of numbers that spread evenly over [0, 1)."""
-    dither = dither + 0.6180339887498949
+    dither = dither + GOLDEN
     return dither - jnp.floor(dither)
 
 

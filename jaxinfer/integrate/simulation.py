@@ -90,7 +90,7 @@ def simulate(
         raise ValueError("solver= applies only to a flow without noise")
     time = None if time is None else positive("time", time)
     dt = None if dt is None else positive("dt", dt)
-    stepped = bool(system.delays) and system.noise is None
+    stepped = _is_stepped(system)
     if stepped and engine not in (None, "portable"):
         raise ValueError(
             "only the portable engine simulates a flow with delays and no noise: leave out engine="
@@ -98,25 +98,17 @@ def simulate(
     check_lengths(system, values)
     with working_precision(dtype, system, values, key) as chosen:
         tolerance = 1e-9 if chosen == np.float64 else 1e-6
-        ensemble = Ensemble(system, chosen, tolerance, solver, engine, _PATIENCE)
+        ensemble = given = Ensemble(system, chosen, tolerance, solver, engine, _PATIENCE)
+        # The method of steps needs no lines for the past, unless a pilot run does.
         if not (stepped and time and dt):
             lined = resolved(system, values)
             lined = lined if stepped else with_exact_history(lined, values)
             ensemble = ensemble._replace(system=lined.frozen(chosen))
-        traced, members = is_traced(ensemble.system, values, key), member_count(values)
-        if isinstance(system, Map):
-            dt = dt or 1
-            if dt != int(dt):
-                raise ValueError(f"a map is sampled every whole number of steps, not at dt = {dt}")
-            time, dt = time or 1000 * dt, int(dt)
-        elif time is None or dt is None:
-            if traced:
-                raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
-            pilot = ensemble._replace(patience=_PILOT_WITH_DELAYS) if stepped else ensemble
-            time, dt = _defaults(pilot, cast(values, chosen), time, dt, key)
-        count, full = _count(time, dt, members * len(system.names)), [False]
+        traced = is_traced(ensemble.system, values, key)
+        time, dt = _sampling(ensemble, values, time, dt, key)
+        count, full = _count(time, dt, member_count(values) * len(system.names)), [False]
         if stepped:
-            x, chatter, full = _stepped(ensemble._replace(system=system), values, dt, count)
+            x, chatter, full = _stepped(given, values, dt, count)
             traced = is_traced(x)
         else:
             seen, variables = ensemble.system.observing((lambda x: x) if system.delays else None)
@@ -134,6 +126,29 @@ def simulate(
         cause = _FULL if full[0] else _CHATTER if chattered(chatter[0]) else _DIVERGED
         raise _divergence(Trajectory(t[:kept], x[0, :kept], system.names, events), *cause)
     return Trajectory(t, x[0], system.names, events)
+
+
+def _is_stepped(system: System) -> bool:
+    """Whether it is simulated by the method of steps, as `memory.py` describes."""
+    return bool(system.delays) and system.noise is None
+
+
+def _sampling(
+    ensemble: Ensemble, values: Parameters, time: float | None, dt: float | None, key: KeyLike
+) -> tuple[float, float]:
+    """`time` and `dt`, with defaults for those that were left out."""
+    if isinstance(ensemble.system, Map):
+        dt = dt or 1
+        if dt != int(dt):
+            raise ValueError(f"a map is sampled every whole number of steps, not at dt = {dt}")
+        return time or 1000 * dt, int(dt)
+    if time is not None and dt is not None:
+        return time, dt
+    if is_traced(ensemble.system, values, key):
+        raise ValueError("inside jit, vmap or grad, simulate needs both time= and dt=")
+    if _is_stepped(ensemble.system):
+        ensemble = ensemble._replace(patience=_PILOT_WITH_DELAYS)
+    return _defaults(ensemble, cast(values, ensemble.dtype), time, dt, key)
 
 
 def _samples(

@@ -16,7 +16,7 @@ from jax.extend.core import JaxprEqn, Literal
 from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, Int
 
-from jaxinfer.dynamics.operations import Atom, Trace, opened
+from jaxinfer.dynamics.operations import CALLS, Atom, Trace, callee, opened
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.codegen.operations import OPERATIONS
 
@@ -34,7 +34,6 @@ _PLAIN: dict[str, Callable[..., np.ndarray]] = {
     "convert_element_type": lambda a: a,
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
-CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint64", "uint32", "bool"]))
 
@@ -91,7 +90,7 @@ class Interpreter:
         if name in MOVES:
             return MOVES[name](*args, **params)
         if name in CALLS:
-            inner = params.get("jaxpr") or params["call_jaxpr"]
+            inner = callee(equation)
             return self._call(inner, _known_as(inner, params.get("name")), args)
         if equation.effects or not all(_is_numeric(var) for var in equation.outvars):
             raise Unsupported(f"the field uses {name}")

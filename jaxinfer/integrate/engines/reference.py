@@ -10,9 +10,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxinfer.dynamics.operations import Atom, Trace, bind, opened
+from jaxinfer.dynamics.operations import CALLS, Atom, Trace, bind, callee, opened
 from jaxinfer.integrate.codegen.functions import traced
-from jaxinfer.integrate.codegen.interpreter import CALLS
 from jaxinfer.integrate.codegen.moves import INDEXED, MOVES, places
 from jaxinfer.integrate.engines import fused
 from jaxinfer.integrate.engines.base import Kept, Run, Table
@@ -22,10 +21,8 @@ def _dot(
     a: np.ndarray, b: np.ndarray, dimension_numbers: jax.lax.DotDimensionNumbers, **_: object
 ) -> np.ndarray:
     (sum_a, sum_b), (batch_a, batch_b) = dimension_numbers
-    left, shared = (
-        list(range(a.ndim)),
-        dict(zip((*sum_b, *batch_b), (*sum_a, *batch_a), strict=True)),
-    )
+    left = list(range(a.ndim))
+    shared = dict(zip((*sum_b, *batch_b), (*sum_a, *batch_a), strict=True))
     right = [shared.get(axis, a.ndim + axis) for axis in range(b.ndim)]
     free = [axis for axis in left + right if axis not in shared.values()]
     return np.einsum(a, left, b, right, [*batch_a, *free])
@@ -70,7 +67,7 @@ def _operation(equation: JaxprEqn) -> Callable[..., np.ndarray]:
     """NumPy's counterpart of a common operation. JAX does the others, one at a time."""
     name, params = equation.primitive.name, equation.params
     if name in CALLS:
-        return _function(params.get("jaxpr") or params["call_jaxpr"])
+        return _function(callee(equation))
     if name in _PLAIN or (name in _REAL and all(v.aval.dtype.kind == "f" for v in equation.invars)):
         function = _PLAIN.get(name) or _REAL[name]
         return (

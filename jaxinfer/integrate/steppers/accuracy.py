@@ -15,8 +15,7 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import Array
 
 from jaxinfer.dynamics.arrays import StateMap
-from jaxinfer.dynamics.operations import bind, evaluate
-from jaxinfer.dynamics.switches import CALLS, callee
+from jaxinfer.dynamics.operations import CALLS, bind, callee, evaluate
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.steppers.curve import Curve
 
@@ -54,7 +53,7 @@ def _twice(field: StateMap, x: jax.Array, nudged: jax.Array) -> tuple[jax.Array,
 
     def apply(again: bool, equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, kinds = equation.primitive.name, [v.aval.dtype for v in equation.outvars]
-        if name == "jit" or name in CALLS:
+        if name in CALLS:
             return evaluate(callee(equation), inputs, functools.partial(apply, again))
         if name in _JUMPS or not all(jnp.issubdtype(kind, jnp.inexact) for kind in kinds):
             if again:

@@ -14,8 +14,9 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.masking import loop, namespace
+from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Verb
-from jaxinfer.lyapunov.derivatives.scales import GOLDEN, parameter_scales
+from jaxinfer.lyapunov.derivatives.scales import parameter_scales
 from jaxinfer.numerics.arrays import Numbers
 from jaxinfer.numerics.intervals import student_widening
 from jaxinfer.status import Status

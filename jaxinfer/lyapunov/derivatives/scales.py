@@ -12,10 +12,10 @@ from jaxtyping import Array, Float
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.numerics.arrays import Numbers
 
-GOLDEN = 0.6180339887498949  # Its multiples, less their whole parts, spread evenly from 0 to 1.
 _STATES = 16
 _AT_REST = 1e-4  # The spread of states, as a share of their size, that is no motion.
 _NEGLIGIBLE = 1e-6  # An equation that is this share of the largest one, or less, is left out.
