@@ -1,5 +1,6 @@
 """What an engine is asked, and what it answers."""
 
+import functools
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -63,22 +64,19 @@ class Run(NamedTuple, Generic[Kept]):
             report=lambda done: self.report(done * share),
         )
 
-    def completed(self) -> LaneState:
-        """`given` with exactly the program's entries, and the number 0 for those left out."""
-
-        def part(given: Either | None, blank: object) -> object:
-            return jax.tree.map(lambda _: 0 if given is None else given, blank)
-
-        return jax.tree.map(part, self.given, self.program.blank, is_leaf=lambda a: a is None)
-
     def arrays(self) -> LaneState:
-        """The same, each as an array of its full shape."""
+        """`given` with exactly the program's entries, each as an array of its full shape."""
         xp = jnp if is_traced(self.inputs, self.given) else np
 
-        def spread(value: Either, blank: jax.ShapeDtypeStruct) -> Either:
-            return xp.broadcast_to(xp.asarray(value, blank.dtype), (*blank.shape, self.lanes))
+        def spread(value: Either | None, blank: jax.ShapeDtypeStruct) -> Either:
+            value = xp.asarray(0 if value is None else value, blank.dtype)
+            return xp.broadcast_to(value, (*blank.shape, self.lanes))
 
-        return jax.tree.map(spread, self.completed(), self.program.blank)
+        def part(given: Either | None, blank: object) -> object:
+            """A None may stand for a whole `State`, and a blank of None for no entry at all."""
+            return jax.tree.map(functools.partial(spread, given), blank)
+
+        return jax.tree.map(part, self.given, self.program.blank, is_leaf=lambda a: a is None)
 
 
 class Engine(Protocol):

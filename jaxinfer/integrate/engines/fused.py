@@ -26,12 +26,17 @@ def pack(run: Run, source: Source, xp: ModuleType) -> Arrays:
     """The arrays of a run, made by `xp`: NumPy or CuPy."""
     dtype, lanes = run.program.model.dtype, run.lanes
     state = xp.zeros((source.height, lanes), dtype)
-    places, values = (source.lane, source.own), (run.completed(), run.inputs.own)
-    for place, value in zip(jax.tree.leaves(places), jax.tree.leaves(values), strict=True):
-        if place.span and np.ndim(value):
-            state[place.rows] = xp.asarray(value.reshape(len(place.span), -1), dtype)
-        elif place.span and value:
+
+    def write(value: np.ndarray | float | None, place: Place | None) -> None:
+        if value is None or place is None or not place.span:
+            return
+        if np.ndim(value):
+            state[place.rows] = xp.asarray(np.reshape(value, (len(place.span), lanes)), dtype)
+        else:
             state[place.rows] = xp.full(lanes, value, dtype)
+
+    given, places = (run.given, run.inputs.own), (source.lane, source.own)
+    jax.tree.map(write, given, places, is_leaf=lambda a: a is None)
     shared = np.concatenate([np.asarray(array, dtype).ravel() for array in run.inputs.shared])
     records = len(run.marks), source.record
     return Arrays(
