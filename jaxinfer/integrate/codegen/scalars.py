@@ -128,5 +128,8 @@ def statements(nodes: list[Node], stores: dict[str, int]) -> str:
         elif node.op != "constant":
             value = spelled(node.op, node.dtype, *map(name, node.args))
             lines.append(f"const {kind} v{number} = {value};")
-    lines += [f"{target} = {name(number)};" for target, number in stores.items()]
+    # Results are stored in the order in which they were made, whatever the order of a lane's rows.
+    lines += [
+        f"{target} = {name(stores[target])};" for target in sorted(stores, key=stores.__getitem__)
+    ]
     return "".join(f"  {line}\n" for line in lines)
