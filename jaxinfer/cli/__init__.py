@@ -12,6 +12,7 @@ from jaxinfer.cli.bifurcations import bifurcations
 from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
+from jaxinfer.cli.groups import with_groups
 from jaxinfer.cli.infer import infer
 from jaxinfer.cli.lyapunov import lyapunov
 from jaxinfer.cli.reconstruct import reconstruct
@@ -24,19 +25,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(demo)
-app.command()(lyapunov)
-app.command()(design)
-app.command()(sweep)
-app.command()(bifurcations)
-app.command()(infer)
-app.command()(reconstruct)
-app.command()(cardio)
+for command in (demo, lyapunov, design, sweep, bifurcations, infer, reconstruct, cardio):
+    app.command()(with_groups(command))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A mistake gives one line, not a traceback."""
-    if arguments is None:  # The process is ours.
+    if arguments is None:  # It runs as a program, so it may change JAX's global settings.
         arguments = sys.argv[1:]
         keep_compilations()
     if isinstance(sys.stdout, io.TextIOWrapper):

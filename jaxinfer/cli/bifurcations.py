@@ -5,8 +5,14 @@ from typing import Annotated
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.output import Json, Out, Output, Plot, fields, quiet_stdout
-from jaxinfer.cli.systems import Settings, SystemName, assignments, load, numbers
+from jaxinfer.cli.output import Output, fields, quiet_stdout
+from jaxinfer.cli.systems import (
+    Settings,
+    SystemName,
+    assignments,
+    fixed_numbers,
+    load,
+)
 
 
 def bifurcations(
@@ -19,9 +25,8 @@ def bifurcations(
         int | None, typer.Option(metavar="N", help="Follow cycles that go round up to N times.")
     ] = None,
     settings: Settings = None,
-    as_json: Json = False,
-    plot: Plot = None,
-    out: Out = None,
+    *,
+    output: Output,
 ) -> None:
     """Follow equilibria and cycles, and find where they bifurcate.
 
@@ -29,12 +34,8 @@ def bifurcations(
     jaxinfer bifurcations lorenz --over rho=0:30 --plot diagram.png
     jaxinfer bifurcations hes1 --over h=6:20 --over k1=0.005:0.2 --plot plane.png
     """
-    ranges = {}
-    for name, text in assignments("--over", over).items():
-        ranges[name] = [numbers(part) for part in text.split(":")]
-        if [type(end) for end in ranges[name]] != [float, float]:
-            raise ValueError(f"write --over {name}=LOW:HIGH, not {name}={text}")
-    output = Output(as_json, plot, out)
+    given = assignments("--over", over)
+    ranges = {name: fixed_numbers("--over", name, text, "LOW:HIGH") for name, text in given.items()}
     with quiet_stdout():
         found = ji.bifurcations(load(system, settings), ranges, turns=turns)
     values = fields(found, "status", "notes", "names", "chaos")

@@ -1,19 +1,24 @@
 """`jaxinfer cardio`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import jaxinfer as ji
-from jaxinfer.cli.files import reads_files
-from jaxinfer.cli.output import ENDINGS, EquationsOut, Json, Output, Plot, fields
+from jaxinfer.cli.files import Reading, no_times
+from jaxinfer.cli.output import EquationsOutput, fields
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+    from jaxinfer.data.recording import Recording
 
 PRESSURES = ("ABP", "ART", "BP", "pressure")
 LINK = ("strength", "stderr", "interval", "p_value", "direction", "direction_stderr")
 
 
-@reads_files
 def cardio(
     record: Annotated[Path, typer.Argument(help="A WFDB header (.hea), an EDF file or a table.")],
     channel: Annotated[
@@ -22,10 +27,9 @@ def cardio(
     breathing: Annotated[
         str | None, typer.Option(help="A recorded breathing channel, such as RESP.")
     ] = None,
-    as_json: Json = False,
-    plot: Plot = None,
-    out: EquationsOut = None,
-    **reading: Any,
+    *,
+    reading: Reading,
+    output: EquationsOutput,
 ) -> None:
     """Fit heart and breathing to a blood-pressure record (for research only).
 
@@ -34,9 +38,9 @@ def cardio(
     \b
     jaxinfer cardio record.hea --channel ABP --until 280 --plot coupling.png
     """
-    output = Output(as_json, plot, out, [record], (*ENDINGS, ".tex"))
+    output.protect([record])
     wanted = [channel or PRESSURES, *([breathing] if breathing else [])]
-    pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **reading))
+    pressure, rate, recorded = _signals(record, ji.io.read(record, wanted, **asdict(reading)))
     result = ji.physiology.cardiorespiratory(pressure, rate, breathing=recorded)
     rates = [f"{name}_rate{end}" for name in ("heart", "breathing") for end in ("", "_stderr")]
     values = fields(result, *rates, "coupling_over_time") | {
@@ -50,7 +54,7 @@ def cardio(
     output.deliver(result, values)
 
 
-def _signals(record: Path, found: Any) -> tuple[Any, float, Any]:
+def _signals(record: Path, found: "Recording") -> "tuple[ndarray, float, ndarray | None]":
     """The pressure, its samples per second, and any breathing at the pressure's times."""
     import numpy as np
 
@@ -58,13 +62,13 @@ def _signals(record: Path, found: Any) -> tuple[Any, float, Any]:
 
     pressure, *others = found
     if pressure.times is None:
-        raise ValueError(f"{record} has no time column: give the sampling interval with --dt")
+        raise no_times(record)
     if pressure.rate is None:
         raise ValueError(f"the times of {record} are uneven: keep a row for every lost sample")
-    breathing = [
-        one.signal
-        if one.rate == pressure.rate
-        else np.interp(pressure.times, one.times, one.signal)
-        for one in others
-    ]
-    return pressure.signal, pressure.rate / SECONDS.get(found.time_unit, 1), [*breathing, None][0]
+    rate = pressure.rate / SECONDS.get(found.time_unit, 1)
+    if not others:
+        return pressure.signal, rate, None
+    (breathing,) = others
+    if breathing.rate == pressure.rate:
+        return pressure.signal, rate, breathing.signal
+    return pressure.signal, rate, np.interp(pressure.times, breathing.times, breathing.signal)

@@ -1,39 +1,48 @@
 """`jaxinfer demo`."""
 
 import sys
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 import jaxinfer as ji
 from jaxinfer.cli.design import design_fields
 from jaxinfer.cli.infer import posterior_fields
-from jaxinfer.cli.output import Json, Output
+from jaxinfer.cli.output import Output
 from jaxinfer.cli.systems import Key
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TARGET = [0.906, 0, -14.57]
 _TRUTH = "x' = y\ny' = −x + y − x²y"  # van der Pol's equations, with mu = 1
 _FIGURE = Path("jaxinfer-demo.png")
 
 
-def demo(
-    key: Key = 0,
-    as_json: Json = False,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"By default {_FIGURE}.")
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save both results: .npz or .json.")
-    ] = None,
-) -> None:
-    """Design Lorenz's spectrum, recover a noisy oscillator's equations, and draw both."""
-    plot = plot or (_FIGURE if find_spec("matplotlib") else None)
-    output = Output(as_json, plot, out, endings=(".npz", ".json"))
+@dataclass
+class DemoOutput(Output):
+    """It has two results, and draws them unless matplotlib is missing."""
 
-    def say(*lines: Any) -> None:
-        print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
+    plot: Annotated[Path | None, Option(metavar="FILE", help=f"By default {_FIGURE}.")] = None
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save both results: .npz or .json.")
+    ] = None
+    endings = (".npz", ".json")
+
+    def __post_init__(self) -> None:
+        if self.plot is None and find_spec("matplotlib"):
+            self.plot = _FIGURE
+        super().__post_init__()
+
+
+def demo(key: Key = 0, *, output: DemoOutput) -> None:
+    """Design Lorenz's spectrum, recover a noisy oscillator's equations, and draw both."""
+
+    def say(*lines: object) -> None:
+        print(*lines, sep="\n", file=sys.stderr if output.as_json else sys.stdout, flush=True)
 
     say(f"1. Design: give Lorenz's equations the exponents {_TARGET}.")
     say("Searching sigma, rho and beta in [0, 30]; the first run compiles.\n")
@@ -50,14 +59,16 @@ def demo(
         {"design": design_fields(found), "posterior": posterior_fields(sparse)},
         f"Of all terms up to degree 3, the data support these:\n{sparse}",
     )
-    if plot is None:
+    if output.plot is None:
         say("\nThe figure needs matplotlib: pip install 'jaxinfer[plot]'")
     else:
         output.save_figure(_figure(found, recording, posterior, key))
-        say(f"\nSaved {plot}")
+        say(f"\nSaved {output.plot}")
 
 
-def _figure(found: Any, recording: Any, posterior: Any, key: int) -> Any:
+def _figure(
+    found: "ji.Design", recording: "ji.Trajectory", posterior: "ji.Posterior", key: int
+) -> "Figure":
     from jaxinfer.plot.canvas import windowless_figure
 
     figure = windowless_figure(12, 7.2)

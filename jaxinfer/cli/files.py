@@ -1,13 +1,18 @@
 """The options with which commands read a recording. They are the arguments of `ji.io.read`."""
 
 import sys
-from inspect import Parameter, signature
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 import jaxinfer as ji
+from jaxinfer.cli.groups import OptionGroup
+
+if TYPE_CHECKING:
+    from jaxinfer.data.recording import Recording
 
 Files = Annotated[
     list[Path],
@@ -15,65 +20,88 @@ Files = Annotated[
         metavar="FILE...", help="One for each run: text, Excel, NumPy, MATLAB, WFDB or EDF."
     ),
 ]
-Run = Annotated[
-    str | None,
-    typer.Option(help="The column that tells runs apart; or rows, or columns.", metavar="NAME"),
-]
 
 
-def _option(name: str, kind: Any, metavar: str | None, text: str, default: Any = None) -> Parameter:
-    annotation = Annotated[kind | None, typer.Option(help=text, metavar=metavar)]
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+@dataclass
+class Reading(OptionGroup):
+    """How to read a file."""
+
+    dt: Annotated[float | None, Option(help="The sampling interval, if the file has no times.")] = (
+        None
+    )
+    time: Annotated[
+        str | None, Option(metavar="NAME", help="The time column, if its name does not show it.")
+    ] = None
+    start: Annotated[float, Option(help="Where to begin, in seconds from the first sample.")] = 0.0
+    until: Annotated[float | None, Option(help="Where to stop, likewise.")] = None
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="That of a workbook with several tables.")
+    ] = None
+    header: Annotated[
+        int | None, Option(metavar="LINE", help="The line with the columns' names; 0 for none.")
+    ] = None
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark, if in doubt.")] = (
+        None
+    )
+    empty_rows: Annotated[
+        str | None, Option(metavar="missing|skip", help="What they mean in a table without times.")
+    ] = None
+    missing: Annotated[
+        str | None, Option(metavar="LIST", help="Numbers that mark a missing value, or none.")
+    ] = None
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="That of a text file, such as cp1251.")
+    ] = None
 
 
-_READING = [
-    _option("dt", float, None, "The sampling interval, if the file has no times."),
-    _option("time", str, "NAME", "The time column, if its name does not show it."),
-    _option("start", float, None, "Where to begin, in seconds from the first sample.", 0.0),
-    _option("until", float, None, "Where to stop, likewise."),
-    _option("sheet", str, "NAME", "That of a workbook with several tables."),
-    _option("header", int, "LINE", "The line with the columns' names; 0 for none."),
-    _option("decimal", str, ".|,", "The decimal mark, if in doubt."),
-    _option("empty_rows", str, "missing|skip", "What they mean in a table without times."),
-    _option("missing", str, "LIST", "Numbers that mark a missing value, or none."),
-    _option("encoding", str, "NAME", "That of a text file, such as cp1251."),
-]
+@dataclass
+class ReadingRuns(Reading):
+    """How to read files that hold one or more runs of the same variables."""
+
+    channels: Annotated[
+        str | None,
+        Option(metavar="LIST", help="The variables, such as x,y or 2,3. By default, all."),
+    ] = None
+    run: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The column that tells runs apart; or rows, or columns."),
+    ] = None
+
+    def runs(self, files: list[Path], need_times: bool) -> list["Recording"]:
+        """The runs of all files, which must agree in their units."""
+        options = asdict(self)
+        options["channels"] = self.channels.split(",") if self.channels else None
+        runs: list[Recording] = []
+        for file in files:
+            found = ji.io.read(file, **options)
+            new = found if self.run else [found]
+            runs += new
+            if need_times and new[0].t is None:
+                raise no_times(file)
+            _check_units(file, new[0], runs[0])
+            _report_losses(file, new)
+        return runs
 
 
-def reads_files(command: Any) -> Any:
-    """Give a command the options above. It gets their values in its last parameter, `**reading`."""
-    *own, _ = (found := signature(command)).parameters.values()
-    command.__signature__ = found.replace(parameters=[*own, *_READING])
-    return command
+def no_times(file: Path) -> ValueError:
+    return ValueError(f"{file} has no time column: give the sampling interval with --dt")
 
 
-def read_runs(
-    files: list[Path],
-    channels: list[str] | None,
-    run: str | None,
-    timed: bool,
-    options: dict[str, Any],
-) -> list[Any]:
-    """The runs of all files, which must agree in their units and, if `timed`, have times."""
-    runs: list[Any] = []
-    for file in files:
-        found = ji.io.read(file, channels, run=run, **options)
-        runs += (found := found if run else [found])
-        if timed and found[0].t is None:
-            raise ValueError(f"{file} has no time column: give the sampling interval with --dt")
-        _check(file, found, runs[0])
-    return runs
-
-
-def _check(file: Path, runs: list[Any], first: Any) -> None:
+def _check_units(file: Path, run: "Recording", first: "Recording") -> None:
     from jaxinfer.data.recording import SECONDS
 
-    run = runs[0]
-    units = [(run.time_unit, first.time_unit)]
-    for own, usual in units + [(unit, first.units.get(name)) for name, unit in run.units.items()]:
+    pairs = [(run.time_unit, first.time_unit)]
+    pairs += [(unit, first.units.get(name, "")) for name, unit in run.units.items()]
+    for own, usual in pairs:
+        # Two spellings of one unit of time have the same number of seconds.
         if own and usual and SECONDS.get(own, own) != SECONDS.get(usual, usual):
             raise ValueError(f"{file} is in {own} where the first file is in {usual}")
-    if run.left_out:
-        print(f"{file}: left out: {', '.join(run.left_out)}", file=sys.stderr)
-    if missing := sum((one.x != one.x).any(axis=1).sum() for one in runs):
+
+
+def _report_losses(file: Path, runs: list["Recording"]) -> None:
+    import numpy as np
+
+    if runs[0].left_out:
+        print(f"{file}: left out: {', '.join(runs[0].left_out)}", file=sys.stderr)
+    if missing := sum(np.isnan(run.x).any(axis=1).sum() for run in runs):
         print(f"{file}: rows with missing values, taken as gaps: {missing}", file=sys.stderr)

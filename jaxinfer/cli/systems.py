@@ -28,12 +28,21 @@ Settings = Annotated[
 ]
 Key = Annotated[int, typer.Option(help="The random seed.", min=0, max=2**32 - 2)]
 Float32 = Annotated[bool, typer.Option("--float32", help="Compute in single precision.")]
+Leading = Annotated[int | None, typer.Option("--k", "-k", help="Only the k largest.")]
+Logarithmic = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Use a log scale for it. Repeatable.")
+]
+
+
+def dtype_of(float32: bool) -> str | None:
+    return "float32" if float32 else None
 
 
 def load(name: str, settings: list[str] | None) -> "System":
     """The system that `name` stands for, with `--set` applied."""
     values = {key: numbers(text) for key, text in assignments("--set", settings).items()}
-    if (sbml := name.lower().endswith((".xml", ".sbml"))) or ":" in name or name.endswith(".py"):
+    sbml = name.lower().endswith((".xml", ".sbml"))
+    if sbml or ":" in name or name.endswith(".py"):
         system = ji.io.read_model(name) if sbml else _from_file(name)
         return system.replace(**{key: _shaped(system, key, v) for key, v in values.items()})
     entry = name.lower().replace("-", "_")
@@ -48,6 +57,7 @@ def load(name: str, settings: list[str] | None) -> "System":
 
 
 def assignments(option: str, items: list[str] | None) -> dict[str, str]:
+    """What a repeatable option of the form NAME=TEXT was given, by name."""
     found: dict[str, str] = {}
     for name, sign, text in (item.partition("=") for item in items or []):
         if not sign:
@@ -68,7 +78,15 @@ def numbers(text: str) -> Any:
         raise ValueError(f"{text!r} is not a number, or numbers separated by commas") from None
 
 
-def _shaped(system: "System", name: str, value: Any) -> Any:
+def fixed_numbers(option: str, name: str, text: str, form: str) -> list[float]:
+    """The single numbers in `text`, which must have a `form` such as LOW:HIGH."""
+    found = [numbers(part) for part in text.split(":")]
+    if len(found) != len(form.split(":")) or not all(isinstance(one, float) for one in found):
+        raise ValueError(f"write {option} {name}={form}, not {name}={text}")
+    return found
+
+
+def _shaped(system: "System", name: str, value: object) -> object:
     """A lone number also stands for an array of one."""
     old = {**system.parameters, "x0": system.x0}.get(name)
     return [value] if isinstance(value, float) and getattr(old, "shape", ()) == (1,) else value

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, whole
@@ -170,7 +171,10 @@ def _shuffled(index: np.ndarray, count: int, seed: np.ndarray) -> np.ndarray:
     return index
 
 
-def as_samples(samples: Any) -> Samples:
+SamplesLike = Samples | Mapping[str, ArrayLike]  # A dict holds the axes of a grid.
+
+
+def as_samples(samples: SamplesLike) -> Samples:
     if isinstance(samples, Samples):
         return samples
     if isinstance(samples, Mapping):
