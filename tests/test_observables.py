@@ -42,6 +42,10 @@ VERBS = {
     "density": (lambda v: ji.density(CIRCLE, v, time=200).std, RADIUS / 2**0.5),
     "first_passage": (lambda v: ji.first_passage(CIRCLE, v).mean, CROSSING),
     "poincare": (lambda v: ji.poincare(CIRCLE, v, points=2).x[0, 0], np.sin(CROSSING)),
+    "orbit_diagram": (
+        lambda v: ji.orbit_diagram(CIRCLE, {"centre": [CENTRE]}, v, points=1).values,
+        CENTRE + RADIUS,
+    ),
     "Mean": (lambda v: measured_by(ji.targets.Mean(v, CENTRE)), 0),
     "Amplitude": (lambda v: measured_by(ji.targets.Amplitude(v, RADIUS)), 0),
     "Data": (lambda v: measured_by(ji.targets.Data(V, TIMES, observe=v)), 0),
@@ -73,6 +77,8 @@ def test_each_member_shows_an_observable_its_own_parameters():
     radii = np.array([1.0, 2.0])
     means = ji.average(CIRCLE, height, over={"radius": radii}).value
     np.testing.assert_allclose(means, CENTRE + radii**2, atol=1e-4)
+    peaks = ji.orbit_diagram(CIRCLE, {"radius": radii}, height, points=1).values[:, 0]
+    np.testing.assert_allclose(peaks, CENTRE + radii + radii**2, atol=1e-4)
     assert ji.jacobian(CIRCLE, height).slopes["radius"] == pytest.approx(2 * RADIUS, abs=1e-4)
 
 

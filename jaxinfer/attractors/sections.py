@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxinfer.dynamics import Map, System, Trajectory
-from jaxinfer.dynamics.checks import positive, variable_index, whole
-from jaxinfer.dynamics.observables import ObservableLike, as_function
+from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.dynamics.observables import ObservableLike, along, as_function, label
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import onwards, orbit_ensemble, settle
 from jaxinfer.sweeps.dataset import coordinates
-from jaxinfer.sweeps.samples import Values, as_samples, assemble
+from jaxinfer.sweeps.samples import SamplesLike, Values, as_samples, assemble
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -39,12 +39,10 @@ def poincare(
     """
     if (surface is None) == (period is None):
         raise ValueError("a section needs either a surface or, for a forced system, a period")
-    if surface is not None:
-        if isinstance(system, Map):
-            raise TypeError("only a flow's state rises through a surface: give a map a period")
-        surface = as_function(surface, system.names)
+    if surface is not None and isinstance(system, Map):
+        raise TypeError("only a flow's state rises through a surface: give a map a period")
     values = {"x0": system.x0[None]}
-    spectra, t, x = _section(system, values, surface, period, points, options)
+    spectra, t, x = _section(system, values, surface, False, period, points, options)
     if not spectra.time[0] > 0:
         raise ValueError(f"x0 leads to no attractor: the orbit's status is {spectra.status[0]}")
     found = np.isfinite(x[0, :, 0])
@@ -54,8 +52,8 @@ def poincare(
 @public_verb
 def orbit_diagram(
     system: System,
-    samples: Any,
-    variable: str | int = 0,
+    samples: SamplesLike,
+    variable: ObservableLike = 0,
     *,
     period: float | None = None,
     points: int = 100,
@@ -63,31 +61,47 @@ def orbit_diagram(
     progress: bool | None = None,
     **options: Any,
 ) -> "DataArray":
-    """Values of one variable on each attractor along a dimension `point`, padded with NaN.
+    """Values of an observable on each attractor, along a dimension `point`, padded with NaN.
 
     They are a map's iterates, a flow's local maxima or its resting value, or the values at each
     whole `period`. `samples` are as in `sweep`. `options` go to `lyapunov_spectrum`.
     """
     import xarray
 
-    samples, index = as_samples(samples), variable_index(system.names, variable)
+    samples = as_samples(samples)
+    as_function(variable, system.names)  # A wrong one is refused before the work.
     entries = samples.size * whole("points", points, _MOST_POINTS) * system.x0.size
     if entries > MOST_ENTRIES:
         raise ValueError(f"the states would hold {entries} numbers; the limit is {MOST_ENTRIES}")
     values = assemble(system, samples.points(0, samples.size))
     period = period or (1 if isinstance(system, Map) else None)
-    spectra, _, x = _section(system, values, None if period else index, period, points, options)
+    spectra, _, x = _section(
+        system, values, None if period else variable, True, period, points, options
+    )
     resting = spectra.regime == "fixed point"
     x[resting] = spectra.state[resting, None, : x.shape[-1]]
     dimensions, coords = coordinates(samples)
-    seen = x[..., index].reshape(*samples.shape, points)
-    return xarray.DataArray(seen, coords, (*dimensions, "point"), name=system.names[index])
+    seen = along(variable, system.names, x, system.parameters, values)
+    seen = np.where(np.isnan(x[..., 0]), np.nan, seen).reshape(*samples.shape, points)
+    return xarray.DataArray(
+        seen, coords, (*dimensions, "point"), name=label(variable, system.names)
+    )
 
 
 def _section(
-    system: System, values: Values, event: Any, period: float | None, points: int, options: Any
+    system: System,
+    values: Values,
+    event: ObservableLike | None,
+    peaks: bool,
+    period: float | None,
+    points: int,
+    options: dict[str, Any],
 ) -> tuple[Spectrum, np.ndarray, np.ndarray]:
-    """Each member's spectrum, and the times and states of its section, padded with NaN."""
+    """Each member's spectrum, and the times and states of its section, padded with NaN.
+
+    The section is where `event` rises through zero, or where it `peaks`. Without one, it is at each
+    whole `period`.
+    """
     if event is None:
         period = positive("period", period)
         if isinstance(system, Map) and period != int(period):
@@ -96,9 +110,11 @@ def _section(
         raise ValueError("a noisy path has no smooth crossings: use system.without_noise()")
     system = resolved(system, values, options.get("k"))
     points, ensemble = whole("points", points, _MOST_POINTS), orbit_ensemble(system, options, True)
-    spectra = lyapunov_spectrum(ensemble.system, over=values, **{"precision": 0.05} | options)
+    options = {"precision": 0.05} | options  # Only the regime and the time scale are needed.
+    spectra = lyapunov_spectrum(ensemble.system, over=values, **options)
     spectra = settle(ensemble, values, spectra)
     found = np.full((len(spectra.time), points, 1 + len(system.names)), np.nan)
+    # An orbit at rest has no events.
     alive = (spectra.time > 0) & ((spectra.regime != "fixed point") | (event is None))
     if period is not None and alive.any():
         start = spectra.clock.astype(float)
@@ -106,8 +122,8 @@ def _section(
         own, schedule = onwards(values, spectra, alive, first=times[:, 0] - start, span=period)
         found[alive, :, 1:] = ensemble.sample(own, np.arange(points) > 0, None, schedule)
         found[alive, :, 0] = times[alive]
-    elif alive.any():
+    elif event is not None and alive.any():
         span = np.fmax(2 * (points + 8) * spectra.time_scale, 2 * spectra.period)
         own, schedule = onwards(values, spectra, alive, span=span)
-        found[alive] = ensemble.events(own, event, points, schedule)
+        found[alive] = ensemble.events(own, event, points, schedule, peaks)
     return spectra, found[..., 0], found[..., 1:]

@@ -92,16 +92,24 @@ def evaluate(
 def along(
     observable: ObservableLike,
     names: Sequence[str],
-    states: Float[np.ndarray, "samples variables"],
-    params: Mapping[str, ArrayLike],
-) -> Float[np.ndarray, " samples"]:
-    """The value at each of many states, of an observable that must be one number."""
+    states: Float[np.ndarray, "members samples variables"],
+    shared: Mapping[str, ArrayLike],
+    own: Mapping[str, np.ndarray],
+) -> Float[np.ndarray, "members samples"]:
+    """The values along orbits of an observable that must be one number.
+
+    The parameters are the `shared` ones, and those of which each member has its `own`.
+    """
     if is_variable(observable):
-        return states[:, variable_index(names, observable)]
+        return states[..., variable_index(names, observable)]
     function = as_function(observable, names)
     with working_precision(states.dtype) as dtype:
-        params = cast(dict(params), dtype)
-        values = jax.vmap(lambda x: evaluate(function, x, params))(states[:, : len(names)])
-    if values.size != len(states):
-        raise ValueError(f"the observable must return one number, not shape {values.shape[1:]}")
-    return np.asarray(values, dtype).ravel()
+
+        def of_orbit(orbit: Array, own: dict[str, Array]) -> Array:
+            params = cast(dict(shared), dtype) | own
+            return jax.vmap(lambda x: evaluate(function, x, params))(orbit)
+
+        values = jax.vmap(of_orbit)(states[..., : len(names)], cast(dict(own), dtype))
+    if np.prod(shape := values.shape[2:]) != 1:
+        raise ValueError(f"the observable must return one number, not shape {shape}")
+    return np.asarray(values, dtype).reshape(states.shape[:2])

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters, Vector
 from jaxinfer.dynamics.functions import Observable
+from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.integrate.driver import Batch, Call, Work, member_count
 from jaxinfer.integrate.engines.base import Run
@@ -89,27 +90,28 @@ class Ensemble(NamedTuple):
         return ensemble.follow(values, (Samples(observable),), marks, key, schedule).records
 
     def events(
-        self, values: Parameters, event: Observe | int, count: int, schedule: Schedule
+        self,
+        values: Parameters,
+        observable: ObservableLike,
+        count: int,
+        schedule: Schedule,
+        peaks: bool = False,
     ) -> np.ndarray:
-        """Time and state where a function rises through zero, or the variable at a place peaks.
+        """Time and state where an observable rises through zero, or else where it `peaks`.
 
         The search ends after `count` events, or after the schedule's `span`.
         """
-        observer: Observer
-        if callable(event):
-            ensemble, surface = self._observing(event)
-            if np.prod(surface.shape) != 1:
-                raise ValueError(f"surface must return one number, not shape {surface.shape}")
-            observer = Crossings(surface)
-        else:
-            ensemble, observer = self, Maxima(event)
+        ensemble, height = self._observing(observable)
+        if np.prod(height.shape) != 1:
+            raise ValueError(f"the observable must return one number, not shape {height.shape}")
+        observer = Maxima(height) if peaks else Crossings(height)
         records = ensemble.follow(values, (observer,), np.ones(count), None, schedule).records
         return records[..., : 1 + len(self.system.names)]
 
-    def _observing(self, function: Observe) -> tuple["Ensemble", Observable]:
+    def _observing(self, observable: ObservableLike) -> tuple["Ensemble", Observable]:
         with working_precision(self.dtype, self.system):
-            system, observable = self.system.frozen(self.dtype).observing(function)
-        return self._replace(system=system), observable
+            system, trace = self.system.frozen(self.dtype).observing(observable)
+        return self._replace(system=system), trace
 
     def follow(
         self,

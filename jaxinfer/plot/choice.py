@@ -1,6 +1,7 @@
 """The usual picture of each kind of result."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from jaxinfer.plot import (
     continuation,
@@ -14,17 +15,21 @@ from jaxinfer.plot import (
     sweeps,
     tuning,
 )
+from jaxinfer.plot.canvas import Drawn, Place
 from jaxinfer.plot.reconstruction import reconstruction
 
+if TYPE_CHECKING:
+    from xarray import Dataset
 
-def _dataset(dataset: Any, **options: Any) -> Any:
+
+def _dataset(dataset: "Dataset", **options: Any) -> Drawn:
     if "direction" in dataset.dims:
         return sweeps.hysteresis(dataset, **options)
     return (sweeps.basins if "basin" in dataset else sweeps.regimes)(dataset, **options)
 
 
 # By the name of the class, so that drawing one result does not import every other.
-_PICTURES: dict[str, Any] = {
+_PICTURES: dict[str, Callable[..., Drawn]] = {
     "Average": estimates.average,
     "Bifurcations": continuation.bifurcations,
     "ButterworthFit": lambda found, **options: equations.coefficients(found.posterior, **options),
@@ -63,7 +68,7 @@ _PICTURES: dict[str, Any] = {
 }
 
 
-def draw(result: Any, axes: Any = None, **options: Any) -> Any:
+def draw(result: object, axes: Place = None, **options: Any) -> Drawn:
     """What `result.plot()` draws. It also takes a system, and what sweeps return."""
     for kind in type(result).__mro__:
         if kind.__name__ in _PICTURES:

@@ -1,22 +1,38 @@
 """Pictures of inferred equations."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.inference.bases.functions import frozen
 from jaxinfer.inference.replicas import system_times
-from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
+from jaxinfer.plot.canvas import (
+    Drawn,
+    Place,
+    band,
+    lay_out,
+    legend,
+    literal,
+    one_axes,
+    shown_variables,
+    zero_line,
+)
+
+if TYPE_CHECKING:
+    from jaxinfer.inference import Posterior, Windows
+    from jaxinfer.physiology.limit_cycles import PhasePosterior
 
 _MOST_TERMS = 40
 _GRID = 40  # points along each axis of a field
 
 
-def coefficients(posterior: Any, *, axes: Any = None) -> Any:
+def coefficients(posterior: Posterior | PhasePosterior, *, axes: Place = None) -> Axes:
     """Each coefficient ± 2 standard errors, with a colour for each equation.
 
     Terms that are fixed at zero are left out. Of many, the 40 most significant are shown.
@@ -26,7 +42,7 @@ def coefficients(posterior: Any, *, axes: Any = None) -> Any:
     significance = (np.abs(values) / errors.clip(1e-100)).max(axis=1)
     shown = [i for i in np.sort(np.argsort(-significance)[:_MOST_TERMS]) if used[i].any()]
     axes = one_axes(axes, max(5, 2 + 0.3 * len(shown)), 4)
-    axes.axhline(0, color="0.7", linewidth=0.8)
+    zero_line(axes)
     bars, places = [], np.arange(len(shown))
     for i in range(count):
         at, own = places + 0.5 * (i - (count - 1) / 2) / count, used[shown, i]
@@ -41,14 +57,16 @@ def coefficients(posterior: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def drift(posterior: Any, variables: Sequence[str | int] | None = None, *, axes: Any = None) -> Any:
+def drift(
+    posterior: Posterior, variables: Sequence[str | int] | None = None, *, axes: Place = None
+) -> Axes:
     """The drift over the recorded states: a curve ± 2 standard errors, or streamlines in a plane.
 
     `variables` are one or two, by default the first and the last. The others stay at their medians.
     """
     names, (times, states) = posterior.names, posterior._states
-    chosen = [variable_index(names, one) for one in variables or sorted({0, len(names) - 1})]
-    if len(set(chosen)) != len(chosen) or len(chosen) > 2:
+    chosen = shown_variables(names, variables)
+    if len(set(chosen)) != len(chosen):
         raise ValueError(f"a drift is drawn over one or two variables, not {variables}")
     axes = one_axes(axes, 5, 4.2)
     lines = [np.linspace(states[i].min(), states[i].max(), _GRID) for i in chosen]
@@ -61,7 +79,7 @@ def drift(posterior: Any, variables: Sequence[str | int] | None = None, *, axes:
         axes.streamplot(*lines, field[..., 0], field[..., 1], linewidth=0.7, arrowsize=0.8)
         axes.set(xlabel=literal(names[chosen[0]]), ylabel=literal(names[chosen[1]]))
         return axes
-    axes.axhline(0, color="0.7", linewidth=0.8)
+    zero_line(axes)
     band(axes, lines[0], field[:, 0], _drift_stderr(posterior, times[0], x, chosen[0]))
     rug = {"transform": axes.get_xaxis_transform(), "color": "0.3", "alpha": 0.15}
     axes.plot(states[chosen[0]], np.full(len(times), 0.02), "|", **rug)
@@ -70,7 +88,7 @@ def drift(posterior: Any, variables: Sequence[str | int] | None = None, *, axes:
     return axes
 
 
-def _drift_stderr(posterior: Any, t: float, x: np.ndarray, variable: int) -> np.ndarray:
+def _drift_stderr(posterior: Posterior, t: float, x: np.ndarray, variable: int) -> np.ndarray:
     shape = posterior.coefficients.shape
     if (equation := variable - (len(posterior.names) - shape[1])) < 0:
         return np.zeros(len(x))  # A position's drift is its velocity.
@@ -80,10 +98,10 @@ def _drift_stderr(posterior: Any, t: float, x: np.ndarray, variable: int) -> np.
     return np.linalg.norm(terms.T @ posterior._root.reshape(*shape, -1)[:, equation], axis=1)
 
 
-def windows(found: Any, count: int = 4, *, axes: Any = None) -> Any:
+def windows(found: Windows, count: int = 4, *, axes: Place = None) -> Drawn:
     """The `count` coefficients of `ji.infer_windows` that change most, ± 2 standard errors."""
 
-    def panel(term: int, equation: int, axes: Any) -> None:
+    def panel(term: int, equation: int, axes: Axes) -> None:
         at = (slice(None), term, equation)
         band(axes, found.t, found.coefficients[at], found.stderr[at], marker=".")
         title = literal(f"{found.terms[term]} in {found.names[equation]}'")

@@ -1,16 +1,30 @@
 """Pictures of averages, derivatives and other numbers with errors."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxinfer.plot.canvas import band, legend, literal, one_axes
+from jaxinfer.plot.canvas import (
+    Place,
+    band,
+    legend,
+    literal,
+    one_axes,
+    zero_line,
+)
+
+if TYPE_CHECKING:
+    from jaxinfer.learning import Training
+    from jaxinfer.lyapunov import Average, Jacobian
 
 _MOST_CURVES, _MOST_LABELS = 6, 30
 
 
-def average(found: Any, *, axes: Any = None) -> Any:
+def average(found: Average, *, axes: Place = None) -> Axes:
     """The entries of `ji.average` ± 2 standard errors; an ensemble's as curves over its members."""
     axes, table = one_axes(axes, 5.5, 4), found.to_xarray()
     value, stderr = (table[n].values.reshape(-1, table.sizes["entry"]) for n in ("value", "stderr"))
@@ -25,11 +39,11 @@ def average(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def jacobian(found: Any, *, axes: Any = None) -> Any:
+def jacobian(found: Jacobian, *, axes: Place = None) -> Axes:
     """The slopes of `ji.jacobian` ± 2 standard errors, with a colour for each entry."""
     axes, table = one_axes(axes, 5.5, 4), found.to_xarray()
     slopes, labels = table["slope"].values[:_MOST_CURVES], table["parameter"].values
-    axes.axhline(0, color="0.7", linewidth=0.8)
+    zero_line(axes)
     for i, (slope, stderr) in enumerate(zip(slopes, table["stderr"].values, strict=False)):
         at = np.arange(len(labels)) + 0.5 * (i - (len(slopes) - 1) / 2) / len(slopes)
         axes.errorbar(at, slope, 2 * stderr, fmt="o", markersize=4, capsize=2, label=f"entry {i}")
@@ -40,7 +54,7 @@ def jacobian(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def training(found: Any, *, axes: Any = None) -> Any:
+def training(found: Training, *, axes: Place = None) -> Axes:
     """The held-out action of `ji.train` after each round."""
     axes = one_axes(axes, 5.5, 4)
     axes.plot(found.held_out, ".-")

@@ -1,28 +1,43 @@
 """Pictures of Lyapunov exponents."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from jaxinfer.notation import with_error
-from jaxinfer.plot.canvas import band, legend, one_axes
+from jaxinfer.plot.canvas import (
+    Place,
+    band,
+    legend,
+    one_axes,
+    zero_line,
+)
 
-_MOST_CURVES = 6
+if TYPE_CHECKING:
+    from jaxinfer.lyapunov import Spectrum, Transverse
+    from jaxinfer.lyapunov.local import LocalExponents
+    from jaxinfer.prediction import InferredSpectrum
+
+_MOST_CURVES, _MOST_ANNOTATED = 6, 4
 
 
-def spectrum(found: Any, against: Any = None, *, axes: Any = None) -> Any:
+def spectrum(found: Spectrum, against: ArrayLike | None = None, *, axes: Place = None) -> Axes:
     """The exponents ± 2 standard errors. An ensemble's are drawn `against` a value for each member.
 
     Exponents of very different sizes get a scale that is logarithmic away from zero.
     """
     axes = one_axes(axes, 5.5, 4)
     exponents, stderr = np.asarray(found.exponents), np.asarray(found.stderr)
-    axes.axhline(0, color="0.7", linewidth=0.8)
+    zero_line(axes)
     if exponents.ndim == 1:
         places = np.arange(1, len(exponents) + 1)
         axes.errorbar(places, exponents, 2 * stderr, fmt="o", markersize=4, capsize=3)
-        for i in range(len(places) * (len(places) <= 4)):
+        for i in range(len(places)) if len(places) <= _MOST_ANNOTATED else ():
             text, at = with_error(exponents[i], stderr[i]), (places[i], exponents[i])
             axes.annotate(text, at, (0, 7), textcoords="offset points", ha="center", size="small")
         outcome = found.regime if found.status == "ok" else found.status
@@ -44,23 +59,23 @@ def spectrum(found: Any, against: Any = None, *, axes: Any = None) -> Any:
     return axes
 
 
-def convergence(local: Any, *, axes: Any = None) -> Any:
+def convergence(local: LocalExponents, *, axes: Place = None) -> Axes:
     """How the leading exponents of `ji.local_exponents` converge as their average grows longer."""
     axes, history = one_axes(axes, 6, 4), local.history[:, :_MOST_CURVES]
-    axes.axhline(0, color="0.7", linewidth=0.8)
+    zero_line(axes)
     labels = [f"λ{i} → {value:z.3g}" for i, value in enumerate(history[-1], 1)]
     legend(axes, axes.semilogx(local.t[1:] - local.t[0], history, linewidth=1), labels)
     axes.set(xlabel="averaging time", ylabel="Lyapunov exponent")
     return axes
 
 
-def _scale(axes: Any, exponents: np.ndarray) -> None:
+def _scale(axes: Axes, exponents: np.ndarray) -> None:
     sizes = np.abs(np.nan_to_num(exponents[:, :_MOST_CURVES])).max(axis=0)
     if 0 < 8 * sizes[0] < sizes.max():
         axes.set_yscale("symlog", linthresh=10 ** np.round(np.log10(sizes[0])))
 
 
-def inferred_spectrum(found: Any, *, axes: Any = None) -> Any:
+def inferred_spectrum(found: InferredSpectrum, *, axes: Place = None) -> Axes:
     """The largest exponent of each model that `ji.inferred_spectrum` drew, as a histogram."""
     axes, largest = one_axes(axes, 5.5, 4), found.spectra.exponents[:, 0]
     axes.hist(largest[np.isfinite(largest)], 25)
@@ -69,7 +84,7 @@ def inferred_spectrum(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def transverse(found: Any, *, axes: Any = None) -> Any:
+def transverse(found: Transverse, *, axes: Place = None) -> Axes:
     """The transverse exponent against real strengths, or as a colour over complex ones."""
     axes, alpha = one_axes(axes, 5.5, 4), found.strengths.ravel()
     exponent, stderr = np.ravel(found.exponent), np.ravel(found.stderr)

@@ -1,13 +1,26 @@
 """Pictures of orbits."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
+
+from matplotlib.axes import Axes
 
 from jaxinfer.dynamics import Map, System, Trajectory
-from jaxinfer.dynamics.checks import variable_index
 from jaxinfer.integrate import DivergenceError, simulate
-from jaxinfer.plot.canvas import lay_out, literal, one_axes
+from jaxinfer.plot.canvas import (
+    Drawn,
+    Place,
+    lay_out,
+    literal,
+    one_axes,
+    shown_variables,
+)
+
+if TYPE_CHECKING:
+    from jaxinfer.data.recording import Recording
 
 _MOST_POINTS = 20_000
 _MOST_ROWS, _MOST_RUNS = 8, 20
@@ -18,8 +31,8 @@ def attractor(
     variables: Sequence[str | int] | None = None,
     *,
     time: float | None = None,
-    axes: Any = None,
-) -> Any:
+    axes: Place = None,
+) -> Axes:
     """Draw two variables against each other, or one against time, and return the axes.
 
     A system is simulated for `time`, and the first half of its run is drawn faintly as the
@@ -33,9 +46,7 @@ def attractor(
         except DivergenceError as error:
             orbit = error.trajectory
     names = orbit.names
-    chosen = [variable_index(names, one) for one in variables or sorted({0, len(names) - 1})]
-    if len(chosen) > 2:
-        raise ValueError(f"a plot shows one or two variables, not {len(chosen)}")
+    chosen = shown_variables(names, variables)
     states = orbit.x[:_MOST_RUNS] if orbit.x.ndim > 2 else orbit.x
     columns = [(orbit.t, "time"), *((states[..., i].T, names[i]) for i in chosen)][-2:]
     (x, x_name), (y, y_name) = columns
@@ -51,7 +62,7 @@ def attractor(
     return axes
 
 
-def series(recording: Any, *, axes: Any = None) -> Any:
+def series(recording: Recording | Trajectory, *, axes: Place = None) -> Drawn:
     """The first eight channels of a recording, or variables of a trajectory, over time."""
     if isinstance(recording, Trajectory):
         curves = [
@@ -64,7 +75,7 @@ def series(recording: Any, *, axes: Any = None) -> Any:
         clock = _with_unit("time", recording.time_unit) if timed else "sample"
     curves = curves[:_MOST_ROWS]
 
-    def panel(i: int, axes: Any) -> None:
+    def panel(i: int, axes: Axes) -> None:
         t, x, label = curves[i]
         axes.plot(t, x, linewidth=0.5)
         axes.set_title(literal(label), loc="left", size="medium")

@@ -1,16 +1,30 @@
 """Pictures of phases and of their coupling."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
+from jaxinfer.plot.canvas import (
+    Drawn,
+    Place,
+    band,
+    lay_out,
+    legend,
+    literal,
+    one_axes,
+)
+
+if TYPE_CHECKING:
+    from jaxinfer.physiology import Cardiorespiratory, Coupling, Link, Phases
 
 _BREATHS = 5  # shown of the two components
 _TICKS = [0, np.pi, 2 * np.pi], ["0", "π", "2π"]
 
 
-def coupling(link: Any, *, axes: Any = None) -> Any:
+def coupling(link: Link, *, axes: Place = None) -> Axes:
     """A link's coupling function: what it adds to the target's phase velocity, over both phases."""
     axes, phases = one_axes(axes, 5.2, 4.2), np.linspace(0, 2 * np.pi, 101)
     values = link(*np.meshgrid(phases, phases))
@@ -27,7 +41,7 @@ def coupling(link: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def network(found: Any, *, axes: Any = None) -> Any:
+def network(found: Coupling, *, axes: Place = None) -> Axes:
     """The strength of every link of `phase_coupling`. A star marks one that is significant."""
     axes, table = one_axes(axes, 5.2, 4.2), found.to_xarray()
     image = axes.imshow(table["strength"].values.T, cmap="Blues", vmin=0)
@@ -41,7 +55,7 @@ def network(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def phases(found: Any, *, axes: Any = None) -> Any:
+def phases(found: Phases, *, axes: Place = None) -> Axes:
     """How far each phase wanders from a steady rotation."""
     axes, t, lines = one_axes(axes, 8, 3.5), np.arange(len(found.values)) * found.dt, []
     for phase, rate in zip(found.values.T, found.steps()[1].mean(axis=0), strict=True):
@@ -53,10 +67,10 @@ def phases(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def cardiorespiratory(found: Any, *, axes: Any = None) -> Any:
+def cardiorespiratory(found: Cardiorespiratory, *, axes: Place = None) -> Drawn:
     """The two rhythms, breathing's coupling function on the heart, and its strength over time."""
 
-    def rhythms(axes: Any) -> None:
+    def rhythms(axes: Axes) -> None:
         first = np.argmax(np.isfinite(found.cardiac))
         last = min(first + int(_BREATHS * found.rate / found.breathing_rate), found.cardiac.size)
         shown = np.arange(first, last)
@@ -67,7 +81,7 @@ def cardiorespiratory(found: Any, *, axes: Any = None) -> Any:
         axes.set(xlabel="time (s)", ylabel="signal")
         legend(axes)
 
-    def strength(axes: Any) -> None:
+    def strength(axes: Axes) -> None:
         course, whole = found.coupling_over_time, found.coupling
         band(axes, course["time"], course["strength"], course["stderr"], marker="o")
         axes.axhline(whole.strength, color="black", linewidth=0.8, label="whole recording")
@@ -75,7 +89,7 @@ def cardiorespiratory(found: Any, *, axes: Any = None) -> Any:
         axes.set(title="Its strength", xlim=(0, found.cardiac.size / found.rate))
         legend(axes)
 
-    def function(axes: Any) -> None:
+    def function(axes: Axes) -> None:
         coupling(found.coupling, axes=axes)
 
     return lay_out([[rhythms], [function, strength]], axes, 10, 6.5)

@@ -1,16 +1,37 @@
 """Forecasts, densities, passage times, potentials and comparisons of models."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from jaxinfer.plot.canvas import band, lay_out, legend, literal, one_axes
+from jaxinfer.plot.canvas import (
+    Drawn,
+    Place,
+    band,
+    lay_out,
+    legend,
+    literal,
+    one_axes,
+)
+
+if TYPE_CHECKING:
+    from jaxinfer.prediction import (
+        Density,
+        EntropyProduction,
+        Forecast,
+        Passage,
+        Potential,
+        Ranking,
+    )
 
 _MOST_ROWS = 6
 
 
-def forecast(found: Any, *, axes: Any = None) -> Any:
+def forecast(found: Forecast, *, axes: Place = None) -> Drawn:
     """Each variable's mean, within bands of 50% and 95%, with one of the paths."""
     wide, narrow, count = (
         found.interval(0.95),
@@ -18,7 +39,7 @@ def forecast(found: Any, *, axes: Any = None) -> Any:
         min(len(found.names), _MOST_ROWS),
     )
 
-    def variable(i: int, axes: Any) -> None:
+    def variable(i: int, axes: Axes) -> None:
         for ends, alpha, label in [(wide, 0.2, "95%"), (narrow, 0.35, "50%")]:
             axes.fill_between(found.t, *ends[..., i], color="C0", alpha=alpha, lw=0, label=label)
         axes.plot(found.t, found.paths[0, :, i], color="0.3", linewidth=0.6, label="one path")
@@ -30,7 +51,7 @@ def forecast(found: Any, *, axes: Any = None) -> Any:
     return lay_out([[partial(variable, i)] for i in range(count)], axes, 7, 1.9 * count + 1)
 
 
-def density(found: Any, *, axes: Any = None) -> Any:
+def density(found: Density, *, axes: Place = None) -> Axes:
     """The density within two standard errors."""
     axes = one_axes(axes, 5.5, 3.5)
     band(axes, found.x, found.density, found.stderr)
@@ -38,7 +59,7 @@ def density(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def passage(found: Any, *, axes: Any = None) -> Any:
+def passage(found: Passage, *, axes: Place = None) -> Axes:
     """The share of the runs that have not yet passed. An exponential law is a straight line."""
     axes, times = one_axes(axes, 5.5, 3.5), np.sort(found.times)
     left, shown = 1 - np.arange(times.size) / times.size, np.isfinite(times)
@@ -51,7 +72,7 @@ def passage(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def potential(found: Any, *, axes: Any = None, effective: bool = False) -> Any:
+def potential(found: Potential, *, axes: Place = None, effective: bool = False) -> Axes:
     """The potential, or the `effective` one, within two standard errors."""
     axes = one_axes(axes, 5.5, 3.5)
     curve = (found.effective, found.effective_stderr) if effective else (found.value, found.stderr)
@@ -60,7 +81,7 @@ def potential(found: Any, *, axes: Any = None, effective: bool = False) -> Any:
     return axes
 
 
-def entropy_production(found: Any, *, axes: Any = None) -> Any:
+def entropy_production(found: EntropyProduction, *, axes: Place = None) -> Axes:
     """The rate with its 95% interval, beside the zero of equilibrium."""
     axes = one_axes(axes, 5.5, 1.6)
     axes.errorbar(found.value, 0, xerr=2 * found.stderr, fmt="o", capsize=4)
@@ -69,7 +90,7 @@ def entropy_production(found: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def ranking(found: Any, *, axes: Any = None) -> Any:
+def ranking(found: Ranking, *, axes: Place = None) -> Axes:
     """How far each model is behind the best, with two standard errors."""
     axes, places = one_axes(axes, 5.5, 1.2 + 0.35 * len(found.names)), -np.arange(len(found.names))
     shown = np.isfinite(found.difference)

@@ -1,15 +1,27 @@
 """Pictures of sweeps. Each function returns its axes."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxinfer.plot.canvas import legend, literal, one_axes
+from jaxinfer.plot.canvas import (
+    Place,
+    cell_edges,
+    legend,
+    literal,
+    one_axes,
+)
 from jaxinfer.sweeps.dataset import outcomes, sampled
+
+if TYPE_CHECKING:
+    from xarray import DataArray, Dataset
 
 # Okabe and Ito's colours, which stay distinct with the common kinds of colour blindness.
 COLOURS = {
@@ -29,7 +41,9 @@ COLOURS = {
 }
 
 
-def regimes(dataset: Any, x: str | None = None, y: str | None = None, *, axes: Any = None) -> Any:
+def regimes(
+    dataset: Dataset, x: str | None = None, y: str | None = None, *, axes: Place = None
+) -> Axes:
     """Colour each member by its regime, over two sampled parameters: by default the first two.
 
     With only one parameter, the largest exponent is drawn against it. What `refine` only
@@ -44,11 +58,13 @@ def regimes(dataset: Any, x: str | None = None, y: str | None = None, *, axes: A
         colours |= {f"{name}, guessed": f"{colour}99" for name, colour in COLOURS.items()}
     if len(names) == 1:
         y = "largest exponent"
-        codes = codes.assign_coords({y: dataset["exponents"].isel(exponent=0)})
-    return _paint(codes, [*names, y] if len(names) == 1 else names, x, y, colours, axes)
+        codes, names = codes.assign_coords({y: dataset["exponents"].isel(exponent=0)}), [*names, y]
+    return _paint(codes, names, x, y, colours, axes)
 
 
-def basins(dataset: Any, x: str | None = None, y: str | None = None, *, axes: Any = None) -> Any:
+def basins(
+    dataset: Dataset, x: str | None = None, y: str | None = None, *, axes: Place = None
+) -> Axes:
     """Colour each initial state of `ji.basins` by its attractor."""
     colours = {"none": "#000000"}
     colours |= {f"{i}: {name}": f"C{i}" for i, name in enumerate(dataset["regime"].values)}
@@ -59,8 +75,14 @@ def basins(dataset: Any, x: str | None = None, y: str | None = None, *, axes: An
 
 
 def _paint(
-    codes: Any, names: list[Any], x: Any, y: Any, colours: Mapping[str, str], axes: Any
-) -> Any:
+    codes: DataArray,
+    names: list[str],
+    x: str | None,
+    y: str | None,
+    colours: Mapping[str, str],
+    axes: Place,
+) -> Axes:
+    """Draw `codes`, which are places in `colours`, as cells of a grid or as scattered dots."""
     for name in (x, y):
         if name is not None and name not in names:
             raise ValueError(f"{name!r} was not sampled: choose from {names}")
@@ -71,7 +93,7 @@ def _paint(
     style |= {"vmin": -0.5, "vmax": len(colours) - 0.5}
     if set(codes.dims) == {x, y}:
         codes = codes.sortby([x, y]).transpose(y, x)
-        axes.pcolormesh(_edges(codes[x].values), _edges(codes[y].values), codes, **style)
+        axes.pcolormesh(cell_edges(codes[x].values), cell_edges(codes[y].values), codes, **style)
     elif codes.ndim > 1:
         raise ValueError(f"the grid has the axes {codes.dims}: keep two, with .sel or .isel")
     else:
@@ -85,13 +107,6 @@ def _paint(
     return axes
 
 
-def _edges(centres: np.ndarray) -> np.ndarray:
-    """The borders of cells. The outer ones end at their centres, so they suit any scale."""
-    if len(centres) == 1:
-        return centres + np.array([-0.5, 0.5])
-    return np.concatenate([centres[:1], (centres[1:] + centres[:-1]) / 2, centres[-1:]])
-
-
 def _scale(values: np.ndarray) -> str:
     """Logarithmic if the values were spread evenly on such a scale."""
     low, middle, high = np.quantile(values, [0, 0.5, 1])
@@ -99,7 +114,7 @@ def _scale(values: np.ndarray) -> str:
     return "log" if wide and middle < ((low * high) ** 0.5 + (low + high) / 2) / 2 else "linear"
 
 
-def orbit_diagram(diagram: Any, *, axes: Any = None) -> Any:
+def orbit_diagram(diagram: DataArray, *, axes: Place = None) -> Axes:
     """Draw the result of `ji.orbit_diagram` against its one parameter."""
     names = [name for name, values in diagram.coords.items() if values.ndim]
     if len(names) != 1:
@@ -112,7 +127,7 @@ def orbit_diagram(diagram: Any, *, axes: Any = None) -> Any:
     return axes
 
 
-def hysteresis(dataset: Any, of: str | None = None, *, axes: Any = None) -> Any:
+def hysteresis(dataset: Dataset, of: str | None = None, *, axes: Place = None) -> Axes:
     """Draw a sweep that carried its state, up and down its one parameter.
 
     `of` names a statistic or another field, or a variable of the last state. By default it is the

@@ -1,25 +1,37 @@
 """Pictures of designs and of posterior samples."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxinfer.dynamics import Flow
 from jaxinfer.dynamics.observables import Select
-from jaxinfer.plot.canvas import lay_out, legend, literal
+from jaxinfer.plot.canvas import (
+    Drawn,
+    Place,
+    lay_out,
+    legend,
+    literal,
+)
 from jaxinfer.plot.orbits import attractor
+
+if TYPE_CHECKING:
+    from jaxinfer.tuning import Design, Samples
 
 _MOST_LABELS, _MOST_PANELS = 8, 6
 
 
-def design(found: Any, axes: Any = None) -> Any:
+def design(found: Design, axes: Place = None) -> Drawn:
     """The filter's path, its misfit, and the attractor that it ended at."""
     return lay_out([[partial(f, found) for f in (_path, _misfit, _orbit)]], axes, 12, 3.6)
 
 
-def _path(found: Any, axes: Any) -> None:
+def _path(found: Design, axes: Axes) -> None:
     history, table = found.history, found.to_xarray()
     steps, means = np.arange(len(history)), table["path"].values
     spreads = np.sqrt(np.diagonal(history.covariance, axis1=1, axis2=2))
@@ -37,7 +49,7 @@ def _path(found: Any, axes: Any) -> None:
     _by_iteration(axes)
 
 
-def _misfit(found: Any, axes: Any) -> None:
+def _misfit(found: Design, axes: Axes) -> None:
     axes.axhspan(0, 1, color="C2", alpha=0.15, linewidth=0, label="on target")
     axes.plot(found.history.misfit, "k.-", label="short runs")
     axes.errorbar(
@@ -49,12 +61,12 @@ def _misfit(found: Any, axes: Any) -> None:
     _by_iteration(axes)
 
 
-def _by_iteration(axes: Any) -> None:
+def _by_iteration(axes: Axes) -> None:
     axes.set_xlabel("iteration")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _orbit(found: Any, axes: Any) -> None:
+def _orbit(found: Design, axes: Axes) -> None:
     outcome = "Designed" if found.reached else "Closest found"
     growth, period, time = found.spectrum.exponents[0], found.spectrum.period, None
     if isinstance(found.system, Flow) and str(found.spectrum.regime).endswith("chaotic"):
@@ -64,7 +76,7 @@ def _orbit(found: Any, axes: Any) -> None:
     attractor(found.system, time=time, axes=axes).set_title(f"{outcome}: {found.spectrum.regime}")
 
 
-def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
+def samples(posterior: Samples, size: int = 20, *, axes: Place = None) -> Drawn:
     """`size` trajectories of `ji.abc` over the data's bands, then the marginals.
 
     The bands are two standard errors of a Gaussian process. At most six variables and six
@@ -80,7 +92,7 @@ def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
     smooth, observed = bands(data, times) if fits else None, data.observed(system)
     labels = posterior.simulator.layout.labels
 
-    def course(i: int, axes: Any) -> None:
+    def course(i: int, axes: Axes) -> None:
         if smooth is not None:
             low, high = (smooth.mean[:, i] + sign * 2 * smooth.stderr[:, i] for sign in (-1, 1))
             axes.fill_between(times, low, high, alpha=0.2, linewidth=0, label="Gaussian process")
@@ -93,7 +105,7 @@ def samples(posterior: Any, size: int = 20, *, axes: Any = None) -> Any:
         if i == 0:
             legend(axes)
 
-    def marginal(i: int, axes: Any) -> None:
+    def marginal(i: int, axes: Axes) -> None:
         axes.hist(posterior.flat[:, i], 25, weights=posterior.weights, color="C3", alpha=0.7)
         axes.set(xlabel=literal(labels[i]), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(3))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics.checks import positive
-from jaxinfer.dynamics.observables import ObservableLike, as_function
+from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.model import Model
@@ -60,7 +60,7 @@ def stationary(
 
     With `time` there are two rounds, each that long.
     """
-    ensemble, observable = variants.ensemble._observing(as_function(observe, variants.system.names))
+    ensemble, observable = variants.ensemble._observing(observe)
     model, rate = Model.of(variants.system), variants.rates(variants.states[0])[1]
     x = variants.states[random.integers(len(variants.states), size=RUNS)]
     x = x * (1 + (0 if model.noisy else _KICK) * random.normal(size=x.shape))

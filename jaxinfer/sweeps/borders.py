@@ -41,6 +41,7 @@ def look_again(
     codes, seen = columns["regime"], np.zeros(samples.size, bool)
 
     def sides() -> tuple[np.ndarray, np.ndarray]:
+        """The chaotic members that may still be redone, and the regular ones."""
         return np.isin(codes, _CHAOTIC) & new & ~seen, np.isin(codes, _REGULAR)
 
     if not all(side.any() for side in sides()):

@@ -1,9 +1,10 @@
 """A sweep that carries the state from each value to the next, up an axis and down again."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.progress import Progress
@@ -15,7 +16,7 @@ from jaxinfer.lyapunov.settled import orbit_ensemble
 from jaxinfer.sweeps import identity
 from jaxinfer.sweeps.dataset import labelled
 from jaxinfer.sweeps.samples import Grid, Samples, Values, assemble
-from jaxinfer.sweeps.task import Columns, Task
+from jaxinfer.sweeps.task import Columns, Layout, Task
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -27,7 +28,7 @@ _NUDGE = 1e-4  # Of the way back to `x0`, so that no state stays on an orbit tha
 class _Clocked(Task):
     """It also gives the time at which each run ended, and the whole state, with any past."""
 
-    def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    def layout(self) -> Layout:
         real = np.dtype(self.options["dtype"])
         return {"clock": ((), real), "whole": ((self.system.size,), real)} | super().layout()
 
@@ -42,20 +43,21 @@ def carried(task: Task, samples: Samples, axis: str) -> "Dataset":
         raise ValueError("a sweep that carries the state cannot sample x0, or a 'direction'")
     with working_precision(task.options["dtype"]):
         system = task.system.with_values({"x0": np.asarray(task.system.start(), float)})
-    task, layout = _Clocked(system, task.statistics, task.options), task.layout()
+    clocked = _Clocked(system, task.statistics, task.options)
+    # A row holds the members with one value of the axis, which run together.
     numbers = np.arange(samples.size).reshape(samples.shape)
     rows = np.moveaxis(numbers, list(samples.given).index(axis), 0)[np.argsort(samples.given[axis])]
-    rows, x0, parts = rows.reshape(len(rows), -1), task.system.x0, []
+    rows, x0, parts = rows.reshape(len(rows), -1), system.x0, []
     state = np.tile(x0, (rows.shape[1], 1))
     with Progress("sweep", 2 * len(rows)) as bar:
         for way in (rows, rows[::-1]):
-            result = {n: np.empty((samples.size, *s), kind) for n, (s, kind) in layout.items()}
+            result = task.empty_columns(samples.size)
             for members in way:
                 points = samples.at(members)
-                found = task.run(members - np.arange(len(members)), points | {"x0": state})
+                found = clocked.run(members - np.arange(len(members)), points | {"x0": state})
                 for name, column in result.items():
                     column[members] = found[name]
-                state = _at_time_zero(task, points, found)
+                state = _at_time_zero(clocked, points, found)
                 state = np.where(np.isfinite(state).all(1)[:, None], state, x0)
                 state += _NUDGE * (x0 - state)
                 bar.advance(1)
@@ -65,7 +67,9 @@ def carried(task: Task, samples: Samples, axis: str) -> "Dataset":
     )
 
 
-def _at_time_zero(task: Task, points: Values, found: Columns) -> Any:
+def _at_time_zero(
+    task: Task, points: Values, found: Columns
+) -> Float[np.ndarray, "members variables"]:
     """The last states, moved on until a forcing has the phase with which the next run starts."""
     state, clock = found["whole"].copy(), found["clock"]
     if not (chosen := (clock > 0) & np.isfinite(state).all(1)).any():

@@ -12,7 +12,9 @@ from jaxinfer.sweeps.samples import Grid, Samples, Values
 from jaxinfer.sweeps.task import Columns
 
 if TYPE_CHECKING:
-    from xarray import Dataset
+    from xarray import DataArray, Dataset
+
+Coordinates = dict[str, tuple[str, np.ndarray]]  # Each one's dimension and values.
 
 RESERVED = (
     *("exponents", "stderr", "dimension", "dimension_stderr", "period", "regime", "status"),
@@ -27,7 +29,7 @@ def coordinate(label: str) -> str:
     return f"{label}_" if label in RESERVED else label
 
 
-def coordinates(samples: Samples) -> tuple[tuple[str, ...], dict[str, Any]]:
+def coordinates(samples: Samples) -> tuple[tuple[str, ...], Coordinates]:
     """The dimensions of the members, and one coordinate for each sampled number."""
     if isinstance(samples, Grid):
         axes = {name: coordinate(name) for name in samples.given}
@@ -37,7 +39,8 @@ def coordinates(samples: Samples) -> tuple[tuple[str, ...], dict[str, Any]]:
     return ("member",), _scalars(values, dict.fromkeys(values, "member"))
 
 
-def _scalars(values: Values, dimensions: Mapping[str, str]) -> dict[str, Any]:
+def _scalars(values: Values, dimensions: Mapping[str, str]) -> Coordinates:
+    """An array's entries become coordinates of their own, such as "x0[2]"."""
     return {
         f"{name}{list(at)}" if at else coordinate(name): (dimensions[name], column[:, *at])
         for name, column in values.items()
@@ -57,7 +60,7 @@ def labelled(
         columns |= dict(zip(settings["statistics"], columns.pop("statistics").T, strict=True))
     legends = {"regime": [*Regime.names, "undecided"], "status": [*Status.names, "pending"]}
     for name, legend in legends.items():
-        # Members share the few strings. The code of one that has not run picks the last.
+        # An array of objects holds each name once. PENDING is -1, so it picks the last name.
         columns[name] = np.array(legend, object)[columns[name]]
     dimensions, coords = coordinates(samples)
     variables = {
@@ -71,7 +74,7 @@ def labelled(
     return xarray.Dataset(variables, coords | {"variable": list(names)}, attrs)
 
 
-def outcomes(dataset: "Dataset") -> Any:
+def outcomes(dataset: "Dataset") -> "DataArray":
     """Each member's regime, or its status if that is not "ok", or the guess of `refine`."""
     if "guess" in dataset:
         return dataset["guess"]

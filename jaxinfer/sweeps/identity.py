@@ -12,14 +12,14 @@ import numpy as np
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.identity import afresh
 from jaxinfer.dynamics.precision import cast, working_precision
-from jaxinfer.sweeps.samples import Samples, assemble
+from jaxinfer.sweeps.samples import Samples, Values, assemble
 from jaxinfer.sweeps.task import Task
 
 _PROBES = 16
 
 
 def settings(task: Task) -> dict[str, Any]:
-    """The engine is none of them, so a store may be resumed on another."""
+    """The task's options as plain values. The engine is left out, so that any may resume it."""
     solver = task.options["solver"]
     return {name: value for name, value in task.options.items() if name != "engine"} | {
         "solver": solver and " ".join(eqx.tree_pformat(solver).split()),
@@ -30,8 +30,8 @@ def settings(task: Task) -> dict[str, Any]:
 def identify(task: Task, samples: Samples) -> dict[str, Any]:
     """The sweep's samples, settings and system.
 
-    The equations count twice. Their compiled text shows any change, but differs between versions
-    of JAX. Their values at some probes hold across versions.
+    The equations are recorded in two ways. Their compiled text shows any change, but differs
+    between versions of JAX. Their values at some probes can be compared across versions.
     """
     system, dtype = task.system, np.dtype(task.options["dtype"])
     random, size = np.random.RandomState(0), system.size  # A stream that NumPy never changes.
@@ -43,7 +43,7 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
     rows = [assemble(system, samples.points(i, i + 1)) for i in spread]
     own = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
-    def one(system: System, own: Any, t: jax.Array, x: jax.Array) -> jax.Array:
+    def one(system: System, own: Values, t: jax.Array, x: jax.Array) -> jax.Array:
         member, t = system.with_values(own), t.astype(system.time_dtype(dtype))
         parts = [member.rule(t, x), *([] if system.noise is None else [member.sigma(t, x)])]
         if system.history is not None:
@@ -55,7 +55,7 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
             ]
         return jnp.concatenate([part.ravel() for part in parts])
 
-    def probe(own: Any, t: jax.Array, x: jax.Array) -> jax.Array:
+    def probe(own: Values, t: jax.Array, x: jax.Array) -> jax.Array:
         values = jax.vmap(one, (None, 0, 0, 0))(cast(system, dtype), own, t, x).ravel()
         x = x[:, : len(system.names)] if system.delays else x
         return jnp.concatenate([values, task.measure(t, x)]) if task.statistics else values
@@ -92,6 +92,7 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
         return "another system, or other values of its parameters or x0"
     a, b = np.array(old["probes"]), np.array(new["probes"])
     close = 1e-9 if new["settings"]["dtype"] == "float64" else 1e-3
+    # They are halved, since an infinite probe was stored as the largest float and would overflow.
     alike = a.shape == b.shape and np.allclose(a / 2, b / 2, close, close * np.median(abs(b / 2)))
     if not alike or (old["jax"] == new["jax"] and old["text"] != new["text"]):
         return "other equations or statistics"

@@ -1,9 +1,10 @@
 """How regimes divide a swept region: their shares, their boundaries, and a finer look at those."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive
@@ -16,6 +17,9 @@ from jaxinfer.sweeps.verb import sweep
 
 if TYPE_CHECKING:
     from xarray import DataArray, Dataset
+
+Members: TypeAlias = np.ndarray | tuple[slice, ...]
+_PERIOD_JUMP = 0.3  # In the logarithm of the period. A doubling is 0.69.
 
 
 def shares(dataset: "Dataset") -> "Dataset":
@@ -31,7 +35,7 @@ def shares(dataset: "Dataset") -> "Dataset":
     return xarray.Dataset({n: ("regime", a) for n, a in table.items()}, {"regime": list(names)})
 
 
-def near(dataset: "Dataset", exponents: Any, within: float) -> "DataArray":
+def near(dataset: "Dataset", exponents: ArrayLike, within: float) -> "DataArray":
     """Which members' leading exponents lie `within` this Euclidean distance of the given ones."""
     wanted = np.atleast_1d(finite_array("exponents", exponents))
     if wanted.ndim > 1 or len(wanted) > dataset.sizes["exponent"]:
@@ -45,9 +49,9 @@ def _periods(dataset: "Dataset") -> "DataArray":
     return dataset["guess_period" if "guess" in dataset else "period"]
 
 
-def _differ(outcome: np.ndarray, period: np.ndarray, a: Any, b: Any) -> np.ndarray:
+def _differ(outcome: np.ndarray, period: np.ndarray, a: Members, b: Members) -> np.ndarray:
     """Whether members `a` and `b` behave differently. A jump of the period counts too."""
-    return (outcome[a] != outcome[b]) | (np.abs(np.log(period[a] / period[b])) > 0.3)
+    return (outcome[a] != outcome[b]) | (np.abs(np.log(period[a] / period[b])) > _PERIOD_JUMP)
 
 
 def boundaries(dataset: "Dataset") -> "Dataset":
@@ -78,8 +82,6 @@ def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
     settings carry over. `options` are further arguments of `sweep`: a `solver` and `statistics`
     have to be given again.
     """
-    from scipy import ndimage
-
     axes = [str(name) for name in dataset["regime"].dims]
     if "member" in axes or not all(name in dataset.coords for name in axes):
         raise ValueError("only a grid whose axes hold numbers can be refined")
@@ -90,28 +92,42 @@ def refine(system: System, dataset: "Dataset", **options: Any) -> "Dataset":
     if "computed" not in dataset:
         dataset = dataset.assign(computed=dataset["status"] != "pending")
     dataset = dataset.assign(guess=outcomes(dataset), guess_period=_periods(dataset))
-    halves = {name: np.arange(2 * dataset.sizes[name] - 1) for name in axes}
-    fine = dataset.isel({name: half // 2 for name, half in halves.items()}).copy(deep=True)
-    for name, half in halves.items():
-        fine[name] = np.interp(half / 2, np.arange(dataset.sizes[name]), dataset[name])
+    fine = _halved(dataset, axes)
     old = np.zeros(fine["regime"].shape, bool)
     old[(slice(None, None, 2),) * len(axes)] = True
-    # Each fine point holds its lower corner for now, so a boundary shows between two neighbours.
-    outcome, period, edge = fine["guess"].values, fine["guess_period"].values, np.zeros_like(old)
-    for axis in range(len(axes)):
-        lower, upper = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
-        edge[lower] |= _differ(outcome, period, lower, upper)
-    wanted = ndimage.maximum_filter(edge, size=3) & ~(old & fine["computed"].values)
-    blank = {"regime": "undecided", "status": "not computed", "precise": False, "computed": False}
     new = ~(old & fine["computed"].values)
+    wanted = new & _beside_boundaries(fine)
+    blank = {"regime": "undecided", "status": "not computed", "precise": False, "computed": False}
     for name, variable in fine.data_vars.items():
         if name in blank or (variable.dtype.kind == "f" and name != "guess_period"):
             variable.values[new] = blank.get(name, np.nan)
     if wanted.any():
         places = zip(axes, np.nonzero(wanted), strict=True)
+        # A parameter with a reserved name has a coordinate that ends in "_".
         points = {n[:-1] if n[:-1] in RESERVED else n: fine[n].values[at] for n, at in places}
         found = sweep(system, Points(points), **settings | options)
         found = found.assign(guess=outcomes(found), guess_period=found["period"], computed=True)
         for name in fine.data_vars.keys() & found.data_vars.keys():
             fine[name].values[wanted] = found[name].values
     return fine
+
+
+def _halved(dataset: "Dataset", axes: list[str]) -> "Dataset":
+    """The grid at half the spacing. Each new point is a copy of its cell's lower corner."""
+    halves = {name: np.arange(2 * dataset.sizes[name] - 1) for name in axes}
+    fine = dataset.isel({name: half // 2 for name, half in halves.items()}).copy(deep=True)
+    for name, half in halves.items():
+        fine[name] = np.interp(half / 2, np.arange(dataset.sizes[name]), dataset[name])
+    return fine
+
+
+def _beside_boundaries(grid: "Dataset") -> np.ndarray:
+    """Which points are at most one step from a point that differs from its upper neighbour."""
+    from scipy import ndimage
+
+    outcome, period = grid["guess"].values, grid["guess_period"].values
+    edge = np.zeros(outcome.shape, bool)
+    for axis in range(edge.ndim):
+        lower, upper = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        edge[lower] |= _differ(outcome, period, lower, upper)
+    return ndimage.maximum_filter(edge, size=3)

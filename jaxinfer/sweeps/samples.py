@@ -51,7 +51,7 @@ class Grid(Samples):
 
     kind = "grid"
 
-    def __init__(self, axes: Mapping[str, Any]) -> None:
+    def __init__(self, axes: Mapping[str, ArrayLike]) -> None:
         self.given = _columns(axes)
         self.shape = tuple(map(len, self.given.values()))
         if self.size > MOST_POINTS:
@@ -67,7 +67,7 @@ class Points(Samples):
 
     kind = "points"
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, ArrayLike]) -> None:
         self.given = _columns(values)
         lengths = {name: len(column) for name, column in self.given.items()}
         if len(set(lengths.values())) > 1:
@@ -80,7 +80,7 @@ class Points(Samples):
 
 class _InBox(Samples):
     def __init__(
-        self, bounds: Mapping[str, Any], n: int, *, log: Iterable[str] = (), key: int = 0
+        self, bounds: Mapping[str, ArrayLike], n: int, *, log: Iterable[str] = (), key: int = 0
     ) -> None:
         self.given = _columns(bounds)
         self.log = sorted({log} if isinstance(log, str) else set(log))
@@ -136,6 +136,7 @@ class Sobol(_InBox):
 
 @functools.lru_cache(maxsize=8)
 def _sobol_directions(dimensions: int, count: int, key: int) -> list[np.ndarray]:
+    """Point 0 of SciPy's sequence, and the direction of each bit, as integers."""
     from scipy.stats import qmc
 
     engine, points = qmc.Sobol(dimensions, bits=30, rng=key), []
@@ -187,7 +188,7 @@ def restore(description: Mapping[str, Any]) -> Samples:
     return kinds[description["kind"]](dict(description["values"]), **description["options"])
 
 
-def _columns(given: Mapping[str, Any]) -> Values:
+def _columns(given: Mapping[str, ArrayLike]) -> Values:
     if not isinstance(given, Mapping) or not given:
         raise ValueError(f"samples need a dict that names at least one parameter, not {given!r}")
     columns = {name: finite_array(f"the samples of {name!r}", v) for name, v in given.items()}

@@ -11,14 +11,15 @@ import os
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxinfer.lyapunov import Regime, Status
+from jaxinfer.lyapunov import Regime
 from jaxinfer.status import OF_RUNS
-from jaxinfer.sweeps.samples import restore
+from jaxinfer.sweeps import first_format
 from jaxinfer.sweeps.task import PENDING, Columns
 
 try:
@@ -30,15 +31,16 @@ FORMAT = 2
 _KEY = "jaxinfer_sweep"
 _AXES = {"exponents": "exponent", "stderr": "exponent", "state": "variable", "statistics": "name"}
 _LEGEND = {"regimes": Regime.names, "statuses": tuple(OF_RUNS)}
-_CODES = dict(zip(["regime", "status"], _LEGEND.values(), strict=True))
 
 
 class Store:
     """An existing store, or a new one with this `header`. Opening it changes nothing."""
 
-    def __init__(self, path: Any, header: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, path: str | PathLike[str], header: Mapping[str, Any] | None = None) -> None:
         self.path = Path(path).expanduser()
-        self.header: Any = _sealed({**header, **_LEGEND}) if header else _header(self.path)
+        self.header: dict[str, Any] = (
+            _sealed({**header, **_LEGEND}) if header else _header(self.path)
+        )
         self.size, self.chunk = self.header["size"], self.header["chunk"]
         self._unreviewed = self.path / "status" / "unreviewed"  # Zarr ignores files in an array.
         self._firsts = range(0, self.size, self.chunk)
@@ -48,7 +50,9 @@ class Store:
         }
         self._sums = self._array("checksum", (len(self._firsts),), (1,), "int64")
 
-    def _array(self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str) -> Any:
+    def _array(
+        self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str
+    ) -> zarr.Array:
         axes = ["member", _AXES.get(name)][: len(shape)]
         metadata = zarr.create_array(
             {},
@@ -87,7 +91,7 @@ class Store:
         return columns
 
     def _sound(self, first: int) -> Columns:
-        """A chunk's columns, or none."""
+        """A chunk's columns, or an empty dict if it is unfinished or damaged."""
         members = slice(first, first + self.chunk)
         # What Zstandard and Zarr raise for a damaged file. A missing one reads as the fill value.
         with suppress(RuntimeError, ValueError, MemoryError, OverflowError, SystemError):
@@ -95,7 +99,7 @@ class Store:
                 return {}
             columns = {name: array[members] for name, array in self.arrays.items()}
             if self.header["format"] == 1:
-                return columns if _possible(columns) else {}
+                return columns if first_format.possible(columns) else {}
             if self._sums[first // self.chunk] == self._checksum(first, columns):
                 return columns
         return {}
@@ -116,7 +120,7 @@ class Store:
                 "same call goes on from them"
             ) from error
 
-    def _put(self, array: Any, number: int, values: Any) -> None:
+    def _put(self, array: zarr.Array, number: int, values: np.ndarray | int) -> None:
         file = Path(array.path, "c", str(number), *["0"] * (array.ndim - 1))
         (self.path / file).unlink(missing_ok=True)  # Zarr may read the file that it replaces.
         array.blocks[number] = values
@@ -131,7 +135,7 @@ class Store:
             new = Store(self.path, self.header)
             for number, first in enumerate(self._firsts):
                 columns = self._sound(first)
-                keep = columns and _complete(columns)
+                keep = columns and first_format.complete(columns)
                 self._put(self._sums, number, new._checksum(first, columns) if keep else PENDING)
             self.header = new.header
         attributes = {"attributes": {_KEY: self.header}}
@@ -162,7 +166,7 @@ def flush(*paths: Path) -> None:
                 os.close(descriptor)
 
 
-def _digest(plain: Any, *parts: bytes) -> str:
+def _digest(plain: object, *parts: bytes) -> str:
     text = json.dumps(plain, sort_keys=True)
     return hashlib.sha256(b"".join([text.encode(), *parts])).hexdigest()
 
@@ -181,43 +185,10 @@ def _header(path: Path) -> dict[str, Any]:
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
             header = json.loads(file.read_bytes())["attributes"][_KEY]
             if header["format"] == 1 and "checksum" not in header:
-                return header | _first_layout(path, header)
+                return header | first_format.layout(path, header)
             if (sealed := _sealed(header))["checksum"] == header.get("checksum"):
                 return sealed
             if header["format"] > FORMAT:
                 fault = f"has format {header['format']}, which needs a newer jaxinfer"
                 break
     raise ValueError(f"{path} {fault}, and was left as it is")
-
-
-def _first_layout(path: Path, header: Mapping[str, Any]) -> dict[str, Any]:
-    """What format 1 left to the arrays' metadata, which must agree."""
-    settings, names = header["settings"], header["columns"]
-    arrays = [json.loads((path / name / "zarr.json").read_bytes()) for name in names]
-    ((size, chunk),) = {
-        (a["shape"][0], a["chunk_grid"]["configuration"]["chunk_shape"][0]) for a in arrays
-    }
-    kept = {"kind", "values", "jax", "text", "probes"} <= set(header)
-    if not kept or size != restore(header["samples"]).size or chunk < 1:
-        raise ValueError
-    shapes = dict.fromkeys(["exponents", "stderr"], [settings["k"]])
-    shapes |= {"state": [len(header["names"])], "statistics": [len(settings["statistics"])]}
-    real = np.dtype(settings["dtype"]).name
-    columns = {n: [shapes.get(n, []), "int8" if n in _CODES else real] for n in names}
-    return {"size": size, "chunk": chunk, "columns": columns}
-
-
-def _possible(columns: Columns) -> bool:
-    """Whether a sweep can have given this chunk of format 1, which has no file for all NaN."""
-    known = all(np.isin(columns[n], range(len(names))).all() for n, names in _CODES.items())
-    blank = any(np.isnan(columns[n]).all() for n in ("exponents", "stderr", "state", "time"))
-    return known and not (blank and np.any(columns["status"] == Status.code("ok")))
-
-
-def _complete(columns: Columns) -> bool:
-    """Whether such a chunk also has the columns that its members usually have, but need not."""
-    ok, exponents = columns["status"] == Status.code("ok"), columns["exponents"]
-    spans = ok & ((exponents.sum(1) < 0) | (exponents.shape == columns["state"].shape))
-    due = {"dimension": spans, "dimension_stderr": spans, "statistics": ok}
-    due["period"] = ok & (columns["regime"] == Regime.code("periodic"))
-    return not any(due[n].any() and np.isnan(columns[n]).all() for n in due if n in columns)

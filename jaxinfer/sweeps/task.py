@@ -2,22 +2,31 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
 
 from jaxinfer.dynamics import System, Trajectory
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.threads import default_device
-from jaxinfer.lyapunov import lyapunov_spectrum
+from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, orbit_ensemble, resolved_orbits, settle
 from jaxinfer.sweeps.samples import Samples, Values, assemble
 
-Statistic = Callable[[Trajectory], Any]
+if TYPE_CHECKING:
+    from diffrax import AbstractSolver
+
+Statistic = Callable[[Trajectory], ArrayLike]
 Columns = dict[str, np.ndarray]  # Each has the members along its first axis.
+Layout = dict[str, tuple[tuple[int, ...], np.dtype]]  # One member's shape and type in each column.
+# Member i of a chunk has the number `first + i`, so an array of them can stand for any members.
+First: TypeAlias = int | Int[np.ndarray, " members"]
 
 _TURNS = 65  # Of the orbit that a statistic sees.
 _MEASURED_SAMPLES = 1 << 17  # In one compiled call.
@@ -25,18 +34,33 @@ PENDING = -1  # The code of a member that has not run.
 _CHUNK_WORK = 1 << 17  # Entries of states and tangents: a few seconds of one core.
 
 
+class SpectrumOptions(TypedDict):
+    """The arguments of `lyapunov_spectrum` that all members of a sweep share."""
+
+    time: float | None
+    steps: float | None
+    precision: float
+    tolerance: float | None
+    k: int
+    solver: "AbstractSolver | None"
+    engine: str | None
+    dtype: str
+    key: int
+
+
 @dataclass(frozen=True)
 class Task:
-    """`options` are those of `lyapunov_spectrum`, with `k`, `dtype` and `key` filled in."""
+    """What is computed for each member."""
 
     system: System
     statistics: Mapping[str, Statistic]
-    options: dict[str, Any]
+    options: SpectrumOptions
 
     def chunk_size(self, samples: Samples) -> int:
-        """Large enough that the few members which run on can fill a processor's lanes.
+        """How many members to run at once: a power of two.
 
-        Each device gets several chunks, so that one more or less matters little.
+        A chunk should be so large that its few slow members still fill a processor's lanes. But
+        each device should get several chunks, so that all finish at about the same time.
         """
         entries = (self.options["k"] + 1) * self.system.size
         work = _CHUNK_WORK * (1 if default_device().platform == "cpu" else 8)
@@ -44,10 +68,10 @@ class Task:
         most = min(max(work // entries, 16), max(samples.size // fewest, 256))
         return 1 << most.bit_length() - 1
 
-    def layout(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-        """The shape of one member's entry in each column, and its type. `status` comes last."""
+    def layout(self) -> Layout:
+        """`status` comes last, because a store takes a chunk with a status for a written one."""
         k, real, code = self.options["k"], np.dtype(self.options["dtype"]), np.dtype(np.int8)
-        shapes: dict[str, Any] = {
+        shapes: dict[str, tuple[int, ...]] = {
             "exponents": (k,),
             "stderr": (k,),
             "state": (len(self.system.names),),
@@ -58,7 +82,12 @@ class Task:
         codes = dict.fromkeys(["regime", "status"], ((), code))
         return {name: (shape, real) for name, shape in shapes.items()} | codes
 
-    def measure(self, t: Any, x: Any) -> jax.Array:
+    def empty_columns(self, members: int) -> Columns:
+        return {n: np.empty((members, *shape), kind) for n, (shape, kind) in self.layout().items()}
+
+    def measure(
+        self, t: Float[Array, " samples"], x: Float[Array, "samples variables"]
+    ) -> Float[Array, " statistics"]:
         """The statistics of one orbit."""
         orbit, values = Trajectory(t, x, self.system.names), []
         for name, function in self.statistics.items():
@@ -69,7 +98,7 @@ class Task:
                 )
         return jnp.stack(values)
 
-    def run(self, first: Any, points: Values) -> Columns:
+    def run(self, first: First, points: Values) -> Columns:
         """The results of the members numbered from `first`, as in `lyapunov_spectrum`."""
         values = assemble(self.system, points)
         ensemble = orbit_ensemble(self.system, self.options)
@@ -79,20 +108,28 @@ class Task:
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
         found |= {"state": spectra.state[:, : len(self.system.names)], "whole": spectra.state}
         if self.statistics:
-            found["statistics"] = np.full((len(spectra.time), len(self.statistics)), np.nan)
-            spectra, seed = (
-                settle(ensemble, values, spectra),
-                (self.options["key"] + int(np.min(first))) % 2**32,
-            )
-            length = _TURNS * spectra.time_scale, LEAST_SAMPLES
-            for members, t, x in resolved_orbits(ensemble, values, spectra, *length, seed):
-                found["statistics"][members] = self._measure_all(t.astype(x.dtype), x)
-                found["statistics"][members[np.isnan(x[:, -1, 0])]] = np.nan
+            seed = (self.options["key"] + int(np.min(first))) % 2**32
+            found["statistics"] = self._statistics(ensemble, values, spectra, seed)
         return {name: found[name].astype(dtype) for name, (_, dtype) in self.layout().items()}
+
+    def _statistics(
+        self, ensemble: Ensemble, values: Values, spectra: Spectrum, seed: int
+    ) -> Float[np.ndarray, "members statistics"]:
+        """NaN for a member that has no attractor, or whose orbit fails later."""
+        found = np.full((len(spectra.time), len(self.statistics)), np.nan)
+        spectra = settle(ensemble, values, spectra)
+        duration = _TURNS * spectra.time_scale
+        for members, t, x in resolved_orbits(
+            ensemble, values, spectra, duration, LEAST_SAMPLES, seed
+        ):
+            found[members] = self._measure_all(t.astype(x.dtype), x)
+            found[members[np.isnan(x[:, -1, 0])]] = np.nan
+        return found
 
     def _measure_all(self, t: np.ndarray, x: np.ndarray) -> np.ndarray:
         """In batches of one size for each length of orbit, so that few are compiled."""
         size = max(_MEASURED_SAMPLES // t.shape[1], 1)
+        # The last batch is filled up with copies of the last orbit.
         batches = np.minimum(np.arange(len(t) + -len(t) % size), len(t) - 1).reshape(-1, size)
         with working_precision(x.dtype):
             measure = traced(self.measure, t[0], x[0])

@@ -5,17 +5,22 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 
 from jaxinfer.integrate.threads import default_device, delegating
 from jaxinfer.sweeps.identity import difference, identify
 from jaxinfer.sweeps.samples import Points, Values
-from jaxinfer.sweeps.task import Columns, Task
+from jaxinfer.sweeps.task import Columns, First, Task
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Receive = Callable[[First, Columns], None]  # It is handed the results of a chunk.
 
 
-def local_devices() -> list[Any]:
+def local_devices() -> list[jax.Device]:
     pinned = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
     return [default_device()] if pinned else jax.local_devices()
 
@@ -32,8 +37,8 @@ class Local:
     def capacity(self) -> int:
         return self._threads
 
-    def submit(self, call: Callable[..., Any], first: Any, points: Values) -> Future:
-        def run(device: Any) -> Columns:
+    def submit(self, call: Callable[..., Columns], first: First, points: Values) -> Future:
+        def run(device: jax.Device) -> Columns:
             with jax.default_device(device):
                 return self._task.run(first, points)
 
@@ -43,7 +48,7 @@ class Local:
 class Cluster:
     """Workers send their results back, so they need not see the store."""
 
-    def __init__(self, task: Task, client: Any, example: Values) -> None:
+    def __init__(self, task: Task, client: "Client", example: Values) -> None:
         if not hasattr(client, "get_executor"):
             raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
         import cloudpickle
@@ -56,11 +61,11 @@ class Cluster:
         """The spare chunks keep workers busy, and let an adaptive cluster see a need to grow."""
         return 2 * sum(self._client.nthreads().values()) + 2
 
-    def submit(self, call: Callable[..., Any], first: Any, points: Values) -> Future:
+    def submit(self, call: Callable[..., Columns], first: First, points: Values) -> Future:
         return self.pool.submit(_run_remotely, self._task, first, points)
 
 
-def _run_remotely(task: bytes, first: Any, points: Values) -> Columns:
+def _run_remotely(task: bytes, first: First, points: Values) -> Columns:
     return _unpickled(task).run(first, points)
 
 
@@ -78,8 +83,8 @@ def _unpickled(pickled: bytes) -> Task:
 
 def run_chunks(
     workers: Local | Cluster,
-    chunks: Iterable[tuple[Any, Values]],
-    receive: Callable[[Any, Columns], None],
+    chunks: Iterable[tuple[First, Values]],
+    receive: Receive,
     compiled: bool,
 ) -> None:
     """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once.
@@ -87,7 +92,7 @@ def run_chunks(
     Threads share their kernels, so unless those are `compiled`, the first chunk runs by itself.
     """
     waiting = iter(chunks)
-    running: dict[Future, Any] = {}
+    running: dict[Future, First] = {}
     room = 1 if isinstance(workers, Local) and not compiled else workers.capacity()
     try:
         with delegating() as call:

@@ -8,11 +8,13 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from jaxinfer.sweeps.identity import difference
 from jaxinfer.sweeps.store import Store, flush
+from jaxinfer.sweeps.task import Layout
 
 try:
     import filelock
@@ -24,7 +26,7 @@ _PARTIAL = r"(\d+|zarr)\.[0-9a-f]{32}\.partial"
 
 @contextmanager
 def writing(
-    path: Any, identity: Mapping[str, Any], layout: Mapping[str, Any], size: int, chunk: int
+    path: str | PathLike[str], identity: Mapping[str, Any], layout: Layout, size: int, chunk: int
 ) -> Iterator[Store]:
     """The store of this sweep, made or repaired if need be, and locked against other writers."""
     path = Path(path).expanduser().resolve()

@@ -1,14 +1,19 @@
 """Search coordinates for parameters with two bounds, one or none."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.parameters import ParameterVector
+
+Range: TypeAlias = Sequence[ArrayLike | None]  # (low, high). None is an open end.
+Bounds: TypeAlias = Mapping[str, Range | None]
 
 MAX_UNKNOWNS = 500
 _EDGE = 0.02  # the share of a range, at either end, in which the map to it curves
@@ -36,7 +41,7 @@ class Box(ParameterVector):
     axis, 1/2 is the system's own value, and distances from it grow exponentially.
     """
 
-    def __init__(self, system: System, bounds: Any, log: Iterable[str] = ()) -> None:
+    def __init__(self, system: System, bounds: Bounds | None, log: Iterable[str] = ()) -> None:
         bounds = dict.fromkeys(system.parameters) if bounds is None else bounds
         if not isinstance(bounds, Mapping):
             raise TypeError(f"bounds must be a dict like {{'rho': (0, 30)}}, not {bounds!r}")
@@ -63,7 +68,7 @@ class Box(ParameterVector):
         size = np.where(self._log | (self._anchor == 0), 1, np.abs(self._anchor))
         self._unit = np.where(gap > 0, gap, size / 2)
 
-    def flatten(self, source: System | Mapping[str, Any], xp: Any = np) -> Any:
+    def flatten(self, source: System | Mapping[str, Any], xp: ModuleType = np) -> np.ndarray:
         """In float64, whatever the type of a module's arrays."""
         return super().flatten(source, xp).astype(float)
 
@@ -76,13 +81,14 @@ class Box(ParameterVector):
         return np.where(self.closed, 1 - np.abs(coordinates % 2 - 1), coordinates)
 
     def room(self, points: np.ndarray, misses: np.ndarray) -> np.ndarray:
-        """How far each point is from the nearest miss. A bound counts too, but for less."""
+        """How far each point is from the nearest miss. A bound counts as a miss twice as far."""
         edge = np.min(np.minimum(points, 1 - points), axis=1, where=self.closed, initial=np.inf)
         return np.minimum(cdist(points, misses).min(axis=1, initial=np.inf), 0.05 + 2 * edge)
 
     def flat(self, coordinates: np.ndarray) -> np.ndarray:
         """The parameter vectors at these coordinates (... × unknowns)."""
         folded = self.folded(coordinates)
+        # The distance from the nearer bound grows as a parabola at first, and then as a line.
         inward = np.minimum(folded, 1 - folded) * (1 + 2 * _EDGE)
         share = np.where(inward < 2 * _EDGE, inward**2 / (4 * _EDGE), inward - _EDGE)
         return self.at(np.where(self.closed, np.where(folded < 0.5, share, 1 - share), folded))
@@ -115,7 +121,7 @@ class Box(ParameterVector):
         return np.where(self.closed, between, 0.5 + np.where(np.isinf(far), 0, far) / _GROWTH)
 
 
-def pair(what: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+def pair(what: str, given: Range | None, shape: tuple[int, ...]) -> np.ndarray:
     """The lower and the upper ends, flat. None, for an end or for both, becomes infinity."""
     try:
         low, high = (None, None) if given is None else given

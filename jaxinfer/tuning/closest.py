@@ -1,35 +1,39 @@
 """`nearest`: the smallest change of a model that gives it a wanted behaviour."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.checks import KeyLike, finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
 from jaxinfer.inference import Posterior
 from jaxinfer.lyapunov import Spectrum
-from jaxinfer.lyapunov.derivatives import ensemble
 from jaxinfer.numerics.covariance import factor
 from jaxinfer.prediction.inferred_spectra import beyond
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import require_ok
 from jaxinfer.tuning.bounds import Box
-from jaxinfer.tuning.judge import Distances, Judge
-from jaxinfer.tuning.planes import Plane
+from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.result import Design
 from jaxinfer.tuning.search import Search
-from jaxinfer.tuning.seeker import EXACT, Best, Seeker, Settings
+from jaxinfer.tuning.seeker import Best, Settings
+from jaxinfer.tuning.shortener import Shortener
 from jaxinfer.tuning.targets import AtLeast, Exponents, Largest, Regime, Target
 
-_STEPS, _CLOUDS, _CHECKS = 1 << 13, 32, 8
-_ALONG = np.geomspace(0.02, 2, 32)  # Where a ray is tried, as shares of the plane's own answer.
+if TYPE_CHECKING:
+    from diffrax import AbstractSolver
+
+_STEPS = 1 << 13  # Of the first runs.
+_CHECKS = 8  # The most that may fail.
 _RADIUS = 0.03  # Of the first plane, as a share of the parameters' size.
 
 
@@ -49,8 +53,8 @@ class Nearest(Result):
 
     reached: bool
     distance: float
-    params: dict[str, Any]
-    change: dict[str, Any]
+    params: dict[str, np.ndarray | float]
+    change: dict[str, np.ndarray]
     system: System
     spectrum: Spectrum
     misfit: float
@@ -79,9 +83,9 @@ def nearest(
     target: Target | Sequence[Target],
     *,
     free: Iterable[str] | None = None,
-    scale: Mapping[str, Any] | None = None,
-    key: Any = None,
-    solver: Any = None,
+    scale: Mapping[str, ArrayLike] | None = None,
+    key: KeyLike = None,
+    solver: "AbstractSolver | None" = None,
     dtype: DTypeLike | None = None,
     engine: str | None = None,
     progress: bool | None = None,
@@ -92,12 +96,12 @@ def nearest(
         model: A `Posterior` or a `Fit`, whose changes count in its standard errors: the result is
             then the best fit to its data that has the behaviour. Or a system, whose changes count
             by their Euclidean length, each relative to its parameter.
-        target, engine, progress: As in `design`.
+        target: As in `design`.
         free: The parameters of a system that may change. By default all.
         scale: For some of those, the change that counts as 1: a number, or one for each entry.
             0 fixes an entry. By default the entry's own size. For a zero it is that of the largest
             in its array, or else 1.
-        key, solver, dtype: As in `design`.
+        key, solver, dtype, engine, progress: As in `design`.
 
     Raises:
         ValueError: A posterior's `status` is not "ok", or it has too few variables for the target.
@@ -128,7 +132,7 @@ def nearest(
     judge.box = _Changes(judge.box, start, root)
     radius = _RADIUS * (np.linalg.norm(start) or 1) / np.linalg.norm(root)
     flat = any(one.flat for one in judge.targets)
-    seeker = _Shortener(
+    seeker = Shortener(
         Settings(),
         origin,
         radius * np.eye(origin.size),
@@ -146,20 +150,28 @@ def nearest(
     change = judge.box.flatten(found.system) - start
     distance = float(np.linalg.norm(np.linalg.lstsq(root, change)[0]))
     changed = system.replace(**found.params)
-    parts = found.params, judge.box.named(change), changed, found.spectrum, found.misfit
-    return Nearest(found.reached, distance, *parts)
-
-
-def _positive_exponents(target: Any) -> int:
-    """The number that an attractor needs to meet `target`."""
-    if isinstance(target, Exponents | AtLeast):
-        return sum(value is not None and value > 0 for value in target.values)
-    return (
-        {"chaotic": 1, "hyperchaotic": 2}.get(target.name, 0) if isinstance(target, Regime) else 0
+    return Nearest(
+        reached=found.reached,
+        distance=distance,
+        params=found.params,
+        change=judge.box.named(change),
+        system=changed,
+        spectrum=found.spectrum,
+        misfit=found.misfit,
     )
 
 
-def _root(judge: Judge, scale: Mapping[str, Any]) -> np.ndarray:
+def _positive_exponents(target: Target) -> int:
+    """The number that an attractor needs to meet `target`."""
+    if isinstance(target, Exponents | AtLeast):
+        return sum(value is not None and value > 0 for value in target.values)
+    if isinstance(target, Regime):
+        return {"chaotic": 1, "hyperchaotic": 2}.get(target.name, 0)
+    return 0
+
+
+def _root(judge: Judge, scale: Mapping[str, ArrayLike]) -> Float[np.ndarray, "unknowns free"]:
+    """The matrix whose columns are the changes of size 1."""
     shapes = judge.box.shapes
     if strangers := [name for name in scale if name not in shapes]:
         raise ValueError(f"scale names {strangers}, but only {list(shapes)} may change")
@@ -186,88 +198,3 @@ class _Changes(Box):
 
     def flat(self, coordinates: np.ndarray) -> np.ndarray:
         return self.start + coordinates @ self.root.T
-
-
-@dataclass(frozen=True, eq=False)
-class _Shortener(Seeker):
-    """It proposes the shortest change that a plane of the misfits allows, and the ray through it.
-
-    Where the shortest change is reached, that ray is normal to the target's border. A round is a
-    cloud round the mean, a scan of the ray, and two finer scans below the shortest hit.
-
-    Attributes:
-        trials: The points to simulate next, in the `stage` of the round.
-        hits: The changes that have been on target, the shortest first.
-        flat: Whether the target is a whole region.
-    """
-
-    trials: Any = None
-    stage: int = 0
-    hits: tuple[np.ndarray, ...] = ()
-    flat: bool = False
-    random: Any = None
-    rounds, regular, patience = 3, False, 2
-
-    def points(self) -> np.ndarray:
-        return self.trials
-
-    def around(self, mean: np.ndarray, width: float = 1) -> "_Shortener":
-        """At the start of a round, with pairs of opposite points."""
-        signs = ensemble.design(mean.size)
-        offsets = signs * self.random.uniform(0.5, 1, (len(signs), 1)) @ self.factor * width
-        trials = mean + np.vstack([0 * mean, offsets, -offsets])
-        return replace(self, mean=mean, stage=0, trials=trials)
-
-    def step(self, distances: Distances, steps: float) -> "_Shortener":
-        if self.stage == 0:
-            seen = self.noted(distances[:1], steps)
-            return replace(self, path=seen.path, best=seen.best)._aimed(distances, steps)
-        inside = self.trials[(distances.misfit(1.5) <= 1) & ~distances.unsettled]
-        new = replace(self, hits=tuple(sorted([*self.hits, *inside], key=np.linalg.norm)))
-        if self.stage == 1 and not len(inside):
-            costs = np.where(distances.unsettled, np.inf, distances.cost())
-            return new._ended(self.trials[costs.argmin()] if costs.min() < np.inf else self.mean)
-        hit = min(inside, key=np.linalg.norm, default=self.trials[-1])
-        if self.stage < 3:
-            shares = np.linspace(0.7 if self.stage == 1 else 0.98, 1, 16)
-            return replace(new, trials=np.outer(shares, hit), stage=self.stage + 1)
-        # Inside a regime nothing shows the way to its border, so the next plane lies outside.
-        return new._ended(hit * (0.85 if self.flat else 1))
-
-    def _aimed(self, distances: Distances, steps: float) -> "_Shortener":
-        mean, goal, (residuals, stderr, _) = self.mean, 0 * self.mean, distances.joint
-        values, inside = np.where(np.isfinite(residuals[0]), residuals, 0), distances.misfit() <= 1
-        alike = np.isfinite(values).all(1) & (distances.chaotic == distances.chaotic[0])
-        alike &= ~distances.unsettled & ((inside == inside[0]) | (not self.flat))
-        kept, offsets = alike[1:].reshape(2, -1).all(0), np.split(self.trials[1:] - mean, 2)[0]
-        error, unit = np.linalg.norm(np.nan_to_num(stderr[0])), abs(offsets).max()
-        # Misfits jump where the regime changes. Exact runs need no wide cloud either.
-        few, width = kept.sum() < max(mean.size + 4, 0.6 * len(kept)), unit / self.factor[0, 0]
-        exact = error < EXACT and not distances.chaotic[0]
-        if width > (0.04 if few else 0.3 if exact else 1):
-            return self.around(mean, width / 4)
-        if not few:
-            slope = ensemble.fit(offsets / unit, np.subtract(*np.split(values[1:], 2)) / 2, kept)
-            goal = mean + Plane(values[0], slope[0] / unit, slope[1] / unit).nearest(-mean)[0]
-        trials, wanted = [np.outer(_ALONG, goal), np.linspace(mean, goal, 17)[1:]], self.wanted
-        if not self.hits:  # Where the plane shows no way, chance may, or longer runs.
-            rays = self.random.normal(size=(80, mean.size)) @ self.factor
-            trials.append(rays * np.geomspace(0.3, 100, 80)[:, None])
-            wanted = 4 * steps if distances.cost()[0] < 10 * error else wanted
-        return replace(self, trials=np.vstack(trials), stage=1, wanted=wanted)
-
-    def _ended(self, mean: np.ndarray) -> "_Shortener":
-        """After two rounds that bring no shorter change, the shortest is worth a check."""
-        shortest = np.linalg.norm(self.hits[0]) if self.hits else np.inf
-        idle = self.idle + 1 if shortest >= 0.99 * self.record and self.hits else 0
-        new = replace(self, record=shortest, idle=2 if len(self.path) >= _CLOUDS else idle)
-        return new._offered(0) if new.stalled else new.around(mean)
-
-    def _offered(self, least: float) -> "_Shortener":
-        left = [hit for hit in self.hits if np.linalg.norm(hit) > least]
-        return replace(self, arrival=Best(left[0], 0, 0, 0, 2 * self.wanted) if left else None)
-
-    def refuted(self, point: np.ndarray, distances: Distances) -> "_Shortener":
-        """The shortest of many short runs may have been lucky, so each failed check moves out."""
-        length = np.linalg.norm(point)
-        return self._offered(1.002 * length + 1.5 * (length - self.record))

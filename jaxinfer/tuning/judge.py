@@ -1,42 +1,57 @@
 """Measuring candidate parameters against the targets: quickly in the search, strictly after it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jax.typing import DTypeLike
+from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import KeyLike
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.numerics.draws import generator
-from jaxinfer.tuning.bounds import Box
-from jaxinfer.tuning.runs import Runs
+from jaxinfer.tuning.bounds import Bounds, Box
+from jaxinfer.tuning.runs import RunOptions, Runs
 from jaxinfer.tuning.targets import Misfit, Target
+
+if TYPE_CHECKING:
+    from diffrax import AbstractSolver
 
 _FULL = 6  # Up to this many variables, all exponents are computed, which checks their sum too.
 _MOST_WORK = 1e8  # in one run of the search: steps × entries of the state and tangents
 SHORTEST_CHECK = 1 << 17  # steps
+NEAR_MISS = 5  # A misfit, in tolerances, below which a failed check may be the search's fault.
+_DISTURBANCE = 1e-4  # The relative change of `x0` for a check.
 
 
 @dataclass(frozen=True)
 class Distances:
-    """How far the members of a batch are from each condition of the targets."""
+    """How far the members of a batch are from each condition of the targets.
+
+    Where a method takes `errors`, it adds so many standard errors to each distance.
+
+    Attributes:
+        failed: Whether the run went wrong, or some target can say nothing about it.
+        unsettled: Whether the orbit was still changing when the run ended.
+        foreseen: Whether only the first member ran, and the others are extrapolated.
+    """
 
     conditions: list[Misfit]
     weights: list[float]
-    failed: np.ndarray
-    unsettled: np.ndarray
-    chaotic: np.ndarray
-    exponents: np.ndarray
-    foreseen: bool = False  # Whether only the first member ran, and the others are extrapolated.
+    failed: Bool[np.ndarray, " members"]
+    unsettled: Bool[np.ndarray, " members"]
+    chaotic: Bool[np.ndarray, " members"]
+    exponents: Float[np.ndarray, "members k"]
+    foreseen: bool = False
 
-    def __getitem__(self, members: Any) -> "Distances":
+    def __getitem__(self, members: slice | list[int]) -> "Distances":
         conditions = [Misfit(*(part[members] for part in one)) for one in self.conditions]
         arrays = {
             n: vars(self)[n][members] for n in ("failed", "unsettled", "chaotic", "exponents")
@@ -76,18 +91,18 @@ class Judge:
     def __init__(
         self,
         system: System,
-        target: Any,
-        bounds: Any,
+        target: Target | Sequence[Target],
+        bounds: Bounds | None,
         log: Iterable[str],
-        key: Any,
-        solver: Any,
+        key: KeyLike,
+        solver: "AbstractSolver | None",
         dtype: DTypeLike | None,
     ) -> None:
         if not isinstance(system, System):
             raise TypeError(f"design needs a Flow or a Map, not {system!r}")
         if is_traced(system, key):
             raise TypeError("design runs a loop on the host: call it outside jit, vmap and grad")
-        self.targets = list(target) if isinstance(target, list | tuple) else [target]
+        self.targets = list(target) if isinstance(target, Sequence) else [target]
         if not self.targets or not all(isinstance(one, Target) for one in self.targets):
             raise TypeError(
                 "the target must be one of ji.targets, such as Exponents([...]), Regime(name) or "
@@ -108,22 +123,24 @@ class Judge:
         self._finest = 2e-6 if chosen == np.float32 else 1e-11
         precision = min(one.precision for one in self.targets)
         self._tolerance = float(np.clip(precision / 10, self._finest, 1e-4))
-        self._scales: dict[Any, Any] = {}
+        self._scales: dict[object, float] = {}
 
-    def fork(self, key: Any) -> "Judge":
+    def fork(self, key: KeyLike) -> "Judge":
         """A copy with its own random numbers, whose runs leave this one as it is."""
         judge = copy.copy(self)
         judge.random, judge._scales = generator(key), dict(self._scales)
         return judge
 
-    def runs(self, flat: np.ndarray, steps: float, rounds: int | None = 1, x0: Any = None) -> Runs:
+    def runs(
+        self, flat: np.ndarray, steps: float, rounds: int | None = 1, x0: np.ndarray | None = None
+    ) -> Runs:
         """Runs of `steps` steps at these parameter vectors, repeated up to `rounds` times.
 
-        Without that limit they are strict: finer, and given time to settle.
+        With `rounds=None` they are strict: ten times finer, and repeated until they settle.
         """
         values, tolerance = self.box.named(flat), self._tolerance / (1 if rounds else 10)
         values |= {} if x0 is None else {"x0": x0}
-        options = {"k": self._k, "steps": steps, "tolerance": tolerance, "rounds": rounds}
+        options = RunOptions(k=self._k, steps=steps, tolerance=tolerance, rounds=rounds)
         ensemble = self._ensemble._replace(tolerance=max(tolerance / 100, self._finest / 2))
         return Runs(ensemble, values, int(self.random.integers(2**31)), options, self._scales)
 
@@ -132,13 +149,15 @@ class Judge:
         groups = [one.misfits(runs) for one in self.targets]
         silent = [np.all([np.isnan(one.distance(1)) for one in group], axis=0) for group in groups]
         failed = np.any(silent, axis=0)
-        seen = np.zeros_like(failed), np.zeros_like(failed), np.empty((len(failed), 0))
+        unsettled = chaotic = np.zeros_like(failed)
+        exponents = np.empty((len(failed), 0))
         if self.spectral:
-            status = runs.spectra.status
-            seen = status == "unsettled", runs.nonzero[:, 0] > 0, runs.spectra.exponents
-            failed |= (status != "ok") & (status != "unsettled")
+            status, exponents = runs.spectra.status, runs.spectra.exponents
+            unsettled, chaotic = status == "unsettled", runs.nonzero[:, 0] > 0
+            failed |= (status != "ok") & ~unsettled
         weights = np.repeat([one.weight for one in self.targets], list(map(len, groups)))
-        return Distances(sum(groups, []), list(weights / weights.max()), failed, *seen)
+        conditions, shares = sum(groups, []), list(weights / weights.max())
+        return Distances(conditions, shares, failed, unsettled, chaotic, exponents)
 
     def measure(self, points: np.ndarray, steps: float, rounds: int = 1) -> Distances:
         """The misfits at many coordinates, from one batch of quick runs."""
@@ -152,23 +171,25 @@ class Judge:
         """
         flat, steps = self.box.flat(point[None]), np.clip(steps, SHORTEST_CHECK, 5 * self.longest)
         x0 = self.box.named(flat).get("x0", self.system.x0[None])
-        moved = x0 * (1 + 1e-4 * self.random.uniform(-1, 1, x0.shape))
-        verdict = self._verdict(self.runs(flat, steps, None, moved), 2)
-        if not verdict.reached and verdict.distances.misfit(0.7)[0] < 1 and steps < self.longest:
-            verdict = self._verdict(self.runs(flat, 5 * steps, None, moved), 2)  # too close to call
-        if verdict.reached:
-            own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), -3)
-            if own.reached and verdict.distances.chaotic[0]:
-                return self.lasting(flat, verdict)
-            return verdict if own.reached else own
-        if verdict.distances.misfit()[0] < 5:  # The search's coarser steps may have misled it.
-            self._tolerance = max(self._tolerance / 2, self._finest)
-        return verdict
+        moved = x0 * (1 + _DISTURBANCE * self.random.uniform(-1, 1, x0.shape))
+        verdict = self._verdict(self.runs(flat, steps, None, moved), errors=2)
+        too_close_to_call = not verdict.reached and verdict.distances.misfit(0.7)[0] < 1
+        if too_close_to_call and steps < self.longest:
+            verdict = self._verdict(self.runs(flat, 5 * steps, None, moved), errors=2)
+        if not verdict.reached:
+            if verdict.distances.misfit()[0] < NEAR_MISS:  # Coarse steps may have misled it.
+                self._tolerance = max(self._tolerance / 2, self._finest)
+            return verdict
+        # This run is short, so it counts against the point only if it misses by three errors.
+        own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), errors=-3)
+        if not own.reached:
+            return own
+        return self.lasting(flat, verdict) if verdict.distances.chaotic[0] else verdict
 
     def lasting(self, flat: np.ndarray, verdict: Verdict) -> Verdict:
         """The verdict on chaos, unless a spectrum of the default length finds it transient."""
         runs = self.runs(flat, self.longest, None)
-        runs.spectra = replace(runs, options={"k": self._k}).spectra
+        runs.spectra = replace(runs, options=RunOptions(k=self._k)).spectra
         return verdict if runs.nonzero[0, 0] > 0 else self._verdict(runs, 0)._replace(reached=False)
 
     def _verdict(self, runs: Runs, errors: float) -> Verdict:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Map, System
@@ -25,10 +26,10 @@ class Measurements:
         runs: The run that each sample belongs to.
     """
 
-    runs: Any = None  # Version 0.2 did not keep it.
+    runs: np.ndarray = None  # Files of version 0.2 do not have it.
 
     def __init__(
-        self, data: Any, times: Any, dt: float | None, observe: ObservableLike | None
+        self, data: Any, times: ArrayLike | None, dt: float | None, observe: ObservableLike | None
     ) -> None:
         found: list[Any] = list(timeseries.runs(data, dt, times))
         if not sum(len(run.x) for run in found):
@@ -48,7 +49,7 @@ class Measurements:
         spread, size = np.nanstd(self.values, axis=0), np.nanmax(np.abs(self.values), axis=0)
         self.spread = np.select([spread > 1e-12 * size, size > 0], [spread, size], 1)
 
-    def per_variable(self, name: str, value: Any) -> np.ndarray:
+    def per_variable(self, name: str, value: ArrayLike) -> np.ndarray:
         """An argument that is one positive number, or one for each measured variable."""
         value, count = finite_array(name, value), self.values.shape[1]
         if value.shape not in [(), (count,)] or (value <= 0).any():
@@ -69,7 +70,11 @@ class Measurements:
         return function
 
     def predict(
-        self, ensemble: Ensemble, values: Mapping[str, Any], seed: int, times: Any = None
+        self,
+        ensemble: Ensemble,
+        values: Mapping[str, np.ndarray],
+        seed: int,
+        times: ArrayLike | None = None,
     ) -> np.ndarray:
         """The measured variables of each member, at the data's times or at others."""
         distinct, repeats = np.unique(self.times if times is None else times, return_inverse=True)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import working_precision
@@ -12,16 +13,16 @@ from jaxinfer.lyapunov.derivatives.problem import EXTRA, read_spectrum
 from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.targets import Misfit
 
-FEW = 15  # For so many unknowns, a run on each side costs less than compiling exact slopes.
+FEW = 15  # Up to so many unknowns, a run on each side costs less than compiling exact slopes.
 _NEAR = 1e-3  # The share of the way to a point at which its misfit is still linear.
 
 
 class Plane(NamedTuple):
-    """residual + slope @ offset."""
+    """The residuals at an offset from a point are `residual + slope @ offset`."""
 
-    residual: np.ndarray
-    slope: np.ndarray
-    stderr: np.ndarray  # Of the slope.
+    residual: Float[np.ndarray, " residuals"]
+    slope: Float[np.ndarray, "residuals unknowns"]
+    stderr: Float[np.ndarray, "residuals unknowns"]  # Of the slope.
 
     def nearest(self, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The offset nearest to `origin` where the plane is zero, and the directions that matter.

@@ -1,12 +1,12 @@
 """What `design` returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.dynamics.checks import KeyLike, positive, whole
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
 from jaxinfer.tuning import neighbourhood
@@ -28,10 +28,10 @@ class History:
     """
 
     params: dict[str, np.ndarray]
-    covariance: np.ndarray
-    exponents: np.ndarray
-    misfit: np.ndarray
-    steps: np.ndarray
+    covariance: Float[np.ndarray, "iterations unknowns unknowns"]
+    exponents: Float[np.ndarray, "iterations k"]
+    misfit: Float[np.ndarray, " iterations"]
+    steps: Float[np.ndarray, " iterations"]
 
     @staticmethod
     def of(judge: Judge, seeker: Seeker) -> "History":
@@ -63,7 +63,7 @@ class Design(Result):
     """
 
     reached: bool
-    params: dict[str, Any]
+    params: dict[str, np.ndarray | float]
     system: System
     spectrum: Spectrum
     misfit: float
@@ -103,7 +103,7 @@ class Design(Result):
         """The distinct designs that were confirmed, this one first."""
         return (self, *self.others) if self.reached else ()
 
-    def sensitivity(self, spread: float = 0.02, *, key: Any = None) -> Sensitivity:
+    def sensitivity(self, spread: float = 0.02, *, key: KeyLike = None) -> Sensitivity:
         """Which combinations of the parameters matter to the target.
 
         It regresses the target's quantities on relative changes of up to `spread`.
@@ -111,7 +111,7 @@ class Design(Result):
         return neighbourhood.sensitivity(*self._around(key), positive("spread", spread))
 
     def robustness(
-        self, spread: float = 0.05, samples: int = 200, *, key: Any = None
+        self, spread: float = 0.05, samples: int = 200, *, key: KeyLike = None
     ) -> Robustness:
         """How many designs keep the behaviour if each parameter is off by up to `spread`.
 
@@ -120,7 +120,7 @@ class Design(Result):
         spread, samples = positive("spread", spread), whole("samples", samples, 10**5)
         return neighbourhood.robustness(*self._around(key), spread, samples)
 
-    def _around(self, key: Any) -> tuple[Judge, np.ndarray, str, float]:
+    def _around(self, key: KeyLike) -> tuple[Judge, np.ndarray, str, float]:
         judge = self.judge.fork(key)
         steps = min(4 * self.history.steps[-1], judge.longest)
         return judge, judge.box.flatten(self.system), str(self.spectrum.regime), steps

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 import jax
 import numpy as np
@@ -24,29 +24,36 @@ def _slopes(system: System, x: jax.Array) -> jax.Array:
     return jax.jacfwd(system.rule, 1)(0 * x[0], x)
 
 
+class RunOptions(TypedDict, total=False):
+    """Arguments of `lyapunov_spectrum`."""
+
+    k: int
+    steps: float
+    tolerance: float
+    rounds: int | None
+
+
 @dataclass
 class Runs:
     """Candidates, whose `values` have a leading axis of members.
 
     Attributes:
-        options: Those of `lyapunov_spectrum`.
         scales: What `typical` has found in this design so far.
     """
 
     ensemble: Ensemble
     values: dict[str, np.ndarray]
     seed: int
-    options: dict[str, Any]
-    scales: dict[Any, Any]
+    options: RunOptions
+    scales: dict[object, float]
 
     @cached_property
     def spectra(self) -> Spectrum:
-        system, dtype, _, solver = self.ensemble[:4]
         return lyapunov_spectrum(
-            system,
+            self.ensemble.system,
             over=self.values,
-            solver=solver,
-            dtype=dtype,
+            solver=self.ensemble.solver,
+            dtype=self.ensemble.dtype,
             key=self.seed,
             progress=False,
             **self.options,
@@ -54,7 +61,7 @@ class Runs:
 
     @property
     def settled(self) -> bool:
-        """Whether the runs were long enough: in places, orbits never settle."""
+        """Whether the runs were long enough. A fifth must settle: some orbits never do."""
         status = self.spectra.status
         return bool(4 * (status == "ok").sum() >= (status == "unsettled").sum())
 
@@ -68,11 +75,11 @@ class Runs:
     def rate(self) -> float:
         """The typical size of the system's slowest exponent that is not zero."""
         slowest = np.fmin.reduce(np.abs(self.nonzero), axis=1)
-        return self.typical(
-            "rate", np.where(np.isnan(slowest), 300 * self.spectra.stderr[:, 0], slowest)
-        )
+        # Where all are zero, as without dissipation, only the errors give a scale.
+        rates = np.where(np.isnan(slowest), 300 * self.spectra.stderr[:, 0], slowest)
+        return self.typical("rate", rates)
 
-    def typical(self, name: Any, sizes: np.ndarray) -> float:
+    def typical(self, name: object, sizes: np.ndarray) -> float:
         """The median of `sizes` in the first settled batch, so that it holds for a whole design."""
         sizes = sizes[self.spectra.status == "ok"]
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
@@ -97,6 +104,7 @@ class Runs:
                 slopes = _slopes(system.with_values(own), self.spectra.state[i])
                 rates = np.linalg.eigvals(np.nan_to_num(slopes))
                 rates = rates[np.argsort(-rates.real, kind="stable")]
+                # A lone real eigenvalue in front of a complex pair is passed over.
                 first = int(rates[0].imag == 0 and rates[1].imag != 0)
                 pairs[i] = rates[first : first + 2]
         return pairs.sum(1).real, pairs.prod(1).real
@@ -114,7 +122,7 @@ class Runs:
         batches = resolved_orbits(self.ensemble, self.values, spectra, duration, least, self.seed)
         for chosen, times, paths in batches:
             for member, t, x in zip(chosen, times, paths, strict=True):
-                # What is left of the transient. A cycle has none, and keeps its whole periods.
+                # The first eighth may hold a transient. A cycle has none, and keeps whole periods.
                 skipped = 0 if spectra.period[member] > 0 else len(t) // 8
                 if np.isfinite(x[-1]).all():
                     yield (

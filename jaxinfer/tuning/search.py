@@ -1,8 +1,8 @@
 """`design`: screens for starts, filters side by side, and a check of what they find."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -10,9 +10,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import whole
+from jaxinfer.dynamics.checks import KeyLike, whole
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
+from jaxinfer.tuning.bounds import Bounds
 from jaxinfer.tuning.descent import Descent
 from jaxinfer.tuning.judge import Judge, Verdict
 from jaxinfer.tuning.neighbourhood import middle
@@ -21,24 +22,29 @@ from jaxinfer.tuning.result import Design
 from jaxinfer.tuning.seeker import SHORTEST, Best, Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
 
+if TYPE_CHECKING:
+    from diffrax import AbstractSolver
+    from optax import GradientTransformation
+
 _SCREEN_STEPS = [SHORTEST * 4**power for power in range(5)]  # tried in turn until most runs settle
 _LARGEST_SCREEN = 2048
 _DISTINCT = 0.05  # the least distance between two solutions, in coordinates
 _RUNGS = 24  # of a climb to the largest exponent
+_CLIMB_PRECISION = 0.01  # A climb ends when its rise is below this share of the exponent.
 
 
 @public_verb
 def design(
     system: System,
     target: Target | Sequence[Target],
-    bounds: Mapping[str, Any] | None = None,
+    bounds: Bounds | None = None,
     *,
-    method: Any = None,
+    method: "GradientTransformation | None" = None,
     log: Iterable[str] = (),
     solutions: int = 1,
     attempts: int = 5,
-    key: Any = None,
-    solver: Any = None,
+    key: KeyLike = None,
+    solver: "AbstractSolver | None" = None,
     dtype: DTypeLike | None = None,
     engine: str | None = None,
     progress: bool | None = None,
@@ -129,36 +135,49 @@ class Search:
                     break
                 if not checked:
                     seekers.append(seeker.refuted(best.point, verdict.distances))
-                elif not self.flat:  # Others tend to lie where the belief has stayed widest.
-                    way = np.linalg.svd(seeker.factor)[0][:, 0] * 2 * _DISTINCT
-                    beside = filter(self._is_new, [best.point + way, best.point - way])
-                    seekers += [Seeker.at(p, 0.02, 8 * self.steps, self.settings) for p in beside]
+                elif not self.flat:
+                    seekers += self._beside(best.point, seeker)
+
+    def _beside(self, solution: np.ndarray, finder: Seeker) -> list[Seeker]:
+        """Filters on both sides of a solution. Others often lie along the belief's widest axis."""
+        way = np.linalg.svd(finder.factor)[0][:, 0] * 2 * _DISTINCT
+        starts = filter(self._is_new, [solution + way, solution - way])
+        return [Seeker.at(start, 0.02, 8 * self.steps, self.settings) for start in starts]
 
     def climb(self, place: int) -> None:
         """Ask for ever more of an exponent, in steps that shrink when they cannot be made."""
         judge, largest = self.judge, self.judge.targets[place]
+        assert isinstance(largest, Largest)
         value = self.found[0].spectrum.exponents[largest.index]
         rise = np.abs(self.found[0].spectrum.exponents[: largest.index + 2]).max()
-        floor = 0.01 * rise
+        floor = _CLIMB_PRECISION * rise  # It stands in for the size of an exponent near zero.
+
+        def margin() -> float:
+            return _CLIMB_PRECISION * max(abs(value), floor)
+
         for _ in range(_RUNGS):
-            if rise < 0.01 * max(abs(value), floor):
+            if rise < margin():
                 break
             judge.targets[place], self.leader = largest.raised(value + rise, rise / 4), None
             last = judge.box.coordinates(judge.box.flatten(self.found[0].system))
-            seekers = [Seeker.at(last, 0.05, self.steps, self.settings), *self._screen(128, 2, 1)]
+            seekers = [
+                Seeker.at(last, 0.05, self.steps, self.settings),
+                *self._screen(128, filters=2, width=1),
+            ]
             arrival = next(self._arrivals(seekers), None)
             seeker = seekers[arrival[0]] if arrival else self.leader
             assert seeker is not None
-            judge.targets[place] = largest.raised(value, 0.01 * max(abs(value), floor))
+            # Any gain counts, even if this rung was not reached.
+            judge.targets[place] = largest.raised(value, margin())
             checked = Design.checked(judge, seeker, arrival[1] if arrival else seeker.best)
             if checked:
                 self.found, value = [checked], checked.spectrum.exponents[largest.index]
             rise *= 1.5 if checked and arrival else 0.3
             self.progress.advance(1)
-        margin = 0.01 * max(abs(value), floor)
-        judge.targets[place] = largest.raised(value - margin, margin)
+        judge.targets[place] = largest.raised(value - margin(), margin())
 
     def result(self, check: bool = True) -> Design:
+        """The confirmed solutions, or else the closest miss."""
         if self.found:
             return replace(self.found[0], others=tuple(self.found[1:]))
         judge, leader = self.judge, self.leader
@@ -181,11 +200,12 @@ class Search:
         if self.settings.descent or not box.closed.all():
             own = box.coordinates(box.flatten(self.judge.system))
             yield [Seeker.at(own, 0.05, 8 * self.steps, self.settings)]
-        # Many targets are easy, so a glance with one filter comes first. A region needs least.
+        # Many targets are easy, so attempt −1 has few points and one filter.
         for attempt in range(-1 if solutions == 1 else 0, attempts):
             wanted = solutions - len(self.found)
             size = round(8 * min(box.size + 1, 8) * 3.0**attempt * wanted)
-            size = 5 if self.flat and attempt < 0 else size
+            if self.flat and attempt < 0:
+                size = 5  # A whole region is easier to hit still.
             filters = min(2 ** (attempt + 1), 16) + 2 * (wanted - 1)
             self.steps = max(self.steps, _SCREEN_STEPS[int(attempt > 2)])
             yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + max(attempt, 0) / 2)
@@ -196,12 +216,12 @@ class Search:
         judge, box = self.judge, self.judge.box
         points = self.sobol.random(1 << (size - 1).bit_length())[:size]
         points = np.where(box.closed, points, 0.5 + width * (points - 0.5))
-        for self.steps in _SCREEN_STEPS[_SCREEN_STEPS.index(self.steps) :]:  # noqa: B020
-            runs = judge.runs(box.flat(points), self.steps)
+        for steps in _SCREEN_STEPS[_SCREEN_STEPS.index(self.steps) :]:
+            self.steps, runs = steps, judge.runs(box.flat(points), steps)
             if not judge.spectral or runs.settled:
                 break
         distances = judge.read(runs)
-        if distances.unsettled.mean() > 0.25:  # Whatever follows can afford to see more.
+        if distances.unsettled.mean() > 0.25:  # Many did not settle, so later runs are longer.
             self.steps = max(self.steps, min(4 * self.steps, _SCREEN_STEPS[2]))
         cost, misses = distances.cost(2), distances.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
@@ -221,7 +241,7 @@ class Search:
 
     def _arrivals(self, seekers: list[Seeker]) -> Iterator[tuple[int, Best]]:
         """Step the filters in place, their sigma points as one batch, and yield each arrival."""
-        judge, room = self.judge, len(seekers) * 4 * self.steps
+        judge, steps_per_round = self.judge, len(seekers) * 4 * self.steps
         while True:
             order = sorted(range(len(seekers)), key=lambda i: seekers[i].best.cost)
             for seeker in (seekers[i] for i in order if seekers[i].path):
@@ -232,14 +252,15 @@ class Search:
                 continue
             if not (alive := [i for i in order if not seekers[i].stalled]):
                 return
-            # The best sets the length of the runs. The longer they are, the fewer others keep up.
+            # The best filter sets the length of the runs. The longer they are, the fewer step.
             first = seekers[alive[0]]
             steps = min(first.wanted, judge.longest)
-            alive = alive[: max(1, int(room / steps))]
+            alive = alive[: max(1, int(steps_per_round / steps))]
             self.progress.advance(
                 0, note=f"{len(self.found)} found, misfit {first.best.misfit:.3g}"
             )
             points = [seekers[i].points() for i in alive]
+            # With many unknowns, a cycle's exact slopes spare the runs at the sigma points.
             if len(points[0]) > 2 * FEW + 1 and first.regular:
                 alive, points = alive[:1], points[:1]
                 distances = foreseen(judge, points[0], steps) or judge.measure(points[0], steps)

@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.checks import KeyLike, positive
 from jaxinfer.filters import Unscented
 from jaxinfer.numerics.draws import generator
+from jaxinfer.tuning.bounds import Bounds
 from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.result import Design, History
 from jaxinfer.tuning.seeker import Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
+
+if TYPE_CHECKING:
+    from diffrax import AbstractSolver
 
 _DEFAULTS = Settings()
 
@@ -27,7 +33,7 @@ class FilterState:
     seed: int
 
     @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> dict[str, np.ndarray]:
         """The mean, by name."""
         return self.judge.box.named(self.judge.box.flat(self.seeker.mean))
 
@@ -65,7 +71,7 @@ class DesignFilter:
         self,
         system: System,
         target: Target | Sequence[Target],
-        bounds: Mapping[str, Any] | None = None,
+        bounds: Bounds | None = None,
         *,
         log: Iterable[str] = (),
         alpha: float = _DEFAULTS.scheme.alpha,
@@ -75,7 +81,7 @@ class DesignFilter:
         process_noise: float = _DEFAULTS.process_noise,
         measurement_noise: float = _DEFAULTS.measurement_noise,
         caution: float = _DEFAULTS.caution,
-        solver: Any = None,
+        solver: "AbstractSolver | None" = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         self._judge = Judge(system, target, bounds, log, None, solver, dtype)
@@ -91,11 +97,11 @@ class DesignFilter:
 
     def init(
         self,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, ArrayLike] | None = None,
         *,
         spread: float = 0.05,
         steps: float = 8192,
-        key: Any = None,
+        key: KeyLike = None,
     ) -> FilterState:
         """Start at the system's values, or at `params`, with this standard deviation.
 

@@ -26,7 +26,8 @@ NEURON = ji.Flow(hindmarsh_rose, [-1, -5, 2], {"I": 2.0}, names="xyz")
 
 def events(system, event, count, time, solver=None):
     ensemble = Ensemble(system, np.dtype(float), 1e-9, solver)
-    found = ensemble.events({}, event, count, Schedule(span=time, interval=time / 1000))[0]
+    schedule = Schedule(span=time, interval=time / 1000)
+    found = ensemble.events({}, event, count, schedule, peaks=not callable(event))[0]
     return found[np.isfinite(found[:, 0])]
 
 

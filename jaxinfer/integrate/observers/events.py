@@ -1,4 +1,4 @@
-"""Crossings of a surface and maxima of a variable, found on the curve within each step.
+"""Crossings of a surface and maxima of an observable, found on the curve within each step.
 
 A block ends with an event, and records its time and the state. All blocks together last for the
 lane's `span`, after which the records are NaN. A first hit is a run of one block.
@@ -6,7 +6,7 @@ lane's `span`, after which the records are NaN. A first hit is a run of one bloc
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -43,42 +43,55 @@ class _Events(Observer[Own]):
         raise NotImplementedError
 
 
-class CrossingsState(State):
+class HeightState(State):
     found: Scalar
-    below: Scalar  # Whether the height has been clearly below zero since the last crossing.
-    bracket: Float[Array, "2"]  # The shares of the last step between which it crossed.
     magnitude: Scalar  # Of the height.
 
 
-@dataclass(frozen=True)
-class Crossings(_Events[CrossingsState]):
-    """Where the number `surface` rises through zero.
+OfHeight = TypeVar("OfHeight", bound=HeightState)
 
-    That number rides along, so steps resolve it, and its curve shows a crossing that is undone
-    within the same step.
+
+@dataclass(frozen=True)
+class _HeightEvents(_Events[OfHeight]):
+    """Events of the height, an `observable` of one number.
+
+    The height rides along in units of its magnitude. So steps resolve it, and its curve shows what
+    it does within a step.
     """
 
-    surface: Observable
+    observable: Observable
+
+    def _height(self, lane: Lane, x: Vector) -> Scalar:
+        return self.observable(lane.system, x)[0]
+
+    def begin(self, lane: Lane[OfHeight]) -> OfHeight:
+        return self.tally(lane).replace(found=jnp.zeros_like(lane.t))
+
+    def tally(self, lane: Lane[OfHeight]) -> OfHeight:
+        height = functools.partial(self._height, lane)
+        return type(lane.own)(magnitude=lasting_magnitude(height, lane, lane.own.magnitude))
+
+    def riders(self, lane: Lane[OfHeight]) -> Scalar:
+        return self._height(lane, lane.x) / lane.own.magnitude
+
+    def rates(self, lane: Lane[OfHeight], since: Scalar, x: Vector, riders: Scalar) -> Scalar:
+        rate = jax.jvp(lambda x: self._height(lane, x), (x,), (lane.field(since, x),))[1]
+        return jnp.where(jnp.isfinite(rate), rate, 0) / lane.own.magnitude
+
+    def done(self, lane: Lane[OfHeight]) -> Flag:
+        return lane.own.found > 0
+
+
+class CrossingsState(HeightState):
+    below: Scalar  # Whether the height has been clearly below zero since the last crossing.
+    bracket: Float[Array, "2"]  # The shares of the last step between which it crossed.
+
+
+class Crossings(_HeightEvents[CrossingsState]):
+    """Where the height rises through zero, even if it falls again within the same step."""
 
     def shapes(self, program: "Program") -> CrossingsState:
         return CrossingsState.shaped()
-
-    def _height(self, lane: Lane, x: Vector) -> Scalar:
-        return self.surface(lane.system, x)[0]
-
-    def begin(self, lane: Lane[CrossingsState]) -> CrossingsState:
-        return self.tally(lane).replace(found=jnp.zeros_like(lane.t))
-
-    def tally(self, lane: Lane[CrossingsState]) -> CrossingsState:
-        height = functools.partial(self._height, lane)
-        return CrossingsState(magnitude=lasting_magnitude(height, lane, lane.own.magnitude))
-
-    def riders(self, lane: Lane[CrossingsState]) -> Scalar:
-        return self._height(lane, lane.x) / lane.own.magnitude
-
-    def rates(self, lane: Lane[CrossingsState], since: Scalar, x: Vector, riders: Scalar) -> Scalar:
-        rate = jax.jvp(lambda x: self._height(lane, x), (x,), (lane.field(since, x),))[1]
-        return jnp.where(jnp.isfinite(rate), rate, 0) / lane.own.magnitude
 
     def observe(self, lane: Lane[CrossingsState], step: Step) -> CrossingsState:
         height, depth = step.riders, -_JITTER * lane.tolerance
@@ -92,9 +105,6 @@ class Crossings(_Events[CrossingsState]):
             below=((below | dipped) & ~found).astype(end.dtype),
             bracket=jnp.stack([jnp.where(below, 0, bottom), jnp.where(crested, top, 1)]),
         )
-
-    def done(self, lane: Lane[CrossingsState]) -> Flag:
-        return lane.own.found > 0
 
     def _event(self, lane: Lane[CrossingsState]) -> Record:
         """The bracket is narrowed by the Illinois rule."""
@@ -110,44 +120,38 @@ class Crossings(_Events[CrossingsState]):
         return jnp.append(lane.t - (1 - b) * lane.last.h, curve.at(b))
 
 
-class MaximaState(State):
-    found: Scalar
+class MaximaState(HeightState):
     rising: Scalar
-    extreme: Scalar  # The variable's highest value while it rises, and otherwise its lowest.
+    extreme: Scalar  # The greatest height while it rises, and otherwise the least.
     peak_time: Scalar  # When and where it was highest.
     peak: Vector
 
 
-@dataclass(frozen=True)
-class Maxima(_Events[MaximaState]):
-    """Where the variable at the place `index` peaks. A peak counts once the variable has fallen."""
-
-    index: int
+class Maxima(_HeightEvents[MaximaState]):
+    """Where the height peaks. A peak counts once the height has fallen."""
 
     def shapes(self, program: "Program") -> MaximaState:
         return MaximaState.shaped(variables=program.model.size)
 
     def begin(self, lane: Lane[MaximaState]) -> MaximaState:
-        return MaximaState(found=jnp.zeros_like(lane.t), extreme=lane.x[self.index])
+        return super().begin(lane).replace(extreme=self._height(lane, lane.x))
 
     def observe(self, lane: Lane[MaximaState], step: Step) -> MaximaState:
-        own, variable = lane.own, step.x.part(self.index)
-        jitter = _JITTER * lane.tolerance * lane.unit[self.index]
-        share = variable.summit()
-        top = variable.at(share)
+        own = lane.own
+        height = Curve(*(part * own.magnitude for part in step.riders))
+        jitter = _JITTER * lane.tolerance * own.magnitude
+        share = height.summit()
+        top = height.at(share)
         higher = top > jnp.where(own.rising > 0, own.extreme, own.extreme + jitter)
         extreme, rising = jnp.where(higher, top, own.extreme), (own.rising > 0) | higher
-        found = rising & (variable.end < extreme - jitter)
+        found = rising & (height.end < extreme - jitter)
         return MaximaState(
             found=found.astype(top.dtype),
             rising=(rising & ~found).astype(top.dtype),
-            extreme=jnp.where(rising, extreme, jnp.minimum(extreme, variable.end)),
+            extreme=jnp.where(rising, extreme, jnp.minimum(extreme, height.end)),
             peak_time=jnp.where(higher, lane.t + share * step.h, own.peak_time),
             peak=jnp.where(higher, step.x.at(share), own.peak),
         )
-
-    def done(self, lane: Lane[MaximaState]) -> Flag:
-        return lane.own.found > 0
 
     def _event(self, lane: Lane[MaximaState]) -> Record:
         return jnp.append(lane.own.peak_time, lane.own.peak)

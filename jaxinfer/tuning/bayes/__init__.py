@@ -2,6 +2,6 @@
 
 from jaxinfer.tuning.bayes.bands import Bands, gaussian_process
 from jaxinfer.tuning.bayes.result import Samples
-from jaxinfer.tuning.bayes.smc import abc
+from jaxinfer.tuning.bayes.verb import abc
 
 __all__ = ["Bands", "Samples", "abc", "gaussian_process"]

@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.verbs import public_verb
@@ -26,10 +28,10 @@ class Bands(NamedTuple):
 @public_verb
 def gaussian_process(
     data: Any,
-    times: Any = None,
+    times: ArrayLike | None = None,
     *,
     dt: float | None = None,
-    at: Any = None,
+    at: ArrayLike | None = None,
     progress: bool | None = None,
 ) -> Bands:
     """Smooth each variable of the data, with no model of its dynamics.
@@ -47,7 +49,7 @@ def gaussian_process(
     return bands(measured, span if at is None else at)
 
 
-def bands(measured: Measurements, at: Any) -> Bands:
+def bands(measured: Measurements, at: ArrayLike) -> Bands:
     at, parts = np.ravel(finite_array("at", at)), []
     for values in measured.values.T:
         t, y = measured.times[np.isfinite(values)], values[np.isfinite(values)]
@@ -57,7 +59,12 @@ def bands(measured: Measurements, at: Any) -> Bands:
     return Bands(at, *np.stack(parts, axis=-1))
 
 
-def _smooth(t: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
+def _smooth(t: np.ndarray, y: np.ndarray, at: np.ndarray) -> Float[np.ndarray, "2 at"]:
+    """The mean and its error, averaged over a grid of lengths and ratios by their evidence.
+
+    In the axes of a kernel's eigenvectors, the covariance of the data is diagonal for every ratio.
+    The level (`offset`) and the height (through `misfit`) are integrated out in closed form.
+    """
     n, level, evidence, means, variances = len(t), y.mean(), [], [], []
     for length in np.geomspace(np.median(np.diff(np.unique(t))) / 2, np.ptp(t), _LENGTHS):
         kernel, cross = (np.exp(-((np.subtract.outer(s, t) / length) ** 2) / 2) for s in (t, at))

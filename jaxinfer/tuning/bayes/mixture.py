@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.spatial.distance import cdist
 
 _MOST_KERNELS = 500  # so that a density costs a fixed time, however large the population
@@ -10,11 +11,11 @@ _ROWS = 2048  # points whose density is computed at once
 
 
 class Mixture(NamedTuple):
-    """Weights, means and lower Cholesky factors, each with a leading axis of components."""
+    """Normal components. The `factors` are the lower Cholesky factors of their covariances."""
 
-    weights: np.ndarray
-    means: np.ndarray
-    factors: np.ndarray
+    weights: Float[np.ndarray, " components"]
+    means: Float[np.ndarray, "components n"]
+    factors: Float[np.ndarray, "components n n"]
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
         chosen = random.choice(len(self.weights), count, p=self.weights)
@@ -61,6 +62,7 @@ def kernels(points: np.ndarray, weights: np.ndarray, random: np.random.Generator
     """Kernels on a weighted population, each shaped like its neighbours (Filippi et al. 2013)."""
     (count, n), (_, (mean,), (whole,)) = points.shape, normal(points, weights)
     whitened = np.linalg.solve(whole, (points - mean).T).T
+    # Systematic resampling chooses the points that get a kernel.
     spots = (np.arange(_MOST_KERNELS) + random.random()) / _MOST_KERNELS
     chosen = np.minimum(np.searchsorted(np.cumsum(weights), spots), count - 1)
     chosen, repeats = np.unique(chosen, return_counts=True)

@@ -1,6 +1,6 @@
 """Priors, each in coordinates in which normal kernels can explore it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +15,13 @@ from jaxinfer.tuning.result import Design
 _LEAST_WIDTH = 0.1  # of the kernel on a design, as a share of each parameter's range
 
 
+# Ranges or SciPy's frozen distributions by name, or results of `design`.
+PriorLike = Mapping[str, Any] | Design | Sequence[Design]
+
+
 class Prior(Protocol):
+    """Its `points` are in coordinates of its own, which `flat` turns into parameter vectors."""
+
     layout: ParameterVector
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray: ...
@@ -24,10 +30,10 @@ class Prior(Protocol):
     def flat(self, points: np.ndarray) -> np.ndarray: ...
 
 
-def as_prior(system: System, prior: Any) -> Prior:
+def as_prior(system: System, prior: PriorLike) -> Prior:
     if isinstance(prior, Mapping):
         return Independent(system, prior)
-    designs = list(prior) if isinstance(prior, list | tuple) else [prior]
+    designs = list(prior) if isinstance(prior, Sequence) else [prior]
     if not designs or not all(isinstance(one, Design) for one in designs):
         raise TypeError(
             "prior must be a dict of ranges or SciPy distributions, such as {'k': (0, 1)}, or "

@@ -1,12 +1,14 @@
 """What `abc` returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import finite_array, whole
+from jaxinfer.dynamics.checks import KeyLike, finite_array, whole
 from jaxinfer.numerics.draws import generator
 from jaxinfer.numerics.intervals import exact_student_widening
 from jaxinfer.result import Labelled, Result
@@ -26,22 +28,22 @@ class Samples(Result):
     """Weighted samples of a posterior.
 
     Attributes:
-        flat: The samples (particles × unknowns).
+        flat: The samples.
         weights: Their importance weights, which sum to 1.
         distances: Each one's distance from the data.
         generations: Every population, up to this one.
         shortfall: Why the run ended before its tolerance, or None if it did not.
     """
 
-    flat: np.ndarray
-    weights: np.ndarray
-    distances: np.ndarray
+    flat: Float[np.ndarray, "particles unknowns"]
+    weights: Float[np.ndarray, " particles"]
+    distances: Float[np.ndarray, " particles"]
     generations: tuple[Generation, ...]
     shortfall: str | None
     simulator: Simulator = field(repr=False)
 
     @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> dict[str, np.ndarray]:
         """The samples by name, each with a leading axis of particles. It suits `over=`."""
         return self.simulator.layout.named(self.flat)
 
@@ -58,21 +60,22 @@ class Samples(Result):
         return self.generations[-1].effective_size
 
     @property
-    def mean(self) -> dict[str, Any]:
+    def mean(self) -> dict[str, np.ndarray]:
         return self.simulator.layout.named(self._moments[0])
 
     @property
-    def std(self) -> dict[str, Any]:
+    def std(self) -> dict[str, np.ndarray]:
         """The posterior's standard deviations."""
         return self.simulator.layout.named(self._moments[1])
 
     @property
-    def mean_stderr(self) -> dict[str, Any]:
+    def mean_stderr(self) -> dict[str, np.ndarray]:
         """The Monte Carlo errors of `mean`."""
         return self.simulator.layout.named(self._moments[2])
 
     @property
     def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, the standard deviation, and the error of the mean."""
         mean = self.weights @ self.flat
         squares = (self.flat - mean) ** 2
         variance, freedom = self.weights @ squares, max(self.effective_size - 1, 1)
@@ -88,12 +91,12 @@ class Samples(Result):
         best = self.simulator.layout.named(self.flat[self.distances.argmin()])
         return self.simulator.ensemble.system.replace(**best)
 
-    def draw(self, size: int, *, key: Any = None) -> dict[str, Any]:
+    def draw(self, size: int, *, key: KeyLike = None) -> dict[str, np.ndarray]:
         """Samples of equal weight, by name."""
         chosen = generator(key).choice(len(self.flat), whole("size", size, 10**5), p=self.weights)
         return self.simulator.layout.named(self.flat[chosen])
 
-    def predict(self, times: Any, size: int = 20, *, key: Any = None) -> np.ndarray:
+    def predict(self, times: ArrayLike, size: int = 20, *, key: KeyLike = None) -> np.ndarray:
         """What `size` drawn systems show (size × times × variables), without measurement noise."""
         times = finite_array("times", times)
         if times.ndim != 1 or not times.size or times.min() < 0:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.ensemble import Ensemble
@@ -25,7 +25,7 @@ class Simulator:
     layout: ParameterVector
     data: Measurements
     noise: np.ndarray | None
-    summary: Callable[[np.ndarray], Any] | None
+    summary: Callable[[np.ndarray], ArrayLike] | None
     regime: str | None
     learnt: np.ndarray | None = None  # from `features` to the summary that stands in for them
 
@@ -50,6 +50,7 @@ class Simulator:
     def simulate(self, flat: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Data sets (members × samples × variables). Each repeat has noise of its own."""
         data, values = self.data, self.layout.named(flat)
+        # Without noise all repeats are alike, so they count as one run.
         runs = data.runs * (self.ensemble.system.noise is not None)
         seen = np.empty((len(flat), *data.values.shape))
         for own in np.unique(runs)[:, None] == runs:
@@ -79,14 +80,21 @@ class Simulator:
             distances = np.sqrt(np.mean(np.square(errors, dtype=float), axis=1))
         return np.where(failed | np.isnan(distances), np.inf, distances)
 
-    def admits(self, flat: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Which members have the required regime."""
+    def admits(self, flat: np.ndarray, random: np.random.Generator, thorough: bool) -> np.ndarray:
+        """Which members have the required regime. Doubtful ones get ever longer runs.
+
+        Near a bifurcation an orbit settles slowly, and giving up on it cuts into the posterior. So
+        only a search that is not `thorough` spares a fixed point or a cycle the longest runs.
+        """
         if self.regime is None or not len(flat):
             return np.ones(len(flat), bool)
+        lengths: list[int | None] = [_QUICK_STEPS, None]
+        if self.regime in ("fixed point", "periodic"):
+            lengths = (
+                [_QUICK_STEPS, _CAREFUL_STEPS, None] if thorough else [_QUICK_STEPS, _CAREFUL_STEPS]
+            )
         admitted, doubtful = np.zeros(len(flat), bool), np.arange(len(flat))
-        regular = self.regime in ("fixed point", "periodic")
-        # Near a bifurcation an orbit settles slowly. Giving up on it would cut into the posterior.
-        for steps in (_QUICK_STEPS, _CAREFUL_STEPS, None) if regular else (_QUICK_STEPS, None):
+        for steps in lengths:
             spectra = self._spectra(flat[doubtful], random, steps)
             clear = (spectra.regime == "fixed point") | (spectra.regime == "periodic")
             if steps != _QUICK_STEPS:
@@ -99,14 +107,14 @@ class Simulator:
     def _spectra(
         self, flat: np.ndarray, random: np.random.Generator, steps: int | None
     ) -> Spectrum:
-        system, dtype, _, solver = self.ensemble[:4]
+        system = self.ensemble.system
         return lyapunov_spectrum(
             system,
             over=self.layout.named(flat),
             k=min(system.size, 3),
             steps=steps,
-            solver=solver,
-            dtype=dtype,
+            solver=self.ensemble.solver,
+            dtype=self.ensemble.dtype,
             key=int(random.integers(2**31)),
             progress=False,
         )

@@ -1,7 +1,6 @@
 """The place of a bifurcation as a target."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +23,11 @@ class Bifurcation(Target):
     """
 
     def __init__(
-        self, kind: str, along: Mapping[str, Any], at: Any = None, tolerance: float | None = None
+        self,
+        kind: str,
+        along: Mapping[str, Sequence[float]],
+        at: float | None = None,
+        tolerance: float | None = None,
     ) -> None:
         if kind not in KINDS:
             raise ValueError(f"{kind!r} is not a bifurcation to aim for: use one of {KINDS}")
@@ -43,12 +46,13 @@ class Bifurcation(Target):
         (name,), system = self.along, runs.ensemble.system
         # The points of equilibria need no cycles, and so no sweep.
         plain = self.kind in ("fold", "hopf") or (self.kind == "torus" and isinstance(system, Map))
-        options: Any = {"sweep": 0, "turns": 0} if plain else {"sweep": 12, "turns": 2}
+        sweep, turns = (0, 0) if plain else (12, 2)
         found = np.full((3, len(next(iter(runs.values.values()))), 1), np.nan)
         for member in range(found.shape[1]):
             own = system.with_values({n: a[member] for n, a in runs.values.items()})
             aim = own.parameters[name] if self.at is None else self.at
-            if points := bifurcations(own, self.along, progress=False, **options).of(self.kind):
+            diagram = bifurcations(own, self.along, sweep=sweep, turns=turns, progress=False)
+            if points := diagram.of(self.kind):
                 point = points[np.argmin([abs(one.params[name] - aim) for one in points])]
                 found[:, member, 0] = (
                     point.params[name] - aim,

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.observables import ObservableLike
@@ -23,11 +24,11 @@ class Data(Target):
     def __init__(
         self,
         data: Any,
-        times: Any = None,
+        times: ArrayLike | None = None,
         *,
         dt: float | None = None,
         observe: ObservableLike | None = None,
-        tolerance: Any = None,
+        tolerance: ArrayLike | None = None,
     ) -> None:
         self.data = Measurements(data, times, dt, observe)
         tolerance = self.data.spread / 10 if tolerance is None else tolerance

@@ -2,9 +2,10 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import positive
@@ -14,21 +15,20 @@ MARGIN = 0.05  # How far inside a limit the search aims, as a share of that limi
 
 
 class Misfit(NamedTuple):
-    """Signed distances from one condition, and their standard errors (members × numbers).
+    """Signed distances from one condition, and their standard errors.
 
     The unit is the tolerance: a member meets the condition if its residual's norm is at most 1.
     `level` is the quantity itself in that unit, which still varies where the residual is flat.
     """
 
-    residual: np.ndarray
-    stderr: np.ndarray
-    level: np.ndarray
+    residual: Float[np.ndarray, "members numbers"]
+    stderr: Float[np.ndarray, "members numbers"]
+    level: Float[np.ndarray, "members numbers"]
 
     def distance(self, errors: float = 0) -> np.ndarray:
         """The residual's norm plus so many standard errors."""
-        return np.linalg.norm(self.residual, axis=-1) + errors * np.linalg.norm(
-            self.stderr, axis=-1
-        )
+        size, error = (np.linalg.norm(part, axis=-1) for part in (self.residual, self.stderr))
+        return size + errors * error
 
     def where(self, defined: np.ndarray) -> "Misfit":
         """NaN for the other members."""
@@ -61,7 +61,7 @@ class Target(ABC):
         """How far each member is from each condition. NaN where a condition is not defined."""
 
 
-def within(value: np.ndarray, stderr: np.ndarray, low: Any, high: Any, margin: Any) -> Misfit:
+def within(value: np.ndarray, stderr: np.ndarray, low: float, high: float, margin: float) -> Misfit:
     """The condition low ≤ value ≤ high, whose residual is zero from `margin` inside each end."""
 
     def residual(value: np.ndarray) -> np.ndarray:

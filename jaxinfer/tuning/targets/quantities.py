@@ -3,9 +3,9 @@
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import finite_array, positive
@@ -76,6 +76,7 @@ class Period(_Quantity):
         frequency = 2 * np.pi / self.low if self.low > 0 else np.nan
         way = way_to("periodic", runs, _NO_CYCLE, frequency)
         pitch = _NO_CYCLE * np.arcsinh(np.nan_to_num(runs.spirals[1] / frequency**2 - 1))[:, None]
+        # A periodic run whose period could not be measured counts as one without a cycle.
         lost = (way.residual == 0) & np.isnan(runs.spectra.period)[:, None]
         way = way._replace(residual=way.residual + _NO_CYCLE * lost)
         # At rest, the spiral is tuned to the frequency that its cycle will have.
@@ -93,7 +94,7 @@ class Statistic(_Quantity):
     """
 
     def __init__(
-        self, function: Callable[[Trajectory], Any], aim: Aim, tolerance: float | None = None
+        self, function: Callable[[Trajectory], ArrayLike], aim: Aim, tolerance: float | None = None
     ) -> None:
         super().__init__(aim, tolerance)
         self.function = _callable(function)
@@ -104,11 +105,12 @@ class Statistic(_Quantity):
     def measure(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
         value, stderr = np.full((2, len(runs.spectra.time)), np.nan)
         for member, orbit in self._orbits(runs):
-            cut = (np.array_split(array, _PIECES) for array in (orbit.t, orbit.x))
+            count = len(orbit.t)
+            cuts = np.array_split(np.arange(count), _PIECES)
             if runs.spectra.period[member] > 0 and not isinstance(runs.ensemble.system, Map):
                 # Over whole periods, only the spacing of the samples leaves an error.
-                cut = ((array[::2], array[1::2]) for array in (orbit.t, orbit.x))  # type: ignore[assignment, misc]
-            pieces = [Trajectory(t, x, orbit.names) for t, x in zip(*cut, strict=True)]
+                cuts = [np.arange(0, count, 2), np.arange(1, count, 2)]
+            pieces = [Trajectory(orbit.t[cut], orbit.x[cut], orbit.names) for cut in cuts]
             whole, *parts = (_number(self.function(part)) for part in [orbit, *pieces])
             # An extreme still grows with the length of the run, by about its gain over the pieces.
             scatter = mean_stderr(np.array(parts))
@@ -129,8 +131,8 @@ class _OfVariable(Statistic):
 
     def _orbits(self, runs: Runs) -> Iterator[tuple[int, Trajectory]]:
         for member, orbit in runs.orbits():
-            values = along(self.variable, orbit.names, orbit.x, runs.parameters(member))
-            yield member, Trajectory(orbit.t, values[:, None], ("observable",))
+            values = along(self.variable, orbit.names, orbit.x[None], runs.parameters(member), {})
+            yield member, Trajectory(orbit.t, values.T, ("observable",))
 
     def _of(self, orbit: Trajectory) -> float:
         return self._reduce(orbit.x[:, 0])
@@ -184,7 +186,7 @@ class Function(_Quantity):
 
     def __init__(
         self,
-        function: Callable[[dict[str, Any], Spectrum], Any],
+        function: Callable[[dict[str, np.ndarray], Spectrum], ArrayLike],
         aim: Aim,
         tolerance: float | None = None,
     ) -> None:
@@ -206,13 +208,13 @@ class Function(_Quantity):
         return value, stderr
 
 
-def _callable(function: Any) -> Any:
+def _callable(function: Callable[..., ArrayLike]) -> Callable[..., ArrayLike]:
     if not callable(function):
         raise TypeError(f"the target's first argument must be a function, not {function!r}")
     return function
 
 
-def _number(value: Any) -> float:
+def _number(value: ArrayLike) -> float:
     if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
         raise ValueError(f"a target's function must return one number, not {value!r}")
     value = float(np.ravel(value)[0])

@@ -41,6 +41,7 @@ def way_to(name: str, runs: Runs, scale: float = 5.0, frequency: float = np.nan)
     exponents, regime = runs.nonzero, runs.spectra.regime
     chaotic = (exponents > 0).any(axis=1)
     rungs = [regime == other for other in LADDER]
+    # An undecided run counts as just below chaos if it has a positive exponent, else below cycles.
     rung = np.select(rungs, range(len(rungs)), default=np.where(chaotic, 2.5, 0.5))
     side = np.sign(rung - LADDER.index(name))
     towards = np.where((chaotic & (side > 0))[:, None], exponents, -exponents)

@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.checks import finite_array, positive
@@ -42,7 +43,7 @@ class Exponents(_Leading):
     A zero asks a flow for lasting motion: no fixed point meets it, however slowly it attracts.
     """
 
-    def __init__(self, values: Sequence[float | None], tolerance: Any = None) -> None:
+    def __init__(self, values: Sequence[float | None], tolerance: ArrayLike | None = None) -> None:
         super().__init__(values)
         size = np.abs(self._aim)
         if tolerance is not None:
@@ -63,7 +64,7 @@ class Exponents(_Leading):
         tolerance = 0.01 * runs.rate if self._tolerance is None else self._tolerance
         level = spectra.exponents[:, self._given] / tolerance
         residual = level - self._aim / tolerance
-        if isinstance(runs.ensemble.system, Flow):
+        if isinstance(runs.ensemble.system, Flow):  # At rest, a zero is missed by 2 or more.
             residual -= 2 * np.outer(spectra.regime == "fixed point", self._aim == 0)
         return [Misfit(residual, spectra.stderr[:, self._given] / tolerance, level)]
 
@@ -122,7 +123,7 @@ class Dimension(Target):
         misfit = within(spectra.dimension, spectra.dimension_stderr, low, high, tolerance)
         # Without chaos the dimension is a whole number, which shows no way on.
         stuck = (spectra.dimension % 1 == 0) & (misfit.distance() > 1)
-        regime = {0: "fixed point", 1: "periodic"}.get(self.value, "chaotic")  # type: ignore[call-overload]
+        regime = {0.0: "fixed point", 1.0: "periodic"}.get(self.value, "chaotic")
         slope = np.maximum(np.abs(way_to(regime, runs, 1).residual), 1)
         return [misfit._replace(residual=misfit.residual * np.where(stuck[:, None], slope, 1))]
 

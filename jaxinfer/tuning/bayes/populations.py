@@ -1,134 +1,34 @@
-"""`abc`: populations of parameters that come ever closer to the data (Toni et al. 2009)."""
+"""Populations of parameters that come ever closer to the data (Toni et al. 2009)."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jax.typing import DTypeLike
+from jaxtyping import Float
 
-from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import positive, whole
-from jaxinfer.dynamics.observables import ObservableLike
-from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
-from jaxinfer.dynamics.verbs import public_verb
-from jaxinfer.integrate.ensemble import Ensemble
-from jaxinfer.integrate.resolution import resolved
-from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.bayes import mixture, summaries
 from jaxinfer.tuning.bayes.mixture import Mixture
-from jaxinfer.tuning.bayes.priors import Prior, as_prior
+from jaxinfer.tuning.bayes.priors import Prior
 from jaxinfer.tuning.bayes.result import Generation, Samples
 from jaxinfer.tuning.bayes.simulator import Simulator
-from jaxinfer.tuning.measurements import Measurements
-from jaxinfer.tuning.targets import Regime
+
+if TYPE_CHECKING:
+    pass
 
 _KEPT = 0.3  # The next tolerance is this quantile of a population's distances.
 _LEAST_ACCEPTED = 0.01  # Where chance is part of the distance, a lower share ends the run.
 _GENERATIONS = 200
 _LESSONS = 4000  # The least simulations in a round of learning summaries.
 
-
-@public_verb
-def abc(
-    system: System,
-    data: Any,
-    times: Any = None,
-    *,
-    prior: Any,
-    dt: float | None = None,
-    observe: ObservableLike | None = None,
-    noise: Any = None,
-    summary: Callable[[np.ndarray], Any] | None = None,
-    regime: str | None = None,
-    tolerance: float | None = None,
-    particles: int = 1000,
-    simulations: int | None = None,
-    key: Any = None,
-    solver: Any = None,
-    dtype: DTypeLike | None = None,
-    engine: str | None = None,
-    progress: bool | None = None,
-) -> Samples:
-    """Sample the parameters whose simulations come close to the data, by ABC-SMC.
-
-    The distance is the root mean square error: in units of `noise` if that is given, or else in
-    the data's own unit for one variable, and in standard deviations for several. A noisy system is
-    compared by summaries that are learnt from simulations, unless `summary` or `tolerance` is set.
-
-    Args:
-        system: A `Flow` or a `Map`, with or without noise. It is at `x0` at time 0.
-        data: Samples × variables, with NaN for what is missing; a `Trajectory`, a pandas or xarray
-            object; or a list of these, as repeats of one experiment.
-        times, dt: When the data were measured, unless they carry their own times.
-        prior: For each unknown, and for `"x0"`, a range (low, high) or a frozen SciPy
-            distribution. Or a `Design`, or a list of them, for a prior around their solutions.
-        observe: What was measured: an observable as in `average`, such as a name. By default
-            the data's own names, or else the whole state.
-        noise: The standard deviation of the measurement errors, or one for each variable.
-        summary: A NumPy function from one data set (samples × variables) to a few numbers, each of
-            order 1, which are compared in its place.
-        regime: A regime that every sample must have.
-        tolerance: The final distance. By default, for a system without noise, the one at which the
-            samples spread as a posterior under normal measurement errors would. With a noisy system
-            or a summary, the distance falls until fewer than 1% of the simulations meet it.
-        particles: The size of each population.
-        simulations: The most to spend. By default 2,000 for each particle.
-        key, solver, dtype, engine, progress: As in `design`.
-
-    Returns:
-        The last full population, also after an interrupt.
-    """
-    if not isinstance(system, System):
-        raise TypeError(f"abc needs a Flow or a Map, not {system!r}")
-    if is_traced(system, key):
-        raise TypeError("abc runs a loop on the host: call it outside jit, vmap and grad")
-    law, measured = as_prior(system, prior), Measurements(data, times, dt, observe)
-    measured.observed(system)
-    if system.delays:
-        points = law.sample(256, np.random.default_rng(0))
-        system = resolved(system, law.layout.named(law.flat(points)))
-    particles = whole("particles", particles, 10**5, least=10 * (law.layout.size + 1))
-    budget = 2000 * particles if simulations is None else whole("simulations", simulations, 10**12)
-    tolerance = None if tolerance is None else positive("tolerance", tolerance)
-    noise = None if noise is None else measured.per_variable("noise", noise)
-    with working_precision(dtype) as chosen:
-        ensemble = Ensemble(system, chosen, 1e-6 if chosen == np.float64 else 1e-5, solver)
-    regime = None if regime is None else Regime(regime).name
-    simulator = Simulator(ensemble, law.layout, measured, noise, summary, regime)
-    goal = _goal(simulator, tolerance)
-    with Progress("abc", budget) as bar:
-        run = _Run(simulator, law, particles, budget, generator(key), bar)
-        if system.noise is not None and summary is None and tolerance is None:
-            run.learn()
-        return run.until(goal)
-
-
-def _goal(simulator: Simulator, tolerance: float | None) -> Callable[[float], float] | None:
-    """The final tolerance, as a function of the least distance so far."""
-    if tolerance is not None:
-        return lambda least: tolerance
-    if not simulator.is_regression:
-        return None
-    # Points spread evenly over χ² < least χ² + unknowns + 2 have the covariance of the posterior.
-    n, size = simulator.layout.size, int(np.isfinite(simulator.data.values).sum())
-    if simulator.noise is not None:
-        return lambda least: (least**2 + (n + 2) / size) ** 0.5
-    if size < n + 3:
-        raise ValueError(
-            f"{size} measurements are too few to judge both {n} unknowns and their own noise: "
-            "give noise= or tolerance="
-        )
-    # The misfit shows the noise, down to what the integration resolves.
-    floor = 100 * simulator.ensemble.tolerance * np.max(simulator.data.spread / simulator.scale)
-    return lambda least: max(least * (size / (size - n - 2)) ** 0.5, floor)
+Goal = Callable[[float], float]  # The final tolerance, for the least distance seen so far.
 
 
 class _Population(NamedTuple):
-    points: np.ndarray
-    distances: np.ndarray
-    weights: np.ndarray
+    points: Float[np.ndarray, "particles unknowns"]
+    distances: Float[np.ndarray, " particles"]
+    weights: Float[np.ndarray, " particles"]
 
     def quantile(self, share: float) -> float:
         return float(
@@ -136,7 +36,16 @@ class _Population(NamedTuple):
         )
 
 
-class _Run:
+class Sampler:
+    """It makes each population from the last.
+
+    Attributes:
+        budget: The simulations that are left.
+        thorough: Whether members near a bifurcation are run until their regime is known.
+        least: The least distance seen so far.
+        accepted: The share of the last population's simulations that were kept.
+    """
+
     def __init__(
         self,
         simulator: Simulator,
@@ -145,9 +54,11 @@ class _Run:
         budget: int,
         random: np.random.Generator,
         progress: Progress,
+        thorough: bool = True,
     ) -> None:
         self.simulator, self.prior, self.particles = simulator, prior, particles
         self.budget, self.random, self.progress = budget, random, progress
+        self.thorough = thorough
         self.generations: list[Generation] = []
         self.least, self.accepted, self.scouted = np.inf, 1.0, False
 
@@ -184,12 +95,15 @@ class _Run:
                 "if they diverge, raise simulations=, or give summary="
             )
 
-    def until(self, goal: Callable[[float], float] | None) -> Samples:
+    def until(self, goal: Goal | None) -> Samples:
         population, shortfall = self._generate(None, np.inf), None
         if population is None:
-            wanted = f"have the regime {self.simulator.regime!r}" * bool(self.simulator.regime)
+            regime = self.simulator.regime
+            wanted = (
+                f"have the regime {regime!r}" if regime else "can be simulated without diverging"
+            )
             raise ValueError(
-                f"too few draws from the prior {wanted or 'can be simulated without diverging'}: "
+                f"too few draws from the prior {wanted}: "
                 "narrow it, or make it from the results of design"
             )
         try:
@@ -209,7 +123,7 @@ class _Run:
         flat, (_, distances, weights) = self.prior.flat(population.points), population
         return Samples(flat, weights, distances, tuple(self.generations), shortfall, self.simulator)
 
-    def _is_done(self, goal: Callable[[float], float] | None, population: _Population) -> bool:
+    def _is_done(self, goal: Goal | None, population: _Population) -> bool:
         tolerance = self.generations[-1].tolerance
         if goal is None:
             return self.accepted < _LEAST_ACCEPTED and len(self.generations) > 1
@@ -219,14 +133,19 @@ class _Run:
             # A goal that follows the closest fit falls a little whenever a closer one turns up.
             return tolerance <= aim + (0.05 * (aim - self.least) if goal(0) < aim else 0)
 
+        # A goal that depends on the closest fit is trusted only once that has been looked for.
         if is_met() and tolerance > goal(0) and not self.scouted:
             self._scout(goal, population)
         return is_met()
 
-    def _scout(self, goal: Callable[[float], float], population: _Population) -> None:
+    def _scout(self, goal: Goal, population: _Population) -> None:
         """Find the closest fit with a small population: a large one may hold nothing near it."""
         size, budget = min(50 * (self.prior.layout.size + 1), self.particles), self.budget // 4
-        scout = _Run(self.simulator, self.prior, size, budget, self.random, self.progress)
+        # The closest fit often lies at a bifurcation, where a regime takes longest to decide. The
+        # scout's points are no samples, so it may drop the slowest without biasing the posterior.
+        scout = Sampler(
+            self.simulator, self.prior, size, budget, self.random, self.progress, thorough=False
+        )
         scout.least, self.scouted = self.least, True
         for _ in range(_GENERATIONS):
             bound, aim = population.quantile(_KEPT), goal(scout.least)
@@ -290,6 +209,6 @@ class _Run:
         flat = self.prior.flat(points)
         distances = self.simulator.distances(flat, self.random)
         close = np.flatnonzero((distances <= bound) & np.isfinite(distances))
-        close = close[self.simulator.admits(flat[close], self.random)]
+        close = close[self.simulator.admits(flat[close], self.random, self.thorough)]
         self.least = distances[close].min(initial=self.least)
         return points[close], distances[close]
