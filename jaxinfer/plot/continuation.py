@@ -92,7 +92,7 @@ def _marks(axes: Axes, found: Bifurcations, index: int) -> dict[str, Artist]:
             x = np.repeat([point.params[name] for point in points], 2)
             y = np.ravel([(point.low[index], point.high[index]) for point in points])
             (entries[kind],) = axes.plot(x, y, marker, color=colour, markersize=5, zorder=3)
-    if len(chaos):
+    if len(chaos) and found.sweep is not None:
         values = next(found.sweep[d].values for d in found.sweep["regime"].dims)
         edges = cell_edges(values)
         edges[[0, -1]] = found.ranges[name]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypedDict
+from typing import TypeAlias, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,11 @@ from jaxinfer.dynamics import System, Trajectory
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.threads import default_device
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, orbit_ensemble, resolved_orbits, settle
 from jaxinfer.sweeps.samples import Samples, Values, assemble
-
-if TYPE_CHECKING:
-    from diffrax import AbstractSolver
 
 Statistic = Callable[[Trajectory], ArrayLike]
 Columns = dict[str, np.ndarray]  # Each has the members along its first axis.
@@ -42,7 +40,7 @@ class SpectrumOptions(TypedDict):
     precision: float
     tolerance: float | None
     k: int
-    solver: "AbstractSolver | None"
+    solver: Solver
     engine: str | None
     dtype: str
     key: int

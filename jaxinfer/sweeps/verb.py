@@ -10,11 +10,13 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, as_key, positive, whole
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import as_key, positive, whole
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.engines import check_name, memory
 from jaxinfer.integrate.resolution import resolved, spread
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
 from jaxinfer.sweeps.carrying import carried
 from jaxinfer.sweeps.dataset import RESERVED, labelled
@@ -23,7 +25,6 @@ from jaxinfer.sweeps.samples import SamplesLike, as_samples, assemble, restore
 from jaxinfer.sweeps.task import SpectrumOptions, Statistic, Task
 
 if TYPE_CHECKING:
-    from diffrax import AbstractSolver
     from distributed import Client
     from xarray import Dataset
 
@@ -45,7 +46,7 @@ def sweep(
     carry: str | None = None,
     store: str | PathLike[str] | None = None,
     client: "Client | None" = None,
-    solver: "AbstractSolver | None" = None,
+    solver: Solver = None,
     tolerance: float | None = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,

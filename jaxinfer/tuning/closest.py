@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jax.typing import DTypeLike
@@ -10,12 +9,14 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, finite_array
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.parameters import ParameterVector, free_names
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
 from jaxinfer.inference import Posterior
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.numerics.covariance import factor
 from jaxinfer.prediction.inferred_spectra import beyond
@@ -28,9 +29,6 @@ from jaxinfer.tuning.search import Search
 from jaxinfer.tuning.seeker import Best, Settings
 from jaxinfer.tuning.shortener import Shortener
 from jaxinfer.tuning.targets import AtLeast, Exponents, Largest, Regime, Target
-
-if TYPE_CHECKING:
-    from diffrax import AbstractSolver
 
 _STEPS = 1 << 13  # Of the first runs.
 _CHECKS = 8  # The most that may fail.
@@ -85,7 +83,7 @@ def nearest(
     free: Iterable[str] | None = None,
     scale: Mapping[str, ArrayLike] | None = None,
     key: KeyLike = None,
-    solver: "AbstractSolver | None" = None,
+    solver: Solver = None,
     dtype: DTypeLike | None = None,
     engine: str | None = None,
     progress: bool | None = None,

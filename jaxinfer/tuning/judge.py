@@ -4,25 +4,23 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike
+from jaxinfer.dynamics.arrays import KeyLike
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.bounds import Bounds, Box
 from jaxinfer.tuning.runs import RunOptions, Runs
 from jaxinfer.tuning.targets import Misfit, Target
-
-if TYPE_CHECKING:
-    from diffrax import AbstractSolver
 
 _FULL = 6  # Up to this many variables, all exponents are computed, which checks their sum too.
 _MOST_WORK = 1e8  # in one run of the search: steps × entries of the state and tangents
@@ -95,7 +93,7 @@ class Judge:
         bounds: Bounds | None,
         log: Iterable[str],
         key: KeyLike,
-        solver: "AbstractSolver | None",
+        solver: Solver,
         dtype: DTypeLike | None,
     ) -> None:
         if not isinstance(system, System):

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, positive, whole
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.lyapunov import Spectrum
 from jaxinfer.result import Labelled, Result
 from jaxinfer.tuning import neighbourhood

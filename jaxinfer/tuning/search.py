@@ -10,9 +10,11 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, whole
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import whole
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.tuning.bounds import Bounds
 from jaxinfer.tuning.descent import Descent
 from jaxinfer.tuning.judge import Judge, Verdict
@@ -23,7 +25,6 @@ from jaxinfer.tuning.seeker import SHORTEST, Best, Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
 
 if TYPE_CHECKING:
-    from diffrax import AbstractSolver
     from optax import GradientTransformation
 
 _SCREEN_STEPS = [SHORTEST * 4**power for power in range(5)]  # tried in turn until most runs settle
@@ -44,7 +45,7 @@ def design(
     solutions: int = 1,
     attempts: int = 5,
     key: KeyLike = None,
-    solver: "AbstractSolver | None" = None,
+    solver: Solver = None,
     dtype: DTypeLike | None = None,
     engine: str | None = None,
     progress: bool | None = None,

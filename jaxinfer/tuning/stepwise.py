@@ -2,24 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, positive
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import positive
 from jaxinfer.filters import Unscented
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.bounds import Bounds
 from jaxinfer.tuning.judge import Judge
 from jaxinfer.tuning.result import Design, History
 from jaxinfer.tuning.seeker import Seeker, Settings
 from jaxinfer.tuning.targets import Largest, Target
-
-if TYPE_CHECKING:
-    from diffrax import AbstractSolver
 
 _DEFAULTS = Settings()
 
@@ -81,7 +79,7 @@ class DesignFilter:
         process_noise: float = _DEFAULTS.process_noise,
         measurement_noise: float = _DEFAULTS.measurement_noise,
         caution: float = _DEFAULTS.caution,
-        solver: "AbstractSolver | None" = None,
+        solver: Solver = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         self._judge = Judge(system, target, bounds, log, None, solver, dtype)

@@ -8,7 +8,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, finite_array, whole
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import finite_array, whole
 from jaxinfer.numerics.draws import generator
 from jaxinfer.numerics.intervals import exact_student_widening
 from jaxinfer.result import Labelled, Result

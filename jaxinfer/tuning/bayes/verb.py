@@ -1,20 +1,22 @@
 """The verb `abc`: its arguments, and the tolerance at which it ends."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.checks import KeyLike, positive, whole
+from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
+from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.numerics.draws import generator
 from jaxinfer.tuning.bayes.populations import Goal, Sampler
 from jaxinfer.tuning.bayes.priors import PriorLike, as_prior
@@ -22,9 +24,6 @@ from jaxinfer.tuning.bayes.result import Samples
 from jaxinfer.tuning.bayes.simulator import Simulator
 from jaxinfer.tuning.measurements import Measurements
 from jaxinfer.tuning.targets import Regime
-
-if TYPE_CHECKING:
-    from diffrax import AbstractSolver
 
 
 @public_verb
@@ -43,7 +42,7 @@ def abc(
     particles: int = 1000,
     simulations: int | None = None,
     key: KeyLike = None,
-    solver: "AbstractSolver | None" = None,
+    solver: Solver = None,
     dtype: DTypeLike | None = None,
     engine: str | None = None,
     progress: bool | None = None,
