@@ -79,7 +79,7 @@ def test_a_fit_of_14_counts_is_drawn_and_saved_whole(tmp_path):
 
 
 def test_a_fit_that_version_0_2_stored_is_unchecked():
-    old = ji.load(Path(__file__).parents[2] / "io" / "format-1.npz")["fit"]
+    old = ji.load(Path(__file__).parents[1] / "io" / "format-1.npz")["fit"]
     assert old.status == "unchecked" and "fit again" in str(old)
     assert np.ptp(old.intervals["rate"]) == pytest.approx(3.92 * old.stderr["rate"], rel=1e-3)
     with pytest.raises(ValueError, match="fit again"):
