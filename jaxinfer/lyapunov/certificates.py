@@ -21,7 +21,7 @@ from jaxinfer.status import Status
 LONGEST_CYCLE = 4096  # Of a map.
 TRUE_STEPS = 1e-6  # At this tolerance, a round follows the orbit that a certificate will see.
 _FINER = 16  # About so many steps of a certificate cover one of a round at the default tolerance.
-_SLOWING = 0.8  # An orbit whose second half has less of the first's top speed may come to rest.
+_QUIET = 1e-3  # An orbit that moves by a smaller share of its size may be at rest.
 _NEAR = 0.03  # How close a return has to be after the first round, as a share of the orbit's size.
 _SETTLING = 16  # The lengths of a round for which a stiff orbit settles before it is closed.
 _NEARLY_CLOSED = 1e-3  # On a torus, the best returns after N turns miss by about 1 / N, not less.
@@ -60,7 +60,7 @@ def regular(job: Job, members: Members, seen: Evidence, failure: Counts) -> Memb
 
 
 def _may_be_regular(seen: Evidence) -> Flags:
-    """Chaos may have ended, or have collapsed onto a plane. A runaway has no attractor."""
+    """Growth may have ended, or lead only off an invariant plane. A runaway has no attractor."""
     on_a_plane = (seen.members.orbits.x == 0).any(0)
     runs_away = (seen.grows & seen.speeds_up) | seen.cut_short
     return (~seen.chaotic | seen.chaos_has_stopped | on_a_plane) & ~runs_away
@@ -71,12 +71,13 @@ def _follows_truly(members: Members) -> Flags:
 
 
 def _at_rest(job: Job, members: Members, seen: Evidence, chosen: Flags) -> Members:
-    """Seek a root where the orbit slows and contracts, is nearly still, or has angles."""
-    xp, found = namespace(chosen), seen.found
+    """Seek a root where the orbit contracts, is nearly still, or has angles."""
+    found = seen.found
     growth, length = found.latest[0], found.length
-    slows = (found.late_speed < _SLOWING * found.early_speed) | found.lull
-    calm = (slows & (growth * length < -1)) | resting.quiet(members.orbits, found.reach)
-    error = xp.minimum(abs(growth - found.exponents[0]) / 2 + 1 / length, 8 / length)
+    orbits = members.orbits
+    quiet = found.reach <= _QUIET * (orbits.extent + orbits.length(orbits.x))
+    calm = (growth * length < -1) | quiet
+    error = abs(growth - found.exponents[0]) / 2 + 1 / length
     return resting.at_rest(job, members, chosen & (calm | job.model.angular), growth, error)
 
 

@@ -17,6 +17,7 @@ PARTING = 11.0  # By how many factors of e chaos must part split lanes before th
 WATCHED = 4  # Leading exponents tested for change. Testing all would raise false alarms.
 _WEAKEST_HALF = 1 / 3  # The share of a chaotic exponent that each half of the run must show.
 _FASTER, _SLOWER = 2, 4  # The factors by which the top speed may rise and fall between halves.
+_HARDLY_LONGER, _GAINING = 1.5, 1.01  # A runaway's rounds and its speed grow by less, and by more.
 _MOST_MISMATCH = 0.02  # Between the exponents' sum and the divergence, as a share of their size.
 _NOISY_STEPS = 50  # About so many noisy steps cover one factor of e of the fastest stretching.
 
@@ -139,8 +140,9 @@ class Evidence:
         The steps of a runaway shrink, and with them the time that a round can cover.
         """
         found = self.found
-        short = self.cut_short | ((found.time < 1.5 * self.members.time) & ~self.chaotic)
-        return (self.members.growing > 0) & short & (found.late_speed > 1.01 * found.early_speed)
+        short = self.cut_short | ((found.time < _HARDLY_LONGER * self.members.time) & ~self.chaotic)
+        gains = found.late_speed > _GAINING * found.early_speed
+        return (self.members.growing > 0) & short & gains
 
     @cached_property
     def grows(self) -> Flags:

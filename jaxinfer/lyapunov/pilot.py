@@ -103,13 +103,12 @@ def _stage(job: Job, members: Members) -> Members:
     stiff = slow & (cap >= _stiff_steps(job))
     gives_up = (_LONGER * cap > _most_steps(job)) & (stiff | ~slow) & ~again
     status = xp.where(stiff & gives_up, Status.code("stiff"), Status.code("ok"))
-    steady = last.speed < 2 * blocks.speed[0]
     members = members.after(orbits, blocks.logs.max((0, 1)))._replace(
         round=members.round + again.astype(np.int32),
         seed=members.seed + np.uint32(1),
         status=xp.where(failed, failure, status),
         pending=~(found | gives_up | failed),
-        delicate=conservative(job, last.volume, turns) & found & steady & members.may_refine,
+        delicate=conservative(job, last.volume, turns) & found & members.may_refine,
         effort=xp.where(again, cap, _LONGER * cap),
         unit=unit,
         rate=rate,
@@ -117,7 +116,7 @@ def _stage(job: Job, members: Members) -> Members:
         time=time,
     )
 
-    calm = ~(turns > 1) | (folds < -_CLEAR) | resting.quiet(orbits, last.reach) | job.model.angular
+    calm = ~(turns > 1) | (folds < -_CLEAR) | job.model.angular
     members = resting.at_rest(job, members, calm & ~failed & ~again, folds / time, 1 / time)
     if creeping.can_look_ahead(job.call):
         due = (cap == _CREEPING_STEPS) | (gives_up & (cap < _CREEPING_STEPS))

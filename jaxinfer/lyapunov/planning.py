@@ -56,8 +56,7 @@ def plan_next(job: Job, members: Members, seen: Evidence) -> Members:
     else:  # A scout is followed by the run that was asked for, and that by one second try.
         too_short = (members.round < 0) | (undecided & (members.round == 0))
         horizon = given_horizon(job, members)
-    not_parted = (seen.together > 0.1) & (seen.lanes > 1)
-    again = unsettled | (members.has_status("ok") & (too_short | not_parted))
+    again = unsettled | (members.has_status("ok") & too_short)
     finished = members.round + 1
     pending = again & (finished < job.rounds) & ~members.delicate & ~members.exact
 

@@ -7,20 +7,14 @@ from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import TURNS, Members
 from jaxinfer.lyapunov.result import SIGNIFICANT
 from jaxinfer.orbits import equilibria
-from jaxinfer.orbits.batch import Flags, Numbers, Orbits
+from jaxinfer.orbits.batch import Flags, Numbers
 
 DECAYS = 5  # The decay times in the `unit` of a member at rest.
-_QUIET = 1e-3
 
 
 def can_certify(job: Job) -> bool:
     """Newton's method misses rest under forcing or noise, on a switch, or in many variables."""
     return equilibria.can_rest(job.call) and not job.model.hybrid
-
-
-def quiet(orbits: Orbits, reach: Numbers) -> Flags:
-    """Whether a move this far is so small beside the orbit's size that a root is worth seeking."""
-    return reach <= _QUIET * (orbits.extent + orbits.length(orbits.x))
 
 
 def at_rest(job: Job, members: Members, chosen: Flags, growth: Numbers, error: Numbers) -> Members:

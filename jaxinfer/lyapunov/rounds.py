@@ -21,6 +21,7 @@ _TRACED_LANES = (
     32  # The most in a trace, where their number is fixed before the time scale is known.
 )
 _SPARE_STEPS = 8  # A block may take so many times the steps that the last run suggests.
+_MOVES = 0.01  # A range below this share of a variable's size may be only the drift of the steps.
 _WIDER = 1.2  # A range that grows by less is only being filled in.
 
 
@@ -98,5 +99,5 @@ def _time_to_part(job: Job, members: Members, length: Numbers) -> Numbers:
 def _widened(before: Orbits, after: Orbits) -> Flags:
     """Whether a variable that is no angle, and does move, went well beyond its earlier range."""
     width = after.high - after.low
-    moves = (after.circle == 0) & (width > 0.01 * abs(after.x))
+    moves = (after.circle == 0) & (width > _MOVES * abs(after.x))
     return (moves & (width > _WIDER * (before.high - before.low))).any(0)

@@ -63,6 +63,15 @@ def test_a_saddle_counts_only_from_a_start_on_its_stable_set():
     assert ji.lyapunov_spectrum(MAY.replace(x0=[0.6, 0.6, 1e-250])).regime == "heteroclinic"
 
 
+def test_a_cycle_that_an_absent_species_could_invade_is_no_chaos():
+    def step(n, x, p):
+        return jnp.array([3.2 * x[0] * (1 - x[0]), 1.5 * x[1] * (1 - x[1])])
+
+    found = ji.lyapunov_spectrum(ji.Map(step, [0.3, 0.0]))
+    assert (found.regime, found.period) == ("periodic", 2)
+    assert found.exponents == pytest.approx([np.log(1.5), np.log(0.16) / 2])
+
+
 def test_a_map_that_underflows_onto_a_saddle_is_not_at_rest():
     ricker = ji.Map(
         lambda n, x, p: x * jnp.exp(1 - p["a"] @ x), MAY.x0, {"a": may_leonard(0.8, 1.5)}
