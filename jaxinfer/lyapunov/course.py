@@ -19,6 +19,7 @@ from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import Members
 from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
+from jaxinfer.lyapunov.rotation import rotations
 from jaxinfer.lyapunov.rounds import average
 from jaxinfer.orbits import cycles, equilibria, linearisation
 from jaxinfer.orbits.batch import Counts, Flags, Orbits, States
@@ -111,6 +112,7 @@ def _result(job: Job, members: Members) -> Spectrum:
         xp.where(known[None], xp.take_along_axis(a, order, 0), xp.nan).T
         for a in (members.exponents, members.stderr)
     )
+    rotation, rotation_stderr = rotations(job, members)
     return Spectrum(
         exponents=exponents,
         stderr=stderr,
@@ -118,6 +120,8 @@ def _result(job: Job, members: Members) -> Spectrum:
         dimension_stderr=xp.where(ok, members.dimension_stderr, xp.nan),
         regime=Regime(xp.where(ok, members.regime, Regime.code("undecided")).astype(np.int8)),
         period=members.period,
+        rotation=rotation.T,
+        rotation_stderr=rotation_stderr.T,
         status=Status(members.status.astype(np.int8)),
         precise=precise(exponents, stderr, job.precision),
         time=xp.where(known, members.time, xp.nan),

@@ -27,6 +27,9 @@ class Spectrum(Result, eqx.Module):
         dimension_stderr: Its standard error.
         regime: Compares equal to one of `Regime.names`.
         period: The length of a cycle; otherwise NaN.
+        rotation: For each variable that is an angle, its mean turns per unit of time or per
+            iteration. It is NaN for the others.
+        rotation_stderr: Its standard error.
         status: "ok", "diverged", "unsettled", "inaccurate", "stiff" or "chattering".
         precise: Whether the standard errors are within the `precision` that was asked for.
         time: The horizon: how long the exponents were averaged for, after the transient.
@@ -49,6 +52,8 @@ class Spectrum(Result, eqx.Module):
     clock: Any
     engine: str = eqx.field(static=True)
     precise: Any = False
+    rotation: Any = None
+    rotation_stderr: Any = None
 
     def __getitem__(self, index: Any) -> "Spectrum":
         """Some members of an ensemble."""
@@ -63,6 +68,9 @@ class Spectrum(Result, eqx.Module):
         names = (
             "exponents stderr dimension dimension_stderr regime period status precise time state"
         )
+        if not np.isnan(self.rotation).all():
+            names += " rotation rotation_stderr"
+            inner |= dict.fromkeys(["rotation", "rotation_stderr"], ("variable",))
         arrays = {name: np.asarray(getattr(self, name)) for name in names.split()}
         return {name: (members + inner.get(name, ()), a) for name, a in arrays.items()}, {}
 
@@ -70,7 +78,7 @@ class Spectrum(Result, eqx.Module):
         """A row for each member, with the columns exponent1, stderr1, ... and the other fields."""
         import pandas
 
-        arrays, count = self.to_xarray().drop_vars("state"), np.shape(self.exponents)[-1]
+        arrays, count = self.to_xarray().drop_dims("variable"), np.shape(self.exponents)[-1]
         exponents, stderr = (np.reshape(a, (-1, count)).T for a in (self.exponents, self.stderr))
         columns: dict[str, Any] = {}
         for i in range(count):
@@ -92,11 +100,14 @@ class Spectrum(Result, eqx.Module):
                 f"{n} {o}" for o, n in counts
             )
         missed = (self.status == "ok") and not self.precise and self.regime != "heteroclinic"
+        angles = ~np.isnan(self.rotation)
+        turning = [*map(with_error, self.rotation[angles], self.rotation_stderr[angles])]
         lines = {
             "exponents": ", ".join(map(with_error, self.exponents, self.stderr)),
             "dimension": with_error(self.dimension, self.dimension_stderr),
             "regime": self.regime,
             **({"period": f"{self.period:.6g}"} if np.isfinite(self.period) else {}),
+            **({"rotation": ", ".join(turning)} if turning else {}),
             "status": f"{self.status}{', but less precise than asked' * bool(missed)}",
             "time": f"{self.time:.6g}",
         }

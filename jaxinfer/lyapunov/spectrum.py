@@ -213,7 +213,7 @@ def _padded(found: Spectrum, k: int) -> Spectrum:
 def _blank(program: Program) -> Spectrum:
     shapes: dict[str, Any] = {field.name: () for field in dataclasses.fields(Spectrum)}
     shapes |= dict.fromkeys(["exponents", "stderr"], program.blank.observed[0].gain.shape)
-    shapes["state"] = program.blank.x.shape
+    shapes |= dict.fromkeys(["state", "rotation", "rotation_stderr"], program.blank.x.shape)
     fields: Any = {
         n: jax.ShapeDtypeStruct(shape, program.model.dtype) for n, shape in shapes.items()
     }

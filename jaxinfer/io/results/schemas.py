@@ -110,6 +110,8 @@ def _spectrum(cls: Any, attributes: Fields) -> Any:
     """A file of version 0.2 does not say what precision was asked for, so the default stands in."""
     if "precise" not in attributes:
         attributes["precise"] = precise(attributes["exponents"], attributes["stderr"])
+    for name in ("rotation", "rotation_stderr"):  # Older files did not count turns.
+        attributes.setdefault(name, np.full_like(attributes["state"], np.nan))
     return _instance(cls, attributes)
 
 
@@ -171,7 +173,7 @@ SCHEMAS = {
     "Spectrum": Schema(
         ".lyapunov.result:Spectrum",
         "exponents stderr dimension dimension_stderr regime period status time time_scale state "
-        "clock engine precise?",
+        "clock engine precise? rotation? rotation_stderr?",
         make=_spectrum,
     ),
     # Equilibria, cycles and bifurcations
