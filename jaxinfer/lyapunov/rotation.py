@@ -32,7 +32,11 @@ class _Count(NamedTuple):
 def rotations(job: Job, members: Members) -> tuple[States, States]:
     """The mean turns of each angle per unit of time, and their errors. Other variables get NaN."""
     xp, angles = namespace(members.unit), members.orbits.circle > 0
-    ok, rests = members.has_status("ok"), members.has_regime("fixed point")
+    # A map's fixed point may be a whole number of turns from its image, so it is counted too.
+    ok, rests = (
+        members.has_status("ok"),
+        members.has_regime("fixed point") & (not job.model.discrete),
+    )
     still = xp.where(angles & (ok & rests)[None], 0 * members.orbits.x, xp.nan)
     chosen = angles.any(0) & ok & ~rests & ~members.has_regime("heteroclinic")
     if not job.model.angular or (xp is np and not chosen.any()):
@@ -48,9 +52,10 @@ def rotations(job: Job, members: Members) -> tuple[States, States]:
 def _count(job: Job, program: Program, count: _Count) -> _Count:
     """Each block is a period of a cycle, or else a part of the time that was averaged over."""
     members, xp, model = count.members, namespace(count.active), job.model
-    locked = members.period > 0
+    period = xp.where(members.has_regime("fixed point"), 1, members.period)
+    locked = period > 0
     span = xp.minimum(members.time / _BLOCKS, _STEPS / members.rate)
-    span = xp.where(locked, members.period, xp.ceil(span) if model.discrete else span)
+    span = xp.where(locked, period, xp.ceil(span) if model.discrete else span)
     draws = uniform(members.seed, 3, 1, model.dtype)
     tolerance = members.tolerance if model.noisy else xp.minimum(members.tolerance, _TOLERANCE)
     given = LaneState(

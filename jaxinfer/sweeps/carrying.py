@@ -8,8 +8,6 @@ from jaxtyping import Float
 
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.progress import Progress
-from jaxinfer.integrate.angles import circles
-from jaxinfer.integrate.driver import Batch
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.observers.samples import Samples as States
 from jaxinfer.lyapunov.settled import orbit_ensemble
@@ -43,7 +41,7 @@ def carried(task: Task, samples: Samples, axis: str) -> "Dataset":
         raise ValueError("a sweep that carries the state cannot sample x0, or a 'direction'")
     with working_precision(task.options["dtype"]):
         system = task.system.with_values({"x0": np.asarray(task.system.start(), float)})
-    clocked = _Clocked(system, task.statistics, task.options)
+    clocked = _Clocked(system, task.statistics, task.options, task.counts_turns)
     # A row holds the members with one value of the axis, which run together.
     numbers = np.arange(samples.size).reshape(samples.shape)
     rows = np.moveaxis(numbers, list(samples.given).index(axis), 0)[np.argsort(samples.given[axis])]
@@ -76,9 +74,7 @@ def _at_time_zero(
         return state
     ensemble = orbit_ensemble(task.system, task.options)
     values = assemble(task.system, {n: a[chosen] for n, a in (points | {"x0": state}).items()})
-    with working_precision(ensemble.dtype):
-        typed = {name: a.astype(ensemble.dtype) for name, a in values.items()}
-        period = circles(*Batch(ensemble.system, typed, clock[chosen]).inputs()).forcing
+    period = task.circles(values).forcing
     period = np.where(np.isfinite(period) & (period > 0), period, np.nan)
     schedule = Schedule(clock[chosen], np.nan_to_num(-clock[chosen] % period))
     state[chosen] = ensemble.follow(

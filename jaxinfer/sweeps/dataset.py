@@ -9,7 +9,7 @@ import numpy as np
 from jaxinfer.lyapunov import Regime, Status
 from jaxinfer.lyapunov.result import precise
 from jaxinfer.sweeps.samples import Grid, Samples, Values
-from jaxinfer.sweeps.task import Columns
+from jaxinfer.sweeps.task import ROTATIONS, Columns
 
 if TYPE_CHECKING:
     from xarray import DataArray, Dataset
@@ -21,7 +21,9 @@ RESERVED = (
     *("time", "state", "member", "exponent", "variable", "computed", "basin", "attractor", "point"),
     *("precise", "guess", "guess_period", "saddle"),
 )
-_INNER = {"exponents": ("exponent",), "stderr": ("exponent",), "state": ("variable",)}
+# The second dimension of the columns that have one.
+INNER = {"exponents": "exponent", "stderr": "exponent", "statistics": "name"}
+INNER |= dict.fromkeys(["state", *ROTATIONS], "variable")
 
 
 def coordinate(label: str) -> str:
@@ -63,10 +65,10 @@ def labelled(
         # An array of objects holds each name once. PENDING is -1, so it picks the last name.
         columns[name] = np.array(legend, object)[columns[name]]
     dimensions, coords = coordinates(samples)
-    variables = {
-        name: (dimensions + _INNER.get(name, ()), a.reshape(samples.shape + a.shape[1:]))
-        for name, a in columns.items()
-    }
+    variables = {}
+    for name, column in columns.items():
+        inner = (INNER[name],) if column.ndim > 1 else ()
+        variables[name] = dimensions + inner, column.reshape(samples.shape + column.shape[1:])
     sampling = {"kind": samples.kind, **samples.options}
     if samples.options:
         sampling["bounds"] = dict(samples.describe()["values"])

@@ -105,5 +105,6 @@ class Execution:
 
 
 def _put(result: Columns, first: First, part: Columns) -> None:
-    for name, values in part.items():
-        result[name][first + np.arange(len(values))] = values
+    """An older store's `result` lacks some of the part's columns."""
+    for name, column in result.items():
+        column[first + np.arange(len(part[name]))] = part[name]

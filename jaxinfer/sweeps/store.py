@@ -20,6 +20,7 @@ import numpy as np
 from jaxinfer.lyapunov import Regime
 from jaxinfer.status import OF_RUNS
 from jaxinfer.sweeps import first_format
+from jaxinfer.sweeps.dataset import INNER
 from jaxinfer.sweeps.task import PENDING, Columns
 
 try:
@@ -29,7 +30,6 @@ except ImportError as error:
 
 FORMAT = 2
 _KEY = "jaxinfer_sweep"
-_AXES = {"exponents": "exponent", "stderr": "exponent", "state": "variable", "statistics": "name"}
 _LEGEND = {"regimes": Regime.names, "statuses": tuple(OF_RUNS)}
 
 
@@ -53,7 +53,7 @@ class Store:
     def _array(
         self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: str
     ) -> zarr.Array:
-        axes = ["member", _AXES.get(name)][: len(shape)]
+        axes = ["member", INNER.get(name)][: len(shape)]
         metadata = zarr.create_array(
             {},
             shape=shape,

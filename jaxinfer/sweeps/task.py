@@ -12,7 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxinfer.dynamics import System, Trajectory
 from jaxinfer.dynamics.identity import Traced, traced
-from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.precision import cast, working_precision
+from jaxinfer.integrate.angles import Circles, circles
+from jaxinfer.integrate.driver import Batch, member_count
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.threads import default_device
@@ -28,6 +30,7 @@ First: TypeAlias = int | Int[np.ndarray, " members"]
 
 _TURNS = 65  # Of the orbit that a statistic sees.
 _MEASURED_SAMPLES = 1 << 17  # In one compiled call.
+ROTATIONS = "rotation", "rotation_stderr"  # Only a system with angles has these columns.
 PENDING = -1  # The code of a member that has not run.
 _CHUNK_WORK = 1 << 17  # Entries of states and tangents: a few seconds of one core.
 
@@ -53,6 +56,7 @@ class Task:
     system: System
     statistics: Mapping[str, Statistic]
     options: SpectrumOptions
+    counts_turns: bool = False
 
     def chunk_size(self, samples: Samples) -> int:
         """How many members to run at once: a power of two.
@@ -75,10 +79,18 @@ class Task:
             "state": (len(self.system.names),),
         }
         shapes |= dict.fromkeys(["dimension", "dimension_stderr", "period", "time"], ())
+        shapes |= dict.fromkeys(ROTATIONS if self.counts_turns else (), shapes["state"])
         if self.statistics:
             shapes["statistics"] = (len(self.statistics),)
         codes = dict.fromkeys(["regime", "status"], ((), code))
         return {name: (shape, real) for name, shape in shapes.items()} | codes
+
+    def circles(self, points: Values) -> Circles:
+        """The periods of the angles and of the forcing at these points."""
+        with working_precision(self.options["dtype"]) as dtype:
+            values = cast(assemble(self.system, points), dtype)
+            batch = Batch(self.system.frozen(dtype), values, np.zeros(member_count(values)))
+            return circles(*batch.started().inputs())
 
     def empty_columns(self, members: int) -> Columns:
         return {n: np.empty((members, *shape), kind) for n, (shape, kind) in self.layout().items()}
@@ -104,7 +116,8 @@ class Task:
             ensemble.system, over=values, first=first, progress=False, **self.options
         )
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
-        found |= {"state": spectra.state[:, : len(self.system.names)], "whole": spectra.state}
+        found |= {n: found[n][:, : len(self.system.names)] for n in ("state", *ROTATIONS)}
+        found["whole"] = spectra.state
         if self.statistics:
             seed = (self.options["key"] + int(np.min(first))) % 2**32
             found["statistics"] = self._statistics(ensemble, values, spectra, seed)

@@ -1,5 +1,6 @@
 """The verb `sweep`: spectra and regimes over many points, in chunks."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -21,8 +22,8 @@ from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
 from jaxinfer.sweeps.carrying import carried
 from jaxinfer.sweeps.dataset import RESERVED, labelled
 from jaxinfer.sweeps.execution import Execution
-from jaxinfer.sweeps.samples import SamplesLike, as_samples, assemble, restore
-from jaxinfer.sweeps.task import SpectrumOptions, Statistic, Task
+from jaxinfer.sweeps.samples import Samples, SamplesLike, as_samples, assemble, restore
+from jaxinfer.sweeps.task import ROTATIONS, SpectrumOptions, Statistic, Task
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -97,6 +98,7 @@ def sweep(
         key=_seed(key),
     )
     task = Task(system, statistics, options)
+    task = dataclasses.replace(task, counts_turns=_has_angles(task, samples))
     size = samples.size * sum(8 * math.prod(shape) for shape, _ in task.layout().values())
     if size > MOST_BYTES:
         raise ValueError(
@@ -127,6 +129,14 @@ def _check_statistics(statistics: Mapping[str, Statistic], sampled: Iterable[str
             raise TypeError(f"statistics must map names to functions, not {name!r} to {function!r}")
         if name in (*RESERVED, "statistics", *sampled):
             raise ValueError(f"the result already has an entry {name!r}: rename that statistic")
+
+
+def _has_angles(task: Task, samples: Samples) -> bool:
+    """Whether rotations are wanted. A statistic or a parameter of that name takes their place."""
+    points = samples.at(np.linspace(0, samples.size - 1, 16, dtype=int))
+    return {*task.statistics, *points}.isdisjoint(ROTATIONS) and task.circles(
+        points
+    ).variables.any()
 
 
 def _seed(key: KeyLike) -> int:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
 # An angle is only wrapped once it is so many turns from zero. One that stays bounded, as the
-# momentum of the standard map does, is then left alone, and with it the pace of those that it drives.
+# momentum of the standard map does, is left alone, and so is the pace of those that it drives.
 _FAR = 8
 _GROUPS = 4  # Angles whose places differ by a multiple of this are tested together.
 

@@ -90,6 +90,9 @@ def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
     exponents, extra = found.slope[..., : -len(EXTRA), :], found.slope[..., -len(EXTRA) :, :]
     rows = {name: along(extra[..., i : i + 1, :])[..., 0] for i, name in enumerate(EXTRA)}
     del rows["sum"]
+    # A cycle keeps its whole turns. Any other motion has no period, and so gets NaN.
+    slowing = jnp.where(result.regime == "fixed point", 0, rows["period"] / result.period)
+    rows["rotation"] = -jnp.nan_to_num(result.rotation) * slowing[..., None]
     return dataclasses.replace(zeros, exponents=along(exponents), state=along(found.state), **rows)
 
 
