@@ -13,6 +13,10 @@ _CHAOTIC = [Regime.code(name) for name in ("chaotic", "hyperchaotic")]
 _REGULAR = [Regime.code(name) for name in ("fixed point", "periodic", "quasiperiodic")]
 
 
+def is_chaotic(regimes: np.ndarray) -> np.ndarray:
+    return np.isin(regimes, _CHAOTIC)
+
+
 def grid_pairs(shape: tuple[int, ...]) -> np.ndarray:
     """The numbers of neighbouring members, as two rows."""
     index = np.arange(np.prod(shape)).reshape(shape)
@@ -42,7 +46,7 @@ def look_again(
 
     def sides() -> tuple[np.ndarray, np.ndarray]:
         """The chaotic members that may still be redone, and the regular ones."""
-        return np.isin(codes, _CHAOTIC) & new & ~seen, np.isin(codes, _REGULAR)
+        return is_chaotic(codes) & new & ~seen, np.isin(codes, _REGULAR)
 
     if not all(side.any() for side in sides()):
         return np.flatnonzero(seen)

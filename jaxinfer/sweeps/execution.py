@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -14,9 +14,9 @@ from jaxtyping import Bool, Int
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.engines import memory
 from jaxinfer.sweeps import identity
-from jaxinfer.sweeps.borders import look_again
+from jaxinfer.sweeps.borders import is_chaotic, look_again
 from jaxinfer.sweeps.dataset import labelled
-from jaxinfer.sweeps.samples import Samples
+from jaxinfer.sweeps.samples import Samples, Values, assemble
 from jaxinfer.sweeps.task import Columns, First, Task
 from jaxinfer.sweeps.workers import Cluster, Local, Receive, local_devices, run_chunks
 
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from distributed import Client
     from xarray import Dataset
 
-_FINER = 3  # Chaos on a border is run to this much finer a precision: 4 to 9 times as long.
+Members = Int[np.ndarray, " some"]  # Their numbers.
+
+# Chaos on a border is watched for so many more steps at the default precision, which is about four
+# times its first run. Like that run, it grows as the square of a finer precision.
+_LOOK, _LOOK_PRECISION, _SHORTEST_LOOK, _LONGEST_LOOK = 1 << 15, 0.05, 1 << 13, 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,43 +69,63 @@ class Execution:
 
     def _run_all(self, firsts: Sequence[int], chunk: int, keep: Receive) -> None:
         """The chunks of consecutive members that begin with these."""
-        sizes = [min(chunk, self.samples.size - first) for first in firsts]
-        self._run(self.task, firsts, sizes, keep)
+        chunks = [(first, min(chunk, self.samples.size - first)) for first in firsts]
+        self._run(self.task, chunks, self.samples.at, keep)
 
     def _review(self, result: Columns, new: Bool[np.ndarray, " members"]) -> np.ndarray:
-        """Run the `new` chaotic members on borders for longer, and return their numbers."""
-        options = self.task.options
-        if options["time"] is not None or options["steps"] is not None:
-            return np.zeros(0, int)  # The user has fixed the length of the runs.
-        finer = options.copy()
-        finer["precision"] /= _FINER
-        longer = dataclasses.replace(self.task, options=finer)
-        devices, chunk = len(local_devices()), self.task.chunk_size(self.samples)
+        """Watch the `new` chaotic members on borders for longer, and return those that changed.
 
-        def again(members: Int[np.ndarray, " some"]) -> None:
+        Chaos that lasts keeps its first result. A review that is repeated after an interruption
+        therefore starts from the same states, and ends with the same verdicts.
+        """
+        task, samples, changed = self.task, self.samples, np.zeros(self.samples.size, bool)
+        if task.options["time"] is not None or task.options["steps"] is not None:
+            return np.flatnonzero(changed)  # The user has fixed the length of the runs.
+        options = task.options.copy()
+        steps = _LOOK * (_LOOK_PRECISION / options["precision"]) ** 2
+        options["steps"] = min(max(steps, _SHORTEST_LOOK), _LONGEST_LOOK)
+        longer = dataclasses.replace(task, options=options)
+        devices, chunk = len(local_devices()), task.chunk_size(samples)
+
+        def points(members: Members) -> Values:
+            own = assemble(task.system, samples.at(members))
+            return own | {"x0": result["state"][members]} if task.goes_on_from_state else own
+
+        def keep(first: First, part: Columns) -> None:
+            ended = ~is_chaotic(part["regime"])
+            members = (first + np.arange(len(ended)))[ended]
+            changed[members] = True
+            for name, column in result.items():
+                column[members] = part[name][ended]
+
+        def again(members: Members) -> None:
             """They are dealt out in turn, so that each device gets as many, and as hard ones."""
             calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
             parts = [members[i::calls] for i in range(calls)]
-            firsts = [part - np.arange(len(part)) for part in parts]
-            self._run(longer, firsts, list(map(len, parts)), functools.partial(_put, result))
+            self._run(longer, [(p - np.arange(len(p)), len(p)) for p in parts], points, keep)
 
         with memory.holding():
-            return look_again(self.samples, result, new, again)
+            look_again(samples, result, new, again)
+        return np.flatnonzero(changed)
 
-    def _run(self, task: Task, firsts: Sequence[First], sizes: list[int], keep: Receive) -> None:
+    def _run(
+        self,
+        task: Task,
+        chunks: Sequence[tuple[First, int]],
+        points: Callable[[Members], Values],
+        keep: Receive,
+    ) -> None:
+        """Each of the `chunks` is its `first` and its size."""
         samples, client = self.samples, self.client
         workers = Local(task) if client is None else Cluster(task, client, samples.points(0, 1))
-        with memory.holding(), Progress("sweep", len(firsts)) as bar:
+        with memory.holding(), Progress("sweep", len(chunks)) as bar:
 
             def receive(first: First, columns: Columns) -> None:
                 keep(first, columns)
                 bar.advance(1)
 
-            chunks = (
-                (first, samples.at(first + np.arange(size)))
-                for first, size in zip(firsts, sizes, strict=True)
-            )
-            run_chunks(workers, chunks, receive, compiled=task is not self.task)
+            work = ((first, points(first + np.arange(size))) for first, size in chunks)
+            run_chunks(workers, work, receive, compiled=task is not self.task)
 
 
 def _put(result: Columns, first: First, part: Columns) -> None:

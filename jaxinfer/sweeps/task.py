@@ -1,5 +1,6 @@
 """What a sweep computes, and one chunk of it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias, TypedDict
@@ -16,6 +17,7 @@ from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.driver import Batch, member_count
 from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.threads import default_device
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
@@ -84,6 +86,12 @@ class Task:
             shapes["statistics"] = (len(self.statistics),)
         codes = dict.fromkeys(["regime", "status"], ((), code))
         return {name: (shape, real) for name, shape in shapes.items()} | codes
+
+    @functools.cached_property
+    def goes_on_from_state(self) -> bool:
+        """Whether the column `state` is all that an orbit needs to go on: no clock, and no past."""
+        with working_precision(self.options["dtype"]) as dtype:
+            return not (self.system.delays or Model.of(self.system.frozen(dtype)).forced)
 
     def circles(self, points: Values) -> Circles:
         """The periods of the angles and of the forcing at these points."""

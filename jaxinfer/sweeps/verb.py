@@ -134,9 +134,8 @@ def _check_statistics(statistics: Mapping[str, Statistic], sampled: Iterable[str
 def _has_angles(task: Task, samples: Samples) -> bool:
     """Whether rotations are wanted. A statistic or a parameter of that name takes their place."""
     points = samples.at(np.linspace(0, samples.size - 1, 16, dtype=int))
-    return {*task.statistics, *points}.isdisjoint(ROTATIONS) and task.circles(
-        points
-    ).variables.any()
+    taken = not {*task.statistics, *points}.isdisjoint(ROTATIONS)
+    return not taken and task.circles(points).variables.any()
 
 
 def _seed(key: KeyLike) -> int:

@@ -74,7 +74,7 @@ def test_the_slope_of_a_cycles_rotation():
 def test_the_errors_cover_stratonovichs_drift_under_noise():
     omega, diffusion = 0.8, 0.5
     found = ji.lyapunov_spectrum(
-        adler((2 * diffusion) ** 0.5), over={"omega": np.full(200, omega)}, time=400
+        adler([[(2 * diffusion) ** 0.5]]), over={"omega": np.full(200, omega)}, time=400
     )
     # The current is D sinh(πω/D) / (π |I(iω/D, 1/D)|²), and that square is this integral.
     y = (np.arange(2000) + 0.5) * np.pi / 4000
