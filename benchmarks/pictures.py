@@ -1,4 +1,4 @@
-"""The README's picture, and the gallery of the page on plots.
+"""The README's picture, the gallery of the page on plots, and the Arnold tongues.
 
 python -m benchmarks.pictures [--folder docs/images]
 """
@@ -7,10 +7,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from matplotlib import pyplot
 
 import jaxinfer as ji
 from benchmarks import hes1
-from benchmarks.manual import shrunk
+from benchmarks.manual import EXAMPLE, ROOT, printed_by, shrunk
 from jaxinfer import cli, plot
 from jaxinfer.plot.canvas import windowless_figure
 
@@ -45,11 +46,20 @@ def gallery():
     return figure
 
 
+def tongues():
+    """As the page on sweeps draws them."""
+    page = ROOT / "docs" / "sweeps.md"
+    examples = EXAMPLE.finditer(page.read_text(encoding="utf-8"))
+    printed_by(next(e for e in examples if e["name"] == "tongues"), page, {"ji": ji, "np": np})
+    return pyplot.gcf()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("docs/images"))
     folder = parser.parse_args().folder
     cli.main(["demo", "--plot", str(folder / "demo.png")])
     gallery().savefig(folder / "gallery.png", dpi=70)
-    for name in ("demo.png", "gallery.png"):
+    tongues().savefig(folder / "tongues.png", dpi=80)
+    for name in ("demo.png", "gallery.png", "tongues.png"):
         shrunk(folder / name, folder / name)

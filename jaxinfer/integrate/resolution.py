@@ -1,11 +1,13 @@
 """How finely a flow with delays has to keep its past, as a short run of some members shows."""
 
 import dataclasses
+import functools
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Either, Parameters, Scalar
@@ -18,6 +20,7 @@ from jaxinfer.integrate.observers.samples import Samples
 
 # An element delays a wave to a millionth while it holds up to this many radians of it.
 RADIANS = 14
+_CLEARLY = 1.5
 _EXPONENTS = 6  # That each element resolves.
 _SMOOTH, ROUGH = 3e-3, 3e-2  # The last terms of a line beside its size: the aim, and the limit.
 BLUR = 1e-4  # The share by which resolved lines may move an exponent.
@@ -121,6 +124,27 @@ def wave_radians(
     present, delayed = (a[None].astype(kind) for a in (slopes[..., :size], delayed))
     rates = xp.linalg.eigvals(present + turns.reshape(-1, *[1] * slopes.ndim) * delayed)
     return xp.where(rates.real > -2, abs(rates.imag), 0).max((0, -1))
+
+
+def too_few_points(delays: Delays, radians: Float[Either, "*states"]) -> Bool[Either, "*states"]:
+    """Whether a wave of so many radians in a delay is clearly more than the lines can hold."""
+    return radians > _CLEARLY * RADIANS * delays.shape[1]
+
+
+def unresolved_at(
+    system: System,
+    delays: Delays,
+    values: Parameters,
+    t: float,
+    states: Float[Array, "members whole"],
+) -> Bool[Array, "members"]:
+    """The same for the waves near these states, of a frozen system with traced numbers."""
+    system, values, states = jax.lax.stop_gradient((system, dict(values), states))
+    own = {name: a for name, a in values.items() if name != "x0"}
+    times = jnp.full((len(states), 1), t, states.dtype)
+    longest = functools.reduce(jnp.maximum, delays.durations(system.params | own), 0 * times[:, 0])
+    slopes = jnp.nan_to_num(_slopes(system, own, times, states[:, None])[:, 0], posinf=0, neginf=0)
+    return too_few_points(delays, wave_radians(delays, slopes * longest[:, None, None]))
 
 
 @eqx.filter_jit

@@ -19,7 +19,7 @@ from jaxinfer.integrate.ensemble import Ensemble, Paths, Records, Schedule
 from jaxinfer.integrate.memory import MOST_STEPS, remembering, with_exact_history
 from jaxinfer.integrate.observers.events import Firings
 from jaxinfer.integrate.observers.samples import Samples
-from jaxinfer.integrate.resolution import check_lengths, resolved
+from jaxinfer.integrate.resolution import check_lengths, resolved, unresolved_at
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.steppers.switching import chattered
 
@@ -113,7 +113,10 @@ def simulate(
         else:
             seen, variables = ensemble.system.observing((lambda x: x) if system.delays else None)
             observing = ensemble._replace(system=seen)
-            x, _, chatter = _samples(observing, values, dt, count, key, variables)
+            x, last, chatter = _samples(observing, values, dt, count, key, variables)
+            if lined.delays and not lined.delays.elements:  # No trial run could choose the points.
+                coarse = unresolved_at(seen, lined.delays, cast(values, chosen), count * dt, last)
+                x = jnp.where(coarse[:, None, None], jnp.nan, x)
         events = _firings(ensemble, values, dt, count) if system.events and not traced else ()
         events = events if values else tuple(times[0] for times in events)
         kind = system.time_dtype(chosen)

@@ -12,7 +12,7 @@ from jaxinfer.dynamics.delays import Delays
 from jaxinfer.integrate.angles import Circles
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
-from jaxinfer.integrate.resolution import BLUR, RADIANS, ROUGH, wave_radians
+from jaxinfer.integrate.resolution import BLUR, ROUGH, too_few_points, wave_radians
 from jaxinfer.integrate.threads import cores, in_threads
 from jaxinfer.lyapunov.heteroclinic import near_planes
 from jaxinfer.lyapunov.job import Job
@@ -21,7 +21,7 @@ from jaxinfer.lyapunov.pilot import pilot
 from jaxinfer.lyapunov.result import Spectrum, precise
 from jaxinfer.lyapunov.rotation import rotations
 from jaxinfer.lyapunov.rounds import average
-from jaxinfer.orbits import cycles, equilibria, linearisation
+from jaxinfer.orbits import cycles, linearisation
 from jaxinfer.orbits.batch import Counts, Flags, Orbits, States
 from jaxinfer.status import Status
 
@@ -83,24 +83,34 @@ def _restarted(job: Job, orbits: Orbits) -> Orbits:
 
 
 def _unresolved(job: Job, delays: Delays, members: Members) -> Flags:
-    """Whether the past is rough, or at rest has too few points for a wave that might grow."""
+    """Whether the past of a flow with delays has too few points."""
     xp, state = namespace(members.unit), members.orbits.x.T
+    if job.model.noisy:  # Its past is rough at any resolution.
+        unjudged = members.active & (not delays.exponents)  # Only a trial run sets that number.
+        return _has_fast_waves(job, delays, members, unjudged)
     last, whole = delays.roughness(state, xp)
     rough = (last > ROUGH * (whole + 1e-2 * abs(state[:, delays.variables]))).any(1)
+    # A past at rest is smooth at any resolution, which may still miss a wave that would grow.
     resting = members.has_regime("fixed point")
-    if (xp is np and not resting.any()) or not equilibria.can_rest(job.call):
-        return rough & ~resting
+    return (rough & ~resting) | _has_fast_waves(job, delays, members, resting)
+
+
+def _has_fast_waves(job: Job, delays: Delays, members: Members, chosen: Flags) -> Flags:
+    """Which of the `chosen` members could sustain a wave that their points cannot hold."""
+    xp = namespace(chosen)
+    if (xp is np and not chosen.any()) or not linearisation.can_linearise(job.call):
+        return xp.zeros_like(chosen)
     params = job.model.system(job.call.inputs._replace(own=members.orbits.own)).params
     longest = functools.reduce(xp.maximum, delays.durations(params), 0 * members.unit)
     slopes = linearisation.jacobians(job.call, members.orbits)[:, : -delays.size]
-    radians = wave_radians(delays, slopes * longest[:, None, None])
-    return xp.where(resting, radians > 1.5 * RADIANS * delays.shape[1], rough)
+    slopes = xp.where(chosen[:, None, None] & xp.isfinite(slopes), slopes, 0)
+    return too_few_points(delays, wave_radians(delays, slopes * longest[:, None, None]))
 
 
 def _result(job: Job, members: Members) -> Spectrum:
     """With a leading axis of members."""
     xp, ok = namespace(members.unit), members.has_status("ok")
-    if (delays := job.model.blank.delays) and not job.model.noisy:
+    if delays := job.model.blank.delays:
         rough = ok & _unresolved(job, delays, members)
         members = members._replace(
             status=xp.where(rough, Status.code("inaccurate"), members.status),

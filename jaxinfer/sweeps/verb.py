@@ -61,7 +61,7 @@ def sweep(
         samples: A dict of axes for a grid, or `Sobol`, `LatinHypercube` or `Points`.
         precision: Each member stops once its regime is settled and its standard errors are within
             this share of its exponents, unless `time` or `steps` fixes the length. Chaotic members
-            that border on regular ones run longer.
+            that border on regular ones are watched for longer.
         statistics: Further results by name. Each is a JAX function from a `Trajectory` on the
             attractor to one number.
         carry: An axis of the grid along which each run starts where the last one ended, up from

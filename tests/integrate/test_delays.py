@@ -271,19 +271,27 @@ def test_too_few_points_are_reported():
     assert ji.lyapunov_spectrum(ikeda, precision=0.1).status == "inaccurate"
 
 
-def test_a_wave_too_fast_for_a_traced_delay_is_reported():
-    def spectrum(tau):
-        """The fastest roots are near ±100 i, and the feedback makes them grow."""
-        turn = np.float32([[-0.5, -100], [100, -0.5]])
-        flow = ji.Flow(
-            lambda t, x, p, past: turn.astype(x.dtype) @ x + past[0] / (1 + x @ x),
-            [0.1, 0],
-            {"tau": tau},
-            delays=["tau"],
-        )
-        return ji.lyapunov_spectrum(flow, k=1, precision=0.3)
+def spinning(tau, noise=None):
+    """At a delay of 2π the fastest roots are near ±100 i, and the feedback makes them grow."""
+    turn = np.float32([[-0.5, -100], [100, -0.5]])
+    return ji.Flow(
+        lambda t, x, p, past: turn.astype(x.dtype) @ x + past[0] / (1 + x @ x),
+        [0.1, 0],
+        {"tau": tau},
+        delays=["tau"],
+        noise=noise,
+    )
 
-    assert jax.jit(spectrum)(2 * np.pi).status == "inaccurate"
+
+@pytest.mark.parametrize("noise", [None, 0.01 * np.eye(2)], ids=["plain", "noisy"])
+def test_a_wave_too_fast_for_a_traced_delay_is_reported(noise):
+    spectrum = jax.jit(lambda tau: ji.lyapunov_spectrum(spinning(tau, noise), k=1, precision=0.3))
+    assert spectrum(2 * np.pi).status == "inaccurate"
+
+
+def test_a_noisy_path_is_nan_if_a_traced_delay_holds_too_many_waves():
+    path = jax.jit(lambda tau: ji.simulate(spinning(tau, 0.01 * np.eye(2)), 1.0, 0.1).x)
+    assert np.isnan(path(2 * np.pi)).all() and np.isfinite(path(0.2)).all()
 
 
 def test_a_state_goes_on_and_a_system_is_saved(tmp_path):
