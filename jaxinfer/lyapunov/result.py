@@ -1,16 +1,25 @@
 """The result of `lyapunov_spectrum`, and what follows from its exponents alone."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Bool, Float
 
 from jaxinfer.codes import Regime
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Number = Float[Either, "*members"]
+Exponents = Float[Either, "*members k"]
+State = Float[Either, "*members variables"]
 
 PRECISION = 0.005  # By default.
 SLACK = 1.3  # An error, or a run's length, that misses its aim by a smaller factor meets it.
@@ -39,21 +48,21 @@ class Spectrum(Result, eqx.Module):
         engine: What ran: "cuda", "native" or "portable".
     """
 
-    exponents: Any
-    stderr: Any
-    dimension: Any
-    dimension_stderr: Any
+    exponents: Exponents
+    stderr: Exponents
+    dimension: Number
+    dimension_stderr: Number
     regime: Regime
-    period: Any
+    period: Number
     status: Status
-    time: Any
-    time_scale: Any
-    state: Any
-    clock: Any
+    time: Number
+    time_scale: Number
+    state: State
+    clock: Number
     engine: str = eqx.field(static=True)
-    precise: Any = False
-    rotation: Any = None
-    rotation_stderr: Any = None
+    precise: Bool[Either, "*members"] = False
+    rotation: State = None
+    rotation_stderr: State = None
 
     def __getitem__(self, index: Any) -> "Spectrum":
         """Some members of an ensemble."""
@@ -74,13 +83,13 @@ class Spectrum(Result, eqx.Module):
         arrays = {name: np.asarray(getattr(self, name)) for name in names.split()}
         return {name: (members + inner.get(name, ()), a) for name, a in arrays.items()}, {}
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "DataFrame":
         """A row for each member, with the columns exponent1, stderr1, ... and the other fields."""
         import pandas
 
         arrays, count = self.to_xarray().drop_dims("variable"), np.shape(self.exponents)[-1]
         exponents, stderr = (np.reshape(a, (-1, count)).T for a in (self.exponents, self.stderr))
-        columns: dict[str, Any] = {}
+        columns: dict[str, np.ndarray] = {}
         for i in range(count):
             columns |= {f"exponent{i + 1}": exponents[i], f"stderr{i + 1}": stderr[i]}
         others = {name: a.values.ravel() for name, a in arrays.items() if "exponent" not in a.dims}
@@ -114,7 +123,7 @@ class Spectrum(Result, eqx.Module):
         return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
 
 
-def aims(exponents: Any, stderr: Any, fastest: Any = np.inf) -> Any:
+def aims(exponents: Exponents, stderr: Exponents, fastest: Number = np.inf) -> Exponents:
     """What the errors of exponents along the last axis are a share of.
 
     For one that may be zero, that is the slowest rate that is not, or the orbit's own `fastest`.
@@ -125,12 +134,16 @@ def aims(exponents: Any, stderr: Any, fastest: Any = np.inf) -> Any:
     return xp.where(clear, size, slowest[..., None])
 
 
-def precise(exponents: Any, stderr: Any, precision: float = PRECISION) -> Any:
+def precise(
+    exponents: Exponents, stderr: Exponents, precision: float = PRECISION
+) -> Bool[Either, "*members"]:
     """Whether the errors are within this share of the exponents, as far as an error is known."""
     return (stderr <= SLACK * precision * aims(exponents, stderr)).all(-1)
 
 
-def kaplan_yorke(exponents: Any, stderr: Any, size: int) -> tuple[Any, Any]:
+def kaplan_yorke(
+    exponents: Float[Either, "k *members"], stderr: Float[Either, "k *members"], size: int
+) -> tuple[Number, Number]:
     """The Kaplan-Yorke dimension and its error, from leading exponents along the first axis.
 
     It is NaN if a partial spectrum ends before its sum turns negative.

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.arrays import KeyLike, Parameters
 from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.dynamics.progress import Progress
@@ -18,6 +19,7 @@ from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import (
     Batch,
     Call,
+    Solver,
     Work,
     check_system,
     member_count,
@@ -35,6 +37,7 @@ from jaxinfer.lyapunov.derivatives.problem import Verb, read_spectrum
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.result import PRECISION, Spectrum
+from jaxinfer.orbits.batch import Flags
 from jaxinfer.status import Status
 
 MOST_TANGENT_ENTRIES = 1 << 24
@@ -53,12 +56,12 @@ def lyapunov_spectrum(
     precision: float = PRECISION,
     k: int | None = None,
     over: Mapping[str, Any] | None = None,
-    solver: Any = None,
+    solver: Solver = None,
     tolerance: float | None = None,
     rounds: int | None = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,
-    key: Any = None,
+    key: KeyLike = None,
     first: int | np.ndarray | None = None,
     progress: bool | None = None,
 ) -> Spectrum:
@@ -110,24 +113,23 @@ def lyapunov_spectrum(
     _check_continuity(system, values)
     if transformed():
         return differentiable(verb, resolved(system, values, k), values, key)
-    found = verb(settled := resolved(system, values, k), values, key)
+    found = verb(resolved(system, values, k), values, key)
     # With delays there is no last exponent, so there are by default as many as the dimension needs.
-    while (
-        system.delays
-        and k is None
-        and np.any(
-            (found.status == "ok") & np.isnan(found.dimension) & (found.exponents.sum(-1) > 0)
-        )
-    ):
-        if (more := 2 * found.exponents.shape[-1]) > (
-            settled := resolved(system, values, more)
-        ).size / 2:
+    while system.delays and k is None and _too_few_for_the_dimension(found):
+        more = 2 * found.exponents.shape[-1]
+        finer = resolved(system, values, more)
+        if more > finer.size / 2:  # The later exponents of a line are not those of the delay.
             break
-        found = verb(settled, values, key, k=more)
+        found = verb(finer, values, key, k=more)
     return found
 
 
-def _check_continuity(system: System, values: Mapping[str, Any]) -> None:
+def _too_few_for_the_dimension(found: Spectrum) -> bool:
+    unknown = (found.status == "ok") & np.isnan(found.dimension)
+    return bool(np.any(unknown & (found.exponents.sum(-1) > 0)))
+
+
+def _check_continuity(system: System, values: Parameters) -> None:
     """Under noise no jump is located, so the tangents would miss what it does to them."""
     if system.noise is None or system.discrete:
         return
@@ -156,14 +158,14 @@ def spectrum_verb(**options: Any) -> Verb:
 def _run(
     system: System,
     observable: None,
-    values: Mapping[str, Any],
-    key: Any,
+    values: Parameters,
+    key: KeyLike,
     *,
     time: float | None,
     steps: float | None,
     precision: float,
     k: int | None,
-    solver: Any,
+    solver: Solver,
     tolerance: float | None,
     rounds: int,
     engine: str | None,
@@ -174,16 +176,13 @@ def _run(
     with working_precision(dtype, system, values, key) as dtype:
         most = _CHEAP_IMPLICIT_ENTRIES if k is None else MOST_IMPLICIT_ENTRIES
         k = check_options(system, time, steps, k, solver, tolerance, dtype)
-        stiff_k = (
-            k
-            if (k + 1) * system.size <= most
-            else min(k, _FEW, MOST_IMPLICIT_ENTRIES // system.size - 1)
-        )
+        fewer = min(k, _FEW, MOST_IMPLICIT_ENTRIES // system.size - 1)
+        stiff_k = k if (k + 1) * system.size <= most else fewer
         numbers = np.arange(member_count(values)) + (0 if first is None else first)
         batch = Batch(system.frozen(dtype), cast(dict(values), dtype), seeds(key, numbers))
         shown = False if is_traced(batch) else progress
 
-        def run(call: Call) -> tuple[Spectrum, Any]:
+        def run(call: Call) -> tuple[Spectrum, Flags]:
             count, length = len(call.extra), steps and float(steps)
             if length and call.program.method == Rosenbrock():
                 length = max(length / 128, 1024)  # Each of its steps is far longer, and dearer.
@@ -193,8 +192,9 @@ def _run(
                 found = spectra(Job(call, *settings, company, bar.advance), tolerance)
             return _padded(found, k), (found.status == "stiff") & (stiff_k > 0)
 
-        settings = solver, engine, False, first is not None, (Tangents(stiff_k),)
-        found, name = Work((Tangents(k),), run, _blank, *settings)(batch)
+        usual, stiff, part = (Tangents(k),), (Tangents(stiff_k),), first is not None
+        work = Work(usual, run, _blank, solver, engine, part=part, stiff_observers=stiff)
+        found, name = work(batch)
     found = dataclasses.replace(found, engine=name)
     return found if values else jax.tree.map(lambda a: a[0], found)
 
@@ -222,7 +222,13 @@ def _blank(program: Program) -> Spectrum:
 
 
 def check_options(
-    system: System, time: Any, steps: Any, k: Any, solver: Any, tolerance: Any, dtype: np.dtype
+    system: System,
+    time: float | None,
+    steps: float | None,
+    k: int | None,
+    solver: Solver,
+    tolerance: float | None,
+    dtype: np.dtype,
 ) -> int:
     """Raise unless these arguments of `lyapunov_spectrum` fit. Returns the number of exponents."""
     check_system(system, solver)

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxinfer.dynamics import Flow, Map, System
+from jaxinfer.dynamics.arrays import KeyLike, Time
 from jaxinfer.dynamics.checks import finite_array, positive, variable_index
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
@@ -67,10 +69,10 @@ class Transverse(Result):
 def transverse_exponents(
     system: System,
     coupling: Any,
-    strengths: Any,
+    strengths: ArrayLike,
     *,
     time: float | None = None,
-    key: Any = None,
+    key: KeyLike = None,
     engine: str | None = None,
     progress: bool | None = None,
 ) -> Transverse:
@@ -145,7 +147,7 @@ def _with_disturbance(system: System, h: Callable[..., jax.Array], start: np.nda
     """
     size, discrete = system.x0.size, isinstance(system, Map)
 
-    def rule(t: Any, state: jax.Array, p: dict[str, jax.Array]) -> jax.Array:
+    def rule(t: Time, state: jax.Array, p: dict[str, jax.Array]) -> jax.Array:
         x, parts, (real, imaginary) = state[:size], state[size:-1].reshape(-1, size), p["(alpha)"]
         moved, along = jax.linearize(lambda x: system.with_values(p).rule(t, x), x)
         pulls = [jax.jvp(h, (x,), (part,))[1] for part in parts]

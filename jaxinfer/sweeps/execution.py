@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxinfer.codes import Regime
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.engines import memory
 from jaxinfer.sweeps import identity
 from jaxinfer.sweeps.borders import is_chaotic, look_again
 from jaxinfer.sweeps.dataset import labelled
 from jaxinfer.sweeps.samples import Samples, Values, assemble
-from jaxinfer.sweeps.task import Columns, First, Task
+from jaxinfer.sweeps.task import Columns, First, SpectrumOptions, Task
 from jaxinfer.sweeps.workers import Cluster, Local, Receive, local_devices, run_chunks
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ Members = Int[np.ndarray, " some"]  # Their numbers.
 # Chaos on a border is watched for so many more steps at the default precision, which is about four
 # times its first run. Like that run, it grows as the square of a finer precision.
 _LOOK, _LOOK_PRECISION, _SHORTEST_LOOK, _LONGEST_LOOK = 1 << 15, 0.05, 1 << 13, 1 << 20
+_FINER = 3  # A member which that leaves undecided runs again, to so much finer a precision.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,41 +74,57 @@ class Execution:
         chunks = [(first, min(chunk, self.samples.size - first)) for first in firsts]
         self._run(self.task, chunks, self.samples.at, keep)
 
-    def _review(self, result: Columns, new: Bool[np.ndarray, " members"]) -> np.ndarray:
+    def _review(self, result: Columns, new: Bool[np.ndarray, " members"]) -> Members:
         """Watch the `new` chaotic members on borders for longer, and return those that changed.
 
         Chaos that lasts keeps its first result. A review that is repeated after an interruption
         therefore starts from the same states, and ends with the same verdicts.
         """
-        task, samples, changed = self.task, self.samples, np.zeros(self.samples.size, bool)
+        task, samples, before = self.task, self.samples, result["regime"].copy()
         if task.options["time"] is not None or task.options["steps"] is not None:
-            return np.flatnonzero(changed)  # The user has fixed the length of the runs.
-        options = task.options.copy()
-        steps = _LOOK * (_LOOK_PRECISION / options["precision"]) ** 2
-        options["steps"] = min(max(steps, _SHORTEST_LOOK), _LONGEST_LOOK)
-        longer = dataclasses.replace(task, options=options)
-        devices, chunk = len(local_devices()), task.chunk_size(samples)
+            return np.zeros(0, int)  # The user has fixed the length of the runs.
+        longer, finer = task.options.copy(), task.options.copy()
+        steps = _LOOK * (_LOOK_PRECISION / longer["precision"]) ** 2
+        longer["steps"] = min(max(steps, _SHORTEST_LOOK), _LONGEST_LOOK)
+        finer["precision"] /= _FINER
 
-        def points(members: Members) -> Values:
+        def onwards(members: Members) -> Values:
             own = assemble(task.system, samples.at(members))
             return own | {"x0": result["state"][members]} if task.goes_on_from_state else own
 
-        def keep(first: First, part: Columns) -> None:
-            ended = ~is_chaotic(part["regime"])
-            members = (first + np.arange(len(ended)))[ended]
-            changed[members] = True
+        def look(members: Members) -> None:
+            seen = self._some(longer, members, onwards)
+            # So many steps may show nothing, as of a stiff flow. A full run then has to decide.
+            unclear = seen["regime"] == Regime.code("undecided")
+            for name, column in self._some(finer, members[unclear], samples.at).items():
+                seen[name][unclear] = column
+            ended = ~is_chaotic(seen["regime"])
             for name, column in result.items():
-                column[members] = part[name][ended]
-
-        def again(members: Members) -> None:
-            """They are dealt out in turn, so that each device gets as many, and as hard ones."""
-            calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
-            parts = [members[i::calls] for i in range(calls)]
-            self._run(longer, [(p - np.arange(len(p)), len(p)) for p in parts], points, keep)
+                column[members[ended]] = seen[name][ended]
 
         with memory.holding():
-            look_again(samples, result, new, again)
-        return np.flatnonzero(changed)
+            look_again(samples, result, new, look)
+        return np.flatnonzero(result["regime"] != before)
+
+    def _some(
+        self, options: SpectrumOptions, members: Members, points: Callable[[Members], Values]
+    ) -> Columns:
+        """The results of these members, which are in rising order, under other options.
+
+        They are dealt out in turn, so that each device gets as many, and as hard ones.
+        """
+        task = dataclasses.replace(self.task, options=options)
+        devices, chunk = len(local_devices()), task.chunk_size(self.samples)
+        calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
+        parts, found = [members[i::calls] for i in range(calls)], task.empty_columns(len(members))
+
+        def keep(first: First, part: Columns) -> None:
+            order = np.arange(len(part["status"]))
+            _put(found, np.searchsorted(members, first + order) - order, part)
+
+        if parts:
+            self._run(task, [(p - np.arange(len(p)), len(p)) for p in parts], points, keep)
+        return found
 
     def _run(
         self,

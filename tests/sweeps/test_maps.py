@@ -159,6 +159,20 @@ def test_the_command(tmp_path, capsys):
     assert "LOW:HIGH:COUNT" in capsys.readouterr().err
 
 
+def test_a_second_look_that_is_too_short_to_tell_overturns_no_chaos(monkeypatch):
+    axes, precisions, run = {"r": [3.5, 3.9]}, [], Task.run
+
+    def blind(task, first, points):
+        found = run(task, first, points)
+        precisions.append(task.options["precision"])
+        return found | {"regime": 0 * found["regime"]} if task.options["steps"] else found
+
+    monkeypatch.setattr(Task, "run", blind)
+    found = ji.sweep(ji.systems.logistic(), axes)
+    assert found.regime.values.tolist() == ["periodic", "chaotic"]
+    assert precisions == pytest.approx([0.05, 0.05, 0.05 / 3])
+
+
 def test_chaos_that_borders_on_regular_motion_is_looked_at_longer(tmp_path):
     # Just past r = 4 every orbit escapes, here to a resting place, after about 1 / √(r − 4) steps.
     def step(n, x, p):
