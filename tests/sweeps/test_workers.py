@@ -51,13 +51,14 @@ jax.config.update("jax_num_cpu_devices", 4)
 calls, run = [], Task.run
 
 def spy(task, first, points):
-    calls.append((task.options["precision"], default_device().id, len(points["r"])))
+    if task.options["precision"] == 0.05:
+        calls.append((bool(task.options["steps"]), default_device().id, len(points["r"])))
     return run(task, first, points)
 
 Task.run = spy
 ji.sweep(ji.systems.logistic(), {"r": np.linspace(3.5, 4, 9 * 1024)})
-precision, device, members = np.transpose(calls)
-for chosen in (precision == 0.05, precision < 0.05):
+second_look, device, members = np.transpose(calls)
+for chosen in (second_look == 0, second_look == 1):
     shares = np.bincount(device[chosen].astype(int), members[chosen], 4) / members[chosen].sum()
     assert np.all(abs(shares - 0.25) < 0.05), shares
 """
