@@ -18,6 +18,9 @@ from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
 
 _MOST_PIECES = 4  # Into which a loop is cut where its operands have seams, as after a `roll`.
+# Pointers at the head of a loop make it a little faster. More than fit in registers would only
+# double the compiler's time, so then each address is written where it is used.
+_MOST_POINTERS = 16
 _FOLDS = {"or": "max", "and": "min"}  # Truth values are kept as numbers.
 _NEUTRAL = {"add": "0", "mul": "1", "max": "-ENDLESS", "min": "ENDLESS", "or": "0", "and": "1"}
 _CLAUSES = {"add": "+", "mul": "*", "max": "max", "min": "min"}
@@ -206,12 +209,13 @@ class Writer:
             return f"at[{listed(places[0, 0])}] + o * {gaps[0] if gaps.size else 0}", along
 
         before, inside, after, clauses = list[str](), list[str](), [], ""
-        # An address is written where it is used. Hundreds of pointers at the head of a long loop
-        # would double the compiler's time.
-        places = [
-            (f"(m + ({start}) * WIDTH)[{along}]", along == "0")
-            for start, along in map(addressed, arrays)
-        ]
+        places = []
+        for number, (start, along) in enumerate(map(addressed, arrays)):
+            row = f"(m + ({start}) * WIDTH)"
+            if len(arrays) <= _MOST_POINTERS:
+                before.append(f"real* const p{number} = {row};")
+                row = f"p{number}"
+            places.append((f"{row}[{along}]", along == "0"))
         for (name, _, dtype), (place, fixed) in zip(reads, places, strict=False):
             line = f"const {C_TYPES[dtype.name]} {name} = {self._read_as(place, dtype)};"
             (before if fixed else inside).append(line)
