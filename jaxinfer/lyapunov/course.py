@@ -57,11 +57,13 @@ def _course(
         forcing=circles.forcing,
         active=everyone,
     )
+    may_refine = tolerance is None and not (model.discrete or model.noisy)
+    first = _TOLERANCE / job.finer if may_refine else tolerance or _TOLERANCE
     members = Members.starting(
         _restarted(job, orbits),
         seed,
-        tolerance=xp.full(len(seed), tolerance or _TOLERANCE, model.dtype),
-        may_refine=everyone & (tolerance is None and not (model.discrete or model.noisy)),
+        tolerance=xp.full(len(seed), first, model.dtype),
+        may_refine=everyone & may_refine,
     )
     members = repeat(members._replace(delicate=everyone), lambda m: m.delicate, attempt)
     return _result(job, members)

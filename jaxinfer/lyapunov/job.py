@@ -33,6 +33,7 @@ class Job:
         time, steps, rounds, precision: Those of `lyapunov_spectrum`.
         company: How many members share the machine. It is infinite in a part of a larger ensemble.
         advance: Is told how many members' rounds were finished, and how many newly planned.
+        finer: By how much to lower the first tolerance, where that is not given or fixed.
     """
 
     call: Call
@@ -42,6 +43,7 @@ class Job:
     precision: float
     company: float
     advance: Callable[[float, float], None]
+    finer: float = 1
 
     @property
     def model(self) -> Model:

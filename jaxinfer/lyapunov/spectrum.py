@@ -64,6 +64,7 @@ def lyapunov_spectrum(
     key: KeyLike = None,
     first: int | np.ndarray | None = None,
     progress: bool | None = None,
+    _finer: float = 1,  # A sweep's second look divides the default tolerance by this.
 ) -> Spectrum:
     """The Lyapunov exponents of the attractor that `system.x0` leads to.
 
@@ -109,6 +110,7 @@ def lyapunov_spectrum(
         dtype=dtype,
         first=first,
         progress=progress,
+        finer=_finer,
     )
     _check_continuity(system, values)
     if transformed():
@@ -172,6 +174,7 @@ def _run(
     dtype: DTypeLike | None,
     first: int | np.ndarray | None,
     progress: bool | None,
+    finer: float = 1,
 ) -> Spectrum:
     with working_precision(dtype, system, values, key) as dtype:
         most = _CHEAP_IMPLICIT_ENTRIES if k is None else MOST_IMPLICIT_ENTRIES
@@ -189,7 +192,7 @@ def _run(
             settings = time and float(time), length, rounds, precision
             with Progress("spectra", count, shown) as bar:
                 company = count if first is None else np.inf
-                found = spectra(Job(call, *settings, company, bar.advance), tolerance)
+                found = spectra(Job(call, *settings, company, bar.advance, finer), tolerance)
             return _padded(found, k), (found.status == "stiff") & (stiff_k > 0)
 
         usual, stiff, part = (Tangents(k),), (Tangents(stiff_k),), first is not None

@@ -18,7 +18,7 @@ from jaxinfer.sweeps import identity
 from jaxinfer.sweeps.borders import is_chaotic, look_again
 from jaxinfer.sweeps.dataset import labelled
 from jaxinfer.sweeps.samples import Samples, Values, assemble
-from jaxinfer.sweeps.task import Columns, First, SpectrumOptions, Task
+from jaxinfer.sweeps.task import Columns, First, Task
 from jaxinfer.sweeps.workers import Cluster, Local, Receive, local_devices, run_chunks
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ Members = Int[np.ndarray, " some"]  # Their numbers.
 # Chaos on a border is watched for so many more steps at the default precision, which is about four
 # times its first run. Like that run, it grows as the square of a finer precision.
 _LOOK, _LOOK_PRECISION, _SHORTEST_LOOK, _LONGEST_LOOK = 1 << 15, 0.05, 1 << 13, 1 << 20
-_FINER = 3  # A member which that leaves undecided runs again, to so much finer a precision.
+_FINER = 10  # Its tolerance is lower too, since coarse steps can turn a narrow window into chaos.
+_SHARPER = 3  # A member which that leaves undecided runs again, to so much finer a precision.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,10 +84,12 @@ class Execution:
         task, samples, before = self.task, self.samples, result["regime"].copy()
         if task.options["time"] is not None or task.options["steps"] is not None:
             return np.zeros(0, int)  # The user has fixed the length of the runs.
-        longer, finer = task.options.copy(), task.options.copy()
-        steps = _LOOK * (_LOOK_PRECISION / longer["precision"]) ** 2
-        longer["steps"] = min(max(steps, _SHORTEST_LOOK), _LONGEST_LOOK)
-        finer["precision"] /= _FINER
+        fixed, sharper = task.options.copy(), task.options.copy()
+        steps = _LOOK * (_LOOK_PRECISION / fixed["precision"]) ** 2
+        fixed["steps"] = min(max(steps, _SHORTEST_LOOK), _LONGEST_LOOK)
+        sharper["precision"] /= _SHARPER
+        longer = dataclasses.replace(task, options=fixed, finer=_FINER)
+        in_full = dataclasses.replace(task, options=sharper)
 
         def onwards(members: Members) -> Values:
             own = assemble(task.system, samples.at(members))
@@ -96,7 +99,7 @@ class Execution:
             seen = self._some(longer, members, onwards)
             # So many steps may show nothing, as of a stiff flow. A full run then has to decide.
             unclear = seen["regime"] == Regime.code("undecided")
-            for name, column in self._some(finer, members[unclear], samples.at).items():
+            for name, column in self._some(in_full, members[unclear], samples.at).items():
                 seen[name][unclear] = column
             ended = ~is_chaotic(seen["regime"])
             for name, column in result.items():
@@ -106,14 +109,11 @@ class Execution:
             look_again(samples, result, new, look)
         return np.flatnonzero(result["regime"] != before)
 
-    def _some(
-        self, options: SpectrumOptions, members: Members, points: Callable[[Members], Values]
-    ) -> Columns:
-        """The results of these members, which are in rising order, under other options.
+    def _some(self, task: Task, members: Members, points: Callable[[Members], Values]) -> Columns:
+        """The results of these members, which are in rising order, under another task.
 
         They are dealt out in turn, so that each device gets as many, and as hard ones.
         """
-        task = dataclasses.replace(self.task, options=options)
         devices, chunk = len(local_devices()), task.chunk_size(self.samples)
         calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
         parts, found = [members[i::calls] for i in range(calls)], task.empty_columns(len(members))

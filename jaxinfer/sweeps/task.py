@@ -59,6 +59,7 @@ class Task:
     statistics: Mapping[str, Statistic]
     options: SpectrumOptions
     counts_turns: bool = False
+    finer: float = 1  # By how much to lower the default tolerance.
 
     def chunk_size(self, samples: Samples) -> int:
         """How many members to run at once: a power of two.
@@ -121,7 +122,12 @@ class Task:
         values = assemble(self.system, points)
         ensemble = orbit_ensemble(self.system, self.options)
         spectra = lyapunov_spectrum(
-            ensemble.system, over=values, first=first, progress=False, **self.options
+            ensemble.system,
+            over=values,
+            first=first,
+            progress=False,
+            _finer=self.finer,
+            **self.options,
         )
         found = vars(spectra) | {"regime": spectra.regime.codes, "status": spectra.status.codes}
         found |= {n: found[n][:, : len(self.system.names)] for n in ("state", *ROTATIONS)}
