@@ -12,7 +12,7 @@ How `infer` estimates, in the order in which the data pass:
    Gaussian, which `posterior` presents and `report` puts into words.
 
 `term_selection` serves `Posterior.select`, `replicas` and `diagnostics/` serve
-`Posterior.diagnostics`, and `windows` is `infer_windows`. No folder imports the files beside it.
+`Posterior.diagnostics`, and `windows` is `infer_windows`. The folders import none of these modules.
 """
 
 from jaxinfer.inference import bases

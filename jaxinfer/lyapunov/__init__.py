@@ -5,7 +5,7 @@
 1. The `pilot` passes the transient, and finds the scales of the variables and of time.
 2. `rounds` of averaging follow. Each is condensed to a `summary`, gets its `errors`, and is put to
    the named tests in `evidence`, from which `judging` draws a status and a verdict on chaos.
-3. Members that are not chaotic are tried for the `certificates` of rest, a cycle or a torus.
+3. Members that may be regular are tried for the `certificates` of rest, a cycle or a torus.
 4. `planning` gives another round to those whose regime or precision is still open.
 5. Orbits that sank towards invariant planes are followed in logarithms, in `heteroclinic`.
 """

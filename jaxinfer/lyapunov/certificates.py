@@ -108,7 +108,7 @@ def _on_cycle(job: Job, members: Members, length: Numbers) -> Members:
 
 
 def _zeros(seen: Evidence, folds: float) -> Counts:
-    """How many tangents changed their length by fewer factors of e, beyond the steps' errors."""
+    """How many exponents may be zero: they give under `folds` factors of e, or are step error."""
     xp, found = namespace(seen.stderr), seen.found
     size = abs(found.exponents) + found.scatter
     size = xp.where(size < SIGNIFICANT * seen.errors.numerical, 0, size)

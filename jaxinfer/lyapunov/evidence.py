@@ -62,7 +62,7 @@ class Evidence:
 
     @cached_property
     def chaotic_directions(self) -> Counts:
-        """How many exponents are positive beyond their errors, on an orbit that passes both."""
+        """How many exponents are clearly positive; 0 at rest, or unless it stretches throughout."""
         return self._xp.where(~self.rests & self.stretches_throughout, (self.signs > 0).sum(0), 0)
 
     @cached_property

@@ -19,7 +19,7 @@ from jaxinfer.orbits.batch import Flags, States
 
 _BLOCKS = 16
 _STEPS, _MOST_STEPS = 1 << 13, 1 << 20  # The most that are planned for a block, and allowed in it.
-_TOLERANCE = 1e-6  # The coarsest for these steps.
+_TOLERANCE = 1e-6  # The loosest with which turns are counted, unless there is noise.
 
 
 class _Count(NamedTuple):
@@ -79,7 +79,7 @@ def _count(job: Job, program: Program, count: _Count) -> _Count:
     of_steps = 0 if model.discrete else tolerance[None] * abs(mean.value)
     stderr = xp.hypot(mean.stderr * student_widening(mean.freedom), of_steps)
 
-    # A cycle makes whole turns, so only its period can err, and not that of a map or a forcing.
+    # A cycle makes whole turns, so only its period can err. A map's or a forcing's is exact.
     exact = (xp.round(turns[0]) + 0.0) / span[None]
     free = (orbits.forcing == 0) & (not model.discrete)
     of_period = xp.where(free[None], 1e3 * cycles.tolerance(model.dtype) * abs(exact), 0 * exact)

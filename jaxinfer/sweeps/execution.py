@@ -76,7 +76,7 @@ class Execution:
         self._run(self.task, chunks, self.samples.at, keep)
 
     def _review(self, result: Columns, new: Bool[np.ndarray, " members"]) -> Members:
-        """Watch the `new` chaotic members on borders for longer, and return those that changed.
+        """Watch `new` chaos beside regular members, update `result`, and return who changed.
 
         Chaos that lasts keeps its first result. A review that is repeated after an interruption
         therefore starts from the same states, and ends with the same verdicts.
@@ -112,7 +112,7 @@ class Execution:
     def _some(self, task: Task, members: Members, points: Callable[[Members], Values]) -> Columns:
         """The results of these members, which are in rising order, under another task.
 
-        They are dealt out in turn, so that each device gets as many, and as hard ones.
+        They are dealt out in turn, so that each device gets a similar amount of work.
         """
         devices, chunk = len(local_devices()), task.chunk_size(self.samples)
         calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
@@ -133,7 +133,7 @@ class Execution:
         points: Callable[[Members], Values],
         keep: Receive,
     ) -> None:
-        """Each of the `chunks` is its `first` and its size."""
+        """Each chunk is (first, size), and its members are numbered `first + arange(size)`."""
         samples, client = self.samples, self.client
         workers = Local(task) if client is None else Cluster(task, client, samples.points(0, 1))
         with memory.holding(), Progress("sweep", len(chunks)) as bar:

@@ -108,6 +108,17 @@ def test_the_standard_map_turns_at_the_pace_of_its_island():
     assert_allclose(np.cos(2 * np.pi * found.rotation), [[1, 1], [-1, 1]], atol=1e-5)
 
 
+def test_rotations_do_not_depend_on_how_several_rotors_are_stored():
+    def rule(n, x, p):
+        momenta = 0.5 * jnp.sin(x[:4]) + x[4:]
+        return jnp.concatenate([x[:4] + momenta, momenta])
+
+    start = np.array([3.0, 3.1, 3.2, 3.3, 0.1, 0.2, 0.1, 0.2])  # All swing within the main island.
+    angles = {f"x{i + 1}": 2 * np.pi for i in range(8)}
+    found = ji.lyapunov_spectrum(ji.Map(rule, start, angles=angles), k=1, time=4000)
+    assert_allclose(found.rotation, 0, atol=1e-4)
+
+
 def test_a_sweep_holds_rotations_only_where_there_are_angles(tmp_path):
     axes = {"omega": [0.05, 0.5], "K": [0.8, 0.9]}
     found = ji.sweep(circle_map(lambda x: x), axes, store=tmp_path / "a.zarr")

@@ -2,6 +2,7 @@
 
 # Each kind of basis has one file, with its class and the function that makes it. `basis.py` has
 # the base class, and `equations.py` turns a basis and its coefficients into a system's functions.
+# A result can be saved only if its basis also has a line in `io/results/schemas.py`.
 
 from jaxinfer.inference.bases.basis import Basis
 from jaxinfer.inference.bases.bumps import confining, positive, radial

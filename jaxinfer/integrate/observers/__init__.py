@@ -1,1 +1,1 @@
-"""What a run keeps: samples, tangents, averages, events, returns."""
+"""What a run keeps, such as samples or tangents. To add one, subclass `base.Observer`."""

@@ -18,16 +18,18 @@ from jaxinfer.integrate.state import State
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
-# An angle is only wrapped once it is so many turns from zero. One that stays bounded, as the
-# momentum of the standard map does, is left alone, and so is the pace of those that it drives.
+# Wrapping the momentum of a standard map would change the speed of its angle. So an angle is only
+# wrapped once it is so many turns from zero, which a bounded momentum never is.
 _FAR = 8
-_GROUPS = 4  # Angles whose places differ by a multiple of this are tested together.
+# Up to so many angles are each tested alone. Beyond, those whose places differ by a multiple of it
+# are tested together, to bound the cost. It is prime, so that no usual layout pairs them.
+_GROUPS = 61
 
 
 class TurnsState(State):
     last: Vector  # Where the last step ended, before any angle was wrapped.
     moved: Vector  # In this block.
-    ramp_moved: Vector  # The same, and the time, under a weight that rises from 0 to 1.
+    ramp_moved: Vector  # `moved`, and the time, under a weight that rises from 0 to 1.
     ramp_time: Scalar
 
 
