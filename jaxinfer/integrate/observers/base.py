@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 Record = Float[Array, "record"]
 
 
+def ramp(phase: Scalar) -> Scalar:
+    """The weight that rises from 0 to 1 through a block. Its windows are `SMOOTHSTEP` ones."""
+    return phase**2 * (3 - 2 * phase)
+
+
 class Step(NamedTuple):
     """A step of length `h`, with the curves of the state and of one observer's riders."""
 

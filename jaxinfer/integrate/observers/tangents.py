@@ -12,7 +12,7 @@ from jaxinfer.dynamics.arrays import Either, Scalar, StateMap, Vector
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.model import Model
-from jaxinfer.integrate.observers.base import Record, Step
+from jaxinfer.integrate.observers.base import Record, Step, ramp
 from jaxinfer.integrate.observers.frames import (
     Frame,
     FrameState,
@@ -205,7 +205,7 @@ class Tangents(Frame[TangentsState]):
         growth = jnp.append(elapsed, gain if self._logarithmic(program) else -jnp.log(gain))
         phase = (lane.since - elapsed / 2) / lane.length
         phase = jnp.where(phase < 1, phase, 1)
-        terms = jnp.concatenate([growth, volume[None], phase**2 * (3 - 2 * phase) * growth])
+        terms = jnp.concatenate([growth, volume[None], ramp(phase) * growth])
         if own.lost is None:
             return TangentsState(sums=own.sums + terms)
         sums, lost = two_sum(own.sums, own.lost, terms)

@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn
 from jaxinfer.dynamics.arrays import Scalar, StateMap, Vector
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.integrate.lane import Lane
-from jaxinfer.integrate.observers.base import Observer, Record, Step
+from jaxinfer.integrate.observers.base import Observer, Record, Step, ramp
 from jaxinfer.integrate.state import State
 
 if TYPE_CHECKING:
@@ -57,8 +57,7 @@ class Turns(Observer[TurnsState]):
             end += taken - lane.wrapped(taken)
         # Between two steps, an event may have moved an angle.
         move = lane.wrapped(start - own.last) + end - start
-        phase = (lane.since + step.h / 2) / lane.length
-        weight = phase**2 * (3 - 2 * phase)
+        weight = ramp((lane.since + step.h / 2) / lane.length)
         return TurnsState(
             last=end,
             moved=own.moved + move,
