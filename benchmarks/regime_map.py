@@ -2,6 +2,7 @@
 
     python -m benchmarks.regime_map size 316 1000 [--figure map.png]    # time and peak memory
     python -m benchmarks.regime_map peer                                # beside lyapax
+    python -m benchmarks.regime_map others [--save folder]              # four other systems
 
 For `peer`, a random part of the 256 × 256 map is classified by a long, fine run of lyapax: that is
 the reference. lyapax then tries ever costlier settings on that part, each with the threshold on λ1
@@ -13,11 +14,14 @@ out the row rho = 1: it lies on a bifurcation, where the reference would take re
 import argparse
 import resource
 import sys
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from time import perf_counter, process_time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxinfer as ji
@@ -49,6 +53,51 @@ def size(side, figure):
         from jaxinfer import plot
 
         plot.regimes(found).figure.savefig(figure, dpi=110)
+
+
+def pendulum(t, x, p):
+    return jnp.array([x[1], -p["damping"] * x[1] - jnp.sin(x[0]) + p["drive"] * jnp.cos(2 / 3 * t)])
+
+
+def ikeda(n, x, p):
+    angle = 0.4 - p["twist"] / (1 + x @ x)
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return jnp.array([1 + p["u"] * (x[0] * cos - x[1] * sin), p["u"] * (x[0] * sin + x[1] * cos)])
+
+
+def oregonator(t, x, p):
+    a, b, c = x
+    fast = [(2e-4 * b - a * b + a * (1 - a)) / p["eps"], (p["f"] * c - 2e-4 * b - a * b) / 4e-4]
+    return jnp.array([*fast, a - c])
+
+
+def ring(t, x, p):
+    return (jnp.roll(x, -1) - jnp.roll(x, 2)) * jnp.roll(x, 1) - p["damping"] * x + p["F"]
+
+
+# Each has its kind, its start, the ranges of two parameters, and the points along each.
+OTHERS = {
+    pendulum: (ji.Flow, [0.2, 0], {"drive": (0.9, 1.8), "damping": (0.3, 0.7)}, 64),
+    ikeda: (ji.Map, [0.1, 0.1], {"u": (0.4, 0.9), "twist": (3, 8)}, 128),
+    oregonator: (ji.Flow, [0.5, 0.1, 0.1], {"f": (0.3, 2.6), "eps": (0.01, 0.1)}, 12),
+    ring: (ji.Flow, 1 + 0.1 * np.cos(np.arange(8) ** 2), {"F": (1, 10), "damping": (0.7, 1.3)}, 32),
+}
+
+
+def others(folder):
+    """With a `folder`, each map is compared with the one that another version left there."""
+    for rule, (kind, x0, ranges, side) in OTHERS.items():
+        system = kind(rule, x0, {name: low for name, (low, _) in ranges.items()})
+        for count in (4, side):  # The first compiles.
+            axes = {name: np.linspace(*ends, count) for name, ends in ranges.items()}
+            busy = process_time()
+            regimes = ji.sweep(system, axes, progress=False).regime.values.astype(str)
+        line = f"{rule.__name__:11} {side} × {side}: {process_time() - busy:5.1f} core-seconds"
+        if folder and (kept := folder / f"{rule.__name__}.npy").exists():
+            line += f", {np.mean(np.load(kept) == regimes):.1%} as before"
+        elif folder:
+            np.save(kept, regimes)
+        print(line, dict(Counter(regimes.ravel().tolist())), flush=True)
 
 
 def lyapax(part, step, time, transient, repeats=3):
@@ -97,13 +146,16 @@ def peer():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("case", choices=["size", "peer"])
+    parser.add_argument("case", choices=["size", "peer", "others"])
     parser.add_argument("sides", nargs="*", type=int, default=[316, 1000])
     parser.add_argument("--figure", help="where to draw the last map")
+    parser.add_argument("--save", type=Path, help="where to keep the other maps")
     options = parser.parse_args()
     print(f"JAX {jax.__version__}, {peers.CORES} cores", flush=True)
     if options.case == "peer":
         return peer()
+    if options.case == "others":
+        return others(options.save)
     for side in options.sides:  # A process for each, so that each has a peak of its own.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             pool.submit(size, side, options.figure).result()

@@ -25,6 +25,12 @@ def is_tracer(leaf: object) -> bool:
     return isinstance(leaf, jax.core.Tracer)
 
 
+def varying_axes(*trees: PyTree) -> frozenset[str]:
+    """The axes of a `shard_map` along which any of these arrays differs."""
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(trees) if is_tracer(leaf)]
+    return frozenset().union(*(kind.manual_axis_type.varying for kind in types))
+
+
 @jax.jit
 def _nothing() -> jax.Array:
     return jnp.zeros((), bool)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.precision import own_arithmetic
-from jaxinfer.numerics.arrays import Numbers
 
 Inputs = Float[np.ndarray, "inputs rows"]
 Units = Float[np.ndarray, "units rows"]
@@ -59,12 +59,12 @@ class Network:
     def units(self) -> int:
         return len(self.second)
 
-    def __call__(self, x: Numbers, xp: ModuleType = np) -> Numbers:
+    def __call__(self, x: Either, xp: ModuleType = np) -> Either:
         """The prediction for each row. In a trace, `xp` is `jax.numpy`."""
         _, outer = self.layers(x, xp)
         return self.last[: self.units] @ outer + self.last[self.units : -1] @ x + self.last[-1]
 
-    def layers(self, x: Numbers, xp: ModuleType = np) -> tuple[Numbers, Numbers]:
+    def layers(self, x: Either, xp: ModuleType = np) -> tuple[Either, Either]:
         """The values of the units in the first layer, and in the second."""
         return self._layers(_affine(self.first, x), None, xp)
 
@@ -93,18 +93,18 @@ class Network:
         return replace(self, **{name: getattr(self, name).astype(np.float32) for name in LAYERS})
 
     def _layers(
-        self, drives: Numbers, nudges: Numbers | None, xp: ModuleType
-    ) -> tuple[Numbers, Numbers]:
+        self, drives: Either, nudges: Either | None, xp: ModuleType
+    ) -> tuple[Either, Either]:
         """From what enters the first layer's units. `nudges` are added to what enters the next."""
         inner = self._unit(drives, xp)
         drives = _affine(self.second, inner)
         return inner, self._unit(drives if nudges is None else drives + nudges, xp)
 
-    def _unit(self, drives: Numbers, xp: ModuleType) -> Numbers:
+    def _unit(self, drives: Either, xp: ModuleType) -> Either:
         return xp.clip(_RAMP * drives, -1, 1) if self.kinked else xp.tanh(drives)
 
 
-def _affine(layer: Numbers, x: Numbers) -> Numbers:
+def _affine(layer: Either, x: Either) -> Either:
     return layer[:, :-1] @ x + layer[:, -1:]
 
 

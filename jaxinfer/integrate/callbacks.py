@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.precision import varying_axes
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.state import Tree
 
@@ -29,6 +30,12 @@ def call_host(
     wanted = jax.eval_shape(lambda tree: jax.tree.map(_to_words, tree), blank)
     words = jax.pure_callback(on_host, wanted, jax.tree.map(_to_words, argument))
     return jax.tree.map(_from_words, blank, words)
+
+
+def shard_number(tree: PyTree[Either]) -> Either:
+    """Which of the shards that differ in `tree` this is, under `shard_map`. Elsewhere it is 0."""
+    axes = sorted(varying_axes(tree), key=jax.sharding.get_abstract_mesh().axis_names.index)
+    return jax.lax.axis_index(tuple(axes)) if axes else np.int32(0)
 
 
 def _to_words(array: Either) -> Either:

@@ -21,7 +21,7 @@ from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
-from jaxinfer.integrate.callbacks import call_host
+from jaxinfer.integrate.callbacks import call_host, shard_number
 from jaxinfer.integrate.engines import memory
 from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
@@ -177,7 +177,9 @@ class Work:
         observers = self.stiff_observers if method else ()
         method = method or method_of(self.solver)
         bulk = self.part or batch.size >= _BULK
-        program = Program(model, observers or self.observers, method, self.reversible, alone, bulk)
+        alike = self.part and engines.shares_work(self.engine, model.dtype)
+        observers = observers or self.observers
+        program = Program(model, observers, method, self.reversible, alone, bulk, alike)
         runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.reversible
         periods = jax.tree.map(lambda a: a.T, batch.circles)
@@ -202,15 +204,18 @@ class Work:
 
     def _called_back(self, batch: Batch, runner: engines.Runner, program: Program) -> Results:
         """Let the trace call the host, which then works as it does for an eager call."""
-        dtype, device = program.model.dtype, default_device()
+        dtype, first = program.model.dtype, default_device()
+        devices = jax.local_devices(backend=first.platform)
 
-        def work(given: Batch) -> Results:
+        def work(arguments: tuple[Batch, np.ndarray]) -> Results:
+            given, shard = arguments
+            device = devices[(devices.index(first) + int(shard)) % len(devices)]
             with working_precision(dtype), jax.default_device(device):
                 call = self._call(given, copy.copy(runner))  # A runner changes if it gives up.
                 return self._on_host(given, call, only_fused=True)
 
         blank = jax.tree.map(lambda a: a.update(shape=(batch.size, *a.shape)), self.blank(program))
-        return call_host(work, batch, blank)
+        return call_host(work, (batch, shard_number(batch)), blank)
 
 
 def _joined(size: int, batched: Batch, batch: Batch) -> Batch:

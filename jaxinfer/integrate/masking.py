@@ -36,10 +36,11 @@ def namespace(array: object) -> ModuleType:
 
 
 def choose(chosen: Chosen, new: Tree, old: Tree) -> Tree:
-    """The traced tree `new` for the `chosen` members, and `old` for the others."""
+    """The tree `new` for the `chosen` members, and `old` for the others."""
+    xp = jnp if any(namespace(a) is jnp for a in jax.tree.leaves((chosen, new, old))) else np
 
     def one(new: Array, old: Array) -> Array:
-        return jnp.where(jnp.broadcast_to(chosen, old.shape), new.astype(old.dtype), old)
+        return xp.where(xp.broadcast_to(chosen, old.shape), new.astype(old.dtype), old)
 
     return jax.tree.map(one, new, old)
 

@@ -46,6 +46,7 @@ class Program:
             infinite, so that its derivatives are finite.
         alone: Whether it is compiled for a single lane, which leaves no vector to fill.
         bulk: Whether it runs for so many lanes that a longer compilation pays.
+        alike: Whether a GPU and the cores beside it should round alike, where they can.
         for_xla: Whether XLA compiles it. Otherwise a fused kernel is made from it.
     """
 
@@ -55,6 +56,7 @@ class Program:
     reversible: bool = False
     alone: bool = False
     bulk: bool = False
+    alike: bool = False
     for_xla: bool = True
 
     def __post_init__(self) -> None:

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
-from jaxinfer.numerics.arrays import Numbers
 
 CHUNK = 4096  # Steps that are evaluated at once.
 
@@ -29,11 +29,11 @@ class Transitions(eqx.Module):
         spread: Each variable's standard deviation, in the whole recording.
     """
 
-    t: Float[Numbers, "steps"]
-    x: Float[Numbers, "steps variables"]
-    velocity: Float[Numbers, "steps variables"]
-    h: Float[Numbers, "steps"]
-    spread: Float[Numbers, "variables"]
+    t: Float[Either, "steps"]
+    x: Float[Either, "steps variables"]
+    velocity: Float[Either, "steps variables"]
+    h: Float[Either, "steps"]
+    spread: Float[Either, "variables"]
 
     def __len__(self) -> int:
         return len(self.h)
@@ -111,7 +111,7 @@ def as_flow(drift: Any, size: int) -> Flow:
     return flow
 
 
-def checked_diffusion(diffusion: Any, size: int) -> Numbers:
+def checked_diffusion(diffusion: Any, size: int) -> Either:
     """Return `diffusion` as an array, or raise unless it can be a covariance of this size."""
     diffusion = real_array("diffusion", diffusion)
     if diffusion.shape != (size, size):

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.observables import ObservableLike, as_function
 from jaxinfer.dynamics.precision import cast, transformed, working_precision
@@ -26,7 +27,6 @@ from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import spectrum_verb
-from jaxinfer.numerics.arrays import Numbers
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
@@ -48,11 +48,11 @@ class Average(Result, eqx.Module):
         spectrum: The short run of up to three exponents that found the attractor.
     """
 
-    value: Float[Numbers, "*members_and_shape"]
-    stderr: Float[Numbers, "*members_and_shape"]
-    spread: Float[Numbers, "*members_and_shape"]
+    value: Float[Either, "*members_and_shape"]
+    stderr: Float[Either, "*members_and_shape"]
+    spread: Float[Either, "*members_and_shape"]
     status: Status
-    time: Float[Numbers, "*members"]
+    time: Float[Either, "*members"]
     spectrum: Spectrum
 
     def __float__(self) -> float:

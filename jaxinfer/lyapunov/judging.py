@@ -48,6 +48,7 @@ def judge(seen: Evidence, failure: Counts) -> Members:
         growing=xp.where(seen.grows, members.growing + 1, 0),
         exponents=xp.where(unsettled[None], found.latest, found.exponents),
         stderr=xp.where(unsettled[None], stretch_stderr, seen.stderr),
+        scatter=seen.statistical,
         dimension=dimension,
         dimension_stderr=dimension_stderr,
         time=found.time,

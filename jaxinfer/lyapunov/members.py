@@ -35,7 +35,8 @@ class Members(NamedTuple):
         growing: For how many rounds in a row the orbit has grown.
         warm: The transient of the next round.
         horizon: The averaging time of the next round.
-        time: The averaging time of the last round.
+        time: The averaging time behind its exponents.
+        banked: Whether the next round adds to that average, whose statistical error is `scatter`.
         exact: Whether Newton's method has found its attractor.
         intact: Its latest state in which no variable had underflowed.
         may_revive: Whether tangents have since grown enough for such a variable to return.
@@ -59,6 +60,8 @@ class Members(NamedTuple):
     warm: Numbers
     horizon: Numbers
     time: Numbers
+    banked: Flags
+    scatter: Exponents
     exact: Flags
     intact: States
     may_revive: Flags
@@ -84,9 +87,9 @@ class Members(NamedTuple):
             active=orbits.active,
             intact=orbits.x,
             period=zero + xp.nan,
-            **dict.fromkeys(["delicate", "pending", "exact", "may_revive"], no),
+            **dict.fromkeys(["delicate", "pending", "banked", "exact", "may_revive"], no),
             **dict.fromkeys(["round", "growing", "status", "regime"], none),
-            **dict.fromkeys(["exponents", "stderr"], exponents),
+            **dict.fromkeys(["exponents", "stderr", "scatter"], exponents),
         )
 
     def has_status(self, name: str) -> Flags:

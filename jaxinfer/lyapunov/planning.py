@@ -14,7 +14,7 @@ from jaxinfer.orbits.batch import Flags, Numbers
 from jaxinfer.status import Status
 
 BLOCKS = 16  # Of a member that runs in one lane.
-_FIRST_STEPS, _FIRST_PRECISION = 1 << 13, 0.05  # So many steps give most chaos to this precision.
+_FIRST_STEPS, _FIRST_PRECISION = 1 << 13, 0.035  # So many steps give most chaos to this precision.
 _CHAOTIC_STEPS = 1 << 17  # The least that must be seen of chaos, which may not last.
 _GROWING_STEPS = 2.0**19  # The most that are spent on a round of an orbit that grows.
 _LONGER = 4  # A round that settles nothing is followed by one so many times as long.
@@ -49,7 +49,9 @@ def plan_next(job: Job, members: Members, seen: Evidence) -> Members:
     undecided = members.has_regime("undecided") & (not job.model.noisy)
     tolerance = _tolerance(job, members, seen, undecided & ~unsettled)
     finer = (members.tolerance / tolerance) ** (1 / 5)  # The steps are of order 5.
-    members = members._replace(tolerance=tolerance, rate=members.rate * finer)
+    irregular = (members.growth > 0) | job.model.noisy
+    banked = irregular & members.has_status("ok") & (finer == 1) & job.chooses_length
+    members = members._replace(tolerance=tolerance, rate=members.rate * finer, banked=banked)
 
     if job.chooses_length:
         too_short, horizon = _chosen_horizon(job, members, seen, unsettled | undecided, finer)
@@ -112,6 +114,9 @@ def _chosen_horizon(
     shortfall = ((seen.statistical / seen.negligible) ** 2).max(0)
     needed = steps * xp.where(is_open, _LONGER, shortfall)
     needed = xp.maximum(needed, xp.where(members.growth > 0, _CHAOTIC_STEPS * job.patience**2, 0))
-    planned = xp.minimum(next_length(steps, needed, budget) * finer, budget)
+    # A round that adds to the earlier ones is as long as those at least, to have its own verdict.
+    further = next_length(steps, needed, budget + steps, least=2) - steps
+    anew = xp.minimum(next_length(steps, needed, budget) * finer, budget)
+    planned = xp.where(members.banked, further, anew)
     worthwhile = xp.minimum(needed, budget) > SLACK * steps
     return worthwhile, xp.maximum(planned / members.rate, BLOCKS * members.unit)

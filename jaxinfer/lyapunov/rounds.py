@@ -1,18 +1,22 @@
-"""Rounds of averaging. A round that leaves the regime or the precision open becomes a transient."""
+"""Rounds of averaging.
+
+A round that leaves the regime open becomes a transient. One that lacks only precision is added to.
+"""
 
 import functools
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinfer.integrate.masking import namespace, repeat, update
+from jaxinfer.integrate.masking import choose, namespace, repeat, update
 from jaxinfer.lyapunov import certificates, planning
-from jaxinfer.lyapunov.evidence import PARTING, Evidence
+from jaxinfer.lyapunov.evidence import PARTING, WATCHED, Evidence
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.judging import judge
 from jaxinfer.lyapunov.members import Members
 from jaxinfer.lyapunov.pilot import balanced, time_scale
-from jaxinfer.lyapunov.summary import summarise
+from jaxinfer.lyapunov.result import SIGNIFICANT
+from jaxinfer.lyapunov.summary import Summary, summarise
 from jaxinfer.orbits.batch import Counts, Flags, Numbers, Orbits
 
 _LANE_BLOCKS = 4  # Of each lane, if a member is split among at least _FEWEST_LANES.
@@ -84,8 +88,25 @@ def _measure(job: Job, lanes: int, members: Members) -> tuple[Evidence, Counts]:
     rate = xp.where(cut_short & (members.growing > 0), xp.minimum(rate, 2 * members.rate), rate)
     scaled, unit = time_scale(job, ends, found.length, found.turns)
     members = members.after(ends, (found.exponents + found.range).max(0) * found.length)
+    found = _pooled(members, found)
     members = members._replace(warm=warm, rate=rate, unit=xp.where(scaled, unit, members.unit))
     return Evidence(job, members, found, lanes, widened, cut_short), failure
+
+
+def _pooled(members: Members, found: Summary) -> Summary:
+    """With the earlier rounds that were `banked`, unless this one contradicts them."""
+    xp = namespace(found.time)
+    gap, error = members.exponents - found.exponents, xp.hypot(members.scatter, found.scatter)
+    counts = members.banked & (abs(gap) <= SIGNIFICANT * error)[:WATCHED].all(0)
+    time = found.time + members.time
+    share = (members.time / time)[None]
+    pooled = {
+        "exponents": found.exponents + share * gap,
+        "scatter": xp.hypot(share * members.scatter, (1 - share) * found.scatter),
+        "steps": found.steps + members.rate * members.time,
+        "time": time,
+    }
+    return found._replace(**choose(counts, pooled, {n: getattr(found, n) for n in pooled}))
 
 
 def _time_to_part(job: Job, members: Members, length: Numbers) -> Numbers:

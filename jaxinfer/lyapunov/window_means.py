@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.driver import Call
 from jaxinfer.integrate.engines.base import Run
 from jaxinfer.integrate.lane import LaneState
@@ -16,7 +17,6 @@ from jaxinfer.integrate.observers.averages import AveragesState, Windows
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import WORD, uniform
 from jaxinfer.integrate.steppers import splitting
-from jaxinfer.numerics.arrays import Numbers
 from jaxinfer.numerics.intervals import student_widening
 from jaxinfer.numerics.lengths import needed_length, next_length
 from jaxinfer.numerics.means import mean_stderr
@@ -36,8 +36,8 @@ _APART = 1.5  # How much more the lanes may differ than the windows of one lane 
 _SLIGHT = 0.01  # The drift, or the difference of lanes, that is ignored, as a share of the spread.
 LEAST_SPREAD = 1e-3  # As a share of the value. A smaller one is no measure of a large change.
 
-ByMember = Float[Numbers, "members"]
-ByValue = Float[Numbers, "values members"]
+ByMember = Float[Either, "members"]
+ByValue = Float[Either, "values members"]
 
 
 class Means(NamedTuple):
@@ -46,7 +46,7 @@ class Means(NamedTuple):
     value: ByValue
     stderr: ByValue
     spread: ByValue
-    status: Int[Numbers, "members"]
+    status: Int[Either, "members"]
     time: ByMember
 
 
@@ -54,19 +54,19 @@ class _Members(NamedTuple):
     """What is known of each member, along the last axis."""
 
     own: dict[str, Any]  # Its parameters.
-    circle: Float[Numbers, "variables members"]
-    x: Float[Numbers, "variables lanes members"]
-    t: Float[Numbers, "lanes members"]
+    circle: Float[Either, "variables members"]
+    x: Float[Either, "variables lanes members"]
+    t: Float[Either, "lanes members"]
     turn: ByMember
     warm: ByMember  # The next round's transient.
     span: ByMember  # The length of its windows, and the most that this may grow to.
     longest: ByMember
     tolerance: ByMember
     kick: ByMember
-    resting: Bool[Numbers, "members"]
-    seed: UInt32[Numbers, "members"]
-    active: Bool[Numbers, "members"]
-    pending: Bool[Numbers, "members"]
+    resting: Bool[Either, "members"]
+    seed: UInt32[Either, "members"]
+    active: Bool[Either, "members"]
+    pending: Bool[Either, "members"]
     means: Means
 
 
@@ -78,7 +78,7 @@ def blank(program: Program) -> Means:
 
 def measure(
     time: float | None, precision: float, rounds: int, turns: int, call: Call
-) -> tuple[Means, Bool[Numbers, "members"]]:
+) -> tuple[Means, Bool[Either, "members"]]:
     """The results of members whose spectra and seeds are the call's `extra`, and which are stiff.
 
     Unless a `time` is given, the first round's windows last for so many `turns`. They may grow
@@ -121,7 +121,7 @@ def measure(
     return Means(*(a.T.copy() for a in means)), means.status == Status.code("stiff")
 
 
-def _run(call: Call, members: _Members) -> tuple[LaneState, Numbers]:
+def _run(call: Call, members: _Members) -> tuple[LaneState, Either]:
     """A warm-up and some windows, in each of a member's lanes."""
     model, xp = call.program.model, namespace(members.turn)
     draws = uniform(members.seed, 4 + model.size, _LANES, model.dtype)
@@ -154,7 +154,7 @@ def _run(call: Call, members: _Members) -> tuple[LaneState, Numbers]:
     return ends, table.reshape(*table.shape[:-1], -1, _LANES)
 
 
-def _unsteadiness(means: Float[Numbers, "blocks values members lanes"]) -> tuple[ByValue, ByValue]:
+def _unsteadiness(means: Float[Either, "blocks values members lanes"]) -> tuple[ByValue, ByValue]:
     """The change from the first window to the last, and the spread of the lanes, where clear.
 
     Lanes that differ far more than their own windows have each seen only a part of the attractor.

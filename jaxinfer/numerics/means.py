@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxinfer.numerics.arrays import Numbers
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.numerics.intervals import exact_student_widening
 
 # Shapes of windows, each given by the integral of its square in units of the windows' spacing.
@@ -21,18 +21,18 @@ TRIANGLE = 2 / 3
 class Mean(NamedTuple):
     """(`value` - truth) / `stderr` follows Student's law with `freedom` degrees of freedom."""
 
-    value: Numbers
-    stderr: Numbers
-    freedom: Numbers
+    value: Either
+    stderr: Either
+    freedom: Either
 
 
-def mean_stderr(parts: Numbers, axis: int = -1) -> Numbers:
+def mean_stderr(parts: Either, axis: int = -1) -> Either:
     """The standard error of the mean of independent `parts`. They may be traced."""
     return parts.std(axis, ddof=1) / parts.shape[axis] ** 0.5
 
 
 def window_mean(
-    sums: Numbers, weights: Numbers, shape: float = BLOCK, axis: int = 0, count: int | None = None
+    sums: Either, weights: Either, shape: float = BLOCK, axis: int = 0, count: int | None = None
 ) -> Mean:
     """The mean of a series, from its sums under windows that outlast its memory. It can be traced.
 

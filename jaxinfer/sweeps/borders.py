@@ -37,8 +37,8 @@ def scattered_pairs(places: np.ndarray) -> np.ndarray:
 
 def look_again(
     samples: Samples, columns: Columns, new: np.ndarray, run: Callable[[np.ndarray], None]
-) -> np.ndarray:
-    """Have `run` redo each `new` chaotic member beside a regular one. Returns those members.
+) -> None:
+    """Have `run` redo each `new` chaotic member beside a regular one.
 
     Chaos is most often a long transient there. A member that proves regular moves the border on.
     """
@@ -49,19 +49,19 @@ def look_again(
         return is_chaotic(codes) & new & ~seen, np.isin(codes, _REGULAR)
 
     if not all(side.any() for side in sides()):
-        return np.flatnonzero(seen)
+        return
     if isinstance(samples, Grid):
         pairs = grid_pairs(samples.shape)
     elif sum(a.size for a in samples.points(0, 1).values()) <= _MOST_AXES:
         places = [a.reshape(len(a), -1) for a in samples.points(0, samples.size).values()]
         pairs = scattered_pairs(np.hstack(places))
     else:
-        return np.flatnonzero(seen)
+        return
     pairs = pairs[:, sides()[0][pairs].any(0)]
     while True:
         chaotic, regular = sides()
         members = np.unique(pairs[chaotic[pairs] & regular[pairs[::-1]]])
         if not members.size:
-            return np.flatnonzero(seen)
+            return
         run(members)
         seen[members] = True

@@ -112,9 +112,10 @@ class Execution:
     def _some(self, task: Task, members: Members, points: Callable[[Members], Values]) -> Columns:
         """The results of these members, which are in rising order, under another task.
 
-        They are dealt out in turn, so that each device gets a similar amount of work.
+        They are dealt out in turn, so that each device or worker gets a similar amount of work.
         """
-        devices, chunk = len(local_devices()), task.chunk_size(self.samples)
+        devices = len(local_devices() if self.client is None else self.client.nthreads()) or 1
+        chunk = task.chunk_size(self.samples)
         calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
         parts, found = [members[i::calls] for i in range(calls)], task.empty_columns(len(members))
 

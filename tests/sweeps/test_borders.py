@@ -11,4 +11,6 @@ def test_a_heteroclinic_member_is_neither_chaotic_nor_regular():
     names = ["periodic", "heteroclinic", "chaotic", "undecided", "hyperchaotic", "fixed point"]
     columns = {"regime": np.array([Regime.code(name) for name in names])}
     samples = as_samples({"r": np.arange(6.0)})
-    assert look_again(samples, columns, np.ones(6, bool), lambda members: None).tolist() == [4]
+    redone = []
+    look_again(samples, columns, np.ones(6, bool), redone.extend)
+    assert redone == [4]

@@ -70,6 +70,37 @@ def test_four_devices_each_do_a_quarter_of_the_chunks_and_of_the_borders():
     assert done.returncode == 0, done.stderr.decode()
 
 
+SHARDS = """
+import jax, numpy as np, jaxinfer as ji
+from jaxinfer.integrate.engines import NATIVE
+from jaxinfer.integrate.threads import default_device
+
+jax.config.update("jax_num_cpu_devices", 4)
+used, run = set(), NATIVE.run
+
+def spy(job):
+    used.update((default_device().id, round(float(r), 3)) for r in job.inputs.own["r"])
+    return run(job)
+
+def exponents(r):
+    return ji.lyapunov_spectrum(ji.systems.logistic(), over={"r": r}, time=256).exponents[:, 0]
+
+r, spec = np.array([1.2, 1.4, 1.6, 1.8], np.float32), jax.P("shard")
+mesh = jax.make_mesh((4,), ("shard",), axis_types=(jax.sharding.AxisType.Auto,))
+sharded = jax.jit(jax.shard_map(exponents, mesh=mesh, in_specs=spec, out_specs=spec))
+sharded = sharded.lower(r).compile()
+NATIVE.run = spy
+np.testing.assert_allclose(sharded(r), np.log(2 - r), rtol=1e-3)
+assert used == {(0, 1.2), (1, 1.4), (2, 1.6), (3, 1.8)}, used
+"""
+
+
+def test_each_shard_computes_on_its_own_device():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", SHARDS], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
 def test_the_engine_is_no_setting_of_a_store(tmp_path, monkeypatch):
     pytest.importorskip("zarr")
     arguments = ji.systems.logistic(), {"r": np.linspace(2.2, 2.8, 8)}

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxinfer.numerics.arrays import Numbers
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.numerics.covariance import spanned
 
-_Coefficients = Float[Numbers, "terms equations"]
-_Square = Float[Numbers, "terms terms"]
-_Scatter = Float[Numbers, "terms*equations terms*equations"]
-_Span = Float[Numbers, "terms combinations"]
-_Slopes = Float[Numbers, "terms variables"]
-_Diffusion = Float[Numbers, "variables equations"]
+_Coefficients = Float[Either, "terms equations"]
+_Square = Float[Either, "terms terms"]
+_Scatter = Float[Either, "terms*equations terms*equations"]
+_Span = Float[Either, "terms combinations"]
+_Slopes = Float[Either, "terms variables"]
+_Diffusion = Float[Either, "variables equations"]
 
 ROUNDING = 1e-15  # of the largest slope of terms on their instruments
 
@@ -36,10 +36,10 @@ class Moments(NamedTuple):
 
     @staticmethod
     def of(
-        instruments: Float[Numbers, "terms rows"],
-        integrals: Float[Numbers, "terms rows"],
-        change: Float[Numbers, "equations rows"],
-        duration: Float[Numbers, "#rows"],
+        instruments: Float[Either, "terms rows"],
+        integrals: Float[Either, "terms rows"],
+        change: Float[Either, "equations rows"],
+        duration: Float[Either, "#rows"],
     ) -> "Moments":
         """A row is left out if its instruments are 0."""
         xp, terms = instruments.__array_namespace__(), len(instruments)
@@ -83,7 +83,7 @@ class Solution(NamedTuple):
         """That of the flattened coefficients, given that of the flattened Σ z residualᵀ."""
         return transformed(self.inverse, scatter)
 
-    def covariances(self, scatter: _Scatter) -> Float[Numbers, "equations terms terms"]:
+    def covariances(self, scatter: _Scatter) -> Float[Either, "equations terms terms"]:
         """The blocks of `covariance` that belong to one equation each, at far less cost."""
         blocks = scatter.reshape(self.coefficients.shape * 2).diagonal(axis1=1, axis2=3)
         return self.inverse[None] @ blocks.transpose(2, 0, 1).copy() @ self.inverse.T[None]
@@ -104,7 +104,7 @@ def compensation(slopes: _Slopes, diffusion: _Diffusion) -> _Coefficients:
     return slopes @ diffusion / 2
 
 
-def transformed(matrix: Float[Numbers, "new terms"], scatter: _Scatter) -> Float[Numbers, "_ _"]:
+def transformed(matrix: Float[Either, "new terms"], scatter: _Scatter) -> Float[Either, "_ _"]:
     """The covariance of the flattened `matrix` @ S, given that of the flattened S."""
     half = (matrix @ scatter.reshape(matrix.shape[1], -1)).reshape(-1, len(scatter))
     return (matrix @ half.T.reshape(matrix.shape[1], -1)).reshape(len(half), len(half))

@@ -51,6 +51,7 @@ class Source:
     operations: int = 0  # Floating-point operations in a step,
     calls: int = 0  # and calls of functions such as sin, if it is unrolled.
     alone: bool = False  # Whether a core takes its lanes one at a time.
+    exact: bool = False  # Whether it spells out each rounding, so a card and a core agree.
     team: int = 1  # A GPU's threads for each lane,
     threads: int = 64  # and in each block.
 
@@ -87,7 +88,7 @@ def _laid_out(kind: str, blank: PyTree[jax.ShapeDtypeStruct]) -> PyTree[Place]:
 def traced(program: Program) -> tuple[Source, dict[str, Function]]:
     """A source that has yet to get its text, and the functions for it."""
     with for_kernel(True):
-        return _traced(dataclasses.replace(program, for_xla=False, bulk=False))
+        return _traced(dataclasses.replace(program, for_xla=False, bulk=False, alike=False))
 
 
 # What a function gives: the lane if it changes that, and other results by their kind of place.

@@ -18,6 +18,10 @@ typedef bool flag;
 #define ROLLED _Pragma("unroll 1")
 #define ENDLESS __longlong_as_double(0x7ff0000000000000LL)
 #define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000LL)
+#define FMA fma
+#define FMAf fmaf
+#define FABS fabs
+#define COPYSIGN copysign
 // The other rows wait in shared memory, if they fit, while the registers are needed.
 #define COLD_IS_SHARED (COLD_ROWS * THREADS * 8 <= 48 * 1024)
 #else
@@ -42,6 +46,10 @@ typedef WHOLE flag;
 #define ROLLED
 #define ENDLESS __builtin_inf()
 #define NOT_A_NUMBER __builtin_nan("")
+#define FMA __builtin_fma
+#define FMAf __builtin_fmaf
+#define FABS __builtin_fabs
+#define COPYSIGN __builtin_copysign
 #define COLD_IS_SHARED 0
 
 #if !defined(__clang__) && __has_include(<features.h>)
@@ -75,8 +83,14 @@ OLD(sin) OLD(cos) OLD(exp) OLD(log) TWO(VECTOR_SINCE_22, pow) TWO(VECTOR_SINCE_3
 NEW(tan) NEW(asin) NEW(acos) NEW(atan) NEW(sinh) NEW(cosh) NEW(tanh) NEW(asinh) NEW(acosh)
 NEW(atanh) NEW(exp2) NEW(expm1) NEW(log2) NEW(log1p) NEW(erf) NEW(erfc) NEW(cbrt)
 ONE(, sqrt) ONE(, fabs) ONE(, floor) ONE(, ceil) ONE(, round) ONE(, rint) TWO(, fmod)
-INLINE double rsqrt(double x) { return 1 / sqrt(x); }
-INLINE float rsqrtf(float x) { return 1 / sqrtf(x); }
+#endif
+
+// An EXACT kernel is compiled without contraction, and uses only what IEEE 754 fixes to the bit.
+#if EXACT || !defined(__CUDACC__)
+#undef rsqrt
+#undef rsqrtf
+#define rsqrt(x) (1 / sqrt(x))
+#define rsqrtf(x) (1 / sqrtf(x))
 #endif
 
 template <class To, class From>
@@ -88,7 +102,7 @@ INLINE To reinterpret(From from) {
   return both.to;
 }
 
-#ifdef OWN_MATHS
+#if EXACT || defined(OWN_MATHS)
 // MATHS
 #endif
 
@@ -226,6 +240,10 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
 #endif
 }
 
+// Orbits that decay reach subnormal numbers, which are slow. A core flushes them, as XLA does,
+// unless it has to match a GPU, which flushes only in single precision.
+#define FLUSHES (!EXACT || sizeof(real) == 4)
+
 KERNEL void run(real* state, const real* shared, const real* marks, real* table, int* progress,
                 long long lanes, long long first, long long end, int blocks, int quota) {
 #ifdef __CUDACC__
@@ -233,13 +251,12 @@ KERNEL void run(real* state, const real* shared, const real* marks, real* table,
   if (first >= end || threadIdx.x >= THREADS / TEAM * TEAM) return;
   end = first + 1;
 #elif defined(__x86_64__)
-  // Orbits that decay reach subnormal numbers, which are slow. Flush them, as XLA does.
   const unsigned mode = __builtin_ia32_stmxcsr();
-  __builtin_ia32_ldmxcsr(mode | 0x8040);
+  __builtin_ia32_ldmxcsr(FLUSHES ? mode | 0x8040 : mode & ~0x8040);
 #elif defined(__aarch64__)
   unsigned long long mode;
   asm volatile("mrs %0, fpcr" : "=r"(mode));
-  asm volatile("msr fpcr, %0" : : "r"(mode | 1 << 24) : "memory");
+  asm volatile("msr fpcr, %0" : : "r"(FLUSHES ? mode | 1 << 24 : mode & ~(1 << 24)) : "memory");
 #endif
   advance(state, shared, marks, table, progress, lanes, first, end, blocks, quota);
 #if !defined(__CUDACC__) && defined(__x86_64__)

@@ -1,6 +1,7 @@
 // The common functions without branches or tables, so that any compiler can vectorise them on any
-// processor. They serve where the C library has no vector versions. Single precision goes through
-// double. A power errs by one rounding of its logarithm, and the others by a few of their result.
+// processor. They serve where the C library has no vector versions, and where a GPU and a core must
+// agree. Single precision goes through double. A power errs by one rounding of its logarithm, and
+// the others by a few of their result.
 
 namespace own {
 typedef unsigned long long word;
@@ -8,23 +9,33 @@ constexpr double ROUNDER = 0x1.8p52;  // Adding it leaves a whole number in the 
 constexpr double LN2 = 0x1.62e42fefa39efp-1, LN2_REST = 0x1.abc9e3b39803fp-56;
 constexpr double PI = 0x1.921fb54442d18p1, PI_REST = 0x1.1a62633145c07p-53;
 
+#if EXACT || defined(__FMA__) || defined(__aarch64__)
+#define FUSES 1
+#else
+#define FUSES 0
+#endif
+
 // a - n b. Where that takes two roundings, b is split so that the first product is exact.
 INLINE double less(double a, double n, double b, double rest) {
-#if defined(__FMA__) || defined(__aarch64__)
-  return __builtin_fma(-n, rest, __builtin_fma(-n, b, a));
+#if FUSES
+  return FMA(-n, rest, FMA(-n, b, a));
 #else
   const double high = (float)b;
   return a - n * high - n * (b - high) - n * rest;
 #endif
 }
 
-constexpr double factorial(int n) { return n ? n * factorial(n - 1) : 1; }
+template <int N>
+constexpr double factorial = N * factorial<N - 1>;
+template <>
+constexpr double factorial<0> = 1;
 
 // The sum over n = FIRST, FIRST + STEP, ... LAST of x^((n - FIRST) / STEP), over n! or over n.
 template <int FIRST, int STEP, int LAST, bool FACTORIAL>
 INLINE double series(double x) {
-  constexpr double term = 1 / (FACTORIAL ? factorial(FIRST) : FIRST);
+  constexpr double term = 1 / (FACTORIAL ? factorial<FIRST> : FIRST);
   if constexpr (FIRST == LAST) return term;
+  else if constexpr (FUSES) return FMA(x, series<FIRST + STEP, STEP, LAST, FACTORIAL>(x), term);
   else return term + x * series<FIRST + STEP, STEP, LAST, FACTORIAL>(x);
 }
 
@@ -48,9 +59,9 @@ INLINE double exp(double x) {
 
 INLINE double tanh(double x) {
   double n;
-  const double size = __builtin_fabs(x), rest = reduced(size > 20 ? 40 : 2 * size, n);
+  const double size = FABS(x), rest = reduced(size > 20 ? 40 : 2 * size, n);
   const double rise = two_to(n) * rest + (two_to(n) - 1);
-  return __builtin_copysign(rise / (rise + 2), x);
+  return COPYSIGN(rise / (rise + 2), x);
 }
 
 INLINE double log(double x) {
@@ -64,9 +75,9 @@ INLINE double log(double x) {
 }
 
 INLINE double pow(double x, double y) {
-  const double size = exp(y * log(__builtin_fabs(x)));
+  const double size = exp(y * log(FABS(x)));
   const bool whole = y + ROUNDER - ROUNDER == y, even = y / 2 + ROUNDER - ROUNDER == y / 2;
-  return (y == 0) | (x == 1) ? 1 : (__builtin_copysign(1, x) < 0) & !even & (whole | (x < 0)) ? (whole ? -size : NOT_A_NUMBER) : size;
+  return (y == 0) | (x == 1) ? 1 : (COPYSIGN(1.0, x) < 0) & !even & (whole | (x < 0)) ? (whole ? -size : NOT_A_NUMBER) : size;
 }
 
 // sin(x + shift π), for a shift of 0 or 1/2.
@@ -74,7 +85,7 @@ INLINE double wave(double x, double shift) {
   const double turns = x * (1 / PI) + shift + ROUNDER, r = less(x, turns - ROUNDER - shift, PI, PI_REST);
   const double found = r * series<1, 2, 21, true>(-r * r);
   const double signed_ = reinterpret<double>(reinterpret<word>(found) ^ reinterpret<word>(turns) << 63);
-  return __builtin_fabs(x) < 1e15 ? signed_ : x - x;  // Past that, x has no digit of its phase.
+  return FABS(x) < 1e15 ? signed_ : x - x;  // Past that, x has no digit of its phase.
 }
 }  // namespace own
 

@@ -16,6 +16,8 @@ _LIBRARY = (
 )
 # Those for which a processor has no instruction.
 CALLED = {*_LIBRARY, "pow", "atan2", "logistic"} - {"sqrt", "floor", "ceil", "rint"}
+# Those that maths.h has. The others come from a library, and each library rounds in its own way.
+OWN = {"exp", "log", "tanh", "pow", "sin", "cos", "logistic", "round"}
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
@@ -25,6 +27,7 @@ OPERATIONS = {
     **{name: f"{name}{{f}}({{0}})" for name in _LIBRARY},
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _INFIX.items()},
     "div": "{0} / {1}",
+    "fma": "FMA{f}({0}, {1}, {2})",
     "rem": "fmod{f}({0}, {1})",
     "pow": "pow{f}({0}, ({type}){1})",
     "atan2": "atan2{f}({0}, {1})",

@@ -1,6 +1,6 @@
 """A jaxpr unrolled into operations on single numbers, and those as straight-line C."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -114,20 +114,33 @@ def _is_cheap(nodes: list[Node], number: int) -> bool:
     return all(not nodes[arg].args for arg in nodes[number].args)
 
 
-def statements(nodes: list[Node], stores: dict[str, int]) -> str:
+def statements(nodes: list[Node], stores: dict[str, int], exact: bool = False) -> str:
+    """`exact` ones say which products are fused with sums, which leaves the compiler no choice."""
+    order = schedule(nodes, sorted(stores.values()))
+    uses = Counter([*(arg for number in order for arg in nodes[number].args), *stores.values()])
+
+    def expression(node: Node) -> str:
+        operands = list(map(name, node.args))
+        if exact and node.op in ("add", "sub") and node.dtype.kind == "f":
+            signs = "", "-" * (node.op == "sub")
+            for i, arg in enumerate(node.args):
+                if nodes[arg].op == "mul" and uses[arg] == 1:
+                    a, b = map(name, nodes[arg].args)
+                    return spelled("fma", node.dtype, signs[i] + a, b, signs[~i] + operands[~i])
+        return spelled(node.op, node.dtype, *operands)
+
     def name(number: int) -> str:
         node = nodes[number]
         return literal(node.value, node.dtype) if node.op == "constant" else f"v{number}"
 
     lines = []
-    for number in schedule(nodes, sorted(stores.values())):
+    for number in order:
         node = nodes[number]
         kind = C_TYPES[node.dtype.name]
         if node.op == "load":
             lines.append(f"const {kind} v{number} = ({kind}){node.place};")
         elif node.op != "constant":
-            value = spelled(node.op, node.dtype, *map(name, node.args))
-            lines.append(f"const {kind} v{number} = {value};")
+            lines.append(f"const {kind} v{number} = {expression(node)};")
     # Results are stored in the order in which they were made, whatever the order of a lane's rows.
     lines += [
         f"{target} = {name(stores[target])};" for target in sorted(stores, key=stores.__getitem__)

@@ -19,7 +19,7 @@ from jaxinfer.integrate.codegen.arrays import ROUTINES, Arrays
 from jaxinfer.integrate.codegen.functions import Function, Place, Source, traced
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.loops import Writer
-from jaxinfer.integrate.codegen.operations import C_TYPES, CALLED
+from jaxinfer.integrate.codegen.operations import C_TYPES, CALLED, OWN
 from jaxinfer.integrate.codegen.scalars import Graph, Node, schedule, statements
 from jaxinfer.integrate.codegen.teams import team_function
 from jaxinfer.integrate.observers.frames import UNROLLED_TANGENTS
@@ -81,6 +81,9 @@ def _written(program: Program, gpu: bool, layout: Source, functions: dict[str, F
             raise Unsupported(f"a step calls more than {_CALLS_FOR_GPU} functions such as sin")
         return source
     with contextlib.suppress(Unsupported):
+        if program.alike and (source := kernel_source(program, True)).exact:
+            return source
+    with contextlib.suppress(Unsupported):
         if 16 * (layout.height + layout.record) <= _UNROLLED[program.bulk]:
             return _unrolled(program, layout, functions, _UNROLLED[program.bulk])
     return _looped(program, layout, functions)
@@ -93,7 +96,7 @@ def _for_gpu(program: Program, layout: Source, functions: dict[str, Function]) -
             return _in_teams(program, layout, functions)
     if layout.height > 2048:
         raise Unsupported(f"a lane holds {layout.height} numbers, more than 2048")
-    return _unrolled(program, layout, functions, _UNROLLED_FOR_GPU[program.stepwise])
+    return _unrolled(program, layout, functions, _UNROLLED_FOR_GPU[program.stepwise], program.alike)
 
 
 def _counted(layout: Source, step: Iterable[Node]) -> Source:
@@ -106,7 +109,7 @@ def _text(program: Program, layout: Source, code: str, **settings: int | str) ->
     dtype = program.model.dtype
     settings |= {"REAL": C_TYPES[dtype.name], "WHOLE": C_TYPES[f"int{8 * dtype.itemsize}"]}
     settings |= {"GROUP": program.group, "BY_LANE": int(program.stepwise), "RECORD": layout.record}
-    settings |= {"TEAM": layout.team, "THREADS": layout.threads}
+    settings |= {"TEAM": layout.team, "THREADS": layout.threads, "EXACT": int(layout.exact)}
     header = "".join(f"#define {name} {value}\n" for name, value in settings.items())
     text = _file("kernel.h").replace("// MATHS\n", _file("maths.h"))
     return header + text.replace("// TEAMS\n", _file("teams.h")).replace("// PROGRAM\n", code)
@@ -117,7 +120,11 @@ def _file(name: str) -> str:
 
 
 def _unrolled(
-    program: Program, layout: Source, functions: dict[str, Function], limit: int
+    program: Program,
+    layout: Source,
+    functions: dict[str, Function],
+    limit: int,
+    exact: bool = False,
 ) -> Source:
     # The state and the tangents stay in registers. The rest is read only where it is needed.
     dtype, hot = program.model.dtype, [*layout.lane.x.span, *layout.tangents.span]
@@ -130,7 +137,7 @@ def _unrolled(
         form = forms.get(place.kind, place.kind)
         return [slots[i] if place.kind == "lane" else form.format(i) for i in place.span]
 
-    code = ""
+    code, called = "", set[str]()
     for name, function in functions.items():
         graph = Graph(limit)
         outputs = function.run(graph, lambda p, g=graph: g.load(names(p), p.shape, dtype))  # type: ignore[misc]
@@ -141,11 +148,14 @@ def _unrolled(
             if graph.nodes[number] != Node("load", dtype, (), place=target)
         }
         kind = "LOOP" if name == "begin" and not program.stepwise else "INLINE"
-        code += f"{kind} void {name}(LANE{_EXTRA[name]}) {{\n{statements(graph.nodes, stores)}}}\n"
+        body = statements(graph.nodes, stores, exact)
+        code += f"{kind} void {name}(LANE{_EXTRA[name]}) {{\n{body}}}\n"
+        called |= {node.op for node in graph.nodes} & CALLED
         if name == "step":
             live = (graph.nodes[n] for n in schedule(graph.nodes, list(stores.values())))
             layout = _counted(layout, live)
     code += "#define EACH_ROW(DO) " + " ".join(f"DO({s}, {row})" for row, s in slots.items()) + "\n"
+    layout = dataclasses.replace(layout, exact=exact and called <= OWN)
     settings = {"ALONE": int(program.alone), "CALLS": int(layout.calls > 0)}
     text = _text(program, layout, code, LOOPS=0, HOT_ROWS=len(hot), COLD_ROWS=len(cold), **settings)
     return dataclasses.replace(layout, text=text)

@@ -4,15 +4,16 @@ import threading
 import warnings
 
 import jax
+import numpy as np
 
 from jaxinfer.dynamics.precision import is_tracer
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines.base import CardFull, Engine, Kept, KernelError, Run, Table
-from jaxinfer.integrate.engines.cuda import Cuda, pays
+from jaxinfer.integrate.engines.cuda import ANY_NUMBER, Cuda, pays
 from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.engines.portable import Portable
-from jaxinfer.integrate.engines.trials import compare, trial
+from jaxinfer.integrate.engines.trials import compare, identical, trial
 from jaxinfer.integrate.model import Inputs, Starts
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import default_device, host_device
@@ -23,6 +24,8 @@ _LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
 
 # For each engine, program and device that has been tried: why it may not run, or None.
 _objections: dict[tuple[str, str, jax.Device], KernelError | None] = {}
+# For each GPU: whether its exact kernels have always matched the cores to the last bit.
+_agreement: dict[jax.Device, bool] = {}
 _giving_up = threading.Lock()
 
 
@@ -30,7 +33,8 @@ class Runner:
     """The engine of one call. Unless it is `bound` to that one, the portable engine steps in.
 
     A GPU with a `spare` leaves to the native engine what it cannot run, the last few lanes of each
-    run, and everything once it has failed.
+    run, and everything once it has failed. If the two should round `alike`, it keeps those last
+    lanes unless they do.
     """
 
     def __init__(self, engine: Engine, bound: bool, spare: bool = False) -> None:
@@ -62,6 +66,8 @@ class Runner:
         if engine is PORTABLE or not (self.bound or self.serves(run.program)):
             return PORTABLE.run(run)
         relieved = self.spare and Runner(NATIVE, False).serves(lean)
+        if relieved and lean.alike:
+            relieved = kernel_source(lean).exact and _agreement.get(default_device(), False)
         try:
             engine.require(run.program)
             return engine.run(run._replace(relieved=relieved))
@@ -93,6 +99,12 @@ def check_name(name: str | None) -> None:
         raise ValueError(f"unknown engine {name!r}: use one of {list(ENGINES)}")
 
 
+def shares_work(name: str | None, dtype: np.dtype) -> bool:
+    """Whether a GPU takes part in large runs on the engine of this name."""
+    on_gpu = name in (None, "cuda") and default_device().platform == "gpu"
+    return on_gpu and pays(ANY_NUMBER, dtype)
+
+
 def choose(name: str | None, program: Program, inputs: Inputs, x0: Starts) -> Runner:
     """The engine called `name`, or by default the fused one for this device if it can serve.
 
@@ -103,7 +115,10 @@ def choose(name: str | None, program: Program, inputs: Inputs, x0: Starts) -> Ru
         return _tried(Runner(ENGINES[name or "native"], name is not None), program, inputs, x0)
     gpu = Runner(ENGINES["cuda"], False)
     if program.lane_size < _LARGE:
-        alone = not pays(x0.shape[-1], program.model.dtype) or not gpu.serves(program)
+        # Where a result must not depend on its company, neither may the engine.
+        alone = not (program.alike or pays(x0.shape[-1], program.model.dtype)) or not gpu.serves(
+            program
+        )
         cpu = _tried(Runner(NATIVE, False), program if alone else program.lean, inputs, x0)
         if alone and cpu.engine is NATIVE:
             return cpu
@@ -119,7 +134,10 @@ def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Starts) -> Runn
                 raise Unsupported("JAX calls it from a trace only if JAX_PLATFORMS includes cpu")
             runner.engine.require(program)
             if (key := runner._key(program)) not in _objections:
-                compare(runner.engine, trial(program, inputs, x0))
+                compare(runner.engine, steps := trial(program, inputs, x0))
+                if runner.spare and kernel_source(program, True).exact:
+                    agrees = identical(runner.engine, NATIVE, steps)
+                    _agreement[key[2]] = agrees and _agreement.get(key[2], True)
                 _objections[key] = None
             if objection := _objections[key]:
                 raise objection

@@ -111,14 +111,15 @@ def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> N
 
 
 @functools.lru_cache(maxsize=128)
-def build(text: str) -> Callable[..., None]:
+def build(text: str, exact: bool = False) -> Callable[..., None]:
     """The function `run` of this kernel. What is loaded is a copy that nobody else can change.
 
     On a shared machine a compiler may be a stub, and a folder may be full or forbid programs. So
     each compiler is tried with the temporary folder, and then with the cache.
     """
     cache, reasons = _cache(), []
-    for compiler, parent in itertools.product(commands(), dict.fromkeys([None, cache])):
+    compilers = [(*command, *["-ffp-contract=off"] * exact) for command in commands()]
+    for compiler, parent in itertools.product(compilers, dict.fromkeys([None, cache])):
         try:
             # NFS keeps a loaded file under another name, so its folder cannot be removed.
             with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:

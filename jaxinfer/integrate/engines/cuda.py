@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from cupy import RawKernel
     from cupy.cuda import Stream
 
-OPTIONS = ("--std=c++17",)  # CuPy adds -ftz=true, and some versions of NVRTC refuse a second.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
 LANES_PER_CORE = 64
 _CORES_PER_PROCESSOR = 3  # Measured on an H200, whose float64 has half the rate of its float32.
-_NEVER = 1 << 40
+_NEVER = 1 << 40  # Lanes.
+ANY_NUMBER = 1 << 39
 _FIRST_STAGE = 256  # Groups of steps.
 _THREADS_PER_PROCESSOR = 256  # What fits when each thread takes all the registers it may.
 
@@ -46,9 +46,14 @@ def _cupy() -> ModuleType:
     return cupy
 
 
+def options(exact: bool) -> tuple[str, ...]:
+    """CuPy adds -ftz=true to these, and some versions of NVRTC refuse a second."""
+    return "--std=c++17", *["--fmad=false"] * exact
+
+
 @functools.lru_cache(maxsize=128)
-def _build(text: str) -> "RawKernel":
-    return _cupy().RawKernel(text, "run", options=OPTIONS)
+def _build(text: str, exact: bool) -> "RawKernel":
+    return _cupy().RawKernel(text, "run", options=options(exact))
 
 
 @contextmanager
@@ -151,7 +156,7 @@ class Cuda:
                     *map(np.int64, (lanes, 0, lanes)),
                     *map(np.int32, (blocks, min(quota, left))),
                 )
-                _build(source.text)((grid,), (source.threads,), (*arrays, *sizes))
+                _build(source.text, source.exact)((grid,), (source.threads,), (*arrays, *sizes))
                 progress, left = arrays.progress.get(), left - quota
                 before, done = done, int(progress.sum(dtype=np.int64))
                 run.report((done - before) / (blocks * run.lanes))

@@ -32,7 +32,7 @@ class Native:
     def finish(self, run: Run, arrays: fused.Arrays) -> None:
         """Take some or all lanes of a run from where they are to their end, in place."""
         source, lanes, blocks = kernel_source(run.program), arrays.progress.size, len(run.marks)
-        kernel = compiler.build(source.text)
+        kernel = compiler.build(source.text, source.exact)
         pointers, width = [array.ctypes.data for array in arrays], self.width(run.program)
         # Four parts for each core, unless that leaves a part too few lanes to refill its slots.
         vectors = -(-lanes // width)

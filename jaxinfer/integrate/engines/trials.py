@@ -90,6 +90,12 @@ def compare(engine: Engine, run: Run[LaneState]) -> None:
             raise KernelError("a trial run gave other numbers than NumPy")
 
 
+def identical(engine: Engine, other: Engine, run: Run[LaneState]) -> bool:
+    """Whether the two end with the same bits."""
+    with jax.core.eval_context():
+        return np.array_equal(outcome(engine, run), outcome(other, run), equal_nan=True)
+
+
 def _decided_by_rounding(run: Run[LaneState], plain: Outcome) -> PerLane:
     """Where NumPy's own outcome changes with the last digits of the start."""
     start = run.given.x

@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.masking import loop, namespace
 from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Verb
 from jaxinfer.lyapunov.derivatives.scales import parameter_scales
-from jaxinfer.numerics.arrays import Numbers
 from jaxinfer.numerics.intervals import student_widening
 from jaxinfer.status import Status
 
@@ -34,11 +34,11 @@ _INTEGRATION, _SMOOTHING = 2e-4, 0.003
 _LEAST_SLOPE = 0.25  # A row's slopes count as at least this share of its size.
 _COARSE = 0.05  # The precision of runs that are given no length.
 
-Matrix = Float[Numbers, "rows unknowns"]
-Number = Float[Numbers, ""]
-Count = Int[Numbers, ""]
-Offsets = Float[Numbers, "pairs unknowns"]
-Kept = Bool[Numbers, "pairs"]
+Matrix = Float[Either, "rows unknowns"]
+Number = Float[Either, ""]
+Count = Int[Either, ""]
+Offsets = Float[Either, "pairs unknowns"]
+Kept = Bool[Either, "pairs"]
 
 
 class _Plane(NamedTuple):
@@ -46,7 +46,7 @@ class _Plane(NamedTuple):
 
     slope: Matrix
     variance: Matrix
-    bias: Float[Numbers, "rows 1"]
+    bias: Float[Either, "rows 1"]
 
 
 class _Best(NamedTuple):
@@ -67,7 +67,7 @@ class _Search(NamedTuple):
     best: _Best
     shrinks: Count
     round: Count
-    going: Bool[Numbers, ""]
+    going: Bool[Either, ""]
 
 
 def ensemble_slopes(
@@ -139,7 +139,7 @@ def design(unknowns: int) -> Offsets:
     return (-1.0) ** np.bitwise_count(np.arange(pairs)[:, None] & np.arange(1, unknowns + 1))
 
 
-def _alike(base: Quantities, members: Quantities, noisy: bool) -> Bool[Numbers, "members"]:
+def _alike(base: Quantities, members: Quantities, noisy: bool) -> Bool[Either, "members"]:
     """Which members ran well, and stayed in the regime. Noise blurs the borders between those."""
     ours, theirs = base.spectrum.regime, members.spectrum.regime
     chaos = [(one == "chaotic") | (one == "hyperchaotic") for one in (ours, theirs)]
@@ -148,8 +148,8 @@ def _alike(base: Quantities, members: Quantities, noisy: bool) -> Bool[Numbers, 
 
 
 def fit(
-    offsets: Offsets, differences: Float[Numbers, "pairs rows"], kept: Kept
-) -> tuple[Matrix, Matrix, Float[Numbers, "rows"]]:
+    offsets: Offsets, differences: Float[Either, "pairs rows"], kept: Kept
+) -> tuple[Matrix, Matrix, Float[Either, "rows"]]:
     """Through the origin: the slopes, their errors, and the deviation of each row's residuals."""
     xp, n = namespace(differences), offsets.shape[1]
     offsets, differences = (xp.where(kept[:, None], a, 0) for a in (offsets, differences))
@@ -170,7 +170,7 @@ def _plane(
     slope, stderr, scatter = fit(offsets, (above - below) / 2, kept)
     weights = kept.astype(above.dtype)[:, None] / kept.sum().astype(above.dtype)
 
-    def mean(values: Numbers) -> Numbers:
+    def mean(values: Either) -> Either:
         return (weights * xp.where(kept[:, None], values, 0)).sum(0)
 
     # On a plane, every pair's midpoint equals the base, and all that scatters is the runs' noise.
@@ -188,8 +188,8 @@ def _advanced(
     search: _Search,
     new: _Plane,
     lost: Number,
-    sizes: Float[Numbers, "rows"],
-    judged: Bool[Numbers, "rows"],
+    sizes: Float[Either, "rows"],
+    judged: Bool[Either, "rows"],
 ) -> _Search:
     """With a `new` fit, for which the share `lost` of the pairs was of no use.
 

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.lyapunov.result import Spectrum
-from jaxinfer.numerics.arrays import Numbers
 
 _STATES = 16
 _AT_REST = 1e-4  # The spread of states, as a share of their size, that is no motion.
@@ -31,7 +31,7 @@ def parameter_scales(
     return _scales(system, unknowns, _states(system, spectrum, solver), spectrum.time_scale)
 
 
-def _states(system: System, spectrum: Spectrum, solver: Any) -> Float[Numbers, "states variables"]:
+def _states(system: System, spectrum: Spectrum, solver: Any) -> Float[Either, "states variables"]:
     """Some states from all over the attractor, at intervals that are unlikely to be a period."""
     dtype = spectrum.state.dtype
     span = 17 if isinstance(system, Map) else 1.618 * spectrum.time_scale

@@ -36,7 +36,7 @@ static void __syncwarp(unsigned mask) {
 }
 static void __syncthreads() { __syncwarp(~0u); }
 static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
-#define rsqrt(x) (1 / sqrt(x))
+#define rsqrt(x) sqrt(1 / (x))  // A GPU's is not rounded as a root and a division are.
 #define rsqrtf(x) (1 / sqrtf(x))
 """
 LAUNCH = """
@@ -152,7 +152,11 @@ class RawKernel:
             raise CompileException("--ftz (-ftz) defined more than once")
         with tempfile.TemporaryDirectory() as folder:
             library = str(Path(folder, f"{name}.so"))
-            command = ["c++", *FLAGS, "-xc++", "-", "-o", library]
+            # Like NVRTC, it fuses products with sums unless it is told not to.
+            fusing = (
+                "-ffp-contract=off" if "--fmad=false" in options else "-fexpensive-optimizations"
+            )
+            command = ["c++", *FLAGS, fusing, "-xc++", "-", "-o", library]
             text = PRELUDE + text + LAUNCH
             done = subprocess.run(command, input=text, capture_output=True, text=True)
             if done.returncode:

@@ -1,5 +1,6 @@
 """The fused kernel against the portable engine, and its compilation for GPUs."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -64,11 +65,11 @@ def test_float32_agrees_too(name, assert_same_steps):
     assert_same_steps(case(name)[0], dtype=np.float32)
 
 
-def nvrtc_log(text, architecture):
+def nvrtc_log(text, architecture, ptx=False):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
     options = [
-        *cuda.OPTIONS,
+        *cuda.options(exact="#define EXACT 1" in text),
         "-ftz=true",
         f"--gpu-architecture={architecture}",
         "--ptxas-options=-v",
@@ -76,9 +77,11 @@ def nvrtc_log(text, architecture):
     (result,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(program)
     assert result == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    return log.decode()
+    code = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, code)
+    nvrtc.nvrtcDestroyProgram(program)
+    return (code if ptx else log).decode()
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
@@ -94,6 +97,19 @@ def test_nvrtc_compiles_the_kernel(name, dtype, architecture, capture):
     assert spills, log
     if name in ("lorenz", "qi"):  # Forcing these to zero made the Lorenz kernel slower on an H200.
         assert max(map(int, spills)) < 1024, log
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", ["lorenz", "duffing", "henon"])
+def test_nvrtc_rounds_an_exact_kernel_as_ieee_754_says(name, dtype, capture):
+    program = dataclasses.replace(capture(case(name)[0], dtype=dtype).program, alike=True)
+    with working_precision(dtype):
+        source = kernel_source(program, True)
+    code = nvrtc_log(source.text, "sm_90", ptx=True)
+    # The assembler may fuse an operation that names no rounding, and "approx" has none at all.
+    arithmetic = set(re.findall(r"\b(?:add|sub|mul|fma|div|rcp|r?sqrt|ex2|lg2)\.\S*f\d\d", code))
+    assert source.exact and any("fma" in name for name in arithmetic)
+    assert all(".rn." in name for name in arithmetic), arithmetic
 
 
 @pytest.mark.parametrize("name", ["lorenz", "duffing", "henon", "two_oscillators"])

@@ -119,10 +119,10 @@ def test_the_pace_of_launches_changes_no_digit(by_default, monkeypatch):
 
 
 def test_only_unfinished_lanes_are_launched(gpu, monkeypatch):
-    def build(text):
+    def build(*source):
         def launch(grid, block, arguments):
             lanes.append(int(arguments[5]))
-            usual(text)(grid, block, arguments)
+            usual(*source)(grid, block, arguments)
 
         return launch
 
@@ -138,13 +138,51 @@ def test_only_unfinished_lanes_are_launched(gpu, monkeypatch):
 CHAOS = {"r": np.linspace(3.5, 4, 300)}
 
 
-def test_a_sweep_on_the_card_alone_does_not_depend_on_its_chunks(by_default, monkeypatch):
+def with_tangent(t, x, p):
+    return ji.systems.lorenz().replace(rho=p["rho"]).rule(t, x) + 0.01 * jnp.tan(x / 1e3)
+
+
+@pytest.mark.parametrize(
+    ("system", "samples", "relieved"),
+    [
+        (ji.systems.logistic(), CHAOS, True),
+        (ji.systems.lorenz(), {"rho": np.linspace(20, 200, 130)}, True),
+        (ji.systems.duffing(), {"omega": np.linspace(1, 1.4, 130)}, True),
+        # Each library has its own tangent, so the card has to finish these by itself.
+        (
+            ji.Flow(with_tangent, [1.0, 1, 1], {"rho": 28.0}),
+            {"rho": np.linspace(28, 90, 130)},
+            False,
+        ),
+    ],
+    ids=["logistic", "lorenz", "duffing", "tan"],
+)
+def test_a_members_digits_do_not_depend_on_its_company(
+    system, samples, relieved, by_default, monkeypatch
+):
     def sweep(chunk):
         monkeypatch.setattr(task.Task, "chunk_size", lambda *_: chunk)
-        return ji.sweep(ji.systems.logistic(), CHAOS, engine="cuda")
+        return ji.sweep(system, samples, steps=2048, key=3)
 
-    monkeypatch.setattr(engines.NATIVE, "finish", None)
-    xarray.testing.assert_identical(sweep(64), sweep(512))
+    def finish(run, arrays):
+        on_cores.append(run.program.observers)
+        usual(run, arrays)
+
+    on_cores, usual = [], engines.NATIVE.finish
+    whole = sweep(512)  # Chunks of 64 are too small for the card.
+    monkeypatch.setattr(engines.NATIVE, "finish", finish)
+    xarray.testing.assert_identical(sweep(64), whole)
+    assert bool(on_cores) == relieved and (whole.regime == "chaotic").any()
+
+
+def test_a_card_that_rounds_otherwise_gets_no_help(by_default, monkeypatch):
+    monkeypatch.setattr(cuda, "options", lambda exact: ("--std=c++17",))
+    monkeypatch.setattr(cuda, "_build", cuda._build.__wrapped__)
+    monkeypatch.setattr(engines, "_objections", {})
+    monkeypatch.setattr(engines, "_agreement", {})
+    options = {"over": {"rho": np.linspace(28, 90, 4)}, "steps": 256, "rounds": 1, "first": 0}
+    assert ji.lyapunov_spectrum(ji.systems.lorenz(), **options).engine == "cuda"
+    assert list(engines._agreement.values()) == [False]
 
 
 def test_a_card_with_slow_float64_needs_more_members(by_default, monkeypatch):
