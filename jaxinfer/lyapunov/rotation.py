@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Array
 
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace, update
@@ -15,11 +16,11 @@ from jaxinfer.lyapunov.members import Members
 from jaxinfer.numerics.intervals import student_widening
 from jaxinfer.numerics.means import SMOOTHSTEP, window_mean
 from jaxinfer.orbits import batch, cycles
-from jaxinfer.orbits.batch import Flags, States
+from jaxinfer.orbits.batch import Flags, Numbers, States
 
 _BLOCKS = 16
 _STEPS, _MOST_STEPS = 1 << 13, 1 << 20  # The most that are planned for a block, and allowed in it.
-_TOLERANCE = 1e-6  # The loosest with which turns are counted, unless there is noise.
+_TOLERANCE = 1e-6  # The loosest with which the turns of regular motion are counted.
 
 
 class _Count(NamedTuple):
@@ -45,19 +46,18 @@ def rotations(job: Job, members: Members) -> tuple[States, States]:
     if not batch.can_run(job.call, program):
         return still, still
     count = _Count(members, still, still, members.active)
-    count = update(count, chosen, functools.partial(_count, job, program))
+    locked = (members.period > 0) | members.has_regime("fixed point")
+    count = update(count, chosen & locked, functools.partial(_over_a_period, job, program))
+    count = update(count, chosen & ~locked, functools.partial(_on_average, job, program))
     return count.rotation, count.stderr
 
 
-def _count(job: Job, program: Program, count: _Count) -> _Count:
-    """Each block is a period of a cycle, or else a part of the time that was averaged over."""
-    members, xp, model = count.members, namespace(count.active), job.model
-    period = xp.where(members.has_regime("fixed point"), 1, members.period)
-    locked = period > 0
-    span = xp.minimum(members.time / _BLOCKS, _STEPS / members.rate)
-    span = xp.where(locked, period, xp.ceil(span) if model.discrete else span)
+def _turns(
+    job: Job, program: Program, count: _Count, span: Numbers, blocks: int, tolerance: Numbers
+) -> tuple[Array, Array, Array]:
+    """In each block: the turns, and the turns and the time under a weight that rises through it."""
+    members, model = count.members, job.model
     draws = uniform(members.seed, 3, 1, model.dtype)
-    tolerance = members.tolerance if model.noisy else xp.minimum(members.tolerance, _TOLERANCE)
     given = LaneState(
         span=span,
         cap=_MOST_STEPS,
@@ -66,8 +66,30 @@ def _count(job: Job, program: Program, count: _Count) -> _Count:
         stream=draws[1:] * WORD if model.noisy else None,
     )
     orbits = members.orbits._replace(active=count.active)
-    table = batch.run(job.call, program, orbits, given, np.ones(_BLOCKS))[1]
-    turns, ramp_turns, ramp_time = table[:, : model.size], table[:, model.size : -1], table[:, -1:]
+    table = batch.run(job.call, program, orbits, given, np.ones(blocks))[1]
+    return table[:, : model.size], table[:, model.size : -1], table[:, -1:]
+
+
+def _over_a_period(job: Job, program: Program, count: _Count) -> _Count:
+    """A cycle makes whole turns, so only its period can err. A map's or a forcing's is exact."""
+    members, xp, model = count.members, namespace(count.active), job.model
+    period = xp.where(members.has_regime("fixed point"), 1, members.period)
+    tolerance = xp.minimum(members.tolerance, _TOLERANCE)
+    turns = _turns(job, program, count, period, 1, tolerance)[0][0]
+    rotation = (xp.round(turns) + 0.0) / period[None]
+    free = (members.orbits.forcing == 0) & (not model.discrete)
+    share = xp.where(free, 1e3 * cycles.tolerance(model.dtype), 0).astype(model.dtype)
+    return count._replace(rotation=rotation, stderr=share[None] * abs(rotation))
+
+
+def _on_average(job: Job, program: Program, count: _Count) -> _Count:
+    """Over the time that the exponents were averaged for. A torus deserves finer steps."""
+    members, xp, model = count.members, namespace(count.active), job.model
+    span = xp.minimum(members.time / _BLOCKS, _STEPS / members.rate)
+    span = xp.ceil(span) if model.discrete else span
+    irregular = (members.growth > 0) | model.noisy
+    tolerance = xp.where(irregular, members.tolerance, xp.minimum(members.tolerance, _TOLERANCE))
+    turns, ramp_turns, ramp_time = _turns(job, program, count, span, _BLOCKS, tolerance)
 
     # The windows are those of `summary`: they rise through one block and fall through the next.
     mean = window_mean(
@@ -78,12 +100,4 @@ def _count(job: Job, program: Program, count: _Count) -> _Count:
     )
     of_steps = 0 if model.discrete else tolerance[None] * abs(mean.value)
     stderr = xp.hypot(mean.stderr * student_widening(mean.freedom), of_steps)
-
-    # A cycle makes whole turns, so only its period can err. A map's or a forcing's is exact.
-    exact = (xp.round(turns[0]) + 0.0) / span[None]
-    free = (orbits.forcing == 0) & (not model.discrete)
-    of_period = xp.where(free[None], 1e3 * cycles.tolerance(model.dtype) * abs(exact), 0 * exact)
-    return count._replace(
-        rotation=xp.where(locked[None], exact, mean.value),
-        stderr=xp.where(locked[None], of_period, stderr),
-    )
+    return count._replace(rotation=mean.value, stderr=stderr)
