@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxinfer.attractors.labelling import label_attractors
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.lyapunov import lyapunov_spectrum
 from jaxinfer.lyapunov.result import SIGNIFICANT
@@ -44,6 +45,7 @@ def basins(
     """
     import xarray
 
+    refuse_inputs(system, "basins")
     samples = as_samples(samples)
     if set(assemble(system, samples.points(0, 1))) != {"x0"}:
         raise ValueError("basins samples only x0: set parameters with system.replace")

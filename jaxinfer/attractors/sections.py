@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.observables import ObservableLike, along, as_function, label
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.resolution import resolved
@@ -37,6 +38,7 @@ def poincare(
     The orbit is followed for about twice as many turns as `points`, so a surface that it seldom
     meets gives fewer. `options` go to `lyapunov_spectrum`, which passes the transient.
     """
+    refuse_inputs(system, "poincare")
     if (surface is None) == (period is None):
         raise ValueError("a section needs either a surface or, for a forced system, a period")
     if surface is not None and isinstance(system, Map):
@@ -68,6 +70,7 @@ def orbit_diagram(
     """
     import xarray
 
+    refuse_inputs(system, "orbit_diagram")
     samples = as_samples(samples)
     as_function(variable, system.names)  # A wrong one is refused before the work.
     entries = samples.size * whole("points", points, _MOST_POINTS) * system.x0.size

@@ -18,6 +18,7 @@ from jaxtyping import Float, Inexact
 
 from jaxinfer.continuation.units import first_units
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.angles import circles
@@ -46,6 +47,7 @@ def on_host(verb: str, system: System, ranges: Ranges | None = None) -> Iterator
     With delays its past is resolved over the `ranges`, and `x0` is the whole state.
     """
     check_system(system)
+    refuse_inputs(system, verb)
     if is_traced(system):
         raise ValueError(f"{verb} runs a loop on the host: call it outside jit, vmap and grad")
     if system.delays:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxinfer.dynamics.checks import finite_array, positive, whole
 from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, lines_read
 from jaxinfer.dynamics.functions import Event, Frozen, without_function_leaves
+from jaxinfer.dynamics.inputs import at_first_samples
 from jaxinfer.dynamics.layout import Layout, is_array
 from jaxinfer.dynamics.mistakes import check_arguments, drawing, explained, is_library, where
 from jaxinfer.dynamics.precision import cast, is_traced
@@ -76,6 +77,8 @@ def checked_history(system: "System", history: Any) -> Any:
 
 
 def unknown_parameter(system: "System", name: KeyError) -> ValueError:
+    if name.args[:1] in [(one.name,) for one in system.recorded]:
+        return ValueError(f"only the rule, the noise and the events can read the input {name}")
     by_place = name.args and isinstance(name.args[0], int)
     return ValueError(
         f"the system reads the parameter {name}, but params has {list(system.params)}"
@@ -86,6 +89,7 @@ def unknown_parameter(system: "System", name: KeyError) -> ValueError:
 def check_functions(system: "System", dtype: np.dtype) -> None:
     """Trace them, and raise at what JAX would let pass: random draws, or an index past the end."""
     first = system.frozen(dtype)
+    first, system = at_first_samples(first), at_first_samples(system)
     held = [system.field, system.noise, *(f for e in system.events for f in (e.when, e.then))]
     functions = [getattr(f, "function", f) for f in held if callable(f)]
     functions = [f.func if isinstance(f, partial) else f for f in functions]

@@ -83,7 +83,7 @@ class Layout:
 
         def whole(path: str, two: bool) -> Either:
             if not two:
-                return parts[path]
+                return parts.get(path)  # Some functions of a system are not shown its inputs.
             real, imaginary = parts[f"{path}.re"], parts[f"{path}.im"]
             return (
                 jax.lax.complex(real, imaginary)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxinfer.dynamics.arrays import Either, Parameters
+from jaxinfer.dynamics.inputs import without_inputs
 from jaxinfer.dynamics.system import System
 
 
@@ -17,9 +18,10 @@ def _by_name(source: System | Parameters) -> Parameters:
 
 
 def free_names(system: System, free: Iterable[str] | str | None) -> list[str]:
-    """The user's `free=` as a list without repeats. By default it is every parameter."""
-    names = system.parameters if free is None else [free] if isinstance(free, str) else free
-    return list(dict.fromkeys(names))
+    """The user's `free=` as a list without repeats. By default all parameters but the inputs."""
+    if free is None:
+        return list(without_inputs(system).parameters)
+    return list(dict.fromkeys([free] if isinstance(free, str) else free))
 
 
 @jax.tree_util.register_static

@@ -19,6 +19,7 @@ from jax.interpreters import partial_eval
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxinfer.dynamics.arrays import Time, Vector
+from jaxinfer.dynamics.inputs import around
 from jaxinfer.dynamics.operations import (
     CALLS,
     Trace,
@@ -74,6 +75,7 @@ def switched(
 
     Array that are not `held` are those that it is in.
     """
+    system = around(system, t)  # The search for an input's samples is no switch.
     trace = jax.make_jaxpr(lambda t, x: (system.rule(t, x), system.guards(t, x)))(t, x)
     (rate, guards), found = _Walk(x.dtype, modes, held).through(trace, [t, x], [True, True])
     return Switched(rate, guards, *found)

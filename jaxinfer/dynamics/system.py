@@ -36,10 +36,19 @@ from jaxinfer.dynamics.functions import (
     without_function_leaves,
 )
 from jaxinfer.dynamics.identity import traced
+from jaxinfer.dynamics.inputs import (
+    Input,
+    at_first_samples,
+    at_time,
+    check_span,
+    read_all,
+    with_record,
+    without_inputs,
+)
 from jaxinfer.dynamics.layout import Layout, dotted, is_array
 from jaxinfer.dynamics.mistakes import check_arguments
 from jaxinfer.dynamics.observables import ObservableLike, as_function, evaluate, reads_parameters
-from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
 from jaxinfer.dynamics.verbs import unknown_keyword
 
 
@@ -62,6 +71,7 @@ class System(eqx.Module):
     history: Float[Either, "variables"] | Field | None = None
     # A function (t, x, p) from which `x0` follows the parameters, until another `x0` is given.
     initial: Field | None = None
+    recorded: tuple[Input, ...] = eqx.field(static=True, default=())  # `params` has their samples.
 
     def __init__(
         self,
@@ -69,6 +79,7 @@ class System(eqx.Module):
         x0: Any,
         params: Any = None,
         *,
+        inputs: Mapping[str, Any] | None = None,
         noise: ArrayLike | Field | None = None,
         names: Sequence[str] | None = None,
         angles: Mapping[str, float] | None = None,
@@ -82,6 +93,9 @@ class System(eqx.Module):
             raise unknown_keyword(name, type(self).__name__, [System.__init__])
         if not callable(field):
             raise TypeError(f"the field must be a function (t, x, p), not {field!r}")
+        self.recorded, samples = read_all(inputs, params, self.discrete)
+        if self.recorded:  # The rule sees one sample of each among its parameters.
+            params = {**(params or {}), **{n.name: samples[n.name][0] for n in self.recorded}}
         self.layout, self.parameter_layout = layout_of_state(x0), layout_of_parameters(params)
         if self.layout:
             x0, names = self.layout.flatten(x0, "x0"), names or self.layout.labels
@@ -92,6 +106,7 @@ class System(eqx.Module):
         if self.x0.size == 0:
             raise ValueError("x0 must hold at least one variable")
         self.params = {n: finite_array(f"parameter {n!r}", v) for n, v in (params or {}).items()}
+        self.params |= samples
         own = module_arrays(self.field)
         if "x0" in self.params or "x0" in own:
             raise ValueError("'x0' is reserved for the initial state: rename that parameter")
@@ -108,13 +123,13 @@ class System(eqx.Module):
         self.angles = None if angles is None else checked_angles(angles, self.names)
         self.delays = self.history = self.initial = None
         with working_precision(None, self) as dtype:
-            lengths = checked_lengths(delays, self.parameters)
+            lengths = checked_lengths(delays, without_inputs(self).parameters)
             wanted = ("n" if self.discrete else "t", "x", "p")
             check_arguments(field, "the field", wanted + ("past",) * bool(lengths))
             if callable(noise):
                 check_arguments(noise, "noise", wanted)
             if lengths:
-                self.delays = checked_delays(self, lengths, resolution, dtype)
+                self.delays = checked_delays(at_first_samples(self), lengths, resolution, dtype)
                 self.history = checked_history(self, history)
             elif history is not None or resolution is not None:
                 raise ValueError("history and resolution apply only to a flow with delays")
@@ -140,7 +155,8 @@ class System(eqx.Module):
     def initial_state(self) -> Array:
         """The `x0` that follows from the parameters, if there is an `initial`."""
         assert self.initial is not None
-        return self._apply(self.initial, np.zeros((), self.x0.dtype), jnp.zeros_like(self.x0))
+        at = np.zeros((), self.x0.dtype), jnp.zeros_like(self.x0)
+        return without_inputs(self)._apply(self.initial, *at)
 
     def _lines(self, t: Time, x: Vector) -> Array:
         """What `history` makes of the past, if the variables begin as those of `x`."""
@@ -160,7 +176,7 @@ class System(eqx.Module):
             )
             return self.history(*(t, p)[: 1 + (takes == 2)])
 
-        if (value := self._apply(called, t, x, "history")).size != len(self.names):
+        if (value := without_inputs(self)._apply(called, t, x, "history")).size != len(self.names):
             raise ValueError(f"history gives shape {value.shape}, but x0 has {self.x0.shape}")
         return value.ravel()
 
@@ -192,13 +208,14 @@ class System(eqx.Module):
         if isinstance(self.field, Frozen) and self.field.dtype == dtype and noise_is_fixed:
             return cast(self, dtype)
         system, size = cast(self, dtype), self.size
-        values = system.parameters
         at = np.zeros((), self.time_dtype(dtype)), np.zeros(size, dtype)
-        names, params = tuple(sorted(values)), dict(values)
+        params, present = system.parameters, at_first_samples(system)
 
-        def freeze(label: str, method: Callable[..., Array]) -> Frozen:
+        def freeze(label: str, method: Callable[..., Array], seen: System = present) -> Frozen:
+            names = tuple(sorted(values := seen.parameters))
+
             def function(t: Time, x: Vector, numbers: list[Array]) -> Array:
-                return method(system.with_values(dict(zip(names, numbers, strict=True))), t, x)
+                return method(seen.with_values(dict(zip(names, numbers, strict=True))), t, x)
 
             try:
                 trace = traced(function, *at, [values[name] for name in names])
@@ -219,8 +236,9 @@ class System(eqx.Module):
             )
             for i in range(len(self.events))
         )
-        history = None if self.history is None else freeze("history", type(self)._lines)
-        initial = self.initial and freeze("initial", lambda system, *_: system.initial_state())
+        before = without_inputs(system)
+        history = None if self.history is None else freeze("history", type(self)._lines, before)
+        initial = self.initial and freeze("initial", lambda own, *_: own.initial_state(), before)
         system = system._with(
             field=field, noise=noise, events=events, history=history, initial=initial
         )
@@ -250,7 +268,7 @@ class System(eqx.Module):
         if isinstance(observable, Observable | None):
             return self, observable
         function = as_function(observable, self.names)
-        own = {name: a for name, a in self.params.items() if not name.startswith("(")}
+        own = {n: a for n, a in without_inputs(self).params.items() if not n.startswith("(")}
         read = own if reads_parameters(function) else {}
 
         def real(x: Vector, params: dict[str, Array]) -> Array:
@@ -258,7 +276,10 @@ class System(eqx.Module):
                 raise ValueError(f"the function must return real numbers, not {value.dtype}")
             return value.astype(x.dtype)
 
-        trace = traced(real, np.zeros(self.size, self.x0.dtype), read)
+        try:
+            trace = traced(real, np.zeros(self.size, self.x0.dtype), read)
+        except KeyError as error:
+            raise unknown_parameter(self, error) from error
         constants = numbered(f"observable {len(self.params)}", trace.constants)
         params = self.params | cast(constants, self.x0.dtype)
         return self._with(params=params), Observable(trace.code, tuple(constants), tuple(read))
@@ -285,13 +306,22 @@ class System(eqx.Module):
                 hint = f" Did you mean {close[0]!r}?" if close else ""
                 raise ValueError(f"unknown parameter {name!r}: the system has {known}.{hint}")
 
+    def check_inputs(self, end: float, start: float = 0) -> None:
+        """Raise unless the inputs serve a run between these times, as far as that can be known."""
+        check_span(self, start, end)
+
     def replace(self, /, **values: Any) -> Self:
-        """A new system with these parameters, or this `x0`. Shapes must stay as they are."""
+        """A new system with these parameters, inputs or `x0`. Shapes must stay as they are.
+
+        An input may have another length. A flow's takes values for its times, or (times, values).
+        """
         self.check_names(values)
         system = self
+        for name in [one.name for one in self.recorded if one.name in values]:
+            system = with_record(system, name, values.pop(name))
         if "x0" in values:
             shape = np.shape(values["x0"]) if is_array(values["x0"]) else ()
-            system = self.suiting(shape)
+            system = system.suiting(shape)
             if self.layout and shape not in system.shapes("x0"):
                 values["x0"] = self.layout.flatten(values["x0"], "x0")
         new = {name: finite_array(f"parameter {name!r}", v) for name, v in values.items()}
@@ -331,6 +361,10 @@ class System(eqx.Module):
         self, function: Field, t: Time, x: Vector, what: str | None = None, *past: Array
     ) -> Array:
         """One of the system's functions at a flat state. Name `what` if it returns a state."""
+        if self.recorded:
+            present, exist = at_time(self, t)
+            value = present._apply(function, t, x, what, *past)
+            return value if exist is None else jnp.where(exist, value, jnp.nan)
         params = jax.tree.map(jnp.asarray, self.params)
         if isinstance(function, Frozen | NoiseParameter):
             return function(t, x, params).astype(x.dtype)
@@ -421,6 +455,8 @@ class System(eqx.Module):
             raise ValueError("a flow with delays needs its past: call its field with one yourself")
         if x.shape[-1:] != self.x0.shape:
             raise ValueError(f"a state has {self.x0.size} variables, but x has shape {x.shape}")
+        if self.recorded and not is_tracer(t):
+            self.check_inputs(np.max(t) + self.discrete, np.min(t))
         with working_precision(None, self, t, x) as dtype:
             system, t = self.frozen(dtype), jnp.asarray(t, self.time_dtype(dtype))
             at = jnp.vectorize(lambda t, x: method(system, t, x), signature=f"(),{signature}")
@@ -437,6 +473,9 @@ class Flow(System):
             then takes and returns. Results have it flat: see `unflatten`.
         params: Parameter values by name, passed to the field as `p`. Values may be arrays.
             Any other pytree is passed as it is, and its leaves are named by their paths.
+        inputs: Recorded signals by name, each as (times, values) with a number or an array for
+            each time. The field, the noise and the events read the present value as `p[name]`.
+            Straight lines join the samples, or with (times, values, "steps") each is held.
         noise: σ, a matrix (variables × noise sources) or a function (t, x, p) that returns one.
             The diffusion matrix is D = σσᵀ.
         names: Labels of the variables.
@@ -461,7 +500,7 @@ class Map(System):
     """A system in discrete time: x[n + 1] = step(n, x[n], p), where `n` is an integer.
 
     The arguments are those of `Flow`. With `noise`, σ times a standard normal vector is added at
-    each step.
+    each step. An input is just its values, of which step `n` reads `values[n]`.
     """
 
     discrete: ClassVar[bool] = True

@@ -94,7 +94,7 @@ def choose(
     """The unknowns. `data_sizes` is the spread of each measured variable, if its noise is one."""
     known = system.parameters
     matrix = isinstance(system.noise, np.ndarray) and NOISE not in known
-    free = [*known, NOISE] if free is None and matrix else free_names(system, free)
+    free = free_names(system, free) + [NOISE] * (free is None and matrix)
     if "x0" in free:
         raise ValueError("leave x0 out of free: it is always estimated, as the first of .states")
     if NOISE in free and NOISE not in known and not (matrix and system.noise.any()):

@@ -65,6 +65,22 @@ class Recordings(NamedTuple):
         errors = np.ones_like(y) if self.errors is None else self.errors[sample]
         return Substeps(self.t[sample] - (to_go + 1) * h, h, y, errors, sample, arrives)
 
+    def cut(self, knots: np.ndarray | None) -> tuple["Recordings", Int[np.ndarray, "samples"]]:
+        """With an empty sample at each of these ordered times; and the rows of the real ones."""
+        if knots is None or not len(knots):
+            return self, np.arange(len(self.t))
+        margin = 1e-6 * self.intervals  # A knot that is a sample's time but for rounding adds none.
+        first = np.searchsorted(knots, self.t - self.intervals + margin, "right")
+        counts = np.maximum(np.searchsorted(knots, self.t - margin) - first, 0)
+        rows, sample = np.cumsum(counts + 1) - 1, np.repeat(np.arange(len(counts)), counts + 1)
+        knot = np.arange(len(sample)) + (first + counts - rows)[sample]
+        added = np.arange(len(sample)) < rows[sample]
+        t = np.where(added, knots.take(knot, mode="clip"), self.t[sample])
+        y = np.where(added[:, None], np.nan, self.y[sample])
+        intervals = np.where(self.intervals[sample] > 0, np.diff(t, prepend=t[0]), 0)
+        errors = None if self.errors is None else self.errors[sample]
+        return Recordings(t, y, intervals, rows[self.runs], self.names, errors), rows
+
     def with_errors(self, given: Any) -> "Recordings":
         """With a standard deviation for each measurement, laid out as the data were."""
         listed = several(given) and (len(self.runs) > 1 or len(given) == 1)
@@ -134,6 +150,7 @@ class Plan:
         warm_up: The samples that a segment starts early. A segment is four times as long.
         origins: The state at each opening, if the filters start from there and not from a belief.
         clock: The type of the field's first argument, if it is not `dtype`.
+        knots: The times of the inputs' samples, on which steps end.
     """
 
     data: Recordings
@@ -146,10 +163,16 @@ class Plan:
     warm_up: int = 128
     origins: np.ndarray | None = None
     clock: np.dtype | None = None
+    knots: np.ndarray | None = None
+
+    @cached_property
+    def _cut(self) -> tuple[Recordings, np.ndarray]:
+        return self.data.cut(self.knots)
 
     @cached_property
     def substeps(self) -> np.ndarray:
-        counts = np.maximum(np.ceil(self.data.intervals / self.longest) * self.split, 1)
+        """Those on the way to each sample or knot."""
+        counts = np.maximum(np.ceil(self._cut[0].intervals / self.longest) * self.split, 1)
         if not counts.sum() <= MAX_STEPS:
             raise ValueError(
                 f"the system needs steps of {self.longest / self.split:.2g}, which makes "
@@ -184,13 +207,15 @@ class Plan:
     def _chunk(self, segments: np.ndarray, width: int, ends: np.ndarray, overrun: bool) -> Chunk:
         used = np.arange(width) < len(segments)
         early, first, stop, late = segments[np.arange(width) % len(segments)].T
-        last = ends[(late if overrun else stop) - 1]
-        length = -(-(np.max(last - ends[early]) + 1) // BLOCK) * BLOCK
-        index = ends[early] + np.arange(length)[:, None]
+        data, rows = self._cut
+        begin, last = ends[rows[early]], ends[rows[(late if overrun else stop) - 1]]
+        length = -(-(np.max(last - begin) + 1) // BLOCK) * BLOCK
+        index = begin + np.arange(length)[:, None]
         active = (index <= last) & used
-        t, h, y, errors, sample, arrives = self.data.steps(ends, np.minimum(index, last))
+        t, h, y, errors, row, arrives = data.steps(ends, np.minimum(index, last))
+        sample = np.searchsorted(rows, row)
         # A lane's first step only takes a measurement, and those after its last do nothing.
-        moves, measured = active & (index > ends[early]), active & arrives
+        moves, measured = active & (index > begin), active & arrives & (rows[sample] == row)
         steps = Steps(
             t=np.where(moves, t, self.data.t[sample]).astype(self.clock or self.dtype),
             h=h * moves,

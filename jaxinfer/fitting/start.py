@@ -1,5 +1,6 @@
 """What the filters believe about the state before they have seen the data."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from jaxinfer.dynamics.inputs import begun_by_zero, last_time, sample_times
 from jaxinfer.dynamics.observables import Select
 from jaxinfer.fitting.search import longest_step
 from jaxinfer.fitting.segments import Plan, Recordings
@@ -38,12 +40,14 @@ def first_plan(
         )
     step = longest_step(model, t, np.tile(system.x0, (t.size, 1)))
     span = min(data.intervals.sum() / len(data.runs), _STEPS * step)
-    x = _simulated(model, data, span, key)
+    trial = replace(model, system=begun_by_zero(system))
+    x = _simulated(trial, data, span := min(span, last_time(trial.system) or span), key)
     centre, sizes = x.mean(axis=0), _sizes(model, data, x)
     model = eqx.tree_at(lambda m: m.sizes, model, sizes.astype(dtype))
-    longest = longest_step(model, np.linspace(0, span, len(x)), x)
+    longest = longest_step(trial, np.linspace(0, span, len(x)), x)
     clock = system.time_dtype(dtype) if system.discrete else None
     plan = Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest, clock=clock)
+    plan = replace(plan, knots=sample_times(system)) if system.recorded else plan
     if not isinstance(model.observe, Select):
         starts = plan.segments[:, 0]
         plan.centres[starts] = [_towards(model, centre, y) for y in data.y[starts]]

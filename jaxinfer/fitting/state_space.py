@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Real
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.identity import Traced, traced
+from jaxinfer.dynamics.inputs import around
 from jaxinfer.dynamics.observables import Select, evaluate
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian, lanes
@@ -82,12 +83,13 @@ class StateSpace(eqx.Module):
     def _move(self, t: Array, x: Array, h: Array) -> Array:
         if isinstance(self.system, Map):
             return jnp.where(h > 0, self.system.rule(t, x), x)
-        return runge_kutta(self.system.rule, t, x, h)
+        # No step passes a sample of an input, so its middle tells which two it lies between.
+        return runge_kutta(around(self.system, t + h / 2).rule, t, x, h)
 
     def _kicks(self, t: Array, before: Array, after: Array, h: Array) -> Array:
         """A factor of a step's noise: a kick at each Gauss-Legendre node, carried to the end."""
         if isinstance(self.system, Map):
-            return self.system.sigma(t, before) * h
+            return jnp.where(h > 0, self.system.sigma(t, before), 0)
         t, x = t + h / 2, (before + after) / 2
         tangent = jax.vmap(jax.linearize(lambda x: self.system.rule(t, x), x)[1], 1, 1)
         sigma = self.system.sigma(t, x) * jnp.sqrt(h / 2)

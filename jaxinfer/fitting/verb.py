@@ -56,7 +56,7 @@ def fit(
         dt, times: The sampling interval or the times, unless the data carry their own. A map's
             count its steps, and its `dt` is 1 by default.
         free: The parameters to estimate. "noise" stands for the non-zero entries of a noise
-            matrix. By default all of them.
+            matrix. By default all of them, and no input.
         per_run: Parameters that are estimated for each run apart.
         observe: What was measured: an observable as in `average`, which may read the parameters.
             By default the data's columns, or else all variables.
@@ -86,6 +86,7 @@ def fit(
         raise TypeError(f"filter must be ji.filters.Unscented() or Extended(), not {filter!r}")
     starts, size = whole("starts", starts, 1000), system.x0.size
     recordings = read(data, dt, times, isinstance(system, Map))
+    system.check_inputs(recordings.t.max(), recordings.t.min())
     recorded, channels = recordings.y, recordings.y.shape[1]
     first = None if x0_std is None else (system.x0, _spreads("x0_std", x0_std, size))
     if measurement_std is not None and not _is_one_row(measurement_std, channels):

@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Either, Parameters
 from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.inputs import stacked
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate import engines
@@ -75,11 +76,11 @@ class Batch(NamedTuple):
 
     def inputs(self) -> tuple[Model, Inputs, Starts]:
         """The model, its inputs and the initial states, with the members along the last axis."""
-        system, xp = self.system, jnp if is_traced(self) else np
-        model, known = Model.of(system, self.values), system.params | {"x0": system.x0}
+        (system, values), xp = stacked(self.system, self.values), jnp if is_traced(self) else np
+        model, known = Model.of(system, values), system.params | {"x0": system.x0}
 
         def per_member(name: str) -> Either:
-            given = self.values.get(name, known[name][None])
+            given = values.get(name, known[name][None])
             return xp.moveaxis(xp.broadcast_to(given, (self.size, *given.shape[1:])), 0, -1)
 
         inputs = Inputs(tuple(jax.tree.leaves(system)), {n: per_member(n) for n in model.own})

@@ -158,6 +158,7 @@ class Ensemble(NamedTuple):
         xp, positive = namespace(call.x0), marks[marks > 0]
         typical = schedule.span * float(positive.mean() if positive.size else 1)
         block = xp.minimum(typical, schedule.interval)
+        samples = sum(one.count(model.blank.params) for one in model.blank.recorded)
         timed = FiringsState(interval=schedule.interval)
         given = LaneState(
             x=call.x0,
@@ -167,7 +168,7 @@ class Ensemble(NamedTuple):
             tolerance=splitting.TOLERANCE if model.noisy else self.tolerance,
             first=schedule.first,
             span=schedule.span,
-            cap=np.inf if model.discrete else self.patience,
+            cap=np.inf if model.discrete else self.patience + 2 * samples,
             pace=self.patience / schedule.interval,
             shortest=block / STIFF_STEPS * float(call.may_switch),
             circle=call.circles.variables,

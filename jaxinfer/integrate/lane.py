@@ -44,6 +44,7 @@ class LaneState(State):
     h: Scalar  # The next step. It is NaN once the lane has failed.
     dither: Scalar  # A random number in [0, 1).
     stream: Float[Array, "2"]  # With noise, the counter that the random numbers come from.
+    places: Float[Array, "inputs"]  # The piece of each recorded input that a flow is in.
 
     # The caller's settings, which a run only reads.
     tolerance: Scalar  # A step's relative error.

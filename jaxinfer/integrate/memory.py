@@ -23,6 +23,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Either, Flag, Parameters, Scalar, Vector
 from jaxinfer.dynamics.delays import Delays
 from jaxinfer.dynamics.functions import Frozen, Static
+from jaxinfer.dynamics.inputs import at_first_samples
 from jaxinfer.integrate.lane import Lane, LaneState
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.observers.base import Observer, Record
@@ -51,7 +52,8 @@ def remembering(system: System, values: Parameters) -> tuple[System, dict[str, E
         start = np.zeros(values["x0"].shape[1:])
         values = {**values, "x0": values["x0"][:, : len(system.names)], "(start)": values["x0"]}
     system = system.suiting(start.shape)
-    delays, size, names = system.delays, len(system.names), list(system.parameters)
+    present = at_first_samples(system)  # The new flow finds the inputs' values for it.
+    delays, size, names = system.delays, len(system.names), list(present.parameters)
     assert delays is not None
     count, whole = len(delays.lines), len(start) > size
 
@@ -65,7 +67,7 @@ def remembering(system: System, values: Parameters) -> tuple[System, dict[str, E
         return _delayed_history(own, t, x)[tuple(np.transpose(delays.lines))]
 
     def field(t: Scalar, x: Vector, p: dict[str, Either]) -> Array:
-        own = system.with_values({name: p[name] for name in names})
+        own = present.with_values({name: p[name] for name in names})
         _, early, tied, base = p["(lines)"]
         # A sum of rises needs no comparison, which would count as a jump of the field.
         origin, length, least, most, *powers = p["(pieces)"]
@@ -89,16 +91,17 @@ def with_exact_history(system: System, values: Parameters) -> System:
     delays, whole = system.delays, np.shape(values.get("x0", system.x0))[-1] > len(system.names)
     if delays is None or whole or not callable(system.history) or isinstance(system.field, Frozen):
         return system
-    names = list(system.parameters)
+    present = at_first_samples(system)
+    names = list(present.parameters)
 
     def field(t: Scalar, x: Vector, p: dict[str, Either], past: Array) -> Array:
-        own = system.with_values({name: p[name] for name in names})
+        own = present.with_values({name: p[name] for name in names})
         early = t < jnp.array(delays.lags(p), x.dtype)
         past = jnp.where(early[:, None], _delayed_history(own, t, x), past)
         return own._apply(own.field, t, x, "the field", past)
 
     def noise(t: Scalar, x: Vector, p: dict[str, Either]) -> Array:
-        return system.with_values({name: p[name] for name in names})._sigma(t, x)
+        return present.with_values({name: p[name] for name in names})._sigma(t, x)
 
     return system._with(
         field=Static(field),

@@ -14,6 +14,7 @@ from jaxtyping import Float
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.inputs import within, without_inputs
 from jaxinfer.dynamics.operations import operations
 from jaxinfer.dynamics.switches import ROUNDINGS, switched, truncates
 
@@ -60,7 +61,8 @@ class Model:
     def of(system: System, varied: Iterable[str] = ()) -> "Model":
         """The model of a frozen `system`, whose parameters `varied` differ by lane."""
         own = set(varied) - {"x0"}
-        named = {n: a.size for n, a in system.params.items() if not n.startswith("(")}
+        params = without_inputs(system).params
+        named = {name: a.size for name, a in params.items() if not name.startswith("(")}
         if sum(named.values()) <= _FEW_PARAMETERS:
             own |= named.keys()
         leaves, structure = jax.tree.flatten(system)
@@ -98,7 +100,12 @@ class Model:
     @property
     def clocked(self) -> bool:
         """Whether any of the system's functions reads the time."""
-        return any(_reads(self, method)[0] for method in self._methods)
+        return self.driven or any(_reads(self, method)[0] for method in self._methods)
+
+    @property
+    def driven(self) -> bool:
+        """Whether it has recorded inputs."""
+        return bool(self.blank.recorded)
 
     @property
     def _methods(self) -> list[str]:
@@ -132,6 +139,8 @@ class Model:
     @functools.cached_property
     def periodic(self) -> bool:
         """Whether the equations hold an operation that may make an angle of a variable."""
+        if self.driven:  # No probe could show that the rule repeats under all of its inputs.
+            return False
         return any(period_of(e) for name in self._methods for e in operations(_trace(self, name)))
 
     @functools.cached_property
@@ -156,7 +165,9 @@ def _trace(model: Model, method: str) -> Jaxpr:
     t = jax.ShapeDtypeStruct((), model.blank.time_dtype(model.dtype))
     fired = [np.ones(len(model.blank.events), bool)] * (method == "reset")
     traced = jax.make_jaxpr(lambda t, x, system: getattr(system, method)(t, x, *fired))
-    return traced(t, model.blank_state, model.blank).jaxpr
+    system, first = model.blank, [np.int32(0)] * len(model.blank.recorded)
+    system = jax.eval_shape(within, system, first) if model.driven else system
+    return traced(t, model.blank_state, system).jaxpr
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxinfer.dynamics.arrays import Flag, Scalar, Vector
+from jaxinfer.dynamics.inputs import within
 from jaxinfer.dynamics.precision import two_sum
 from jaxinfer.integrate.lane import Lane, LaneState, LastStep
 from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.base import Observer, Record, Step
 from jaxinfer.integrate.state import select
-from jaxinfer.integrate.steppers import accuracy, splitting, switching
+from jaxinfer.integrate.steppers import accuracy, pieces, splitting, switching
 from jaxinfer.integrate.steppers.attempts import Attempt, attempt
 from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
@@ -115,10 +116,12 @@ class Program:
     def blank(self) -> LaneState:
         """A lane with shapes and types in place of its arrays, and None for what it has not."""
         model = self.model
-        lane, last = (kind.shaped(variables=model.size) for kind in (LaneState, LastStep))
+        lane = LaneState.shaped(variables=model.size, inputs=len(model.blank.recorded))
+        last = LastStep.shaped(variables=model.size)
         last = last.replace(end=(model.size,) if model.hybrid else None)
         used = {
             "stream": model.noisy,
+            "places": model.driven and not model.discrete,
             "circle": model.angular,
             "grain": self.controlled,
             "weight": self.coarse,
@@ -148,7 +151,10 @@ class Program:
         return lane.system.rule(t, x)
 
     def at_work(self, inputs: Inputs, state: LaneState) -> Lane:
-        return Lane(state, self, self.model.system(inputs))
+        lane: Lane = Lane(state, self, self.model.system(inputs))
+        if self.model.driven:
+            lane.system = within(lane.system, pieces.places(lane))
+        return lane
 
     def begin(self, inputs: Inputs, state: LaneState, mark: Scalar) -> LaneState:
         length = jnp.where(mark == 0, state.first, mark * state.span)
@@ -181,10 +187,25 @@ class Program:
             over = ~(self.unfinished(lane) & self._affordable(lane)) & (lane.steps > 0)
             idle = over & switching.is_clear(lane)
             accepted, rejected = accepted & ~idle, select(idle, state, state | rejected)
-        return select(accepted, taken, state | rejected)
+        if lane.places is not None:
+            taken = self._in_next_pieces(inputs, lane, h, taken)
+        new = select(accepted, taken, state | rejected)
+        if self.model.driven:
+            new = new.replace(h=jnp.where(pieces.has_inputs(lane), new.h, jnp.nan))
+        return new
+
+    def _in_next_pieces(self, inputs: Inputs, lane: Lane, h: Scalar, taken: LaneState) -> LaneState:
+        """The lane that has `taken` this step, past the samples on which that ended."""
+        ended = pieces.ended(lane, h)
+        taken = taken.replace(places=lane.places + ended.astype(h.dtype))
+        held = np.array([one.kind == "steps" for one in self.model.blank.recorded])
+        if not (self.model.hybrid and held.any()):
+            return taken
+        jolted = switching.jolted(self.at_work(inputs, taken), lane.system)
+        return taken.replace(switches=select(jnp.any(ended & held), jolted, taken.switches))
 
     def _step_length(self, lane: Lane) -> Scalar:
-        """The lane's `h`, unless the end of the block or a switch comes first."""
+        """The lane's `h`, unless the end of the block, a switch or a sample comes first."""
         if self.model.discrete:
             return jnp.ones_like(lane.h)
         h = lane.h
@@ -195,6 +216,8 @@ class Program:
             h = jnp.where((left > 0) & (left < _APPROACH * h), _even_steps(left, h), h)
         if self.model.hybrid:
             h = jnp.minimum(h, lane.switches.until)
+        if lane.places is not None:
+            h = pieces.shortened(lane, h)
         if self._diffuses:
             h = jnp.where(lane.pacing.widest > 0, h, 0)  # The first step only finds the rates.
         return h

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Either, Parameters, Scalar
 from jaxinfer.dynamics.delays import MOST_ELEMENTS, NODES, Delays, check_positive
+from jaxinfer.dynamics.inputs import last_time
 from jaxinfer.dynamics.precision import is_tracer, working_precision
 from jaxinfer.integrate.driver import member_count
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
@@ -92,8 +93,9 @@ def _look(system: System, values: dict[str, Either]) -> tuple[float, float]:
     # A single member goes twice, so that it shares the kernel of several.
     if count == 1:
         values = {name: a[[0, 0]] for name, a in ({"x0": system.x0[None]} | values).items()}
+    span = np.minimum(longest, 0.99 * (last_time(system) or np.inf) / _MARKS.sum())
     states = ensemble.follow(
-        values, (Samples(),), _MARKS, None, Schedule(span=longest, interval=longest / 16)
+        values, (Samples(),), _MARKS, None, Schedule(span=span, interval=longest / 16)
     ).records
     last, whole = (np.fmax.reduce(a, 1) for a in delays.roughness(states))
     present = np.fmax.reduce(abs(states[..., delays.variables]), 1)
@@ -101,7 +103,7 @@ def _look(system: System, values: dict[str, Either]) -> tuple[float, float]:
     lasts = np.isfinite(states[:, -1]).all(1)
     rough = np.nan_to_num(last / (whole + 1e3 * tolerance * present))[lasts].max(initial=0)
 
-    times = np.outer(np.broadcast_to(longest, len(states)), np.cumsum(_MARKS)).astype(states.dtype)
+    times = np.outer(np.broadcast_to(span, len(states)), np.cumsum(_MARKS)).astype(states.dtype)
     own = {name: a.astype(states.dtype) for name, a in values.items() if name != "x0"}
     slopes = np.nan_to_num(_slopes(system, own, times[:, ::8], states[:, ::8]), posinf=0, neginf=0)
     radians = wave_radians(delays, slopes * longest[:, None, None, None])

@@ -11,6 +11,7 @@ from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.functions import Observable
+from jaxinfer.dynamics.inputs import begun_by_zero, last_time
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate import scales
@@ -67,7 +68,7 @@ def simulate(
     Args:
         system: A `Flow` or a `Map`.
         time: The length of the run. By default about 200 of a flow's slowest time scales (1,000
-            with noise), or 1,000 samples of a map.
+            with noise), or 1,000 samples of a map. With inputs, by default up to their end.
         dt: The sampling interval, which is not the integration step. By default about a tenth of
             a flow's fastest time scale, within 1,000 to 100,000 samples, or each step of a map.
         over: Values of parameters and of `"x0"`, with a common leading axis of members, which the
@@ -90,6 +91,8 @@ def simulate(
         raise ValueError("solver= applies only to a flow without noise")
     time = None if time is None else positive("time", time)
     dt = None if dt is None else positive("dt", dt)
+    if system.recorded and (time := time or last_time(system)) is not None:
+        system.check_inputs(time)
     stepped = _is_stepped(system)
     if stepped and engine not in (None, "portable"):
         raise ValueError(
@@ -227,7 +230,8 @@ def _defaults(
 
 def pilot_rates(ensemble: Ensemble, time: float | None, key: KeyLike) -> tuple[float, float]:
     """The slowest and the fastest rate along a pilot run, as `x0` may be untypical."""
-    system, t = ensemble.system, np.linspace(0, 1e-3, 257, dtype=ensemble.dtype)
+    ensemble = ensemble._replace(system=(system := begun_by_zero(ensemble.system)))
+    time, t = time or last_time(system), np.linspace(0, 1e-3, 257, dtype=ensemble.dtype)
     slow, fast = scales.rates(system, t, np.tile(system.start(), (t.size, 1)))
     for span in (1, 30):
         step = min(span / max(slow, fast / 1e3), time or np.inf) / (t.size - 1)

@@ -13,7 +13,7 @@ from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.checks import real_array
-from jaxinfer.dynamics.precision import cast, is_traced, working_precision
+from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 
 CHUNK = 4096  # Steps that are evaluated at once.
@@ -37,6 +37,10 @@ class Transitions(eqx.Module):
 
     def __len__(self) -> int:
         return len(self.h)
+
+    def check_inputs(self, flow: Flow) -> None:
+        if flow.recorded and len(self) and not is_tracer(self.t):
+            flow.check_inputs(np.asarray(self.t).max(), np.asarray(self.t).min())
 
     def __getitem__(self, index: Any) -> "Transitions":
         xp = jnp if is_traced(self, index) else np
@@ -84,6 +88,7 @@ def action(
         raise ValueError(f"order must be 1 or 2, not {order!r}")
     size = steps.x.shape[1]
     flow = as_flow(drift, size)
+    steps.check_inputs(flow)
     if diffusion is None and flow.noise is None:
         raise ValueError("the action needs the noise: give diffusion=, or a Flow with noise=")
     if diffusion is not None:

@@ -125,6 +125,7 @@ def train(
     flow = likelihood.as_flow(drift, steps.x.shape[1])
     if is_traced(flow, key):
         raise TypeError("train runs a loop on the host: call it outside jit, vmap and grad")
+    steps.check_inputs(flow)
     names = free_names(flow, free)
     flow.check_names(names)
     if not names or "x0" in names:
@@ -153,9 +154,9 @@ def train(
     if diffusion is None:
         diffusion = residuals.T.astype(float) @ residuals / len(steps)
         stderr = np.sqrt((np.outer(*[np.diag(diffusion)] * 2) + diffusion**2) / len(steps))
-    fitted = flow.with_values(values)
-    system = Flow(
-        fitted.field, steps.x[0], fitted.params, noise=noise_matrix(diffusion), names=flow.names
+    start = {"x0": np.array(steps.x[0], float)}
+    system = flow.with_values(values | start)._with(
+        noise=np.asarray(noise_matrix(diffusion), float)
     )
     held_out = np.array(learner.losses) - learner.losses[learner.round]
     return Training(system, diffusion, stderr, held_out, learner.round, converged)

@@ -22,7 +22,7 @@ from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.averages import Averages
 from jaxinfer.integrate.randomness import seeds
 from jaxinfer.integrate.resolution import resolved
-from jaxinfer.lyapunov import window_means
+from jaxinfer.lyapunov import driven, window_means
 from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.result import Spectrum
@@ -98,13 +98,26 @@ def average(
         observable: A variable's name or place, a list of them, or a JAX function `(x)` or `(x, p)`
             that gives a number or an array. By default, the state itself.
         time: How long to average for, after the transient. It is raised to 512 turns of the
-            orbit. By default the run grows until it has the `precision`, or 2¹⁸ turns.
+            orbit. By default the run grows until it has the `precision`, or 2¹⁸ turns. With
+            inputs it is as for a spectrum.
         precision: The standard error to aim for, as a share of the observable's `spread`.
         over, solver, engine, dtype, key, progress: As in `lyapunov_spectrum`.
     """
     values = member_values(system, over)
     system = resolved(system, values)
     time = None if time is None else positive("time", time)
+    if system.recorded:
+        spectrum, value, stderr, spread = driven.measure(
+            *(system, values, key),
+            time=driven.checked_time(system, time, "an average"),
+            k=min(system.size, _EXPONENTS),
+            precision=_SPECTRUM_PRECISION,
+            solver=solver,
+            dtype=dtype,
+            observable=(lambda x: x) if observable is None else observable,
+        )
+        found = Average(value, stderr, spread, spectrum.status, spectrum.time, spectrum)
+        return found if values else jax.tree.map(lambda a: a[0], found)
     options = {"time": time, "precision": positive("precision", precision), "engine": engine}
     verb = average_verb(system, observable, solver=solver, dtype=dtype, **options)
     if transformed():

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.lane import Lane
@@ -113,6 +114,7 @@ def local_exponents(
     The covariant vectors come from the forward and backward passes of Ginelli et al. (2007).
     `engine`, `progress` and `options` go to `lyapunov_spectrum`, which passes the transient.
     """
+    refuse_inputs(system, "local_exponents")
     if system.delays:
         raise ValueError("local exponents need all exponents, and a flow with delays has no last")
     if system.noise is not None:

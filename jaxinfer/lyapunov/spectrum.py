@@ -11,7 +11,8 @@ from jax.typing import DTypeLike
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import KeyLike, Parameters
-from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.dynamics.checks import as_key, positive, whole
+from jaxinfer.dynamics.inputs import at_first_samples
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.switches import jumps_in_state
@@ -32,6 +33,7 @@ from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.randomness import seeds
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
+from jaxinfer.lyapunov import driven
 from jaxinfer.lyapunov.course import spectra
 from jaxinfer.lyapunov.derivatives.problem import Verb, read_spectrum
 from jaxinfer.lyapunov.derivatives.rule import differentiable
@@ -77,7 +79,8 @@ def lyapunov_spectrum(
         system: A `Flow` or a `Map`. Its noise is included: see `without_noise`.
         time: How long to average for, after the transient; iterations, for a map. It is raised
             to some 16 turns of the orbit. By default the run grows until it has the `precision`,
-            or some millions of steps are spent.
+            or some millions of steps are spent. With inputs it must be given, and is the whole
+            run, of which the first tenth is the transient.
         steps: The same length, counted in integration steps, whatever the unit of time.
         precision: The standard errors to aim for, as a share of the exponents.
         k: How many of the leading exponents to compute. By default all, or with delays enough
@@ -113,6 +116,15 @@ def lyapunov_spectrum(
         finer=_finer,
     )
     _check_continuity(system, values)
+    if system.recorded:
+        system, time = resolved(system, values, k), driven.checked_time(system, time, "a spectrum")
+        with working_precision(dtype, system, values, key) as chosen:
+            k = check_options(system, time, steps, k, solver, tolerance, chosen)
+        if first is not None:  # Each part of an ensemble has noise of its own.
+            key = jax.random.fold_in(as_key(key), np.min(first))
+        options: Any = {"precision": precision, "solver": solver, "tolerance": tolerance}
+        found = driven.measure(system, values, key, time=time, k=k, dtype=dtype, **options).spectrum
+        return found if values else found[0]
     if transformed():
         return differentiable(verb, resolved(system, values, k), values, key)
     found = verb(resolved(system, values, k), values, key)
@@ -140,7 +152,7 @@ def _check_continuity(system: System, values: Parameters) -> None:
         known = jax.tree.map(
             lambda a: np.ones(a.shape, a.dtype) if is_traced(a) else a, system.with_values(first)
         )
-        flow = known.without_noise().frozen(dtype)
+        flow = at_first_samples(known).without_noise().frozen(dtype)
         if Model.of(flow).hybrid and jumps_in_state(flow):
             raise ValueError(
                 "the field jumps as the state changes, and with noise its exponents cannot be "

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxinfer.dynamics import Flow, Map, System
 from jaxinfer.dynamics.arrays import KeyLike, Time
 from jaxinfer.dynamics.checks import finite_array, positive, variable_index
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.driver import check_system
@@ -90,6 +91,7 @@ def transverse_exponents(
         time: How long to average for. By default 2,048 turns, or 32,768 steps of a map.
         key, engine, progress: As in `lyapunov_spectrum`.
     """
+    refuse_inputs(system, "transverse_exponents")
     check_system(system)
     if system.noise is not None or system.events or system.delays or is_traced(system):
         raise ValueError("transverse_exponents runs outside jit, without noise, events or delays")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxinfer.dynamics.checks import finite_array, whole
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.observables import ObservableLike, label
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
@@ -89,6 +90,7 @@ def density(
         key: A random key or an integer.
         engine, progress: As in `lyapunov_spectrum`.
     """
+    refuse_inputs(getattr(model, "system", model), "density")
     check_model(model, "density")
     edges = finite_array("bins", bins) if np.ndim(bins) else None
     if edges is not None and (edges.ndim != 1 or edges.size < 2 or np.diff(edges).min() <= 0):

@@ -20,6 +20,7 @@ from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import variable_index
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.filters import lanes
@@ -88,6 +89,7 @@ def entropy_production(
     Raises:
         ValueError: The rate is infinite, as when a variable moves irreversibly without noise.
     """
+    refuse_inputs(getattr(model, "system", model), "entropy_production")
     check_model(model, "entropy_production")
     random = generator(key)
     with working_precision(None) as dtype:

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
+from jaxinfer.dynamics.inputs import continued
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
@@ -101,7 +102,8 @@ def forecast(
             multiple of it that gives a few hundred times.
         inputs: What is new after the recording, by name. A `ji.bases.signal` takes a number, a
             function of time or a pair (times, values), on the recording's clock. A parameter takes
-            its new value.
+            its new value. An input of a `Flow` takes (times, values), and one of a `Map` its values
+            from the forecast's first step on.
         paths: How many to follow.
         key: A random key or an integer.
         engine, progress: As in `lyapunov_spectrum`.
@@ -198,6 +200,10 @@ def _with_inputs(
     system: System, inputs: Mapping[str, Any], t: np.ndarray
 ) -> tuple[System, dict[str, np.ndarray], list[str]]:
     """With its signals continued; the parameters that change; and the signals that end too soon."""
+    for one in [one for one in system.recorded if one.name in inputs]:
+        system = continued(system, one, inputs[one.name], t[0])
+        inputs = {name: value for name, value in inputs.items() if name != one.name}
+    system.check_inputs(t[-1], t[0])
     old = bases.signals(system)
     names = {one.name for one in old}
     known = sorted(names | system.params.keys())

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
+from jaxinfer.dynamics.inputs import last_time
 from jaxinfer.dynamics.observables import ObservableLike, StateFunction, as_function, evaluate
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
@@ -79,7 +80,8 @@ def first_passage(
         x0: The start. By default that of the system, which for a model of a recording is where
             the recording began.
         runs: How many to make. By default up to 65,536, and fewer if they are long.
-        time: When to stop a run that has not passed. By default it has a limit of steps.
+        time: When to stop a run that has not passed. By default it has a limit of steps, or
+            the end of the inputs.
         key: A random key or an integer.
         engine, progress: As in `lyapunov_spectrum`.
     """
@@ -95,6 +97,8 @@ def first_passage(
         g = as_function(g, system.names)
         _check_surface(g, start[: len(system.names)], system.parameters)
         limit = None if time is None else positive("time", time) / variants.unit
+        if system.recorded and (limit := limit or last_time(system)) is not None:
+            system.check_inputs(limit)
         follow = _by_many_runs if system.noise is not None or system.discrete else _by_one_run
         waits, found = follow(variants, g, start, runs, limit, random)
     return _summary(variants, waits * variants.unit, found > 0)

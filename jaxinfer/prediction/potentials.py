@@ -10,6 +10,7 @@ from scipy.integrate import cumulative_simpson, trapezoid
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.model import Model
@@ -101,6 +102,7 @@ def potential(
         key: A random key or an integer, for the draws from a posterior.
         progress: As in `lyapunov_spectrum`.
     """
+    refuse_inputs(getattr(model, "system", model), "potential")
     check_model(model, "potential")
     with working_precision(None) as dtype:
         variants = Variants.of(model, _DRAWS, generator(key), dtype)

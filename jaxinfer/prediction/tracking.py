@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jaxinfer.dynamics.inputs import sample_times
 from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Extended, Gaussian
@@ -60,6 +61,8 @@ def tracked(
     """
     dtype, lanes = space.sizes.dtype, variants.draws
     longest = 1.0 if space.system.discrete else _REACH / variants.rates(mean)[1]
+    space.system.check_inputs(data.t.max(), data.t.min())
+    data, rows = data.cut(sample_times(space.system))
     # The small allowance keeps rounding from splitting an interval that equals the longest step.
     substeps = np.ceil(data.intervals / longest * (1 - 1e-9)).clip(1, _MOST_SUBSTEPS).astype(int)
     prior = Gaussian(
@@ -78,7 +81,7 @@ def tracked(
         steps = cast(Steps(t, some.h, some.y, some.errors, real, None), dtype)
         belief, densities = _followed(space, prior, belief, steps)
         logs.append(np.asarray(densities)[some.arrives & real])
-    return Tracked(jax.tree.map(np.asarray, belief), np.concatenate(logs))
+    return Tracked(jax.tree.map(np.asarray, belief), np.concatenate(logs)[rows])
 
 
 @eqx.filter_jit

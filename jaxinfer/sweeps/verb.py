@@ -13,11 +13,13 @@ from jax.typing import DTypeLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import KeyLike
 from jaxinfer.dynamics.checks import as_key, positive, whole
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.engines import check_name, memory
 from jaxinfer.integrate.resolution import resolved, spread
 from jaxinfer.integrate.steppers.solvers import Solver
+from jaxinfer.lyapunov.driven import checked_time
 from jaxinfer.lyapunov.spectrum import check_options, lyapunov_spectrum
 from jaxinfer.sweeps.carrying import carried
 from jaxinfer.sweeps.dataset import RESERVED, labelled
@@ -79,11 +81,15 @@ def sweep(
         some = assemble(
             system, samples.at(np.linspace(0, samples.size - 1, _PROBED_MEMBERS, dtype=int))
         )
-        if k is None:
+        if k is None and not system.recorded:
             k = lyapunov_spectrum(system, over=spread(some), precision=0.3).exponents.shape[1]
         system = resolved(system, some, k)
     with working_precision(dtype) as dtype:
         k = check_options(system, time, steps, k, solver, tolerance, dtype)
+    if system.recorded:
+        checked_time(system, time, "a sweep")
+    if statistics:
+        refuse_inputs(system, "a sweep with statistics")
     _check_statistics(statistics, sampled=samples.points(0, 1))
     assemble(system, samples.points(0, 1))  # It raises unless the samples suit the system.
     options = SpectrumOptions(

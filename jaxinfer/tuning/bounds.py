@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array
-from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.parameters import ParameterVector, free_names
 
 Range: TypeAlias = Sequence[ArrayLike | None]  # (low, high). None is an open end.
 Bounds: TypeAlias = Mapping[str, Range | None]
@@ -42,7 +42,7 @@ class Box(ParameterVector):
     """
 
     def __init__(self, system: System, bounds: Bounds | None, log: Iterable[str] = ()) -> None:
-        bounds = dict.fromkeys(system.parameters) if bounds is None else bounds
+        bounds = dict.fromkeys(free_names(system, None)) if bounds is None else bounds
         if not isinstance(bounds, Mapping):
             raise TypeError(f"bounds must be a dict like {{'rho': (0, 30)}}, not {bounds!r}")
         self.shapes = unknown_parameters(system, bounds, "bounds").shapes

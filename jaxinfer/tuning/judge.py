@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import KeyLike
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.resolution import resolved
@@ -114,6 +115,8 @@ class Judge:
         self.random = generator(key)
         self._leading = [one.leading(system) for one in self.targets]
         self.spectral, size = any(self._leading), system.size
+        if self.spectral:
+            refuse_inputs(system, "a target on the attractor")
         self._k = size if size <= _FULL else max(*self._leading, 3)
         self.longest = max(_MOST_WORK / ((self._k + 1) * size), SHORTEST_CHECK)
         with working_precision(dtype) as chosen:

@@ -60,6 +60,7 @@ class Measurements:
         """What was measured, as a function of a state. Raises if the data do not fit `system`."""
         if isinstance(system, Map) and (self.times % 1).any():
             raise ValueError("a map's data must be measured at whole numbers of steps")
+        system.check_inputs(self.times[-1])
         function = as_measurement(self.observe, system.names, self._names)
         count = jax.eval_shape(partial(evaluate, function), system.x0, system.parameters).size
         if count != self.values.shape[1]:
@@ -79,6 +80,7 @@ class Measurements:
         """The measured variables of each member, at the data's times or at others."""
         distinct, repeats = np.unique(self.times if times is None else times, return_inverse=True)
         function = self.observed(ensemble.system)
+        ensemble.system.check_inputs(distinct[-1])
         ensemble = ensemble._replace(system=with_exact_history(ensemble.system, values))
         seen = ensemble.sample(values, np.diff(distinct, prepend=0), seed, observe=function)
         return seen[:, repeats]

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
 
 from jaxinfer.dynamics import System, Trajectory
+from jaxinfer.dynamics.inputs import last_time
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.model import Model
@@ -49,6 +50,9 @@ class Runs:
 
     @cached_property
     def spectra(self) -> Spectrum:
+        options: dict[str, Any] = dict(self.options)
+        if self.ensemble.system.recorded:  # No target reads these, but a design reports them.
+            options |= {"steps": None, "time": last_time(self.ensemble.system)}
         return lyapunov_spectrum(
             self.ensemble.system,
             over=self.values,
@@ -56,7 +60,7 @@ class Runs:
             dtype=self.ensemble.dtype,
             key=self.seed,
             progress=False,
-            **self.options,
+            **options,
         )
 
     @property

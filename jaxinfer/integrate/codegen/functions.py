@@ -15,9 +15,10 @@ from jaxtyping import Array, PyTree
 
 from jaxinfer.dynamics.arrays import Scalar, Shape
 from jaxinfer.dynamics.identity import for_kernel
-from jaxinfer.integrate.codegen.interpreter import Interpreter, Unsupported
+from jaxinfer.dynamics.inputs import records
+from jaxinfer.integrate.codegen.interpreter import Interpreter, Table, Unsupported
 from jaxinfer.integrate.lane import LaneState
-from jaxinfer.integrate.model import Inputs
+from jaxinfer.integrate.model import Inputs, Model
 from jaxinfer.integrate.observers.frames import frame_of
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import host_device
@@ -27,7 +28,10 @@ _MOST_NUMBERS = 1 << 19  # In a lane. Past that, XLA's own overhead no longer ma
 
 @dataclass(frozen=True)
 class Place:
-    """Where an input or an output of a function lies: in the "lane", "shared", or by itself."""
+    """Where an input or an output of a function lies: in the "lane", "shared", or by itself.
+
+    A "table" is a shared array that holds a recorded input.
+    """
 
     kind: str
     span: range
@@ -70,7 +74,10 @@ class Function(NamedTuple):
 
     def run(self, graph: Interpreter, load: Callable[[Place], np.ndarray]) -> list[np.ndarray]:
         with jax.core.eval_context(), jax.default_device(host_device()):  # For known indices.
-            return graph.run(self.jaxpr, list(map(load, self.inputs)), self.consts)
+            given = [
+                Table(p.span.start, p.shape) if p.kind == "table" else load(p) for p in self.inputs
+            ]
+            return graph.run(self.jaxpr, given, self.consts)
 
 
 def _laid_out(kind: str, blank: PyTree[jax.ShapeDtypeStruct]) -> PyTree[Place]:
@@ -83,6 +90,15 @@ def _laid_out(kind: str, blank: PyTree[jax.ShapeDtypeStruct]) -> PyTree[Place]:
         return Place(kind, range(start, end), array.shape)
 
     return jax.tree.map(place, blank)
+
+
+def _shared(model: Model) -> tuple[Place, ...]:
+    places = _laid_out("shared", model.leaves)
+    if places[-1].span.stop >= 1 << 31:
+        raise Unsupported("the system holds too many numbers for an index of 32 bits")
+    system = model.structure.unflatten(places)
+    tables = [system.params[name] for name in records(system)]
+    return tuple(dataclasses.replace(p, kind="table") if p in tables else p for p in places)
 
 
 def traced(program: Program) -> tuple[Source, dict[str, Function]]:
@@ -103,7 +119,7 @@ def _traced(program: Program) -> tuple[Source, dict[str, Function]]:
     if height > _MOST_NUMBERS:
         raise Unsupported(f"a lane holds {height} numbers, more than {_MOST_NUMBERS}")
     arguments = inputs, program.blank, jax.ShapeDtypeStruct((), dtype)
-    places = Inputs(_laid_out("shared", inputs.shared), own), lane, _laid_out("mark", arguments[2])
+    places = Inputs(_shared(program.model), own), lane, _laid_out("mark", arguments[2])
 
     def trace(function: Callable[[Inputs, LaneState, Scalar], _Results]) -> Function:
         closed, (changed, others) = jax.make_jaxpr(function, return_shape=True)(*arguments)

@@ -9,6 +9,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -25,6 +26,13 @@ Numbers = Int[np.ndarray, "..."]  # An array of a trace, as the numbers of its e
 
 class Unsupported(Exception):
     """The code cannot become a fused kernel, for the reason given."""
+
+
+class Table(NamedTuple):
+    """A shared array that is read at places that vary, so that its entries get no numbers."""
+
+    start: int
+    shape: tuple[int, ...]
 
 
 # On constants NumPy does these, which spares a compilation by XLA for each.
@@ -65,12 +73,13 @@ class Interpreter:
     def run(
         self,
         closed: Trace,
-        inputs: Sequence[np.ndarray],
+        inputs: Sequence[np.ndarray | Table],
         consts: Sequence[np.ndarray] | None = None,
     ) -> list[np.ndarray]:
         """The outputs of a jaxpr, given its inputs, and its constants unless it holds them."""
         jaxpr, held = opened(closed)
         constants = zip(jaxpr.constvars, held if consts is None else consts, strict=True)
+        known: dict[Atom, np.ndarray | Table]
         known = {var: self.constant(value, var.aval.dtype) for var, value in constants}
         known.update(zip(jaxpr.invars, inputs, strict=True))
 
@@ -80,10 +89,28 @@ class Interpreter:
             return np.asarray(known[var])
 
         for equation in jaxpr.eqns:
-            result = self._apply(equation, [read(var) for var in equation.invars])
+            first = next(iter(equation.invars), None)
+            if not isinstance(first, Literal) and isinstance(table := known.get(first), Table):
+                result = self._looked_up(equation, table, list(map(read, equation.invars[1:])))
+            else:
+                result = self._apply(equation, list(map(read, equation.invars)))
             results = result if isinstance(result, list) else [result]
             known.update(zip(equation.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
+
+    def _looked_up(self, equation: JaxprEqn, table: Table, starts: list[Numbers]) -> Numbers:
+        """A `dynamic_slice`. As in JAX, it is moved inside the table, so every read is safe."""
+        sizes, whole = equation.params["slice_sizes"], np.dtype(np.int32)
+        at = self.constant(
+            table.start + np.ravel_multi_index(np.indices(sizes), table.shape), whole
+        )
+        for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+            if room := table.shape[axis] - size:
+                start = self._map("max", whole, start, self.constant(0, whole))
+                start = self._map("min", whole, start, self.constant(room, whole))
+                stride = self.constant(np.prod(table.shape[axis + 1 :]), whole)
+                at = self._map("add", whole, at, self._map("mul", whole, start, stride))
+        return self._map("read", equation.outvars[0].aval.dtype, at)
 
     def _apply(self, equation: JaxprEqn, args: list[np.ndarray]) -> Numbers | list[Numbers]:
         name, params = equation.primitive.name, equation.params

@@ -125,6 +125,7 @@ struct Cold {
 #endif
 #define LANE Hot& __restrict__ hot, Cold& __restrict__ cold, const real* __restrict__ shared, int slot
 #define THIS_LANE hot, cold, shared, slot
+#define MEMORY real* m, const real* __restrict__ shared  // What a loop is given.
 
 // PROGRAM
 
@@ -138,7 +139,7 @@ struct Cold {
 #define EACH(runs) \
   for (const int* run = runs; run[0] >= 0; run += 4) \
     for (int number = run[0], at = run[1]; number < run[0] + run[2]; ++number, at += run[3])
-#define ONE_LANE &HOT(0)
+#define ONE_LANE &HOT(0), shared
 RARE void load(LANE, const real* state, long long lanes, long long lane) {
   EACH(lane_at) HOT(at) = state[number * lanes + lane];
 }
@@ -155,9 +156,9 @@ INLINE void record(LANE, real* out, long long stride) {
   record(ONE_LANE);
   EACH(out_at) out[number * stride] = HOT(at);
 }
-#define STEP_ALL step(hot.row[0])
+#define STEP_ALL step(hot.row[0], shared)
 #define TALLY_ALL \
-  tally(hot.row[0]); \
+  tally(hot.row[0], shared); \
   EACH_SLOT running[slot] = HOT(running_at[1])
 #else
 #define STEP_ALL EACH_SLOT step(THIS_LANE)

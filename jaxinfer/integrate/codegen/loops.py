@@ -247,7 +247,7 @@ class Writer:
             ]
         text = "\n  ".join([f"for (int o = 0; o < {rows}; ++o) {{", *before, *inside, *after, "}"])
         name = self.loops.setdefault(text, f"{'loop' if self._every else 'rare'}{len(self.loops)}")
-        self._lines.append(f"{name}(m, addresses + {first});")
+        self._lines.append(f"{name}(m, shared, addresses + {first});")
 
     def _move(self, source: np.ndarray, target: np.ndarray, inner: int) -> None:
         self._emit([_Read("r", source, self.dtype)], [], [_Write("r", target)], target.shape, inner)

@@ -44,6 +44,7 @@ OPERATIONS = {
     "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     "shift_right_logical": "{1} < 8 * sizeof({type}) ? {0} >> {1} : 0",
     "bitcast_convert_type": "reinterpret<{type}>({0})",
+    "read": "shared[{0}]",
     "select_n": "{0} ? {2} : {1}",
     "convert_element_type": "({type}){0}",
 }

@@ -13,8 +13,10 @@ from collections import Counter
 from collections.abc import Iterable
 from importlib import resources
 
+import jax
 import numpy as np
 
+from jaxinfer.dynamics.inputs import without_inputs
 from jaxinfer.integrate.codegen.arrays import ROUTINES, Arrays
 from jaxinfer.integrate.codegen.functions import Function, Place, Source, traced
 from jaxinfer.integrate.codegen.interpreter import Unsupported
@@ -180,13 +182,14 @@ def _in_teams(program: Program, layout: Source, functions: dict[str, Function]) 
 
 
 def _looped(program: Program, layout: Source, functions: dict[str, Function]) -> Source:
-    dtype, shared = program.model.dtype, sum(leaf.size for leaf in program.model.leaves)
+    dtype, others = program.model.dtype, without_inputs(program.model.blank)
+    shared = sum(leaf.size for leaf in jax.tree.leaves(others))
     k, size = layout.tangents.shape[0], program.model.size
     alone = program.alone or layout.height > _SIDE_BY_SIDE[program.bulk] or shared > 4096
     alone |= k >= UNROLLED_TANGENTS or (program.method.implicit and (k + 1) * size > 16)
     writer, homes = Writer(dtype, alone), dict[Place, np.ndarray]()
     for place in (p for f in functions.values() for p in (*f.inputs, *f.outputs)):
-        if place not in homes:  # Many tangents lie along the vector axis.
+        if place not in homes and place.kind != "table":  # Many tangents lie along the vector axis.
             turned = place.kind == "lane" and len(place.shape) == 2 and place.shape[0] >= 8
             homes[place] = writer.memory.take(place.shape, 0 if turned and alone else -1)
     bodies, operations = {}, {}
@@ -225,8 +228,8 @@ def _looped(program: Program, layout: Source, functions: dict[str, Function]) ->
     code += listed("real", "constants", [*(v for _, values in constants for v in values), 0])
     code += listed("int", "addresses", writer.table) + _file("routines.h")
     for text, name in writer.loops.items():
-        code += f"{name[:4].upper()} void {name}(real* m, const int* at) {{\n  {text}\n}}\n"
-    code += "".join(f"LOOP void {n}(real* m) {{\n{body}}}\n" for n, body in bodies.items())
+        code += f"{name[:4].upper()} void {name}(MEMORY, const int* at) {{\n  {text}\n}}\n"
+    code += "".join(f"LOOP void {n}(MEMORY) {{\n{body}}}\n" for n, body in bodies.items())
     settings = {"ALONE": int(alone), "CALLS": 0, "HOT_ROWS": writer.memory.size + 16}
     text = _text(program, layout, code, LOOPS=1, COLD_ROWS=1, **settings)
     per_slot = operations["step"] // (8 if alone else 1)

@@ -60,7 +60,7 @@ class Runner:
         )
 
     def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
-        engine, lean = self.engine, run.program.lean
+        engine, lean, run = self.engine, run.program.lean, run.placed()
         if self.spare and not self.serves(run.program) and Runner(NATIVE, False).serves(lean):
             return Runner(NATIVE, self.bound).run(run._replace(program=lean))
         if engine is PORTABLE or not (self.bound or self.serves(run.program)):

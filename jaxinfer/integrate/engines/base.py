@@ -64,6 +64,16 @@ class Run(NamedTuple, Generic[Kept]):
             report=lambda done: self.report(done * share),
         )
 
+    def placed(self) -> "Run[Kept]":
+        """With each lane in the pieces of its recorded inputs that hold its first time."""
+        if self.program.blank.places is None:
+            return self
+        system = self.program.model.system(self.inputs)
+        xp, t = jnp if is_traced(self.inputs, self.given) else np, self.given.t
+        t = xp.broadcast_to(xp.asarray(0 if t is None else t, system.x0.dtype), (self.lanes,))
+        places = xp.stack([one.place(system.params, t, xp) for one in system.recorded])
+        return self._replace(given=self.given.replace(places=places.astype(t.dtype)))
+
     def arrays(self) -> LaneState:
         """`given` with exactly the program's entries, each as an array of its full shape."""
         xp = jnp if is_traced(self.inputs, self.given) else np

@@ -142,7 +142,13 @@ class Reference:
         def call(name: str, lane: np.ndarray) -> bool:
             flat = {"lane": lane, "shared": arrays.shared, "mark": arrays.marks}
             flat["running"] = np.ones(1)
-            inputs = [flat[p.kind][p.span].reshape(p.shape) for p in traces[name].inputs]
+            # A table is too long to copy, and nothing writes to it.
+            inputs = [
+                (arrays.shared[p.rows] if p.kind == "table" else flat[p.kind][p.span]).reshape(
+                    p.shape
+                )
+                for p in traces[name].inputs
+            ]
             for place, value in zip(traces[name].outputs, functions[name](*inputs), strict=True):
                 flat[place.kind][place.span] = np.ravel(value)
             return bool(flat["running"][0])

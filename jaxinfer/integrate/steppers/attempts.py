@@ -124,7 +124,7 @@ def _integrate(lane: Lane, y: Y, h: Scalar) -> Attempt:
     program = lane.program
     curve, error2 = _flow(lane, 0, y, h)
     following = h * step_factor(error2)
-    if program.lands or program.model.hybrid:
+    if program.lands or program.model.hybrid or program.model.driven:
         # A step that was cut short says little about the next.
         following = jnp.where(following > h, jnp.maximum(following, lane.h), following)
     strain = _strain(lane, curve.part(0), h) if program.strains else None

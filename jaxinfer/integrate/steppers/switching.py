@@ -82,6 +82,20 @@ def start(lane: Lane, fresh: Flag) -> Lane:
     return lane.replace(last=lane.last.replace(end=jnp.where(fresh, lane.x, lane.last.end)))
 
 
+def jolted(lane: Lane, before: System) -> Switches:
+    """The lane's switches after an input has jumped, by which its system differs from `before`."""
+    old, t, x = lane.switches, lane.time(0), lane.x
+    was, now = (switched(system, t, x, old.modes) for system in (before, lane.system))
+    same = now.levels == was.levels
+    now = switched(lane.system, t, x, old.modes, same)
+    return old.replace(
+        modes=now.modes,
+        sliding=jnp.where(same.all(), old.sliding, 0),
+        armed=_watched(old.armed, was.guards, now.guards),
+        until=jnp.minimum(old.until, _probing(lane, t)),
+    )
+
+
 def is_clear(lane: LaneState) -> Flag:
     """Whether the lane is away from any hit, so that its state alone tells its modes."""
     return jnp.minimum(lane.switches.until, lane.switches.dwell) > _CLEAR * lane.h
@@ -256,12 +270,17 @@ def judge(lane: Lane, h: Scalar, x: Vector) -> Verdict:
     return Verdict(~faulty, jump, new.replace(until=jnp.where(faulty, retry, new.until)), longest)
 
 
+def _probing(lane: Lane, t: Scalar) -> Scalar:
+    """A step so short that it only finds the new margins."""
+    return lane.tolerance * lane.h / 4 + 4 * float(jnp.finfo(lane.h.dtype).eps) * jnp.abs(t)
+
+
 def _timed(lane: Lane, t: Scalar, dwell: Scalar) -> Switches:
     """The entries that keep time, after a hit that came so long after the last one."""
     old, eps = lane.switches, float(jnp.finfo(dwell.dtype).eps)
     brief = dwell < eps**0.45 * jnp.maximum(old.longest_dwell, lane.h)
     return Switches(
-        until=lane.tolerance * lane.h / 4 + 4 * eps * jnp.abs(t),  # To find the new margins.
+        until=_probing(lane, t),
         dwell=0,
         longest_dwell=jnp.maximum(old.longest_dwell, dwell),
         chatter=jnp.where(brief, old.chatter + 1, 0),
@@ -318,6 +337,12 @@ def _crossed(
     )
 
 
+def _watched(armed: PerEvent, was: PerEvent, now: PerEvent) -> PerEvent:
+    """Which events are armed or due after their guards have jumped."""
+    changed = jnp.where(now < 0, 1, jnp.where((now > 0) & (armed > 0), _DUE, armed))
+    return jnp.where((now == was) | (armed == _DUE), armed, changed)
+
+
 def _fired(
     lane: Lane, new: Switches, t: Scalar, x: Vector, hits: Bool[Array, "events"]
 ) -> tuple[Switches, list[Bool[Array, "events"]], Bool[Array, "events"]]:
@@ -331,12 +356,8 @@ def _fired(
     def guards(held: Switches, x: Vector) -> PerEvent:
         return switched(system, t, x, held.modes).guards
 
-    def watched(armed: PerEvent, was: PerEvent, now: PerEvent) -> PerEvent:
-        changed = jnp.where(now < 0, 1, jnp.where((now > 0) & (armed > 0), _DUE, armed))
-        return jnp.where((now == was) | (armed == _DUE), armed, changed)
-
     across = was = guards(new, x)
-    armed = watched(old.armed + hits.astype(x.dtype), guards(old, x), across)
+    armed = _watched(old.armed + hits.astype(x.dtype), guards(old, x), across)
     # A path may leave later links to the next steps, but a derivative must see them in this jump.
     riders = [observer.riders(shown) for observer, shown in lane.observers()]
     links = min(len(armed), _LINKS) if lane.program.reversible or jax.tree.leaves(riders) else 1
@@ -348,6 +369,6 @@ def _fired(
             modes = _modes(system, new.modes, t, x, moved, True, np.zeros(new.modes.shape, bool))
             new = select(fired.any(), new.replace(modes=modes, sliding=0), new)
         now = guards(new, moved)
-        x, armed, was = moved, watched(jnp.where(fired, 0, armed), was, now), now
+        x, armed, was = moved, _watched(jnp.where(fired, 0, armed), was, now), now
     new = new.replace(armed=armed, fired=old.fired + sum(a.astype(x.dtype) for a in chain))
     return new, chain, chain[0] & hits & (was <= across)

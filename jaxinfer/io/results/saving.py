@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.inputs import at_first_samples
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference.bases.basis import as_basis
@@ -121,7 +122,7 @@ def _at_states(result: Any, code: Mapping[str, list[Any]]) -> dict[str, np.ndarr
     elif "system" in code and isinstance(system := getattr(result, "system", result), System):
         start, parts = (
             np.pad(system.x0, (0, system.size - system.x0.size)),
-            {"system": lambda x, t: _rule_and_noise(system, x, t)},
+            {"system": lambda x, t: _rule_and_noise(at_first_samples(system), x, t)},
         )
     if "observe" in code and hasattr(result, "_model"):
         start, parts["observe"] = result._model.system.x0, lambda x, _: result._model.measure(x)

@@ -145,7 +145,7 @@ def _of_variable(home: str) -> Schema:
 
 
 _SYSTEM = "field x0 params noise names angles? events? layout? parameter_layout? delays? history?"
-_SYSTEM += " initial?"
+_SYSTEM += " initial? recorded?"
 
 SCHEMAS = {
     "Dataset": _labelled("xarray.core.dataset:Dataset", "coords attrs dims data_vars"),
@@ -153,6 +153,7 @@ SCHEMAS = {
     # Systems and their runs
     "Flow": Schema(".dynamics.system:Flow", _SYSTEM),
     "Delays": Schema(".dynamics.delays:Delays", "lengths lines elements exponents"),
+    "Input": Schema(".dynamics.inputs:Input", "name kind"),
     "Map": Schema(".dynamics.system:Map", _SYSTEM),
     "Event": Schema(".dynamics.functions:Event", "when then assigns?"),
     "Function": Schema(".dynamics.functions:Static", "function"),
@@ -283,7 +284,7 @@ SCHEMAS = {
     "Select": Schema(".dynamics.observables:Select", "indices"),
     "Plan": Schema(
         ".fitting.segments:Plan",
-        "data centres sizes first dtype longest split warm_up origins? clock?",
+        "data centres sizes first dtype longest split warm_up origins? clock? knots?",
     ),
     "Recordings": Schema(".fitting.segments:Recordings", "t y intervals runs names errors?"),
     "Training": Schema(

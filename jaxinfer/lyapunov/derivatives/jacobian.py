@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import transformed
@@ -99,6 +100,7 @@ def jacobian(
         k: How many of the leading exponents. By default, all.
         solver, dtype, key, engine, progress: As in `lyapunov_spectrum`.
     """
+    refuse_inputs(system, "jacobian")
     check_system(system)
     system = resolved(system, {}, k)
     names = system.parameters if wrt is None else [wrt] if isinstance(wrt, str) else wrt

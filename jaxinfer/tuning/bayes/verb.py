@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import KeyLike
 from jaxinfer.dynamics.checks import positive, whole
+from jaxinfer.dynamics.inputs import refuse_inputs
 from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.dynamics.progress import Progress
@@ -80,6 +81,8 @@ def abc(
         raise TypeError(f"abc needs a Flow or a Map, not {system!r}")
     if is_traced(system, key):
         raise TypeError("abc runs a loop on the host: call it outside jit, vmap and grad")
+    if regime is not None:
+        refuse_inputs(system, "abc with regime=")
     law, measured = as_prior(system, prior), Measurements(data, times, dt, observe)
     measured.observed(system)
     if system.delays:

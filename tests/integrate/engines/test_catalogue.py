@@ -120,6 +120,22 @@ def test_paths_agree_and_compile_for_a_gpu(name, assert_same_steps, capture):
         nvrtc_log(kernel_source(capture(case(name)[0], **options).program, True).text, "sm_90")
 
 
+@pytest.mark.parametrize(("verb", "size"), [(ji.simulate, 2), (ji.lyapunov_spectrum, 7)])
+def test_a_kernel_does_not_grow_with_a_recorded_input(verb, size, capture):
+    def text(samples):
+        inputs = {"u": (np.arange(samples), np.ones(samples))}
+        flow = ji.Flow(lambda t, x, p: p["u"] * x[::-1] - x, np.ones(size), inputs=inputs)
+        options = {"time": 1, "over": {"u": np.ones((2, samples))}}
+        program = capture(flow, verb, **options, **{"dt": 1} if verb is ji.simulate else {}).program
+        with working_precision(None):
+            return kernel_source(program, True).text
+
+    short, long = text(10), text(100_000)
+    assert re.sub(r"\d+", "", short) == re.sub(r"\d+", "", long)
+    assert ("#define TEAM 7" in long) == (size == 7)
+    nvrtc_log(long, "sm_90")
+
+
 @pytest.mark.parametrize("verb", [ji.lyapunov_spectrum, ji.simulate], ids=["spectra", "paths"])
 @pytest.mark.parametrize("noise", [None, [[0], [1]]], ids=["plain", "noisy"])
 def test_gcc_vectorises_the_step_and_the_tally(verb, noise, fused, capture, tmp_path):
