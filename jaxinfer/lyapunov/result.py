@@ -43,9 +43,10 @@ class Spectrum(Result, eqx.Module):
         precise: Whether the standard errors are within the `precision` that was asked for.
         time: The horizon: how long the exponents were averaged for, after the transient.
         time_scale: Roughly one turn of the orbit, or one decay time at rest; 1 for a map.
+            With inputs it is NaN, as is the rotation.
         state: Where the run ended, a point on the attractor.
         clock: The time at `state`, if the rule depends on time; otherwise 0.
-        engine: What ran: "cuda", "native" or "portable".
+        engine: What ran: "cuda", "native" or "portable". With inputs, empty unless it was named.
     """
 
     exponents: Exponents
