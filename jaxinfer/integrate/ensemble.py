@@ -172,7 +172,9 @@ class Ensemble(NamedTuple):
             pace=self.patience / schedule.interval,
             shortest=block / STIFF_STEPS * float(call.may_switch),
             circle=call.circles.variables,
-            observed=tuple(timed if o == Firings() else None for o in call.program.observers),
+            observed=tuple(
+                timed if o == Firings() else o.start(call.x0) for o in call.program.observers
+            ),
         )
         run = Run(call.program, call.inputs, given, marks, lambda a: (a.x, a.strain, a.chatter))
         (x, strain, chatter), table = call.runner.run(run)

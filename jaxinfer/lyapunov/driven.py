@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters, Scalar, StateMap, Vector
+from jaxinfer.dynamics.arrays import Either, Flag, KeyLike, Parameters, Scalar, StateMap, Vector
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.inputs import last_time
@@ -26,11 +26,19 @@ from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.masking import namespace
+from jaxinfer.integrate.model import Starts
 from jaxinfer.integrate.observers.base import Observer, Record, Step
-from jaxinfer.integrate.observers.frames import Frame, FrameState, PerRow, Riders, orthonormalise
+from jaxinfer.integrate.observers.frames import (
+    Frame,
+    FrameState,
+    PerRow,
+    Riders,
+    generic_frame,
+    orthonormalise,
+)
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.resolution import BLUR, unresolved_at
-from jaxinfer.integrate.state import State
+from jaxinfer.integrate.state import State, select
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.steppers.switching import chattered
 from jaxinfer.lyapunov.result import SIGNIFICANT, Spectrum, kaplan_yorke, precise
@@ -45,10 +53,19 @@ _NOISY_STEP_ERROR = 1e-3  # As a share of what is measured.
 Values = Float[Array, "values"]
 
 
+def _opens(lane: Lane, step: Step) -> Flag:
+    """Whether it is a block's first step. A run with derivatives calls no observer's `begin`.
+
+    The block's clock has then fallen back, though rounding may keep it off zero.
+    """
+    return (lane.since <= lane.own.since / 2) & (step.h > 0)
+
+
 class _GrowthState(FrameState):
     logs: PerRow  # Of the tangents' growth in this block.
     peak: Vector  # The largest that each variable has been.
     blocks: Scalar  # Those that have begun.
+    since: Scalar  # The block's clock after the last step.
 
 
 @dataclass(frozen=True)
@@ -61,20 +78,13 @@ class _Growth(Frame[_GrowthState]):
     def by_tangent(self, own: _GrowthState) -> list[Array]:
         return [own.tangents, own.logs]
 
-    def begin(self, lane: Lane[_GrowthState]) -> _GrowthState:
-        """The transient finds the scales, and then leaves the tangents a block to turn."""
-        own, peak = lane.own, jax.lax.stop_gradient(jnp.maximum(lane.own.peak, jnp.abs(lane.x)))
-        scale = jnp.where(own.blocks < _TRANSIENT, jnp.where(peak > 0, peak, 1), own.scale)
-        return (
-            super()
-            .begin(lane)
-            .replace(
-                scale=scale,
-                per_scale=1 / scale,
-                logs=jnp.zeros_like(own.logs),
-                blocks=own.blocks + 1,
-            )
-        )
+    def start(self, x0: Starts) -> _GrowthState:
+        xp, frame = namespace(x0), generic_frame(self.k, len(x0)).astype(x0.dtype)
+        scale, tangents = xp.where(x0 == 0, 1, abs(x0)), frame[..., None].repeat(x0.shape[1], -1)
+        return _GrowthState(tangents=tangents, scale=scale, per_scale=1 / scale)
+
+    def trial_start(self, size: np.ndarray) -> _GrowthState:
+        return self.start(size)
 
     def jumped(self, lane: Lane[_GrowthState], jump: StateMap, x: Vector, riders: Riders) -> Riders:
         return self._stretched(lane, jump, x, riders)
@@ -84,8 +94,18 @@ class _Growth(Frame[_GrowthState]):
         if not lane.program.model.discrete:
             tangents, inverses = orthonormalise(self._scaled(lane, tangents))
             logs = logs if lane.program.method.implicit else logs - jnp.log(inverses)
-        peak = jnp.maximum(own.peak, jnp.abs(step.x.end))
-        return own.replace(tangents=tangents, logs=own.logs + logs, peak=peak)
+        # The first block finds the scales, which leaves the tangents another one to turn in them.
+        opens, peak = _opens(lane, step), jnp.maximum(own.peak, jnp.abs(step.x.end))
+        scale = jnp.where(opens & (own.blocks == 1) & (peak > 0), peak, own.scale)
+        return _GrowthState(
+            tangents=tangents,
+            scale=scale,
+            per_scale=1 / scale,
+            logs=jnp.where(opens, 0, own.logs) + logs,
+            peak=peak,
+            blocks=own.blocks + opens.astype(peak.dtype),
+            since=lane.since + step.h,
+        )
 
     def record(self, lane: Lane[_GrowthState]) -> Record:
         return lane.own.logs
@@ -98,6 +118,7 @@ class _SumsState(State):
     sums: Values
     low: Values
     high: Values
+    since: Scalar
 
 
 @dataclass(frozen=True)
@@ -108,10 +129,6 @@ class _Sums(Observer[_SumsState]):
 
     def shapes(self, program: Program) -> _SumsState:
         return _SumsState.shaped(values=math.prod(self.observable.shape))
-
-    def begin(self, lane: Lane) -> _SumsState:
-        value = self.observable(lane.system, lane.x)
-        return _SumsState(sums=jnp.zeros_like(value), low=value, high=value)
 
     def riders(self, lane: Lane[_SumsState]) -> Values:
         return jnp.zeros_like(lane.own.sums)
@@ -129,9 +146,12 @@ class _Sums(Observer[_SumsState]):
         return jnp.sum(jnp.where(size > 0, step.riders.error / size, 0) ** 2)
 
     def observe(self, lane: Lane[_SumsState], step: Step) -> _SumsState:
-        own, value = lane.own, self.observable(lane.system, step.x.end)
+        first, value = (self.observable(lane.system, x) for x in (step.x.start, step.x.end))
+        fresh = _SumsState(sums=jnp.zeros_like(first), low=first, high=first, since=lane.since)
+        own = select(_opens(lane, step), fresh, lane.own)
         low, high = jnp.minimum(own.low, value), jnp.maximum(own.high, value)
-        return _SumsState(sums=own.sums + step.riders.end, low=low, high=high)
+        sums = own.sums + step.riders.end
+        return _SumsState(sums=sums, low=low, high=high, since=lane.since + step.h)
 
     def record(self, lane: Lane[_SumsState]) -> Record:
         return jnp.concatenate([lane.own.sums, lane.own.low, lane.own.high])
@@ -179,9 +199,11 @@ def measure(
         frozen, seen = system.frozen(dtype).observing(observable)
         observers = (_Growth(k),) if seen is None else (_Growth(k), _Sums(seen))
         ensemble = Ensemble(frozen, dtype, tolerance, solver, patience=_PATIENCE)
-        records, state, chatter = ensemble.follow(values, observers, lengths, key)
-        xp, blocks = namespace(records), records[:, _TRANSIENT:]
-        lengths = lengths[None, _TRANSIENT:, None].astype(dtype)
+        # A map with few steps has fewer blocks.
+        counted, lengths = lengths[_TRANSIENT:][lengths[_TRANSIENT:] > 0], lengths[lengths > 0]
+        records, state, chatter, *_ = ensemble.follow(values, observers, lengths, key)
+        xp, blocks = namespace(records), records[:, -len(counted) :]
+        lengths = counted[None, :, None].astype(dtype)
         status = xp.where(chattered(chatter), Status.code("chattering"), Status.code("diverged"))
         status = xp.where(xp.isnan(state).any(1), status, Status.code("ok"))
         if system.delays and not system.delays.elements:  # No trial run could choose the points.
@@ -225,7 +247,7 @@ def _spectrum(
     logs = xp.take_along_axis(logs, order[:, None], -1)
     of_steps = share * abs(logs).sum(1) / lengths.sum()
     exponents, stderr = _mean(logs, lengths, of_steps)
-    halves = zip(xp.split(logs, 2, 1), np.split(lengths, 2, 1), strict=True)
+    halves = zip(xp.array_split(logs, 2, 1), np.array_split(lengths, 2, 1), strict=True)
     early, late = (_mean(*half, of_steps) for half in halves)
     growing = (early[0] > SIGNIFICANT * early[1]) & (late[0] > SIGNIFICANT * late[1])
     regime = xp.where(growing.sum(1) > 1, Regime.code("hyperchaotic"), Regime.code("chaotic"))

@@ -171,6 +171,20 @@ def test_exponents_and_averages_cover_the_last_nine_tenths_of_a_run():
     np.testing.assert_allclose(swept.exponents[:, 0], [-0.5, -2], atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_constant_input_gives_the_spectrum_of_lorenz(dtype):
+    def rates(t, x, p):
+        return jnp.array(
+            [10 * (x[1] - x[0]), x[0] * (p["rho"] - x[2]) - x[1], x[0] * x[1] - 8 / 3 * x[2]]
+        )
+
+    flow = ji.Flow(rates, [1, 1, 1], inputs={"rho": (200 * TIMES, np.full(TIMES.size, 28))})
+    spectrum = ji.lyapunov_spectrum(flow, time=2000, dtype=dtype)
+    assert spectrum.regime == "chaotic" and spectrum.stderr.max() < 0.03
+    assert np.all(abs(spectrum.exponents - [0.9056, 0, -14.5723]) < 4 * spectrum.stderr)
+    assert spectrum.exponents.sum() == pytest.approx(-41 / 3, abs=1e-3)
+
+
 def test_the_exponent_of_a_driven_map_has_its_derivative():
     gains = RANDOM.uniform(1, 2, 200)
 
@@ -181,6 +195,10 @@ def test_the_exponent_of_a_driven_map_has_its_derivative():
     spectrum = exponent(gains)
     assert spectrum.exponents[0] == pytest.approx(np.log(gains[20:]).mean(), abs=1e-9)
     assert spectrum.regime == "chaotic"
+    short = ji.Map(lambda n, x, p: p["u"] * x, [0.3], inputs={"u": gains})
+    assert ji.lyapunov_spectrum(short, time=10).exponents == pytest.approx(
+        np.log(gains[1:10]).mean()
+    )
     slopes = jax.grad(lambda gains: exponent(gains).exponents[0])(gains)
     np.testing.assert_allclose(slopes, (np.arange(200) >= 20) / gains / 180, atol=1e-7)
 

@@ -60,6 +60,10 @@ class Observer(Generic[Own]):
         """Its state, with a shape in place of each array. What a run is not given starts at 0."""
         return {}  # type: ignore[return-value]
 
+    def start(self, x0: Float[Array | np.ndarray, "variables lanes"]) -> Own | None:
+        """The entries that an `Ensemble` must not start at zero, with the lanes on a last axis."""
+        return None
+
     def begin(self, lane: Lane[Own]) -> Own:
         """At the start of a block. `lane` still has the last block's `since` and `length`."""
         return lane.own
