@@ -46,9 +46,11 @@ if TYPE_CHECKING:
     from jaxinfer.learning import train as train
     from jaxinfer.learning import transitions as transitions
     from jaxinfer.lyapunov import Average as Average
+    from jaxinfer.lyapunov import FiniteTimeExponents as FiniteTimeExponents
     from jaxinfer.lyapunov import Jacobian as Jacobian
     from jaxinfer.lyapunov import Spectrum as Spectrum
     from jaxinfer.lyapunov import average as average
+    from jaxinfer.lyapunov import finite_time_exponents as finite_time_exponents
     from jaxinfer.lyapunov import jacobian as jacobian
     from jaxinfer.lyapunov import local_exponents as local_exponents
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
@@ -91,6 +93,7 @@ _HOMES = {
     "EntropyProduction": "prediction",
     "Equilibria": "continuation",
     "Event": "dynamics",
+    "FiniteTimeExponents": "lyapunov",
     "Fit": "fitting",
     "FitError": "fitting",
     "Flow": "dynamics",
@@ -125,6 +128,7 @@ _HOMES = {
     "entropy_production": "prediction",
     "equilibria": "continuation",
     "filters": "filters",
+    "finite_time_exponents": "lyapunov",
     "first_passage": "prediction",
     "fit": "fitting",
     "forecast": "prediction",

@@ -50,7 +50,9 @@ class Code:
         self.result, self._tree = result, jax.tree.structure(result)
         # Indices and masks are part of the equations: a kernel has to know them.
         self._fixed = [None if _is_variable(a) else np.array(a) for a in closed.consts]
-        self._key = _content((self._jaxpr, self._fixed, self._tree, rules))
+        # Each operation of a trace is evaluated on the mesh of devices that it was traced on.
+        mesh = jax.sharding.get_abstract_mesh()
+        self._key = _content((self._jaxpr, self._fixed, self._tree, rules)), mesh
         self._hash = hash(self._key)
         # Only a map's functions take an integer first. A flow's steps may pass a table's end.
         counted = any(jnp.issubdtype(aval.dtype, jnp.integer) for aval in closed.in_avals[:1])

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jaxtyping import Array
 
+from jaxinfer.dynamics.precision import shards_of, varying_alike
+
 Trace: TypeAlias = Jaxpr | ClosedJaxpr
 Atom: TypeAlias = Var | Literal  # An operand or a result of an operation.
 Apply = Callable[[JaxprEqn, list[Array]], list[Array]]
@@ -46,11 +48,48 @@ def is_jax(jaxpr: Jaxpr) -> bool:
 
 def bind(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
     """The outputs of one operation."""
+    return (_bound if _typed_for(equation.invars, inputs) else _retyped)(equation, inputs)
+
+
+def _bound(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
     with equation.ctx.manager:
         outputs = equation.primitive.bind(
             *inputs, **equation.primitive.get_bind_params(equation.params)
         )
     return outputs if equation.primitive.multiple_results else [outputs]
+
+
+def _typed_for(variables: Sequence[Atom], inputs: Sequence[Array]) -> bool:
+    """Whether these inputs are sharded as they were in the trace, as far as that is known."""
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        return False
+    return all(shards_of(a) == shards_of(b) for a, b in zip(variables, inputs, strict=True))
+
+
+def _retyped(equation: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """The outputs for inputs that are sharded otherwise. All operands must be sharded alike."""
+    name, inputs = equation.primitive.name, varying_alike(inputs)
+    if name == "pvary":
+        return inputs
+    if name not in CALLS or name == "custom_vjp_call":
+        return _bound(equation, inputs)
+
+    def call(*inputs: Array) -> list[Array]:
+        return varying_alike(evaluate(callee(equation), inputs, bind), inputs)
+
+    def rule(*both: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), both)
+        trace = jax.make_jaxpr(functools.partial(jax.jvp, lambda *a: _bound(equation, [*a])))(
+            *blank
+        )
+        outputs = varying_alike(evaluate(trace, jax.tree.leaves(both), bind), both)
+        return outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]
+
+    if name != "custom_jvp_call":
+        return call(*inputs)
+    custom = jax.custom_jvp(call)
+    custom.defjvp(rule)
+    return custom(*inputs)
 
 
 def evaluate(trace: Trace, arguments: Sequence[Array], apply: Apply) -> list[Array]:
@@ -89,7 +128,7 @@ def evaluate_tamely(
     apply = _tamely if explosive else bind
     if spell_zeros and any(_written_zero(equation) is not None for equation in every):
         return evaluate(jaxpr, arguments, functools.partial(_zeros_spelled, apply))
-    if explosive:
+    if explosive or not _typed_for(jaxpr.invars, arguments):
         return evaluate(jaxpr, arguments, apply)
     return jax.core.eval_jaxpr(jaxpr, [], *arguments)
 

@@ -25,10 +25,31 @@ def is_tracer(leaf: object) -> bool:
     return isinstance(leaf, jax.core.Tracer)
 
 
+def shards_of(value: object) -> frozenset[str]:
+    """The axes of a `shard_map` along which an array, or a variable of a trace, differs."""
+    kind = getattr(getattr(value, "aval", None), "manual_axis_type", None)
+    return frozenset() if kind is None else kind.varying
+
+
 def varying_axes(*trees: PyTree) -> frozenset[str]:
-    """The axes of a `shard_map` along which any of these arrays differs."""
-    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(trees) if is_tracer(leaf)]
-    return frozenset().union(*(kind.manual_axis_type.varying for kind in types))
+    """Those of any of these arrays."""
+    return frozenset().union(*map(shards_of, jax.tree.leaves(trees)))
+
+
+def varying_alike(tree: PyTree, *others: PyTree) -> PyTree:
+    """`tree`, with each array marked as differing between shards wherever any here does.
+
+    Under `shard_map`, what a loop carries must be so marked from the start. On a mesh with explicit
+    axes it must lie on that mesh, which NumPy's arrays do not.
+    """
+    axes, explicit = varying_axes(tree, others), jax.sharding.get_abstract_mesh().explicit_axes
+
+    def marked(leaf: Array) -> Array:
+        if explicit and jax.typeof(leaf).sharding.mesh.empty:
+            leaf = jax.sharding.reshard(leaf, jax.P())
+        return jax.lax.pcast(leaf, tuple(axes - shards_of(leaf)), to="varying") if axes else leaf
+
+    return jax.tree.map(marked, tree) if axes or explicit else tree
 
 
 @jax.jit

@@ -121,6 +121,7 @@ class Work:
         run: Gives a tree of results with a leading axis of members, and which members were stiff.
         blank: Gives the shapes and types of one member's results.
         solver, engine: The user's choices. The engine is by default that of the running verb.
+        most_steps: As in a `Program`. If it is set, a traced run has derivatives.
         part: Whether the batch is a part of a larger one, and should run as that would.
         stiff_observers: Those of the second try, if they are others.
     """
@@ -130,7 +131,7 @@ class Work:
     blank: Callable[[Program], PyTree[jax.ShapeDtypeStruct]]
     solver: Solver = None
     engine: str | None = None
-    reversible: bool = False
+    most_steps: int = 0
     part: bool = False
     stiff_observers: tuple[Observer, ...] = ()
 
@@ -146,7 +147,7 @@ class Work:
         if not is_traced(batch):
             call = self._call(batch)
             return self._on_host(batch, call), call.runner.engine.name
-        if self.reversible:
+        if self.most_steps:
             call = self._call(batch, engines.Runner(engines.PORTABLE, True))
             return self.run(call)[0], "portable"
         names = []
@@ -180,9 +181,9 @@ class Work:
         bulk = self.part or batch.size >= _BULK
         alike = self.part and engines.shares_work(self.engine, model.dtype)
         observers = observers or self.observers
-        program = Program(model, observers, method, self.reversible, alone, bulk, alike)
+        program = Program(model, observers, method, self.most_steps, alone, bulk, alike)
         runner = runner or engines.choose(self.engine, program, inputs, x0)
-        may_switch = program.method == EXPLICIT and not self.reversible
+        may_switch = program.method == EXPLICIT and not self.most_steps
         periods = jax.tree.map(lambda a: a.T, batch.circles)
         return Call(program, runner, inputs, x0, periods, batch.extra, may_switch)
 

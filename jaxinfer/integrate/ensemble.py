@@ -1,6 +1,7 @@
 """Many variants of one system, followed as a batch: their samples and their events."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,18 +10,19 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from jaxinfer.dynamics import Flow, System
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters, Vector
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.integrate.driver import Batch, Call, Work, member_count
 from jaxinfer.integrate.engines.base import Run
+from jaxinfer.integrate.engines.replay import within_bound
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.observers.events import Crossings, Firings, FiringsState, Maxima
-from jaxinfer.integrate.observers.samples import Probe, Samples
+from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.integrate.program import STIFF, STIFF_STEPS, Program
 from jaxinfer.integrate.randomness import WORD, seeds, uniform
 from jaxinfer.integrate.steppers import splitting
@@ -28,6 +30,8 @@ from jaxinfer.integrate.steppers.solvers import Solver
 
 Observe = Callable[[Vector], ArrayLike]
 Records = Float[Either, "members blocks record"]
+
+_ENDS = operator.attrgetter("x", "strain", "chatter", "steps")
 
 
 class Schedule(NamedTuple):
@@ -46,11 +50,12 @@ class Schedule(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """What was recorded, each member's last state, and its chatter."""
+    """What was recorded, each member's last state, its chatter, and its last block's steps."""
 
     records: Records
     x: Float[Either, "members variables"]
     chatter: Float[Either, "members"]
+    steps: Float[Either, "members"]  # They are infinite if a derivative ran out of them.
 
 
 def _variables(x: Vector) -> Vector:
@@ -66,6 +71,7 @@ class Ensemble(NamedTuple):
 
     Attributes:
         patience: The most steps in a block.
+        most_steps: The most in a run that is differentiated. By default they suit its blocks.
     """
 
     system: System
@@ -74,6 +80,7 @@ class Ensemble(NamedTuple):
     solver: Solver = None
     engine: str | None = None
     patience: float = 2**18
+    most_steps: int | None = None
 
     def sample(
         self,
@@ -131,25 +138,30 @@ class Ensemble(NamedTuple):
             batch = Batch(self.system.frozen(dtype), cast(dict(values), dtype), extra)
 
             # The caller's trace keeps these functions, so they must not hold its tracers.
-            smooth = isinstance(self.system, Flow) and self.system.noise is None
             bare = self._replace(system=None)  # type: ignore[arg-type]
 
             def blank(program: Program) -> Paths:
-                shapes = (len(marks), program.record_size), (program.model.size,), ()
+                shapes = (len(marks), program.record_size), (program.model.size,), (), ()
                 return Paths(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
 
-            def work(batch: Batch, reversible: bool = False) -> Paths:
-                seen = observers + (Probe(),) * (reversible and smooth)
+            def work(batch: Batch, most_steps: int = 0) -> Paths:
                 run = functools.partial(bare._run, marks)
+                task = Work(observers, run, blank, bare.solver, bare.engine, most_steps)
                 with working_precision(dtype, batch):
-                    return Work(seen, run, blank, bare.solver, bare.engine, reversible)(batch)[0]
+                    return task(batch)[0]
 
             if not (transformed() and is_traced(batch)):
                 return work(batch)
             differentiable = eqx.filter_custom_jvp(work)
-            differentiable.def_jvp(
-                lambda *both: eqx.filter_jvp(functools.partial(work, reversible=True), *both)
-            )
+
+            @differentiable.def_jvp
+            def _(*both: tuple[Batch]) -> tuple[Paths, Paths]:
+                def tried(most_steps: int) -> tuple[tuple[Paths, Paths], Either]:
+                    found = eqx.filter_jvp(functools.partial(work, most_steps=most_steps), *both)
+                    return found, found[0].steps
+
+                return within_bound(tried, bare.most_steps, len(marks))
+
             return differentiable(batch)
 
     def _run(self, marks: np.ndarray, call: Call) -> tuple[Paths, Bool[Either, "members"]]:
@@ -176,8 +188,8 @@ class Ensemble(NamedTuple):
                 timed if o == Firings() else o.start(call.x0) for o in call.program.observers
             ),
         )
-        run = Run(call.program, call.inputs, given, marks, lambda a: (a.x, a.strain, a.chatter))
-        (x, strain, chatter), table = call.runner.run(run)
+        run = Run(call.program, call.inputs, given, marks, _ENDS)
+        (x, strain, chatter, steps), table = call.runner.run(run)
         x = xp.where(xp.isnan(table[-1, :1]), xp.nan, x)
         chatter = xp.zeros_like(strain) if chatter is None else chatter
-        return Paths(xp.moveaxis(table, -1, 0), x.T, chatter), strain >= STIFF
+        return Paths(xp.moveaxis(table, -1, 0), x.T, chatter, steps), strain >= STIFF

@@ -161,7 +161,7 @@ class Memory(Observer):
 
     delays: Delays
     varying: bool
-    dense = True
+    dense = recalls = True
 
     @property
     def _variables(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from jaxinfer.integrate.steppers.attempts import Attempt, attempt
 from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.solvers import Diffrax
+from jaxinfer.integrate.steppers.switching import Hit
 
 GROUP = 8  # Steps between two tallies, unless an observer is stepwise.
 STIFF = 1 << 14  # The `strain` at which a lane gives up.
@@ -43,8 +44,7 @@ class Program:
             table.append(record(inputs, lane))
 
     Attributes:
-        reversible: Whether it takes nothing but the error from a rejected step, which may be
-            infinite, so that its derivatives are finite.
+        most_steps: If it is to have derivatives, the most steps of a whole run. Otherwise 0.
         alone: Whether it is compiled for a single lane, which leaves no vector to fill.
         bulk: Whether it runs for so many lanes that a longer compilation pays.
         alike: Whether a GPU and the cores beside it should round alike, where they can.
@@ -54,7 +54,7 @@ class Program:
     model: Model
     observers: tuple[Observer, ...]
     method: Method = EXPLICIT
-    reversible: bool = False
+    most_steps: int = 0
     alone: bool = False
     bulk: bool = False
     alike: bool = False
@@ -72,6 +72,19 @@ class Program:
     @property
     def stepwise(self) -> bool:
         return self.observers[0].stepwise
+
+    @property
+    def reversible(self) -> bool:
+        return self.most_steps > 0
+
+    @property
+    def recalls(self) -> bool:
+        return any(observer.recalls for observer in self.observers)
+
+    @property
+    def _replayed(self) -> bool:
+        """Whether `replay` gives its derivatives. A field that reads its past has its own loop."""
+        return self.reversible and not self.recalls
 
     @property
     def group(self) -> int:
@@ -93,19 +106,19 @@ class Program:
     @property
     def dense(self) -> bool:
         """Whether a lane keeps the curve of its last step."""
-        return self._smooth and any(observer.dense for observer in self.observers)
+        return self._smooth and not self._replayed and any(o.dense for o in self.observers)
 
     @property
     def lands(self) -> bool:
         """Whether a block's last step ends exactly at its length, as it must without a curve."""
-        curved = self._smooth and not isinstance(self.method, Diffrax)
+        curved = self.dense and not isinstance(self.method, Diffrax)
         return self.stepwise and not (curved and all(o.dense for o in self.observers))
 
     @property
     def strains(self) -> bool:
         """Whether a lane watches for stiffness."""
         watched = self.stepwise and all(observer.may_strain for observer in self.observers)
-        return watched and self._smooth and self.method == EXPLICIT
+        return watched and self._smooth and self.method == EXPLICIT and not self.reversible
 
     @property
     def coarse(self) -> bool:
@@ -175,11 +188,16 @@ class Program:
         return lane.state | begun
 
     def step(self, inputs: Inputs, state: LaneState) -> LaneState:
+        return self.attempted(inputs, state)[0]
+
+    def attempted(self, inputs: Inputs, state: LaneState) -> tuple[LaneState, Scalar, Hit | None]:
+        """The lane after a step, that step's length or 0 if it was rejected, and what it hit."""
         lane = self.at_work(inputs, state)
         h = self._step_length(lane)
         if self.controlled and self.stepwise:  # Here it shares the rate with the first stage.
             lane = lane.replace(grain=accuracy.grain(lane, h))
-        tried = self._reversibly(inputs, lane, h) if self.reversible else attempt(lane, h)
+        careful = self.reversible and self.recalls
+        tried = self._reversibly(inputs, lane, h) if careful else attempt(lane, h)
         accepted, taken, rejected = tried.accepted, self._taken(lane, h, tried), tried.rejected
         if self.model.hybrid and not self.stepwise:
             # A block that runs on to get clear of a hit idles once it is. Otherwise a cycle whose
@@ -192,7 +210,7 @@ class Program:
         new = select(accepted, taken, state | rejected)
         if self.model.driven:
             new = new.replace(h=jnp.where(pieces.has_inputs(lane), new.h, jnp.nan))
-        return new
+        return new, jnp.where(accepted, h, 0), tried.hit
 
     def _in_next_pieces(self, inputs: Inputs, lane: Lane, h: Scalar, taken: LaneState) -> LaneState:
         """The lane that has `taken` this step, past the samples on which that ended."""
@@ -203,6 +221,11 @@ class Program:
             return taken
         jolted = switching.jolted(self.at_work(inputs, taken), lane.system)
         return taken.replace(switches=select(jnp.any(ended & held), jolted, taken.switches))
+
+    def retaken(self, inputs: Inputs, state: LaneState, h: Scalar, hit: Hit | None) -> LaneState:
+        """The lane after a step that `attempted` has accepted."""
+        lane = self.at_work(inputs, state)
+        return self._taken(lane, h, attempt(lane, h, hit))
 
     def _step_length(self, lane: Lane) -> Scalar:
         """The lane's `h`, unless the end of the block, a switch or a sample comes first."""

@@ -9,18 +9,20 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from jaxinfer.dynamics import Map, System, Trajectory
 from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters
-from jaxinfer.dynamics.checks import positive
+from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.inputs import begun_by_zero, last_time
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate import scales
 from jaxinfer.integrate.driver import member_count, member_values
+from jaxinfer.integrate.engines import replay
 from jaxinfer.integrate.ensemble import Ensemble, Paths, Records, Schedule
 from jaxinfer.integrate.memory import MOST_STEPS, remembering, with_exact_history
 from jaxinfer.integrate.observers.events import Firings
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.integrate.resolution import check_lengths, resolved, unresolved_at
+from jaxinfer.integrate.steppers.accuracy import path_tolerance
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.steppers.switching import chattered
 
@@ -59,6 +61,7 @@ def simulate(
     over: Mapping[str, ArrayLike] | None = None,
     key: KeyLike = None,
     solver: Solver = None,
+    max_steps: int | None = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     progress: bool | None = None,
@@ -76,6 +79,8 @@ def simulate(
         key: A random key or an integer, for a system with noise. By default a fixed one.
         solver: A diffrax solver for a flow without noise. By default the steps are explicit,
             or linearly implicit if the flow proves stiff.
+        max_steps: The most steps of a run that is differentiated. A run that needs more is an
+            error, or NaN inside `jit`. By default 16,384, and 4 more for each sample of a flow.
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
             A flow with delays and no noise needs the portable one.
         dtype: float64 (the default, but on a TPU) or float32.
@@ -93,6 +98,7 @@ def simulate(
     dt = None if dt is None else positive("dt", dt)
     if system.recorded and (time := time or last_time(system)) is not None:
         system.check_inputs(time)
+    max_steps = None if max_steps is None else whole("max_steps", max_steps, replay.MOST_STEPS)
     stepped = _is_stepped(system)
     if stepped and engine not in (None, "portable"):
         raise ValueError(
@@ -100,8 +106,8 @@ def simulate(
         )
     check_lengths(system, values)
     with working_precision(dtype, system, values, key) as chosen:
-        tolerance = 1e-9 if chosen == np.float64 else 1e-6
-        ensemble = given = Ensemble(system, chosen, tolerance, solver, engine, _PATIENCE)
+        tolerance = path_tolerance(chosen)
+        ensemble = given = Ensemble(system, chosen, tolerance, solver, engine, _PATIENCE, max_steps)
         # The method of steps needs no lines for the past, unless a pilot run does.
         if not (stepped and time and dt):
             lined = resolved(system, values)
@@ -115,8 +121,9 @@ def simulate(
             traced = is_traced(x)
         else:
             seen, variables = ensemble.system.observing((lambda x: x) if system.delays else None)
-            observing = ensemble._replace(system=seen)
-            x, last, chatter = _samples(observing, values, dt, count, key, variables)
+            steps = max_steps or (count * int(dt) + 1 if system.discrete else None)
+            observing = ensemble._replace(system=seen, most_steps=steps)
+            x, last, chatter, _ = _samples(observing, values, dt, count, key, variables)
             if lined.delays and not lined.delays.elements:  # No trial run could choose the points.
                 coarse = unresolved_at(seen, lined.delays, cast(values, chosen), count * dt, last)
                 x = jnp.where(coarse[:, None, None], jnp.nan, x)
@@ -178,7 +185,7 @@ def _stepped(
     flow, values, memory = remembering(cast(ensemble.system, ensemble.dtype), values)
     ensemble = ensemble._replace(system=flow, engine="portable", patience=_PATIENCE_WITH_DELAYS)
     marks = np.arange(count + 1) > 0
-    records, _, chatter = ensemble.follow(
+    records, _, chatter, _ = ensemble.follow(
         values, (Samples(), memory), marks, None, Schedule(span=dt)
     )
     return records[..., :-1], chatter, records[:, -1, -1] > 0

@@ -13,6 +13,7 @@
 from jaxinfer.codes import Regime
 from jaxinfer.lyapunov.averages import Average, average
 from jaxinfer.lyapunov.derivatives.jacobian import Jacobian, jacobian
+from jaxinfer.lyapunov.finite_time import FiniteTimeExponents, finite_time_exponents
 from jaxinfer.lyapunov.local import local_exponents
 from jaxinfer.lyapunov.result import Spectrum
 from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
@@ -21,12 +22,14 @@ from jaxinfer.status import Status
 
 __all__ = [
     "Average",
+    "FiniteTimeExponents",
     "Jacobian",
     "Regime",
     "Spectrum",
     "Status",
     "Transverse",
     "average",
+    "finite_time_exponents",
     "jacobian",
     "local_exponents",
     "lyapunov_spectrum",

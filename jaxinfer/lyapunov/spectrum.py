@@ -125,6 +125,7 @@ def lyapunov_spectrum(
         options: Any = {"precision": precision, "solver": solver, "tolerance": tolerance}
         found = driven.measure(system, values, key, time=time, k=k, dtype=dtype, **options).spectrum
         return found if values else found[0]
+    check_continuity(system, values)
     if transformed():
         return differentiable(verb, resolved(system, values, k), values, key)
     found = verb(resolved(system, values, k), values, key)
@@ -143,7 +144,7 @@ def _too_few_for_the_dimension(found: Spectrum) -> bool:
     return bool(np.any(unknown & (found.exponents.sum(-1) > 0)))
 
 
-def _check_continuity(system: System, values: Parameters) -> None:
+def check_continuity(system: System, values: Parameters) -> None:
     """Under noise no jump is located, so the tangents would miss what it does to them."""
     if system.noise is None or system.discrete:
         return

@@ -12,7 +12,13 @@ from jaxinfer.plot.choice import draw
 from jaxinfer.plot.continuation import bifurcations, equilibria, phase_response
 from jaxinfer.plot.equations import coefficients, drift, windows
 from jaxinfer.plot.estimates import average, jacobian, training
-from jaxinfer.plot.exponents import convergence, inferred_spectrum, spectrum, transverse
+from jaxinfer.plot.exponents import (
+    convergence,
+    finite_time,
+    inferred_spectrum,
+    spectrum,
+    transverse,
+)
 from jaxinfer.plot.inference import diagnostics, residuals, states
 from jaxinfer.plot.orbits import attractor, series
 from jaxinfer.plot.physiology import cardiorespiratory, coupling, network, phases
@@ -36,6 +42,7 @@ __all__ = [
     "cardiorespiratory",
     "coefficients",
     "convergence",
+    "finite_time",
     "coupling",
     "density",
     "design",

@@ -42,6 +42,7 @@ _PICTURES: dict[str, Callable[..., Drawn]] = {
     "Diagnostics": inference.diagnostics,
     "EntropyProduction": prediction.entropy_production,
     "Equilibria": continuation.equilibria,
+    "FiniteTimeExponents": exponents.finite_time,
     "Fit": inference.states,
     "Forecast": prediction.forecast,
     "InferredSpectrum": exponents.inferred_spectrum,

@@ -19,7 +19,7 @@ from jaxinfer.plot.canvas import (
 )
 
 if TYPE_CHECKING:
-    from jaxinfer.lyapunov import Spectrum, Transverse
+    from jaxinfer.lyapunov import FiniteTimeExponents, Spectrum, Transverse
     from jaxinfer.lyapunov.local import LocalExponents
     from jaxinfer.prediction import InferredSpectrum
 
@@ -56,6 +56,17 @@ def spectrum(found: Spectrum, against: ArrayLike | None = None, *, axes: Place =
         legend(axes)
         _scale(axes, exponents)
     axes.set_ylabel("Lyapunov exponent")
+    return axes
+
+
+def finite_time(found: FiniteTimeExponents, *, axes: Place = None) -> Axes:
+    """The exponents of `ji.finite_time_exponents`, with a line for each member of a batch."""
+    axes, exponents = one_axes(axes, 5.5, 4), np.atleast_2d(found.exponents)
+    zero_line(axes)
+    places = np.arange(1, exponents.shape[-1] + 1)
+    axes.plot(places, exponents.reshape(-1, len(places)).T, "o-", color="C0", markersize=4)
+    axes.set(xlabel="number", ylabel="finite-time Lyapunov exponent")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return axes
 
 

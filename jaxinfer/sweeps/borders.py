@@ -19,7 +19,7 @@ def is_chaotic(regimes: np.ndarray) -> np.ndarray:
 
 def grid_pairs(shape: tuple[int, ...]) -> np.ndarray:
     """The numbers of neighbouring members, as two rows."""
-    index = np.arange(np.prod(shape)).reshape(shape)
+    index = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
     turned = [np.moveaxis(index, axis, 0) for axis in range(index.ndim)]
     return np.hstack([[a[:-1].ravel(), a[1:].ravel()] for a in turned])
 

@@ -53,6 +53,7 @@ MAKERS = {
     "trajectory": lambda: ji.simulate(ji.systems.henon(), 200),
     "spectrum": lambda: ji.lyapunov_spectrum(ji.systems.logistic(r=3.2)),
     "spectra": lambda: ji.lyapunov_spectrum(ji.systems.logistic(), over={"r": [2.5, 3.2, 4, 5]}),
+    "finite time": lambda: ji.finite_time_exponents(ji.systems.henon(), 20),
     "local": lambda: ji.local_exponents(ji.systems.logistic(r=3.9), time=200),
     "sweep": lambda: ji.sweep(ji.systems.logistic(), {"r": [2.5, 3.2, 4, 5]}),
     "orbits": lambda: ji.orbit_diagram(ji.systems.logistic(), {"r": [2.5, 3.2]}, points=8),

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.precision import is_traced
@@ -16,6 +16,7 @@ from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.program import Program
 
 Kept = TypeVar("Kept")
+Result = TypeVar("Result")
 Table = Float[Either, "blocks record lanes"]
 
 
@@ -87,6 +88,15 @@ class Run(NamedTuple, Generic[Kept]):
             return jax.tree.map(functools.partial(spread, given), blank)
 
         return jax.tree.map(part, self.given, self.program.blank, is_leaf=lambda a: a is None)
+
+
+def across(method: Callable[..., Result], inputs: Inputs, *lanes: PyTree[Array]) -> Result:
+    """`method(inputs, *lane)` for each lane."""
+
+    def one(own: dict[str, Array], *lane: PyTree[Array]) -> Result:
+        return method(Inputs(inputs.shared, own), *lane)
+
+    return jax.vmap(one, in_axes=-1, out_axes=-1)(inputs.own, *lanes)
 
 
 class Engine(Protocol):

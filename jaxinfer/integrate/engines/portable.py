@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxinfer.dynamics.arrays import Flag, Scalar
-from jaxinfer.dynamics.precision import is_traced
-from jaxinfer.integrate.engines import recalling
-from jaxinfer.integrate.engines.base import Kept, Run, Table
-from jaxinfer.integrate.engines.recalling import CHUNK, reversible_loop
+from jaxinfer.dynamics.precision import is_traced, varying_alike
+from jaxinfer.integrate.engines import recalling, replay
+from jaxinfer.integrate.engines.base import Kept, Run, Table, across
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import choose
 from jaxinfer.integrate.model import Inputs
@@ -27,26 +26,18 @@ _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _TILE_ENTRIES = 4096  # Of a CPU tile's lanes, so that a step's arrays stay in cache.
 _TABLE_ENTRIES = 1 << 15  # That one launch may record.
 
-Result = TypeVar("Result")
 Marks = Float[Array, "blocks"]
 Running = Bool[Array, "lanes"]
-
-
-def _across(method: Callable[..., Result], inputs: Inputs, *lanes: LaneState | Array) -> Result:
-    def one(own: dict[str, Array], *lane: LaneState | Array) -> Result:
-        return method(Inputs(inputs.shared, own), *lane)
-
-    return jax.vmap(one, in_axes=-1, out_axes=-1)(inputs.own, *lanes)
 
 
 def _group(program: Program, inputs: Inputs, lanes: LaneState, running: Running) -> LaneState:
     """A group of steps and its tally, for the lanes that are `running`."""
 
     def step(_: Array, lanes: LaneState) -> LaneState:
-        return _across(program.step, inputs, lanes)
+        return across(program.step, inputs, lanes)
 
     new = jax.lax.fori_loop(0, program.group, step, lanes)
-    return choose(running, _across(program.tally, inputs, new), lanes)
+    return choose(running, across(program.tally, inputs, new), lanes)
 
 
 class _Launch(NamedTuple):
@@ -71,14 +62,14 @@ def _launch(
     def group(carry: tuple[LaneState, Running, Scalar]) -> tuple[LaneState, Running, Scalar]:
         lanes, running, quota = carry
         lanes = _group(program, inputs, lanes, running)
-        return lanes, running & _across(program.running, inputs, lanes), quota - 1
+        return lanes, running & across(program.running, inputs, lanes), quota - 1
 
     def block(state: _Launch) -> _Launch:
         mark = jnp.full(state.lanes.t.shape, marks[state.done])
-        lanes = choose(state.fresh, _across(program.begin, inputs, state.lanes, mark), state.lanes)
-        start = lanes, _across(program.running, inputs, lanes), state.quota
+        lanes = choose(state.fresh, across(program.begin, inputs, state.lanes, mark), state.lanes)
+        start = lanes, across(program.running, inputs, lanes), state.quota
         lanes, running, quota = jax.lax.while_loop(lambda c: c[1].any() & (c[2] > 0), group, start)
-        table = state.table.at[state.done].set(_across(program.record, inputs, lanes))
+        table = state.table.at[state.done].set(across(program.record, inputs, lanes))
         ended = ~running.any()
         done = state.done + ended.astype(np.int32)
         if program.stepwise:
@@ -86,41 +77,8 @@ def _launch(
         return _Launch(lanes, table, done, ended, quota)
 
     table = jnp.full((len(marks), program.record_size, *lanes.t.shape), jnp.nan, marks.dtype)
-    start = _Launch(lanes, table, np.int32(0), fresh, quota)
+    start = varying_alike(_Launch(lanes, table, np.int32(0), fresh, quota))
     return jax.lax.while_loop(lambda state: (state.done < count) & (state.quota > 0), block, start)
-
-
-class _Rounds(NamedTuple):
-    lanes: LaneState
-    table: Table
-    done: Int[Array, "lanes"]
-    fresh: Bool[Array, "lanes"]
-
-
-def _reversibly(
-    program: Program, inputs: Inputs, lanes: LaneState, marks: Marks
-) -> tuple[LaneState, Table]:
-    """Some blocks in one bounded, checkpointed loop. Entering such a loop is dear.
-
-    Each round takes a step, ends a block, or both. A mark below zero is padding.
-    """
-    count, rows = jnp.sum(marks >= 0, dtype=np.int32), np.arange(len(marks), dtype=np.int32)
-
-    def advance(state: _Rounds) -> _Rounds:
-        lanes, table, done, fresh = state
-        live = done < count
-        lanes = choose(fresh & live, _across(program.begin, inputs, lanes, marks[done]), lanes)
-        lanes = _group(program, inputs, lanes, live & _across(program.running, inputs, lanes))
-        ended = live & ~_across(program.running, inputs, lanes)
-        record = _across(program.record, inputs, lanes)[None]
-        table = jnp.where(((rows[:, None] == done[None]) & ended[None])[:, None], record, table)
-        return _Rounds(lanes, table, done + ended.astype(np.int32), ended)
-
-    shape = lanes.t.shape
-    table = jnp.full((len(marks), program.record_size, *shape), jnp.nan, marks.dtype)
-    start = _Rounds(lanes, table, jnp.zeros(shape, np.int32), jnp.ones(shape, bool))
-    end = reversible_loop(lambda state: (state.done < count).any(), advance, start)
-    return end.lanes.replace(h=jnp.where(end.done < count, jnp.nan, end.lanes.h)), end.table
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -128,12 +86,8 @@ def _whole(
     program: Program, inputs: Inputs, lanes: LaneState, marks: Marks
 ) -> tuple[LaneState, Table]:
     """All blocks within a trace."""
-    if not program.reversible:
-        return _launch(program, inputs, lanes, marks, len(marks), True, np.float32(np.inf))[:2]
-    size = min(len(marks), CHUNK)
-    chunks = jnp.pad(marks, (0, -len(marks) % size), constant_values=-1).reshape(-1, size)
-    lanes, tables = jax.lax.scan(functools.partial(_reversibly, program, inputs), lanes, chunks)
-    return lanes, tables.reshape(-1, *tables.shape[2:])[: len(marks)]
+    inputs, lanes = varying_alike((inputs, lanes))
+    return _launch(program, inputs, lanes, marks, len(marks), True, np.float32(np.inf))[:2]
 
 
 @functools.lru_cache(maxsize=128)
@@ -165,11 +119,12 @@ class Portable:
 
     def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
         run = run._replace(program=run.program.lean)
-        if recalling.has_memory(run.program):
+        if run.program.recalls:
             return recalling.run(run)
         program, lanes = run.program, run.arrays()
         if is_traced(run.inputs, run.given):
-            lanes, table = _whole(program, run.inputs, lanes, run.marks.astype(program.model.dtype))
+            whole = replay.run if program.reversible else _whole
+            lanes, table = whole(program, run.inputs, lanes, run.marks.astype(program.model.dtype))
             return run.keep(lanes), table
         # Few tile sizes mean few compilations. A tile is filled up with copies of its last lane.
         tile = max(256, 1 << (run.lanes - 1).bit_length())

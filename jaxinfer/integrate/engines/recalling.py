@@ -17,11 +17,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxinfer.dynamics.arrays import Either, Scalar
-from jaxinfer.dynamics.precision import is_traced
+from jaxinfer.dynamics.precision import is_traced, varying_alike
 from jaxinfer.integrate.engines.base import Kept, Run, Table
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.memory import Memory, Past
 from jaxinfer.integrate.model import Inputs
+from jaxinfer.integrate.observers.samples import Probe
 from jaxinfer.integrate.program import STIFF, STIFF_STEPS, Program
 from jaxinfer.integrate.state import Tree, select
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
@@ -45,15 +46,11 @@ class _Rounds(NamedTuple):
     fresh: Bool[Array, "lanes"]  # Whether the next one has yet to begin.
 
 
-def reversible_loop(
+def _reversible_loop(
     going: Callable[[Tree], Array], step: Callable[[Tree], Tree], start: Tree
 ) -> Tree:
     """A while loop with derivatives in both modes, for up to two million rounds."""
     return eqxi.while_loop(going, step, start, max_steps=128**3, kind="bounded", base=128)
-
-
-def has_memory(program: Program) -> bool:
-    return any(isinstance(observer, Memory) for observer in program.observers)
 
 
 def _memory(program: Program) -> Memory:
@@ -97,7 +94,7 @@ def _rounds(
     def going(carry: tuple[_Rounds, Scalar]) -> Array:
         return (carry[0].done < _count(marks)).any() & (carry[1] > 0)
 
-    loop = reversible_loop if program.reversible else jax.lax.while_loop
+    loop = _reversible_loop if program.reversible else jax.lax.while_loop
     return loop(going, lambda carry: (advance(inputs, carry[0]), carry[1] - 1), (state, quota))
 
 
@@ -133,7 +130,8 @@ def _traced(
     switches = program.strains and not program.reversible
     if switches:  # No host gives stiff lanes their second try, so that is done here.
         lanes = lanes.replace(shortest=lanes.span / STIFF_STEPS)
-    state, tables = jax.lax.scan(chunk, _start(program, lanes), chunks)
+    inputs, start = varying_alike((inputs, _start(program, lanes)))
+    state, tables = jax.lax.scan(chunk, start, chunks)
     found = state.lane, tables.swapaxes(0, 1).reshape(len(state.done), -1, program.record_size)
     if not switches:
         return found
@@ -148,6 +146,10 @@ def _traced(
 
 def run(run: Run[Kept]) -> tuple[Kept, Table]:
     """What `Engine.run` gives."""
+    if run.program.reversible:
+        given = run.given.replace(observed=(*run.given.observed, None))
+        probed = replace(run.program, observers=(*run.program.observers, Probe()))
+        run = run._replace(program=probed, given=given)
     program, dtype, count = run.program.lean, run.program.model.dtype, run.lanes
     xp = jnp if is_traced(run.inputs, run.given) else np
     ring = math.prod(_memory(program).room(program.reversible))

@@ -46,12 +46,14 @@ class Observer(Generic[Own]):
             last step is cut to end with it.
         typical: Whether a map's orbit should be typical rather than exact. With finitely many
             states, an orbit falls into a spurious cycle unless its last bit is disturbed.
+        recalls: Whether the field reads the earlier steps that it keeps.
         may_strain: Whether a stepwise lane should watch for stiffness.
     """
 
     stepwise: ClassVar[bool] = True
     dense: ClassVar[bool] = False
     typical: ClassVar[bool] = False
+    recalls: ClassVar[bool] = False
     may_strain: ClassVar[bool] = True
 
     # What it keeps.

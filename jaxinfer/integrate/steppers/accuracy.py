@@ -69,6 +69,11 @@ def _twice(field: StateMap, x: jax.Array, nudged: jax.Array) -> tuple[jax.Array,
     return rate, evaluate(trace, [nudged], functools.partial(apply, True))[0]
 
 
+def path_tolerance(dtype: np.dtype) -> float:
+    """The relative error that a step of a simulation may make."""
+    return 1e-9 if dtype == np.float64 else 1e-6
+
+
 def faintest(dtype: np.dtype) -> float:
     """Below this a variable is zero. Left to underflow, it could stick there or change its sign."""
     return float(jnp.finfo(dtype).tiny) ** 0.9

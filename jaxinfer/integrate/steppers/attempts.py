@@ -29,14 +29,18 @@ class Attempt(NamedTuple):
     accepted: Flag | bool
     taken: LaneState  # The entries that change if it is accepted, with `x` and the next `h`,
     rejected: LaneState  # and those that change if it is not.
+    hit: switching.Hit | None = None
 
 
-def attempt(lane: Lane, h: Scalar) -> Attempt:
-    """One step of this length. In this file, `y` holds the state and each observer's riders."""
+def attempt(lane: Lane, h: Scalar, hit: switching.Hit | None = None) -> Attempt:
+    """One step of this length, whose `hit` is known if it was taken before.
+
+    In this file, `y` holds the state and each observer's riders.
+    """
     y = lane.x, *(observer.riders(shown) for observer, shown in lane.observers())
     if lane.program.model.discrete:
         return _iterate(lane, y, h)
-    return _diffuse(lane, y, h) if lane.program.model.noisy else _integrate(lane, y, h)
+    return _diffuse(lane, y, h) if lane.program.model.noisy else _integrate(lane, y, h, hit)
 
 
 def _rates(lane: Lane, since: Scalar, y: Y) -> Y:
@@ -120,7 +124,7 @@ def _strain(lane: Lane, x: Curve, h: Scalar) -> Scalar:
     return jnp.maximum(lane.strain + gain, 0)
 
 
-def _integrate(lane: Lane, y: Y, h: Scalar) -> Attempt:
+def _integrate(lane: Lane, y: Y, h: Scalar, hit: switching.Hit | None) -> Attempt:
     program = lane.program
     curve, error2 = _flow(lane, 0, y, h)
     following = h * step_factor(error2)
@@ -134,7 +138,8 @@ def _integrate(lane: Lane, y: Y, h: Scalar) -> Attempt:
         return Attempt(curve, accurate, always.replace(x=curve.end[0], strain=strain), always)
 
     verdict = switching.judge(lane, h, curve.end[0])
-    x, *riders = _jumped(lane, verdict.jump, curve.end)
+    jump = verdict.jump if hit is None else functools.partial(switching.retraced, lane, h, hit)
+    x, *riders = _jumped(lane, jump, curve.end)
     accepted = verdict.accepted & accurate
     following = jnp.minimum(following, jnp.where(accepted, verdict.longest, lane.h))
     until = jnp.where(accurate, verdict.switches.until, lane.switches.until)
@@ -142,7 +147,9 @@ def _integrate(lane: Lane, y: Y, h: Scalar) -> Attempt:
         x=x, h=following, strain=strain, switches=verdict.switches.replace(until=until)
     )
     rejected = LaneState(h=following, switches=lane.switches.replace(until=until))
-    return Attempt(curve._replace(end=(curve.end[0], *riders)), accepted, taken, rejected)
+    return Attempt(
+        curve._replace(end=(curve.end[0], *riders)), accepted, taken, rejected, verdict.hit
+    )
 
 
 def _diffuse(lane: Lane, y: Y, h: Scalar) -> Attempt:

@@ -22,6 +22,7 @@ from jaxinfer.integrate.lane import Lane, LaneState
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.state import State, select
+from jaxinfer.integrate.steppers.explicit import runge_kutta
 
 CHATTER = 32  # Hits in a row, with next to no time between them, at which a lane gives up.
 _DUE = 2  # In `armed`, an event that has been set off. It fires at the end of the present step.
@@ -52,6 +53,14 @@ class Switches(State):
     chatter: Scalar  # The hits in a row that had next to no time between them.
 
 
+class Hit(NamedTuple):
+    """What a step met at its end. Its flags are 0 or 1, and all are 0 if that was nothing."""
+
+    first: Float[Array, "gaps"]  # The margin whose end sets the time of the hit.
+    chain: Float[Array, "links events"]  # The events that fired, in turn.
+    onwards: Switches
+
+
 class Verdict(NamedTuple):
     """On an attempted step."""
 
@@ -59,10 +68,21 @@ class Verdict(NamedTuple):
     jump: StateMap  # What becomes of its end, and of states near that.
     switches: Switches  # After it. Their `until` holds for a rejected step too.
     longest: Scalar  # A limit on the lane's `h`.
+    hit: Hit
 
 
 def shapes(model: Model) -> Switches:
     return Switches.shaped(switches=len(model.roundings), events=len(model.blank.events))
+
+
+def blank_hit(model: Model) -> Hit | None:
+    """With shapes and types in place of its arrays."""
+    if not model.hybrid:
+        return None
+    events = len(model.blank.events)
+    hit = Hit((2 * len(model.roundings) + events,), (min(events, _LINKS), events), shapes(model))
+    to_blank = functools.partial(jax.ShapeDtypeStruct, dtype=model.dtype)
+    return jax.tree.map(to_blank, hit, is_leaf=lambda part: type(part) is tuple)
 
 
 def chattered(chatter: Float[Either, "..."] | None) -> Bool[Either, "..."] | bool:
@@ -267,7 +287,30 @@ def judge(lane: Lane, h: Scalar, x: Vector) -> Verdict:
         new = new.replace(chatter=jnp.where(parted.any() & (old.sliding > 0), CHATTER, new.chatter))
     # The windows are a share of the lane's `h`, so that has to follow the pace of the hits.
     longest = jnp.where(hit, jnp.maximum(4 * missed.dwell, lane.h / 8), jnp.inf)
-    return Verdict(~faulty, jump, new.replace(until=jnp.where(faulty, retry, new.until)), longest)
+    fired = jnp.stack(chain) & hit if events else jnp.zeros((0, 0), bool)
+    met = Hit(first[:gaps].astype(x.dtype), fired.astype(x.dtype), new)
+    new = new.replace(until=jnp.where(faulty, retry, new.until))
+    return Verdict(~faulty, jump, new, longest, met)
+
+
+def retraced(lane: Lane, h: Scalar, hit: Hit, x: Vector) -> Vector:
+    """The jump at a known hit: back to it in the old modes, and on from it in the new ones.
+
+    The straight lines of `judge` give only its first derivative. This is right up to the third.
+    """
+    system, t = lane.system, lane.time(h)
+    old, new = (jax.jit(functools.partial(field, system, a)) for a in (lane.switches, hit.onwards))
+
+    def newton(t: Scalar, x: Vector, velocity: Vector) -> Scalar:
+        gap, rate = _along(functools.partial(_gaps, system, lane.switches), t, x, velocity)
+        return -_picked(hit.first, gap) / jnp.where(hit.first.any(), _picked(hit.first, rate), 1)
+
+    lag = newton(t, x, old(t, x))
+    x = runge_kutta(old, t, x, lag)
+    rest = newton(t + lag, x, velocity := old(t + lag, x))
+    lag, x = lag + rest, x + rest * velocity
+    x = functools.reduce(functools.partial(system.reset, t + lag), hit.chain > 0, x)
+    return runge_kutta(new, t + lag, x, -lag)
 
 
 def _probing(lane: Lane, t: Scalar) -> Scalar:

@@ -161,6 +161,9 @@ SCHEMAS = {
     "Ensemble": Schema(
         ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"
     ),
+    "FiniteTimeExponents": Schema(
+        ".lyapunov.finite_time:FiniteTimeExponents", "exponents state frame clock"
+    ),
     "LocalExponents": Schema(".lyapunov.local:LocalExponents", "t x growth vectors"),
     "Transverse": Schema(
         ".lyapunov.transverse:Transverse", "strengths exponent stderr spectrum status"
