@@ -160,7 +160,7 @@ class Ensemble(NamedTuple):
                     found = eqx.filter_jvp(functools.partial(work, most_steps=most_steps), *both)
                     return found, found[0].steps
 
-                return within_bound(tried, bare.most_steps, len(marks))
+                return within_bound(tried, bare.most_steps, both[0][0].system, len(marks))
 
             return differentiable(batch)
 

@@ -102,6 +102,8 @@ def finite_time_exponents(
     if t0.ndim:
         raise ValueError(f"t0 must be one number, not shape {t0.shape}")
     check_continuity(system, {})
+    if not is_tracer(t0):
+        system.check_inputs(t0 + time, t0)
     with working_precision(dtype, system, frame, t0, key) as dtype:
         system, kind = system.frozen(dtype), system.time_dtype(dtype)
         key = None if system.noise is None else as_key(key)
@@ -113,7 +115,9 @@ def finite_time_exponents(
             grown = interruptible(growth.by_even_steps)(*start, h, key, count)
         else:
             run, span = interruptible(growth.by_chosen_steps), np.asarray(time, kind)
-            grown = replay.within_bound(lambda most: run(*start, span, key, most), max_steps, 1)
+            grown = replay.within_bound(
+                lambda most: run(*start, span, key, most), max_steps, system, 1
+            )
         # The tangents of a linear map are finite even where its state is not.
         failed = ~jnp.isfinite(grown.x).all()
         exponents = grown.logs * jnp.where(failed, jnp.nan, 1 / time).astype(dtype)

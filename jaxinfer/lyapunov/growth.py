@@ -31,6 +31,9 @@ _UNROLLED = 4  # Up to so many tangents, Gram-Schmidt is quicker than the librar
 _KEPT_GROUPS = 256  # A longer run keeps only some of its states, and computes the rest again.
 _forgetful = functools.partial(jax.checkpoint, prevent_cse=False)
 
+# A state above its tangents. XLA computes a stage once if it is one array, and else for each use.
+_Stack = Float[Array, "1+k variables"]
+
 
 class Grown(NamedTuple):
     """A state, its orthonormal tangents, and the logarithm of each one's growth."""
@@ -78,31 +81,40 @@ def _finished(grown: Grown) -> Grown:
     return Grown(grown.x, rows, grown.logs + jnp.log(jnp.abs(lengths) + _faint(rows)))
 
 
-def _moved(
-    system: System, t: Scalar, h: Scalar, key: PRNGKeyArray | None, x: Vector
-) -> Float[Array, "variables"]:
+def _with_tangents(function: StateMap, stack: _Stack) -> _Stack:
+    """Its value at the state, above its Jacobian applied to each tangent."""
+    value, linear = jax.linearize(function, stack[0])
+    return jnp.concatenate([value[None], jax.vmap(linear)(stack[1:])])
+
+
+def _moved(system: System, t: Scalar, h: Scalar, key: PRNGKeyArray | None, stack: _Stack) -> _Stack:
     """After one step of a map, or one of the length `h` of a flow."""
-    if system.noise is None:
-        return system.rule(t, x) if system.discrete else runge_kutta(system.rule, t, x, h)
+
+    def rule(t: Scalar, stack: _Stack) -> _Stack:
+        return _with_tangents(functools.partial(system.rule, t), stack)
 
     def normals(shape: tuple[int, ...]) -> Array:
         """They are the same in either precision."""
-        return jax.random.normal(key, shape, np.float32).astype(x.dtype)
+        return jax.random.normal(key, shape, np.float32).astype(stack.dtype)
 
+    if system.noise is None:
+        return rule(t, stack) if system.discrete else runge_kutta(rule, t, stack, h)
     if system.discrete:
-        sigma = system.sigma(t, x)
-        return system.rule(t, x) + sigma @ normals(sigma.shape[1:])
+        draws = normals(system.noise.shape[1:])
+        return rule(t, stack) + _with_tangents(lambda x: system.sigma(t, x) @ draws, stack)
     model = Model.of(system)
     draws = normals(splitting.draws_shape(model))
 
-    def leg(start: Scalar, x: Vector, length: Scalar) -> Vector:
-        return runge_kutta(system.rule, t + start, x, length)
+    def leg(start: Scalar, stack: _Stack, length: Scalar) -> _Stack:
+        return runge_kutta(rule, t + start, stack, length)
 
-    def kick(number: int, since: Scalar, x: Vector) -> Vector:
-        noise = functools.partial(system.sigma, t + since)
-        return splitting.kicked(noise, x, h / 2, draws[number], model.multiplicative)
+    def kick(number: int, since: Scalar, stack: _Stack) -> _Stack:
+        noise, bent = functools.partial(system.sigma, t + since), model.multiplicative
+        return _with_tangents(
+            lambda x: splitting.kicked(noise, x, h / 2, draws[number], bent), stack
+        )
 
-    return splitting.split(leg, kick, x, h)
+    return splitting.split(leg, kick, stack, h)
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -122,8 +134,8 @@ def by_even_steps(
     def step(grown: Grown, number: Int[Array, ""]) -> tuple[Grown, None]:
         own_key = None if key is None else jax.random.fold_in(key, number)
         t = t0 + h * jnp.minimum(number, count - 1).astype(h.dtype)
-        x, linear = jax.linearize(functools.partial(_moved, system, t, h, own_key), grown.x)
-        new = grown._replace(x=x, rows=jax.vmap(linear)(grown.rows))
+        stack = _moved(system, t, h, own_key, jnp.concatenate([grown.x[None], grown.rows]))
+        new = grown._replace(x=stack[0], rows=stack[1:])
         return select(number < count, new, grown) if len(numbers) > count else new, None
 
     def steps(grown: Grown, numbers: Int[Array, "group"]) -> tuple[Grown, None]:

@@ -115,7 +115,7 @@ def lyapunov_spectrum(
         progress=progress,
         finer=_finer,
     )
-    _check_continuity(system, values)
+    check_continuity(system, values)
     if system.recorded:
         system, time = resolved(system, values, k), driven.checked_time(system, time, "a spectrum")
         with working_precision(dtype, system, values, key) as chosen:
@@ -125,7 +125,6 @@ def lyapunov_spectrum(
         options: Any = {"precision": precision, "solver": solver, "tolerance": tolerance}
         found = driven.measure(system, values, key, time=time, k=k, dtype=dtype, **options).spectrum
         return found if values else found[0]
-    check_continuity(system, values)
     if transformed():
         return differentiable(verb, resolved(system, values, k), values, key)
     found = verb(resolved(system, values, k), values, key)

@@ -76,6 +76,17 @@ def test_noise_lowers_the_exponent_of_geometric_brownian_motion(dt):
     assert found.exponents.std() == pytest.approx(spread, rel=0.07)
 
 
+@pytest.mark.parametrize("dt", [0.01, None])
+def test_recorded_inputs_have_derivatives_and_an_end(dt):
+    def exponent(u, time=2):
+        system = ji.Flow(lambda t, x, p: p["u"] * x, [1.0], inputs={"u": (np.arange(4), u)})
+        return ji.finite_time_exponents(system, time, dt=dt, t0=1).exponents[0]
+
+    assert jax.grad(exponent)(jnp.ones(4)) == pytest.approx(np.array([0, 1, 2, 1]) / 4, abs=1e-4)
+    with pytest.raises(ValueError, match="'u'"):
+        exponent(np.ones(4), 2.5)
+
+
 def neuron(a):
     fire = ji.Event(lambda t, x, p: x[0] - 1, lambda t, x, p: jnp.array([0, x[1] ** 2 + 0.3]))
 

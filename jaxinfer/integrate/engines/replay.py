@@ -21,6 +21,7 @@ from jax.flatten_util import ravel_pytree
 from jax.interpreters import partial_eval
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Scalar, Vector
 from jaxinfer.dynamics.operations import bind, evaluate
 from jaxinfer.dynamics.precision import is_tracer, varying_alike
@@ -65,13 +66,14 @@ class _Log(NamedTuple):
 
 
 def within_bound(
-    run: Callable[[int], tuple[Result, Array]], most_steps: int | None, blocks: int
+    run: Callable[[int], tuple[Result, Array]], most_steps: int | None, system: System, blocks: int
 ) -> Result:
     """The result of `run(bound)`, which also gives its lanes' `steps`.
 
     Where it is known that those ran out, the default bound grows, and the user's own is an error.
     """
-    bound = most_steps or _STEPS + _STEPS_PER_BLOCK * blocks
+    samples = sum(one.count(system.params) for one in system.recorded)  # Steps end on those too.
+    bound = most_steps or _STEPS + _STEPS_PER_BLOCK * (blocks + samples)
     while True:
         result, steps = run(bound)
         if is_tracer(steps) or not np.isinf(steps).any():
