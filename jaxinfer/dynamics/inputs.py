@@ -81,7 +81,18 @@ class Input:
             rise = _sample(params, self.name, place + 1) - piece[self.name]
             piece[self.key("slope")] = rise / jnp.where(end > start, end - start, 1)
             piece[self.key("start")] = start
+        else:
+            piece[self.name] += _without_derivative(start)
         return piece
+
+
+@jax.custom_jvp
+def _without_derivative(time: Array) -> Array:
+    """Zero. Steps do not move with a jump's time, so a derivative by that must not pass for 0."""
+    return jnp.zeros_like(time)
+
+
+_without_derivative.defjvps(lambda change, zero, time: change * jnp.nan)
 
 
 def _slack(first: Either, last: Either) -> Either:
@@ -141,14 +152,16 @@ def around(system: Driven, t: Time) -> Driven:
     return within(system, [one.place(system.params, jnp.asarray(t)) for one in system.recorded])
 
 
+def serve(system: "System", *times: Time) -> Flag:
+    """Whether the inputs exist at all of these times, which may be traced."""
+    params, moments = system.params, list(map(jnp.asarray, times))
+    flags = [one.covers(params, one.place(params, t)) for one in system.recorded for t in moments]
+    return jnp.stack(flags).all()
+
+
 def at_time(system: Driven, t: Time) -> tuple[Driven, Flag | None]:
     """With the present values as ordinary parameters; and, if they can end, whether they exist."""
-    exist, params = None, system.params
-    if not _is_cut(system):
-        places = [one.place(params, jnp.asarray(t)) for one in system.recorded]
-        pairs = zip(system.recorded, places, strict=True)
-        exist = jnp.stack([one.covers(params, place) for one, place in pairs]).all()
-        system = within(system, places)
+    exist, system = None if _is_cut(system) else serve(system, t), around(system, t)
     params = dict(system.params)
     for line in system.recorded:
         params[line.name] += (t - params[line.key("start")]) * params[line.key("slope")]

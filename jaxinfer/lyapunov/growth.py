@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Scalar, StateMap, Vector
+from jaxinfer.dynamics.inputs import around, serve
 from jaxinfer.dynamics.precision import varying_alike
 from jaxinfer.integrate.driver import Batch, Call, Work
 from jaxinfer.integrate.engines.base import Run
@@ -89,6 +90,9 @@ def _with_tangents(function: StateMap, stack: _Stack) -> _Stack:
 
 def _moved(system: System, t: Scalar, h: Scalar, key: PRNGKeyArray | None, stack: _Stack) -> _Stack:
     """After one step of a map, or one of the length `h` of a flow."""
+    model = Model.of(system)
+    if not system.discrete:  # A step that ends on a sample of an input must not see past it.
+        system = around(system, t + h / 2)
 
     def rule(t: Scalar, stack: _Stack) -> _Stack:
         return _with_tangents(functools.partial(system.rule, t), stack)
@@ -102,7 +106,6 @@ def _moved(system: System, t: Scalar, h: Scalar, key: PRNGKeyArray | None, stack
     if system.discrete:
         draws = normals(system.noise.shape[1:])
         return rule(t, stack) + _with_tangents(lambda x: system.sigma(t, x) @ draws, stack)
-    model = Model.of(system)
     draws = normals(splitting.draws_shape(model))
 
     def leg(start: Scalar, stack: _Stack, length: Scalar) -> _Stack:
@@ -123,6 +126,8 @@ def by_even_steps(
 ) -> Grown:
     """After so many steps of the length `h`. `t0` and `h` have the type of the system's time."""
     start = Grown(system.x0, rows, jnp.zeros(len(rows), rows.dtype))
+    if system.recorded and not system.discrete:
+        start = start._replace(x=start.x * jnp.where(serve(system, t0, t0 + count * h), 1, jnp.nan))
     system, start, t0, key = varying_alike((system, start, t0, key))
 
     # A flow's steps are short beside its rates, so several can share one orthonormalisation.

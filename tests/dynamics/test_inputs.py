@@ -104,6 +104,20 @@ def test_inputs_are_batched_and_differentiated_inside_jit():
     np.testing.assert_allclose(ends, [*expected, np.nan], atol=1e-8)  # The last record is short.
 
 
+def test_equal_steps_keep_their_order_at_jumps_and_see_the_end():
+    def run(times, t0):
+        flow = ji.Flow(
+            lambda t, x, p: p["u"] * x, [1.0], inputs={"u": (times, [1, -2, 0], "steps")}
+        )
+        return ji.finite_time_exponents(flow, 2, dt=0.1, t0=t0).exponents[0]
+
+    times = np.array([0, 1, 2.0])
+    assert run(times, 0) == pytest.approx(-0.5, abs=1e-4)
+    found = jax.vmap(run, (None, 0))(times, np.array([0, 0.1]))
+    np.testing.assert_allclose(found, [-0.5, np.nan], atol=1e-4)
+    assert np.isnan(jax.grad(run)(times, 0)[1])
+
+
 def test_a_comparison_does_not_hide_the_end_of_a_record():
     def last(times):
         inputs = {"u": (times, np.ones(2))}
