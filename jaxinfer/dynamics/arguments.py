@@ -89,13 +89,13 @@ def unknown_parameter(system: "System", name: KeyError) -> ValueError:
 def check_functions(system: "System", dtype: np.dtype) -> None:
     """Trace them, and raise at what JAX would let pass: random draws, or an index past the end."""
     first = system.frozen(dtype)
-    first, system = at_first_samples(first), at_first_samples(system)
     held = [system.field, system.noise, *(f for e in system.events for f in (e.when, e.then))]
     functions = [getattr(f, "function", f) for f in held if callable(f)]
     functions = [f.func if isinstance(f, partial) else f for f in functions]
     own = [f for f in functions if not is_library(getattr(f, "__module__", None))]
     if not own or is_traced(system):
         return
+    first, system = at_first_samples(first), at_first_samples(system)
     if not system.discrete and system.noise is None:
         check_loops(first)
     before = _generators()

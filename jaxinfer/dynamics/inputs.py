@@ -128,7 +128,7 @@ def without_inputs(system: Driven) -> Driven:
 
 def at_first_samples(system: Driven) -> Driven:
     """With an ordinary parameter in place of each input."""
-    first = {one.name: system.params[one.name][0] for one in system.recorded}
+    first = {one.name: system.params[one.name][0, ...] for one in system.recorded}
     return system._with(params=without_inputs(system).params | first, recorded=())
 
 
