@@ -1,7 +1,8 @@
 """A model in SBML, level 2 or 3, as a `Flow`."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ def _read(some: Iterable[Formula], formulas: Formulas) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Equations:
+class Equations:
     """`states` are the symbols of the variables, and `formulas` define all that is no parameter."""
 
     states: tuple[str, ...]
@@ -102,13 +103,20 @@ def read_model(path: Any, values: Mapping[str, float] | None = None) -> Flow:
     Raises:
         ValueError: The file is not valid SBML, or uses a feature that the message names.
     """
+    with opened(path) as reader:
+        return reader.flow(values or {})
+
+
+@contextmanager
+def opened(path: Any) -> Iterator["Reader"]:
+    """The formulas of a file. Errors within this name the file."""
     sbml, path = require("libsbml", "sbml", "reading SBML"), Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
     document = sbml.readSBMLFromFile(str(path))
     try:
         with working_precision(None):
-            return _Reader(sbml, _model(sbml, document)).flow(values or {})
+            yield Reader(sbml, _model(sbml, document))
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
 
@@ -118,7 +126,7 @@ def quantities(system: Flow, run: Trajectory) -> dict[str, np.ndarray]:
 
     These are the variables, the parameters, the results of rules and the reactions' rates.
     """
-    if not isinstance(equations := getattr(system.field, "function", None), _Equations):
+    if not isinstance(equations := getattr(system.field, "function", None), Equations):
         raise TypeError("quantities needs a flow that read_model has made")
     with working_precision(np.float64):
         params = system.params | {name: a[:, None] for name, a in (run.over or {}).items()}
@@ -151,7 +159,7 @@ def _model(sbml: Any, document: Any) -> Any:
     return model
 
 
-class _Reader:
+class Reader:
     """Gathers a model's formulas.
 
     A species' id stands for its concentration, unless it has only substance units. If its
@@ -287,7 +295,8 @@ class _Reader:
                     )
         return rates
 
-    def flow(self, values: Mapping[str, float]) -> Flow:
+    def flow(self, values: Mapping[str, float], kept: Collection[str] = ()) -> Flow:
+        """The constants in `kept` are parameters even if only initial assignments read them."""
         for name, value in values.items():
             if name not in (
                 known := {*self.starts, *self.assigned, *self.declared} - {*self.formulas}
@@ -316,12 +325,12 @@ class _Reader:
             *self.rates.values(),
             *(f for r in self.resets for f in (r.trigger, *r.new.values())),
         ]
-        idle = _read(starts, formulas) - _read(moving, formulas)
+        idle = _read(starts, formulas) - _read(moving, formulas) - {*kept}
         formulas |= {
             n: _name(START + n) for n in constants if n in idle and not self.model.getCompartment(n)
         }
         params = {n: float(start.real(_name(n))) for n in constants if n not in formulas}
-        equations = _Equations(tuple(self.rates), formulas)
+        equations = Equations(tuple(self.rates), formulas)
         events = [self._event(reset, equations) for reset in self.resets]
         x0 = [float(start.real(formula)) for formula in starts]
         flow = Flow(equations, x0, params, names=equations.states, events=events)
@@ -339,7 +348,7 @@ class _Reader:
         names[TIME] = number(0)
         return {START + n: mathml.substituted(f, names) for n, f in formulas.items()}
 
-    def _event(self, reset: _Reset, equations: _Equations) -> Event:
+    def _event(self, reset: _Reset, equations: Equations) -> Event:
         others = {name for other in self.resets if other is not reset for name in other.new}
         if not reset.persistent and _read([reset.trigger], self.formulas) & others:
             raise ValueError("an event that another event can cancel is not supported")
