@@ -23,7 +23,9 @@ OF_RUNS = {
 _MEANINGS = OF_RUNS | {
     "rough": "no slope describes the neighbourhood, as at a bifurcation or among periodic windows",
     "failed": 'the run itself did not end as "ok"',
-    "too large": "the derivative needs an ensemble, and there are too many parameters for one",
+    "too large": "it was saved by a version that had no slopes for so many parameters",
+    "smoothed": "the slopes are those of a trend over the radius. The runs were too few to test "
+    "whether the quantity is smooth: raise gradient_runs=",
     "incomplete": "the search ended before it had found or followed everything",
     "outliers": "the model misses part of the data, or the noise has heavy tails",
     "not stationary": "the system changes along the recording",

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import jax
 import jax.numpy as jnp
@@ -103,7 +103,13 @@ def working_precision(dtype: DTypeLike | None, *inputs: PyTree) -> Iterator[np.d
             "dtype=float64 inside jit, vmap or grad needs x64: "
             'call jax.config.update("jax_enable_x64", True) first'
         )
-    with jax.enable_x64(bool(x64)), own_arithmetic():
+    # An eager call works on NumPy's arrays, which belong to no mesh.
+    meshed = not (transformed() or jax.sharding.get_abstract_mesh().empty)
+    with (
+        jax.enable_x64(bool(x64)),
+        own_arithmetic(),
+        jax.set_mesh(None) if meshed else nullcontext(),
+    ):
         yield chosen
 
 

@@ -1,13 +1,15 @@
 """A call from within a trace to the host, with float64 intact."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import numpy as np
+from jaxlib import xla_client
 from jaxtyping import PyTree
 
 from jaxinfer.dynamics.arrays import Either
-from jaxinfer.dynamics.precision import varying_axes
+from jaxinfer.dynamics.precision import varying_alike, varying_axes
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.state import Tree
 
@@ -19,7 +21,8 @@ def call_host(
 ) -> PyTree[jax.Array]:
     """`function(argument)` on NumPy's arrays. Its result has the shapes and types of `blank`.
 
-    It must not ask XLA to run anything substantial, as that may wait for the caller to end.
+    It must not ask XLA to run anything substantial, as that may wait for the caller to end,
+    except on the `spare_cpu`.
     """
     shapes = jax.eval_shape(lambda tree: tree, argument)
 
@@ -29,7 +32,13 @@ def call_host(
 
     wanted = jax.eval_shape(lambda tree: jax.tree.map(_to_words, tree), blank)
     words = jax.pure_callback(on_host, wanted, jax.tree.map(_to_words, argument))
-    return jax.tree.map(_from_words, blank, words)
+    return varying_alike(jax.tree.map(_from_words, blank, words), argument)
+
+
+@functools.cache
+def spare_cpu() -> jax.Device:
+    """The CPU, through a client whose threads no computation that waits for a callback holds."""
+    return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
 
 
 def shard_number(tree: PyTree[Either]) -> Either:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +19,7 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Either, Parameters
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.inputs import stacked
-from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.dynamics.precision import is_traced, varying_alike, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
@@ -27,6 +28,7 @@ from jaxinfer.integrate.engines import memory
 from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
+from jaxinfer.integrate.shardings import gathered, sharded_like
 from jaxinfer.integrate.steppers.curve import Method
 from jaxinfer.integrate.steppers.explicit import EXPLICIT
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
@@ -157,7 +159,9 @@ class Work:
             call = self._call(batch)
             names.append(call.runner.engine.name)
             if (runner := call.runner).engine is engines.PORTABLE:
-                return self.run(call._replace(may_switch=False))[0]
+                # Under `shard_map`, the loops of a verb learn from `x0` how their state varies.
+                call = call._replace(x0=varying_alike(call.x0, batch), may_switch=False)
+                return varying_alike(self.run(call)[0], batch)
             bound = engines.Runner(runner.engine, True, runner.spare)
             return self._called_back(batch, bound, call.program)
 
@@ -165,8 +169,9 @@ class Work:
         def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Results, PyTree[bool]]:
             """The caller's batch joins the members."""
             with working_precision(batch.system.x0.dtype, batch):
-                results = self(_joined(size, batched[0], batch))[0]
+                results = self(_joined(size, batched[0], gathered(batch)))[0]
             results = jax.tree.map(lambda a: jnp.reshape(a, (size, -1, *a.shape[1:])), results)
+            results = sharded_like(results, eqx.filter(batch, batched[0]))
             return results, jax.tree.map(lambda _: True, results)
 
         return traced(batch), names[0]

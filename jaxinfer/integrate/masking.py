@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxinfer.dynamics.arrays import Either, Flag
+from jaxinfer.dynamics.precision import varying_alike
 from jaxinfer.integrate.state import Tree
 
 Chosen = Bool[Either, "members"]
@@ -40,6 +41,8 @@ def choose(chosen: Chosen, new: Tree, old: Tree) -> Tree:
     xp = jnp if any(namespace(a) is jnp for a in jax.tree.leaves((chosen, new, old))) else np
 
     def one(new: Array, old: Array) -> Array:
+        if new is old and xp is jnp:  # Most fields stay as they are, and need not be compiled.
+            return old
         return xp.where(xp.broadcast_to(chosen, old.shape), new.astype(old.dtype), old)
 
     return jax.tree.map(one, new, old)
@@ -62,10 +65,23 @@ def update(members: Members, chosen: Chosen, change: Callable[[Members], Members
     return jax.tree.map(put, members, change(jax.tree.map(lambda a: a[..., columns], members)))
 
 
-def loop(going: Callable[[Tree], Flag], step: Callable[[Tree], Tree], state: Tree) -> Tree:
-    """A while loop, in Python or in the trace."""
+def branch(flag: Flag, yes: Callable[[], Tree], no: Callable[[], Tree]) -> Tree:
+    """An if, in Python or in the trace. Under `shard_map`, its result varies as the `flag` does."""
+    if namespace(flag) is np:
+        return yes() if flag else no()
+    return jax.lax.cond(flag, lambda: varying_alike(yes(), flag), lambda: varying_alike(no(), flag))
+
+
+def loop(
+    going: Callable[[Tree], Flag], step: Callable[[Tree], Tree], state: Tree, like: object = ()
+) -> Tree:
+    """A while loop, in Python or in the trace.
+
+    Under `shard_map`, all of its state varies as any part of it does, or any array of `like`.
+    """
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(state)):
-        return jax.lax.while_loop(going, step, state)
+        state = varying_alike(state, like)
+        return jax.lax.while_loop(going, lambda now: varying_alike(step(now), now), state)
     while going(state):
         state = step(state)
     return state

@@ -23,10 +23,11 @@ from jaxinfer.integrate.observers.averages import Averages
 from jaxinfer.integrate.randomness import seeds
 from jaxinfer.integrate.resolution import resolved
 from jaxinfer.lyapunov import driven, window_means
-from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb
+from jaxinfer.lyapunov.derivatives.problem import Quantities, Verb, checked_runs
 from jaxinfer.lyapunov.derivatives.rule import differentiable
+from jaxinfer.lyapunov.refusals import Guarded
 from jaxinfer.lyapunov.result import Spectrum
-from jaxinfer.lyapunov.spectrum import spectrum_verb
+from jaxinfer.lyapunov.spectrum import GLANCING_STEPS, spectrum_verb
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
@@ -36,7 +37,7 @@ _PRECISION = 0.005
 _EXPONENTS, _SPECTRUM_PRECISION = 3, 0.02
 
 
-class Average(Result, eqx.Module):
+class Average(Guarded, Result, eqx.Module):
     """A long-time average. An ensemble adds a leading axis to each field.
 
     Attributes:
@@ -69,7 +70,7 @@ class Average(Result, eqx.Module):
 
     def __repr__(self) -> str:
         if not isinstance(self.value, np.ndarray | np.generic):
-            return eqx.tree_pformat(self)
+            return eqx.tree_pformat(self._unguarded())
         value = np.array2string(self.value, precision=6)
         stderr = np.array2string(self.stderr, formatter={"float": "{:.2g}".format})
         return f"{value} ± {stderr}\nstatus {self.status}"
@@ -84,6 +85,7 @@ def average(
     precision: float = _PRECISION,
     over: Mapping[str, Any] | None = None,
     solver: Any = None,
+    gradient_runs: int | None = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
@@ -101,7 +103,7 @@ def average(
             orbit. By default the run grows until it has the `precision`, or 2¹⁸ turns. With
             inputs it is as for a spectrum.
         precision: The standard error to aim for, as a share of the observable's `spread`.
-        over, solver, engine, dtype, key, progress: As in `lyapunov_spectrum`.
+        over, solver, gradient_runs, engine, dtype, key, progress: As in `lyapunov_spectrum`.
     """
     values = member_values(system, over)
     system = resolved(system, values)
@@ -119,19 +121,27 @@ def average(
         found = Average(value, stderr, spread, spectrum.status, spectrum.time, spectrum)
         return found if values else jax.tree.map(lambda a: a[0], found)
     options = {"time": time, "precision": positive("precision", precision), "engine": engine}
-    verb = average_verb(system, observable, solver=solver, dtype=dtype, **options)
+    verb = average_verb(system, observable, gradient_runs, solver=solver, dtype=dtype, **options)
     if transformed():
         return differentiable(verb, system, values, key)
     return verb(system, values, key)
 
 
-def average_verb(system: System, observable: ObservableLike | None, **options: Any) -> Verb:
+def average_verb(
+    system: System, observable: ObservableLike | None, gradient_runs: int | None, **options: Any
+) -> Verb:
     """`average` with these options, in the form that derivatives need."""
     observable = (lambda x: x) if observable is None else as_function(observable, system.names)
     thorough = {"time": None, "precision": _PRECISION}
     usual = thorough | {"steps": None, "rounds": 4, "turns": 64, "engine": None}
     probing = {"time": None, "precision": np.inf, "steps": 4096, "rounds": 3, "turns": 16}
-    return Verb(_run, _read, observable, usual | options, thorough, probing)
+
+    def glancing(length: int) -> dict[str, Any]:
+        short = {"steps": GLANCING_STEPS, "rounds": 1, "turns": 2 * length, "certify": False}
+        return probing | short
+
+    runs = checked_runs(gradient_runs)
+    return Verb(_run, _read, observable, usual | options, thorough, probing, glancing, runs)
 
 
 def _run(
@@ -148,6 +158,7 @@ def _run(
     solver: Any,
     engine: str | None,
     dtype: DTypeLike | None,
+    certify: bool = True,
 ) -> Average:
     with working_precision(dtype, system, values, key) as dtype:
         system, observable = system.frozen(dtype).observing(observable)
@@ -161,6 +172,7 @@ def _run(
             engine=engine,
             dtype=dtype,
             progress=False,
+            certify=certify,
         )
         spectrum = finder(system, values, key)
         spectra = spectrum if values else jax.tree.map(lambda a: a[None], spectrum)

@@ -45,7 +45,7 @@ def regular(job: Job, members: Members, seen: Evidence, failure: Counts) -> Memb
     rests = job.rests(members.orbits, seen.found.reach) & members.has_status("ok")
     if not resting.can_certify(job):
         members = resting.stopped(members, rests)
-    if not cycles.can_close(job.call, job.k):
+    if not (job.certify and cycles.can_close(job.call, job.k)):
         return members
 
     chosen, forcing = chosen & ~rests, members.orbits.forcing

@@ -34,6 +34,7 @@ class Job:
         company: How many members share the machine. It is infinite in a part of a larger ensemble.
         advance: Is told how many members' rounds were finished, and how many newly planned.
         finer: By how much to lower the first tolerance, where that is not given or fixed.
+        certify: Whether regular motion is certified. If not, its regime may stay undecided.
     """
 
     call: Call
@@ -44,6 +45,7 @@ class Job:
     company: float
     advance: Callable[[float, float], None]
     finer: float = 1
+    certify: bool = True
 
     @property
     def model(self) -> Model:

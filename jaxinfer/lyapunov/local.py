@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.inputs import refuse_inputs
+from jaxinfer.dynamics.precision import transformed
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.lane import Lane
@@ -115,6 +116,12 @@ def local_exponents(
     `engine`, `progress` and `options` go to `lyapunov_spectrum`, which passes the transient.
     """
     refuse_inputs(system, "local_exponents")
+    if transformed() or "over" in options:
+        raise ValueError(
+            "local_exponents follows one orbit for a length that it finds as it runs, so it takes "
+            "no over= and cannot run inside jit, vmap or grad. Call it for each system in a Python "
+            "loop, or use ji.finite_time_exponents"
+        )
     if system.delays:
         raise ValueError("local exponents need all exponents, and a flow with delays has no last")
     if system.noise is not None:

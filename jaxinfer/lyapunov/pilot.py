@@ -118,7 +118,7 @@ def _stage(job: Job, members: Members) -> Members:
 
     calm = ~(turns > 1) | (folds < -_CLEAR) | job.model.angular
     members = resting.at_rest(job, members, calm & ~failed & ~again, folds / time, 1 / time)
-    if creeping.can_look_ahead(job.call):
+    if (job.certify or xp is np) and creeping.can_look_ahead(job.call):
         due = (cap == _CREEPING_STEPS) | (gives_up & (cap < _CREEPING_STEPS))
         creeps = due & members.active & ~(found | failed | members.exact)
         members = update(members, creeps, functools.partial(_look_ahead, job))

@@ -14,7 +14,7 @@ DECAYS = 5  # The decay times in the `unit` of a member at rest.
 
 def can_certify(job: Job) -> bool:
     """Newton's method misses rest under forcing or noise, on a switch, or in many variables."""
-    return equilibria.can_rest(job.call) and not job.model.hybrid
+    return job.certify and equilibria.can_rest(job.call) and not job.model.hybrid
 
 
 def at_rest(job: Job, members: Members, chosen: Flags, growth: Numbers, error: Numbers) -> Members:
@@ -28,7 +28,7 @@ def at_rest(job: Job, members: Members, chosen: Flags, growth: Numbers, error: N
         known = found.holds & (unit > 0) & (not job.model.discrete)
         return adopt(job, members._replace(unit=xp.where(known, unit, members.unit)), found)
 
-    if not equilibria.can_rest(job.call):
+    if not (job.certify and equilibria.can_rest(job.call)):
         return members
     return attempt(members, chosen, certify, growth, error)
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.masking import namespace
+from jaxinfer.lyapunov.refusals import Guarded
 from jaxinfer.notation import with_error
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
@@ -26,7 +27,7 @@ SLACK = 1.3  # An error, or a run's length, that misses its aim by a smaller fac
 SIGNIFICANT = 4.0  # Standard errors by which an exponent must differ from zero.
 
 
-class Spectrum(Result, eqx.Module):
+class Spectrum(Guarded, Result, eqx.Module):
     """Lyapunov exponents and what follows from them. An ensemble adds a leading axis to each.
 
     Attributes:
@@ -100,7 +101,7 @@ class Spectrum(Result, eqx.Module):
         if not isinstance(self.exponents, np.ndarray | jax.Array) or isinstance(
             self.exponents, jax.core.Tracer
         ):
-            return eqx.tree_pformat(self)
+            return eqx.tree_pformat(self._unguarded())
         if self.status.shape:
             outcomes = np.where(
                 self.status == "ok", np.asarray(self.regime), np.asarray(self.status)

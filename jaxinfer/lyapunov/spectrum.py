@@ -35,7 +35,7 @@ from jaxinfer.integrate.resolution import resolved
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock
 from jaxinfer.lyapunov import driven
 from jaxinfer.lyapunov.course import spectra
-from jaxinfer.lyapunov.derivatives.problem import Verb, read_spectrum
+from jaxinfer.lyapunov.derivatives.problem import Verb, checked_runs, read_spectrum
 from jaxinfer.lyapunov.derivatives.rule import differentiable
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.result import PRECISION, Spectrum
@@ -46,7 +46,7 @@ MOST_TANGENT_ENTRIES = 1 << 24
 MOST_IMPLICIT_ENTRIES = 420  # An implicit step inverts a square matrix of about this order.
 _CHEAP_IMPLICIT_ENTRIES, _FEW = 100, 3  # Past the first, a stiff flow gets a few exponents.
 _ROUNDS = 6
-_PROBING_STEPS = 1 << 15  # Of each member of an ensemble that measures derivatives.
+_PROBING_STEPS, GLANCING_STEPS = 1 << 15, 1 << 11  # Of each member of a regression, and of a trend.
 
 
 @public_verb
@@ -61,6 +61,7 @@ def lyapunov_spectrum(
     solver: Solver = None,
     tolerance: float | None = None,
     rounds: int | None = None,
+    gradient_runs: int | None = None,
     engine: str | None = None,
     dtype: DTypeLike | None = None,
     key: KeyLike = None,
@@ -92,6 +93,8 @@ def lyapunov_spectrum(
         tolerance: The relative error allowed in one step, of state and tangents. By default
             1e-4, and 1e-9 for a system with little or no dissipation.
         rounds: How many runs an unsettled or imprecise member gets at most. Default 6.
+        gradient_runs: The most runs at changed parameters for one derivative that is not exact.
+            Default 768. Fewer make it cheaper and noisier.
         engine: `"cuda"`, `"native"` or `"portable"`. By default, the fastest that can serve.
         dtype: float64 or float32. Eager calls default to float64, and to float32 on a TPU.
         key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
@@ -102,6 +105,7 @@ def lyapunov_spectrum(
     """
     values = member_values(system, over)
     verb = spectrum_verb(
+        gradient_runs,
         time=time,
         steps=steps,
         precision=positive("precision", precision),
@@ -161,12 +165,17 @@ def check_continuity(system: System, values: Parameters) -> None:
             )
 
 
-def spectrum_verb(**options: Any) -> Verb:
+def spectrum_verb(gradient_runs: int | None = None, **options: Any) -> Verb:
     """`lyapunov_spectrum` with these options, in the form that derivatives need."""
     thorough = {"time": None, "steps": None, "precision": PRECISION, "rounds": _ROUNDS}
     probing = thorough | {"steps": _PROBING_STEPS, "rounds": 3, "first": None, "progress": False}
+
+    def glancing(length: int) -> dict[str, Any]:
+        return probing | {"steps": length * GLANCING_STEPS, "rounds": 1, "certify": False}
+
     unset = dict.fromkeys(["k", "solver", "tolerance", "engine", "dtype", "first", "progress"])
-    return Verb(_run, read_spectrum, None, unset | thorough | options, thorough, probing)
+    options, runs = unset | thorough | options, checked_runs(gradient_runs)
+    return Verb(_run, read_spectrum, None, options, thorough, probing, glancing, runs)
 
 
 def _run(
@@ -187,6 +196,7 @@ def _run(
     first: int | np.ndarray | None,
     progress: bool | None,
     finer: float = 1,
+    certify: bool = True,
 ) -> Spectrum:
     with working_precision(dtype, system, values, key) as dtype:
         most = _CHEAP_IMPLICIT_ENTRIES if k is None else MOST_IMPLICIT_ENTRIES
@@ -204,7 +214,8 @@ def _run(
             settings = time and float(time), length, rounds, precision
             with Progress("spectra", count, shown) as bar:
                 company = count if first is None else np.inf
-                found = spectra(Job(call, *settings, company, bar.advance, finer), tolerance)
+                job = Job(call, *settings, company, bar.advance, finer, certify)
+                found = spectra(job, tolerance)
             return _padded(found, k), (found.status == "stiff") & (stiff_k > 0)
 
         usual, stiff, part = (Tangents(k),), (Tangents(stiff_k),), first is not None

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Flag, Scalar, StateMap, Vector
 from jaxinfer.dynamics.functions import Observable
+from jaxinfer.dynamics.precision import varying_alike
 from jaxinfer.integrate.engines import PORTABLE
 from jaxinfer.integrate.engines.base import Run
 from jaxinfer.integrate.lane import Lane, LaneState
@@ -173,7 +174,8 @@ def follow(
     sized = terms > float(limits.tiny) ** 0.7
     least = jnp.where(sized.any(), terms.min(where=sized, initial=np.inf), 1)
     scale = jnp.where(sized, terms, least)
-    monodromy = jax.lax.fori_loop(0, count, multiplied, jnp.eye(size, dtype=x.dtype))
+    identity = varying_alike(jnp.eye(size, dtype=x.dtype), records)
+    monodromy = jax.lax.fori_loop(0, count, multiplied, identity)
     last = in_plain_units(count - 1)
     complete = last.since + last.h >= period * (1 - 16 * float(limits.eps))
     return Turn(start, period, count, complete, records, scale, sized, monodromy)
@@ -251,4 +253,4 @@ def subspaces(turn: Turn, count: int) -> Subspaces:
 
     room = jnp.zeros((len(turn.records), *mixing.shape), dtype)
     first = Subspaces(room, leading(turn.monodromy), leading(turn.monodromy.T))
-    return jax.lax.fori_loop(0, _PASSES * turn.count, carried, first)
+    return jax.lax.fori_loop(0, _PASSES * turn.count, carried, varying_alike(first))

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from jaxtyping import Float
 
-from jaxinfer.lyapunov.derivatives import ensemble
+from jaxinfer.lyapunov.derivatives import regression
 from jaxinfer.tuning.judge import Distances
 from jaxinfer.tuning.planes import Plane
 from jaxinfer.tuning.seeker import EXACT, Best, Seeker
@@ -49,7 +49,7 @@ class Shortener(Seeker):
 
     def around(self, mean: np.ndarray, width: float = 1) -> "Shortener":
         """At the start of a round: the mean, and pairs of opposite points."""
-        signs = ensemble.design(mean.size)
+        signs = regression.design(mean.size)
         offsets = signs * self.random.uniform(0.5, 1, (len(signs), 1)) @ self.factor * width
         trials = mean + np.vstack([0 * mean, offsets, -offsets])
         return replace(self, mean=mean, stage=Stage.CLOUD, trials=trials)
@@ -91,7 +91,7 @@ class Shortener(Seeker):
         goal = 0 * mean
         if not too_few:
             differences = np.subtract(*np.split(values[1:], 2)) / 2
-            slope, slope_stderr, _ = ensemble.fit(offsets / unit, differences, kept)
+            slope, slope_stderr, _ = regression.fit(offsets / unit, differences, kept)
             goal = mean + Plane(values[0], slope / unit, slope_stderr / unit).nearest(-mean)[0]
         trials, wanted = [np.outer(_ALONG, goal), np.linspace(mean, goal, 17)[1:]], self.wanted
         if not self.hits:  # The plane may show no way. Then random changes may, or longer runs.

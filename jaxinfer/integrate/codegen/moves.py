@@ -46,7 +46,7 @@ MOVES: dict[str, Callable[..., np.ndarray | list[np.ndarray]]] = {
     "unstack": lambda a, axis: list(np.moveaxis(a, axis, 0)),
     "broadcast_in_dim": _spread,
     "pad": _padded,
-    **dict.fromkeys(["copy", "stop_gradient", "device_put", "name"], lambda a, **_: a),
+    **dict.fromkeys(["copy", "stop_gradient", "device_put", "reshard", "name"], lambda a, **_: a),
 }
 # Moves that take indices, and which of their operands those are.
 INDEXED = {

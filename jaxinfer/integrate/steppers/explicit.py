@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from jaxinfer.dynamics.arrays import Scalar
+from jaxinfer.dynamics.precision import varying_alike
 from jaxinfer.integrate.steppers.curve import Curve, Rhs, Y, staged
 
 # Cash and Karp (1990), orders 5 and 4. No stage is reused, so a step needs only the state.
@@ -81,7 +82,9 @@ class Rolled:
             return slopes + jnp.outer(place, ravel_pytree(rate)[0]), None
 
         start = jnp.zeros((6, flat.size), flat.dtype)
-        slopes = jax.lax.scan(stage, start, (weights[:6], np.eye(6, dtype=flat.dtype)))[0]
+        slopes = jax.lax.scan(
+            stage, varying_alike(start, flat), (weights[:6], np.eye(6, dtype=flat.dtype))
+        )[0]
         change, error = h * (weights[6:] @ slopes)
         return Curve.straight(y, unravel(flat + change), unravel(error))
 

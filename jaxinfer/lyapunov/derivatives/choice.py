@@ -1,40 +1,22 @@
 """The choice between exact derivatives and an ensemble, which follows from the run itself."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.arrays import Flag
+from jaxinfer.dynamics.arrays import Flag, KeyLike
+from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.integrate.masking import namespace
+from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.integrate.callbacks import call_host, spare_cpu
+from jaxinfer.integrate.masking import branch, namespace
 from jaxinfer.integrate.model import Model
-from jaxinfer.lyapunov.derivatives import ensemble, exact
+from jaxinfer.lyapunov.derivatives import exact
+from jaxinfer.lyapunov.derivatives.ensemble import ensemble_slopes
 from jaxinfer.lyapunov.derivatives.problem import Quantities, Slopes, Verb
-from jaxinfer.status import Status
-
-
-def _unless(skip: Flag, found: Slopes, compute: Callable[[], Slopes]) -> Slopes:
-    """`found` if `skip`, and otherwise what is computed: on the host, or as a branch of a trace."""
-    if namespace(found.slope) is jnp:
-        return jax.lax.cond(skip, lambda: found, compute)
-    return found if skip else jax.tree.map(np.asarray, compute())
-
-
-def _nothing(
-    system: System, unknowns: ParameterVector, base: Quantities, status: Int[Array, ""]
-) -> Slopes:
-    xp, dtype = namespace(base.value), base.value.dtype
-    blank = xp.full((len(base.value), unknowns.size), xp.nan, dtype)
-    state = xp.zeros((system.size, unknowns.size), dtype)
-    status = xp.asarray(status).astype(np.int8)
-    return Slopes(blank, blank, state, radius=state[0], exact=xp.zeros((), bool), status=status)
 
 
 def regular_slopes(
@@ -44,30 +26,52 @@ def regular_slopes(
     model, spectrum = Model.of(system), base.spectrum
     resting = spectrum.regime == "fixed point"
     closed = (spectrum.period > 0) | (resting & model.discrete)
-    found = _nothing(system, unknowns, base, Status.code("failed"))
+    found = exact.no_slopes(system, unknowns, base)
 
-    def of_orbit(at_rest: bool) -> Slopes:
-        return exact.exact_slopes(system, observable, unknowns, base, model.forced, at_rest)
+    def of_orbit(at_rest: bool, otherwise: Slopes, shown: Flag) -> Slopes:
+        work = partial(
+            exact.exact_slopes, system, observable, unknowns, base, model.forced, at_rest
+        )
+        return jax.tree.map(namespace(base.value).asarray, branch(shown, work, lambda: otherwise))
 
     can_rest, can_close = exact.possible(model)
     if can_rest:
-        found = _unless(~resting, found, partial(of_orbit, at_rest=True))
+        found = of_orbit(True, found, resting)
     if can_close:
-        found = _unless(~closed, found, partial(of_orbit, at_rest=False))
+        found = of_orbit(False, found, closed)
     return found
 
 
 def slopes(
-    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: Any
+    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: KeyLike
 ) -> Slopes:
     """The derivatives of what one run has shown. `system` has the dtype of that `base`."""
-    xp, small = namespace(base.value), unknowns.size <= ensemble.MOST_UNKNOWNS
-    found = regular_slopes(system, verb.observable, unknowns, base)
-    status = xp.where(base.ok, Status.code("too large"), Status.code("failed"))
-    settled = found.exact & base.ok
-    found = _unless(settled, found, lambda: _nothing(system, unknowns, base, status))
-    if small:
-        regressed = partial(ensemble.ensemble_slopes, verb, system, unknowns, base, key)
-        found = _unless(settled | ~base.ok, found, regressed)
-    slope, stderr = (xp.where(xp.isfinite(base.value)[:, None], a, xp.nan) for a in found[:2])
+    xp = namespace(base.value)
+    # Equations that were traced with explicit shardings cannot run off their mesh.
+    movable = not jax.sharding.get_abstract_mesh().explicit_axes
+    if xp is not np and base.spectrum.engine == "native" and movable:
+        return _called_back(verb, system, unknowns, base, key)
+    regular = regular_slopes(system, verb.observable, unknowns, base)
+    known, nothing = xp.isfinite(base.value), partial(exact.no_slopes, system, unknowns, base)
+    measured = partial(ensemble_slopes, verb, system, unknowns, base, key)
+    found = branch(
+        regular.exact & base.ok, lambda: regular, lambda: branch(known.any(), measured, nothing)
+    )
+    slope, stderr = (xp.where(known[:, None], a, xp.nan) for a in found[:2])
     return found._replace(slope=slope, stderr=stderr)
+
+
+def _called_back(
+    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: KeyLike
+) -> Slopes:
+    """The trace calls the host anyway. There only the method that the run needs gets compiled."""
+    dtype, typed = base.value.dtype, as_key(key)
+    verb, kind = verb._replace(options={**verb.options, "dtype": dtype}), jax.random.key_impl(typed)
+
+    def work(given: tuple[System, Quantities, np.ndarray]) -> Slopes:
+        system, base, words = given
+        with working_precision(dtype), jax.default_device(spare_cpu()):
+            return slopes(verb, system, unknowns, base, jax.random.wrap_key_data(words, impl=kind))
+
+    blank = jax.eval_shape(partial(exact.no_slopes, system, unknowns, base))
+    return call_host(work, (system, base, jax.random.key_data(typed)), blank)

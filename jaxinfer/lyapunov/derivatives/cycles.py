@@ -18,6 +18,7 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Flag, Scalar, Vector
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.precision import varying_alike
 from jaxinfer.integrate.observers.frames import generic_frame, orthonormalise, push
 from jaxinfer.integrate.steppers.explicit import ROLLED
 from jaxinfer.lyapunov.derivatives.problem import OrbitSlopes
@@ -138,13 +139,13 @@ def _backwards(
 ) -> _Pass:
     """Pull the totals and the end of the turn back through each of its steps."""
     rows, size, dtype = len(by_last_frame), len(turn.scale), turn.scale.dtype
-    identity = jnp.eye(rows + size, dtype=dtype)
+    identity, one = varying_alike((jnp.eye(rows + size, dtype=dtype), jnp.ones((), dtype)), turn)
     by_last_state, by_gains = identity[:, None, rows:], identity[:, :rows]
 
     def back(number: Array, later: _Pass) -> _Pass:
         i = turn.count - 1 - number
         stack = jnp.concatenate([turn.step(i).y[None], frames[i]])
-        (_, gains), pull = jax.vjp(functools.partial(step, i), stack, flat, jnp.ones((), dtype))
+        (_, gains), pull = jax.vjp(functools.partial(step, i), stack, flat, one)
         by_stack, by_unknowns, by_stretch = jax.vmap(pull)((later.by_start, by_gains))
         return _Pass(
             by_start=by_stack,
@@ -160,7 +161,7 @@ def _backwards(
         by_stretch=jnp.zeros(rows + size, dtype),
         totals=jnp.zeros(rows, dtype),
     )
-    return jax.lax.fori_loop(0, turn.count, back, at_end)
+    return jax.lax.fori_loop(0, turn.count, back, varying_alike(at_end, turn))
 
 
 def _closing(
@@ -218,5 +219,5 @@ def _jumps(system: System, observable: Observable | None, turn: Turn) -> Flag:
         return jnp.maximum(largest, jnp.stack([jnp.abs(new - value) - explained, jnp.abs(value)]))
 
     nothing = jnp.zeros((2, *jax.eval_shape(averaged, turn.start, turn.y).shape), dtype)
-    jump, size = jax.lax.fori_loop(0, turn.count, step, nothing)
+    jump, size = jax.lax.fori_loop(0, turn.count, step, varying_alike(nothing, turn))
     return jnp.any(jump > _JUMP * size + 100 * tolerance(dtype) * size.max())

@@ -1,234 +1,115 @@
-"""Derivatives by regression: pairs of runs at opposite changes of all parameters at once.
+"""Derivatives from pairs of runs at opposite changes of all parameters at once.
 
 Autodiff through a chaotic orbit grows without bound, but the attractor's averages may well be
-smooth. The changes shrink until a plane fits them, and pairs are added until it is known well.
+smooth. Where the runs suffice, `regression` looks for a radius at which a plane fits them. Where
+they do not, or no plane fits, the slopes are those of the `trend`.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.arrays import Either, KeyLike, Parameters
 from jaxinfer.dynamics.checks import as_key
 from jaxinfer.dynamics.parameters import ParameterVector
-from jaxinfer.integrate.masking import loop, namespace
-from jaxinfer.integrate.randomness import GOLDEN
+from jaxinfer.integrate.masking import branch, namespace
+from jaxinfer.integrate.model import Model
+from jaxinfer.lyapunov.derivatives import exact, regression
 from jaxinfer.lyapunov.derivatives.problem import EXTRA, Quantities, Slopes, Verb
 from jaxinfer.lyapunov.derivatives.scales import parameter_scales
-from jaxinfer.numerics.intervals import student_widening
+from jaxinfer.lyapunov.derivatives.trend import Offsets, Probe, measured_trend
 from jaxinfer.status import Status
 
-MOST_UNKNOWNS = 1000
-_FEWEST_PAIRS, _SPARE_PAIRS = 32, 16
-_RADIUS = 0.1  # The first changes, as a share of what would change the field by its own size.
-_NEAREST = 0.4  # The least change of a pair, as a share of the radius.
-_SHRINK, _MOST_SHRINKS, _ROUNDS = 3.0, 4, 12
-_AIM, _TRUSTED = 0.02, 0.15  # Standard errors, as shares of a row's largest slope.
-# The share of pairs that may leave the regime before the radius shrinks, and before a fit is void.
-_FEW_LOST, _MANY_LOST = 0.1, 0.25
-# What is added to every error, as shares of a row's size and of the slope itself.
-_INTEGRATION, _SMOOTHING = 2e-4, 0.003
-_LEAST_SLOPE = 0.25  # A row's slopes count as at least this share of its size.
+RUNS = 768  # By default.
+_TREND_RADIUS = 0.03  # The share by which the changes of a trend together alter each equation.
+_LONGER = 4
 _COARSE = 0.05  # The precision of runs that are given no length.
-
-Matrix = Float[Either, "rows unknowns"]
-Number = Float[Either, ""]
-Count = Int[Either, ""]
-Offsets = Float[Either, "pairs unknowns"]
-Kept = Bool[Either, "pairs"]
-
-
-class _Plane(NamedTuple):
-    """Slopes, their variance from the runs' noise, and their error from what is no plane."""
-
-    slope: Matrix
-    variance: Matrix
-    bias: Float[Either, "rows 1"]
-
-
-class _Best(NamedTuple):
-    """The slopes that are known best so far. The `score` is their worst relative error."""
-
-    slope: Matrix
-    stderr: Matrix
-    score: Number
-    radius: Number
-
-
-class _Search(NamedTuple):
-    radius: Number
-    plane: _Plane  # The mean of the fits at this radius, and their number.
-    fits: Number
-    wider: Matrix  # The slopes at the radius before, and their errors from noise.
-    wider_noise: Matrix
-    best: _Best
-    shrinks: Count
-    round: Count
-    going: Bool[Either, ""]
 
 
 def ensemble_slopes(
-    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: Any
+    verb: Verb, system: System, unknowns: ParameterVector, base: Quantities, key: KeyLike
 ) -> Slopes:
-    """The slopes of the plane that fits best, at the radius where that is known best."""
-    xp, dtype, n = namespace(base.value), base.value.dtype, unknowns.size
+    """Slopes for any run that gave numbers, with a status that says how far to trust them."""
+    xp, n, runs = namespace(base.value), unknowns.size, verb.runs or RUNS
     scales = xp.asarray(parameter_scales(system, unknowns, base.spectrum, verb.options["solver"]))
-    flat, signs = unknowns.flatten(system, xp), design(n).astype(dtype)
-    pairs, probing = len(signs), dict(verb.probing)
-    # Of a spectrum's further rows, only the period says something that the exponents do not.
-    judged = np.ones(len(base.value), bool)
-    if verb.observable is None:
-        judged[-len(EXTRA) :] = [name == "period" for name in EXTRA]
-    judged = judged & xp.isfinite(base.value)
-
-    def probe(values: dict[str, Any], key: Any) -> Quantities:
-        members = verb.read(verb(system, values, key, **probing))
-        if xp is np and probing["steps"] and np.mean(members.spectrum.status == "unsettled") > 0.5:
-            # So few steps may not cover a turn of a stiff orbit. The runs now set their own length.
-            probing.update(steps=None, precision=max(probing["precision"], _COARSE))
-            return probe(values, key)
-        return members
-
-    def step(search: _Search) -> _Search:
-        # Pairs lie at many distances, so that what is rough or curved shows in the residuals.
-        places = np.arange(pairs, dtype=dtype) + pairs * search.round.astype(dtype)
-        offsets = signs * (1 - (1 - _NEAREST) * (places * GOLDEN % 1))[:, None]
-        changes = search.radius * xp.concatenate([offsets, -offsets]) * scales[None]
-        values = unknowns.named(flat[None] + changes)
-        members = probe(values, jax.random.fold_in(as_key(key), search.round))
-        kept = _alike(base, members, system.noise is not None).reshape(2, pairs).all(0)
-        plane = _plane(base, members, offsets, kept, search.radius)
-        return _advanced(search, plane, 1 - kept.astype(dtype).mean(), base.size, judged)
-
-    zeros, zero, none = (
-        xp.zeros((len(base.value), n), dtype),
-        xp.zeros((), dtype),
-        xp.zeros((), np.int32),
-    )
-    search = _Search(
-        radius=xp.asarray(_RADIUS * n**-0.35, dtype),  # The changes of many unknowns add up.
-        plane=_Plane(zeros, zeros, zeros[:, :1]),
-        fits=zero,
-        wider=zeros + np.nan,
-        wider_noise=zeros + np.nan,
-        best=_Best(zeros, zeros, xp.asarray(np.inf, dtype), zero),
-        shrinks=none,
-        round=none,
-        going=xp.ones((), bool),
-    )
+    judged, searches = _judged(verb, base), regression.can_search(n, runs)
+    probe = _probe(verb, system, unknowns, scales, base, as_key(key), searches)
     with np.errstate(all="ignore"):  # Failed members carry NaNs along.
-        best = loop(lambda search: search.going, step, search).best
-    known = best.score < xp.inf
-    status = xp.where(best.score <= _TRUSTED, Status.code("ok"), Status.code("rough"))
-    return Slopes(
-        slope=xp.where(known, best.slope / scales[None], xp.nan),
-        stderr=xp.where(known, best.stderr / scales[None], xp.nan),
-        state=xp.zeros((system.size, n), dtype),
-        radius=best.radius * scales,
-        exact=xp.zeros((), bool),
+        if searches:
+            best, trend = regression.search(probe, base, n, runs, judged, system.noise is not None)
+            trusted, otherwise = best.score <= regression.TRUSTED, "rough"
+            slope, stderr, radius = (
+                xp.where(trusted, getattr(best, name), getattr(trend, name))
+                for name in ("slope", "stderr", "radius")
+            )
+        else:
+            radius = _TREND_RADIUS * min(len(system.names) / n, 1) ** 0.5
+            trend = measured_trend(probe, base, n, radius, runs, as_key(key))
+            slope, stderr, radius = trend.slope, trend.stderr, trend.radius
+            # No plane was tested, so however small the errors are, the quantity may be rough.
+            trusted, otherwise = xp.zeros((), bool), "smoothed"
+    status = xp.select(
+        [~trend.found, ~base.ok, trusted],
+        [*map(Status.code, ["failed", "unsettled", "ok"])],
+        Status.code(otherwise),
+    )
+    return exact.no_slopes(system, unknowns, base)._replace(
+        slope=slope / scales[None],
+        stderr=stderr / scales[None],
+        radius=radius * scales,
         status=status.astype(np.int8),
     )
 
 
-def design(unknowns: int) -> Offsets:
-    """Orthogonal signs, from Sylvester's Hadamard matrix, with pairs to spare for an error bar."""
-    pairs = max(_FEWEST_PAIRS, 1 << (unknowns + _SPARE_PAIRS - 1).bit_length())
-    return (-1.0) ** np.bitwise_count(np.arange(pairs)[:, None] & np.arange(1, unknowns + 1))
+def _judged(verb: Verb, base: Quantities) -> Bool[Either, "rows"]:
+    """Of a spectrum's further rows, only the period says something that the exponents do not."""
+    judged = np.ones(len(base.value), bool)
+    if verb.observable is None:
+        judged[-len(EXTRA) :] = [name == "period" for name in EXTRA]
+    return judged & namespace(base.value).isfinite(base.value)
 
 
-def _alike(base: Quantities, members: Quantities, noisy: bool) -> Bool[Either, "members"]:
-    """Which members ran well, and stayed in the regime. Noise blurs the borders between those."""
-    ours, theirs = base.spectrum.regime, members.spectrum.regime
-    chaos = [(one == "chaotic") | (one == "hyperchaotic") for one in (ours, theirs)]
-    unknown = (ours == "undecided") | (theirs == "undecided")
-    return members.ok & ((theirs == ours) | (chaos[0] & chaos[1]) | unknown | noisy)
+def _probe(
+    verb: Verb,
+    system: System,
+    unknowns: ParameterVector,
+    scales: Float[Either, "unknowns"],
+    base: Quantities,
+    key: PRNGKeyArray,
+    searches: bool,
+) -> Probe:
+    """The runs are long if a regression `searches` among them, or if they must find a period."""
+    xp, probing, model = namespace(base.value), dict(verb.probing), Model.of(system)
+    flat = unknowns.flatten(system, xp)
+    if base.in_xla:  # Certificates take most of the time to compile, and only a period needs them.
+        probing["certify"] = not (exact.possible(model)[1] or model.noisy)
 
+    # With a pair for each unknown, only the runs' own noise is left, and longer runs pay.
+    glancing = verb.glancing(_LONGER if (verb.runs or RUNS) >= 2 * unknowns.size else 1)
 
-def fit(
-    offsets: Offsets, differences: Float[Either, "pairs rows"], kept: Kept
-) -> tuple[Matrix, Matrix, Float[Either, "rows"]]:
-    """Through the origin: the slopes, their errors, and the deviation of each row's residuals."""
-    xp, n = namespace(differences), offsets.shape[1]
-    offsets, differences = (xp.where(kept[:, None], a, 0) for a in (offsets, differences))
-    inverse = xp.linalg.inv(offsets.T @ offsets + 1e-9 * xp.eye(n, dtype=offsets.dtype))
-    slope = differences.T @ offsets @ inverse
-    freedom = xp.maximum(kept.sum().astype(offsets.dtype) - n, 0)
-    scatter = xp.sqrt(((differences - offsets @ slope.T) ** 2).sum(0) / freedom)
-    stderr = scatter[:, None] * xp.sqrt(xp.diag(inverse))[None] * student_widening(freedom)
-    return slope, stderr, scatter
+    def run(values: Parameters, key: PRNGKeyArray, options: Mapping[str, Any]) -> Quantities:
+        return verb.read(verb(system, values, key, **options))
 
+    def long(values: Parameters, key: PRNGKeyArray) -> Quantities:
+        members = run(values, key, probing)
+        if xp is np and probing["steps"] and np.mean(members.spectrum.status == "unsettled") > 0.5:
+            # So few steps may not cover a turn of a stiff orbit. The runs now set their own length.
+            probing.update(steps=None, precision=max(probing["precision"], _COARSE))
+            return run(values, key, probing)
+        return members
 
-def _plane(
-    base: Quantities, members: Quantities, offsets: Offsets, kept: Kept, radius: Number
-) -> _Plane:
-    """The fit to one round of pairs. A name that ends in 2 is a square."""
-    xp, (pairs, unknowns) = namespace(members.value), offsets.shape
-    above, below = members.value.reshape(2, pairs, -1)
-    slope, stderr, scatter = fit(offsets, (above - below) / 2, kept)
-    weights = kept.astype(above.dtype)[:, None] / kept.sum().astype(above.dtype)
+    def probe(offsets: Offsets, number: Int[Either, ""]) -> Quantities:
+        values = unknowns.named(flat[None] + xp.concatenate([offsets, -offsets]) * scales[None])
+        own_key = jax.random.fold_in(key, number)
+        if searches:
+            return long(values, own_key)
+        if base.in_xla or verb.observable is not None:
+            return run(values, own_key, glancing)
+        closed = base.spectrum.period > 0
+        return branch(closed, lambda: long(values, own_key), lambda: run(values, own_key, glancing))
 
-    def mean(values: Either) -> Either:
-        return (weights * xp.where(kept[:, None], values, 0)).sum(0)
-
-    # On a plane, every pair's midpoint equals the base, and all that scatters is the runs' noise.
-    noise2 = mean((members.stderr.reshape(2, pairs, -1) ** 2).mean(0)) / 2
-    middles = (above + below) / 2
-    bend2 = mean((middles - mean(middles)[None]) ** 2)
-    shift2 = (mean(middles) - base.value) ** 2 - 3**2 * (base.stderr**2 + bend2 / pairs)
-    # Noise gives `noise2` to each of the first two terms, and chance may add most of that again.
-    rough2 = xp.maximum(scatter**2 + bend2 - 3.5 * noise2, 0) + xp.maximum(shift2, 0) / 4
-    bias = xp.sqrt(rough2 / unknowns)[:, None]
-    return _Plane(slope / radius, (stderr / radius) ** 2, bias / radius)
-
-
-def _advanced(
-    search: _Search,
-    new: _Plane,
-    lost: Number,
-    sizes: Float[Either, "rows"],
-    judged: Bool[Either, "rows"],
-) -> _Search:
-    """With a `new` fit, for which the share `lost` of the pairs was of no use.
-
-    More runs at one radius remove noise. Only a smaller radius removes bias.
-    """
-    xp, count = namespace(new.slope), search.fits + 1
-    plane = jax.tree.map(lambda old, new: old + (new - old) / count, search.plane, new)
-    slope, noise = plane.slope, xp.sqrt(plane.variance / count)
-
-    def worst(errors: Matrix) -> Number:
-        """The largest error, as a share of its row's largest slope."""
-        shares = errors.max(1) / xp.maximum(abs(slope).max(1), _LEAST_SLOPE * sizes)
-        return xp.where(judged, xp.where(shares >= 0, shares, xp.inf), 0).max()
-
-    # A rough function can look like a plane at one radius, but not like the same one at two.
-    moved2 = (slope - search.wider) ** 2 - 2**2 * (noise**2 + search.wider_noise**2)
-    bias = xp.sqrt(plane.bias**2 + xp.where(moved2 > 0, moved2, 0) / _SHRINK**2)
-    floor = _INTEGRATION * sizes[:, None] + _SMOOTHING * abs(slope)
-    stderr = xp.sqrt(noise**2 + bias**2 + floor**2)
-    # The misfit of the plane only hints at the error that it causes, so it counts double.
-    score = xp.where(lost > _MANY_LOST, xp.inf, worst(xp.sqrt(stderr**2 + 3 * bias**2)))
-
-    biased = worst(bias) > xp.maximum(_AIM / 2, 2 * worst(noise))
-    shrink = (lost > _FEW_LOST) | biased | ~(score < xp.inf)
-    shrinks = search.shrinks + shrink.astype(np.int32)
-    done = ((score <= _AIM) & (lost <= _FEW_LOST)) | (shrinks > _MOST_SHRINKS)
-    # A fit with more pairs replaces the earlier one at its radius, even if that looked better.
-    better = (
-        (score < search.best.score) | (search.best.radius == search.radius) | (search.round == 0)
-    )
-    now = _Best(slope, stderr, score, search.radius)
-    return _Search(
-        radius=xp.where(shrink, search.radius / _SHRINK, search.radius),
-        plane=jax.tree.map(lambda mean: xp.where(shrink, 0, mean), plane),
-        fits=xp.where(shrink, 0, count),
-        wider=xp.where(shrink, slope, search.wider),
-        wider_noise=xp.where(shrink, noise, search.wider_noise),
-        best=jax.tree.map(lambda new, old: xp.where(better, new, old), now, search.best),
-        shrinks=shrinks,
-        round=search.round + 1,
-        going=~done & (search.round + 1 < _ROUNDS),
-    )
+    return probe

@@ -2,10 +2,13 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.precision import varying_alike
+from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.threads import interruptible
 from jaxinfer.lyapunov.derivatives.cycles import cycle_slopes
@@ -30,6 +33,17 @@ def possible(model: Model) -> tuple[bool, bool]:
     return at_rest, closes and model.size <= MOST_ON_CYCLE
 
 
+def no_slopes(system: System, unknowns: ParameterVector, base: Quantities) -> Slopes:
+    """Those of a run that failed. A state that never has any gets one row for all its variables."""
+    xp, dtype = namespace(base.value), base.value.dtype
+    variables = system.size if any(possible(Model.of(system))) else 1
+    blank, state = (
+        xp.full((rows, unknowns.size), xp.nan, dtype) for rows in (len(base.value), variables)
+    )
+    status = xp.asarray(Status.code("failed"), np.int8)
+    return Slopes(blank, blank, state, xp.zeros_like(state[0]), xp.zeros((), bool), status)
+
+
 @interruptible
 @eqx.filter_jit
 def exact_slopes(
@@ -41,7 +55,8 @@ def exact_slopes(
     at_rest: bool,
 ) -> Slopes:
     """They are `exact` only if the orbit closes, and gives the values that the long run gave."""
-    spectrum = base.spectrum
+    # Under `shard_map`, a gradient by an input that does not vary would be summed over the shards.
+    system, spectrum = varying_alike(system, base), base.spectrum
     k, resting = spectrum.exponents.size, spectrum.regime == "fixed point"
     if at_rest:
         found = equilibrium_slopes(system, observable, unknowns, k, spectrum.state)
@@ -64,7 +79,7 @@ def exact_slopes(
     return Slopes(
         slope=slope,
         stderr=found.accuracy * size[:, None] * reach[None],
-        state=jnp.where(resting, found.state, 0),
+        state=jnp.where(resting, found.state, jnp.nan),
         radius=jnp.zeros_like(reach),
         exact=usable,
         status=jnp.asarray(Status.code("ok"), jnp.int8),

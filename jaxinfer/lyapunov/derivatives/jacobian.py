@@ -33,8 +33,8 @@ class Jacobian(Result, eqx.Module):
         stderr: Their standard errors.
         radius: How far each parameter was changed. A slope says nothing of finer detail.
         exact: Whether they come from a fixed point or a closed cycle, and not from an ensemble.
-        status: Compares equal to "ok", "rough", "failed" or "too large". Unless it is "ok",
-            `jax.grad` gives NaN, and `slopes` holds NaN or only a trend.
+        status: Compares equal to "ok", "rough", "smoothed", "unsettled" or "failed". Unless it is
+            "ok", the slopes are only a trend over the `radius`. If it is "failed", they are NaN.
     """
 
     value: Float[Array, "*quantity"]
@@ -81,6 +81,7 @@ def jacobian(
     wrt: Iterable[str] | str | None = None,
     *,
     k: int | None = None,
+    gradient_runs: int | None = None,
     solver: Any = None,
     dtype: DTypeLike | None = None,
     key: Any = None,
@@ -90,7 +91,7 @@ def jacobian(
     """How the attractor that `system.x0` leads to responds to the system's parameters.
 
     At a fixed point or on a cycle the derivatives are exact, and one backward pass gives them for
-    all parameters. Elsewhere they are regressed from runs at small, opposite changes.
+    all parameters. Elsewhere they come from runs at small, opposite changes.
 
     Args:
         system: A `Flow` or a `Map`.
@@ -98,7 +99,7 @@ def jacobian(
             `average`, for its long-time mean.
         wrt: The names of parameters, or `"x0"`. By default all parameters.
         k: How many of the leading exponents. By default, all.
-        solver, dtype, key, engine, progress: As in `lyapunov_spectrum`.
+        gradient_runs, solver, dtype, key, engine, progress: As in `lyapunov_spectrum`.
     """
     refuse_inputs(system, "jacobian")
     check_system(system)
@@ -113,12 +114,12 @@ def jacobian(
         if of not in ("exponents", *EXTRA):
             known = ["exponents", *EXTRA, *system.names]
             raise ValueError(f"of must be a function of one state or one of {known}, not {of!r}")
-        verb = spectrum_verb(k=k, solver=solver, dtype=dtype, progress=False)
+        verb = spectrum_verb(gradient_runs, k=k, solver=solver, dtype=dtype, progress=False)
         rows = slice(-len(EXTRA)) if of == "exponents" else EXTRA.index(of) - len(EXTRA)
     elif k is not None:
         raise ValueError("k counts exponents, and an average has none: leave it out")
     else:
-        verb = average_verb(system, of, solver=solver, dtype=dtype)
+        verb = average_verb(system, of, gradient_runs, solver=solver, dtype=dtype)
     if transformed():
         verb, system = opened(verb, system)
     result, found = member_slopes(verb, guarded(system), unknowns, key)

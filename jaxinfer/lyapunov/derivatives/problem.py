@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxinfer.dynamics import System
+from jaxinfer.dynamics.checks import whole
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.lyapunov.result import Spectrum
 
@@ -21,6 +23,11 @@ class Quantities(NamedTuple):
     size: Float[Array, "*members rows"]  # What counts as a large change.
     ok: Bool[Array, "*members"]
     spectrum: Spectrum
+
+    @property
+    def in_xla(self) -> bool:
+        """Whether the run was a part of the caller's trace, with no call to the host."""
+        return namespace(self.value) is not np and self.spectrum.engine == "portable"
 
 
 EXTRA = ("sum", "dimension", "period")
@@ -55,7 +62,9 @@ class Verb(NamedTuple):
         observable: The user's function, its trace, or for a spectrum None.
         options: The caller's.
         thorough: What changes in them for a run that is sure to show the regime.
-        probing: What changes in them for the members of an ensemble.
+        probing: What changes in them for the members of a regression.
+        glancing: What changes in them for the runs of a trend, at a multiple of the least length.
+        runs: The most members for one derivative, if the caller has said so.
     """
 
     run: Callable[..., Any]
@@ -64,6 +73,8 @@ class Verb(NamedTuple):
     options: Mapping[str, Any]
     thorough: Mapping[str, Any]
     probing: Mapping[str, Any]
+    glancing: Callable[[int], Mapping[str, Any]]
+    runs: int | None
 
     def __call__(
         self, system: System, values: Mapping[str, Array], key: Any, **changes: Any
@@ -71,12 +82,17 @@ class Verb(NamedTuple):
         return self.run(system, self.observable, values, key, **{**self.options, **changes})
 
 
+def checked_runs(runs: int | None) -> int | None:
+    """The user's `gradient_runs`. Two pairs are the fewest that have an error."""
+    return None if runs is None else whole("gradient_runs", runs, 1 << 24, least=4)
+
+
 class Slopes(NamedTuple):
     """The derivatives of `Quantities`, and of a fixed point's position."""
 
     slope: Float[Array, "rows unknowns"]
     stderr: Float[Array, "rows unknowns"]
-    state: Float[Array, "variables unknowns"]
+    state: Float[Array, "#variables unknowns"]
     radius: Float[Array, "unknowns"]  # The largest change of each that was tried.
     exact: Bool[Array, ""]
     status: Int[Array, ""]  # The code of a `Status`.

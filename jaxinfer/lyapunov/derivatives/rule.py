@@ -4,9 +4,8 @@ The verb's loops are never differentiated. A `custom_jvp` asks for the `Slopes` 
 have tangents, and multiplies them out.
 """
 
-import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -19,9 +18,12 @@ from jax.custom_derivatives import SymbolicZero
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
+from jaxinfer.integrate.masking import branch
+from jaxinfer.integrate.shardings import gathered, sharded_like
 from jaxinfer.lyapunov.derivatives.choice import slopes
-from jaxinfer.lyapunov.derivatives.problem import EXTRA, Slopes, Verb
-from jaxinfer.status import Status
+from jaxinfer.lyapunov.derivatives.problem import Quantities, Slopes, Verb
+from jaxinfer.lyapunov.derivatives.tangents import Path, is_real, tangents, zero
+from jaxinfer.lyapunov.refusals import Refusal
 
 # A call's system, the values that differ between its members, and its key.
 _Inputs = tuple[System, dict[str, Array], Any]
@@ -35,9 +37,22 @@ def member_slopes(
     with working_precision(verb.options["dtype"], system, key) as dtype:
         system, observable = system.frozen(dtype).observing(verb.observable)
         verb = verb._replace(observable=observable)
-        if result is None or any(verb.options[n] != v for n, v in verb.thorough.items()):
-            result = verb(system, {}, key, **verb.thorough)
+
+        def thorough() -> Any:
+            return verb(system, {}, key, **verb.thorough)
+
+        given = thorough() if result is None else result
+        result, base = given, verb.read(given)
+        if _may_run_again(verb, base):
+            shown = base.ok & ((base.spectrum.regime != "undecided") | (system.noise is not None))
+            result = branch(shown, lambda: given, thorough)
         return result, slopes(verb, system, unknowns, verb.read(result), key)
+
+
+def _may_run_again(verb: Verb, base: Quantities) -> bool:
+    """A short run is not made again if that compiles it twice, or if the cost is bounded."""
+    shortened = any(verb.options[name] != usual for name, usual in verb.thorough.items())
+    return shortened and verb.runs is None and not base.in_xla
 
 
 def _all_slopes(verb: Verb, names: list[str], inputs: _Inputs, result: Any) -> Slopes:
@@ -72,28 +87,7 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 
 def guarded(tree: Any) -> Any:
     """`tree`, but it raises if it is differentiated, where autodiff would give a wrong number."""
-    return jax.tree.map(lambda a: _last_derivative(a) if is_tracer(a) and _real(a) else a, tree)
-
-
-def _tangents(result: Any, found: Slopes, change: Array, spectral: bool) -> Any:
-    """The change of each field of `result`, for this change of the unknowns."""
-
-    def along(rows: Array) -> Array:
-        trusted = (found.status == Status.code("ok"))[..., None, None]
-        rows = jnp.where(trusted, rows, jnp.nan).astype(change.dtype)
-        return jnp.sum(rows * change[..., None, :], axis=-1)
-
-    zeros = jax.tree.map(_zero, result)
-    if not spectral:
-        return dataclasses.replace(zeros, value=along(found.slope).reshape(result.value.shape))
-    # Each field is a product of its own, so that the NaN of one that is not used spoils no other.
-    exponents, extra = found.slope[..., : -len(EXTRA), :], found.slope[..., -len(EXTRA) :, :]
-    rows = {name: along(extra[..., i : i + 1, :])[..., 0] for i, name in enumerate(EXTRA)}
-    del rows["sum"]
-    # A cycle keeps its whole turns. Any other motion has no period, and so gets NaN.
-    slowing = jnp.where(result.regime == "fixed point", 0, rows["period"] / result.period)
-    rows["rotation"] = -jnp.nan_to_num(result.rotation) * slowing[..., None]
-    return dataclasses.replace(zeros, exponents=along(exponents), state=along(found.state), **rows)
+    return jax.tree.map(lambda a: _last_derivative(a) if is_tracer(a) and is_real(a) else a, tree)
 
 
 def opened(verb: Verb, system: System) -> tuple[Verb, System]:
@@ -113,7 +107,23 @@ def differentiable(verb: Verb, system: System, values: Mapping[str, Array], key:
     if not jax.tree.leaves(traced):
         return verb(system, values, key)
     with working_precision(verb.options["dtype"], traced) as dtype:
-        return _with_rule(verb, traced, constants, staged, dtype)
+        result = _with_rule(verb, gathered(traced), constants, staged, dtype)
+    return sharded_like(result, values)
+
+
+def _one_by_one(work: Callable[[_Inputs], Any]) -> Callable[[_Inputs], Any]:
+    """Under `vmap` it takes one member at a time, so that each takes only the path it needs."""
+    mapped = jax.custom_batching.custom_vmap(work)
+
+    @mapped.def_vmap
+    def _(size: int, batched: list[_Inputs], inputs: _Inputs) -> tuple[Any, Any]:
+        own, shared = eqx.partition(gathered(inputs), batched[0])
+        found = jax.lax.map(lambda one: mapped(eqx.combine(one, shared)), own)
+        return sharded_like(found, eqx.filter(inputs, batched[0])), jax.tree.map(
+            lambda _: True, found
+        )
+
+    return mapped
 
 
 def _with_rule(
@@ -123,7 +133,7 @@ def _with_rule(
 
     The call is `staged` if it is being compiled, and not only differentiated.
     """
-    values = constants[1]
+    refusals: dict[Path, Refusal] = {}
 
     @jax.custom_jvp
     def run(traced: _Inputs) -> Any:
@@ -139,29 +149,33 @@ def _with_rule(
         return result, _all_slopes(verb, names, (system, values, key), result)
 
     @functools.partial(run.defjvp, symbolic_zeros=True)
-    def _(primals: tuple[_Inputs], tangents: tuple[_Inputs]) -> tuple[Any, Any]:
-        (traced,), (system_change, member_changes, _) = primals, tangents[0]
-        shared = {name: a for name, a in _named(system_change).items() if name not in values}
+    def _(primals: tuple[_Inputs], dots: tuple[_Inputs]) -> tuple[Any, Any]:
+        (traced,), (system_change, member_changes, _) = primals, dots[0]
+        shared = {name: a for name, a in _named(system_change).items() if name not in constants[1]}
         own = {name: a for name, a in member_changes.items() if _moves(a)}
         changes = shared | own
         if not changes:
             result = run(traced)
-            return result, jax.tree.map(_zero, result)
+            return result, jax.tree.map(zero, result)
         work = functools.partial(measure, list(changes))
-        if staged or any(map(is_tracer, jax.tree.leaves(traced))):
-            # One member at a time, so that each takes only the path that its regime needs.
-            result, found = jax.custom_batching.sequential_vmap(work)(guarded(traced))
+        eager = not (staged or any(map(is_tracer, jax.tree.leaves(traced))))
+        if not eager:
+            result, found = _one_by_one(work)(guarded(traced))
         else:  # Under `grad` alone the numbers are known, so the fast engines can serve.
             with jax.core.eval_context():
-                result, found = work(jax.tree.map(lambda a: _wide(a) if _real(a) else a, traced))
+                result, found = work(jax.tree.map(lambda a: _wide(a) if is_real(a) else a, traced))
             result, found = jax.tree.map(jnp.asarray, cast((result, found), dtype))
         members = found.exact.shape
         parts = [jnp.broadcast_to(a.ravel(), (*members, a.size)) for a in shared.values()]
         parts += [a.reshape(*members, -1) for a in own.values()]
         change = jnp.concatenate([a.astype(dtype) for a in parts], axis=-1)
-        return result, _tangents(result, found, change, verb.observable is None)
+        return result, tangents(result, found, change, refusals if eager else None)
 
-    return run(traced)
+    result = run(traced)
+    for (*parents, name), refusal in refusals.items():
+        if refusal.forwards:
+            functools.reduce(getattr, parents, result)._refuse(name, refusal.message)
+    return result
 
 
 def _type(verb: Verb) -> np.dtype:
@@ -170,25 +184,17 @@ def _type(verb: Verb) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(float if asked is None else asked)
 
 
-def _real(leaf: Array) -> bool:
-    return jnp.issubdtype(jax.typeof(leaf).dtype, jnp.floating)
-
-
 def _wide(leaf: Array) -> np.ndarray:
     return np.asarray(leaf, np.float64)
 
 
 def _moves(tangent: Array | SymbolicZero | None) -> bool:
-    return tangent is not None and not isinstance(tangent, SymbolicZero) and _real(tangent)
+    return tangent is not None and not isinstance(tangent, SymbolicZero) and is_real(tangent)
 
 
-def _zero(leaf: Array) -> SymbolicZero:
-    return SymbolicZero(jax.typeof(leaf).to_tangent_aval())
-
-
-def _named(tangents: System) -> dict[str, Array]:
+def _named(changes: System) -> dict[str, Array]:
     """The tangents that are not zero, by the names of their parameters."""
-    moving = jax.tree.map(lambda a: a if _moves(a) else None, tangents)
+    moving = jax.tree.map(lambda a: a if _moves(a) else None, changes)
     noise = None if callable(moving.noise) else moving.noise
     named = {**moving.parameters, "x0": moving.x0, _NOISE: noise}
     return {name: a for name, a in named.items() if a is not None}

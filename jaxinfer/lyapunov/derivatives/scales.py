@@ -12,12 +12,14 @@ from jaxtyping import Array, Float
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.parameters import ParameterVector
+from jaxinfer.dynamics.precision import varying_alike
 from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.lyapunov.result import Spectrum
 
 _STATES = 16
 _AT_REST = 1e-4  # The spread of states, as a share of their size, that is no motion.
+_MANY, _OUTLYING = 16, 4.0  # In an array of so many, no scale is more than this times the usual.
 _NEGLIGIBLE = 1e-6  # An equation that is this share of the largest one, or less, is left out.
 
 
@@ -42,6 +44,7 @@ def _states(system: System, spectrum: Spectrum, solver: Any) -> Float[Either, "s
 
 @eqx.filter_jit
 def _scales(system: System, unknowns: ParameterVector, states: Array, turn: Array) -> Array:
+    system = varying_alike(system, states)  # Each shard needs its own gradient, and not their sum.
     flat, dtype = unknowns.flatten(system, jnp), states.dtype
     phases = np.arange(len(states)) * GOLDEN % 1
     times = (turn * phases.astype(dtype)).astype(system.time_dtype(dtype))
@@ -75,6 +78,13 @@ def _scales(system: System, unknowns: ParameterVector, states: Array, turn: Arra
     if system.noise is not None:
         sigmas = rms(jax.vmap(noise, (None, 0, 0))(flat, times, states))
         effects += effect(noise, jnp.full_like(sigmas, sigmas.max()))
+    # A weight of a saturated unit does nothing at first, and then far too much. So in a large
+    # array no entry is changed by much more than is usual there, or else than its own value.
+    floors = {
+        name: jnp.full_like(part, part.mean() / _OUTLYING**2 if part.size >= _MANY else 0)
+        for name, part in unknowns.named(effects).items()
+    }
+    effects = jnp.maximum(effects, jnp.fmin(unknowns.flatten(floors, jnp), 1 / flat**2))
     scales, own = jax.lax.rsqrt(effects), jnp.where(flat != 0, jnp.abs(flat), 1)
     # At rest the field vanishes, and gives no scale.
     moving = jnp.any(states.std(0) > _AT_REST * jnp.abs(states).max())
