@@ -11,7 +11,6 @@ from jaxtyping import Bool, Float, Int
 
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.masking import loop, namespace
-from jaxinfer.integrate.randomness import GOLDEN
 from jaxinfer.lyapunov.derivatives.problem import Quantities
 from jaxinfer.lyapunov.derivatives.trend import (
     PAIRS,
@@ -21,6 +20,7 @@ from jaxinfer.lyapunov.derivatives.trend import (
     Offsets,
     Probe,
     Trend,
+    distances,
     orthogonal_signs,
 )
 from jaxinfer.numerics.intervals import student_widening
@@ -28,7 +28,6 @@ from jaxinfer.numerics.intervals import student_widening
 _MOST_UNKNOWNS = 1000  # A round holds the square of their number.
 _SPARE_PAIRS = 16
 _RADIUS = 0.1  # The first changes, as a share of what would change the field by its own size.
-_NEAREST = 0.4  # The least change of a pair, as a share of the radius.
 _MOST_SHRINKS, _FEWEST_ROUNDS = 4, 6
 _AIM, TRUSTED = 0.02, 0.15  # Standard errors, as shares of a row's largest slope.
 # The share of pairs that may leave the regime before the radius shrinks, and before a fit is void.
@@ -86,7 +85,7 @@ def search(
     def step(search: _Search) -> _Search:
         # Pairs lie at many distances, so that what is rough or curved shows in the residuals.
         places = np.arange(pairs, dtype=dtype) + pairs * search.round.astype(dtype)
-        offsets = signs * (1 - (1 - _NEAREST) * (places * GOLDEN % 1))[:, None]
+        offsets = signs * distances(places)
         members = probe(search.radius * offsets, search.round)
         kept = _alike(base, members, noisy).reshape(2, pairs).all(0)
         plane = _plane(base, members, offsets, kept, search.radius)

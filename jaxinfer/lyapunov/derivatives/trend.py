@@ -14,11 +14,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.masking import loop, namespace
-from jaxinfer.integrate.randomness import seeds, uniform
+from jaxinfer.integrate.randomness import GOLDEN, seeds, uniform
 from jaxinfer.lyapunov.derivatives.problem import Quantities
 
 PAIRS = 32  # In a round. Only so many sets of parameters are held at once.
 SHRINK = 3.0  # The factor from one radius to the next.
+_NEAREST = 0.4  # The least change of a pair, as a share of the radius.
+_FEW_UNKNOWNS = 16
 _FEWEST = 2  # The pairs of which an error can be told.
 
 Matrix = Float[Either, "rows unknowns"]
@@ -86,6 +88,11 @@ def orthogonal_signs(pairs: Int[Either, "pairs"], unknowns: int) -> Int[Either, 
     return xp.where(xp.bitwise_count(pairs[:, None] & columns[None]) % 2 == 0, 1, -1)
 
 
+def distances(places: Float[Either, "pairs"]) -> Float[Either, "pairs 1"]:
+    """Those of the pairs with these numbers, spread evenly up to 1."""
+    return (1 - (1 - _NEAREST) * (places * GOLDEN % 1))[:, None]
+
+
 def measured_trend(
     probe: Probe, base: Quantities, unknowns: int, radius: float, runs: int, key: PRNGKeyArray
 ) -> Trend:
@@ -98,8 +105,11 @@ def measured_trend(
 
     def step(state: tuple[Trend, Int[Either, ""]]) -> tuple[Trend, Int[Either, ""]]:
         trend, number = state
-        signs = orthogonal_signs(pairs * number + np.arange(pairs, dtype=np.int32), unknowns)
+        places = pairs * number + np.arange(pairs, dtype=np.int32)
+        signs = orthogonal_signs(places, unknowns)
         offsets = xp.where(turned, -signs, signs).astype(dtype)
+        if unknowns <= _FEW_UNKNOWNS:  # Their signs alone would reach only a few points.
+            offsets *= distances(places.astype(dtype))
         smaller = xp.where(trend.found, trend.radius, trend.radius / SHRINK)
         now = xp.where(number == 0, radius, smaller).astype(dtype)
         return trend.joined(Trend.of(base, probe(now * offsets, number), offsets, now)), number + 1
