@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import chdtrc, ndtr
 
 from jaxinfer.data import spikes
+from jaxinfer.fitting.experiments import Measurements
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.replicas import replicate
 from jaxinfer.fitting.segments import Plan
@@ -131,6 +132,24 @@ def status(checks: dict[str, Check]) -> Status:
     failed = [name for name, check in checks.items() if not check.passed]
     told = (f"{checks[name].detail}: {_CAUSES[name][1]}" for name in failed)
     return Status.named(_CAUSES[failed[0]][0], ". Also, ".join(told)) if failed else OK
+
+
+def of_rows(residuals: np.ndarray, rows: Measurements) -> Status:
+    """Whether the residuals of experiments are too large, or follow each other in time."""
+    order = np.lexsort((rows.time, rows.condition, np.asarray(rows.label)))
+    order = order[~np.isnan(residuals[order])]
+    w, (condition, label) = (
+        residuals[order],
+        (np.asarray(a)[order] for a in (rows.condition, rows.label)),
+    )
+    if (size := np.sqrt(np.mean(w**2))) > 1.5 and chdtrc(len(w), w @ w) < LEVEL:
+        return Status.named("wrong noise", f"the misses are {size:.2g} times as large as the noise")
+    pairs = (condition[1:] == condition[:-1]) & (label[1:] == label[:-1])
+    alike = np.sum(w[1:] * w[:-1], where=pairs) / max(pairs.sum() * size**2, 1e-300)
+    if alike > 0.5 and ndtr(-alike * pairs.sum() ** 0.5) < LEVEL:
+        detail = f"successive misses have a correlation of {alike:.2f}"
+        return Status.named("correlated residuals", f"{detail}: {_CAUSES['correlation'][1]}")
+    return OK
 
 
 def _steadiness(problem: Problem, vector: np.ndarray, inverse: np.ndarray) -> Check:

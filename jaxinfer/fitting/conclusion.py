@@ -8,7 +8,7 @@ import numpy as np
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.fitting import checks, profiles, uncertainty
 from jaxinfer.fitting.parameters import MEASUREMENT, SLACK, with_values
-from jaxinfer.fitting.result import Belief, Fit
+from jaxinfer.fitting.result import Belief, Fit, RecordingFit
 from jaxinfer.fitting.search import Search
 from jaxinfer.fitting.segments import by_run
 from jaxinfer.fitting.smoothing import Survey
@@ -16,8 +16,6 @@ from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.fitting.uncertainty import Curvature
 from jaxinfer.numerics.covariance import factor, semidefinite
 from jaxinfer.numerics.intervals import Z95
-
-RESTARTS = 3
 
 
 def conclude(given: StateSpace, search: Search) -> Fit:
@@ -38,19 +36,12 @@ def conclude(given: StateSpace, search: Search) -> Fit:
         return {name: part for name, part in arrays.named(flat).items() if name != SLACK}
 
     estimates, ends = levels(vector[own]), np.sort(levels(ends), axis=0)
-    plain, errors = np.sqrt(np.diag(curvature.inverse))[own], np.abs(ends - estimates).max(0) / Z95
+    errors = np.abs(ends - estimates).max(0) / Z95
     errors[curvature.open_ended[own] | structure.open_ended[own]] = np.inf
-    known = np.isfinite(errors)
-    ratios = np.copysign(np.divide(errors, plain, np.zeros_like(plain), where=known), signs)
-    covariance = curvature.inverse[own, own] * np.outer(ratios, ratios)
-    np.fill_diagonal(covariance, errors**2)
-
     slopes = 1 / np.where(signs == 0, 1, 2 * estimates)
-    undetermined = structure.undetermined(own, slopes, 3 * errors > np.abs(estimates), labels)
-    named = {label for group in undetermined for label in group}
-    undetermined |= {
-        (labels[i],): labels[i] for i in np.flatnonzero(~known) if labels[i] not in named
-    }
+    covariance, undetermined = curvature.described(
+        own, estimates, errors, slopes, labels, structure
+    )
 
     params, low, high = map(by_name, (estimates, *ends))
     model = replace(problem.model, system=given.system, observe=given.observe)
@@ -65,16 +56,14 @@ def conclude(given: StateSpace, search: Search) -> Fit:
         with working_precision(problem.plan.dtype):
             return by_run(data, np.sqrt(uncertainty.carried(problem, vector, survey, widened)[0]))
 
-    rows = zip(labels, estimates, errors, strict=True)
-    return Fit(
+    return RecordingFit(
         params=params,
         stderr=by_name(errors, 0),
         system=model.system.replace(x0=survey.states[0]),
         states=by_run(data, survey.states),
         labels=labels,
         covariance=covariance,
-        undetermined=tuple(undetermined.values()),
-        _summary="\n".join(f"{label} = {value:.6g} ± {error:.2g}" for label, value, error in rows),
+        undetermined=undetermined,
         _model=model,
         _plan=problem.plan_at(vector),
         _state_errors=state_errors,
@@ -82,6 +71,7 @@ def conclude(given: StateSpace, search: Search) -> Fit:
         status=checks.status(found),
         residuals=by_run(data, survey.whitened),
         set_aside=by_run(data, aside),
+        starts=search.heights,
         _checks=found,
         _belief=Belief(
             *(bounds[0], bounds[1], limits.mean[own], limits.precision[own]),
@@ -93,7 +83,7 @@ def conclude(given: StateSpace, search: Search) -> Fit:
 
 def _intervals(search: Search) -> tuple[Survey, Curvature, Curvature, np.ndarray]:
     """The survey and curvature at the optimum, that with the first states, and the 95% ends."""
-    for restarts in range(RESTARTS + 1):
+    for restarts in range(profiles.RESTARTS + 1):
         optimum, survey, bias = search.settle() if restarts else search.run()
         problem, own = search.problem, search.problem.own
         curvature = structure = Curvature.of(problem, optimum.score)
@@ -106,8 +96,11 @@ def _intervals(search: Search) -> tuple[Survey, Curvature, Curvature, np.ndarray
             )
         open_ended = curvature.open_ended[own] | structure.open_ended[own]
         entries = problem.offset + np.flatnonzero(~open_ended)
+        weight = problem.count * problem.share if problem.limits.squared[:-1].any() else None
         try:
-            reaches = profiles.reaches(problem, optimum, curvature, entries, search.rivals)
+            reaches = profiles.reaches(
+                problem, optimum, curvature, entries, search.rivals, weight, True
+            )
         except profiles.Higher as higher:
             search.vector = higher.args[0]
             continue

@@ -1,7 +1,7 @@
 """Passes of the filters through the data, for the likelihood and its derivatives."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,24 +12,11 @@ from jaxtyping import Float
 
 from jaxinfer.filters import Gaussian
 from jaxinfer.fitting.parameters import Unknowns, with_values
+from jaxinfer.fitting.scoring import Score
 from jaxinfer.fitting.segments import BLOCK, Chunk
 from jaxinfer.fitting.state_space import StateSpace, Steps, Trace
 from jaxinfer.integrate.threads import interruptible
-from jaxinfer.numerics.least_squares import Matrix, Vector
-
-
-class Score(NamedTuple):
-    """A log-likelihood but for its constant, and what it says about the unknowns."""
-
-    value: float
-    gradient: Vector
-    information: Matrix  # Fisher's
-    scatter: Matrix  # the sum of outer products of each step's gradient
-
-    @property
-    def finite(self) -> bool:
-        return all(np.isfinite(field).all() for field in self)
-
+from jaxinfer.numerics.least_squares import Vector
 
 Beliefs = tuple[Gaussian, Gaussian]  # A belief, and its derivative along each of some directions.
 

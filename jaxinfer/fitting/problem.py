@@ -11,6 +11,7 @@ import numpy as np
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.fitting import passes, scoring
 from jaxinfer.fitting.parameters import Limits, Unknowns, with_values
+from jaxinfer.fitting.scoring import Effort, Optimum
 from jaxinfer.fitting.segments import Chunk, Plan
 from jaxinfer.fitting.smoothing import Survey, survey
 from jaxinfer.fitting.state_space import StateSpace
@@ -115,10 +116,44 @@ class Problem:
                 *(a * np.outer(acts, acts) + np.diag(precision) for a in (information, scatter)),
             )
 
-    def climb(
-        self, vector: np.ndarray, effort: scoring.Effort = scoring.THOROUGH
-    ) -> scoring.Optimum:
-        return scoring.maximise(self.score, vector, self.limits, effort)
+    def stacked(self, vectors: scoring.Vectors) -> scoring.Score:
+        """The `score` of each."""
+        return scoring.Score._make(map(np.array, zip(*map(self.score, vectors), strict=True)))
+
+    def heights(self, vectors: scoring.Vectors) -> np.ndarray:
+        return np.array([self.value(vector) for vector in vectors])
+
+    @property
+    def logarithms(self) -> np.ndarray:
+        """None of the vector's entries is one."""
+        return np.zeros(self.limits.start.size, bool)
+
+    def climbs(self, starts: scoring.Vectors, effort: Effort, limits: Limits) -> list[Optimum]:
+        """It is on a logarithmic scale for the parameters whose bounds keep them positive."""
+        logs = (self.limits.low > 0) & ~self.limits.squared
+        logs[: self.offset] = False
+
+        def there(vectors: np.ndarray) -> np.ndarray:
+            return np.where(logs, np.log(np.where(logs, vectors, 1)), vectors)
+
+        def back(vectors: np.ndarray) -> np.ndarray:
+            return np.where(logs, np.exp(np.where(logs, vectors, 0)), vectors)
+
+        def evaluate(vectors: scoring.Vectors) -> scoring.Score:
+            return self.stacked(back(vectors)).through(np.where(logs, back(vectors), 1))
+
+        def linear(found: Optimum) -> Optimum:
+            vector = back(found.vector).clip(self.limits.low, self.limits.high)
+            with np.errstate(all="ignore"):
+                score = found.score.through(np.where(logs, 1 / vector, 1))
+            return Optimum(vector, score, found.converged)
+
+        starts = there(starts.clip(limits.low, limits.high))
+        limits = limits._replace(low=there(limits.low), high=there(limits.high))
+        return [*map(linear, scoring.maximise(evaluate, starts, limits, effort, self.count, logs))]
+
+    def climb(self, vector: np.ndarray, effort: Effort = scoring.THOROUGH) -> Optimum:
+        return self.climbs(vector[None], effort, self.limits)[0]
 
 
 def _as_array(leaf: Any) -> Any:

@@ -15,10 +15,10 @@ from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.numerics.draws import generator
 
 if TYPE_CHECKING:
-    from jaxinfer.fitting.result import Fit
+    from jaxinfer.fitting.result import RecordingFit
 
 
-def diagnose(fit: "Fit", key: int | jax.Array | None) -> Diagnostics:
+def diagnose(fit: "RecordingFit", key: int | jax.Array | None) -> Diagnostics:
     fit._posterior("diagnostics")
     data, observe, found = fit._plan.data, fit._model.observe, dict(fit._checks)
     names = data.names or tuple(f"y{i + 1}" for i in range(data.y.shape[1]))

@@ -1,5 +1,6 @@
 """The result of `fit`."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,7 @@ from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
 UNCHECKED = Status.named("unchecked")
+REACHED = 0.1  # of log-posterior, within which a start has reached the best value
 _REDRAWS = 20  # A draw beyond the bounds is repeated so often, and then moved inside.
 
 
@@ -64,6 +66,7 @@ class Fit(Result):
         set_aside: Which measurements were left out as spikes, in the same layout.
         labels, covariance: The estimated numbers one by one, and their covariance.
         undetermined: The combinations of parameters that the data cannot determine, in words.
+        starts: The log-posterior at which each start's climb ended, less that of the fit.
     """
 
     params: dict[str, Any]
@@ -73,9 +76,6 @@ class Fit(Result):
     labels: tuple[str, ...]
     covariance: np.ndarray = field(repr=False)
     undetermined: tuple[str, ...]
-    _summary: str = field(repr=False)
-    _model: StateSpace = field(repr=False)
-    _plan: Plan = field(repr=False)
     _state_errors: Callable[[], Any] = field(repr=False)
     intervals: Any = None
     status: Status = UNCHECKED
@@ -83,6 +83,31 @@ class Fit(Result):
     set_aside: Any = None
     _checks: Any = None
     _belief: Belief | None = None
+    starts: np.ndarray | None = None
+
+    @property
+    @abstractmethod
+    def systems(self) -> list[System]:
+        """One for each run or condition, with its own parameters and first state."""
+
+    @abstractmethod
+    def log_likelihood(self, params: Mapping[str, Any] | None = None) -> Any:
+        """That of the data, without the prior, with any of `params` changed.
+
+        It works under `jit`, `vmap` and `grad`, and then computes in the caller's precision.
+        """
+
+    @abstractmethod
+    def diagnostics(self, *, key: Any = None) -> Diagnostics:
+        """The checks behind `status`, and simulations of the model beside the recording."""
+
+    @abstractmethod
+    def _draws(self, count: int, key: Any, run: int) -> list[System]: ...
+
+    @property
+    @abstractmethod
+    def _count(self) -> int:
+        """That of the measurements."""
 
     @cached_property
     def states_stderr(self) -> Any:
@@ -95,31 +120,9 @@ class Fit(Result):
         return int(sum(map(np.sum, jax.tree.leaves(self.set_aside))))
 
     @property
-    def systems(self) -> list[System]:
-        """One for each run, with that run's parameters and first state."""
-        runs = self.states if isinstance(self.states, list) else [self.states]
-        return [self._model.of_run(i).system.replace(x0=x[0]) for i, x in enumerate(runs)]
-
-    def log_likelihood(self, params: Mapping[str, Any] | None = None) -> Any:
-        """That of the data, without the prior, with any of `params` changed.
-
-        It works under `jit`, `vmap` and `grad`, and then computes in the caller's precision.
-        """
-        params = {name: real_array(name, value) for name, value in (params or {}).items()}
-        self.system.check_names(name for name in params if name not in self.params)
-        for name, old in (self._model.per_run or {}).items():
-            if (shape := np.shape(params.get(name, old))) != old.shape:
-                raise ValueError(
-                    f"{name!r} differs by run: it needs shape {old.shape}, not {shape}"
-                )
-        with working_precision(None, params) as dtype:
-            model = with_values(self._model.frozen(dtype), params)
-            value = likelihood.log_likelihood(*cast((model, self._parts), dtype))
-            return value if is_traced(value) else float(value)
-
-    def diagnostics(self, *, key: Any = None) -> Diagnostics:
-        """The checks behind `status`, and simulations of the model beside the recording."""
-        return replicas.diagnose(self, key)
+    def reached(self) -> int:
+        """How many starts reached the best value. If only one did, there may be a better one."""
+        return 0 if self.starts is None else int(np.sum(self.starts >= -REACHED))
 
     def draws(self, count: int, *, key: Any = None) -> list[System]:
         """Systems drawn from the normal posterior, within the bounds: those of the first run.
@@ -127,26 +130,6 @@ class Fit(Result):
         If the system has no noise, each has a first state that suits its parameters.
         """
         return self._draws(count, key, 0)
-
-    def _draws(self, count: int, key: Any, run: int) -> list[System]:
-        """With the parameters of this run, and the first state of the first."""
-        belief, (layout, flat, places) = self._posterior("draws"), self._layout
-        self._require_determined()
-        count, random, root = whole("count", count, 10**6), generator(key), factor(self.covariance)
-        changes = np.empty((0, len(places)))
-        for _ in range(_REDRAWS):
-            new = random.normal(size=(count - len(changes), len(places))) @ root.T
-            within = np.clip(new, belief.low - flat[places], belief.high - flat[places])
-            changes = np.vstack([changes, new[np.all(new == within, axis=1)]])
-        changes = np.vstack([changes, within[np.any(new != within, axis=1)]])
-        scatter = random.normal(size=(count, belief.rest.shape[1])) @ belief.rest.T
-        values = np.tile(flat, (count, 1))
-        values[:, places] += changes
-        drawn = zip(values, self.system.x0 + changes @ belief.slopes.T + scatter, strict=True)
-        return [
-            with_values(self._model, layout.named(row)).of_run(run).system.with_values({"x0": x0})
-            for row, x0 in drawn
-        ]
 
     def evidence(self, kept: Sequence[str] | None = None) -> float:
         """The log evidence of the model, which compares fits of the same data by its difference.
@@ -171,7 +154,7 @@ class Fit(Result):
         posterior = LinearGaussian(eye[:0], np.zeros(0), free, np.zeros(size)).given(
             eye, flat[places][dropped], self.covariance[dropped][:, dropped]
         )
-        return log_bayes_factor(posterior, prior, free, np.isfinite(self._plan.data.y).sum())
+        return log_bayes_factor(posterior, prior, free, self._count)
 
     def _require_determined(self) -> None:
         if np.isinf(self.covariance).any():
@@ -213,27 +196,111 @@ class Fit(Result):
         """For pickle, which cannot hold the traces that `states_stderr` is computed from."""
         return vars(self) | {"states_stderr": self.states_stderr, "_state_errors": None}
 
+    def _of_parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The part of `_labelled` that every fit has."""
+        _, flat, places = self._layout
+        variables = {
+            "value": ("parameter", flat[places]),
+            "stderr": ("parameter", np.sqrt(np.diag(self.covariance))),
+            "covariance": (("parameter", "other"), self.covariance),
+        }
+        return variables, dict.fromkeys(["parameter", "other"], list(self.labels))
+
+    def __repr__(self) -> str:
+        _, flat, places = self._layout
+        rows = zip(self.labels, flat[places], np.sqrt(np.diag(self.covariance)), strict=True)
+        lines = [f"{label} = {value:.6g} ± {error:.2g}" for label, value, error in rows]
+        lines += [f"undetermined: {what}" for what in self.undetermined]
+        if self.starts is not None and len(self.starts) > 1:
+            lines.append(f"best value reached by {self.reached} of {len(self.starts)} starts")
+        lines += [f"outliers set aside: {self.outliers}"] * bool(self.outliers)
+        return "\n".join([*lines, f"status: {self.status!r}"])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RecordingFit(Fit):
+    """The `Fit` of a system to one recording, or to several runs."""
+
+    _model: StateSpace
+    _plan: Plan
+
+    @property
+    def systems(self) -> list[System]:
+        runs = self.states if isinstance(self.states, list) else [self.states]
+        return [self._model.of_run(i).system.replace(x0=x[0]) for i, x in enumerate(runs)]
+
+    def log_likelihood(self, params: Mapping[str, Any] | None = None) -> Any:
+        params = {name: real_array(name, value) for name, value in (params or {}).items()}
+        self.system.check_names(name for name in params if name not in self.params)
+        for name, old in (self._model.per_run or {}).items():
+            if (shape := np.shape(params.get(name, old))) != old.shape:
+                raise ValueError(
+                    f"{name!r} differs by run: it needs shape {old.shape}, not {shape}"
+                )
+        with working_precision(None, params) as dtype:
+            model = with_values(self._model.frozen(dtype), params)
+            value = likelihood.log_likelihood(*cast((model, self._parts), dtype))
+            return value if is_traced(value) else float(value)
+
+    def diagnostics(self, *, key: Any = None) -> Diagnostics:
+        return replicas.diagnose(self, key)
+
+    def _draws(self, count: int, key: Any, run: int) -> list[System]:
+        """With the parameters of this run, and the first state of the first."""
+        belief, (layout, flat, places) = self._posterior("draws"), self._layout
+        self._require_determined()
+        count, random = whole("count", count, 10**6), generator(key)
+        room = belief.low - flat[places], belief.high - flat[places]
+        changes = normal_within(self.covariance, *room, count, random)
+        scatter = random.normal(size=(count, belief.rest.shape[1])) @ belief.rest.T
+        values = np.tile(flat, (count, 1))
+        values[:, places] += changes
+        drawn = zip(values, self.system.x0 + changes @ belief.slopes.T + scatter, strict=True)
+        return [
+            with_values(self._model, layout.named(row)).of_run(run).system.with_values({"x0": x0})
+            for row, x0 in drawn
+        ]
+
     @cached_property
     def _parts(self) -> list[likelihood.Part]:
         return likelihood.stacked_parts(self._plan)
 
     def _labelled(self) -> Labelled:
-        (_, flat, places), several = self._layout, isinstance(self.states, list)
-        variables = {
-            "value": ("parameter", flat[places]),
-            "stderr": ("parameter", np.sqrt(np.diag(self.covariance))),
-            "covariance": (("parameter", "other"), self.covariance),
-            "states": (("time", "variable"), np.vstack(self.states) if several else self.states),
-        }
-        data, labels = self._plan.data, list(self.labels)
+        (variables, axes), data = self._of_parameters(), self._plan.data
+        variables["states"] = ("time", "variable"), np.vstack(jax.tree.leaves(self.states))
         runs = data.run_of(np.arange(len(data.t)))
-        axes = {"time": data.t, "run": ("time", runs), "variable": list(self.system.names)}
-        return variables, {"parameter": labels, "other": labels, **axes}
+        return variables, axes | {
+            "time": data.t,
+            "run": ("time", runs),
+            "variable": list(self.system.names),
+        }
 
-    def __repr__(self) -> str:
-        lines = [self._summary, *(f"undetermined: {what}" for what in self.undetermined)]
-        lines += [f"outliers set aside: {self.outliers}"] * bool(self.outliers)
-        return "\n".join([*lines, f"status: {self.status!r}"])
+    @property
+    def _count(self) -> int:
+        return int(np.isfinite(self._plan.data.y).sum())
+
+
+def of_recording(fit: Fit) -> RecordingFit:
+    """For a verb that follows a recording with the fit's filter."""
+    if not isinstance(fit, RecordingFit):
+        raise ValueError("this needs the fit of a recording, not of experiments: use its .systems")
+    return fit
+
+
+def normal_within(
+    covariance: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    count: int,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """So many normal draws about zero, within these bounds."""
+    root, kept = factor(covariance), np.empty((0, len(low)))
+    for _ in range(_REDRAWS):
+        new = random.normal(size=(count - len(kept), len(low))) @ root.T
+        within = np.clip(new, low, high)
+        kept = np.vstack([kept, new[np.all(new == within, axis=1)]])
+    return np.vstack([kept, within[np.any(new != within, axis=1)]])
 
 
 class FitError(ValueError):

@@ -1,25 +1,54 @@
-"""Fisher scoring of a fit's unknowns, some of which are bounded or are variances."""
+"""Fisher scoring within trust regions and bounds, from many starts side by side."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from jaxinfer.fitting.parameters import Limits
-from jaxinfer.fitting.passes import Score
-from jaxinfer.numerics.least_squares import LEAST_DAMPING, Ascent, Box, Vector, damped_step
+from jaxinfer.numerics.least_squares import Box, Matrix, Vector, damped_step, trusted_steps
 
 _STEEPEST_FALL = 30  # The factor by which a variance may fall in one step.
+_GOOD, _POOR = 0.6, 0.2  # What a step gained, as a share of what was predicted.
+_WIDEST = 8  # Radius.
+
+Vectors = Float[np.ndarray, "vectors unknowns"]
+
+
+class Score(NamedTuple):
+    """A log-likelihood, and what it says about the unknowns. Many have one more, first axis."""
+
+    value: Any
+    gradient: Vector
+    information: Matrix  # Fisher's
+    scatter: Matrix  # the sum of outer products of each step's gradient
+
+    @property
+    def finite(self) -> Any:
+        matrices = np.isfinite(self.information) & np.isfinite(self.scatter)
+        return np.isfinite(self.value) & np.isfinite(self.gradient).all(-1) & matrices.all((-2, -1))
+
+    def chosen(self, index: Any) -> "Score":
+        return Score._make(field[index] for field in self)
+
+    def through(self, slopes: np.ndarray) -> "Score":
+        """In other coordinates, by each of which the present one has this derivative."""
+        both = slopes[..., None] * slopes[..., None, :]
+        return Score(
+            self.value, self.gradient * slopes, self.information * both, self.scatter * both
+        )
 
 
 class Effort(NamedTuple):
     """A climb ends once a step promises less than `tolerance` of log-posterior.
 
-    It starts with this `damping`, and gives up after so many `evaluations`.
+    It starts with this `radius`, and gives up after so many `evaluations`. A radius of 1 lets an
+    unknown change by about its own size.
     """
 
     tolerance: float = 0.005
-    damping: float = 1e-6
+    radius: float = 0.5
     evaluations: int = 100
 
 
@@ -40,33 +69,77 @@ def newton_step(
     score: Score, vector: Vector, limits: Limits, scales: Vector, damping: float
 ) -> tuple[Vector, float]:
     """The best step of the quadratic model within the limits, and its gain."""
-    return damped_step(score, vector, scales, damping, _box(vector, limits))
+    return damped_step(
+        score, vector, scales, damping, Box(_least(vector, limits.low, limits), limits.high)
+    )
 
 
-def _box(vector: Vector, limits: Limits) -> Box:
-    least = np.maximum(limits.low, vector / _STEEPEST_FALL)
-    return Box(np.where(limits.squared, least, limits.low), limits.high)
+def _least(vectors: np.ndarray, low: np.ndarray, limits: Limits) -> np.ndarray:
+    return np.where(limits.squared, np.maximum(low, vectors / _STEEPEST_FALL), low)
 
 
+@np.errstate(all="ignore")  # A start that fails has NaNs, and stays where it is.
 def maximise(
-    evaluate: Callable[[Vector], Score], vector: Vector, limits: Limits, effort: Effort
-) -> Optimum:
-    def checked(vector: Vector) -> Score:
-        score = evaluate(vector)
-        return score if score.finite else score._replace(value=-np.inf)
+    evaluate: Callable[[Vectors], Score],
+    starts: Vectors,
+    limits: Limits,
+    effort: Effort,
+    count: int,
+    logarithms: Bool[np.ndarray, "unknowns"] | bool = False,
+    report: Callable[[int], None] = lambda ended: None,
+) -> list[Optimum]:
+    """Climb from each start. One call of `evaluate` serves all that are still on their way.
 
-    vector = np.clip(vector, limits.low, limits.high)
-    if not (score := evaluate(vector)).finite:
-        return Optimum(vector, score, False)
-    ascent, scales = Ascent(checked, vector, score, effort.damping), np.zeros_like(vector)
-    for _ in range(effort.evaluations):
-        # A parameter keeps its largest scale, or it would escape the damping where it stops acting.
-        earlier = np.where(limits.squared, 0, scales)
-        scales = np.maximum(np.sqrt(np.diag(ascent.point.information)), earlier)
-        _, promise = newton_step(ascent.point, ascent.vector, limits, scales, LEAST_DAMPING)
-        if promise < effort.tolerance:
-            return Optimum(ascent.vector, ascent.point, True)
-        ascent.attempt(scales, _box(ascent.vector, limits), near_top=promise < 1)
-        if ascent.stuck:
+    Args:
+        limits: Their bounds may have a row for each start.
+        count: That of the measurements.
+        logarithms: The entries that are logarithms, for which 1 is a large change.
+        report: Told how many climbs have just ended.
+    """
+    low, high = (np.broadcast_to(a, starts.shape) for a in (limits.low, limits.high))
+    vectors = np.clip(starts, low, high)
+    score = Score._make(np.array(field, float) for field in evaluate(vectors))
+    going, converged = np.flatnonzero(score.finite), np.zeros(len(starts), bool)
+    radius, finest = np.full(len(starts), float(effort.radius)), np.full(starts.shape, np.inf)
+    walled = np.zeros(len(starts), bool)  # Whether the last step led to a failure.
+    steepens = ~walled  # Whether it gained more than was promised, as at a plateau's edge.
+    report(len(starts) - len(going))
+    for left in range(effort.evaluations, -1, -1):
+        here, old = vectors[going], score.chosen(going)
+        # This change of an unknown moves each measurement by about its noise.
+        felt = np.sqrt(count / np.einsum("vii->vi", old.information))
+        finest[going] = np.fmin(finest[going], felt)
+        sizes = np.where(limits.squared, 0, abs(starts[going])).clip(abs(here))
+        units = np.maximum(np.fmin(sizes, 1e3 * felt), finest[going])
+        units = np.where(limits.squared, 100 * np.maximum(here, felt), units)
+        units = np.where(logarithms, 1, np.where(np.isfinite(units + felt), units, 0))
+        room = _least(here, low[going], limits) - here, high[going] - here
+        scaled = old.through(units)
+        box = Box(*(np.where(units > 0, side / units, 0) for side in room))
+        step, gain, inside = trusted_steps(scaled.gradient, scaled.information, box, radius[going])
+
+        at_top = (gain < effort.tolerance) & (inside | (radius[going] >= 1) & ~steepens[going])
+        ended = at_top | ~(gain > 1e-3 * effort.tolerance)
+        converged[going] = at_top | (ended & ~walled[going] & np.isfinite(gain))
+        report(int(ended.sum()) if left else len(going))
+        if ended.all() or not left:
             break
-    return Optimum(ascent.vector, ascent.point, False)
+        going, here, step, gain, units, inside = (
+            a[~ended] for a in (going, here, step, gain, units, inside)
+        )
+        moved = np.clip(here + step * units, low[going], high[going])
+        new = evaluate(moved)
+        rise = np.where(new.finite, new.value - score.value[going], -np.inf)
+        # Near the top, the slopes at both ends tell the rise better than two rounded values do.
+        by_slopes = np.sum((score.gradient[going] + new.gradient) * (moved - here), axis=1) / 2
+        rise = np.where(inside & (gain < 1) & new.finite, np.clip(by_slopes, rise, rise + 1), rise)
+        taken, length = rise > 0, np.linalg.norm(step, axis=1)
+        # A variance that leaps up gains far less than a parabola would, and is right all the same.
+        leapt = taken & np.any(limits.squared & (moved > 2 * here), axis=1)
+        wider = np.clip(2 * length * (rise > _GOOD * gain), radius[going], _WIDEST)
+        radius[going] = np.where((rise > _POOR * gain) | leapt, wider, length / 4)
+        vectors[going[taken]], walled[going] = moved[taken], ~new.finite
+        steepens[going] = rise > 1.1 * gain
+        for kept, found in zip(score, new, strict=True):
+            kept[going[taken]] = found[taken]
+    return [Optimum(vectors[i], score.chosen(i), bool(converged[i])) for i in range(len(starts))]

@@ -25,8 +25,7 @@ TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a system 
 SHORT = 2048  # steps over which single orbits are tried from several starts
 TIE = 2  # of log-likelihood, within which the optimum found first is kept
 _TRIES = 8  # scattered points for each further start, of which the likeliest are climbed from
-_ROUGH = Effort(tolerance=0.5, damping=1e-4, evaluations=30)
-_FAR_DAMPING = 0.1  # of the first step from a start that may be far off
+_ROUGH = Effort(tolerance=0.5, evaluations=30)
 _ORBIT_TOLERANCE = 0.05  # of log-likelihood, in comparing single orbits
 _SEAMS, _EACH_SEAM = 0.1, 0.01  # the log-likelihood that cutting the data into segments may cost
 
@@ -50,6 +49,7 @@ class Search:
         recorded: The measurements, with those that the problem has set aside.
         starts: How many climbs from different points look for the optimum.
         rivals: The optima that the other climbs found, when the first states are pinned.
+        heights: Where the climbs from the starts ended, as a log-posterior below the best.
     """
 
     problem: Problem
@@ -58,6 +58,7 @@ class Search:
     random: np.random.Generator
     vector: np.ndarray
     rivals: list[np.ndarray] = field(default_factory=list)
+    heights: np.ndarray | None = None
 
     def run(self) -> tuple[Optimum, Survey, np.ndarray]:
         """The optimum, its survey, and the error that the step leaves in the vector."""
@@ -173,11 +174,11 @@ class Search:
         ]
         tries = [one for one in tries if not any(np.array_equal(one, base) for base in bases)]
         tries.sort(key=problem.value, reverse=True)
-        patient = Effort(tolerance, _FAR_DAMPING, evaluations=60)
-        brief = Effort(tolerance, _FAR_DAMPING, evaluations=30)
+        patient, brief = Effort(tolerance, evaluations=60), Effort(tolerance, evaluations=30)
         optima = [problem.climb(start, patient) for start in bases]
         optima += [problem.climb(start, brief) for start in tries[:extra]]
         top = max(one.value for one in optima)
+        self.heights = np.array([one.value - top if top > -np.inf else 0 for one in optima])
         tie = min(TIE, 4 * tolerance)
         return sorted(optima, key=lambda one: one.value < top - tie)
 
@@ -213,7 +214,7 @@ class Search:
     def _without(self, aside: np.ndarray) -> None:
         data = self.problem.plan.data._replace(y=np.where(aside, np.nan, self.recorded))
         self.problem = self.problem.planned(data=data)
-        self._climb(Effort(damping=1e-3))
+        self._climb()
 
     def _rate(self) -> float:
         plan = self.problem.plan

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr, solve
 
-from jaxinfer.fitting.parameters import MEASUREMENT
-from jaxinfer.fitting.passes import Score
+from jaxinfer.fitting.parameters import MEASUREMENT, Limits
 from jaxinfer.fitting.problem import Problem
+from jaxinfer.fitting.scoring import Score
 from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.numerics.covariance import factor, principal_axes
 
@@ -36,25 +36,56 @@ class Curvature(NamedTuple):
     axes: np.ndarray
     flat: np.ndarray
     freedom: float
+    free: np.ndarray
 
     @classmethod
     def of(cls, problem: Problem, score: Score) -> "Curvature":
         limits = problem.limits
         free = np.append(limits.low[:-1] < limits.high[:-1], False)
+        count = problem.count - (0 if problem.offset else problem.plan.sizes.size)
+        return cls.within(score, limits, free, count, problem.plan.dtype)
+
+    @classmethod
+    def within(
+        cls, score: Score, limits: Limits, free: np.ndarray, count: int, dtype: np.dtype
+    ) -> "Curvature":
+        """About the entries that are `free`, from so many measurements."""
         scales, values, axes = principal_axes(score.information * np.outer(free, free))
-        flat = values < max(_FLAT, 10 * np.finfo(problem.plan.dtype).eps)
+        flat = values < max(_FLAT, 10 * np.finfo(dtype).eps)
         inverse = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T / np.outer(scales, scales)
         inverse *= np.outer(free, free)
         plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
         widening = np.sqrt(np.maximum(sandwich / np.where(plain > 0, plain, 1), 1))
         fitted = np.sum(~flat) - np.sum(limits.squared & free) - limits.precision @ plain
-        freedom = problem.count - fitted - (0 if problem.offset else problem.plan.sizes.size)
-        return cls(inverse, widening, scales, values, axes, flat, max(freedom, 0.5))
+        return cls(inverse, widening, scales, values, axes, flat, max(count - fitted, 0.5), free)
 
     @property
     def open_ended(self) -> np.ndarray:
         """Which entries lie partly outside what the data determine."""
-        return np.linalg.norm(self.axes[:, self.flat], axis=1) > _NEGLIGIBLE
+        return (np.linalg.norm(self.axes[:, self.flat], axis=1) > _NEGLIGIBLE) & self.free
+
+    def described(
+        self,
+        own: slice,
+        estimates: np.ndarray,
+        errors: np.ndarray,
+        slopes: np.ndarray,
+        labels: Sequence[str],
+        structure: "Curvature | None" = None,
+    ) -> tuple[np.ndarray, tuple[str, ...]]:
+        """The covariance of quantities with these errors, and what is undetermined, in words.
+
+        The latter is read from the `structure`, if that is another curvature.
+        """
+        plain, known = np.sqrt(np.diag(self.inverse))[own], np.isfinite(errors)
+        ratios = np.divide(errors, plain, np.zeros_like(plain), where=known & (plain > 0))
+        ratios = np.copysign(ratios, slopes)
+        covariance = self.inverse[own, own] * np.outer(ratios, ratios)
+        np.fill_diagonal(covariance, errors**2)
+        found = (structure or self).undetermined(own, slopes, 3 * errors > abs(estimates), labels)
+        named = {label for group in found for label in group}
+        alone = [labels[i] for i in np.flatnonzero(~known) if labels[i] not in named]
+        return covariance, (*found.values(), *alone)
 
     def undetermined(
         self, own: slice, slopes: np.ndarray, vague: np.ndarray, labels: Sequence[str]
@@ -72,7 +103,7 @@ class Curvature(NamedTuple):
         flat = solve(triangle[:rank, :rank], triangle[:rank])[:, np.argsort(order)]
         ways = [(axis, self.scales[own]) for axis in flat]
         # What is nearly flat shows in the information that is left with the first states unknown.
-        if (kept := ~self.open_ended[own]).any():
+        if (kept := (self.free & ~self.open_ended)[own]).any():
             errors, values, axes = principal_axes(self.inverse[own, own][kept][:, kept])
             scales, values, axes = principal_axes((axes / values.clip(1e-15)) @ axes.T)
             embed = np.eye(kept.size)[:, kept]

@@ -17,6 +17,8 @@ from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.filters import Extended, Unscented
 from jaxinfer.fitting import parameters
 from jaxinfer.fitting.conclusion import conclude
+from jaxinfer.fitting.experiments import Experiments
+from jaxinfer.fitting.experiments_fit import fit_experiments
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.result import Fit
 from jaxinfer.fitting.search import FilterDiverged, Search
@@ -25,11 +27,13 @@ from jaxinfer.fitting.start import first_plan
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.numerics.draws import generator
 
+_MOST_STARTS = 10**5
+
 
 @public_verb
 def fit(
-    system: System,
-    data: Any,
+    system: System | Experiments,
+    data: Any = None,
     dt: float | None = None,
     *,
     times: Any = None,
@@ -40,7 +44,7 @@ def fit(
     x0_std: Any = None,
     prior: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
-    starts: int = 4,
+    starts: int | None = None,
     filter: Unscented | Extended | None = None,
     key: Any = None,
     dtype: DTypeLike | None = None,
@@ -50,7 +54,8 @@ def fit(
     """Maximise a Kalman filter's likelihood, times the prior, from around the system's values.
 
     Args:
-        system: A `Flow` or a `Map`, with or without noise.
+        system: A `Flow` or a `Map`, with or without noise. Or `Experiments`, such as a PEtab
+            problem, which hold their own data and unknowns.
         data: Samples × measured variables with NaN for what is missing, a `Trajectory`, a pandas
             or xarray object, or a list of them (separate runs).
         dt, times: The sampling interval or the times, unless the data carry their own. A map's
@@ -66,6 +71,7 @@ def fit(
         prior: A normal prior (mean, std) by name. A std of 0 fixes an entry of an array.
         bounds: (low, high) by name.
         starts: How many searches to run: one from the system's values, the rest from around them.
+            By default 4, or 20 for experiments.
         filter: `ji.filters.Unscented()` or `ji.filters.Extended()`. By default the first, and the
             second if that diverges.
         key: For the further starts, and for a simulation that shows the states' sizes.
@@ -76,6 +82,13 @@ def fit(
         FitError: The search failed, or the best model that it found is far from the data. One
             that is only slightly wrong comes back, with a `status` that says so.
     """
+    if isinstance(system, Experiments):
+        options = data, dt, times, free, observe, measurement_std, x0_std, prior, bounds, filter
+        if per_run or any(option is not None for option in options):
+            raise TypeError("a problem holds its own data and unknowns: give only starts= and key=")
+        starts = whole("starts", 20 if starts is None else starts, _MOST_STARTS)
+        with working_precision(dtype) as chosen:
+            return fit_experiments(system, starts, generator(key), chosen)
     if not isinstance(system, System):
         raise TypeError(f"fit needs a Flow or a Map, not {type(system).__name__}")
     if is_traced(system):
@@ -84,7 +97,7 @@ def fit(
         raise ValueError("fit cannot follow events or delays: use ji.abc, or ji.design with data")
     if not isinstance(filter, Unscented | Extended | None):
         raise TypeError(f"filter must be ji.filters.Unscented() or Extended(), not {filter!r}")
-    starts, size = whole("starts", starts, 1000), system.x0.size
+    starts, size = whole("starts", 4 if starts is None else starts, _MOST_STARTS), system.x0.size
     recordings = read(data, dt, times, isinstance(system, Map))
     system.check_inputs(recordings.t.max(), recordings.t.min())
     recorded, channels = recordings.y, recordings.y.shape[1]

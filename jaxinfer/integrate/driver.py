@@ -126,6 +126,8 @@ class Work:
         most_steps: As in a `Program`. If it is set, a traced run has derivatives.
         part: Whether the batch is a part of a larger one, and should run as that would.
         stiff_observers: Those of the second try, if they are others.
+        implicit, stiff: The method of the second try, and whether there is no first.
+        company: The members for which code is compiled, where batches of many sizes share it.
     """
 
     observers: tuple[Observer, ...]
@@ -136,6 +138,9 @@ class Work:
     most_steps: int = 0
     part: bool = False
     stiff_observers: tuple[Observer, ...] = ()
+    implicit: Method = Rosenbrock()
+    stiff: bool = False
+    company: int | None = None
 
     def __post_init__(self) -> None:
         # It is read now, because the rule for `vmap` may run after the verb has returned.
@@ -180,10 +185,11 @@ class Work:
         self, batch: Batch, runner: engines.Runner | None = None, method: Method | None = None
     ) -> Call:
         model, inputs, x0 = batch.inputs()
-        alone = batch.size == 1 and all(o.stepwise for o in self.observers)
+        size = self.company or batch.size
+        alone = size == 1 and all(o.stepwise for o in self.observers)
         observers = self.stiff_observers if method else ()
-        method = method or method_of(self.solver)
-        bulk = self.part or batch.size >= _BULK
+        method = method or (self.implicit if self.stiff else method_of(self.solver))
+        bulk = self.part or size >= _BULK
         alike = self.part and engines.shares_work(self.engine, model.dtype)
         observers = observers or self.observers
         program = Program(model, observers, method, self.most_steps, alone, bulk, alike)
@@ -197,7 +203,7 @@ class Work:
             results, stiff = self.run(call)
             if not (call.may_switch and stiff.any()):
                 return results
-            implicit = self._call(batch.some(stiff), call.runner, Rosenbrock())
+            implicit = self._call(batch.some(stiff), call.runner, self.implicit)
             if only_fused and not call.runner.serves(implicit.program):
                 return results
             redone = self.run(implicit)[0]

@@ -91,6 +91,56 @@ def _bounded_step(point: Quadratic, scales: Vector, damping: float, room: Box) -
     return step
 
 
+def trusted_steps(
+    gradients: Float[np.ndarray, "problems unknowns"],
+    informations: Float[np.ndarray, "problems unknowns unknowns"],
+    room: Box,
+    radii: Float[np.ndarray, "problems"],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For many quadratic models: the best step within a box and a ball, and its gain.
+
+    The third result says whether the ball was wide enough not to matter. A step goes towards the
+    best point until it meets a bound, and goes on from there with that unknown held.
+    """
+    steps, inside = np.zeros_like(gradients), np.zeros(len(radii), bool)
+    held = np.where(gradients > 0, room.high <= 0, room.low >= 0)
+    going = np.flatnonzero(np.isfinite(informations).all((1, 2)))
+    for _ in range(gradients.shape[1] + 1):
+        if not len(going):
+            break
+        free, step, matrix = ~held[going], steps[going], informations[going]
+        fixed = np.where(free, 0, step)
+        pull = (gradients[going] - np.einsum("pij,pj->pi", matrix, fixed)) * free
+        left = np.sqrt(
+            np.maximum(radii[going] ** 2 - np.sum(fixed**2, 1), 1e-4 * radii[going] ** 2)
+        )
+        best, inside[going] = _in_ball(pull, matrix * free[:, None] * free[..., None], left)
+        way = np.where(free, best - step, 0)
+        ahead = np.where(way > 0, room.high[going], room.low[going]) - step
+        shares = np.divide(ahead, way, np.full_like(way, np.inf), where=way != 0)
+        share = shares.min(1, keepdims=True).clip(0, 1)
+        steps[going], held[going] = step + share * way, ~free | (shares <= share)
+        going = going[share[:, 0] < 1]
+    bend = np.einsum("pij,pj->pi", informations, steps)
+    return steps, np.sum((gradients - bend / 2) * steps, axis=1), inside
+
+
+def _in_ball(pull: np.ndarray, matrix: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Newton's method finds the damping, since 1 / length is nearly linear in it."""
+    values, axes = np.linalg.eigh(matrix)
+    values = np.maximum(values, 1e-14 * values[:, -1:] + 1e-100)
+    pull, radius = np.einsum("pji,pj->pi", axes, pull), radius[:, None]
+    damping = np.max(abs(pull) / radius - values, axis=1, keepdims=True).clip(0)
+    for _ in range(12):
+        step = pull / (values + damping)
+        length = np.linalg.norm(step, axis=1, keepdims=True)
+        if np.all(length < 1.05 * radius):
+            break
+        slope = np.sum(step**2 / (values + damping), axis=1, keepdims=True) + 1e-300
+        damping += (length / radius - 1).clip(0) * length**2 / slope
+    return np.einsum("pij,pj->pi", axes, step), damping[:, 0] == 0
+
+
 @dataclass
 class Ascent(Generic[Point]):
     """A climb under way. Its user calls `attempt`, and decides when to stop.
@@ -115,19 +165,12 @@ class Ascent(Generic[Point]):
     def stuck(self) -> bool:
         return self.damping > MOST_DAMPING
 
-    def attempt(self, scales: Vector, box: Box | None = None, near_top: bool = False) -> bool:
-        """Try a `damped_step`, and say whether it was taken.
-
-        Say `near_top` if less than 1 is left to gain. The slopes at both ends then tell the rise
-        better than the difference of two rounded values does.
-        """
-        step, gain = damped_step(self.point, self.vector, scales, self.damping, box)
-        moved = self.vector + step if box is None else np.clip(self.vector + step, *box)
+    def attempt(self, scales: Vector) -> bool:
+        """Try a `damped_step`, and say whether it was taken."""
+        step, gain = damped_step(self.point, self.vector, scales, self.damping)
+        moved = self.vector + step
         trial = self.evaluate(moved)
         rise = trial.value - self.point.value
-        if near_top and np.isfinite(rise):
-            by_slopes = (self.point.gradient + trial.gradient) @ step / 2
-            rise = np.clip(by_slopes, rise, rise + 1)
         taken = bool(gain > 0 and rise > 0)
         if taken:
             self.vector, self.point = moved, trial

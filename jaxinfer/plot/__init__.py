@@ -19,6 +19,7 @@ from jaxinfer.plot.exponents import (
     spectrum,
     transverse,
 )
+from jaxinfer.plot.fits import experiments, starts
 from jaxinfer.plot.inference import diagnostics, residuals, states
 from jaxinfer.plot.orbits import attractor, series
 from jaxinfer.plot.physiology import cardiorespiratory, coupling, network, phases
@@ -51,6 +52,7 @@ __all__ = [
     "drift",
     "entropy_production",
     "equilibria",
+    "experiments",
     "forecast",
     "hysteresis",
     "inferred_spectrum",
@@ -68,6 +70,7 @@ __all__ = [
     "samples",
     "series",
     "spectrum",
+    "starts",
     "states",
     "training",
     "transverse",

@@ -22,7 +22,7 @@ from jaxinfer.plot.canvas import (
 )
 
 if TYPE_CHECKING:
-    from jaxinfer.fitting import Fit
+    from jaxinfer.fitting import Fit, RecordingFit
     from jaxinfer.inference import Diagnostics, Posterior
     from jaxinfer.inference.diagnostics.simulations import Comparison
 
@@ -99,7 +99,7 @@ def residuals(found: Posterior | Fit | Diagnostics, *, axes: Place = None) -> Dr
     return lay_out(rows, axes, 11, 2.6 * len(rows) + 0.3)
 
 
-def states(fit: Fit, *, axes: Place = None) -> Drawn:
+def states(fit: RecordingFit, *, axes: Place = None) -> Drawn:
     """The first 1,000 measurements of `ji.fit` with their fit, then each state ± 2 errors."""
     data, runs = fit._plan.data, isinstance(fit.states, list)
     mean, stderr = ((a[0] if runs else a)[:_MOST_SAMPLES] for a in (fit.states, fit.states_stderr))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit, segments
+from jaxinfer.fitting.result import of_recording
 from jaxinfer.inference import Posterior
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.intervals import exact_student_widening
@@ -115,7 +116,11 @@ def _logs(name: str, model: Posterior | Fit, data: segments.Recordings) -> np.nd
                 f"the data have {data.y.shape[1]} variables, but {name} was fitted to "
                 f"{len(space.variances)}"
             )
-        own = model._problem.columns if isinstance(model, Posterior) else model._plan.data.names
+        own = (
+            model._problem.columns
+            if isinstance(model, Posterior)
+            else of_recording(model)._plan.data.names
+        )
         if own and data.names and own != data.names:
             raise ValueError(f"the data have the variables {data.names}, but {name} has {own}")
         origin, unit = clock(model)

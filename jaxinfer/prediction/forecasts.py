@@ -15,6 +15,7 @@ from jaxinfer.dynamics.inputs import continued
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit
+from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.inference import Posterior, bases
 from jaxinfer.integrate.ensemble import Schedule
@@ -157,7 +158,7 @@ def forecast(
 def _tail(model: Posterior | Fit) -> tuple[Recordings, Any]:
     """The last samples as they were fitted, and what was taken from the state there."""
     if isinstance(model, Fit):
-        data = model._plan.data
+        data = of_recording(model)._plan.data
         rows = slice(max(data.openings[-1], len(data.t) - 2 * _TAIL), None)
         t, y, errors = data.t[rows], data.y[rows], data.errors
         return _recordings(t, y)._replace(errors=None if errors is None else errors[rows]), 0.0

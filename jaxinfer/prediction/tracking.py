@@ -15,6 +15,7 @@ from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Extended, Gaussian
 from jaxinfer.filters.conditioning import log_density
 from jaxinfer.fitting import Fit
+from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.state_space import StateSpace, Steps
 from jaxinfer.inference import Posterior
@@ -37,7 +38,7 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     """With a "run" for each draw."""
     system, dtype = variants.system, variants.system.x0.dtype
     if isinstance(model, Fit):
-        space = model._model.frozen(dtype)
+        space = of_recording(model)._model.frozen(dtype)
     else:
         count = len(model.measurement_noise)
         first = 0 if model._stream.recorded == "positions" else system.size - count

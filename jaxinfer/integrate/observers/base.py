@@ -93,7 +93,10 @@ class Observer(Generic[Own]):
         return ()
 
     def jumped(self, lane: Lane[Own], jump: StateMap, x: Vector, riders: PyTree[Array]) -> PyTree:
-        """The riders after `x` becomes `jump(x)`: a map's step, a kick of noise, or a hit."""
+        """The riders after `x` becomes `jump(x)`: a map's step, a kick of noise, or a hit.
+
+        Without noise, `jump(x, system)` is the same jump under other values of the parameters.
+        """
         return riders
 
     def error2(self, lane: Lane[Own], step: Step) -> Scalar:

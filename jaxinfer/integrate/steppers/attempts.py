@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import Flag, Scalar, StateMap, Vector
 from jaxinfer.integrate import randomness
 from jaxinfer.integrate.lane import Lane, LaneState
@@ -57,9 +58,9 @@ def _iterate(lane: Lane, y: Y, h: Scalar) -> Attempt:
     noisy = lane.program.model.noisy
 
     @jax.jit
-    def rule(x: Vector) -> Vector:
+    def rule(x: Vector, system: System | None = None) -> Vector:
         if not noisy:
-            return lane.field(0, x)
+            return (system or lane.system).rule(lane.time(0), x)
         n = (lane.t + lane.elapsed).astype(lane.system.time_dtype(x.dtype))
         sigma = lane.system.sigma(n, x)
         return lane.field(0, x) + sigma @ randomness.normals(lane.stream, sigma.shape[1])

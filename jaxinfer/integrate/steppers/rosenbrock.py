@@ -1,5 +1,7 @@
 """A linearly implicit step for stiff flows. It needs no iteration, so a kernel can run it."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -58,10 +60,46 @@ def inverted(matrix: jax.Array) -> jax.Array:
     return matrix
 
 
+def _inverse(rate: Rhs, start: Array, h: Scalar) -> Array:
+    jacobian = jax.jacfwd(rate, 1)(jnp.zeros_like(h), start)
+    return inverted(np.eye(start.size, dtype=h.dtype) - _GAMMA * h * jacobian)
+
+
+def _solver(rate: Rhs, start: Array, h: Scalar) -> Callable[[Array], Array]:
+    """What solves a stage's linear equations."""
+    inverse = _inverse(rate, start, h)
+    return lambda vector: jnp.sum(inverse * (_GAMMA * vector)[None], axis=1)
+
+
+def _by_blocks(rhs: Rhs, y: Y, h: Scalar) -> Callable[[Array], Array]:
+    """The same for a state above its tangents, which feel its stage through their own rates."""
+    (start, unravel), size = ravel_pytree(y), jax.tree.leaves(y)[0].shape[-1]
+
+    def rates(since: Scalar, x: Array) -> list[Array]:
+        return jax.tree.leaves(rhs(since, unravel(jnp.concatenate([x, start[size:]]))))
+
+    inverse = _inverse(lambda since, x: rates(since, x)[0].ravel()[:size], start[:size], h)
+
+    @staged
+    def solved(now: Scalar, vector: Array) -> Array:
+        own = jnp.sum(inverse * (_GAMMA * vector[:size])[None], axis=1)
+        felt = jax.jvp(lambda x: ravel_pytree(rates(now, x))[0][size:], (start[:size],), (own,))[1]
+        rows = (_GAMMA * (vector[size:] + h * felt)).reshape(-1, size)
+        return jnp.concatenate([own, (rows @ inverse.T).ravel()])
+
+    return functools.partial(solved, jnp.zeros_like(h))
+
+
 @dataclass(frozen=True)
 class Rosenbrock:
-    """The `Method` that takes over where explicit steps make no headway."""
+    """The `Method` that takes over where explicit steps make no headway.
 
+    Attributes:
+        tangents: Whether all riders are tangents of the state. The Jacobian is then triangular in
+            blocks, with the state's own all along its diagonal, and only that one is inverted.
+    """
+
+    tangents: bool = False
     implicit = True
 
     def __call__(
@@ -69,15 +107,12 @@ class Rosenbrock:
     ) -> Curve:
         (start, unravel), now = ravel_pytree(y), jnp.zeros_like(h)
         rate = staged(lambda s, y: ravel_pytree(rhs(s, unravel(y)))[0])
-        by_time, jacobian = (jax.jacfwd(rate, argument)(now, start) for argument in (0, 1))
-        inverse = inverted(np.eye(start.size, dtype=h.dtype) - _GAMMA * h * jacobian)
+        by_time = jax.jacfwd(rate)(now, start)
+        solved = _by_blocks(rhs, y, h) if self.tangents else _solver(rate, start, h)
         stages: list[jax.Array] = []
 
         def mixed(weights: tuple[float, ...]) -> Array:
             return sum(weight * stage for weight, stage in zip(weights, stages, strict=False))
-
-        def solved(vector: jax.Array) -> jax.Array:
-            return jnp.sum(inverse * (_GAMMA * vector)[None], axis=1)
 
         for share, drift, state, beside in _STAGES:
             point = start + mixed(state)

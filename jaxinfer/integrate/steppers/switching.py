@@ -263,7 +263,7 @@ def judge(lane: Lane, h: Scalar, x: Vector) -> Verdict:
     if events:
         new, chain, rebounds = _fired(lane, new, t, x, hits[2 * count : gaps])
 
-    def reset(x: Vector) -> tuple[Vector, Scalar]:
+    def reset(x: Vector, system: System = system) -> tuple[Vector, Scalar]:
         """The state at the hit after any events, and the time until then, which is not positive."""
         lag = -jnp.sum(jnp.where(first[:gaps], _gaps(system, old, t, x), 0)) / rate
         after = functools.partial(system.reset, t + lag)
@@ -276,8 +276,8 @@ def judge(lane: Lane, h: Scalar, x: Vector) -> Verdict:
         new = new.replace(armed=jnp.where(rebounds, 1, new.armed))
     stray = jax.lax.stop_gradient(_stray(system, old, t, x)) if count else 0
 
-    def jump(x: Vector) -> Vector:
-        landed, lag = reset(x)
+    def jump(x: Vector, system: System = system) -> Vector:
+        landed, lag = reset(x, system)
         return jnp.where(hit, landed - lag * onwards, x - stray)
 
     missed = old.replace(dwell=old.dwell + h, until=margins.wait())

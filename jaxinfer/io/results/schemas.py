@@ -273,11 +273,22 @@ SCHEMAS = {
     "Mixed": Schema(".inference.estimator.kernels:Mixed", "basis matrix"),
     # Fitted and trained flows
     "Fit": Schema(
-        ".fitting.result:Fit",
-        "params stderr system states labels covariance undetermined _summary _model _plan "
-        "states_stderr intervals? status? residuals? set_aside? _checks? _belief?",
+        ".fitting.result:RecordingFit",
+        "params stderr system states labels covariance undetermined _model _plan "
+        "states_stderr intervals? status? residuals? set_aside? _checks? _belief? starts?",
         "_state_errors",
         _fit,
+        retired="_summary",
+    ),
+    "ExperimentsFit": Schema(
+        ".fitting.experiments_fit:ExperimentsFit",
+        "params stderr system states labels covariance undetermined states_stderr intervals status "
+        "residuals set_aside _checks _belief starts measurements predicted _systems _spread",
+        "_state_errors _experiments",
+        _fit,
+    ),
+    "MeasuredRows": Schema(
+        ".fitting.experiments:Measurements", "condition time value family period label"
     ),
     "Belief": Schema(".fitting.result:Belief", "low high mean precision slopes rest log_evidence"),
     "Model": Schema(

@@ -1,0 +1,175 @@
+"""The fit of `Experiments`: climbs from many starts, and the intervals around the best."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from jaxinfer.dynamics.progress import Progress
+from jaxinfer.fitting import noise, profiles, scoring
+from jaxinfer.fitting.evaluation import Evaluator, tolerances
+from jaxinfer.fitting.experiments import Experiments, Prior
+from jaxinfer.fitting.parameters import Limits
+from jaxinfer.fitting.result import FitError
+from jaxinfer.fitting.scoring import Effort, Optimum, Score, Vectors
+from jaxinfer.fitting.uncertainty import Curvature
+
+_COARSE = Effort(tolerance=1e-3, radius=1, evaluations=400)
+_FINE = Effort(tolerance=1e-4, radius=0.1, evaluations=100)
+_CONTENDS = 3  # of log-posterior below the best, within which a coarse optimum is refined
+_REDRAWS = 4  # of a start at which the system cannot be followed
+_PATIENCE = 10  # with the nominal start, and near an optimum
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """The log-posterior of experiments, with `logarithms` in place of some of the unknowns.
+
+    Attributes:
+        priors: Each with the place of its unknown.
+    """
+
+    evaluator: Evaluator
+    limits: Limits
+    logarithms: Bool[np.ndarray, "unknowns"]
+    priors: tuple[tuple[int, Prior], ...]
+    count: int
+    tolerance: float
+    patience: float = 1
+
+    @classmethod
+    def of(cls, experiments: Experiments, dtype: np.dtype) -> "Landscape":
+        unknowns = list(experiments.unknowns.values())
+        logs = np.array([u.low > 0 if u.logarithmic is None else u.logarithmic for u in unknowns])
+        linear = np.array([one[:3] for one in unknowns], float).T
+        with np.errstate(all="ignore"):
+            start, low, high = np.where(logs, np.log(linear), linear)
+        zeros = np.zeros(len(unknowns))
+        limits = Limits(start.clip(low, high), low, high, zeros, zeros, zeros > 0)
+        priors = tuple((place, one.prior) for place, one in enumerate(unknowns) if one.prior)
+        count = int(np.isfinite(experiments.measurements.value).sum())
+        return cls(experiments.evaluator(dtype), limits, logs, priors, count, tolerances(dtype)[0])
+
+    def linear(self, vectors: np.ndarray) -> np.ndarray:
+        return np.where(self.logarithms, np.exp(np.where(self.logarithms, vectors, 0)), vectors)
+
+    def with_priors(self, score: Score, vectors: Vectors) -> Score:
+        """From a likelihood's score on the linear scale to that of this landscape."""
+        linear = self.linear(vectors)
+        if self.priors:
+            each = [_prior(self.priors, one) for one in linear.astype(score.gradient.dtype)]
+            value, gradient, diagonal = map(np.array, zip(*each, strict=True))
+            matrix = diagonal[:, None] * np.eye(linear.shape[1])
+            score = Score._make(map(np.add, score, (value, gradient, matrix, matrix)))
+        return score.through(np.where(self.logarithms, linear, 1))
+
+    def scores(self, vectors: Vectors) -> Score:
+        found = self.evaluator.scores(self.linear(vectors), self.tolerance, self.patience)
+        return self.with_priors(found, vectors)
+
+    def heights(self, vectors: Vectors) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            score = self.scores(vectors)
+        return np.where(score.finite, score.value, -np.inf)
+
+    def climbs(self, starts: Vectors, effort: Effort, limits: Limits) -> list[Optimum]:
+        return scoring.maximise(self.scores, starts, limits, effort, self.count, self.logarithms)
+
+    def curvature(self, optimum: Optimum) -> tuple[Optimum, Curvature]:
+        """With Fisher's own information, which is not always the one to step by."""
+        vectors = optimum.vector[None]
+        rows = self.evaluator.rows(self.linear(vectors), self.tolerance, self.patience)
+        found = Score._make(a[None] for a in jax.tree.map(lambda a: a[0], rows).summed())
+        score, dtype = self.with_priors(found, vectors).chosen(0), found.gradient.dtype
+        free = self.limits.low < self.limits.high
+        curvature = Curvature.within(score, self.limits, free, self.count, dtype)
+        return optimum._replace(score=score), curvature
+
+    def scattered(self, count: int, random: np.random.Generator) -> Vectors:
+        """Even between the bounds. Where one is open, from the prior or up to 4 times off."""
+        start, low, high = self.limits[:3]
+        share = random.random((count, start.size))
+        factors = 4 ** (2 * share - 1)
+        points = np.where(self.logarithms, start + np.log(factors), start * factors)
+        with np.errstate(all="ignore"):
+            for place, prior in self.priors:
+                drawn = noise.drawn(prior.family, np.full(count, prior.centre), prior.size, random)
+                points[:, place] = np.log(abs(drawn)) if self.logarithms[place] else drawn
+            points = np.where(np.isfinite(high - low), low + share * (high - low), points)
+        return points.clip(low, high)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _prior(priors: tuple[tuple[int, Prior], ...], vector: Array) -> tuple[Array, Array, Array]:
+    """The priors' log density, its gradient, and the diagonal of their information."""
+
+    def total(vector: Array) -> tuple[Array, Array]:
+        value, diagonal = jnp.zeros((), vector.dtype), jnp.zeros_like(vector)
+        for place, (family, centre, size, of_logarithm) in priors:
+            x = vector[place]
+            law = noise.law(family, x, *jnp.array([centre, size, 0], x.dtype))
+            value += law.log_density + (jnp.log(x) if of_logarithm else 0)
+            root = 1 / (size * x) if family.startswith("log-") else 1 / size
+            diagonal = diagonal.at[place].set(root**2)
+        return value, diagonal
+
+    (value, diagonal), gradient = jax.value_and_grad(total, has_aux=True)(vector)
+    return value, gradient, diagonal
+
+
+def search(
+    landscape: Landscape, starts: int, random: np.random.Generator
+) -> tuple[Landscape, list[Optimum]]:
+    """The landscape at its fine tolerance, and where each start ended. The first is nominal."""
+    limits, dtype = landscape.limits, landscape.evaluator.system.x0.dtype
+    points = np.vstack([limits.start, landscape.scattered(starts - 1, random)])
+    failed = np.arange(1, starts)
+    for _ in range(_REDRAWS):
+        if len(failed):
+            failed = failed[np.isinf(landscape.heights(points[failed]))]
+            points[failed] = landscape.scattered(len(failed), random)
+    if np.isinf(landscape.heights(points[:1])[0]):
+        patient = replace(landscape, patience=_PATIENCE)
+        landscape = landscape if np.isinf(patient.heights(points[:1])[0]) else patient
+    with Progress("starts", starts) as progress:
+        arguments = landscape.count, landscape.logarithms, progress.advance
+        optima = scoring.maximise(landscape.scores, points, limits, _COARSE, *arguments)
+    values = np.array([one.value for one in optima])
+    if np.isinf(values.max()):
+        raise FitError(
+            "the fit failed: at no start could the system be followed to a finite likelihood. "
+            "Check the bounds, and that a steady state exists where one is measured"
+        )
+    fine = replace(landscape, tolerance=tolerances(dtype)[1], patience=_PATIENCE)
+    close = np.flatnonzero(values > values.max() - _CONTENDS)
+    refined = fine.climbs(np.array([optima[i].vector for i in close]), _FINE, limits)
+    for place, optimum in zip(close, refined, strict=True):
+        optima[place] = optimum
+    return fine, optima
+
+
+def intervals(
+    landscape: Landscape, optima: list[Optimum], noise_is_known: bool
+) -> tuple[Optimum, Curvature, np.ndarray]:
+    """The best optimum, which a profile may have led to, its curvature and the 95% ends."""
+    best, *others = sorted(optima, key=lambda one: -one.value)
+    limits = landscape.limits
+    for left in range(profiles.RESTARTS, -1, -1):
+        if np.isinf(best.value):
+            raise FitError("the fit failed: the system cannot be followed closely at its optimum")
+        best, curvature = landscape.curvature(best)
+        entries = np.flatnonzero(~curvature.open_ended & (limits.low < limits.high))
+        rivals = [one.vector for one in others[:32] if one.value > best.value - _CONTENDS]
+        weight = None if noise_is_known else landscape.count
+        try:
+            reaches = profiles.reaches(
+                landscape, best, curvature, entries, rivals, weight, left > 0
+            )
+            break
+        except profiles.Higher as higher:
+            (best,) = landscape.climbs(higher.args[0][None], _FINE, limits)
+    ends = best.vector + [[-1], [1]] * np.where(curvature.open_ended, np.inf, reaches)
+    return best, curvature, ends.clip(limits.low, limits.high)
