@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax.scipy.special import gamma
 
 TIME = "(time)"
 START = "(start) "  # Before a symbol, it stands for that symbol's initial value.
-# A function that yields its recursive calls and is sent their results. See `_run`.
+# A function that yields its recursive calls and is sent their results. See `finished`.
 Calls = Generator[Any, Any, Any]
 
 
@@ -32,7 +32,7 @@ class Formula(NamedTuple):
         return {part.parts[0] for part in self.walk() if part.operation == "name"}
 
 
-def _run(call: Calls) -> Any:
+def finished(call: Calls) -> Any:
     """The result of a recursion that may be deeper than Python's stack, as a long sum is."""
     stack, result = [call], None
     while stack:
@@ -45,7 +45,7 @@ def _run(call: Calls) -> Any:
     return result
 
 
-def _each(calls: Iterator[Calls]) -> Calls:
+def each(calls: Iterator[Calls]) -> Calls:
     results = []
     for call in calls:
         results.append((yield call))
@@ -60,7 +60,7 @@ def rate_of(symbol: str) -> str:
     return f"(rate of {symbol})"
 
 
-def _real(value: Any) -> Any:
+def as_real(value: Any) -> Any:
     return jnp.asarray(value).astype(float)
 
 
@@ -73,9 +73,9 @@ def _chain(compare: Any) -> Any:
 
 
 def _piecewise(*parts: Any) -> Any:
-    result = _real(parts[-1] if len(parts) % 2 else jnp.nan)
+    result = as_real(parts[-1] if len(parts) % 2 else jnp.nan)
     for value, condition in reversed(list(zip(parts[::2], parts[1::2], strict=False))):
-        result = jnp.where(_true(condition), _real(value), result)
+        result = jnp.where(_true(condition), as_real(value), result)
     return result
 
 
@@ -99,8 +99,8 @@ _ARITHMETIC: dict[str, Any] = {
         name: _chain(compare)
         for name, compare in (_ORDER | {"eq": operator.eq, "neq": operator.ne}).items()
     },
-    "plus": lambda *a: sum(a),
-    "times": lambda *a: math.prod(a),
+    "plus": lambda *a: functools.reduce(operator.add, a) if a else 0,
+    "times": lambda *a: functools.reduce(operator.mul, a) if a else 1,
     "minus": lambda a, b=None: -a if b is None else a - b,
     "divide": operator.truediv,
     "power": operator.pow,
@@ -128,7 +128,7 @@ def parse(
     sbml: Any, node: Any, names: Mapping[str, Formula], functions: Mapping[str, Any]
 ) -> Formula:
     """A node of libSBML's, with some `names` replaced and the model's `functions` written out."""
-    return _run(_parse(sbml, node, names, functions))
+    return finished(_parse(sbml, node, names, functions))
 
 
 def _parse(
@@ -145,7 +145,7 @@ def _parse(
     if node.isNumber() or node.isConstant():
         return number(node.getValue())
     children = map(node.getChild, range(node.getNumChildren()))
-    parts = yield _each(_parse(sbml, child, names, functions) for child in children)
+    parts = yield each(_parse(sbml, child, names, functions) for child in children)
     if node.getType() == sbml.AST_FUNCTION:
         if (function := functions.get(node.getName())) is None:
             raise ValueError(f"the function {node.getName()!r} is not defined, or calls itself")
@@ -168,9 +168,29 @@ def substituted(formula: Formula, names: Mapping[str, Formula]) -> Formula:
     def inside(formula: Formula) -> Calls:
         if formula.operation in ("number", "name"):
             return names.get(formula.parts[0], formula)
-        return Formula(formula.operation, tuple((yield _each(map(inside, formula.parts)))))
+        return Formula(formula.operation, tuple((yield each(map(inside, formula.parts)))))
 
-    return _run(inside(formula))
+    return finished(inside(formula))
+
+
+def whole_power(formula: Formula) -> int | None:
+    """The exponent of a power, if it is written as a whole number."""
+    if formula.operation != "power" or (exponent := formula.parts[1]).operation != "number":
+        return None
+    return int(exponent.parts[0]) if exponent.parts[0].is_integer() else None
+
+
+def applied(formula: Formula, values: Sequence[Any]) -> Any:
+    """The result of a formula's operation on these values of its parts."""
+    if (exponent := whole_power(formula)) is not None:
+        return as_real(values[0]) ** exponent  # Faster, and smooth at zero.
+    if (operation := formula.operation) == "times":  # Most reactions make one of each product.
+        values = [value for value in values if not (isinstance(value, float) and value == 1)]
+    if operation in _ARITHMETIC:
+        return _ARITHMETIC[operation](*map(as_real, values))
+    if operation == "piecewise":
+        return _piecewise(*values)
+    return _LOGIC[operation](*map(_true, values))
 
 
 class Values:
@@ -180,10 +200,13 @@ class Values:
         self._known, self._unused = dict(known), dict(formulas)
 
     def real(self, formula: Formula) -> Any:
-        return _real(_run(self._value(formula)))
+        return as_real(finished(self._value(formula)))
 
     def true(self, formula: Formula) -> Any:
-        return _true(_run(self._value(formula)))
+        return _true(finished(self._value(formula)))
+
+    def vector(self, formulas: Sequence[Formula]) -> Any:
+        return jnp.stack(list(map(self.real, formulas)))
 
     def _value(self, formula: Formula) -> Calls:
         """A number, or a truth value."""
@@ -195,16 +218,9 @@ class Values:
                 if symbol not in self._unused:
                     name = symbol.removeprefix(START)
                     raise ValueError(f"{name!r} has no value, or is defined by itself")
-                self._known[symbol] = _real((yield self._value(self._unused.pop(symbol))))
+                self._known[symbol] = as_real((yield self._value(self._unused.pop(symbol))))
             return self._known[symbol]
-        values = yield _each(map(self._value, parts))
-        if operation == "power" and parts[1].operation == "number" and values[1].is_integer():
-            return _real(values[0]) ** int(values[1])  # Faster, and smooth at zero.
-        if operation in _ARITHMETIC:
-            return _ARITHMETIC[operation](*map(_real, values))
-        if operation == "piecewise":
-            return _piecewise(*values)
-        return _LOGIC[operation](*map(_true, values))
+        return applied(formula, (yield each(map(self._value, parts))))
 
 
 def check_trigger(trigger: Formula, formulas: Mapping[str, Formula], drifting: set[str]) -> None:
@@ -221,7 +237,7 @@ def check_trigger(trigger: Formula, formulas: Mapping[str, Formula], drifting: s
                 known[symbol] = False
                 known[symbol] = yield drifts(formulas[symbol])
             return known.get(symbol, False)
-        moves = yield _each(map(drifts, parts))
+        moves = yield each(map(drifts, parts))
         tested = moves[1::2] if operation == "piecewise" else moves
         if operation in ("eq", "neq", "piecewise", *_LOGIC) and any(tested):
             raise ValueError(
@@ -230,4 +246,4 @@ def check_trigger(trigger: Formula, formulas: Mapping[str, Formula], drifting: s
             )
         return any(moves) and operation not in (*_ORDER, "floor", "ceiling", "quotient")
 
-    _run(drifts(Formula("not", (trigger,))))
+    finished(drifts(Formula("not", (trigger,))))

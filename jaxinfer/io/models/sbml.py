@@ -16,10 +16,12 @@ from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.extras import require
 from jaxinfer.integrate.steppers.switching import CHATTER
 from jaxinfer.io.models import mathml
+from jaxinfer.io.models.grouping import GroupedValues
 from jaxinfer.io.models.mathml import START, TIME, Formula, Values, number, rate_of
 
 Formulas = dict[str, Formula]
 _NOTHING = "(nothing)"  # The variable of a model that has only rules, or only constants.
+_LARGE = int(__import__("os").environ.get("LARGE", 24))
 _PACKAGES = "comp", "fbc", "qual", "multi", "spatial", "distrib", "arrays"  # They change dynamics.
 
 
@@ -54,7 +56,9 @@ class Equations:
         return Values({**p, TIME: t, **dict(zip(self.states, x, strict=True))}, self.formulas)
 
     def vector(self, formulas: list[Formula], t: Any, x: Any, p: Mapping[str, Any]) -> Any:
-        return jnp.stack(list(map(self.values(t, x, p).real, formulas)))
+        if len(self.states) < _LARGE:
+            return self.values(t, x, p).vector(formulas)
+        return GroupedValues({**p, TIME: t}, self.formulas, self.states, x).vector(formulas)
 
     def guard(self, trigger: Formula, t: Any, x: Any, p: Mapping[str, Any]) -> Any:
         """It jumps with the trigger, whose comparisons are located as any switch is."""
@@ -238,8 +242,10 @@ class Reader:
                         count = self.parse(part.getStoichiometryMath().getMath())
                     elif part.isSetId() and self.model.getLevel() > 2:
                         self.starts[part.getId()], count = count, _name(part.getId())
+                    plain = count.operation == "number"
+                    factors = [number(sign * count.parts[0])] if plain else [number(sign), count]
                     made.setdefault(part.getSpecies(), []).append(
-                        _of("times", number(sign), count, _name(name))
+                        _of("times", *factors, _name(name))
                     )
         return made
 
@@ -314,10 +320,9 @@ class Reader:
         formulas = self.formulas | self._initial_values(constants)
         start = Values({}, {n: formulas[START + n] for n in constants} | formulas)
         # A constant that is assigned from other constants follows them when they are changed.
+        fixed = set(constants)
         formulas |= {
-            n: _name(START + n)
-            for n in constants
-            if _read([_name(START + n)], formulas) & {*constants}
+            n: _name(START + n) for n in constants if _read([_name(START + n)], formulas) & fixed
         }
         # Changing a constant that only the initial assignments read would leave most verbs unmoved.
         starts = [_name(START + name) for name in self.rates]
