@@ -72,7 +72,7 @@ class Arrays(Interpreter):
         self.operations: list[Operation] = []
         self.entries, self._routines, self._region, self._regions = 0, routines, 0, 0
         self._starts: list[int] = []
-        self._known: dict[Hashable, Numbers] = {}
+        self._known: dict[Hashable, tuple[Operation, Numbers]] = {}
 
     def _add(
         self,
@@ -96,8 +96,12 @@ class Arrays(Interpreter):
             self.entries += max(new.size, 1)
             if self.entries > _MOST_ENTRIES or len(self.operations) > _MOST_OPERATIONS:
                 raise Unsupported("a step takes too many operations")
-            self._known[key] = new.numbers
-        return self._known[key]
+            self._known[key] = new, new.numbers
+        operation, numbers = self._known[key]
+        # What stages share, such as a product of parameters, would make the first one's loops differ.
+        if self._region not in (0, operation.region):
+            operation.region = 0
+        return numbers
 
     def _maker(self, number: int) -> Operation:
         return self.operations[bisect.bisect_right(self._starts, int(number)) - 1]

@@ -77,7 +77,8 @@ class Writer:
         self.memory = Memory(64 // dtype.itemsize if alone else 1)
         self.loops: dict[str, str] = {}  # The name of each text.
         self.table: list[int] = []
-        self.constants: dict[Hashable, tuple[np.ndarray, list[str]]] = {}  # Addresses and values.
+        self.constants: dict[int, str] = {}  # The value at each address that does not start as 0.
+        self._homes: dict[Hashable, np.ndarray] = {}  # The addresses of each constant array.
         self.operations = 0  # Of the function that was last written.
 
     def function(self, graph: Arrays, place: Callable[..., np.ndarray], every: bool) -> str:
@@ -108,12 +109,18 @@ class Writer:
             if maker in self._constants:
                 self._constants.remove(maker)
                 key = maker.dtype, maker.shape, maker.values.tobytes()
-                if key not in self.constants:
-                    texts = [literal(value, maker.dtype) for value in maker.values.ravel().tolist()]
-                    kept = [self._kept_as(text, maker.dtype) for text in texts]
-                    self.constants[key] = self.memory.take(maker.shape, whole=True), kept
-                self._address[maker.numbers] = self.constants[key][0]
+                if key not in self._homes:
+                    self._homes[key] = self._furnished(maker.values)
+                self._address[maker.numbers] = self._homes[key]
         return self._address[numbers]
+
+    def _furnished(self, values: np.ndarray) -> np.ndarray:
+        """New addresses for a constant. Memory starts as zeros, which is most of a unit matrix."""
+        places = self.memory.take(values.shape, whole=True)
+        needed = (values != 0) | np.signbit(values)
+        for place, value in zip(places[needed].tolist(), values[needed].tolist(), strict=True):
+            self.constants[place] = self._kept_as(literal(value, values.dtype), values.dtype)
+        return places
 
     def _kept_as(self, value: str, dtype: np.dtype) -> str:
         if dtype.itemsize > self.dtype.itemsize:
@@ -201,9 +208,11 @@ class Writer:
             if places.size == 1:
                 return f"at[{listed(places)}]", "i" if lanes else "0"
             step = int(places[0, 1] - places[0, 0]) if columns > 1 else 0
-            if columns > 1 and (np.diff(places) != step).any():
-                return "0", f"at[{listed(places)} + o * {columns} + i]"
             along = "i" if lanes else f"i * {step}" if step else "0"
+            if ((ways := places - places[:, :1]) != ways[0]).any():
+                return "0", f"at[{listed(places)} + o * {columns} + i]"
+            if (np.diff(ways[0]) != step).any():
+                along = f"at[{listed(ways[0])} + i]"
             if (gaps := np.diff(places[:, 0])).size and (gaps != gaps[0]).any():
                 return f"at[{listed(places[:, 0])} + o]", along
             return f"at[{listed(places[0, 0])}] + o * {gaps[0] if gaps.size else 0}", along

@@ -222,10 +222,9 @@ def _looped(program: Program, layout: Source, functions: dict[str, Function]) ->
                 runs += [place.span.start + i * len(row), row[0], len(row), stride]
         return listed("int", f"{kind}_at", [*runs, -1])
 
-    constants = writer.constants.values()
     code = "".join(map(places, ["lane", "shared", "mark", "running", "out"]))
-    code += listed("int", "constant_at", [*(a for at, _ in constants for a in at.flat), -1])
-    code += listed("real", "constants", [*(v for _, values in constants for v in values), 0])
+    code += listed("int", "constant_at", [*writer.constants, -1])
+    code += listed("real", "constants", [*writer.constants.values(), 0])
     code += listed("int", "addresses", writer.table) + _file("routines.h")
     for text, name in writer.loops.items():
         code += f"{name[:4].upper()} void {name}(MEMORY, const int* at) {{\n  {text}\n}}\n"
