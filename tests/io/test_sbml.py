@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 
 import jaxinfer as ji
 from jaxinfer.cli.systems import load
@@ -187,6 +188,68 @@ def test_long_sums_and_long_chains_of_rules(tmp_path):
         law("r399" + " + A + A - A" * 133)(model)
 
     assert ji.io.read_model(written(tmp_path, long))(0, [3, 1]).tolist() == [-201, 402]
+
+
+def ring(size):
+    """Each species turns into the next by one of three laws, and all of them feed B."""
+    laws = [
+        "k * X{i}",
+        "k * X{i}^2 / ({K} + X{j})",
+        "k * piecewise(X{i}, X{i} < total / {size}, sqrt(X{i}) * exp(-time))",
+    ]
+
+    def change(model):
+        declare(model, total=0)
+        assign(model.createAssignmentRule(), "total", "+".join(f"X{i}" for i in range(size)))
+        for i in range(size):
+            species, reaction = model.getSpecies("A").clone(), model.getReaction("split").clone()
+            species.setId(f"X{i}"), species.setInitialAmount(2 + i % 7), reaction.setId(f"R{i}")
+            reaction.getReactant(0).setSpecies(f"X{i}")
+            product, own = reaction.createProduct(), reaction.getKineticLaw().createLocalParameter()
+            product.setSpecies(f"X{(i + 1) % size}"), product.setStoichiometry(1)
+            product.setConstant(True), own.setId("k"), own.setValue(1 + i / size)
+            text = laws[i % 3].format(i=i, j=(i + 5) % size, K=i, size=size)
+            reaction.getKineticLaw().setMath(libsbml.parseL3Formula(text))
+            assert model.addSpecies(species) == model.addReaction(reaction) == 0
+
+    return change
+
+
+def ring_rates(t, state, k):
+    """The same in NumPy, for the variables A, B, X0, X1 and so on."""
+    a, x, i = state[0], state[2:], np.arange(len(k))
+    laws = [x, x**2 / (i + np.roll(x, -5)), np.where(x < x.mean(), x, np.sqrt(x) * np.exp(-t))]
+    flux = k * np.choose(i % 3, laws)
+    return np.concatenate([[-a / 2, a + flux.sum()], (np.roll(flux, 1) - flux) / 2])
+
+
+def test_a_large_model(tmp_path):
+    system, k = ji.io.read_model(written(tmp_path, ring(30))), 1 + np.arange(30) / 30
+    system, k[4] = system.replace(**{"R4.k": 7}), 7
+    x = np.random.default_rng(0).uniform(0.5, 2, 32)
+    np.testing.assert_allclose(system(0.3, x), ring_rates(0.3, x, k), rtol=1e-12)
+    expected = solve_ivp(ring_rates, (0, 0.2), system.x0, args=(k,), rtol=1e-11, atol=1e-13)
+    run = ji.simulate(system, time=0.2, dt=0.2, engine="native")
+    np.testing.assert_allclose(run.x[-1], expected.y[:, -1], rtol=1e-7)
+
+
+def test_more_reactions_of_the_same_forms_add_no_arithmetic_to_the_trace(tmp_path):
+    def arithmetic(size):
+        system = ji.io.read_model(written(tmp_path, ring(size)))
+        trace = jax.make_jaxpr(system.field)(0.0, system.x0, system.params)
+        return sum(e.primitive.name in ("add", "mul", "div") for e in trace.eqns)
+
+    assert 0 < arithmetic(120) == arithmetic(30)
+
+
+@pytest.mark.parametrize(("text", "name"), [("R2", "R2|total"), ("unknown", "unknown")])
+def test_a_large_model_names_what_has_no_value(text, name, tmp_path):
+    def broken(model):
+        ring(30)(model)
+        assign(model.getRule("total"), "total", text)
+
+    with pytest.raises(ValueError, match=f"'({name})' has no value"):
+        ji.io.read_model(written(tmp_path, broken))
 
 
 @pytest.mark.parametrize(("package", "version"), [("comp", 1), ("fbc", 2)])

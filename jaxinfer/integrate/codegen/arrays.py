@@ -98,7 +98,7 @@ class Arrays(Interpreter):
                 raise Unsupported("a step takes too many operations")
             self._known[key] = new, new.numbers
         operation, numbers = self._known[key]
-        # What stages share, such as a product of parameters, would make the first one's loops differ.
+        # What stages share, such as a product of parameters, would set the first one's loops apart.
         if self._region not in (0, operation.region):
             operation.region = 0
         return numbers

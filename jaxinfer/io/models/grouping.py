@@ -18,6 +18,7 @@ from jaxinfer.io.models.mathml import TIME, Calls, Formula, Values, each, finish
 
 Column = Float[Array, "formulas"]
 _STATE = "(state)"
+_SHORT_SUM = 4  # The most terms that are added one by one. Longer sums are rows of a matrix.
 
 
 class _Rank(NamedTuple):
@@ -106,10 +107,14 @@ class GroupedValues(Values):
         """The values of formulas of one form, or just one if they are the same."""
         first = formulas[0]
         if first.operation in ("number", "name"):
-            return self._gathered(formulas) if len(set(formulas)) > 1 else (yield self._value(first))
+            return (
+                self._gathered(formulas) if len(set(formulas)) > 1 else (yield self._value(first))
+            )
         if _is_long_sum(first):  # Those of one form differ in length by less than a factor of two.
             length, zero = max(len(f.parts) for f in formulas), number(0)
-            terms = [f.parts[i] if i < len(f.parts) else zero for i in range(length) for f in formulas]
+            terms = [
+                f.parts[i] if i < len(f.parts) else zero for i in range(length) for f in formulas
+            ]
             return self._column(terms).reshape(length, -1).sum(0)
         columns = zip(*(formula.parts for formula in formulas), strict=True)
         return mathml.applied(first, (yield each(map(self._alike, columns))))
@@ -133,7 +138,7 @@ class GroupedValues(Values):
 
 
 def _is_long_sum(formula: Formula) -> bool:
-    return formula.operation == "plus" and len(formula.parts) > 2
+    return formula.operation == "plus" and len(formula.parts) > _SHORT_SUM
 
 
 def _taken(pieces: list[Column], places: np.ndarray) -> Column:

@@ -159,6 +159,8 @@ def _parse(
     operation = "delay" if node.getType() == sbml.AST_FUNCTION_DELAY else operation
     if operation not in (*_ARITHMETIC, *_LOGIC, "piecewise"):
         raise ValueError(f"the function {operation} is not supported")
+    if operation == "plus" and parts and parts[0].operation == "plus":  # libSBML nests a long sum.
+        parts = [*parts[0].parts, *parts[1:]]
     return Formula(operation, tuple(parts))
 
 

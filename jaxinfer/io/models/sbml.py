@@ -21,7 +21,7 @@ from jaxinfer.io.models.mathml import START, TIME, Formula, Values, number, rate
 
 Formulas = dict[str, Formula]
 _NOTHING = "(nothing)"  # The variable of a model that has only rules, or only constants.
-_LARGE = int(__import__("os").environ.get("LARGE", 24))
+_LARGE = 24  # Variables, from which formulas run as fast in arrays as one by one.
 _PACKAGES = "comp", "fbc", "qual", "multi", "spatial", "distrib", "arrays"  # They change dynamics.
 
 
