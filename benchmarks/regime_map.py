@@ -101,15 +101,15 @@ def others(folder):
 
 
 def lyapax(part, step, time, transient, repeats=3):
-    """λ1 of each member, and the least seconds for each."""
+    """λ1 of each member, and the least CPU seconds for each."""
     run = peers.lyapax_vmap(peers.LORENZ, time, step=step, interval=0.5, transient=transient)
     arguments = np.ones((PART, 3)), part.rho.values, part.sigma.values
     with jax.enable_x64(True):
         run = run.lower(*arguments).compile()
         seconds = []
         for _ in range(repeats):
-            start, largest = perf_counter(), np.asarray(run(*arguments))[:, 0]
-            seconds.append(perf_counter() - start)
+            start, largest = process_time(), np.asarray(run(*arguments))[:, 0]
+            seconds.append(process_time() - start)
     return largest, min(seconds) / PART
 
 
@@ -124,7 +124,7 @@ def peer():
     ours, reference = {}, None
     print(f"{'':32} ms each  agreement")
     for precision in (0.05, 0.3):
-        found, seconds, _ = regime_map(256, precision=precision)
+        found, _, seconds = regime_map(256, precision=precision)
         part = found.stack(member=["rho", "sigma"]).isel(member=chosen)
         if reference is None:
             reference = classify(lyapax(part, 0.004, 2000, 2000, repeats=1)[0], 0.003)

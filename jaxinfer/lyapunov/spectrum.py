@@ -100,7 +100,7 @@ def lyapunov_spectrum(
         key: A JAX random key or an integer. It disturbs `x0` by a millionth at most.
         first: Makes the members a part of a larger ensemble, numbered from here, or each from its
             own entry. A result then depends on its number, but not on the other members or the
-            machine's size. On a GPU that holds with `engine="cuda"`, and else within its errors.
+            machine's size.
         progress: False silences a long call, and True draws its bar outside terminals too.
     """
     values = member_values(system, over)
