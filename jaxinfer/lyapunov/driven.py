@@ -1,7 +1,8 @@
 """Exponents and averages of a system with recorded inputs: one run, from time zero to a given time.
 
 A record allows no pilot run and no second round, and no orbit under it can be certified as regular.
-The run is an ordinary path, so its derivatives are exactly those of what it computes.
+The run is an ordinary path, so its derivatives are exactly those of what it computes. In chaos
+those grow without bound, and are refused.
 """
 
 import math
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics import System
@@ -21,7 +22,7 @@ from jaxinfer.dynamics.checks import positive
 from jaxinfer.dynamics.functions import Observable
 from jaxinfer.dynamics.inputs import last_time
 from jaxinfer.dynamics.observables import ObservableLike
-from jaxinfer.dynamics.precision import cast, working_precision
+from jaxinfer.dynamics.precision import cast, is_tracer, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.integrate.lane import Lane
@@ -216,11 +217,38 @@ def measure(
             ends = state, Status(status.astype(np.int8)), time
             spectrum = _spectrum(blocks[..., :k], lengths, share, precision, *ends)
             if seen is None:
-                return Measured(spectrum)
+                return _unless_chaotic(Measured(spectrum))
             sums, low, high = xp.split(blocks[..., k:], 3, axis=-1)
             spread = (high.max(1) - low.min(1)) / 4
             found = *_mean(sums, lengths, share * spread), spread
-        return Measured(spectrum, *(a.reshape(-1, *seen.shape) for a in found))
+        return _unless_chaotic(Measured(spectrum, *(a.reshape(-1, *seen.shape) for a in found)))
+
+
+def _unless_chaotic(found: Measured) -> Measured:
+    """The same numbers, with no derivative for the members that are chaotic."""
+    chaotic = found.spectrum.regime != "undecided"
+
+    def guarded(a: Either) -> Either:
+        return _guarded(a, chaotic) if is_tracer(a) and a.dtype.kind == "f" else a
+
+    return jax.tree.map(guarded, found)
+
+
+@jax.custom_jvp
+def _guarded(value: Float[Array, "members ..."], chaotic: Bool[Array, "members"]) -> Array:
+    return value
+
+
+@_guarded.defjvp
+def _(primals: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    value, chaotic = primals
+    if not is_tracer(chaotic) and chaotic.any():
+        raise ValueError(
+            "under these inputs the system is chaotic, so the derivative of a long run has no "
+            "meaning: differentiate finite_time_exponents or simulate over short stretches"
+        )
+    factor = jnp.where(chaotic, jnp.nan, 1).reshape(-1, *[1] * (value.ndim - 1))
+    return _guarded(value, chaotic), changes[0] * factor.astype(value.dtype)
 
 
 def _mean(sums: Either, lengths: np.ndarray, of_steps: Either | float) -> tuple[Either, Either]:

@@ -68,6 +68,7 @@ def finite_time_exponents(
     key: KeyLike = None,
     max_steps: int | None = None,
     dtype: DTypeLike | None = None,
+    progress: bool | None = None,
 ) -> FiniteTimeExponents:
     """The Lyapunov exponents of the orbit from `system.x0`, over exactly this `time`.
 
@@ -86,7 +87,7 @@ def finite_time_exponents(
         t0: The time of `x0`, for a system that depends on time.
         key: A random key or an integer, for a system with noise. Give each call its own.
         max_steps: As in `simulate`, where the steps are not given by `dt`.
-        dtype: float64 or float32. By default as for `lyapunov_spectrum`.
+        dtype, progress: As in `lyapunov_spectrum`.
 
     Raises:
         ValueError: The orbit diverged. Inside `jit`, `vmap` or `grad` the results are then NaN.

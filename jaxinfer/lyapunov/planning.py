@@ -14,7 +14,7 @@ from jaxinfer.orbits.batch import Flags, Numbers
 from jaxinfer.status import Status
 
 BLOCKS = 16  # Of a member that runs in one lane.
-_FIRST_STEPS, _FIRST_PRECISION = 1 << 13, 0.035  # So many steps give most chaos to this precision.
+_FIRST_STEPS, _FIRST_PRECISION = 1 << 13, 0.05  # So many steps give most chaos to this precision.
 _CHAOTIC_STEPS = 1 << 17  # The least that must be seen of chaos, which may not last.
 _GROWING_STEPS = 2.0**19  # The most that are spent on a round of an orbit that grows.
 _LONGER = 4  # A round that settles nothing is followed by one so many times as long.

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 Members = Int[np.ndarray, " some"]  # Their numbers.
 
-# Chaos on a border is watched for so many more steps at the default precision, which is about
-# eight times its first run. Like that run, it grows as the square of a finer precision.
+# Chaos on a border is watched for so many more steps at the default precision, which is about four
+# times its first run. Like that run, it grows as the square of a finer precision.
 _LOOK, _LOOK_PRECISION, _SHORTEST_LOOK, _LONGEST_LOOK = 1 << 15, 0.05, 1 << 13, 1 << 20
 _FINER = 10  # Its tolerance is lower too, since coarse steps can turn a narrow window into chaos.
 _SHARPER = 3  # A member which that leaves undecided runs again, to so much finer a precision.

@@ -213,7 +213,7 @@ def test_the_exponent_of_a_driven_map_has_its_derivative():
     assert ji.lyapunov_spectrum(short, time=10).exponents == pytest.approx(
         np.log(gains[1:10]).mean()
     )
-    slopes = jax.grad(lambda gains: exponent(gains).exponents[0])(gains)
+    slopes = jax.grad(lambda gains: exponent(gains / 2).exponents[0])(gains)  # It contracts.
     np.testing.assert_allclose(slopes, (np.arange(200) >= 20) / gains / 180, atol=1e-7)
 
 
@@ -283,3 +283,15 @@ def test_training_keeps_the_input():
 def test_mistakes_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_long_chaotic_run_has_no_derivative():
+    def exponent(r):
+        inputs = {"u": 0.001 * np.cos(np.arange(2000))}
+        system = ji.Map(lambda n, x, p: (r + p["u"]) * x * (1 - x), [0.3], inputs=inputs)
+        return ji.lyapunov_spectrum(system, time=2000).exponents[0]
+
+    slopes = jax.jit(jax.vmap(jax.grad(exponent)))(np.array([2.5, 3.9], np.float32))
+    assert slopes[0] == pytest.approx(2, rel=1e-3) and np.isnan(slopes[1])
+    with pytest.raises(ValueError, match="chaotic"):
+        jax.grad(exponent)(3.9)
