@@ -7,13 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
 from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, System
 from jaxinfer.dynamics.arrays import Either
 from jaxinfer.dynamics.checks import real_array
-from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
+from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, varying_alike, working_precision
 from jaxinfer.dynamics.verbs import public_verb
 
 CHUNK = 4096  # Steps that are evaluated at once.
@@ -27,6 +28,7 @@ class Transitions(eqx.Module):
         velocity: The change over the step, divided by its length.
         h: That length.
         spread: Each variable's standard deviation, in the whole recording.
+        slack: The diffusion that a direction without noise is given, in units of `spread`.
     """
 
     t: Float[Either, "steps"]
@@ -34,6 +36,7 @@ class Transitions(eqx.Module):
     velocity: Float[Either, "steps variables"]
     h: Float[Either, "steps"]
     spread: Float[Either, "variables"]
+    slack: Float[Either, ""]
 
     def __len__(self) -> int:
         return len(self.h)
@@ -46,7 +49,7 @@ class Transitions(eqx.Module):
         xp = jnp if is_traced(self, index) else np
         index = index if isinstance(index, slice) else xp.atleast_1d(index)
         steps = (xp.asarray(a)[index] for a in (self.t, self.x, self.velocity, self.h))
-        return Transitions(*steps, spread=self.spread)  # type: ignore[misc]
+        return Transitions(*steps, spread=self.spread, slack=self.slack)  # type: ignore[misc]
 
 
 @public_verb
@@ -63,7 +66,28 @@ def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Tra
     if not sum(len(part[0]) for part in parts):
         raise ValueError("the data hold no two samples in a row")
     t, x, velocity, h = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    return Transitions(t, x, velocity, h, np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1))
+    spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1)
+    return Transitions(t, x, velocity, h, spread, np.asarray(_slack(velocity / spread, h)))
+
+
+def _slack(velocity: Float[np.ndarray, "steps variables"], h: Float[np.ndarray, "steps"]) -> float:
+    """A diffusion that covers the midpoint rule's error, the only residual of a noiseless step.
+
+    The random part of that error is about h²/12 of the noise, in the drift's unit of time. A tenth
+    of the noise covers it, and still lets the data tell which way the noise points. The smooth part
+    does not average out, so it counts over the whole length of the recording.
+    """
+    # The drift all but cancels between neighbouring velocities, and their noises add.
+    noise = h[1:] @ np.diff(velocity, axis=0) ** 2 / (2 * len(h))
+
+    def squared_error(stride: int) -> Float[np.ndarray, "variables"]:
+        """The integral of (h² x''' / 12)², from differences over so many steps."""
+        errors = np.diff(velocity.cumsum(axis=0)[::stride], 3, axis=0) / (12 * stride**3)
+        return stride * h.mean() * np.sum(errors**2, axis=0)
+
+    # What the noise adds to that integral falls as the fifth power of the stride.
+    smooth = np.maximum(squared_error(4) - squared_error(1) / 4**5, 0)
+    return (noise / 10 + smooth).max() or 1 / h.sum()
 
 
 @public_verb
@@ -73,8 +97,9 @@ def action(
     """The negative log-likelihood of these steps, for dx = f dt + σ dW with constant D = σσᵀ.
 
     Each step adds h/2 (v − f)ᵀ D⁻¹ (v − f) + h/2 div f + log det(2π h D) / 2, with f and its
-    divergence at the midpoint (Onsager and Machlup's action). A direction without noise is
-    weighed like the noisiest. It works under `jit`, `vmap` and `grad`.
+    divergence at the midpoint (Onsager and Machlup's action). A direction without noise gets a
+    variance that depends on the recording alone, so it says nothing of how strong the noise is.
+    It works under `jit`, `vmap`, `grad` and `shard_map`.
 
     Args:
         drift: A `Flow`, or a field f(t, x, p) that needs no `p`, such as a neural network.
@@ -129,40 +154,62 @@ def checked_diffusion(diffusion: Any, size: int) -> Either:
     return diffusion
 
 
-def filled(diffusion: Array, spread: Array, faint: float) -> Array:
-    """D, with each direction made as noisy as the noisiest if it has under the share `faint`."""
-    scales = jnp.outer(spread, spread)
-    variances, axes = jnp.linalg.eigh(jax.lax.stop_gradient(diffusion) / scales)
-    missing = jnp.where(variances < faint * variances[-1], variances[-1], 0)
-    return diffusion + (axes * missing[None]) @ axes.T * scales
+def _inverse(positive: Array) -> Array:
+    """By Cholesky's factor, since the pivots of `jnp.linalg.inv` fail on an explicit mesh."""
+    eye = jnp.eye(len(positive), dtype=positive.dtype) + 0 * positive  # Sharded like the matrix.
+    return cho_solve((jnp.linalg.cholesky(positive), True), eye)
+
+
+def _without_noise(diffusion: Array) -> Array:
+    """The orthogonal projector on the null space of D, with its derivatives at a constant rank."""
+    variances, axes = jnp.linalg.eigh(jax.lax.stop_gradient(diffusion))
+    none = variances < 100 * float(jnp.finfo(diffusion.dtype).eps) * variances[-1]
+    fixed = jnp.where(none[None], axes, 0) @ axes.T
+    # Eigenvectors have no derivative where eigenvalues coincide. These columns have one, and they
+    # span the null space of any D of this rank nearby.
+    columns = _inverse(diffusion / variances[-1] + fixed) @ fixed
+    others = jnp.eye(len(fixed), dtype=fixed.dtype) - fixed
+    return columns @ _inverse(columns.T @ columns + others) @ columns.T
 
 
 def _each_step(function: Callable[..., Array], steps: Transitions) -> Array:
     """`function(t, x, velocity, h)` of every step, in memory that does not grow with them."""
     arrays = steps.t, steps.x, steps.velocity, steps.h
-    if len(steps) <= CHUNK:
+    # JAX cannot loop along an axis that is explicitly sharded.
+    if len(steps) <= CHUNK or any(any(jax.typeof(a).sharding.spec) for a in arrays):
         return jax.vmap(function)(*arrays)
     return jax.lax.map(jax.checkpoint(lambda step: function(*step)), arrays, batch_size=CHUNK)
 
 
-def weighted(flow: Flow, steps: Transitions, diffusion: Array, weight: Array, order: int) -> Array:
-    """The terms that depend on the drift. Any `weight` for D⁻¹ leaves their minimum unbiased."""
-    mixed = diffusion @ weight
+def weighted(
+    flow: Flow, steps: Transitions, diffusion: Array, weight: Array, order: int, stiff: bool = False
+) -> Array:
+    """The terms that depend on the drift. Any `weight` may stand for D⁻¹.
+
+    The divergence counts only in the directions with noise. At order 2, a loop of influence through
+    one with noise and one without would bias the equations of both. If the `weight` holds the
+    latter `stiff`, the loop counts in full, which leaves the former unbiased.
+    """
+    noisy = diffusion @ weight
 
     def one(t: Array, x: Array, velocity: Array, h: Array) -> Array:
         value, linear = jax.linearize(lambda x: flow.rule(t, x), x)
-        jacobian = jax.vmap(linear, out_axes=1)(jnp.eye(x.size, dtype=x.dtype))
-        jacobian = jacobian + h / 4 * jacobian @ jacobian if order == 2 else jacobian
+        jacobian = jax.vmap(linear, out_axes=1)(varying_alike(jnp.eye(x.size, dtype=x.dtype), x))
+        if order == 2:
+            back = 2 * jacobian - noisy @ jacobian if stiff else jacobian
+            jacobian = jacobian + h / 4 * jacobian @ back
         residual = velocity - value
-        return h / 2 * (residual @ weight @ residual + jnp.sum(jacobian * mixed.T))
+        return h / 2 * (residual @ weight @ residual + jnp.sum(jacobian * noisy.T))
 
     return _each_step(one, steps).sum()
 
 
 @eqx.filter_jit
 def _action(flow: Flow, steps: Transitions, diffusion: Array, order: int) -> Array:
-    whole = filled(diffusion, steps.spread, 100 * float(jnp.finfo(diffusion.dtype).eps))
-    volume = (
-        len(steps) * jnp.linalg.slogdet(whole)[1] + len(whole) * jnp.log(2 * np.pi * steps.h).sum()
-    )
-    return weighted(flow, steps, diffusion, jnp.linalg.inv(whole), order) + volume / 2
+    # A direction without noise has next to no residual. If its variance grew with D, the
+    # determinant would count it as evidence of less noise.
+    scales = jnp.outer(steps.spread, steps.spread)
+    whole = diffusion + steps.slack * scales * _without_noise(diffusion / scales)
+    log_det = 2 * jnp.log(jnp.linalg.cholesky(whole).diagonal()).sum()
+    volume = len(steps) * log_det + len(whole) * jnp.log(2 * np.pi * steps.h).sum()
+    return weighted(flow, steps, diffusion, _inverse(whole), order, stiff=True) + volume / 2

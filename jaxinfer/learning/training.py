@@ -180,6 +180,14 @@ class _Noise(NamedTuple):
     weight: Array
 
 
+def _weight(diffusion: Array, spread: Array) -> Array:
+    """The inverse of D, once each faint direction is made as noisy as the noisiest."""
+    scales = jnp.outer(spread, spread)
+    variances, axes = jnp.linalg.eigh(diffusion / scales)
+    missing = jnp.where(variances < _FAINT * variances[-1], variances[-1], 0)
+    return jnp.linalg.inv(diffusion + (axes * missing[None]) @ axes.T * scales)
+
+
 class _Round(NamedTuple):
     """What stays the same through a round. The `pace` multiplies the optimiser's steps."""
 
@@ -213,8 +221,7 @@ class _Learner:
         if not np.isfinite(residuals).all():
             raise ValueError("the drift is NaN or infinite at some of the recorded states")
         diffusion = residuals.T @ residuals / len(residuals) if self.known is None else self.known
-        filled = likelihood.filled(diffusion, self.aside.spread, _FAINT)
-        return _Noise(diffusion, jnp.linalg.inv(filled))
+        return _Noise(diffusion, _weight(diffusion, self.aside.spread))
 
     def _held_out(self, values: dict[str, Array], noise: _Noise) -> float:
         flow = self.flow.with_values(values)
