@@ -1,12 +1,15 @@
 """Time the GPU's engines beside the host's and vmapped diffrax, and some other verbs.
 
-    python -m benchmarks.gpu [lorenz] [teams] [verbs]
+    python -m benchmarks.gpu [lorenz] [teams] [verbs] [training]
 
 Each time is that of a whole warm call, from NumPy arrays to NumPy arrays, with full spectra.
 diffrax has the settings that are tuned in `benchmarks.spectra`. Its cost is proportional to the
 horizon, so it runs for a short one, and its time is scaled up. So is that of the cores, which
 take a large ensemble in chunks anyway, and run only its first members. The share of the peak counts
 only the averaging's own arithmetic, against this card's rate in a loop of multiply-adds.
+
+`training` gives a gradient step through the finite-time exponents of a network in float32, as
+`benchmarks.training` does.
 """
 
 import sys
@@ -18,6 +21,8 @@ import numpy as np
 import jaxinfer as ji
 from benchmarks import design, five_oscillators, hes1, peers
 from benchmarks.sizes import main
+from benchmarks.training import compare as beside_the_recipe
+from benchmarks.training import network_losses
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.model import Model
@@ -179,8 +184,17 @@ def verbs(side=1000, solutions=32, particles=10_000, samples=10**6):
     )
 
 
+def training(networks=((32, 4), (128, 1), (512, 32), (2048, 32)), length=100):
+    print("\nSeconds to compile, a warm step, the recipe's multiples of both, and the gap")
+    # jaxinfer never multiplies in TF32, and the gradients agree only if the recipe does not.
+    with jax.default_matmul_precision("highest"):
+        for size, k in networks:
+            weights, loss, recipe = network_losses(size, k, length)
+            beside_the_recipe(f"{size} units, k={k}, {length} steps", weights, loss, recipe=recipe)
+
+
 if __name__ == "__main__":
     if jax.default_backend() != "gpu":
         sys.exit("error: JAX sees no GPU; install the extra cuda12 or cuda13")
     print(f"JAX {jax.__version__}, {jax.devices()[0].device_kind}, {peers.CORES} host cores")
-    main(__doc__, {"lorenz": lorenz, "teams": teams, "verbs": verbs})
+    main(__doc__, {"lorenz": lorenz, "teams": teams, "verbs": verbs, "training": training})

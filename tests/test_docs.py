@@ -10,6 +10,7 @@ import re
 import shlex
 from types import SimpleNamespace
 
+import jax
 import jupytext
 import numpy as np
 import pytest
@@ -161,6 +162,19 @@ class Claims:
         for table in (left.control_table, getattr(left, "ice_table", left.control_table)):
             assert (table["mean"] - table["model's mean"]).abs().lt(2 * table["its error"]).all()
 
+    def long_memory(left):
+        assert abs(left.exponents["steered"]).mean() < abs(left.exponents["as drawn"]).mean() / 5
+        assert (left.errors["steered"] < left.errors["as drawn"]).all()
+        assert np.median(left.wrong["steered"]) < 0.01 < np.median(left.wrong["as drawn"])
+
+    def neural_ode(left):
+        truth = np.array([0.9056, 0, -14.5723])  # Sprott (2003)
+        alone, penalised = (abs(found - truth[None]) for found in left.exponents.values())
+        assert alone[:, :2].max() < 0.1 and penalised[:, :2].max() < 0.1
+        assert penalised[:, 2].mean() < 0.2 < alone[:, 2].mean()
+        without, with_it = left.distances.values()
+        assert abs(without.mean() - with_it.mean()) < np.ptp(without) and with_it.max() < 0.15
+
     def quick_start(left):
         assert np.count_nonzero(left.model.coefficients) == 4 and left.slower.reached
 
@@ -183,9 +197,11 @@ class Claims:
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path, names):
     claim = getattr(Claims, path.stem)
-    for cell in jupytext.read(path).cells:
-        if cell.cell_type == "code":
-            exec(compile(cell.source, path.stem, "exec"), names)
+    # optax mixes its integer counts with real numbers.
+    with jax.numpy_dtype_promotion("standard" if "optimiser.update" in text(path) else "strict"):
+        for cell in jupytext.read(path).cells:
+            if cell.cell_type == "code":
+                exec(compile(cell.source, path.stem, "exec"), names)
     claim(SimpleNamespace(**names))
 
 
