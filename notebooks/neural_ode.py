@@ -15,7 +15,7 @@ import optax
 
 import jaxinfer as ji
 
-DT, SAMPLES, SEEDS = 0.05, 4, 3
+DT, SAMPLES, SEEDS = 0.05, 4, 6
 lorenz = ji.systems.lorenz()
 target = ji.lyapunov_spectrum(lorenz).exponents
 clean = ji.simulate(lorenz, 60, DT).x[200:]
@@ -43,9 +43,11 @@ class Field(eqx.Module):
 # The second compares the mean exponents of 16 short orbits with the target. A frame needs longer
 # than one such orbit to settle. So each orbit starts where the recording has got to since the last
 # one began, and takes over its frame.
+#
+# Each network first learns from paths alone, and then goes on both with and without the penalty.
 
 # %%
-STEPS, STRIDE, WEIGHT = 600, 10, 0.01
+SHARED, APART, STRIDE, WEIGHT = 400, 200, 10, 0.01
 
 
 @eqx.filter_jit
@@ -68,7 +70,7 @@ def slope_of_penalty(field, starts, frames):
     return WEIGHT * jnp.sum((found.exponents.mean(axis=0) - target) ** 2), found.frame
 
 
-optimiser = optax.adam(optax.cosine_decay_schedule(0.03, STEPS, 0.01))
+optimiser = optax.adam(optax.cosine_decay_schedule(0.03, SHARED + APART, 0.01))
 
 
 @eqx.filter_jit
@@ -77,24 +79,26 @@ def update(field, memory, slopes):
     return eqx.apply_updates(field, change), memory
 
 
-def train(seed, penalised):
-    field, random = Field(jax.random.key(seed)), np.random.default_rng(seed)
-    memory = optimiser.init(eqx.filter(field, eqx.is_array))
+def train(field, memory, steps, seed, penalised=False):
+    random = np.random.default_rng(seed)
     places, frames = random.integers(len(recording), size=16), jnp.tile(jnp.eye(3), (16, 1, 1))
-    for _ in range(STEPS):
+    for _ in range(steps):
         slopes = [slope_of_misfit(field, random.choice(paths, 16))]
         if penalised:
             slope, frames = slope_of_penalty(field, recording[places], frames)
             slopes.append(slope)
             places = (places + STRIDE) % len(recording)
         field, memory = update(field, memory, slopes)
-    return ji.Flow(field, recording[0])
+    return field, memory
 
 
-models = {
-    name: [train(seed, penalised) for seed in range(SEEDS)]
-    for name, penalised in [("paths alone", False), ("with the penalty", True)]
-}
+models = {"paths alone": [], "with the penalty": []}
+for seed in range(SEEDS):
+    field = Field(jax.random.key(seed))
+    shared = train(field, optimiser.init(eqx.filter(field, eqx.is_array)), SHARED, (seed, 0))
+    for name, group in models.items():
+        field = train(*shared, APART, (seed, 1), penalised=name == "with the penalty")[0]
+        group.append(ji.Flow(field, recording[0]))
 
 # %% [markdown]
 # ## In the long run
@@ -126,7 +130,10 @@ panels[0].set(ylabel="density")
 panels[0].legend()
 
 # %% [markdown]
-# The paths alone already give chaos, with the first two exponents about right. The third is off by
-# some percent, in either direction, and the penalty brings it within about one percent. The density
-# gains nothing to speak of: it differs more between seeds than between the two losses. So the
-# penalty mends what it measures, and it needs a spectrum that you know from elsewhere.
+# The paths alone mostly give chaos, with the first two exponents about right. The third is often
+# far off, and the penalty removes most of that error. The density gains nothing to speak of: it
+# differs more between seeds than between the two losses.
+#
+# Nor does the penalty ensure chaos, because it sees only orbits near the data. With `SEEDS = 12`,
+# two of the networks come to rest at a fixed point, with the penalty and without. So check a
+# trained model by a long run.

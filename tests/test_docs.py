@@ -170,10 +170,10 @@ class Claims:
     def neural_ode(left):
         truth = np.array([0.9056, 0, -14.5723])  # Sprott (2003)
         alone, penalised = (abs(found - truth[None]) for found in left.exponents.values())
-        assert alone[:, :2].max() < 0.1 and penalised[:, :2].max() < 0.1
-        assert penalised[:, 2].mean() < 0.2 < alone[:, 2].mean()
+        assert np.median([alone, penalised], axis=1)[:, :2].max() < 0.05
+        assert penalised[:, 2].mean() < alone[:, 2].mean() / 2
         without, with_it = left.distances.values()
-        assert abs(without.mean() - with_it.mean()) < np.ptp(without) and with_it.max() < 0.15
+        assert np.median(abs(without - with_it)) < without.std() and np.median(with_it) < 0.1
 
     def quick_start(left):
         assert np.count_nonzero(left.model.coefficients) == 4 and left.slower.reached
