@@ -48,6 +48,11 @@ def examples(page):
     return list(EXAMPLE.finditer(text(page)))
 
 
+def promotion_for(code):
+    """optax mixes its integer counts with real numbers, which the strict mode refuses."""
+    return jax.numpy_dtype_promotion("standard" if "optimiser.update" in code else "strict")
+
+
 @pytest.fixture
 def names(tmp_path):
     """A namespace for a page's code, in an empty folder. Its figures are drawn at the end."""
@@ -71,7 +76,8 @@ def test_links(page):
 def test_examples(page, names):
     factors = LENGTH_OF_A_RUN | VARYING.get(page.name, {})
     for example in filter(is_run, examples(page)):
-        printed = printed_by(example, page, names)
+        with promotion_for(example["code"]):
+            printed = printed_by(example, page, names)
         if example["output"] is not None:
             wrong = differences(example["output"], printed, factors)
             assert not wrong, (
@@ -197,8 +203,7 @@ class Claims:
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path, names):
     claim = getattr(Claims, path.stem)
-    # optax mixes its integer counts with real numbers.
-    with jax.numpy_dtype_promotion("standard" if "optimiser.update" in text(path) else "strict"):
+    with promotion_for(text(path)):
         for cell in jupytext.read(path).cells:
             if cell.cell_type == "code":
                 exec(compile(cell.source, path.stem, "exec"), names)
