@@ -58,6 +58,7 @@ nav:
       - maps.md
       - reconstruct.md
       - hidden.md
+      - petab.md
       - prediction.md
       - cardiorespiratory.md
   - Results:

@@ -12,6 +12,7 @@ from jaxinfer.cli.bifurcations import bifurcations
 from jaxinfer.cli.cardio import cardio
 from jaxinfer.cli.demo import demo
 from jaxinfer.cli.design import design
+from jaxinfer.cli.fit import fit
 from jaxinfer.cli.groups import with_groups
 from jaxinfer.cli.infer import infer
 from jaxinfer.cli.lyapunov import lyapunov
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, lyapunov, design, sweep, bifurcations, infer, reconstruct, cardio):
+for command in (demo, lyapunov, design, sweep, bifurcations, infer, fit, reconstruct, cardio):
     app.command()(with_groups(command))
 
 

@@ -19,7 +19,7 @@ from jaxinfer.integrate.steppers.accuracy import path_tolerance
 Values = dict[str, Array]  # The unknowns by name, on their linear scale.
 PerRow = Float[Array, "rows"]
 
-_PATIENCE = 30  # Of a single evaluation, in budgets of one within a search.
+PATIENCE = 30  # Of a single evaluation, in budgets of one within a search.
 
 
 class Prior(NamedTuple):
@@ -145,7 +145,7 @@ class Experiments:
 
             def score(vector: Array) -> tuple[Array, Array]:
                 with working_precision(dtype, vector):
-                    found = evaluator.scores(vector[None], path_tolerance(dtype), _PATIENCE)
+                    found = evaluator.scores(vector[None], path_tolerance(dtype), PATIENCE)
                 return found.value[0], found.gradient[0]
 
             vector = xp.stack([xp.asarray(v, dtype) for v in (self.nominal | given).values()])

@@ -33,7 +33,7 @@ def _of(operation: str, *parts: Formula) -> Formula:
     return Formula(operation, parts)
 
 
-def _read(some: Iterable[Formula], formulas: Formulas) -> set[str]:
+def symbols_read(some: Iterable[Formula], formulas: Formulas) -> set[str]:
     """The symbols in `some`, and in the `formulas` of those, at any depth."""
     found, waiting = set[str](), list(some)
     while waiting:
@@ -322,7 +322,9 @@ class Reader:
         # A constant that is assigned from other constants follows them when they are changed.
         fixed = set(constants)
         formulas |= {
-            n: _name(START + n) for n in constants if _read([_name(START + n)], formulas) & fixed
+            n: _name(START + n)
+            for n in constants
+            if symbols_read([_name(START + n)], formulas) & fixed
         }
         # Changing a constant that only the initial assignments read would leave most verbs unmoved.
         starts = [_name(START + name) for name in self.rates]
@@ -330,7 +332,7 @@ class Reader:
             *self.rates.values(),
             *(f for r in self.resets for f in (r.trigger, *r.new.values())),
         ]
-        idle = _read(starts, formulas) - _read(moving, formulas) - {*kept}
+        idle = symbols_read(starts, formulas) - symbols_read(moving, formulas) - {*kept}
         formulas |= {
             n: _name(START + n) for n in constants if n in idle and not self.model.getCompartment(n)
         }
@@ -340,7 +342,7 @@ class Reader:
         x0 = [float(start.real(formula)) for formula in starts]
         flow = Flow(equations, x0, params, names=equations.states, events=events)
         held_before = [reset.held_before for reset in self.resets]
-        if all(held_before) and not _read(starts, formulas) & params.keys():
+        if all(held_before) and not symbols_read(starts, formulas) & params.keys():
             return flow
         return flow.starting_from(functools.partial(_start, flow, starts, held_before))
 
@@ -355,7 +357,7 @@ class Reader:
 
     def _event(self, reset: _Reset, equations: Equations) -> Event:
         others = {name for other in self.resets if other is not reset for name in other.new}
-        if not reset.persistent and _read([reset.trigger], self.formulas) & others:
+        if not reset.persistent and symbols_read([reset.trigger], self.formulas) & others:
             raise ValueError("an event that another event can cancel is not supported")
         drifting = {TIME, *(name for name, rate in self.rates.items() if rate != number(0))}
         mathml.check_trigger(reset.trigger, self.formulas, drifting)
