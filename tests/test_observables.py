@@ -65,7 +65,7 @@ def test_fit_takes_each_form(form, monkeypatch):
     def stop(model, *rest):
         raise StopIteration(model.measure(jnp.array([3.0, 4.0])).tolist())
 
-    monkeypatch.setattr("jaxinfer.fitting.verb.first_plan", stop)
+    monkeypatch.setattr("jaxinfer.fitting.verb.bare_plan", stop)
     with pytest.raises(StopIteration, match=r"\[4.0\]"):
         ji.fit(CIRCLE, V, times=TIMES, observe=FORMS[form])
 

@@ -113,9 +113,7 @@ def _of_innovations(
     if noisy.all() and problem.unknowns.indices.size > 1:
         found.append(("stationarity", _steadiness(problem, vector, inverse)))
     # A broad belief about the first state makes the first innovations too small.
-    age = np.arange(len(plan.data.y))
-    age -= np.maximum.accumulate(np.where(plan.data.intervals == 0, age, 0))
-    settled = age >= (0 if problem.offset else plan.sizes.size)
+    settled = plan.data.ages >= (0 if problem.offset else plan.sizes.size)
     for w in survey.whitened.T[noisy]:
         if (kept := settled & ~np.isnan(w)).sum() > 4:
             found += innovation_checks(w[kept], survey.foreseen[kept].T)

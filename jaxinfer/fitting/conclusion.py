@@ -65,6 +65,7 @@ def conclude(given: StateSpace, search: Search) -> Fit:
         covariance=covariance,
         undetermined=undetermined,
         _model=model,
+        _firsts=survey.states[data.runs],
         _plan=problem.plan_at(vector),
         _state_errors=state_errors,
         intervals={name: (low[name], high[name]) for name in params},
@@ -133,7 +134,7 @@ def _first_state(search: Search, curvature: Curvature) -> tuple[np.ndarray, np.n
 def _log_evidence(search: Search, survey: Survey, curvature: Curvature, aside: np.ndarray) -> float:
     """Laplace's, and Schwarz's rule for what has no prior. A spike may take any value."""
     limits, count, y = search.problem.limits, search.problem.count, search.recorded
-    total = -np.nansum(survey.whitened**2 + np.log(2 * np.pi * survey.spreads**2)) / 2
+    total = search.problem.log_likelihood(search.vector, survey)
     chances = max(aside.sum(), 1) / count / (np.nanmax(y, axis=0) - np.nanmin(y, axis=0))
     roots, proper = np.sqrt(limits.precision), limits.precision > 0
     in_prior_units = curvature.inverse * np.outer(roots, roots)

@@ -68,6 +68,18 @@ def tolerances(dtype: np.dtype) -> tuple[float, float]:
     return (1e-5, 1e-8) if dtype == np.float64 else (1e-4, 1e-6)
 
 
+def with_gradient(both: Callable[[Vector], tuple[Array, Vector]]) -> Callable[[Vector], Array]:
+    """The function whose value and gradient these are."""
+    function = jax.custom_jvp(lambda vector: both(vector)[0])
+
+    @function.defjvp
+    def _(vector: tuple[Vector], change: tuple[Vector]) -> tuple[Array, Array]:
+        value, gradient = both(*vector)
+        return value, jnp.sum(gradient * change[0])
+
+    return function
+
+
 class _Setup(eqx.Module):
     """From the unknowns to the lanes."""
 

@@ -13,7 +13,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import is_traced, working_precision
 from jaxinfer.fitting import noise
-from jaxinfer.fitting.evaluation import Evaluator
+from jaxinfer.fitting.evaluation import Evaluator, with_gradient
 from jaxinfer.integrate.steppers.accuracy import path_tolerance
 
 Values = dict[str, Array]  # The unknowns by name, on their linear scale.
@@ -149,16 +149,7 @@ class Experiments:
                 return found.value[0], found.gradient[0]
 
             vector = xp.stack([xp.asarray(v, dtype) for v in (self.nominal | given).values()])
-            if xp is np:
-                return float(score(vector)[0])
-            differentiable = jax.custom_jvp(lambda vector: score(vector)[0])
-
-            @differentiable.defjvp
-            def _(vector: tuple[Array], change: tuple[Array]) -> tuple[Array, Array]:
-                value, gradient = score(*vector)
-                return value, jnp.sum(gradient * change[0])
-
-            return differentiable(vector)
+            return float(score(vector)[0]) if xp is np else with_gradient(score)(vector)
 
     def __repr__(self) -> str:
         rows = self.measurements

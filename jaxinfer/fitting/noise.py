@@ -74,6 +74,11 @@ def _of_counts(family: str, y: PerRow, mean: PerRow, size: PerRow) -> Law:
     return Law(density, residual, spread, 1 / spread, of_size, jnp.ones_like(y))
 
 
+def scale(family: str, spread: float) -> float:
+    """What the size of the noise compares with, in data of this spread, or 0 if it has none."""
+    return spread if family in ("normal", "laplace") else float(family != "poisson")
+
+
 def drawn(
     family: str, mean: np.ndarray, size: np.ndarray | float, random: np.random.Generator
 ) -> np.ndarray:

@@ -88,10 +88,10 @@ def choose(
     bounds: Mapping[str, Any],
     per_run: Sequence[str],
     runs: int,
-    data_sizes: np.ndarray | None,
+    data_sizes: np.ndarray,
     dtype: np.dtype,
 ) -> tuple[Unknowns, Limits]:
-    """The unknowns. `data_sizes` is the spread of each measured variable, if its noise is one."""
+    """The unknowns. `data_sizes` is each measured variable's scale if its noise is one, or 0."""
     known = system.parameters
     matrix = isinstance(system.noise, np.ndarray) and NOISE not in known
     free = free_names(system, free) + [NOISE] * (free is None and matrix)
@@ -121,8 +121,8 @@ def choose(
         signs = np.sign(system.noise) * first
         low = np.where(first, least**2 * system.noise**2, -np.inf)
         parts[NOISE] = _Entries(system.noise, used, signs, low)
-    if data_sizes is not None:
-        parts[MEASUREMENT] = _Entries(data_sizes / 10, signs=1.0, low=least * data_sizes**2)
+    if data_sizes.any():
+        parts[MEASUREMENT] = _Entries(data_sizes / 10, data_sizes > 0, 1.0, least * data_sizes**2)
     parts[SLACK] = _Entries(np.zeros(()))
     arrays = ParameterVector({name: part.value for name, part in parts.items()}, parts)
     columns = zip(*(np.broadcast_arrays(*part) for part in parts.values()), strict=True)

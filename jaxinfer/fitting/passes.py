@@ -73,15 +73,12 @@ def scores(
     unknowns: Unknowns,
     vector: np.ndarray,
     chunks: Iterable[Chunk],
-    share: float = 1,
     parts: np.ndarray | None = None,
 ) -> list[Score]:
     """The score of each part of the data. They are summed in float64, whatever the filter's type.
 
     Args:
         vector: The states at the first openings, if they are pinned, and then the unknowns.
-        share: The weight of the log-spreads: the share of the measurements that is left to tell
-            the size of the noise, once the unknowns are fitted.
         parts: The part that each sample belongs to. By default there is one.
     """
     size, variables, dtype = vector.size, model.sizes.size, model.sizes.dtype
@@ -106,9 +103,7 @@ def scores(
                 part = parts[chunk.samples[number * BLOCK :][:BLOCK, None]]
                 within = np.equal.outer(np.arange(count), part)
             with np.errstate(all="ignore"):
-                new = _sums(
-                    values * within[:, None], changes * within[:, None, None], len(columns), share
-                )
+                new = _sums(values * within[:, None], changes * within[:, None, None], len(columns))
                 sums = [a + b for a, b in zip(sums, new, strict=True)]
         pairs = columns[:, :, None], columns[:, None]
         with np.errstate(all="ignore"):
@@ -120,16 +115,16 @@ def scores(
     return [Score(v, g[:-1], i[:-1, :-1], s[:-1, :-1]) for v, g, i, s in zip(*total, strict=True)]
 
 
-def _sums(values: np.ndarray, changes: np.ndarray, groups: int, share: float) -> Score:
+def _sums(values: np.ndarray, changes: np.ndarray, groups: int) -> Score:
     """Over one block, for each part, and for all lanes together or for each.
 
     `w` stands for the whitened innovations, `log` for the log-spreads, and `d` for a derivative.
     """
     w, log = values.reshape(len(values), 2, -1, groups).transpose(1, 0, 3, 2)[..., None, :]
     dw, dlog = changes.reshape(*changes.shape[:3], -1, groups).transpose(2, 0, 4, 1, 3)
-    dmean, each = dw + w * dlog, -w * dw - share * dlog
-    information = dmean @ dmean.mT + 2 * share * dlog @ dlog.mT
-    value = -np.sum(w**2 / 2 + share * log, axis=(1, 2, 3))
+    dmean, each = dw + w * dlog, -w * dw - dlog
+    information = dmean @ dmean.mT + 2 * dlog @ dlog.mT
+    value = -np.sum(w**2 / 2 + log, axis=(1, 2, 3))
     return Score(value, each.sum(axis=-1), information, each @ each.mT)
 
 
@@ -139,7 +134,7 @@ def filtered(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussia
     return jax.lax.scan(lambda belief, step: model.step(belief, step), belief, steps)
 
 
-def value(model: StateSpace, chunks: Iterable[Chunk], share: float) -> float:
+def value(model: StateSpace, chunks: Iterable[Chunk]) -> float:
     """A score's value alone, or −∞ if the filter diverges."""
     total = 0.0
     for chunk in chunks:
@@ -148,5 +143,5 @@ def value(model: StateSpace, chunks: Iterable[Chunk], share: float) -> float:
             belief, trace = filtered(model, belief, steps)
             w, log = (np.asarray(a, float) for a in trace[:2])
             with np.errstate(all="ignore"):
-                total -= np.sum(w**2 / 2 + share * log, where=steps.counted[:, None])
+                total -= np.sum(w**2 / 2 + log, where=steps.counted[:, None])
     return total if np.isfinite(total) else -np.inf

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -21,12 +21,24 @@ MOST_PINNED = 600  # numbers in the first states of all runs
 _unpack = jax.jit(Unknowns.unpack)
 
 
+def first_limits(plan: Plan, x0: np.ndarray) -> Limits:
+    """Those of the states at the openings, as far as `MOST_PINNED` allows."""
+    openings = plan.data.openings[: MOST_PINNED // x0.size]
+    known = np.isin(openings, plan.data.runs)[:, None] & (plan.first is not None)
+    mean, spread = plan.first or (x0, 0)
+    spread = np.where(known, spread, np.inf)
+    reach = np.where(spread > 0, np.inf, 0)
+    precision = np.where(spread > 0, spread, np.inf) ** -2.0
+    columns = np.broadcast_arrays(mean, mean - reach, mean + reach, mean, precision, False)
+    return Limits._make(map(np.ravel, columns))
+
+
 @dataclass(frozen=True)
 class Problem:
     """The vector holds the pinned first states, if any, then the unknowns, and last the slack.
 
     Attributes:
-        share: As in `passes.scores`.
+        share: The weight of the noise's size in exact orbits, as in `evaluation.py`.
         part: How many of the plan's chunks count, or None for all.
     """
 
@@ -56,7 +68,7 @@ class Problem:
     def chunks(self) -> list[Chunk]:
         return list(islice(self.plan.chunks(), self.part))
 
-    def planned(self, **changes: Any) -> "Problem":
+    def planned(self, **changes: Any) -> Self:
         return replace(self, plan=replace(self.plan, **changes))
 
     def with_slack(self, most: float) -> "Problem":
@@ -64,17 +76,9 @@ class Problem:
         return replace(self, limits=self.limits._replace(high=high))
 
     def pinned(self) -> "Problem":
-        """With the state at each opening as an unknown too, as far as `MOST_PINNED` allows."""
-        data, x0 = self.plan.data, self.model.system.x0
-        openings = data.openings[: MOST_PINNED // x0.size]
-        known = np.isin(openings, data.runs)[:, None] & (self.plan.first is not None)
-        mean, spread = self.plan.first or (x0, 0)
-        spread = np.where(known, spread, np.inf)
-        reach = np.where(spread > 0, np.inf, 0)
-        precision = np.where(spread > 0, spread, np.inf) ** -2.0
-        first = np.broadcast_arrays(mean, mean - reach, mean + reach, mean, precision, False)
-        pairs = zip(first, self.limits, strict=True)
-        return replace(self, limits=Limits._make(np.append(a, b) for a, b in pairs))
+        """With the state at each opening as an unknown too."""
+        first = first_limits(self.plan, self.model.system.x0)
+        return replace(self, limits=Limits._make(map(np.append, first, self.limits)))
 
     def values(self, vector: np.ndarray) -> dict[str, Any]:
         values = _unpack(self.unknowns, vector[self.offset :].astype(self.plan.dtype))
@@ -91,37 +95,38 @@ class Problem:
         return replace(self.plan, origins=self.origins(vector)) if self.offset else self.plan
 
     def survey(self, vector: np.ndarray) -> Survey:
-        return survey(self.model_at(vector), self.plan_at(vector))
+        return survey(self.model_at(vector), self.plan)
 
-    def value(self, vector: np.ndarray) -> float:
-        chunks = (chunk.pinned(self.origins(vector)) for chunk in self.chunks)
-        penalty = self.limits.precision @ (vector - self.limits.mean) ** 2 / 2
-        return passes.value(self.model_at(vector), chunks, self.share) - penalty
+    def log_likelihood(self, vector: np.ndarray, survey: Survey) -> float:
+        return -np.nansum(survey.whitened**2 + np.log(2 * np.pi * survey.spreads**2)) / 2
 
-    def scores(self, vector: np.ndarray, parts: np.ndarray | None = None) -> list[passes.Score]:
+    def scores(self, vector: np.ndarray, parts: np.ndarray | None = None) -> list[scoring.Score]:
         """Those of parts of the data, without the prior."""
-        return passes.scores(self.model, self.unknowns, vector, self.chunks, self.share, parts)
+        return passes.scores(self.model, self.unknowns, vector, self.chunks, parts)
 
-    def score(self, vector: np.ndarray) -> passes.Score:
+    def score(self, vector: np.ndarray) -> scoring.Score:
         value, gradient, information, scatter = self.scores(vector)[0]
         # Only rounding gives a slope by a first variable that nothing measured depends on.
         effects = self.origins(np.sqrt(np.diag(information))) * self.plan.sizes
         idle = effects < np.finfo(self.plan.dtype).eps ** 0.6 * effects.max(1, keepdims=True)
         acts = np.append(~idle, np.ones(self.unknowns.indices.size))
-        away, precision = self.limits.mean - vector, self.limits.precision
         with np.errstate(all="ignore"):
-            return passes.Score(
-                value - precision @ away**2 / 2,
-                gradient * acts + precision * away,
-                *(a * np.outer(acts, acts) + np.diag(precision) for a in (information, scatter)),
-            )
+            score = scoring.Score(value, gradient, information, scatter).through(acts)
+        return self.with_prior(score, vector)
+
+    def with_prior(self, score: scoring.Score, vectors: np.ndarray) -> scoring.Score:
+        away, precision = self.limits.mean - vectors, self.limits.precision
+        prior = -(away**2) @ precision / 2, precision * away, *[np.diag(precision)] * 2
+        return scoring.Score._make(map(np.add, score, prior))
 
     def stacked(self, vectors: scoring.Vectors) -> scoring.Score:
         """The `score` of each."""
         return scoring.Score._make(map(np.array, zip(*map(self.score, vectors), strict=True)))
 
     def heights(self, vectors: scoring.Vectors) -> np.ndarray:
-        return np.array([self.value(vector) for vector in vectors])
+        """The value of each one's `score` alone, or −∞."""
+        values = [passes.value(self.model_at(vector), self.chunks) for vector in vectors]
+        return values - (vectors - self.limits.mean) ** 2 @ self.limits.precision / 2
 
     @property
     def logarithms(self) -> np.ndarray:

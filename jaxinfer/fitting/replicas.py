@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.fitting import noise
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics import simulations
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 def diagnose(fit: "RecordingFit", key: int | jax.Array | None) -> Diagnostics:
     fit._posterior("diagnostics")
-    data, observe, found = fit._plan.data, fit._model.observe, dict(fit._checks)
+    data, observe, found = fit._data, fit._model.observe, dict(fit._checks)
     names = data.names or tuple(f"y{i + 1}" for i in range(data.y.shape[1]))
     if isinstance(observe, Select):
         names = tuple(fit.system.names[i] for i in observe.indices)
@@ -56,5 +57,6 @@ def replicate(
         )
         parts.append(np.asarray(jax.vmap(jax.vmap(own.measure))(x)))
     seen = np.concatenate(parts, axis=1) + 0 * data.y
-    noise = np.sqrt(model.variances) * (1 if data.errors is None else data.errors)
-    return seen + noise * random.normal(size=seen.shape)
+    sizes = np.sqrt(model.variances) * (1 if data.errors is None else data.errors) + 0 * seen
+    columns = enumerate(model.noise_families)
+    return np.stack([noise.drawn(f, seen[..., i], sizes[..., i], random) for i, f in columns], -1)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxinfer.dynamics import System
@@ -15,7 +16,7 @@ from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import cast, is_traced, working_precision
 from jaxinfer.fitting import likelihood, replicas
 from jaxinfer.fitting.parameters import MEASUREMENT, NOISE, with_values
-from jaxinfer.fitting.segments import Plan
+from jaxinfer.fitting.segments import Plan, Recordings
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.inference.term_selection import log_bayes_factor
@@ -223,11 +224,17 @@ class RecordingFit(Fit):
 
     _model: StateSpace
     _plan: Plan
+    _firsts: np.ndarray | None = None  # The first state of each run, if the file is not older.
+
+    @property
+    def _data(self) -> Recordings:
+        return self._plan.data.as_given()
 
     @property
     def systems(self) -> list[System]:
         runs = self.states if isinstance(self.states, list) else [self.states]
-        return [self._model.of_run(i).system.replace(x0=x[0]) for i, x in enumerate(runs)]
+        firsts = [x[0] for x in runs] if self._firsts is None else self._firsts
+        return [self._model.of_run(i).system.replace(x0=x0) for i, x0 in enumerate(firsts)]
 
     def log_likelihood(self, params: Mapping[str, Any] | None = None) -> Any:
         params = {name: real_array(name, value) for name, value in (params or {}).items()}
@@ -238,8 +245,16 @@ class RecordingFit(Fit):
                     f"{name!r} differs by run: it needs shape {old.shape}, not {shape}"
                 )
         with working_precision(None, params) as dtype:
-            model = with_values(self._model.frozen(dtype), params)
-            value = likelihood.log_likelihood(*cast((model, self._parts), dtype))
+            if self._plan.origins is None:
+                model = with_values(self._model.frozen(dtype), params)
+                value = likelihood.of_filter(*cast((model, self._parts), dtype))
+            else:
+                known = self.system.parameters | self.params
+                near = {name: np.broadcast_to(known[name], a.shape) for name, a in params.items()}
+                vector = jnp.concatenate(
+                    [np.zeros(0, dtype), *map(jnp.ravel, cast([*params.values()], dtype))]
+                )
+                value = likelihood.of_orbits(self._model, self._plan, near, dtype)(vector)
             return value if is_traced(value) else float(value)
 
     def diagnostics(self, *, key: Any = None) -> Diagnostics:
@@ -266,7 +281,7 @@ class RecordingFit(Fit):
         return likelihood.stacked_parts(self._plan)
 
     def _labelled(self) -> Labelled:
-        (variables, axes), data = self._of_parameters(), self._plan.data
+        (variables, axes), data = self._of_parameters(), self._data
         variables["states"] = ("time", "variable"), np.vstack(jax.tree.leaves(self.states))
         runs = data.run_of(np.arange(len(data.t)))
         return variables, axes | {
@@ -284,6 +299,10 @@ def of_recording(fit: Fit) -> RecordingFit:
     """For a verb that follows a recording with the fit's filter."""
     if not isinstance(fit, RecordingFit):
         raise ValueError("this needs the fit of a recording, not of experiments: use its .systems")
+    if what := fit._model.beyond_filters:
+        raise ValueError(
+            f"this needs a filter, and none follows {what}: simulate the fit's .draws()"
+        )
     return fit
 
 

@@ -7,11 +7,13 @@ import equinox as eqx
 import numpy as np
 
 from jaxinfer.data import spikes
-from jaxinfer.dynamics import Map
+from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.fitting import checks, outliers, scoring, uncertainty
+from jaxinfer.fitting.orbits import Orbits
 from jaxinfer.fitting.parameters import NOISE, SLACK, Limits
-from jaxinfer.fitting.problem import Problem
+from jaxinfer.fitting.problem import MOST_PINNED, Problem
 from jaxinfer.fitting.result import FitError
 from jaxinfer.fitting.scoring import THOROUGH, Effort, Optimum
 from jaxinfer.fitting.smoothing import Survey
@@ -22,10 +24,9 @@ STEP = 0.3  # the longest step, times the fastest rate
 MAX_SPLIT = 16  # of that step
 _FIRST_SLACK = 0.01  # over the fastest rate
 TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a system without noise
-SHORT = 2048  # steps over which single orbits are tried from several starts
 TIE = 2  # of log-likelihood, within which the optimum found first is kept
 _TRIES = 8  # scattered points for each further start, of which the likeliest are climbed from
-_ROUGH = Effort(tolerance=0.5, evaluations=30)
+_FIRST, _ROUGH = Effort(tolerance=0.5, evaluations=50), Effort(tolerance=0.5, evaluations=30)
 _ORBIT_TOLERANCE = 0.05  # of log-likelihood, in comparing single orbits
 _SEAMS, _EACH_SEAM = 0.1, 0.01  # the log-likelihood that cutting the data into segments may cost
 
@@ -41,17 +42,25 @@ def longest_step(model: StateSpace, t: np.ndarray, states: np.ndarray) -> float:
     return STEP / scales.rates(model.system, *cast((t[few], states[few]), model.sizes.dtype))[1]
 
 
+def has_orbits(problem: Problem) -> bool:
+    """Whether it can be fitted as `Orbits`."""
+    numbers = problem.plan.data.openings.size * problem.plan.sizes.size
+    return problem.model.system.noise is None and numbers <= MOST_PINNED
+
+
 @dataclass
 class Search:
     """One fit under way.
 
     Attributes:
+        system: The user's own.
         recorded: The measurements, with those that the problem has set aside.
         starts: How many climbs from different points look for the optimum.
         rivals: The optima that the other climbs found, when the first states are pinned.
         heights: Where the climbs from the starts ended, as a log-posterior below the best.
     """
 
+    system: System
     problem: Problem
     recorded: np.ndarray
     starts: int
@@ -62,19 +71,17 @@ class Search:
 
     def run(self) -> tuple[Optimum, Survey, np.ndarray]:
         """The optimum, its survey, and the error that the step leaves in the vector."""
-        try:
-            filtered = self._filter()
-        except FilterDiverged:
-            if self._shoot(None) is None:
-                raise
+        if isinstance(self.problem, Orbits):
+            self._adopt(self.problem, self._orbits_from_afar(self.problem))
         else:
-            before = self.problem, self.vector
+            filtered, before = self._filter(), (self.problem, self.vector)
             # An orbit through flawless data may be less likely only by the error of its steps.
             if (shot := self._shoot(filtered)) is not None and shot < filtered - TIE:
                 with suppress(FitError):
                     return self.settle()
                 (self.problem, self.vector), self.rivals = before, []
-        self._set_aside()
+        if self.problem.model.families is None and self.problem.model.periods is None:
+            self._set_aside()
         return self.settle()
 
     def settle(self) -> tuple[Optimum, Survey, np.ndarray]:
@@ -109,7 +116,8 @@ class Search:
         # Part of the data brings the search close, with slack to let the filter follow them.
         self.vector[-1] = _FIRST_SLACK * self._rate()
         loose = replace(self.problem.with_slack(np.inf), part=1)
-        self._take(self._compete(loose, [self.vector], self.starts)[0])
+        optima = loose.climbs(self._starts(loose, self.vector), _FIRST, loose.limits)
+        self._take(self._ranked(optima, _FIRST.tolerance)[0])
         survey = self._survey()
         # With measured variables, the spread of the states is known better than from the start.
         sizes = np.sqrt(survey.states.var(axis=0) + np.median(survey.variances, axis=0))
@@ -124,63 +132,93 @@ class Search:
         self.problem = replace(self.problem.with_slack(slack), part=None)
         return self._climb().value
 
-    def _shoot(self, filtered: float | None) -> float | None:
+    def _shoot(self, filtered: float) -> float | None:
         """Go over to one orbit for each run, if there is no noise and that is as likely.
 
-        Its first state is then an unknown like any other, and the likelihood is exact. That is
-        returned, or None where the filter stays: in chaos, no orbit in reach follows the data.
+        Its likelihood is returned, or None where the filter stays: in chaos, no orbit in reach
+        follows the data.
         """
-        plan, y = self.problem.plan, self.problem.plan.data.y
-        exact = replace(self.problem.with_slack(0).pinned(), part=None).planned(warm_up=len(y))
-        pinned = exact.offset // plan.sizes.size
-        if exact.model.system.noise is not None or pinned < plan.data.openings.size:
+        plan, survey = self.problem.plan, self._survey()
+        if not has_orbits(self.problem):
             return None
-        bases, short = [exact.limits.start], plan.substeps.sum() <= SHORT * pinned
-        if filtered is not None:
-            survey = self._survey()
-            found = np.append(survey.states[plan.data.openings], np.append(self.vector[:-1], 0))
-            bases = [*bases * int(short), found]
-            with np.errstate(all="ignore"):
-                lost = np.mean((exact.survey(found).expected - survey.expected) ** 2, axis=0)
-            if not (short or np.all(lost < np.nanvar(y, axis=0) / 4)):
-                return None
-        best, *others = self._compete(
-            exact, bases, max(self.starts * short, len(bases)), _ORBIT_TOLERANCE
-        )
-        if best.value == -np.inf:
+        exact = Orbits.of(self.problem, self.system, self.starts)
+        found = np.append(survey.states[plan.data.openings], np.append(self.vector[:-1], 0))
+        with np.errstate(all="ignore"):
+            lost = np.mean((exact.survey(found).expected - survey.expected) ** 2, axis=0)
+        if not np.all(lost < np.nanvar(plan.data.y, axis=0) / 4):
             return None
-        survey = exact.survey(best.vector)
-        if filtered is None:
-            if checks.gross_misfit(exact.model, plan, survey):
-                return None
-        elif best.value < filtered - TIE and not checks.flawless(exact.model, plan, survey).all():
+        best = exact.climb(found, Effort(_ORBIT_TOLERANCE, evaluations=30))
+        value = best.value + exact.count * np.log(2 * np.pi) / 2  # A filter's lacks this constant.
+        if value == -np.inf:
             return None
-        self.problem, self.vector = exact, best.vector
-        self.problem = exact.planned(longest=self._longest(survey))
-        self.rivals = [one.vector for one in others if one.converged]
-        return best.value
+        if (
+            value < filtered - TIE
+            and not checks.flawless(exact.model, plan, exact.survey(best.vector)).all()
+        ):
+            return None
+        self._adopt(exact, [best])
+        return value
 
-    def _compete(
-        self,
-        problem: Problem,
-        bases: list[np.ndarray],
-        count: int,
-        tolerance: float = _ROUGH.tolerance,
-    ) -> list[Optimum]:
-        """Climb from `bases`, and the likeliest of many points near them. The best is first."""
-        extra = count - len(bases)
-        tries = [
-            self._scattered(base, problem.limits, problem.offset) for base in bases * _TRIES * extra
-        ]
-        tries = [one for one in tries if not any(np.array_equal(one, base) for base in bases)]
-        tries.sort(key=problem.value, reverse=True)
-        patient, brief = Effort(tolerance, evaluations=60), Effort(tolerance, evaluations=30)
-        optima = [problem.climb(start, patient) for start in bases]
-        optima += [problem.climb(start, brief) for start in tries[:extra]]
-        top = max(one.value for one in optima)
-        self.heights = np.array([one.value - top if top > -np.inf else 0 for one in optima])
-        tie = min(TIE, 4 * tolerance)
-        return sorted(optima, key=lambda one: one.value < top - tie)
+    def _orbits_from_afar(self, exact: Orbits) -> list[Optimum]:
+        """Climb on all the data. Unless that settles it, climb on ever more of them as well.
+
+        An orbit that falls out of step with an oscillation has no slope that leads back.
+        """
+        data, observe = exact.plan.data, exact.model.observe
+        bases = np.tile(exact.limits.start, (2, 1))
+        if isinstance(observe, Select) and exact.plan.first is None:
+            origins, seen = exact.origins(bases[1]), data.y[data.openings]
+            columns = list(observe.indices)
+            origins[:, columns] = np.where(np.isnan(seen), origins[:, columns], seen)
+        rough = replace(exact, coarse=True)
+        starts = self._starts(rough, bases[np.argmax(rough.heights(bases))])
+
+        def climbed(starts: np.ndarray) -> list[Optimum]:
+            optima = rough.climbs(starts, Effort(_ORBIT_TOLERANCE), exact.limits)
+            ends = np.array([one.vector for one in optima])
+            return exact.climbs(ends, Effort(_ORBIT_TOLERANCE, evaluations=20), exact.limits)
+
+        optima = self._ranked(direct := climbed(starts), _ORBIT_TOLERANCE)
+        agreed = len(optima) > 1 and optima[1].value > optima[0].value - TIE > -np.inf
+        if agreed and not checks.gross_misfit(
+            exact.model, exact.plan, exact.survey(optima[0].vector)
+        ):
+            return optima
+        samples = max(2 * exact.limits.start.size // len(data.openings), 4)
+        while samples <= data.ages.max():
+            early = rough.early(samples).climbs(starts, Effort(0.5, evaluations=10), exact.limits)
+            starts, samples = np.array([one.vector for one in early]), 2 * samples
+        pairs = zip(direct, climbed(starts), strict=True)
+        return self._ranked(
+            [max(pair, key=lambda one: one.value) for pair in pairs], _ORBIT_TOLERANCE
+        )
+
+    def _adopt(self, exact: Orbits, optima: list[Optimum]) -> None:
+        """Go on from the first of these."""
+        self.problem, self.rivals = exact, [one.vector for one in optima[1:32] if one.converged]
+        self._take(optima[0])
+        states = self._survey().states
+        sizes = np.where(states.std(axis=0) > 0, states.std(axis=0), exact.plan.sizes)
+        model = replace(exact.model, sizes=sizes.astype(exact.plan.dtype))
+        self.problem = replace(exact, model=model).planned(sizes=sizes, centres=states)
+
+    def _starts(self, problem: Problem, base: np.ndarray) -> np.ndarray:
+        """`base`, and the likeliest of many points around it."""
+        count = (self.starts - 1) * (_TRIES if self.starts < 100 else 1)
+        tries = np.array(
+            [self._scattered(base, problem.limits, problem.offset) for _ in range(count)]
+        )
+        if not np.any(tries.reshape(-1, base.size) != base):
+            return base[None]
+        return np.vstack([base, tries[np.argsort(-problem.heights(tries))[: self.starts - 1]]])
+
+    def _ranked(self, optima: list[Optimum], tolerance: float) -> list[Optimum]:
+        """The best first. Among those that tie, the earlier start counts as better."""
+        top, tie = max(one.value for one in optima), min(TIE, 4 * tolerance)
+        below = np.array([top - one.value if top > -np.inf else 0 for one in optima])
+        below[below < tie] = 0
+        self.heights = -below
+        return [optima[place] for place in np.argsort(below, stable=True)]
 
     def _scattered(self, base: np.ndarray, limits: Limits, offset: int) -> np.ndarray:
         """The parameters from their priors, or within their bounds, or up to 4 times off."""
@@ -188,6 +226,10 @@ class Search:
         point = base * 4 ** (2 * share - 1)
         closed, known = np.isfinite(width), limits.precision > 0
         point[closed] = limits.low[closed] + share[closed] * width[closed]
+        decades = closed & (limits.low > 0)
+        point[decades] = (
+            limits.low[decades] * (limits.high[decades] / limits.low[decades]) ** share[decades]
+        )
         point[known] = self.random.normal(limits.mean[known], limits.precision[known] ** -0.5)
         stays = limits.squared | (np.arange(base.size) < offset)
         return np.clip(np.where(stays, base, point), limits.low, limits.high)
@@ -239,13 +281,17 @@ class Search:
     def _take(self, optimum: Optimum) -> Optimum:
         self.vector = optimum.vector
         if not np.isfinite(optimum.score.value):
-            raise self.fail("the filter diverged", FilterDiverged)
+            raise self._diverged()
         return optimum
+
+    def _diverged(self) -> FitError:
+        what = "the orbit" if self.problem.offset else "the filter"
+        return self.fail(f"{what} diverged", FilterDiverged)
 
     def _survey(self) -> Survey:
         survey = self.problem.survey(self.vector)
         if not np.isfinite(survey.states).all():
-            raise self.fail("the filter diverged", FilterDiverged)
+            raise self._diverged()
         return survey
 
     def _seams_show(self, survey: Survey) -> bool:
@@ -259,7 +305,7 @@ class Search:
         finer = problem.planned(split=2 * problem.plan.split)
         coarse, fine = problem.score(self.vector), finer.score(self.vector)
         if not (optimum.score.finite and coarse.finite and fine.finite):
-            raise self.fail("the filter diverged", FilterDiverged)
+            raise self._diverged()
         change = coarse._replace(gradient=fine.gradient - coarse.gradient)
         units = np.sqrt(np.diag(change.information))
         bias = np.abs(scoring.newton_step(change, self.vector, problem.limits, units, 1e-8)[0])

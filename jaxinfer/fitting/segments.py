@@ -4,7 +4,7 @@ A segment's filter starts from a broad belief some samples early. Once it has fo
 its likelihood is the one that a single filter would give.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 
 from jaxinfer.data.conversion import numbers, several
 from jaxinfer.data.timeseries import aligned, runs
+from jaxinfer.dynamics import Trajectory
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian
@@ -46,11 +47,48 @@ class Recordings(NamedTuple):
     runs: Int[np.ndarray, "runs"]  # the first sample of each run
     names: tuple[str, ...] | None
     errors: np.ndarray | None = None  # the noise of each measurement, where they were given so
+    leads: np.ndarray | None = None  # the empty samples that stand for a first state at `t0`
 
     @property
     def openings(self) -> np.ndarray:
         """The samples at which a filter starts afresh."""
         return np.flatnonzero(self.intervals == 0)
+
+    @property
+    def ages(self) -> np.ndarray:
+        """The samples since the last opening."""
+        place = np.arange(len(self.t))
+        return place - np.maximum.accumulate(place * (self.intervals == 0))
+
+    def unbroken(self) -> "Recordings":
+        """With no opening but the first sample of each run."""
+        intervals = np.diff(self.t, prepend=0)
+        intervals[self.runs] = 0
+        return self._replace(intervals=intervals)
+
+    def begun_at(self, t0: float) -> "Recordings":
+        """With an empty sample at this time before each run that begins later."""
+        if t0 > (first := self.t[self.runs].min()):
+            raise ValueError(f"t0 = {t0:g} must not be after the first measurement, at {first:g}")
+        late, intervals = self.runs[self.t[self.runs] > t0], self.intervals.copy()
+        intervals[late] = self.t[late] - t0
+        return self._replace(
+            t=np.insert(self.t, late, t0),
+            y=np.insert(self.y, late, np.nan, axis=0),
+            intervals=np.insert(intervals, late, 0),
+            runs=self.runs + np.searchsorted(late, self.runs),
+            errors=None if self.errors is None else np.insert(self.errors, late, 1, axis=0),
+            leads=np.insert(np.zeros(len(self.t), bool), late, True),
+        )
+
+    def as_given(self) -> "Recordings":
+        """The reverse of `begun_at`."""
+        if self.leads is None:
+            return self
+        kept, intervals = ~self.leads, np.where(np.roll(self.leads, 1), 0, self.intervals)
+        runs = self.runs - np.searchsorted(np.flatnonzero(self.leads), self.runs)
+        errors = None if self.errors is None else self.errors[kept]
+        return Recordings(self.t[kept], self.y[kept], intervals[kept], runs, self.names, errors)
 
     def run_of(self, samples: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.runs, samples, "right") - 1
@@ -98,7 +136,26 @@ class Recordings(NamedTuple):
         return self._replace(errors=errors)
 
 
+def _merged(run: Any) -> Any:
+    """A dict of (times, values) by variable as one table, with NaN where a variable has no time."""
+    if not isinstance(run, Mapping):
+        return run
+    columns = []
+    for name, given in run.items():
+        pair = (given.index, given) if hasattr(given, "to_numpy") else given
+        t, y = (real_array(name, part) for part in pair) if len(pair) == 2 else (np.zeros(()),) * 2
+        if t.ndim != 1 or t.shape != y.shape or not np.all(np.diff(t) > 0):
+            raise ValueError(f"{name!r} needs (times, values) of one length, with rising times")
+        columns.append((t, y))
+    times = np.unique(np.concatenate([t for t, _ in columns]))
+    table = np.full((len(times), len(columns)), np.nan)
+    for column, (t, y) in zip(table.T, columns, strict=True):
+        column[np.searchsorted(times, t)] = y
+    return Trajectory(times, table, tuple(run))
+
+
 def read(data: Any, dt: Any, times: Any, discrete: bool, default_dt: Any = None) -> Recordings:
+    data = [*map(_merged, data)] if isinstance(data, list) else _merged(data)
     found = list(aligned(runs(data, dt, times, 1 if discrete else default_dt)))
     if not found or min(len(run.x) for run in found) < 2:
         raise ValueError("too few samples: each run needs at least 2")
@@ -148,7 +205,7 @@ class Plan:
         first: The mean and spread of each run's first state, if they are known.
         longest: The longest integration step, before each is split into `split`.
         warm_up: The samples that a segment starts early. A segment is four times as long.
-        origins: The state at each opening, if the filters start from there and not from a belief.
+        origins: The state at each opening, if exact orbits start from there, and no filter runs.
         clock: The type of the field's first argument, if it is not `dtype`.
         knots: The times of the inputs' samples, on which steps end.
     """
@@ -201,8 +258,7 @@ class Plan:
         width = width if count > 3 else 1
         ends, total = np.cumsum(self.substeps) - 1, -(-count // width)
         for i in range(total):
-            chunk = self._chunk(self.segments[i::total], width, ends, overrun)
-            yield chunk if self.origins is None else chunk.pinned(self.origins)
+            yield self._chunk(self.segments[i::total], width, ends, overrun)
 
     def _chunk(self, segments: np.ndarray, width: int, ends: np.ndarray, overrun: bool) -> Chunk:
         used = np.arange(width) < len(segments)
@@ -236,5 +292,6 @@ class Plan:
 
 
 def by_run(data: Recordings, values: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
-    """An array over all samples: as it is for one run, and else as a list."""
+    """An array over the samples that were given: as it is for one run, and else as a list."""
+    values, data = values if data.leads is None else values[~data.leads], data.as_given()
     return values if len(data.runs) == 1 else np.split(values, data.runs[1:])

@@ -27,27 +27,35 @@ _PROBES = 64  # States at which the spread of what is measured is found.
 _ATTEMPTS, _CLOSE = 24, 1e-6  # To come within this share of the first miss of a measurement.
 
 
-def first_plan(
-    model: StateSpace, data: Recordings, first: tuple[State, State] | None, key: Any
-) -> tuple[StateSpace, Plan]:
-    """A broad belief about the state, from a simulation that is widened to reach the data."""
-    system, dtype, t = model.system, model.sizes.dtype, data.t
+def bare_plan(model: StateSpace, data: Recordings, first: tuple[State, State] | None) -> Plan:
+    """One that knows of the states only `x0`. Exact orbits need no more."""
+    system, dtype = model.system, model.sizes.dtype
     shape = jax.eval_shape(model.measure, system.x0).shape
     if shape != data.y.shape[1:]:
         raise ValueError(
             f"the data have {data.y.shape[1]} columns, but what is observed has shape {shape}: "
             "give observe= a function of the state, or the names of the measured variables"
         )
-    step = longest_step(model, t, np.tile(system.x0, (t.size, 1)))
+    centres, sizes = (
+        np.tile(system.x0, (data.t.size, 1)),
+        np.where(system.x0 == 0, 1, abs(system.x0)),
+    )
+    clock = system.time_dtype(dtype) if system.discrete else None
+    knots = sample_times(system) if system.recorded else None
+    return Plan(data, centres, sizes, first, dtype, np.inf, clock=clock, knots=knots)
+
+
+def first_plan(model: StateSpace, bare: Plan, key: Any) -> tuple[StateSpace, Plan]:
+    """A broad belief about the state, from a simulation that is widened to reach the data."""
+    system, dtype, data, t = model.system, model.sizes.dtype, bare.data, bare.data.t
+    step = longest_step(model, t, bare.centres)
     span = min(data.intervals.sum() / len(data.runs), _STEPS * step)
     trial = replace(model, system=begun_by_zero(system))
     x = _simulated(trial, data, span := min(span, last_time(trial.system) or span), key)
     centre, sizes = x.mean(axis=0), _sizes(model, data, x)
     model = eqx.tree_at(lambda m: m.sizes, model, sizes.astype(dtype))
     longest = longest_step(trial, np.linspace(0, span, len(x)), x)
-    clock = system.time_dtype(dtype) if system.discrete else None
-    plan = Plan(data, np.tile(centre, (t.size, 1)), sizes, first, dtype, longest, clock=clock)
-    plan = replace(plan, knots=sample_times(system)) if system.recorded else plan
+    plan = replace(bare, centres=np.tile(centre, (t.size, 1)), sizes=sizes, longest=longest)
     if not isinstance(model.observe, Select):
         starts = plan.segments[:, 0]
         plan.centres[starts] = [_towards(model, centre, y) for y in data.y[starts]]

@@ -16,6 +16,7 @@ from jaxinfer.dynamics.inputs import around
 from jaxinfer.dynamics.observables import Select, evaluate
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian, lanes
+from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.steppers.explicit import runge_kutta
 from jaxinfer.integrate.steppers.splitting import NODE
 
@@ -51,6 +52,8 @@ class StateSpace(eqx.Module):
         slack: The diffusion, in units of `sizes`, of an extra noise on every variable. It lets the
             filter follow the data while the parameters are far off, and all but goes in the end.
         per_run: The parameters that differ by run, each with a leading axis of runs.
+        families: That of each measured variable's noise, unless all are normal.
+        periods: A whole turn of each measured variable that is wrapped, and 0 for the others.
     """
 
     system: System
@@ -60,6 +63,23 @@ class StateSpace(eqx.Module):
     sizes: Float[Array, "variables"]
     slack: Float[Array, ""]
     per_run: dict[str, Any] | None = None
+    families: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    periods: Float[Array, "measured"] | None = None
+
+    @property
+    def noise_families(self) -> tuple[str, ...]:
+        return self.families or ("normal",) * len(self.variances)
+
+    @property
+    def beyond_filters(self) -> str | None:
+        """What it has that only exact orbits can be fitted with."""
+        system = self.system
+        has = {
+            "events": system.events,
+            "delays": system.delays,
+            "noise that is not normal": self.families,
+        }
+        return next((what for what in has if has[what]), None)
 
     def frozen(self, dtype: np.dtype) -> "StateSpace":
         """With the user's functions as they compute now, in `dtype`: what compiled code needs."""
@@ -112,6 +132,10 @@ class StateSpace(eqx.Module):
         predicted = Gaussian(moved.mean, lanes.triangular(*factors))
         expected = lanes.transform(self.scheme, lambda x: each(StateSpace.measure, x), predicted)
         variances = self.variances[:, None] * errors**2
+        if self.periods is not None:
+            y -= jax.lax.stop_gradient(
+                y - expected.mean - wrapped(y - expected.mean, self.periods[:, None])
+            )
         after, whitened, log_spread = lanes.update(predicted, expected, y, variances)
         updated = lanes.update(lanes.standard(belief), expected, y, variances)[0]
         seen = Gaussian(expected.mean, expected.slope)

@@ -1,14 +1,13 @@
 """Nonlinear least squares, and Fisher scoring, by the method of Levenberg and Marquardt.
 
-On the host a problem gives its normal equations and not its residuals, so that it can add them up
-from any amount of data. Inside a trace, optimistix does the work.
+A problem gives its normal equations and not its residuals, so that it can add them up from any
+amount of data.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.linalg.lapack import dposv
@@ -179,19 +178,3 @@ class Ascent(Generic[Point]):
         elif not taken or rise < _POOR * gain:
             self.damping = max(self.damping * self.penalty, _DAMPING_AFTER_FAILURE)
         return taken
-
-
-def traced_least_squares(
-    residuals: Callable[[jax.Array, Any], Any], start: jax.Array, arguments: Any
-) -> jax.Array:
-    """The unknowns that minimise the squares of `residuals(unknowns, arguments)`, in a trace.
-
-    They can be differentiated by the `arguments`, in both modes.
-    """
-    import optimistix  # slow to import
-
-    tolerance = np.finfo(start.dtype).eps.item() ** 0.5
-    solver: Any = optimistix.LevenbergMarquardt(tolerance, tolerance / 1e3)
-    return optimistix.least_squares(
-        residuals, solver, start, arguments, max_steps=64, throw=False
-    ).value

@@ -101,7 +101,7 @@ def residuals(found: Posterior | Fit | Diagnostics, *, axes: Place = None) -> Dr
 
 def states(fit: RecordingFit, *, axes: Place = None) -> Drawn:
     """The first 1,000 measurements of `ji.fit` with their fit, then each state ± 2 errors."""
-    data, runs = fit._plan.data, isinstance(fit.states, list)
+    data, runs = fit._data, isinstance(fit.states, list)
     mean, stderr = ((a[0] if runs else a)[:_MOST_SAMPLES] for a in (fit.states, fit.states_stderr))
     t = data.t[: len(mean)]
     with working_precision(None) as dtype:

@@ -158,7 +158,7 @@ def forecast(
 def _tail(model: Posterior | Fit) -> tuple[Recordings, Any]:
     """The last samples as they were fitted, and what was taken from the state there."""
     if isinstance(model, Fit):
-        data = of_recording(model)._plan.data
+        data = of_recording(model)._data
         rows = slice(max(data.openings[-1], len(data.t) - 2 * _TAIL), None)
         t, y, errors = data.t[rows], data.y[rows], data.errors
         return _recordings(t, y)._replace(errors=None if errors is None else errors[rows]), 0.0

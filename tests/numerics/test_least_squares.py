@@ -1,5 +1,3 @@
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,7 +7,6 @@ from jaxinfer.numerics.least_squares import (
     Ascent,
     Box,
     Squares,
-    traced_least_squares,
     trusted_steps,
 )
 
@@ -52,10 +49,3 @@ def test_a_step_out_of_the_domain_is_taken_back():
             return Squares.of(np.log(x) + 5, 1 / x[None])
 
     assert climbed(logarithm, np.array([2.0])) == pytest.approx(np.exp(-5))
-
-
-def test_a_traced_solution_has_the_derivative_of_the_exact_one():
-    def root(a):
-        return traced_least_squares(lambda x, a: x**2 - a, jnp.ones(1), a)[0]
-
-    assert_allclose(jax.value_and_grad(root)(4.0), [2, 0.25], rtol=1e-3)

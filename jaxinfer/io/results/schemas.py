@@ -275,7 +275,8 @@ SCHEMAS = {
     "Fit": Schema(
         ".fitting.result:RecordingFit",
         "params stderr system states labels covariance undetermined _model _plan "
-        "states_stderr intervals? status? residuals? set_aside? _checks? _belief? starts?",
+        "states_stderr intervals? status? residuals? set_aside? _checks? _belief? starts? "
+        "_firsts?",
         "_state_errors",
         _fit,
         retired="_summary",
@@ -293,14 +294,14 @@ SCHEMAS = {
     "Belief": Schema(".fitting.result:Belief", "low high mean precision slopes rest log_evidence"),
     "Model": Schema(
         ".fitting.state_space:StateSpace",
-        "system observe scheme variances sizes slack per_run?",
+        "system observe scheme variances sizes slack per_run? families? periods?",
     ),
     "Select": Schema(".dynamics.observables:Select", "indices"),
     "Plan": Schema(
         ".fitting.segments:Plan",
         "data centres sizes first dtype longest split warm_up origins? clock? knots?",
     ),
-    "Recordings": Schema(".fitting.segments:Recordings", "t y intervals runs names errors?"),
+    "Recordings": Schema(".fitting.segments:Recordings", "t y intervals runs names errors? leads?"),
     "Training": Schema(
         ".learning.training:Training",
         "system diffusion diffusion_stderr held_out best converged",
