@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 import jaxinfer as ji
-from benchmarks import design, five_oscillators, hes1, peers
+from benchmarks import design, fits, five_oscillators, hes1, peers
 from benchmarks.sizes import main
 from benchmarks.training import compare as beside_the_recipe
 from benchmarks.training import network_losses
@@ -148,7 +148,7 @@ def beside_the_cores(name, call, describe):
     print(f"{name}: {seconds[1] / seconds[0]:.2f} times as fast with the GPU", flush=True)
 
 
-def verbs(side=1000, solutions=32, particles=10_000, samples=10**6):
+def verbs(side=1000, solutions=32, particles=10_000, samples=10**6, starts=1000):
     def sweep(side):
         plane = {"rho": np.linspace(1, 200, side), "sigma": np.linspace(1, 30, side)}
         return ji.sweep(ji.systems.lorenz(), plane, progress=False)
@@ -171,6 +171,12 @@ def verbs(side=1000, solutions=32, particles=10_000, samples=10**6):
         f"abc, {particles:,} particles",
         lambda: ji.abc(hes1.SYSTEM, hes1.MRNA, hes1.TIMES, simulations=100 * particles, **options),
         lambda found: f"{len(found.generations)} generations, tolerance {found.tolerance:.3f}",
+    )
+    problem = fits.kinetics()
+    beside_the_cores(
+        f"fit, {starts:,} starts",
+        lambda: ji.fit(problem, starts=starts, progress=False),
+        fits.describe,
     )
     system = ji.systems.five_oscillators()
     with jax.default_device(jax.devices("cpu")[0]):  # One orbit is a job for one core.

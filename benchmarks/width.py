@@ -1,13 +1,13 @@
 """The verbs through Python, `jit` and the command line, cold and warm, beside plain recipes.
 
-    python -m benchmarks.width [small] [large] [recordings]
+    python -m benchmarks.width [small] [large] [recordings] [fits]
 
 The small system is Dadras's flow, and the large one a ring of 64 Ginzburg-Landau oscillators. Times
 are CPU seconds, from an empty cache of kernels; later rows reuse the kernels of earlier ones. A
 recipe takes RK4 steps under `jit`. For a path or a section they are the longest of a halving ladder
 that follow the first ten time units as closely as jaxinfer, and otherwise the longest at which the
 exponents agree. The recipe for a derivative is a central difference with as small an error. That
-for a fit is an extended Kalman filter under SciPy's L-BFGS, and that for ABC rejects draws from the
+for a fit is an extended Kalman filter under SciPy's L-BFGS from one start, and that for ABC rejects draws from the
 prior until it has as many effective samples.
 """
 
@@ -134,25 +134,37 @@ def chen(t, state, p):
     return jnp.array([35 * (y - x), (p["c"] - 35 - z) * x + p["c"] * y, x * y - 3 * z])
 
 
-def fit():
-    """Chen's parameter, and the levels of all noises, from 4,000 measurements of x."""
-    truth, dt = ji.Flow(chen, [-3.0, 2, 20], {"c": 28.0}, noise=2 * np.eye(3)), 0.005
-    data = ji.simulate(truth, 20, dt).x[1:, 0] + 0.5 * np.random.default_rng(0).normal(size=4000)
+def fit(name, field, x0, c, noise, dt):
+    """A parameter, and the levels of all noises, from 4,000 measurements of x."""
+    truth, guess = ji.Flow(field, x0, {"c": c}, noise=noise * np.eye(3)), 0.9 * c
+    data = ji.simulate(truth, 4000 * dt, dt).x[1:, 0]
+    data += noise / 4 * np.random.default_rng(0).normal(size=4000)
 
     @jax.jit
     @jax.value_and_grad
     def cost(unknowns):
-        step = recipes.rk4(lambda x: chen(0, x, {"c": unknowns[0]}), dt)
-        variances = jnp.exp(2 * unknowns[1:])
+        step = recipes.rk4(lambda x: field(0, x, {"c": unknowns[0]}), dt)
+        variances = (noise / 2) ** 2 * jnp.exp(2 * unknowns[1:])
         return recipes.filtered_cost(step, truth.x0, dt * variances[:3], variances[3], data) / 4000
 
     def recipe():
-        bounds = [(20, 30)] + [(-2, 3)] * 4
-        return scipy.optimize.minimize(cost, [25, 0.7, 0.7, 0.7, 0], jac=True, bounds=bounds).x
+        bounds = [(0.7 * c, 1.1 * c)] + [(-2, 3)] * 4
+        return scipy.optimize.minimize(cost, [guess, 0.7, 0.7, 0.7, 0], jac=True, bounds=bounds).x
 
-    found = row("fit", lambda: ji.fit(truth.replace(c=25.0), data, dt=dt, observe="x1"), recipe)
+    ours = partial(ji.fit, truth.replace(c=guess), data, dt=dt, observe="x1")
+    found = row(f"fit, {name}", partial(ours, starts=1, filter=ji.filters.Extended()), recipe)
+    row(f"fit, {name}, by default", ours, recipe)
     with jax.enable_x64(True):
         print(f"(c = {found.params['c']:.3f} ± {found.stderr['c']:.3f}, or {recipe()[0]:.3f})")
+
+
+def fits():
+    fit("Chen", chen, [-3.0, 2, 20], 28.0, 2, 0.005)
+    fit("Dadras", dadras, SMALL.x0, 2.7, 0.2, 0.02)
+    data = ji.simulate(SMALL, 80, 0.02).x[:, 0] + 0.05 * np.random.default_rng(0).normal(size=4001)
+    guess = SMALL.replace(c=2.4)
+    found = row("fit, Dadras without noise", lambda: ji.fit(guess, data, 0.02, observe="x1"))
+    print(f"(c = {found.params['c']:.4f} ± {found.stderr['c']:.4f}, {found.status})")
 
 
 def abc():
@@ -182,7 +194,6 @@ def recordings():
     noisy = ji.systems.van_der_pol(noise=[[0], [1]])
     run = ji.simulate(noisy, 2000, 0.02)
     row("infer", lambda: ji.infer(run, ji.bases.polynomial(3)))
-    fit()
     abc()
     quintic = ji.infer(run, ji.bases.polynomial(5))
     row("inferred_spectrum, quintic", lambda: ji.inferred_spectrum(quintic))
@@ -197,4 +208,4 @@ if __name__ == "__main__":
         partial(verbs, "SMALL", 10**6, 20_000, 512),
         partial(verbs, "LARGE", 20_000, 2000, 16),
     )
-    main(__doc__, {"small": small, "recordings": recordings, "large": large})
+    main(__doc__, {"small": small, "recordings": recordings, "fits": fits, "large": large})

@@ -116,10 +116,6 @@ class Orbits(Problem):
         found = self._comparing.scores(vectors, self._tolerance, PATIENCE)
         return self.with_prior(found, vectors)
 
-    def heights(self, vectors: Vectors) -> np.ndarray:
-        score = self.stacked(vectors)
-        return np.where(score.finite, score.value, -np.inf)
-
     def scores(self, vector: np.ndarray, parts: np.ndarray | None = None) -> list[Score]:
         rows = self._rows(vector)
         parts = np.zeros(len(self.plan.data.t), int) if parts is None else parts

@@ -124,9 +124,8 @@ class Problem:
         return scoring.Score._make(map(np.array, zip(*map(self.score, vectors), strict=True)))
 
     def heights(self, vectors: scoring.Vectors) -> np.ndarray:
-        """The value of each one's `score` alone, or −∞."""
-        values = [passes.value(self.model_at(vector), self.chunks) for vector in vectors]
-        return values - (vectors - self.limits.mean) ** 2 @ self.limits.precision / 2
+        score = self.stacked(vectors)
+        return np.where(score.finite, score.value, -np.inf)
 
     @property
     def logarithms(self) -> np.ndarray:

@@ -179,6 +179,11 @@ class _Profile(NamedTuple):
             end = origin + sign * distance
             # Off a curved valley the quadratic model is of no use, so strides then shrink.
             found = yield _ridge(problem, inside, entry, end)[0], entry
+            if found.value == -np.inf:  # At a fold, that model leads far astray.
+                found = yield (
+                    np.where(np.arange(top.vector.size) == entry, end, inside.vector),
+                    entry,
+                )
             old, new, stride = depth(inside), depth(found), distance - near
             secant = stride * (1 - old) / (new - old) if new > old else np.inf
             if abs(new - 1) < _AT_END or (new > 1 and stride < 0.03 * distance):

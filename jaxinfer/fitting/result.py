@@ -250,7 +250,7 @@ class RecordingFit(Fit):
                 value = likelihood.of_filter(*cast((model, self._parts), dtype))
             else:
                 known = self.system.parameters | self.params
-                near = {name: np.broadcast_to(known[name], a.shape) for name, a in params.items()}
+                near = {name: np.resize(known[name], a.shape) for name, a in params.items()}
                 vector = jnp.concatenate(
                     [np.zeros(0, dtype), *map(jnp.ravel, cast([*params.values()], dtype))]
                 )

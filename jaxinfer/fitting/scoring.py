@@ -110,7 +110,7 @@ def maximise(
         felt = np.sqrt(count / np.einsum("vii->vi", old.information))
         finest[going] = np.fmin(finest[going], felt)
         sizes = np.where(limits.squared, 0, abs(starts[going])).clip(abs(here))
-        units = np.maximum(np.fmin(sizes, 1e3 * felt), finest[going])
+        units = np.maximum(np.fmin(sizes, 1e3 * felt), finest[going] / 10)
         units = np.where(limits.squared, 100 * np.maximum(here, felt), units)
         units = np.where(logarithms, 1, np.where(np.isfinite(units + felt), units, 0))
         room = _least(here, low[going], limits) - here, high[going] - here

@@ -23,7 +23,7 @@ from jaxinfer.fitting.state_space import Steps
 
 BLOCK = 64  # steps in one compiled call, so that new lengths do not recompile
 MAX_STEPS = 10**8
-_CPU_LANES, _MOST_LANES = 16, 4096
+CPU_LANES, _MOST_LANES = 16, 4096
 PAUSE = 1000  # usual intervals, past which a gap starts the filter afresh
 
 
@@ -204,7 +204,7 @@ class Plan:
         centres, sizes: The broad belief about the state at each sample: its mean and its spread.
         first: The mean and spread of each run's first state, if they are known.
         longest: The longest integration step, before each is split into `split`.
-        warm_up: The samples that a segment starts early. A segment is four times as long.
+        warm_up: The samples that a segment starts early. A segment is 2 to 4 times as long.
         origins: The state at each opening, if exact orbits start from there, and no filter runs.
         clock: The type of the field's first argument, if it is not `dtype`.
         knots: The times of the inputs' samples, on which steps end.
@@ -242,9 +242,14 @@ class Plan:
     def segments(self) -> np.ndarray:
         """The samples at which each one's filter starts, starts and stops counting, and stops."""
         edges = np.append(self.data.openings, len(self.data.t))
-        rows, length = [], 4 * self.warm_up
+        # Shorter segments would waste more steps on warming up, and longer ones leave lanes idle.
+        rows, length = [], np.clip(-(-edges[-1] // CPU_LANES), 2 * self.warm_up, 4 * self.warm_up)
         for begin, end in zip(edges[:-1], edges[1:], strict=True):
-            cuts = np.arange(begin, end, length) if end - begin > 3 * length else np.array([begin])
+            cuts = (
+                np.arange(begin, end, length)
+                if end - begin > 12 * self.warm_up
+                else np.array([begin])
+            )
             stops = np.append(cuts[1:], end)
             row = np.stack([cuts - self.warm_up, cuts, stops, stops + self.warm_up], axis=1)
             rows.append(np.clip(row, begin, end))
@@ -252,7 +257,7 @@ class Plan:
 
     def chunks(self, overrun: bool = False) -> Iterator[Chunk]:
         """Each is spread over all the data. With `overrun`, filters go on into the next segment."""
-        count, width = len(self.segments), _CPU_LANES
+        count, width = len(self.segments), CPU_LANES
         if jax.default_backend() != "cpu":
             width = min(1 << (count - 1).bit_length(), _MOST_LANES)
         width = width if count > 3 else 1

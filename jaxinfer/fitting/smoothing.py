@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +10,9 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxinfer.filters import Gaussian, lanes
-from jaxinfer.fitting.passes import filtered
 from jaxinfer.fitting.segments import Chunk, Plan
-from jaxinfer.fitting.state_space import StateSpace, Trace
+from jaxinfer.fitting.state_space import StateSpace, Steps, Trace
+from jaxinfer.integrate.threads import interruptible
 
 States = Float[np.ndarray, "samples variables"]
 Measurements = Float[np.ndarray, "samples measured"]
@@ -76,13 +77,19 @@ def _smoothed(model: StateSpace, chunk: Chunk) -> _Steps:
     """In arrays of steps × lanes × numbers."""
     belief, traces, blocks = chunk.start, [], []
     for steps in chunk.blocks():
-        belief, trace = filtered(model, belief, steps)
+        belief, trace = _forward(model, belief, steps)
         traces.append(trace)
     later = tuple(lanes.standard(belief))
     for trace in reversed(traces):
         later, block = _backward(later, trace)
         blocks.append(block)
     return jax.tree.map(lambda *parts: np.concatenate(parts).swapaxes(1, 2), *blocks[::-1])
+
+
+@interruptible
+@eqx.filter_jit
+def _forward(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
+    return jax.lax.scan(lambda belief, step: model.step(belief, step), belief, steps)
 
 
 @jax.jit

@@ -317,7 +317,7 @@ def test_a_state_goes_on_and_a_system_is_saved(tmp_path):
         (lambda: ji.simulate(linear(), 1, 1, engine="native"), "leave out engine="),
         (lambda: ji.basins(linear(), {"x0[0]": [0, 1]}), "delays"),
         (lambda: ji.local_exponents(linear()), "delays"),
-        (lambda: ji.fit(linear(), np.ones(9), dt=1), "delays"),
+        (lambda: ji.fit(linear(noise=[[1]]), np.ones(9), dt=1), "delays"),
     ],
 )
 def test_what_cannot_be_served_is_named(call, cause):

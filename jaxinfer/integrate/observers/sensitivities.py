@@ -53,10 +53,12 @@ class Sensitivities(Observer[SensitivitiesState]):
 
     Attributes:
         names: The parameters that have `seeds`.
+        last: How many variables it records, from the end. By default all.
     """
 
     directions: int
     names: tuple[str, ...]
+    last: int = 0
 
     def shapes(self, program: "Program") -> SensitivitiesState:
         params = program.model.blank.params
@@ -134,7 +136,7 @@ class Sensitivities(Observer[SensitivitiesState]):
         return (self._endless(lane) & (lane.own.steady > 0)) | (lane.t > lane.own.until)
 
     def record(self, lane: SensitivitiesLane) -> Record:
-        record = jnp.concatenate([lane.x, lane.own.tangents.ravel()])
+        record = jnp.vstack([lane.x, lane.own.tangents])[:, -self.last :].ravel()
         return jnp.where(self._endless(lane) & (lane.own.steady == 0), jnp.nan, record)
 
     def trial_start(self, size: np.ndarray) -> SensitivitiesState:
