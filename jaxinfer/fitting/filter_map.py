@@ -93,7 +93,7 @@ def derivatives(
     (size, lanes), slots, dtype = chunk.start.mean.shape, unknowns.places.shape[1], vector.dtype
     arrays, structure = jax.tree.flatten((model, replace(unknowns, indices=(), places=())))
     blanks = tuple(jax.ShapeDtypeStruct(np.shape(a), dtype) for a in arrays)
-    width, count = max(lanes, CPU_LANES), slots + size * pinned
+    width, count = max(1 << (lanes - 1).bit_length(), CPU_LANES), slots + size * pinned
     program, system = _program(structure, blanks, tuple(unknowns.indices.tolist()), slots, width)
     system = system.with_values({f"({i})": np.asarray(a, dtype) for i, a in enumerate(arrays)})
 

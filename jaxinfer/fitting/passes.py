@@ -31,7 +31,7 @@ def scores(
     origins, count = origins.reshape(-1, variables), 1 if parts is None else parts.max() + 1
     # One more entry takes the derivatives by first states that are not pinned.
     total = [np.zeros((count, *[size + 1] * rank)) for rank in (0, 1, 2, 2)]
-    for chunk in chunks:
+    for chunk in map(Chunk.used, chunks):
         pinned = chunk.opens < len(origins)
         columns = origins.size + unknowns.places[chunk.steps.run[0] % len(unknowns.places)]
         if pinned.any():

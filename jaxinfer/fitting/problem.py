@@ -124,8 +124,10 @@ class Problem:
         return scoring.Score._make(map(np.array, zip(*map(self.score, vectors), strict=True)))
 
     def heights(self, vectors: scoring.Vectors) -> np.ndarray:
-        score = self.stacked(vectors)
-        return np.where(score.finite, score.value, -np.inf)
+        """The value of each one's `score`, or −∞. A filter with one direction is much cheaper."""
+        unknowns = replace(self.unknowns, places=self.unknowns.places[:, :1])
+        score = replace(self, unknowns=unknowns).stacked(vectors)
+        return np.where(np.isfinite(score.value), score.value, -np.inf)
 
     @property
     def logarithms(self) -> np.ndarray:

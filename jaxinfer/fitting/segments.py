@@ -191,6 +191,11 @@ class Chunk(NamedTuple):
         mean[:, lanes], factor[..., lanes] = origins[self.opens[lanes]].T, 0
         return self._replace(start=Gaussian(mean, factor))
 
+    def used(self) -> "Chunk":
+        """Without the lanes that only fill it up."""
+        count = np.count_nonzero(self.samples.max(axis=0) >= 0)
+        return jax.tree.map(lambda array: array[..., :count], self)
+
     def blocks(self) -> Iterator[Steps]:
         for first in range(0, len(self.samples), BLOCK):
             yield Steps(*(array[first : first + BLOCK] for array in self.steps))
