@@ -158,7 +158,7 @@ def test_further_starts_leave_a_local_optimum_and_an_equal_one_widens_the_interv
     noise = 0.01 * cases.normal(0, t.size)
     y = np.exp(-3.767 * t) + noise
     with pytest.raises(ji.FitError, match="more starts="):
-        ji.fit(system, y, times=t, starts=1, family="laplace")  # No filter gives it a second try.
+        ji.fit(system, y, times=t, starts=1, bounds={"a": (0, 2)}, **EXTENDED)
     for key in range(3):
         fit = ji.fit(system, y, times=t, key=key, **EXTENDED)
         assert abs(fit.params["a"] - 3.3) < 3 * fit.stderr["a"] < 0.03
