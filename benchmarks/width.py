@@ -7,8 +7,8 @@ are CPU seconds, from an empty cache of kernels; later rows reuse the kernels of
 recipe takes RK4 steps under `jit`. For a path or a section they are the longest of a halving ladder
 that follow the first ten time units as closely as jaxinfer, and otherwise the longest at which the
 exponents agree. The recipe for a derivative is a central difference with as small an error. That
-for a fit is an extended Kalman filter under SciPy's L-BFGS from one start, and that for ABC rejects draws from the
-prior until it has as many effective samples.
+for a fit is an extended Kalman filter under SciPy's L-BFGS from one start, and that for ABC rejects
+draws from the prior until it has as many effective samples.
 """
 
 import subprocess

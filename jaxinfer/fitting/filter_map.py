@@ -95,7 +95,7 @@ def derivatives(
     blanks = tuple(jax.ShapeDtypeStruct(np.shape(a), dtype) for a in arrays)
     width, count = max(1 << (lanes - 1).bit_length(), CPU_LANES), slots + size * pinned
     program, system = _program(structure, blanks, tuple(unknowns.indices.tolist()), slots, width)
-    system = system.with_values({f"({i})": np.asarray(a, dtype) for i, a in enumerate(arrays)})
+    params = system.params | {f"({i})": np.asarray(a, dtype) for i, a in enumerate(arrays)}
 
     copies = -(-count // slots)
     seeds = np.eye(copies * slots, slots + program.model.size, dtype=dtype)
@@ -108,17 +108,18 @@ def derivatives(
     own = {"vector": np.repeat(vector[:, None], copies * lanes, axis=1)}
     starts = np.tile(np.arange(lanes, dtype=dtype) * STRETCH, copies)
     # A kernel cannot search the records of the system's own inputs.
-    engine = "portable" if model.system.recorded else chosen_engine()
+    engine, runner = "portable" if model.system.recorded else chosen_engine(), None
     for first in range(0, len(chunk.samples), STRETCH):
         steps = Steps(*(array[first : first + STRETCH] for array in chunk.steps))
-        shared = jax.tree.leaves(system.with_values({"step": _table(steps, width)}))
+        shared = jax.tree.leaves(system._with(params=params | {"step": _table(steps, width)}))
         inputs = Inputs(tuple(shared), own)
         observed = SensitivitiesState(
             tangents=tangents, seeds={"vector": directions}, until=np.inf, horizon=1.0
         )
         given = LaneState(x=x, t=starts, h=1.0, span=1.0, cap=np.inf, observed=(observed,))
         run = Run(program, inputs, given, np.ones(len(steps.h)), _ends)
-        (x, tangents), table = engines.choose(engine, program, inputs, x).run(run)
+        runner = runner or engines.choose(engine, program, inputs, x)
+        (x, tangents), table = runner.run(run)
         table = table.reshape(len(steps.h), slots + 1, 2, -1, copies, lanes).transpose(
             4, 1, 2, 0, 3, 5
         )

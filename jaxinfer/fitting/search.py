@@ -25,6 +25,7 @@ MAX_SPLIT = 16  # of that step
 _FIRST_SLACK = 0.01  # over the fastest rate
 TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a system without noise
 TIE = 2  # of log-likelihood, within which the optimum found first is kept
+_AMPLE = 200  # measurements for each unknown, from which its error does not show in their fit
 _TRIES = 8  # scattered points for each further start, of which the likeliest are climbed from
 _FIRST, _ROUGH = Effort(tolerance=0.5, evaluations=50), Effort(tolerance=0.5, evaluations=30)
 _ORBIT_TOLERANCE = 0.05  # of log-likelihood, in comparing single orbits
@@ -246,7 +247,11 @@ class Search:
         if np.any(np.isnan(y) & ~np.isnan(self.recorded)):
             optimum, survey = self._climb(), self._survey()
             curvature = uncertainty.Curvature.of(self.problem, optimum.score)
-            variances = uncertainty.carried(self.problem, self.vector, survey, curvature.inverse)[1]
+            variances = survey.expected_variances
+            if self.problem.count < _AMPLE * self.vector.size:
+                variances = uncertainty.carried(
+                    self.problem, self.vector, survey, curvature.inverse
+                )[1]
             noise = self.problem.model_at(self.vector).variances
             errors = self.problem.plan.data.errors
             variances = variances + noise * (1 if errors is None else errors**2)
