@@ -14,7 +14,7 @@ from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.inputs import around
 from jaxinfer.dynamics.observables import Select, evaluate
-from jaxinfer.dynamics.precision import cast
+from jaxinfer.dynamics.precision import cast, is_traced
 from jaxinfer.filters import Gaussian, lanes
 from jaxinfer.integrate.angles import wrapped
 from jaxinfer.integrate.steppers.explicit import runge_kutta
@@ -91,7 +91,8 @@ class StateSpace(eqx.Module):
 
     def of_run(self, run: int | Array) -> "StateSpace":
         """With the parameters of one run."""
-        values = {name: value[run] for name, value in (self.per_run or {}).items()}
+        xp = jnp if is_traced(run, self.per_run) else np
+        values = {name: xp.asarray(a)[run] for name, a in (self.per_run or {}).items()}
         return replace(self, system=self.system.with_values(values), per_run=None)
 
     def measure(self, x: Array) -> Array:

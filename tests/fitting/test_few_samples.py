@@ -147,6 +147,9 @@ def test_parameters_by_run_and_inside_observe():
     assert np.all(np.abs(np.hstack([*fit.params.values()]) - best.x[:6]) < 0.1 * spread)
     assert_allclose(np.hstack([*fit.stderr.values()]), spread, rtol=0.2)
     assert [one.params["a"] for one in fit.systems] == fit.params["a"].tolist()
+    assert fit.log_likelihood() == pytest.approx(
+        stats.norm.logpdf(best.fun / 10, 0, 0.1).sum(), abs=0.05
+    )
 
 
 def test_further_starts_leave_a_local_optimum_and_an_equal_one_widens_the_interval():
