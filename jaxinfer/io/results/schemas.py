@@ -159,7 +159,9 @@ SCHEMAS = {
     "Function": Schema(".dynamics.functions:Static", "function"),
     "Trajectory": Schema(".dynamics.trajectory:Trajectory", "t x names events? over?"),
     "Ensemble": Schema(
-        ".integrate.ensemble:Ensemble", "system dtype tolerance solver", "engine patience"
+        ".integrate.ensemble:Ensemble",
+        "system dtype tolerance solver",
+        "engine patience most_steps",
     ),
     "FiniteTimeExponents": Schema(
         ".lyapunov.finite_time:FiniteTimeExponents", "exponents state frame clock"
