@@ -6,6 +6,7 @@ They are in one file so that one process runs them, and shares their compilation
 
 import contextlib
 import io
+import os
 import re
 import shlex
 from types import SimpleNamespace
@@ -196,6 +197,12 @@ class Claims:
         for found in (left.found, left.scattered):
             assert (found["regime"] == "chaotic").mean() > 0.5
 
+    def repressilator(left):
+        assert left.fit.log_likelihood() == pytest.approx(63.20, abs=0.1)  # As published.
+        regimes = left.spectrum.spectra.regime
+        assert np.mean(regimes == "periodic") > 0.5 and np.any(regimes == "fixed point")
+        assert left.resting.reached and left.resting.distance < 1
+
     def sbml_clock(left):
         assert left.slower.reached and (left.regimes.regime[-1] == "fixed point").any()
 
@@ -203,6 +210,8 @@ class Claims:
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path, names):
     claim = getattr(Claims, path.stem)
+    if path.stem == "repressilator" and "JAXINFER_DATA" not in os.environ:
+        pytest.skip("needs JAXINFER_DATA")
     with promotion_for(text(path)):
         for cell in jupytext.read(path).cells:
             if cell.cell_type == "code":

@@ -198,6 +198,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, encoding):
         ("8.3,gain", "8.3,gain;1", "has 2 observableParameters, but its formulas take 1"),
         ("8.3,gain", "8.3,offset", "names 'offset'"),
         ("8.3", "8.3 mM", "measurements.tsv: line 2: the measurement '8.3 mM' is not a number"),
+        ("8.3", "inf", "the measurement 'inf' is not a number"),
         ("8.3", "", "line 2 has no measurement"),
         ("3.1", "-3.1", "needs measurements above 0"),
         (",,fed,inf", ",,starved,inf", "starved"),

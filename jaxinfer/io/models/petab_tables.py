@@ -4,7 +4,8 @@ The library's checks that involve a model or a formula are left out. They pass a
 SymPy, which runs it as Python.
 """
 
-import io
+import codecs
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from jaxinfer.extras import require
-from jaxinfer.io.readers.text import read_lines
 
 # The columns that each table needs, and those of its columns that hold numbers.
 _REQUIRED = {
@@ -129,8 +129,12 @@ def _table(path: Path, kind: str) -> pd.DataFrame:
 
 def _cells(path: Path) -> pd.DataFrame:
     """Indexed by their lines, without the empty rows and columns that spreadsheets leave."""
-    text = io.StringIO("\n".join(read_lines(path, None)[1:]))
-    cells = pd.read_csv(text, sep="\t", header=None, dtype=object, skip_blank_lines=False)
+    # Ids and numbers are ASCII, so another encoding can spoil only the names, which are not used.
+    wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoding = {"encoding": "utf-16" if wide else "utf-8-sig", "encoding_errors": "replace"}
+    cells = pd.read_csv(
+        path, sep="\t", header=None, dtype=object, skip_blank_lines=False, **decoding
+    )
     cells = cells.map(lambda cell: cell.strip() or float("nan"), na_action="ignore").astype(object)
     cells = cells.set_axis(cells.index + 1).dropna(how="all").dropna(how="all", axis="columns")
     names = pd.Index(cells.iloc[0].tolist() if len(cells) else [])
@@ -147,6 +151,8 @@ def _check_filled(table: pd.DataFrame, columns: Sequence[str]) -> None:
 
 def _number(cell: Any, column: str, line: int) -> float:
     try:
-        return float(cell)
+        if not (math.isinf(value := float(cell)) and column == "measurement"):
+            return value
     except ValueError:
-        raise ValueError(f"line {line}: the {column} {cell!r} is not a number") from None
+        pass
+    raise ValueError(f"line {line}: the {column} {cell!r} is not a number")

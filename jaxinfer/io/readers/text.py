@@ -24,7 +24,7 @@ _OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)  # It roun
 
 
 def read_cells(path: Path, choices: Choices) -> Cells:
-    lines = read_lines(path, choices.encoding)
+    lines = _lines(path, choices.encoding)
     filled, separator = _filled(lines, choices.decimal)
     width = mode(len(_split(lines[n], separator)) for n in _sample(filled[len(filled) // 2 :]))
     spaced, last = separator + " " in lines[filled[-1]], filled[: HEAD + (choices.header or 0)][-1]
@@ -44,12 +44,12 @@ def read_cells(path: Path, choices: Choices) -> Cells:
 
 def read_rows(path: Path, choices: Choices) -> dict[int, list[str]]:
     """The cells of each line, by its number, for a file whose rows may differ in length."""
-    lines = read_lines(path, choices.encoding)
+    lines = _lines(path, choices.encoding)
     filled, separator = _filled(lines, choices.decimal)
     return {n: _split(lines[n], separator) for n in filled}
 
 
-def read_lines(path: Path, encoding: str | None) -> np.ndarray:
+def _lines(path: Path, encoding: str | None) -> np.ndarray:
     """Indexed by their numbers."""
     tried = [encoding] if encoding else _ENCODINGS
     found = charset_normalizer.from_path(path, cp_isolation=tried, threshold=10).best()
