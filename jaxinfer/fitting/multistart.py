@@ -157,6 +157,9 @@ def intervals(
     """The best optimum, which a profile may have led to, its curvature and the 95% ends."""
     best, *others = sorted(optima, key=lambda one: -one.value)
     limits = landscape.limits
+    # Profiles stray where paths blow up. They need no patience if the optimum is far within budget.
+    if np.isfinite(replace(landscape, patience=1 / _PATIENCE).heights(best.vector[None])[0]):
+        landscape = replace(landscape, patience=1)
     for left in range(profiles.RESTARTS, -1, -1):
         if np.isinf(best.value):
             raise FitError("the fit failed: the system cannot be followed closely at its optimum")
