@@ -32,6 +32,7 @@ result.plot()
 # %% [markdown]
 # The coupling function has vertical stripes: the heart's speed depends on the phase of breathing,
 # and not on its own. The p-value comes from surrogates in which the two rhythms are unrelated.
+# It and the error bar allow for breathing's effect on the time that a pulse takes to arrive.
 #
 # A method that finds coupling should also fail to find it. Switch it off, and drop four seconds of
 # signal too. Gaps are left out, never bridged.

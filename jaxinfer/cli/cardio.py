@@ -16,7 +16,15 @@ if TYPE_CHECKING:
     from jaxinfer.data.recording import Recording
 
 PRESSURES = ("ABP", "ART", "BP", "pressure")
-LINK = ("strength", "stderr", "interval", "p_value", "direction", "direction_stderr")
+LINK = (
+    "strength",
+    "stderr",
+    "interval",
+    "p_value",
+    "adjusted_p_value",
+    "direction",
+    "direction_stderr",
+)
 
 
 def cardio(

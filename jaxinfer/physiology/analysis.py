@@ -22,6 +22,10 @@ from jaxinfer.physiology.separation import BREATHING_BAND, Separation, separate
 from jaxinfer.result import Labelled, Result
 
 WINDOW = 24  # breaths
+# Breathing moves the pulse's arrival at the sensor by a few milliseconds, which looks just like a
+# change of the heart's rate. Beside an ECG, it gives each coefficient about this error, as a share
+# of breathing's angular frequency.
+ARRIVAL = 0.015
 MAX_SAMPLES = 10**6  # after decimation: 8 hours or more with the default heart_range
 
 
@@ -37,8 +41,8 @@ class Cardiorespiratory(Result):
         coupling: The effect of breathing on the heart's phase. Its `.direction` is 1 if only
             breathing drives, and −1 if only the heart does.
         reverse_coupling: The effect of the heart on the breathing phase.
-        coupling_over_time: Arrays of time, strength, stderr, direction, direction_stderr and
-            p_value, over windows of 24 breaths.
+        coupling_over_time: Arrays of time, strength, stderr, direction, direction_stderr,
+            p_value and adjusted_p_value, over windows of 24 breaths.
         excluded: The stretches that were left out, and why.
         rate: The input's samples per second.
     """
@@ -206,7 +210,7 @@ def _couple(
 
 
 def _terms(phases: Phases, resonant: bool = True) -> Chosen:
-    """The terms that one signal can tell apart, and their gains.
+    """The terms that one signal can tell apart, their gains and their systematic errors.
 
     The heart's phase follows the breathing cycle. The breathing phase follows only slow changes,
     so the heart can be seen to act on it only through the nearest resonance.
@@ -222,4 +226,5 @@ def _terms(phases: Phases, resonant: bool = True) -> Chosen:
         resonance = resonance[:0]
     direct = [[k + 1, 0] for k in range(breathing_orders(ratio))]
     terms = [resonance, np.vstack([direct, resonance])]
-    return terms, [np.full(len(resonance), kept), np.ones(len(terms[1]))]
+    gains = [np.full(len(resonance), kept), np.ones(len(terms[1]))]
+    return terms, gains, [ARRIVAL * 2 * np.pi * frequencies[0] * (t[:, 1] == 0) for t in terms]

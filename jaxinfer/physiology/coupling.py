@@ -20,17 +20,18 @@ from jaxinfer.physiology.regression import (
     LockedError,
     Multiples,
     Series,
+    Terms,
     diffusion_matrix,
 )
+from jaxinfer.physiology.significance import LEVEL, SURROGATES, p_values
 from jaxinfer.result import Labelled, Result
 
-SURROGATES = 999
 BLOCKS = 24  # the most that a record is cut into, for its errors and its surrogates
 ROUGH = 0.7  # the relative error of the estimate of a phase's blur
 MAX_TERMS = 200  # in one oscillator's equation
-_MEASURES = ("strength", "stderr", "direction", "direction_stderr", "p_value")  # of a link
-# Each equation's terms, and the share of each term that its phase keeps.
-Chosen = tuple[list[Multiples], list[Float[np.ndarray, "terms"]]]
+_MEASURES = ("strength", "stderr", "direction", "direction_stderr", "p_value", "adjusted_p_value")
+# Each equation's terms, the share of each that its phase keeps, and the systematic error of each.
+Chosen = tuple[list[Multiples], list[Terms], list[Terms]]
 Choice = Callable[[Phases], Chosen]
 
 
@@ -43,6 +44,7 @@ class Link(Result):
             for its error, if the phases resolve no term.
         stderr, interval: Its standard error and 95% interval.
         p_value: The chance of so clear a link without any coupling, from surrogates.
+        adjusted_p_value: The chance of so clear a false link anywhere in the network.
         direction: From −1 to 1: the difference of this strength and the opposite link's, over
             their sum. At 1 only the source is seen to drive. If either link is not resolved,
             `direction_stderr` is NaN, and so is `direction` unless the other is significant.
@@ -61,11 +63,12 @@ class Link(Result):
     coefficient_stderr: Float[np.ndarray, "terms 2"]
     direction: float = np.nan
     direction_stderr: float = np.nan
+    adjusted_p_value: float = np.nan
 
     @property
     def significant(self) -> bool:
-        """At the 5% level."""
-        return self.p_value <= 0.05
+        """At a level that leaves a 5% chance of any false link in the whole network."""
+        return bool(np.fmax(self.p_value, self.adjusted_p_value) <= LEVEL)
 
     def __call__(self, source: ArrayLike, target: ArrayLike) -> np.ndarray:
         """The coupling function at these phases."""
@@ -88,6 +91,8 @@ class Link(Result):
         if not self.terms.size:
             return title + "not resolved"
         text = f"{title}strength {self.strength:.3g} ± {self.stderr:.2g}, p = {self.p_value:.3f}"
+        if self.adjusted_p_value > self.p_value:
+            text += f" ({self.adjusted_p_value:.3f} adjusted)"
         if np.isnan(self.direction_stderr):
             return text
         return f"{text}, direction {self.direction:+.2f} ± {self.direction_stderr:.2f}"
@@ -121,7 +126,7 @@ class Coupling(Result):
         return self.links[source, target]
 
     def over_time(self, source: str | int, target: str | int) -> dict[str, np.ndarray]:
-        """One link in each window: time, strength and direction with their errors, and p-value."""
+        """One link in each window: time, strength and direction with their errors, and p-values."""
         links = [window[source, target] for window in self.windows]
         series = {name: np.array([getattr(link, name) for link in links]) for name in _MEASURES}
         return {"time": np.array([window.time for window in self.windows]), **series}
@@ -196,7 +201,7 @@ def _resolved_terms(phases: Phases, order: int) -> Chosen:
         multiples = multiples[np.abs(multiples @ frequencies) < min(width, 0.4 / phases.dt)]
         terms.append(multiples)
         gains.append(rhythms.gain(multiples @ frequencies, width))
-    return terms, gains
+    return terms, gains, [np.zeros_like(gain) for gain in gains]
 
 
 def couple(phases: Phases, choose: Choice, window: float | None, key: ArrayLike | None) -> Coupling:
@@ -218,16 +223,16 @@ def couple(phases: Phases, choose: Choice, window: float | None, key: ArrayLike 
 
 def _network(phases: Phases, choose: Choice, start: float, random: np.random.Generator) -> Coupling:
     (middle, velocity), dt, names = phases.steps(), phases.dt, phases.names
-    terms, gains = choose(phases)
+    terms, gains, doubts = choose(phases)
     series = [Series(multiples, middle, v) for multiples, v in zip(terms, velocity.T, strict=True)]
     # Errors in the phases blur a term, the more the higher its multiples.
     blur = phases.blur(np.stack([s.residuals(np.zeros(len(names))) for s in series], axis=1))
     for i, multiples in enumerate(terms):
         if not (sharp := multiples**2 @ blur < 1).all():
-            series[i], gains[i] = Series(multiples[sharp], middle, velocity[:, i]), gains[i][sharp]
+            series[i] = Series(multiples[sharp], middle, velocity[:, i])
+            gains[i], doubts[i] = gains[i][sharp], doubts[i][sharp]
     diffusion = diffusion_matrix(series, phases.memories, dt)
     count = int(min(BLOCKS, 2 * len(middle) / phases.memories.max()))
-    turns = random.uniform(0, 2 * np.pi, (SURROGATES, count))
     frequencies = velocity.mean(axis=0) / (2 * np.pi)
     equations, rates, links = [], [], {}
     for i, own in enumerate(series):
@@ -236,11 +241,13 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
         weights = np.stack([own.means, np.eye(len(own.means))[0]], axis=1) / (2 * np.pi)
         rates.append([raw.coefficients @ weights, np.linalg.norm(raw.errors @ weights, axis=0)])
         kept = gains[i] * np.sinc(raw.terms @ frequencies * dt)  # by the filter and the step
-        equations.append(_restored(raw, kept, raw.terms**2 @ blur / 2))
-        for j in (j for j in range(len(names)) if j != i):
-            seen = raw.terms[:, j].any()
-            p_value = own.p_value(j, diffusion[i], turns) if seen else 1.0
-            links[names[j], names[i]] = _link(equations[i], j, i, names, p_value)
+        equations.append(_restored(raw, kept, raw.terms**2 @ blur / 2, doubts[i]))
+    # The data are the draw that is not turned. All links share the turns, to keep their dependence.
+    turns = np.vstack([np.zeros(count), random.uniform(0, 2 * np.pi, (SURROGATES, count))])
+    pairs = list(itertools.permutations(range(len(names)), 2))
+    evidence = np.array([series[i].evidence(j, diffusion[i], doubts[i], turns) for i, j in pairs])
+    for (i, j), chances in zip(pairs, p_values(evidence).tolist(), strict=True):
+        links[names[j], names[i]] = _link(equations[i], count, j, i, names, *chances)
     links = {pair: _directed(link, links[pair[::-1]]) for pair, link in links.items()}
     mean, natural = np.transpose(rates)
     time = start + dt * (len(phases.values) - 1) / 2
@@ -249,25 +256,31 @@ def _network(phases: Phases, choose: Choice, start: float, random: np.random.Gen
     )
 
 
-def _restored(
-    raw: Equation, kept: Float[np.ndarray, "terms"], loss: Float[np.ndarray, "terms"]
-) -> Equation:
+def _restored(raw: Equation, kept: Terms, loss: Terms, doubts: Terms) -> Equation:
     """With each term at its full size, of which the phases show `kept` × exp(−`loss`)."""
     scale = np.append(1, np.repeat(np.exp(loss) / kept, 2))
     coefficients = raw.coefficients * scale
-    doubt = ROUGH * coefficients * np.append(0, np.repeat(loss, 2))
-    return Equation(raw.terms, coefficients, np.vstack([raw.errors * scale, doubt]))
+    rough = ROUGH * coefficients * np.append(0, np.repeat(loss, 2))
+    rows = np.diag(np.append(0, np.repeat(doubts, 2)))
+    errors = np.vstack([raw.errors * scale, rough, rows[rows.any(axis=1)]])
+    return Equation(raw.terms, coefficients, errors)
 
 
 def _link(
-    equation: Equation, source: int, target: int, names: Sequence[str], p_value: float
+    equation: Equation,
+    count: int,
+    source: int,
+    target: int,
+    names: Sequence[str],
+    p: float,
+    adjusted: float,
 ) -> Link:
     own = equation.terms[:, source] != 0
     columns = np.append(False, np.repeat(own, 2))
     c, errors = equation.coefficients[columns], equation.errors[:, columns]
-    noise = errors[:-1].T @ errors[:-1]  # The last row is the doubt about the blur, not noise.
-    # The squared norm of normal variables has this bias and this variance.
-    square, floor = max(c @ c - np.trace(noise), 0), np.sum(noise**2)
+    # The squared norm of normal variables has this bias and this variance. Only the first `count`
+    # rows are noise. The rest are systematic errors, which may be absent and are not taken off.
+    square, floor = max(c @ c - np.sum(errors[:count] ** 2), 0), np.sum((errors.T @ errors) ** 2)
     spread = np.sqrt(4 * max(np.sum((errors @ c) ** 2) - floor, 0) + 2 * floor)
     low, high = np.sqrt(np.maximum(square + 1.96 * spread * np.array([-1, 1]), 0))
     strength = square**0.5
@@ -279,7 +292,8 @@ def _link(
         strength=float(strength),
         stderr=float(max(high - strength, strength - low) / 1.96),
         interval=(float(low), float(high)),
-        p_value=p_value,
+        p_value=p,
+        adjusted_p_value=adjusted,
         terms=equation.terms[own][:, [source, target]],
         coefficients=c.reshape(-1, 2),
         coefficient_stderr=np.linalg.norm(errors, axis=0).reshape(-1, 2),

@@ -16,6 +16,7 @@ LOST = 1e3  # rad² by which no real phase diffuses within the memory of its fil
 
 Multiples = Int[np.ndarray, "terms oscillators"]
 Steps = Float[np.ndarray, "steps"]
+Terms = Float[np.ndarray, "terms"]
 Row = Float[np.ndarray, "oscillators"]  # one oscillator's row of the diffusion matrix
 
 
@@ -64,9 +65,12 @@ class Series:
         slopes = 1j * terms.T * self.waves.sum(axis=0)
         self.slopes = np.vstack([np.zeros(len(slopes)), slopes.copy().view(float).T])
 
-    def _scores(self, residuals: Steps, diffusion: Row) -> Complex[np.ndarray, "steps terms"]:
+    def _scores(
+        self, residuals: Steps, diffusion: Row, which: np.ndarray | slice = slice(None)
+    ) -> Complex[np.ndarray, "steps terms"]:
         """exp(i term) × residual, less what the midpoint adds to its mean."""
-        return self.waves * (residuals[:, None] - compensation(1j * self.terms, diffusion))
+        added = compensation(1j * self.terms[which], diffusion)
+        return self.waves[:, which] * (residuals[:, None] - added)
 
     def solve(self, diffusion: Row) -> Float[np.ndarray, "coefficients"]:
         return self.solution.compensated(self.slopes, diffusion[:, None])[:, 0]
@@ -85,28 +89,33 @@ class Series:
         errors = len(r) * cosine_errors(scores, count) @ self.solution.inverse.T
         return Equation(self.terms, self.solve(diffusion), errors)
 
-    def p_value(
-        self, source: int, diffusion: Row, turns: Float[np.ndarray, "surrogates blocks"]
-    ) -> float:
-        """That of the terms which hold `source`, against surrogates.
+    def evidence(
+        self, source: int, diffusion: Row, doubts: Terms, turns: Float[np.ndarray, "draws blocks"]
+    ) -> Float[np.ndarray, "draws"]:
+        """The mean of 1/p over the terms which hold `source`, in the data and then in surrogates.
+
+        Its tail is the same for few terms as for many, so links can be compared by it. The data
+        must also stand out from `doubts`, the systematic errors of the coefficients.
 
         A surrogate cuts the record into blocks and turns the source's phase by a random angle in
         each, given by `turns`. Both rhythms stay as they were measured and filtered,
         and only their relation is lost. A shift in time would not do that to a steady rhythm.
         """
         own = self.terms[:, source] != 0
-        others = ~np.append(False, np.repeat(own, 2))
-        gram = self.moments.gram[np.ix_(others, others)]
-        rest = Moments(gram, gram, self.moments.target[others])
-        fit = rest.solve(rest.span(gram.dtype)).coefficients[:, 0]
-        scores = self._scores(self.velocity - self.design[:, others] @ fit, diffusion)[:, own]
+        columns, fit = np.append(False, np.repeat(own, 2)), self.solve(diffusion)
+        # The fit without these terms follows from the one with them.
+        inverse = self.solution.inverse[:, columns]
+        fit -= inverse @ np.linalg.solve(inverse[columns], fit[columns])
+        scores = self._scores(self.velocity - self.design @ fit, diffusion, own)
         blocks = np.array([block.sum(axis=0) for block in np.array_split(scores, turns.shape[1])])
-        blocks /= np.linalg.norm(blocks, axis=0)
         multiples, which = np.unique(self.terms[own, source], return_inverse=True)
-        turned = np.exp(1j * turns[..., None] * multiples)[..., which] * blocks
-        surrogates = np.sum(np.abs(turned.sum(axis=1)) ** 2, axis=1)
-        observed = np.sum(np.abs(blocks.sum(axis=0)) ** 2)
-        return float((1 + np.sum(surrogates >= observed)) / (1 + len(turns)))
+        sums = np.exp(1j * multiples[:, None, None] * turns) @ blocks
+        squares, count = np.abs(sums[which, :, np.arange(which.size)].T) ** 2, len(blocks)
+        scatter = count * np.sum(np.abs(blocks) ** 2, axis=0, keepdims=True) - squares
+        scatter[0] += (count - 1) * (len(scores) * doubts[own]) ** 2 / 2
+        # Each term's p-value is that of Fisher's F, with 2 and 2 (count − 1) degrees of freedom.
+        ratios = squares / np.maximum(scatter, 1e-12 * squares + 1e-300)
+        return np.sum((1 + ratios) ** (count - 1), axis=1) / max(which.size, 1)
 
 
 def diffusion_matrix(

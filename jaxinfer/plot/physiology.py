@@ -33,9 +33,9 @@ def coupling(link: Link, *, axes: Place = None) -> Axes:
     mesh = axes.pcolormesh(phases, phases, values, shading="gouraud", **style)
     axes.figure.colorbar(mesh, ax=axes, label="radians per unit of time")
     source, target = literal(link.source), literal(link.target)
-    verdict = f"p = {link.p_value:.3f}" if link.terms.size else "not resolved"
+    verdict = f"p = {link.p_value:.3f}" + ("" if link.significant else ", not significant")
     axes.set(xlabel=f"phase of {source}", ylabel=f"phase of {target}")
-    axes.set_title(f"{source} → {target}, {verdict}")
+    axes.set_title(f"{source} → {target}, {verdict if link.terms.size else 'not resolved'}")
     axes.set_xticks(*_TICKS)
     axes.set_yticks(*_TICKS)
     return axes
@@ -46,8 +46,9 @@ def network(found: Coupling, *, axes: Place = None) -> Axes:
     axes, table = one_axes(axes, 5.2, 4.2), found.to_xarray()
     image = axes.imshow(table["strength"].values.T, cmap="Blues", vmin=0)
     axes.figure.colorbar(image, ax=axes, label="strength")
-    for x, y in np.argwhere(table["p_value"].values <= 0.05):
-        axes.plot(x, y, "*", color="C1", markersize=12)
+    for pair in (pair for pair, link in found.links.items() if link.significant):
+        size = min(12, 160 / len(found.names))
+        axes.plot(*map(found.names.index, pair), "*", color="C1", markersize=size)
     labels = range(len(found.names)), list(map(literal, found.names))
     axes.set_xticks(*labels)
     axes.set_yticks(*labels)

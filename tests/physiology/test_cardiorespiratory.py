@@ -21,6 +21,17 @@ RECORDS = {
     "v658s": (1.265, 0.292),
     "v779l": (1.514, 0.229),
 }
+# The strength of breathing's effect on the ECG's beat times and its error, by `benchmarks.cardio`.
+ECG = {
+    "a754s": (0.002, 0.002),
+    "a847l": (0.001, 0.001),
+    "b708s": (0.003, 0.004),
+    "b824s": (0.000, 0.003),
+    "v522s": (0.033, 0.015),
+    "v596s": (0.163, 0.026),
+    "v658s": (0.049, 0.006),
+    "v779l": (0.000, 0.087),
+}
 
 
 def pulse(phase, second=0.5):
@@ -43,6 +54,12 @@ def test_exact_components_and_coupling(second):
 def test_a_change_of_height_is_not_a_coupling():
     result = cardiorespiratory((1 + 0.3 * np.cos(BREATH)) * pulse(BEAT) + np.cos(BREATH), 50)
     assert result.coupling.strength < 0.002
+
+
+def test_a_pulse_that_arrives_early_and_late_is_not_a_coupling():
+    beat = 2 * np.pi * 1.17 * (T + 0.004 * np.cos(BREATH))
+    link = cardiorespiratory(pulse(beat) + 3 * np.cos(BREATH) + NOISE / 5, 50).coupling
+    assert not link.significant and link.interval[0] == 0
 
 
 def test_errors_are_honest_over_the_range_of_rates():
@@ -164,6 +181,9 @@ def test_intensive_care_records(name):
     heart, breathing = RECORDS[name]
     assert result.heart_rate == pytest.approx(heart, rel=0.03)
     assert result.breathing_rate == pytest.approx(breathing, rel=0.1)
+    (strength, stderr), link = ECG[name], result.coupling
+    assert link.interval[0] <= strength <= link.interval[1]
+    assert strength > 2 * stderr or not link.significant
     recorded = signal.hilbert(signal.detrend(ji.io.read(path, "RESP", until=280)["RESP"].signal))
     assert abs(np.exp(1j * np.angle(recorded / signal.hilbert(result.respiratory))).mean()) > 0.8
 

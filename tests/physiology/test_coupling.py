@@ -4,6 +4,7 @@ import pytest
 
 import jaxinfer as ji
 from jaxinfer.physiology import phase_coupling, phases
+from jaxinfer.physiology.significance import p_values
 
 
 def kuramoto(t, x, p):
@@ -34,6 +35,33 @@ def test_a_chain_has_its_links_and_no_others():
     assert 2 * np.pi * found.frequencies[1] == pytest.approx(2 + (2.7**2 - 0.25) ** 0.5, abs=0.03)
 
 
+def test_a_network_of_twenty_has_its_real_links_and_no_others():
+    k, real = np.zeros((20, 20)), {(f"x{i + 1}", f"x{i + 2}") for i in range(0, 20, 2)}
+    k[range(1, 20, 2), range(0, 20, 2)] = 0.3
+    params = {"omega": 2 + 0.4 * (7 * np.arange(20) % 20), "k": k}
+    system = ji.Flow(kuramoto, np.zeros(20), params, noise=0.2 * np.eye(20))
+    found = phase_coupling(ji.simulate(system, time=200, dt=0.1).x, 0.1, order=1)
+    assert {pair for pair, link in found.links.items() if link.significant} == real
+    assert sum(link.p_value <= 0.05 for link in found.links.values()) > len(real) + 5
+    stars = [line.get_xydata()[0].tolist() for line in found.plot().lines]
+    assert stars == [[i, i + 1] for i in range(0, 20, 2)]
+
+
+def test_one_network_in_twenty_has_a_false_link():
+    walks = np.random.default_rng(0).normal(0, 0.06, (200, 481, 4)) + [0.3, 0.47, 0.71, 0.98]
+    found = (phase_coupling(x, 0.1, order=1, key=k) for k, x in enumerate(walks.cumsum(axis=1)))
+    wrong = sum(any(link.significant for link in one.links.values()) for one in found)
+    assert 3 <= wrong <= 19  # 99% of a binomial distribution
+
+
+def test_adjusted_p_values_are_those_of_holm_and_sidak_for_independent_links():
+    p, evidence = np.array([0.04, 1e-6, 0.01, 0.6, 0.011]), np.zeros((6, 200_000))
+    evidence[:5] = 1 / np.random.default_rng(0).uniform(size=(5, 200_000))
+    evidence[:5, 0] = 1 / p  # The sixth link has no terms, and does not count.
+    adjusted = 1 - (1 - p[[0, 1, 2, 3, 2]]) ** np.array([2, 5, 4, 1, 4])
+    np.testing.assert_allclose(p_values(evidence).T, [[*p, 1], [*adjusted, 1]], atol=0.004)
+
+
 def test_synchronised_phases_need_the_compensation():
     x = chain([2, 2.1, 7], [0.5, 0], 1, time=3000, noise=0.4)[:, :2]
     found = phase_coupling(x, 0.05, order=1)
@@ -53,7 +81,7 @@ def test_intervals_cover_and_surrogates_keep_their_level_on_filtered_signals():
         links = dict(phase_coupling(phases(x, 20), order=1).links)
         low, high = links.pop(("x1", "x2")).interval
         covered.append(low < 0.3 < high)
-        false += [link.significant for link in links.values()]
+        false += [link.p_value <= 0.05 for link in links.values()]
     assert np.mean(covered) >= 0.85 and 0.005 < np.mean(false) < 0.1
 
 
@@ -61,7 +89,7 @@ def test_filtering_one_noise_into_two_bands_creates_no_coupling():
     false = []
     for x in np.random.default_rng(0).normal(size=(40, 6000)):
         found = phase_coupling(phases(x, 20, [(1, 2), (2, 3)]))
-        false += [link.significant for link in found.links.values()]
+        false += [link.p_value <= 0.05 for link in found.links.values()]
     assert np.mean(false) <= 0.1
 
 

@@ -347,7 +347,7 @@ SCHEMAS = {
     "Link": Schema(
         ".physiology.coupling:Link",
         "source target strength stderr interval p_value terms coefficients coefficient_stderr "
-        "direction direction_stderr",
+        "direction direction_stderr adjusted_p_value?",
     ),
     "PhasePosterior": Schema(
         ".physiology.limit_cycles:PhasePosterior",
