@@ -35,6 +35,7 @@ _MEANINGS = OF_RUNS | {
     "unchecked": "it was saved by a version that did not check fits: fit again",
     "unfinished": "some runs had not ended when the time was used up",
     "input held": "a recorded input was held at its last value",
+    "tracks differ": "the tracks of the recording do not share one model",
 }
 
 

@@ -1,10 +1,10 @@
-"""Faults of a recording that show without a model: wrapped angles, clipping and hum.
+"""Faults of a recording that show without a model: wrapped angles, clipping, repeats and hum.
 
 Samples run along the last axis, and NaN marks a missing one. Spikes have a file of their own.
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxinfer.data.timeseries import Samples
 
@@ -13,6 +13,7 @@ TURNS = np.array([2 * np.pi, np.pi, 360, 180, 400, 24, 100, *2.0 ** np.arange(25
 LONGEST_STEP = 8  # root mean square steps
 BAND = 128  # frequencies over which the floor of a spectrum is taken as constant
 SHARP = 40  # the least power of a line, over that floor
+FEW_REPEATS = 10
 
 Rails = Float[np.ndarray, "2 variables"]  # the lowest values that can be recorded, and the highest
 
@@ -59,6 +60,25 @@ def rails(x: Samples) -> Rails:
                 if 0 < 3 * np.count_nonzero(values == following) < count:
                     found[side, i] = edge
     return found
+
+
+def repeats(values: Float[np.ndarray, "samples"]) -> Bool[np.ndarray, "samples"]:
+    """The samples that only repeat the one before, as when a logger outruns its sensor.
+
+    Rounded values repeat too. But they also return to the value before the last, or take many
+    steps of the least size. And a variable may truly rest at the end of its range.
+    """
+    same = np.append(False, values[1:] == values[:-1])
+    if np.count_nonzero(same) > FEW_REPEATS:
+        same &= (np.fmin.reduce(values) < values) & (values < np.fmax.reduce(values))
+        fresh = values[~same & np.isfinite(values)]
+        steps = np.abs(np.diff(fresh))
+        least = np.quantile(steps, 0.01)
+        tied = np.abs(steps - least) < 0.01 * least
+        chance = max(np.count_nonzero(fresh[2:] == fresh[:-2]), np.count_nonzero(tied) / 2)
+        if np.count_nonzero(same[:-1] & ~same[1:]) > FEW_REPEATS + 3 * chance:
+            return same
+    return np.zeros_like(same)
 
 
 def line(series: Samples, lowest: float) -> float:

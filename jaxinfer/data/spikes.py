@@ -50,15 +50,15 @@ def among_steps(x: Samples, h: Float[np.ndarray, "#samples"], rails: Rails | Non
     return sorted(set(found))
 
 
-def jumps(x: Samples, spikes: list[int]) -> Int[np.ndarray, "variables"]:
-    """For each variable, the number of `spikes` after which it does not come back."""
+def jumps(x: Samples, spikes: list[int]) -> Float[np.ndarray, "variables spikes"]:
+    """The change across each of the `spikes`, or 0 where a variable comes back from it."""
     if not spikes:
-        return np.zeros(len(x), int)
+        return np.zeros((len(x), 0))
     x, at = x.copy(), np.array(spikes)
     x[:, at] = np.nan
     usual = np.nanmean((x[:, 2:] - x[:, :-2]) ** 2, axis=1, keepdims=True)
     across = x.take(at + 1, axis=1, mode="clip") - x[:, at - 1]
-    return np.sum(across**2 > 10 * usual, axis=1)
+    return np.where(across**2 > 10 * usual, across, 0)
 
 
 def narrow(x: Samples, least: Float[np.ndarray, "variables"]) -> Bool[np.ndarray, "samples"]:

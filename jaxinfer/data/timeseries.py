@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxinfer.data import conversion
 from jaxinfer.dynamics.checks import positive
 
 SLICE = 2**16  # samples read at a time
+PAUSE = 20  # usual intervals without a sample, after which a new track begins
 
 Times = Float[np.ndarray, "samples"]
 Samples = Float[np.ndarray, "variables samples"]
@@ -50,6 +51,13 @@ def ahead(values: Float[np.ndarray, "... samples"], steps: int) -> Float[np.ndar
     if not steps or values.shape[-1] <= 1:
         return values
     return values.__array_namespace__().roll(values, -steps, axis=-1)
+
+
+def track_starts(t: Times) -> Int[np.ndarray, "tracks"]:
+    """The first sample of each track. One ends where the clock restarts or pauses."""
+    timed = np.flatnonzero(np.isfinite(t))
+    steps = np.diff(t[timed], prepend=np.inf)
+    return timed[(steps <= 0) | (steps > PAUSE * np.median(steps[:1024]))]
 
 
 def equation_count(variables: int, recorded: Recorded) -> int:

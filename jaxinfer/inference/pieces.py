@@ -21,6 +21,7 @@ from jaxinfer.status import Status
 
 LEAST_LAGS = {"auto": 1, "clean": 0, "lagged": 1}  # of each instrumental method
 THOROUGH = 32  # The costlier checks see one in so many pieces, and the last.
+MOST_REPEATS = 0.45  # of the samples
 UNEXPLAINED = 4  # standard deviations of a residual, past which an input is no cause of a spike
 
 
@@ -36,6 +37,8 @@ class Findings(NamedTuple):
     level: Float[np.ndarray, "variables"] = 0.0  # where the baseline has got to
     baseline: Float[np.ndarray, "2 variables"] = 0.0  # rows × its mean, and its mean square
     weakest: Float[np.ndarray, "state"] | None = None  # the least predictable combination
+    jumps: Float[np.ndarray, "equations equations"] = 0.0  # rows × what they would add to D
+    repeats: int = 0  # samples that were taken as missing
 
     @property
     def sound(self) -> bool:
@@ -91,8 +94,12 @@ def added(
         if thorough and recorded != "velocities":
             rails = faults.rails(data.x)
             seen = seen._replace(rails=rails) if np.isfinite(rails).any() else seen
+        if recorded != "velocities":
+            data, seen = _without_repeats(data, seen)
         data = _without_known_faults(data, seen)
         outliers = spikes.among_steps(data.x[measured], stencils.intervals(*data), seen.rails)
+        if old.diffusion_kernels:  # Jumps may be just what a noise that varies looks like.
+            outliers = np.compress(~spikes.jumps(data.x, outliers).any(axis=0), outliers).tolist()
 
     regression, fit = _fitted(old, data, recorded, method, seen.rails, outliers)
     if fit and outliers and regression.abrupt:
@@ -125,10 +132,18 @@ def added(
     # Where there are jumps, about as many more are too small to be told from the noise. They add
     # to D alike in each piece, so their variance counts once for each pair of pieces.
     jumps = spikes.jumps(data.x, outliers)
-    hidden = jumps * 0.6 * spikes.OUTLYING**2 * np.diag(fit.noise.diffusion)
+    hidden = (
+        np.count_nonzero(jumps, axis=1) * 0.6 * spikes.OUTLYING**2 * np.diag(fit.noise.diffusion)
+    )
     fit.total.noise_variance[0] += np.abs(np.outer(hidden, hidden)) * (2 * seen.pieces - 1)
+    if not regression.positions:  # A jump of a position is no kick, but the tracker's mistake.
+        seen = _with_jumps(seen, jumps[regression.last] / regression.step**0.5)
     seen = seen._replace(outliers=seen.outliers + len(outliers), weakest=fit.rows.forecast.weakest)
     return _with_fit(old, regression, fit, seen)
+
+
+def _with_jumps(seen: Findings, jumps: Float[np.ndarray, "equations jumps"]) -> Findings:
+    return seen._replace(jumps=seen.jumps + jumps @ jumps.T) if jumps.any() else seen
 
 
 def _map_added(old: Summary, data: Stretch, seen: Findings, method: str) -> tuple[Summary, Stretch]:
@@ -136,7 +151,8 @@ def _map_added(old: Summary, data: Stretch, seen: Findings, method: str) -> tupl
     regression, outliers = MapRegression(old.kernels, data, old.sums), 0
     constant_noise = old.diffusion_kernels is None
     if method == "auto" and constant_noise:
-        regression, outliers = maps.without_outliers(regression)
+        regression, outliers, jumps = maps.without_outliers(regression)
+        seen = _with_jumps(seen, jumps)
     if (fit := maps.fitted(regression, old.scheme, method)) is None:
         return old, data
     if seen.sound:
@@ -167,6 +183,20 @@ def _unwrapped(data: Stretch, seen: Findings, measured: slice) -> tuple[Stretch,
     for i in range(len(data.x))[measured]:
         periods[i] = periods[i] or faults.period(data.x[i])
     return Stretch(data.t, faults.unwrapped(data.x, periods)), seen._replace(periods=periods)
+
+
+def _without_repeats(data: Stretch, seen: Findings) -> tuple[Stretch, Findings]:
+    """They count as missing, unless that would leave too few steps."""
+    stale = np.any([faults.repeats(values) for values in data.x], axis=0)
+    if (share := stale.mean()) > MOST_REPEATS:
+        why = (
+            f"{share:.0%} of the samples repeat the one before, as if a sensor were read faster "
+            "than it updates. Keep only the samples that are new, and give their times="
+        )
+        return data, seen._replace(status=Status.named("wrong noise", why))
+    if share:
+        data = Stretch(data.t, np.where(stale, np.nan, data.x))
+    return data, seen._replace(repeats=seen.repeats + int(stale.sum()))
 
 
 def _without_known_faults(data: Stretch, seen: Findings) -> Stretch:

@@ -123,8 +123,9 @@ class Posterior(Result):
         if stream.recorded == "iterates":
             refusals.check_terms(total.sums.gram, problem.terms, dtype, problem.prior)
         else:
-            pilot = stream.states(stream.closed(stream.pending))
-            refusals.check_sampling(total, pilot, problem.names, problem.terms, problem.prior)
+            latest = stream.closed(stream.pending)
+            model = problem.names, problem.terms, problem.prior
+            refusals.check_sampling(total, stream.states(latest), latest, *model)
         return cls._solved(problem, stream, total)
 
     @classmethod

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxinfer.data import conversion
 from jaxinfer.data.timeseries import Run, Stretch
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.inference.bases.basis import evaluate
 from jaxinfer.inference.bases.functions import FrozenBasis
+from jaxinfer.inference.estimator import stencils
 from jaxinfer.inference.estimator.flows import SLIGHT
 from jaxinfer.inference.estimator.instruments import too_weak
+from jaxinfer.inference.estimator.maps import UNEVEN
 from jaxinfer.inference.estimator.shapes import Gram
 from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.inference.pieces import Summary
@@ -19,7 +22,13 @@ from jaxinfer.numerics.gaussian import LinearGaussian
 
 SPARE = 10  # sampling intervals beyond one for each term
 COARSEST = 1.7  # sampling interval × fastest rate
+PAIRS = 2**12  # of samples, from which their linear dependence is taken
+ALTERNATING = 4  # standard errors
 CANCELLING = 4  # the variance of a combination's parts, over its own, that marks it as conserved
+
+
+class Unresolved(ValueError):
+    """The samples are too far apart for the closed form of a flow."""
 
 
 def check_variables(run: Run, names: Sequence[str]) -> None:
@@ -51,7 +60,8 @@ def check_data(sums: Sums | None, terms: Sequence[str]) -> None:
     if sums is None or sums.rows < len(terms) + SPARE:
         raise ValueError(
             f"too few samples: {len(terms)} terms need at least {len(terms) + SPARE} steps between "
-            f"neighbouring samples, and the data have {sums.rows if sums else 0} that can be used"
+            f"neighbouring samples, and the data have {sums.rows if sums else 0} that can be used. "
+            "Use fewer terms, or leave out the basis to have a model chosen"
         )
 
 
@@ -86,6 +96,7 @@ def check_terms(
 def check_sampling(
     total: Summary,
     pilot: Stretch,
+    latest: Stretch,
     names: Sequence[str],
     terms: Sequence[str],
     prior: LinearGaussian,
@@ -104,16 +115,41 @@ def check_sampling(
         check_terms(sums.gram, terms, dtype, prior)
     # A fast drift is no obstacle if the past still forecasts half of the variance.
     fast = sums.coarseness > COARSEST * sums.rows and sums.strength < sums.rows / 2
-    if not conserved and (weak or fast):
+    if total.kernels.drift.order == 1 and alternates(latest):
+        cause = "the samples alternate, as those of no flow in these variables can"
+    elif not conserved and (weak or fast):
         cause = "a sample says too little about the next ones"
     elif _quadrature_fails(sums, dtype):
         cause = "the drift changes too much between samples to be integrated"
     else:
         return
-    raise ValueError(
-        f"the sampling is too coarse to resolve the dynamics: {cause}. Sample faster, leave out "
-        "the fastest variables, or fit a model of the form you expect with ji.fit"
+    as_map = ", or pass discrete=True for a map from each sample to the next" * is_even(latest)
+    raise Unresolved(
+        f"the sampling is too coarse to resolve the dynamics: {cause}. Leave out the basis to have "
+        f"a model chosen{as_map}"
     )
+
+
+def transition(data: Stretch) -> tuple[Float[np.ndarray, "variables variables"], int]:
+    """The slopes of each sample on the one before, and the number of pairs that gave them."""
+    x = data.x[:, -PAIRS:]
+    pairs = np.vstack([x[:, :-1], x[:, 1:]])[:, np.isfinite(x[0, :-1] + x[0, 1:])]
+    before, after = np.split(pairs - pairs.sum(1, keepdims=True) / max(pairs.shape[1], 1), 2)
+    span = spanned(before @ before.T, x.dtype)[0]
+    return after @ before.T @ span @ span.T, pairs.shape[1]
+
+
+def alternates(data: Stretch) -> bool:
+    """Whether some combination changes sign with each sample. A flow's modes turn in pairs."""
+    slopes, count = transition(data)
+    modes = np.linalg.eigvals(slopes)
+    return np.count_nonzero(modes.real * count**0.5 < -ALTERNATING) % 2 == 1
+
+
+def is_even(data: Stretch) -> bool:
+    """Whether a map could take these times."""
+    h = stencils.intervals(*data)
+    return bool(np.nanstd(h) <= UNEVEN * np.nanmean(h))
 
 
 def _without_conserved(total: Summary, pilot: Stretch, names: Sequence[str]) -> tuple[Gram, str]:

@@ -31,3 +31,25 @@ def assert_recovers(posterior, coefficients, diffusion, precision):
         posterior
     )
     assert posterior.stderr.max() < precision, posterior
+
+
+def departing(kind, seed):
+    """Recordings 0.05 apart that depart from dx = −x dt + dW in one way."""
+    rng, x = np.random.default_rng([3, seed]), relaxation(20_000, 0.05, seed)
+    tracks, own = x.reshape(50, -1, 1), np.exp(0.4 * rng.normal(size=50))
+    match kind:
+        case "centre":
+            return list(x[:10_000].reshape(100, -1, 1) + 0.7 * rng.normal(size=(100, 1, 1)))
+        case "rate":
+            return [relaxation(400, 0.05 * k, rng) / k**0.5 for k in own]
+        case "noise":
+            return list(tracks * own[:, None, None] ** 0.5)
+        case "driver":
+            centre = 0.25 / 0.1**0.5 * relaxation(20_000, 0.005, rng)
+            return x + lfilter([-np.expm1(-0.05)], [1, -np.exp(-0.05)], centre)
+        case "repeats":
+            return x[np.maximum.accumulate(np.arange(x.size) * (rng.random(x.size) > 0.3))]
+        case "jumps":
+            kicks = 2 * rng.normal(size=x.size) * (rng.random(x.size) < 0.01)
+            return x / 2 + lfilter([1], [1, -np.exp(-0.05)], kicks)
+    return list(tracks) if kind == "tracks" else x

@@ -13,7 +13,8 @@ from scipy.signal import lfilter
 
 import jaxinfer as ji
 from benchmarks.inference_models import CASES
-from tests.inference.recordings import assert_recovers, relaxation
+from jaxinfer.data import faults
+from tests.inference.recordings import assert_recovers, departing, relaxation
 
 LINEAR, CUBIC = ji.bases.polynomial(1), ji.bases.polynomial(3)
 N, WELL = 100_000, np.array([[0], [1], [0], [-1]])
@@ -222,3 +223,59 @@ def test_each_cause_of_a_status():
     for method in ("clean", "midpoint"):
         assert ji.infer(noisy, CUBIC, 0.01, method=method).status == "correlated residuals"
         assert ji.infer(well(), CUBIC, 0.01, method=method).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("centre", "its own centre"),
+        ("rate", "its own rate"),
+        ("noise", "its own noise"),
+        ("driver", "slow hidden driver"),
+        ("tracks", ""),
+    ],
+)
+def test_what_the_model_cannot_hold_is_named(kind, cause):
+    found = [ji.infer(departing(kind, seed), LINEAR, 0.05).status for seed in range(12)]
+    if cause:
+        assert sum(cause in status.explanation for status in found) >= 7
+    assert all(status == "ok" or (cause and cause in status.explanation) for status in found)
+
+
+def test_repeated_samples_count_as_missing():
+    runs = [departing("repeats", seed) for seed in range(6)]
+    assert_recovers(p := ji.infer(runs, LINEAR, 0.05), [[0], [-1]], 1, 0.06)
+    assert p.diffusion_stderr < 0.018  # so the 0.92 that they would give is told apart
+    assert "repeat the one before" in ji.infer(runs[0].repeat(3), LINEAR, 1).status.explanation
+    x, decay = relaxation(5000, 0.05), np.exp(-np.arange(5000) / 100)
+    for honest in (x.round(), np.log(np.round(50 + 9 * x)), x.clip(0), decay.round(3), 1 + decay):
+        assert not faults.repeats(honest).any()
+
+
+def test_few_noisy_samples_claim_no_false_precision():
+    for size in (20, 100, 300):
+        t, covered = 0.3 * np.arange(size), []
+        for seed in range(30):
+            x = np.c_[np.cos(t), np.sin(t)] + 0.15 * rng(seed).normal(size=(size, 2))
+            p = ji.infer(x, LINEAR, 0.3)
+            covered.append(abs(p.coefficients[2, 0] + 1) < 1.96 * p.stderr[2, 0] < 0.4)
+        assert sum(covered) >= 25
+
+
+@pytest.mark.parametrize("options", [{}, {"order": 2}, {"discrete": True}])
+def test_any_length_gives_a_model_or_says_why_not(options):
+    for size in [*range(24), *range(24, 300, 23)]:
+        x = np.round(100 + 30 * relaxation(size, rng(size).uniform(0.02, 0.6), size))
+        try:
+            p = ji.inference.infer(x, CUBIC, 1, **options).select()
+        except ValueError as error:
+            assert str(error).startswith(("too few samples", "the sampling is too coarse"))
+        else:
+            assert np.isfinite(p.coefficients + p.stderr).all()
+
+
+def test_samples_that_alternate_are_no_flow():
+    x = lfilter([1], [1, 0.7], rng().normal(size=300))
+    with pytest.raises(ValueError, match="alternate.*discrete=True"):
+        ji.infer(x, LINEAR, 1)
+    assert_recovers(ji.infer(x, LINEAR, discrete=True), [[0], [-0.7]], 1, 0.1)

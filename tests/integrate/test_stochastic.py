@@ -131,3 +131,10 @@ def test_a_forcing_faster_than_the_sampling_is_resolved():
     system = ji.Flow(lambda t, x, p: (w * jnp.cos(w * t))[None], [0.0], noise=[[1e-6]])
     run = ji.simulate(system, time=5, dt=0.1025)
     np.testing.assert_allclose(run.x[:, 0], np.sin(w * run.t), atol=1e-4)
+
+
+def test_a_blow_up_ends_long_before_its_steps_run_out():
+    """Its field overflows before its state does. Without an end, this would take hours."""
+    system = ji.Flow(lambda t, x, p: jnp.array([x[1], -0.15 * x[1] ** 2]), [0, 0], noise=[[0], [9]])
+    runs = ji.simulate(system, 300, 1, over={"x0": np.zeros((4096, 2))})
+    assert np.isnan(runs.x[:, -1]).all()

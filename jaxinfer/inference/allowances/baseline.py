@@ -15,12 +15,14 @@ from jaxinfer.numerics.means import TRIANGLE
 from jaxinfer.numerics.series import HOP, coarsened, slow_modes, triangles
 
 HIGHEST = 16  # degree
+KEPT = 0.75  # of the modes that are looked at; a change that reaches the others is not slow
 FEWEST = 3  # modes that are always fitted
 HINT = 0.2  # the chance of following up a baseline that is not there
 HINTED_STEPS = 2  # of Newton's method that a hint earns, before it must be significant
 MOST_STEPS = 12
 CONVERGED = 0.3  # the squared length of a step, in standard errors
 SLOW = 20  # times of relaxation for each degree
+SHORTEST = 8 * HOP  # rows, whose windows allow two modes
 WINDOWS = 256  # whose scatter gives the errors
 
 Amounts = Float[np.ndarray, "modes variables"]
@@ -34,11 +36,12 @@ def levelled(
     The first piece sets the zero, so its baseline has no constant part. A fit that ignores a
     baseline hides much of it, so a hint is followed up before it is judged.
     """
-    highest = int(min(_relaxations(fit) * regression.step / SLOW, HIGHEST))
-    if highest < 1 or regression.recorded == "velocities" or fit.smooth.all():
+    if fit.rows.size < SHORTEST or regression.recorded == "velocities" or fit.smooth.all():
+        return None
+    if not (highest := int(min(_relaxations(fit) * regression.step / SLOW, HIGHEST))):
         return None
     weights = triangles(fit.rows.valid[None] * 1.0)[:, 0]
-    modes = slow_modes(weights, highest)[1 if regression.before is None else 0 :]
+    modes = slow_modes(weights, int(highest / KEPT) + 1)[1 if regression.before is None else 0 :]
     places = (np.arange(regression.t.size) + 0.5) / HOP  # of the samples, among the windows
     level, amounts, used = regression, np.zeros((len(modes), len(regression.x))), FEWEST
     for turn in range(MOST_STEPS):
@@ -57,7 +60,13 @@ def levelled(
         if (refit := settled(level, fit.scheme)) is None:
             return None
         fit = refit
-    return level, fit, curve
+    return (level, fit, curve) if expected or _extent(z) <= KEPT * len(z) else None
+
+
+def _extent(z: Amounts) -> int:
+    """The likeliest number of leading modes that share a variance beyond chance."""
+    powers, counts = np.cumsum(np.mean(z**2, axis=1)), np.arange(1, len(z) + 1)
+    return int(np.argmax(powers - counts * (1 + np.log((powers / counts).clip(1))))) + 1
 
 
 def _newton(

@@ -1,7 +1,7 @@
 """The allowances for a map: its outliers, and whether to lag the instruments."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxinfer.data import spikes
 from jaxinfer.data.timeseries import Stretch
@@ -13,21 +13,38 @@ OUTLYING = 6  # standard deviations of a residual
 MOST = 0.05  # of the samples; more outliers than that are the model's fault
 ROUNDS = 6  # of finding outliers
 COST = 4  # the factor in variance that an allowance for unseen measurement noise may cost
+COST_IF_SEEN = 50
+
+Jumps = Float[np.ndarray, "equations jumps"]
 
 
-def without_outliers(whole: MapRegression) -> tuple[MapRegression, int]:
-    """That of the other samples, and the number set aside. The noise must have one size."""
-    regression, count = whole, 0
+def without_outliers(whole: MapRegression) -> tuple[MapRegression, int, Jumps]:
+    """That of the other samples, the number set aside, and the jumps among those.
+
+    The noise must have one size.
+    """
+    none = np.zeros((whole.equations, 0))
+    regression, count, jumps = whole, 0, none
     for _ in range(ROUNDS):
-        if not regression.least_squares or not (far := _outliers(regression.least_squares)).size:
+        if not (fit := regression.least_squares) or not (far := _outliers(fit)).size:
             break
         count += far.size
         if count > MOST * whole.t.size:
-            return whole, 0
+            return whole, 0, none
+        jumps = np.hstack([jumps, _jumps(fit, far - fit.rows.rule.last)])
         x = regression.x.copy()
         x[:, far] = np.nan
         regression = MapRegression(whole.kernels, Stretch(whole.t, x), whole.before)
-    return regression, count
+    return regression, count, jumps
+
+
+def _jumps(fit: Attempt, rows: Int[np.ndarray, "outliers"]) -> Jumps:
+    """The residuals of those `rows` from whose sample the map goes on. It ignores a spike."""
+    r = fit.residuals.own
+    later = r.take(rows[:, None] + 1 + np.arange(fit.rows.rule.last), axis=1, mode="clip")
+    size = r.std(axis=1, keepdims=True) + 1e-300
+    own, later = np.abs(r[:, rows] / size), np.abs(later).max(axis=2) / size
+    return r[:, rows[later.max(axis=0) < own.max(axis=0) / 2]]
 
 
 def _outliers(fit: Attempt) -> Int[np.ndarray, "outliers"]:
@@ -59,7 +76,10 @@ def fitted(regression: MapRegression, scheme: Scheme | None, method: str) -> Att
 
 
 def _worthwhile(lagged: Attempt, plain: Attempt, dtype: np.dtype) -> bool:
-    """Whether the forecast can stand for the state, and noise shows or costs little to allow."""
+    """Whether the forecast can stand for the state, and the data support measurement noise.
+
+    Noise that is too faint to show is allowed for only if D and the drift stay well determined.
+    """
     rows = lagged.rows
     past, states = (a[:, rows.valid] for a in (rows.past, rows.states))
     past, states = (a - a.mean(axis=1, keepdims=True) for a in (past, states))
@@ -68,7 +88,16 @@ def _worthwhile(lagged: Attempt, plain: Attempt, dtype: np.dtype) -> bool:
         return False
     if lagged.own.moments.span(dtype).shape != plain.own.moments.span(dtype).shape:
         return False
-    z = np.diag(lagged.noise.measurement) / (np.sqrt(np.diag(lagged.noise.variance[1])) + 1e-300)
-    if z.min() <= -3:  # A negative variance is a memory, which the plain fit's checks will name.
+    # These are in standard errors.
+    diffusion, noise = (
+        np.diag(value) / (np.sqrt(np.diag(variance)) + 1e-300)
+        for value, variance in zip(*lagged.noise, strict=True)
+    )
+    shift = np.abs(lagged.coefficients - plain.coefficients) / np.sqrt(lagged.variance)
+    # A negative variance is a memory, which the plain fit's checks will name.
+    if noise.max() <= 0 or min(noise.min(), diffusion.min()) <= -3:
         return False
-    return bool(z.max() > 2 or np.median(lagged.variance / plain.variance) < COST)
+    cost = np.median(lagged.variance / plain.variance)
+    if noise.max() > 2 or shift.max() > 2:
+        return bool(cost < COST_IF_SEEN)
+    return bool(cost < COST and diffusion.min() > 2)

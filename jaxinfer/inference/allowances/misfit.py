@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
-from jaxinfer.data.timeseries import Samples, ahead
+from jaxinfer.data.timeseries import Samples, ahead, track_starts
+from jaxinfer.inference.allowances import tracks
 from jaxinfer.inference.diagnostics.residuals import Departure
 from jaxinfer.inference.estimator.noise import COARSE
 from jaxinfer.inference.estimator.regression import Attempt, Regression
@@ -26,6 +27,7 @@ MEMORY = 0.01  # a correlation
 UNSTEADY_MEMORY = 0.3  # the same where the model changes, which leaves a weak memory too
 
 NOVEL = 1e-4  # the least share of a power that the basis must lack, for it to be tested
+LONG = 10  # of the drift's fastest time scales, over which a hidden driver is sought
 DEGREE = 3  # of the polynomials in time that stand for a slow change
 
 Windowed = Float[np.ndarray, "windows ..."]
@@ -36,6 +38,8 @@ class Misfit(NamedTuple):
 
     memory: Departure  # their correlation with earlier ones, beyond what `shape` explains
     shape: Departure  # the drift that powers of each variable would add, as a share of the fitted
+    driver: Departure  # the same for a force that is slow, or that differs between tracks
+    apart: dict[str, Departure]  # how the noises and the rates of several tracks scatter
 
 
 class Changes(NamedTuple):
@@ -50,7 +54,10 @@ def misfit(regression: Regression, fit: Attempt) -> Misfit:
     r, rows, step = fit.equation_residuals, fit.rows, regression.step
     sample = rows.past[:, rows.sample(1024)]
     u = (rows.past - sample.mean(axis=1, keepdims=True)) / (sample.std(axis=1)[:, None] + 1e-300)
-    further = np.vstack([rows.valid, u, u * u, u * u * u, *_earlier(fit)])
+    # Under a slow force, the fitted drift has long been pulling against it.
+    starts, pulls = track_starts(regression.t), _pulls(regression, fit)
+    lasting = -tracks.recent_means(pulls, starts, LONG / (fit.coarseness + 1e-9))
+    further = np.vstack([rows.valid, u, u * u, u * u * u, *_earlier(fit), lasting])
     further[:, ~rows.valid] = 0
     powers = 1 + 3 * len(u)  # the number of those before the earlier residuals
     parts, whole, left = _beyond_the_fit(regression, fit, further)
@@ -64,13 +71,39 @@ def misfit(regression: Regression, fit: Attempt) -> Misfit:
     echoes = (parts[:, powers:] - loads @ parts[:, new]).reshape(len(parts), -1, len(r), len(r))
     own_echoes = np.einsum("bwdd->bwd", echoes)  # of each equation's own earlier residuals
     unit = np.sqrt(np.diag(whole)[powers:].reshape(-1, len(r)) / step * np.einsum("dn,dn->d", r, r))
-    return Misfit(Departure.of(own_echoes * ~fit.smooth, unit), shape)
+    memory = Departure.of(own_echoes[:, :-1] * ~fit.smooth, unit[:-1])
+    unit = np.sqrt(np.diag(left)[-len(r) :].clip(0) * rows.size * step) * fit.residuals.drift_size
+    sought = ~fit.smooth & (len(starts) > 1 or regression.recorded != "iterates")
+    p, size = Departure.of(own_echoes[:, -1] * sought, unit)
+    driver = Departure(np.where(size > 0, p / 2, 1), size)  # It can have one sign only.
+
+    apart = {}
+    if len(starts) > 1:
+        r, size = r * ~fit.smooth[:, None], fit.residuals.drift_size
+        fixed = rows.valid, starts, 4 * _apart(fit)
+        apart["noise"] = tracks.scatter(r * r, np.sum(r * r, axis=1) / rows.size, *fixed)
+        apart["rate"] = tracks.scatter(r * np.nan_to_num(pulls), size**2 * step, *fixed)
+    return Misfit(memory, shape, driver, apart)
+
+
+def _pulls(regression: Regression, fit: Attempt) -> Samples:
+    """The drift shortly before each row, less its mean; or NaN."""
+    drifts = fit.residuals.drifts[regression.last]
+    if regression.recorded == "iterates":
+        drifts = drifts - fit.rows.states[regression.last]
+    drifts = ahead(np.where(fit.rows.valid, drifts, np.nan), -_apart(fit))
+    known = np.isfinite(drifts[0])
+    return drifts - np.nansum(drifts, axis=1, keepdims=True) / max(np.count_nonzero(known), 1)
+
+
+def _apart(fit: Attempt) -> int:
+    """The rows between two residuals that should share no noise."""
+    return fit.rows.rule.last - fit.rows.rule.first + fit.scheme.lag
 
 
 def _earlier(fit: Attempt) -> list[Samples]:
     """Sums of the 1, 4, 16, ... latest residuals that should share no noise with a row's own."""
-    rule = fit.rows.rule
-    sums, width = [ahead(fit.equation_residuals, rule.first - rule.last - fit.scheme.lag)], 1
+    sums, width = [ahead(fit.equation_residuals, -_apart(fit))], 1
     while width <= min(0.5 / (fit.coarseness + 0.01), fit.rows.size / 800):
         pairs = sums[-1] + ahead(sums[-1], -width)
         sums.append(pairs + ahead(pairs, -2 * width))
@@ -145,13 +178,33 @@ def status(
     what, change = "drift", slow.drift.worst(level, DRIFT)
     if not change and constant_noise:
         what, change = "noise", slow.noise.worst(level, NOISE)
-    if left and (size := left.memory.worst(level, UNSTEADY_MEMORY if change else MEMORY)):
+    driver = left.driver.worst(level, DRIFT) if left else 0
+    if left and left.apart and not left.memory.worst(level, UNSTEADY_MEMORY):
+        wide = 5 * level  # Chance is measured by the same tracks, which makes the tests cautious.
+        for name, size, remedy in [
+            ("centre", driver, "Subtract each one's mean, if they are long"),
+            ("noise", left.apart["noise"].worst(wide, NOISE) * constant_noise, "Try diffusion="),
+            ("rate", left.apart["rate"].worst(wide, DRIFT), "Try more terms"),
+        ]:
+            if size:
+                return Status.named(
+                    "tracks differ",
+                    f"each track seems to have its own {name}, so the error bars are too small. "
+                    f"{remedy}, or use ji.fit with per_run=",
+                )
+    if left and (size := left.memory.worst(level, UNSTEADY_MEMORY if change or driver else MEMORY)):
         order = "order=2, " if suggest_order else ""
         auto = ', or allow for measurement noise with method="auto"' if suggest_auto else ""
         return Status.named(
             "correlated residuals",
             f"the residuals keep a correlation of {size:.2g} with earlier ones, so the model lacks "
             f"a variable or a term. Try {order}more terms, or ji.fit with a hidden variable{auto}",
+        )
+    if driver:
+        return Status.named(
+            "correlated residuals",
+            f"a slow hidden driver makes up {driver:.0%} of the drift, so the model lacks a "
+            "variable and its rates are too slow. Use ji.fit with a hidden variable",
         )
     if change:
         return Status.named(

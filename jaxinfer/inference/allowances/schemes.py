@@ -43,7 +43,8 @@ def distant(regression: Regression, first: Attempt) -> tuple[Attempt, Misfit]:
     """
     first_misfit = misfit(regression, first)
     memory = first_misfit.memory.worst(FALSE_ALARM)
-    if not memory:
+    # A slow force leaves a memory too. Whichever shows more clearly is taken for the cause.
+    if not memory or first_misfit.driver.p.min() < first_misfit.memory.p.min():
         return first, first_misfit
     # A negative correlation can only be measurement noise, and is worth a much weaker forecast. A
     # positive one may be a filter's or a missing variable's, so it must be brief, and go for good.

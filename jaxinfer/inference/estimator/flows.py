@@ -21,6 +21,7 @@ from jaxinfer.inference.estimator.regression import (
 from jaxinfer.inference.estimator.shapes import Coefficients, Covariance, Scatter, States
 from jaxinfer.inference.estimator.stencils import Rule
 from jaxinfer.inference.estimator.sums import Sums
+from jaxinfer.numerics.series import FEWEST, HOP
 
 SLIGHT = 0.03  # of the drift: an error that shows no fault of the model
 REPEATS = 10  # a smooth error is taken to average out as this many independent samples would
@@ -108,7 +109,7 @@ class FlowRegression(Regression):
         windows = noise.windows(rows.scheme.lag, rows.scheme.width, rows.rule, found.coarseness)
         measured = noise.estimate(found.own, rows.valid, self.h, accuracy, found.jacobians, windows)
 
-        scatter = self._scatter(trial, measured.diffusion[last, last])
+        scatter = self._scatter(trial, np.diag(self._least_scatter(rows, measured)[last]))
         if (smooth := self._smooth(rows, trial.residuals)).any():
             squares = smooth * _powers(trial.residuals.own[last])
             scatter += shared * np.kron(trial.moments.gram, np.diag(squares / self.step / REPEATS))
@@ -120,6 +121,17 @@ class FlowRegression(Regression):
         variance[0, last, last] += shared * inherited
         reported = Noise(measured.value, variance).scaled(trial.unbiased)
         return Errors(smooth, scatter, trial.truncation, measured, reported)
+
+    def _least_scatter(self, rows: Rows, measured: Noise) -> Float[np.ndarray, "variables"]:
+        """D, with what else adds to the scatter if the windows are too few to show that."""
+        diffusion, errors = (np.diag(value).clip(0) for value in measured.value)
+        if rows.size >= FEWEST * HOP:
+            return diffusion
+        # D may be 0 by chance. Errors of measurement cancel between neighbouring rows, but for
+        # their products with those in the instruments, and at the ends.
+        left = errors / (np.nanvar(self.x, axis=1) + 1e-300) + 1 / rows.size
+        errors = errors * left * (6 / self.step**3 if self.positions else 2 / self.step)
+        return np.hypot(diffusion, np.sqrt(np.diag(measured.variance[0]))) + errors
 
     def _residuals_for_noise(
         self, rows: Rows, found: Residuals, shared: float

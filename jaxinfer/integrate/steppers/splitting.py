@@ -131,7 +131,11 @@ def pace(lane: Lane, h: Scalar, x: Vector, drift: bool) -> tuple[Flag, Scalar, P
         longest = jnp.minimum(longest, jnp.maximum(aim / (4 * stretch), old.widest / 256))
     following = jnp.minimum(jnp.minimum(2 * lane.h, longest), jnp.maximum(lane.h, 4 * h))
     new = new.replace(widest=jnp.maximum(old.widest, following))
-    return (now * h < UNSTABLE) & jnp.isfinite(x).all(), following, new
+    stable = (now * h < UNSTABLE) & jnp.isfinite(x).all()
+    # A blow-up would creep up to where its field overflows, by ever shorter steps. It is over once
+    # a short step fails at a rate too fast for the clock to count.
+    over = ~stable & (old.rate * h < 1e-3) & (old.rate * lane.length * jnp.finfo(h.dtype).eps > 1)
+    return stable | over, jnp.where(over, jnp.nan, following), new
 
 
 def _drift_rate(

@@ -256,7 +256,7 @@ SCHEMAS = {
     ),
     "Findings": Schema(
         ".inference.pieces:Findings",
-        "pieces status outliers periods rails hum level baseline weakest",
+        "pieces status outliers periods rails hum level baseline weakest jumps? repeats?",
     ),
     "Scheme": Schema(
         ".inference.estimator.regression:Scheme", "accuracy lag width noise", retired="start"
