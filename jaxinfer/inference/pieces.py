@@ -118,7 +118,7 @@ def added(
     if seen.sound:
         left = None
         if thorough:
-            fit, slow, left = _without_memory(regression, fit, slow, auto)
+            fit, slow, left = _without_memory(regression, fit, slow, auto, seen)
         status = misfit.status(
             slow,
             left,
@@ -256,10 +256,10 @@ def _without_baseline(
 
 
 def _without_memory(
-    regression: Regression, fit: Attempt, slow: Changes, auto: bool
+    regression: Regression, fit: Attempt, slow: Changes, auto: bool, seen: Findings
 ) -> tuple[Attempt, Changes, Misfit]:
     """With a longer lag, where one may be chosen. A drift that changes would pass for a memory."""
     if not (auto and fit.scheme.lag) or slow.drift.worst(misfit.LEVEL, misfit.DRIFT):
         return fit, slow, misfit.misfit(regression, fit)
-    later, left = schemes.distant(regression, fit)
+    later, left = schemes.distant(regression, fit, share=seen.pieces**-2)
     return later, slow if later is fit else misfit.changes(regression, later), left

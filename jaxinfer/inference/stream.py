@@ -11,7 +11,7 @@ from jaxinfer.data.timeseries import Recorded, Run, Samples, Stretch
 from jaxinfer.inference.estimator import maps, midpoint, stencils
 from jaxinfer.inference.pieces import LEAST_LAGS, Summary, added
 
-PIECE = 2**16  # samples; the last piece has up to twice as many
+PIECE = 2**16 - 1  # samples, which with a break fill whole chunks. The last has up to twice as many
 PILOT = 1024  # states that stand for the data
 RECENT = 1000  # samples whose steps show whether a block continues them
 METHODS = (*LEAST_LAGS, *midpoint.METHODS)

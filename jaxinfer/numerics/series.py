@@ -47,7 +47,7 @@ def triangles(series: np.ndarray, others: np.ndarray | None = None) -> np.ndarra
 
 
 def _hops(series: np.ndarray) -> np.ndarray:
-    padded = np.empty((len(series), series.shape[1] // HOP + 1, HOP))
+    padded = np.empty((len(series), -(-series.shape[1] // HOP), HOP))
     padded[:, -1] = 0
     padded.reshape(len(series), -1)[:, : series.shape[1]] = series
     return padded

@@ -35,14 +35,14 @@ def accurate(regression: Regression, scheme: Scheme) -> Attempt | None:
     return best
 
 
-def distant(regression: Regression, first: Attempt) -> tuple[Attempt, Misfit]:
+def distant(regression: Regression, first: Attempt, share: float) -> tuple[Attempt, Misfit]:
     """Move the instruments back until the residuals no longer remember them.
 
     A memory that lasts as long as the dynamics is the model's fault, which a lag would only blur.
-    Then the `first` fit stays.
+    Then the `first` fit stays. This piece may take a `share` of the false alarms.
     """
     first_misfit = misfit(regression, first)
-    memory = first_misfit.memory.worst(FALSE_ALARM)
+    memory = first_misfit.memory.worst(share * FALSE_ALARM)
     # A slow force leaves a memory too. Whichever shows more clearly is taken for the cause.
     if not memory or first_misfit.driver.p.min() < first_misfit.memory.p.min():
         return first, first_misfit

@@ -24,6 +24,8 @@ from jaxinfer.inference.estimator.stencils import Stencil
 from jaxinfer.numerics.series import HOP, joined_halves
 
 HALO = 16  # samples past a chunk that its last row may read
+LONG = 2**15  # samples, from which a shortcut repays its compilation
+PILOT = 512  # states at which that shortcut is checked
 
 
 class TermError(ArithmeticError):
@@ -123,6 +125,11 @@ def _drifts(drift: Drift, coefficients: Array, excess: Excess, t: Array, x: Arra
 
 
 @jax.jit
+def _terms(basis: Basis, excess: Excess, t: Array, x: Array) -> Array:
+    return denoised(basis.columns, x, t, excess)
+
+
+@jax.jit
 def _jacobians(drift: Drift, coefficients: Array, t: Array, x: Array) -> Array:
     return jax.vmap(jax.jacfwd(drift, 1), (0, 1, None))(t, x, {"coefficients": coefficients})
 
@@ -192,6 +199,7 @@ class Kernels:
         change: Samples,
     ) -> Moments:
         """With the basis at (`t`, `past`) as instruments, and integrated over (`times`, `x`)."""
+        combinations, excess = self._denoising(times, x, excess)
         nodes = ahead(times, integral.first), ahead(x, integral.first)
         chunks = self.chunks(t, past, *nodes, integral.weights, change, halo=HALO)
         fixed = self.drift.basis, cast(excess, self.dtype)
@@ -199,13 +207,36 @@ class Kernels:
         total = Moments(*(np.sum(part, axis=0, dtype=np.float64) for part in parts))
         if not np.isfinite(total.gram + total.cross).all():
             raise TermError(~np.isfinite(np.diag(total.gram + total.cross)))
-        return total
+        return total._replace(cross=total.cross @ combinations)
+
+    def _denoising(self, t: Times, x: States, excess: Excess) -> tuple[Gram, Excess]:
+        """Combinations of the terms, and an excess, that together do what `excess` does.
+
+        Denoised powers and waves are combinations of the plain ones, which cost far less.
+        """
+        plain, none = np.eye(len(self.mixing)), Excess.none(len(x))
+        if not excess.count or t.size < LONG or self.drift.known is not None:
+            return plain, excess
+        whole = np.flatnonzero(np.isfinite(x[0] + x[-1]))
+        if whole.size < PILOT or 4 * len(plain) > PILOT:
+            return plain, excess
+        some = whole[np.linspace(0, whole.size - 1, PILOT, dtype=int)]
+        before, after = (
+            np.asarray(_terms(self.drift.basis, *cast((one, t[some], x[:, some]), self.dtype))).T
+            for one in (none, excess)
+        )
+        scale = np.linalg.norm(before, axis=0)
+        if np.all(np.isfinite(after).all(axis=0) & (scale > 0)):
+            step, left = np.linalg.lstsq(before / scale, after - before)[:2]
+            if left.size and np.all(left**0.5 < 1e3 * np.finfo(self.dtype).eps * scale):
+                return plain + step / scale[:, None], none
+        return plain, excess
 
     def scores(self, t: Times, past: States, *series: Samples) -> list[np.ndarray]:
         """Σ z seriesᵀ for each. The first is split among triangular windows that add up to one."""
         sums = [_scores(self.drift.basis, *chunk) for chunk in self.chunks(t, past, *series)]
         windowed, *others = zip(*sums, strict=True)
-        windows = joined_halves(np.concatenate(windowed, dtype=np.float64)[: t.size // HOP + 1])
+        windows = joined_halves(np.concatenate(windowed, dtype=np.float64)[: -(-t.size // HOP)])
         return [windows, *(np.sum(other, axis=0, dtype=np.float64) for other in others)]
 
     def sums(self, t: Times, past: States, series: Samples) -> Float[np.ndarray, "terms _"]:
@@ -221,7 +252,8 @@ class Kernels:
 
     def drifts(self, c: Coefficients, t: Times, x: States, excess: Excess) -> States:
         """The field at every state."""
-        return self._mapped(_drifts, (c, excess), t, x)
+        combinations, excess = self._denoising(t, x, excess)
+        return self._mapped(_drifts, (combinations @ c, excess), t, x)
 
     def pulls(self, c: Coefficients, t: Times, x: States, series: Samples) -> States:
         """Jᵀ series at every state, for the last rows J of the field's Jacobian."""
