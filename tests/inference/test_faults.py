@@ -264,7 +264,7 @@ def test_few_noisy_samples_claim_no_false_precision():
 
 @pytest.mark.parametrize("options", [{}, {"order": 2}, {"discrete": True}])
 def test_any_length_gives_a_model_or_says_why_not(options):
-    for size in [*range(24), *range(24, 300, 23)]:
+    for size in [*range(24), *range(24, 300, 23), 8191, 8192]:
         x = np.round(100 + 30 * relaxation(size, rng(size).uniform(0.02, 0.6), size))
         try:
             p = ji.inference.infer(x, CUBIC, 1, **options).select()
