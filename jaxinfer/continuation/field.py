@@ -37,6 +37,7 @@ States = Float[np.ndarray, "states variables"]
 MOST_VARIABLES = 512
 _WIDE = 50  # A range whose ends differ by a larger factor is taken on a logarithmic scale.
 _FADED = 7  # The e-folds between two points of a past by which a wave is too short for them.
+_COUNTED = 16  # The most variables that count in full in a length.
 _REAL = np.dtype(np.float64)
 
 
@@ -64,7 +65,14 @@ def on_host(verb: str, system: System, ranges: Ranges | None = None) -> Iterator
         blas_for(size),
     ):
         frozen = system.without_noise().frozen(_REAL)
-        yield frozen.with_values({"x0": np.asarray(frozen.start())})
+        # As in a sweep, `x0` follows the parameters unless an entry of its own is varied.
+        follows = frozen.initial and not (system.delays or any(map(is_start, ranges or ())))
+        yield frozen if follows else frozen.with_values({"x0": np.asarray(frozen.start())})
+
+
+def is_start(label: str) -> bool:
+    """Whether it names an entry of `x0`."""
+    return label.startswith("x0[")
 
 
 def scattered(count: int, size: int, seed: int = 0) -> Float[np.ndarray, "count size"]:
@@ -73,7 +81,8 @@ def scattered(count: int, size: int, seed: int = 0) -> Float[np.ndarray, "count 
 
 
 def _numbers(system: System) -> ParameterVector:
-    return ParameterVector(system, sorted(n for n, a in system.params.items() if a.dtype == _REAL))
+    names = sorted(n for n, a in system.params.items() if a.dtype == _REAL)
+    return ParameterVector(system, names if system.initial else [*names, "x0"])
 
 
 class _Clock(NamedTuple):
@@ -85,8 +94,8 @@ class _Clock(NamedTuple):
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(model: Model) -> Callable[..., Array]:
-    """From rows of (y, q, t) to the array of a `Table`.
+def _compiled(model: Model, of_start: bool = False) -> Callable[..., Array]:
+    """From rows of (y, q, t) to the array of a `Table`: that of the rule, or that of `x0`.
 
     All that a `Field` may change is an argument, so that nothing compiles again. Most of it is
     packed into one array of `constants`, since each argument adds to the time of a call.
@@ -102,6 +111,8 @@ def _compiled(model: Model) -> Callable[..., Array]:
             p = low + span * point[size:]
             p = jnp.where(log > 0, jnp.exp(log * p), p)
             system = model.blank.with_values(others | vector.named(values.at[places].set(p)))
+            if of_start:
+                return (system.initial_state() if system.initial else system.x0) / scale
             period = base[0] + jnp.sum(slopes * p)
             period = jnp.where(power[0] > 0, period, 1 / period) if model.clocked else 1.0
             t = (t * period).astype(system.time_dtype(_REAL))
@@ -119,7 +130,7 @@ class Field:
     """The rule of a frozen system over the `ranges` of some of its numbers, given by label.
 
     A total that the system conserves is made to relax to its value at `x0`, so that equilibria and
-    cycles are isolated.
+    cycles are isolated. A parameter may move `x0`, and the totals with it.
 
     Attributes:
         size, count: The number of entries in a state, and that of the parameters that vary.
@@ -136,7 +147,8 @@ class Field:
     def __init__(self, system: System, ranges: Ranges) -> None:
         self.system, self.model, self.size = system, Model.of(system), system.x0.size
         self.variables, self.owners = len(system.names), np.arange(self.size)
-        self.weights = np.ones(self.size)
+        # A lattice takes no more steps along a branch for being finer.
+        self.weights = np.full(self.size, min(1, _COUNTED / self.variables), float)
         if delays := system.delays:
             self.weights[self.variables :] /= np.prod(delays.shape[1:])
             self.owners[self.variables :] = np.repeat(delays.variables, np.prod(delays.shape[1:]))
@@ -153,23 +165,39 @@ class Field:
         self.rescale(first_units(self._without_past, x0, turns / np.pi, self.discrete), system.x0)
         self._find_totals()
         self.rescale(self.scale, system.x0)
+        for label in filter(is_start, ranges):
+            if not self.conserved[:, place := int(label[3:-1])].any():
+                raise ValueError(
+                    f"{label!r} changes no equilibrium or cycle, since {system.names[place]!r} is "
+                    "in no conserved total. To see where different starts lead, use basins or sweep"
+                )
 
-    def __call__(
-        self, y: States, q: np.ndarray, t: np.ndarray | float = 0, relaxing: bool = True
-    ) -> Table:
-        """The rule at these states. Unless they are `relaxing`, totals stay as they are."""
+    def __call__(self, y: States, q: np.ndarray, t: np.ndarray | float = 0) -> Table:
+        """The rule at these states, with the relaxation of its totals."""
+        table = Table(np.concatenate(list(self._tiles(self._table, y, q, t))))
+        if self._onto_totals is not None:
+            pull, start = self.relaxation * self._onto_totals, self._start_at(q)
+            table.value[:] -= (y - start.value) @ pull
+            table.by_state[:] -= pull
+            table.by_parameters[:] += pull @ start.by_parameters
+        return table
+
+    def values(self, y: States, q: np.ndarray, t: np.ndarray | float = 0) -> States:
+        """The rule as the system has it. Without its slopes, any number of states fit in memory."""
+        return np.concatenate([tile[..., 0].copy() for tile in self._tiles(self._table, y, q, t)])
+
+    def _tiles(
+        self, compiled: Callable[..., Array], y: States, q: np.ndarray, t: np.ndarray | float
+    ) -> Iterator[np.ndarray]:
         count, size = y.shape
         tile = 1 if count == 1 else self._tile  # Only two sizes are compiled.
         rows = np.empty((count + -count % tile, size + self.count + 1))
         rows[:count, :size], rows[:count, size:-1], rows[:count, -1] = y, q, t
         rows[count:] = rows[:1]
-        tiles = rows.reshape(-1, tile, rows.shape[1])
-        parts = [self._table(part, *self._constants) for part in tiles]
-        table = Table(np.concatenate([np.asarray(part) for part in parts])[:count])
-        if relaxing and self._onto_totals is not None:
-            table.value[:] -= self.relaxation * (y - self.start) @ self._onto_totals
-            table.by_state[:] -= self.relaxation * self._onto_totals
-        return table
+        for first in range(0, count, tile):
+            yield np.asarray(compiled(rows[first : first + tile], *self._constants))[
+                : count - first
+            ]
 
     def mean(self, y: States, q: np.ndarray) -> Table:
         """The same, averaged over a forcing."""
@@ -259,6 +287,8 @@ class Field:
         scale, centre = scale[self.owners], self.steady(centre)
         self.scale, self.centre, self.circle = scale, centre / scale, self._turns / scale
         self.angular, self.start = bool(self.circle.any()), self.system.x0 / scale
+        self._still = Table(np.zeros((1, self.size, 1 + self.size + self.count)))
+        self._still.value[:] = self.start
         rows = self.conserved * scale
         self._onto_totals = np.linalg.pinv(rows) @ rows if len(rows) else None
         constants = np.hstack([self._values, scale, self._low, self._span, self._log, *self._clock])
@@ -278,22 +308,34 @@ class Field:
     def _find_totals(self) -> None:
         spots = scattered(2 * self.size + 16, self.size + self.count + 1)
         y = self.centre + spots[:, : self.size] / 2
-        table = self(y, spots[:, self.size : -1], spots[:, -1] * self.beat)
-        finite = np.isfinite(table.array).all((1, 2))
-        moves = (table.value - self.discrete * y)[finite]
+        q, t = spots[:, self.size : -1], spots[:, -1] * self.beat
+        moves = self.values(y, q, t) - self.discrete * y
+        moves = moves[finite := np.flatnonzero(np.isfinite(moves).all(1))]
         if len(moves) < self.size + 4:
             return
         sums, constant = totals.conserved(moves.T[None])
         self.conserved = sums[constant] / self.scale
         if constant.any() and not self.discrete:
-            values, sizes = eigenvalues.with_sizes(table.by_state[finite][0])
+            jacobian = self(*(a[finite[:1]] for a in (y, q, t))).by_state[0]
+            values, sizes = eigenvalues.with_sizes(jacobian)
             rates = np.sort(abs(values[abs(values) > 1e-9 * sizes]))
             # It is like one of the system's slower rates, but not the same as any.
             self.relaxation = 0.618 * rates[(len(rates) - 1) // 2] if len(rates) else 1.0
 
-    def with_totals(self, y: States) -> States:
+    def _start_at(self, q: np.ndarray) -> Table:
+        if not (self.system.initial or any(map(is_start, self.ranges))):
+            return self._still
+        q = np.atleast_2d(q)
+        tiles = self._tiles(_compiled(self.model, True), np.zeros((len(q), self.size)), q, 0)
+        return Table(np.concatenate(list(tiles)))
+
+    def starts(self, q: Float[np.ndarray, "states parameters"]) -> States:
+        """`x0` at each of these parameters."""
+        return self._start_at(q).value + np.zeros((len(q), 1))
+
+    def with_totals(self, y: States, q: Float[np.ndarray, "states parameters"]) -> States:
         """The nearest states whose conserved totals are those of `x0`."""
-        return y if self._onto_totals is None else y - (y - self.start) @ self._onto_totals
+        return y if self._onto_totals is None else y - (y - self.starts(q)) @ self._onto_totals
 
     @property
     def values_of_totals(self) -> list[float]:
@@ -306,8 +348,8 @@ class Field:
         """The Jacobian's `eigenvalues.with_sizes` at each state, without those of the totals."""
         shape = len(y), self.size - len(self.conserved)
         values, sizes = np.zeros(shape, complex), np.zeros(shape)
-        for i, jacobian in enumerate(self(y, q).by_state if len(y) else ()):
-            found, terms = eigenvalues.with_sizes(jacobian)
+        for i, state in enumerate(y):
+            found, terms = eigenvalues.with_sizes(self(state[None], q).by_state[0])
             kept = multipliers.apart_from(found, self.values_of_totals)
             values[i], sizes[i] = found[kept], terms[kept]
         return values, sizes

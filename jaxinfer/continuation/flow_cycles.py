@@ -113,7 +113,7 @@ class FlowCycle(Family):
         return family, u
 
     def ending(self, u: Vector, tangent: Vector) -> str:
-        """A homoclinic orbit is near when the parameter has settled, while the period still grows
+        """The period has no limit if the parameter has settled, while the period still grows
         and the least speed falls: exponentially at a saddle, and as 1/period² at a fold.
 
         In a canard the parameter is as steady, but the least speed is too.
@@ -134,7 +134,7 @@ class FlowCycle(Family):
         at_saddle = power < -2 and drift < _SETTLED_AT_SADDLE * lengthening and passes_equilibrium
         dwelling = self.shares @ (abs(states - states[node]) < near).all(1)
         at_fold = abs(power + 2) < 0.1 and dwelling > 0.9
-        return "homoclinic" if at_saddle or at_fold else ""
+        return "snic" if at_fold else "homoclinic" if at_saddle else ""
 
     def _slowest(self, u: Vector) -> tuple[int, Table]:
         """The node at which the orbit is slowest, and the rule there."""

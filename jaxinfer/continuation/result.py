@@ -71,7 +71,7 @@ class Branch:
         params, state, period, low, high: As for a `Point`.
         stable: Whether no disturbance grows. In two parameters, none but the critical one.
         ends: Why it ends at its first and at its last entry: the kind of a point, "range",
-            "bounds", "closed", "homoclinic", "unbounded", or in two parameters "resonance".
+            "bounds", "closed", "homoclinic", "snic", "unbounded", or in two parameters "resonance".
             "stalled" and "budget" say that it goes on, but was not followed.
     """
 
@@ -165,7 +165,7 @@ class Bifurcations(Result):
             for branch in self.branches:
                 ((name, values),) = branch.params.items()
                 for value, end in zip(values[[0, -1]], branch.ends, strict=True):
-                    if end == "homoclinic":
+                    if end in ("homoclinic", "snic"):
                         lines.append(f"{end:<16} {name} ≈ {value:.5g}")
         if len(lines) > _SHOWN:
             lines[_SHOWN:] = [f"and {len(lines) - _SHOWN} more"]

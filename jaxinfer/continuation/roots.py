@@ -128,9 +128,10 @@ def equilibria(system: System, bounds: Any, *, progress: bool | None = None) -> 
 def _search(field: Field, bounds: Bounds) -> tuple[States, np.ndarray, bool]:
     """The roots, their errors, and whether doubling the starts had stopped finding new ones."""
     roots, errors, hits = np.zeros((0, field.size)), np.zeros(0), np.zeros(0)
-    tried, most = 0, np.clip(_MOST_WORK // field.size**2, 2 * _FIRST_STARTS, _MOST_STARTS)
+    first = min(_FIRST_STARTS, 4 * _MOST_WORK // field.size**2)
+    tried, most = 0, np.clip(_MOST_WORK // field.size**2, 2 * first, _MOST_STARTS)
     while tried < most:
-        count, known = tried or _FIRST_STARTS, len(roots)
+        count, known = tried or first, len(roots)
         y = starts(field, bounds, count, seed=tried)
         y, error = roots_from(field, y, np.zeros((count, 0)), _MOST_STEPS)
         y = np.where(field.circle > 0, _turned(field, y, bounds), y)

@@ -96,9 +96,10 @@ def _roots(field: Field, bounds: Bounds, known: Roots, seed: int) -> Roots:
     Under forcing they are only guesses of cycles, which are costly to try, so there are fewer.
     """
     levels, known = (_LEVELS[::5], known[:0]) if field.forced else (_LEVELS, known)
-    q, bounds = np.repeat(levels, _STARTS), bounds.in_units(field)
+    count = min(_STARTS, 2**20 // field.size**2)  # Each costs the cube of the size.
+    q, bounds = np.repeat(levels, count), bounds.in_units(field)
     y = starts(field, bounds, len(q), seed)
-    y[::_STARTS] = y[0]  # Each level is also tried from `x0`.
+    y[::count] = field.steady(field.starts(levels[:, None]).clip(*bounds))
     y, q = np.concatenate([known[:, :-1] / field.scale, y]), np.append(known[:, -1], q)
     y = roots_from(field, y, q[:, None], _NEWTON_STEPS)[0]
     y, q = y[bounds.hold(y)], q[bounds.hold(y)]
@@ -114,8 +115,8 @@ def _stays_positive(field: Field, roots: Roots) -> bool:
     y, q = roots[:, :-1] / field.scale, roots[:, -1:]
     for i in np.flatnonzero((y < -1e-6).any(1)):
         # A root that lies beyond a pole of the field, as of x / (K + x), means nothing.
-        table = field(np.linspace(field.start, y[i], 256), q[i])
-        way, rounding = table.value, 1e-12 * abs(table.array[0]).max(1)
+        way = field.values(np.linspace(field.start, y[i], 256), q[i])
+        rounding = 1e-12 * abs(field(field.start[None], q[i]).array[0]).max(1)
         smooth = (abs(np.diff(way, 2, axis=0)).max(0) <= 0.02 * abs(way).max(0) + rounding).all()
         if smooth and (resting(field).growth(field.modes(y[i, None], q[i])[0]) < 0).all():
             return False
@@ -131,8 +132,8 @@ def _can_turn_negative(field: Field) -> bool:
     on_face[:, count:] = False
     y[on_face] = 0
     y[:, count:] -= y[:, field.owners[count:]]  # A past is held as differences from the present.
-    table = field(y, spots[:, size:-1], spots[:, -1] * field.beat, relaxing=False)
-    return not (table.value[on_face | field.discrete] >= 0).all()
+    values = field.values(y, spots[:, size:-1], spots[:, -1] * field.beat)
+    return not (values[on_face | field.discrete] >= 0).all()
 
 
 def _sweep_starts(field: Field, roots: Roots, q: np.ndarray, bounds: Bounds) -> States:
@@ -141,19 +142,20 @@ def _sweep_starts(field: Field, roots: Roots, q: np.ndarray, bounds: Bounds) -> 
     distances = abs(np.concatenate([field.start[None], equilibria]) - field.start)
     reach = np.clip(np.quantile(distances, 0.75, axis=0), 0.5, 30)
     offsets = (2 * spots[:, :-1] - 1) * reach
-    y = field.start + offsets * (0.5 + 2.5 * spots[:, -1:])
+    start = field.starts(q)
+    y = start + offsets * (0.5 + 2.5 * spots[:, -1:])
     if len(roots):
         gaps = abs(q - roots[:, -1]) + 0.05 * scattered(len(q), len(roots), 3)
         y[1::3] = (equilibria[gaps.argmin(1)] + 0.1 * offsets)[1::3]
     y = field.steady(y)
-    y[::3] = field.start
+    y[::3] = start[::3]
     low, high = bounds.in_units(field)
     y = np.where(y < low, 2 * low - y, y).clip(low, high)
     # Conserved totals are restored on a way towards `x0`, for as far as the bounds demand.
-    moves = field.with_totals(y) - field.start
-    room = np.where(moves < 0, low - field.start, high - field.start) / moves
+    moves = field.with_totals(y, q) - start
+    room = np.where(moves < 0, low - start, high - start) / moves
     shares = np.where(abs(moves) > 1e-12, room, np.inf).min(1).clip(0, 1)
-    return (field.start + moves * shares[:, None]) * field.scale
+    return (start + moves * shares[:, None]) * field.scale
 
 
 def _set_units(field: Field, seen: States) -> None:

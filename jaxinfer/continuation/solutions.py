@@ -111,6 +111,17 @@ def _described(
     return Solution(family, u, tangent, weights, values[order], sizes, determinant, effort)
 
 
+def _newton(
+    family: Family, guess: Vector, normal: Vector, tolerance: float, most: int = 8
+) -> tuple[Vector, tuple[Linear, Vector, newton.Determinant], int] | None:
+    def step_at(u: Vector) -> tuple[Vector, tuple[Linear, Vector, newton.Determinant]]:
+        linear = family.linearise(u)
+        (step, tangent), determinant = linear.solve(normal[None])
+        return step, (linear, tangent, determinant)
+
+    return newton.from_nearby(step_at, guess, tolerance, most)
+
+
 def correct(
     family: Family, guess: Vector, normal: Vector, tolerance: float = FINEST, most: int = 8
 ) -> Solution | None:
@@ -119,12 +130,7 @@ def correct(
     Its tangent has a positive product with the normal.
     """
 
-    def step_at(u: Vector) -> tuple[Vector, tuple[Linear, Vector, newton.Determinant]]:
-        linear = family.linearise(u)
-        (step, tangent), determinant = linear.solve(normal[None])
-        return step, (linear, tangent, determinant)
-
-    if (root := newton.from_nearby(step_at, guess, tolerance, most)) is None:
+    if (root := _newton(family, guess, normal, tolerance, most)) is None:
         return None
     u, last, effort = root
     found = _described(family, u, *last, effort)
@@ -173,24 +179,26 @@ class Arc:
         determinant = linear.solve(self.normal[None] / self.length)[1]
         return _described(self.family, u, linear, tangent, determinant)
 
-    def meets(self, signature: np.ndarray) -> Solution | None:
-        """The solution on it that has this signature, if the secant method finds one."""
-        chord = self.end.signature - self.start.signature
+    def meets(self, signature: np.ndarray) -> bool:
+        """Whether the secant method finds an orbit on it that has this signature."""
+        chord, tolerance = self.end.signature - self.start.signature, tolerance_for(self.length)
         along = chord / (chord @ chord)
         last_place, last_offset = 0.0, (self.start.signature - signature) @ along
         place = -last_offset
         for _ in range(6):
-            if not -0.05 < place < 1.05 or (found := self.corrected(place)) is None:
-                return None
-            gap = found.signature - signature
+            if not -0.05 < place < 1.05:
+                return False
+            if (root := _newton(self.family, self(place), self.normal, tolerance)) is None:
+                return False
+            gap = self.family.signature(root[0]) - signature
             distance, offset = np.linalg.norm(gap), gap @ along
             if distance < (_SAME_ON_MESHES if self.family.meshed else _SAME):
-                return found
+                return True
             if distance > 10 * np.linalg.norm(chord) * abs(offset):  # It lies to one side.
-                return None
+                return False
             slope = (offset - last_offset) / (place - last_place)
             last_place, last_offset, place = place, offset, place - offset / slope
-        return None
+        return False
 
 
 def tolerance_for(step: float) -> float:

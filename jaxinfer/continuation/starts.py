@@ -13,6 +13,8 @@ from jaxinfer.integrate.angles import wrapped
 from jaxinfer.numerics import newton
 
 _CROWDED = 1e-4  # Starts come as near to zero as this share of their range.
+_AT_ONCE = 2**22  # Entries of Jacobians.
+_BESIDE = 1e-5  # Far more than a root's error, and far less than a unit.
 
 
 class Bounds(NamedTuple):
@@ -79,6 +81,11 @@ def roots_from(
     field: Field, y: States, q: Float[np.ndarray, "states parameters"], most: int
 ) -> tuple[States, Float[np.ndarray, "states"]]:
     """`newton.from_afar` for the equilibria of the field, averaged over any forcing."""
+    if len(y) > (most_starts := _AT_ONCE // field.size**2):
+        parts = np.array_split(np.arange(len(y)), -(-len(y) // most_starts))
+        found = zip(*(roots_from(field, y[part], q[part], most) for part in parts), strict=True)
+        roots, errors = map(np.concatenate, found)
+        return roots, errors
 
     def equations(y: States, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = field.mean(y, q[chosen])
@@ -86,4 +93,12 @@ def roots_from(
             return table.value, table.by_state
         return wrapped(table.value - y, field.circle), table.by_state - np.eye(field.size)
 
-    return newton.from_afar(equations, field.with_totals(y), most)
+    roots, errors = newton.from_afar(equations, field.with_totals(y, q), most)
+    if len(chosen := np.flatnonzero(np.isfinite(errors))):
+        # Newton's steps are short at a pole too. But there the equations are smaller to one side.
+        y = roots[chosen]
+        aside = _BESIDE * np.maximum(abs(y), 1) * (1 + scattered(1, field.size))
+        here, (beside, slopes) = equations(y, chosen)[0], equations(y + aside, chosen)
+        is_pole = abs(here) > abs(beside) + (abs(slopes) @ aside[..., None])[..., 0]
+        roots[chosen[is_pole.any(1)]] = np.nan
+    return roots, errors

@@ -49,6 +49,7 @@ def bifurcations(
         system: A `Flow` without events, which may be periodically forced, or a `Map`.
         ranges: (low, high) for one parameter, such as `{"rho": (0, 30)}`. For two, the result has
             the curves on which the points lie. One entry of an array is named like `"w[0]"`.
+            An initial value, such as `"x0[2]"`, varies the conserved totals that it is part of.
         bounds: Where the states may lie, as in `equilibria`. By default anywhere, except that
             amounts which cannot turn negative stay positive.
         turns: The longest cycles to follow: in steps of a map, periods of a forcing, or times
@@ -120,7 +121,7 @@ def _checked(system: System, ranges: Any) -> Ranges:
         raise ValueError(
             f"ranges must name one or two parameters, such as {{'rho': (0, 30)}}, not {ranges!r}"
         )
-    labels, checked = ParameterVector(system, system.parameters).labels, {}
+    labels, checked = ParameterVector(system, [*system.parameters, "x0"]).labels, {}
     for label, pair in ranges.items():
         if label not in labels:
             system.check_names([name := str(label).split("[")[0]])

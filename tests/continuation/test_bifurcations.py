@@ -211,9 +211,26 @@ def test_a_cycle_ends_at_a_fold_on_it():
     found = diagram(equations, [1, 0], {"p": (-3, 1)})
     (cycle,) = (branch for branch in found.branches if branch.kind == "cycle")
     fold = 2 - 3.75**0.5  # Where 1.5 − p is the radius.
-    assert cycle.ends == ("hopf", "homoclinic") and cycle.stable.all()
+    assert cycle.ends == ("hopf", "snic") and cycle.stable.all()
     assert cycle.params["p"][-1] == pytest.approx(fold, abs=1e-4)
     assert_allclose(places(found, "fold"), [fold])
+
+
+def test_a_cycle_that_keeps_its_size_ends_on_a_fold():
+    equations = {"x": "(1 - x*x - y*y)*x - (m - y)*y", "y": "(1 - x*x - y*y)*y + (m - y)*x"}
+    found = diagram(equations, [1, 0], {"m": (0.5, 2)}, sweep=4)
+    assert_exactly(found, [("fold", 1)])
+    assert ends(found) == [["range", "snic"]] and "snic" in repr(found)
+
+
+@pytest.mark.parametrize("power", [1, 3])
+def test_a_pole_is_no_branch(power):
+    system = ji.Flow(lambda t, x, p: p["a"] + 1 / x**power, [1.0], {"a": 1.0})
+    found = ji.bifurcations(system, {"a": (0.5, 2)}, sweep=0, bounds=(None, None))
+    (branch,) = found.branches
+    assert_allclose(branch.state[:, 0] ** power, -1 / branch.params["a"], 1e-6)
+    assert found.status == "ok"
+    assert_allclose(ji.equilibria(system, (-3, 3)).states, [[-1]])
 
 
 def test_a_symmetric_ring_has_all_its_branches():
@@ -295,6 +312,8 @@ def test_what_is_refused():
         (lorenz, {"rh": (0, 1)}, "Did you mean 'rho'"),
         (lorenz, {"rho": (1, 0)}, "must be .low, high."),
         (lorenz, {}, "one or two"),
+        (lorenz, {"x0[2]": (0, 5)}, "'z' is in no conserved total"),
+        (lorenz, {"x0[3]": (0, 5)}, r"entries are 'x0\[0\]' to"),
         (ji.systems.five_oscillators(), {"omega": (0, 1)}, r"omega\[0\]"),
         (ramp, {"a": (0, 1)}, "does not repeat"),
         (
