@@ -30,12 +30,17 @@ def _spring(t, x, p):
     return jnp.array([x[1], -p["k"] * x[0] - p["c"] * x[1] - p["cubic"] * x[0] ** 3])
 
 
+def _pair(t, x, p):
+    return jnp.array([p["b"] * x[1] ** 2 - p["a"] * x[0], 1e4 * (jnp.sin(x[0]) - x[1])])
+
+
 SIR = ji.Flow(_sir, [760, 3, 0], {"beta": 1.7, "gamma": 0.447}, names="SIR")
 PREY = ji.Flow(_lotka_volterra, [33, 6], {"a": 0.55, "b": 0.028, "c": 0.8, "d": 0.024}, names="xy")
 WELL = ji.Flow(
     lambda t, x, p: p["a"] * x + p["b"] * x**3, [1.0], {"a": 1.0, "b": -1.0}, noise=[[0.7]]
 )
 SPRING = ji.Flow(_spring, [1, 0], {"k": 4, "c": 0.6, "cubic": 0}, noise=[[0], [0.8]], names="xv")
+PAIR = ji.Flow(_pair, [1.0, 0.8], {"a": 1.0, "b": 1.0}, noise=np.diag([0.5, 70]))
 RICKER = ji.Map(lambda n, x, p: x + p["r"] - jnp.exp(x), [0.5], {"r": 2.7}, noise=[[0.1]])
 
 
@@ -119,6 +124,13 @@ def ricker_map(seed):
     return ji.fit(off(RICKER, seed, 1.2), y), truth
 
 
+def stiff_pair(seed):
+    """A noisy variable that is 10,000 times as fast as the other, and drives it by its square."""
+    y = ji.simulate(PAIR, 200, 0.1, key=seed).x + 0.1 * normal(seed, 2001, 2)
+    fit = ji.fit(off(PAIR, seed), y, 0.1, measurement_std=0.1)
+    return fit, PAIR.params | {"noise": PAIR.noise}
+
+
 def wrong_stiffening(seed):
     return spring(seed, swinging(seed, cubic=4.0))
 
@@ -136,7 +148,7 @@ def wrong_baseline(seed):
 
 
 TRUE = [sir, sir_known_start, sir_spike, prey_alone, well_spikes, spring, spring_60_samples]
-TRUE += [spring_short_tracks, ricker_map]
+TRUE += [spring_short_tracks, ricker_map, stiff_pair]
 WRONG = [wrong_stiffening, wrong_changing_stiffness, wrong_coloured_noise, wrong_baseline]
 CASES = {case.__name__: case for case in TRUE + WRONG}
 

@@ -65,10 +65,12 @@ def run(
     """Every check, in the order in which their failures name the status.
 
     The filter of a nonlinear system is approximate, and may fail a check on a true model. So a
-    failure is excused if the model's own simulations fail that check about as badly.
+    failure is excused if the model's own simulations fail that check about as badly. Those of a
+    stiff model would take too many steps.
     """
     found = _of_innovations(problem, vector, survey, inverse)
-    if failed := [name for name, check in found.items() if not check.passed]:
+    failed = [name for name, check in found.items() if not check.passed]
+    if failed and not problem.model.stiff:
         for alike in _of_simulations(problem, vector, survey, inverse, random):
             for name in [n for n in failed if n in alike and _excuses(alike[n], found[n])]:
                 detail = f"{found[name].detail}, as in the model's own simulations"

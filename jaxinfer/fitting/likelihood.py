@@ -51,14 +51,14 @@ def stacked_parts(plan: Plan) -> list[Part]:
 def of_filter(model: StateSpace, stacks: Sequence[Part]) -> Array:
     """That of `stacked_parts`. It is differentiable in both modes."""
 
-    @jax.checkpoint
-    def of_block(belief: Gaussian, steps: Steps) -> tuple[Gaussian, Array]:
-        belief, (whitened, log_spread) = model.innovations(belief, steps)
-        seen = steps.counted[:, None] & ~jnp.isnan(steps.y)
-        return belief, log_density(whitened, log_spread, seen).sum()
+    def of_step(belief: Gaussian, step: Steps) -> tuple[Gaussian, Array]:
+        belief, trace = model.step(belief, step)
+        seen = step.counted[None] & ~jnp.isnan(step.y)
+        return belief, log_density(trace.whitened, trace.log_spread, seen).sum()
 
     def of_part(part: Part) -> Array:
         blocks = jax.tree.map(lambda a: a.reshape(-1, BLOCK, *a.shape[1:]), part.steps)
+        of_block = jax.checkpoint(functools.partial(jax.lax.scan, of_step))
         return jax.lax.scan(of_block, part.start, blocks)[1].sum()
 
     return jnp.stack([jax.lax.map(of_part, stack).sum() for stack in stacks]).sum()

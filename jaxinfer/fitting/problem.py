@@ -124,9 +124,12 @@ class Problem:
         return scoring.Score._make(map(np.array, zip(*map(self.score, vectors), strict=True)))
 
     def heights(self, vectors: scoring.Vectors) -> np.ndarray:
-        """The value of each one's `score`, or −∞. A filter with one direction is much cheaper."""
-        unknowns = replace(self.unknowns, places=self.unknowns.places[:, :1])
-        score = replace(self, unknowns=unknowns).stacked(vectors)
+        """The value of each one's `score`, or −∞.
+
+        A filter with one direction is much cheaper, but a stiff one takes too long to compile.
+        """
+        places = self.unknowns.places[:, : None if self.model.stiff else 1]
+        score = replace(self, unknowns=replace(self.unknowns, places=places)).stacked(vectors)
         return np.where(np.isfinite(score.value), score.value, -np.inf)
 
     @property

@@ -33,8 +33,7 @@ def diagnose(fit: "RecordingFit", key: int | jax.Array | None) -> Diagnostics:
     whole = ~np.isnan(data.y).any(axis=1)
     if not diverged and whole.sum() >= simulations.FEWEST:
         found |= simulations.simulation_checks(recorded[..., whole], simulated[..., whole], False)
-    step = np.median(data.intervals[data.intervals > 0])
-    curves = simulations.comparisons(recorded, None if diverged else simulated, step)
+    curves = simulations.comparisons(recorded, None if diverged else simulated, data.usual_interval)
     residuals = dict(zip(names, np.vstack(jax.tree.leaves(fit.residuals)).T, strict=True))
     return Diagnostics(names, found, *curves, residuals)
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import equinox as eqx
 import numpy as np
 
 from jaxinfer.data import spikes
@@ -16,12 +15,15 @@ from jaxinfer.fitting.parameters import NOISE, SLACK, Limits
 from jaxinfer.fitting.problem import MOST_PINNED, Problem
 from jaxinfer.fitting.result import FitError
 from jaxinfer.fitting.scoring import THOROUGH, Effort, Optimum
+from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.integrate import scales
 
 STEP = 0.3  # the longest step, times the fastest rate
 MAX_SPLIT = 16  # of that step
+_RELIEF = 30  # explicit steps, from which an implicit one takes their place
+_OVER = 5  # time constants, after which a decay is over
 _FIRST_SLACK = 0.01  # over the fastest rate
 TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a system without noise
 TIE = 2  # of log-likelihood, within which the optimum found first is kept
@@ -36,11 +38,28 @@ class FilterDiverged(FitError):
     """The filter's state became infinite or NaN."""
 
 
-def longest_step(model: StateSpace, t: np.ndarray, states: np.ndarray) -> float:
+def paced(
+    model: StateSpace, data: Recordings, t: np.ndarray, states: np.ndarray
+) -> tuple[StateSpace, float]:
+    """`model` with the stepper that suits these states, and its longest step.
+
+    With noise, the steps are implicit if those need not follow rates that are far faster than the
+    rest: decays that are over between two samples.
+    """
     if isinstance(model.system, Map):
-        return 1.0
+        return model, 1.0
     few = np.linspace(0, len(states) - 1, 257).astype(int)
-    return STEP / scales.rates(model.system, *cast((t[few], states[few]), model.sizes.dtype))[1]
+    where, interval = cast((t[few], states[few]), model.sizes.dtype), data.usual_interval
+    explicit = STEP / scales.rates(model.system, *where)[1]
+    if model.system.noise is not None and interval > _RELIEF * explicit:
+        jacobians, _, forcing = scales._linearise(model.system, *where)
+        rates = np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0))
+        over = rates.real * interval < -_OVER
+        lasting = np.median(np.where(over, 0, abs(rates)).max(axis=1))
+        implicit = STEP / max(lasting, float(forcing), STEP / (1.5 * interval))
+        if implicit > _RELIEF * explicit and not over.all():
+            return replace(model, stiff=True), float(implicit)
+    return replace(model, stiff=False), explicit
 
 
 def has_orbits(problem: Problem) -> bool:
@@ -122,10 +141,12 @@ class Search:
         survey = self._survey()
         # With measured variables, the spread of the states is known better than from the start.
         sizes = np.sqrt(survey.states.var(axis=0) + np.median(survey.variances, axis=0))
-        model = eqx.tree_at(lambda m: m.sizes, loose.model, sizes.astype(loose.plan.dtype))
+        data = loose.plan.data
+        near, longest = paced(loose.model_at(self.vector), data, data.t, survey.states)
+        model = replace(loose.model, sizes=sizes.astype(loose.plan.dtype), stiff=near.stiff)
         warm_up = loose.plan.warm_up * (1 + self._seams_show(survey))
         self.problem = replace(loose, model=model).planned(
-            centres=survey.states, sizes=sizes, warm_up=warm_up, longest=self._longest(survey)
+            centres=survey.states, sizes=sizes, warm_up=warm_up, longest=longest
         )
         self._climb(_ROUGH)
         # With no noise at all, the filter would soon trust its own approximations too much.
@@ -139,9 +160,9 @@ class Search:
         Its likelihood is returned, or None where the filter stays: in chaos, no orbit in reach
         follows the data.
         """
-        plan, survey = self.problem.plan, self._survey()
         if not has_orbits(self.problem):
             return None
+        plan, survey = self.problem.plan, self._survey()
         exact = Orbits.of(self.problem, self.system, self.starts)
         found = np.append(survey.states[plan.data.openings], np.append(self.vector[:-1], 0))
         with np.errstate(all="ignore"):
@@ -266,10 +287,6 @@ class Search:
     def _rate(self) -> float:
         plan = self.problem.plan
         return STEP / max(plan.longest, np.median(plan.data.intervals))
-
-    def _longest(self, survey: Survey) -> float:
-        model = self.problem.model_at(self.vector)
-        return longest_step(model, self.problem.plan.data.t, survey.states)
 
     def _climb(self, effort: Effort = THOROUGH) -> Optimum:
         optimum = self._take(self.problem.climb(self.vector, effort))

@@ -55,6 +55,10 @@ class Recordings(NamedTuple):
         return np.flatnonzero(self.intervals == 0)
 
     @property
+    def usual_interval(self) -> float:
+        return float(np.median(self.intervals[self.intervals > 0]))
+
+    @property
     def ages(self) -> np.ndarray:
         """The samples since the last opening."""
         place = np.arange(len(self.t))

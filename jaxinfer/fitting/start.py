@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from jaxinfer.dynamics.inputs import begun_by_zero, last_time, sample_times
 from jaxinfer.dynamics.observables import Select
-from jaxinfer.fitting.search import longest_step
+from jaxinfer.fitting.search import paced
 from jaxinfer.fitting.segments import Plan, Recordings
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.integrate import DivergenceError, simulate
@@ -48,13 +48,13 @@ def bare_plan(model: StateSpace, data: Recordings, first: tuple[State, State] | 
 def first_plan(model: StateSpace, bare: Plan, key: Any) -> tuple[StateSpace, Plan]:
     """A broad belief about the state, from a simulation that is widened to reach the data."""
     system, dtype, data, t = model.system, model.sizes.dtype, bare.data, bare.data.t
-    step = longest_step(model, t, bare.centres)
+    model, step = paced(model, data, t, bare.centres)
     span = min(data.intervals.sum() / len(data.runs), _STEPS * step)
     trial = replace(model, system=begun_by_zero(system))
     x = _simulated(trial, data, span := min(span, last_time(trial.system) or span), key)
     centre, sizes = x.mean(axis=0), _sizes(model, data, x)
-    model = eqx.tree_at(lambda m: m.sizes, model, sizes.astype(dtype))
-    longest = longest_step(trial, np.linspace(0, span, len(x)), x)
+    trial, longest = paced(trial, data, np.linspace(0, span, len(x)), x)
+    model = replace(model, sizes=sizes.astype(dtype), stiff=trial.stiff)
     plan = replace(bare, centres=np.tile(centre, (t.size, 1)), sizes=sizes, longest=longest)
     if not isinstance(model.observe, Select):
         starts = plan.segments[:, 0]
@@ -65,7 +65,9 @@ def first_plan(model: StateSpace, bare: Plan, key: Any) -> tuple[StateSpace, Pla
 def _simulated(model: StateSpace, data: Recordings, span: float, key: Any) -> States:
     """States of the system as it was given, until they run far past anything in the data."""
     system, dtype = model.system, model.sizes.dtype
-    if system.noise is None:
+    if model.stiff:  # With its noise, it would be simulated in explicit steps.
+        system = system._with(noise=None)
+    elif system.noise is None:
         # A little noise makes the simulation faster, and stirs a system that is at rest.
         nudge = _NUDGE * np.diag(np.where(system.x0 == 0, 1, np.abs(system.x0))) / np.sqrt(span)
         system = eqx.tree_at(lambda s: s.noise, system, nudge, is_leaf=lambda leaf: leaf is None)

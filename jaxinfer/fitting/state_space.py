@@ -1,5 +1,7 @@
 """A system with its measurements, and one step of the filter that follows it."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,14 +13,24 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Real
 
 from jaxinfer.dynamics import Map, System
+from jaxinfer.dynamics.arrays import StateMap
 from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.inputs import around
 from jaxinfer.dynamics.observables import Select, evaluate
 from jaxinfer.dynamics.precision import cast, is_traced
 from jaxinfer.filters import Gaussian, lanes
+from jaxinfer.filters.unscented import product
 from jaxinfer.integrate.angles import wrapped
+from jaxinfer.integrate.steppers.curve import Rhs
 from jaxinfer.integrate.steppers.explicit import runge_kutta
+from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock, inverted
 from jaxinfer.integrate.steppers.splitting import NODE
+
+# The shares of a stiff step at which its parts end. The state's first parts are short, since a step
+# errs in proportion to its length if fast variables start far from where they settle. For the
+# noise, every rate of decay has a part of its own scale.
+_SETTLING = 0, 1 / 256, 1 / 32, 1 / 5, 1
+_GRADED = (0, *(4.0**-power for power in range(9, 0, -1)), 0.5, 0.75, 1)
 
 
 class Steps(NamedTuple):
@@ -54,6 +66,7 @@ class StateSpace(eqx.Module):
         per_run: The parameters that differ by run, each with a leading axis of runs.
         families: That of each measured variable's noise, unless all are normal.
         periods: A whole turn of each measured variable that is wrapped, and 0 for the others.
+        stiff: Whether the steps are implicit.
     """
 
     system: System
@@ -65,6 +78,7 @@ class StateSpace(eqx.Module):
     per_run: dict[str, Any] | None = None
     families: tuple[str, ...] | None = eqx.field(static=True, default=None)
     periods: Float[Array, "measured"] | None = None
+    stiff: bool = eqx.field(static=True, default=False)
 
     @property
     def noise_families(self) -> tuple[str, ...]:
@@ -105,32 +119,49 @@ class StateSpace(eqx.Module):
         if isinstance(self.system, Map):
             return jnp.where(h > 0, self.system.rule(t, x), x)
         # No step passes a sample of an input, so its middle tells which two it lies between.
-        return runge_kutta(around(self.system, t + h / 2).rule, t, x, h)
+        rule = around(self.system, t + h / 2).rule
+        if not self.stiff:
+            return runge_kutta(rule, t, x, h)
 
-    def _kicks(self, t: Array, before: Array, after: Array, h: Array) -> Array:
-        """A factor of a step's noise: a kick at each Gauss-Legendre node, carried to the end."""
+        @jax.jit  # One trace serves all parts.
+        def part(begin: Array, x: Array, length: Array) -> Array:
+            return _implicit(lambda since, x: rule(begin + since, x), x, length)
+
+        for early, late in itertools.pairwise(_SETTLING):
+            x = part(t + early * h, x, (late - early) * h)
+        return x
+
+    def _kicks(self, t: Array, before: Array, after: Array, h: Array) -> Gaussian:
+        """The mean after a step, and a factor of its noise.
+
+        As in a simulation, there is a kick at each Gauss-Legendre node, carried to the end.
+        """
         if isinstance(self.system, Map):
-            return jnp.where(h > 0, self.system.sigma(t, before), 0)
+            return Gaussian(after, jnp.where(h > 0, self.system.sigma(t, before), 0))
         t, x = t + h / 2, (before + after) / 2
-        tangent = jax.vmap(jax.linearize(lambda x: self.system.rule(t, x), x)[1], 1, 1)
-        sigma = self.system.sigma(t, x) * jnp.sqrt(h / 2)
-        spans = (NODE * h, (1 - NODE) * h)
-        return jnp.hstack([runge_kutta(lambda _, v: tangent(v), t, sigma, a) for a in spans])
+        rule, sigma = functools.partial(self.system.rule, t), self.system.sigma(t, x)
+        if self.stiff:
+            shift, factor = _stiff_noise(rule, x, sigma, h)
+            return Gaussian(after + shift, factor)
+        tangent, kick = jax.vmap(jax.linearize(rule, x)[1], 1, 1), sigma * jnp.sqrt(h / 2)
+        kicks = [runge_kutta(lambda _, v: tangent(v), t, kick, a * h) for a in (NODE, 1 - NODE)]
+        return Gaussian(after, jnp.hstack(kicks))
 
     def step(self, belief: Gaussian, step: Steps) -> tuple[Gaussian, Trace]:
         """Predict and update in every lane."""
         t, h, y, errors, _, run = step
 
-        def each(method: Callable[..., Array], *arrays: Array) -> Array:
+        def each(method: Callable[..., Any], *arrays: Array) -> Any:
             return jax.vmap(lambda run, *own: method(self.of_run(run), *own), -1, -1)(run, *arrays)
 
         moved = lanes.transform(self.scheme, lambda x: each(StateSpace._move, t, x, h), belief)
         # A trace of noise, a little above rounding, keeps the factor of full rank.
         extra = jnp.sqrt(self.slack * h + np.finfo(h.dtype).eps.item() ** (4 / 3))
         factors = [moved.slope, moved.bend, jnp.diag(self.sizes)[..., None] * extra[None, None]]
+        kicked = Gaussian(moved.mean, moved.slope[:, :0])
         if self.system.noise is not None:
-            factors.append(each(StateSpace._kicks, t, belief.mean, moved.mean, h))
-        predicted = Gaussian(moved.mean, lanes.triangular(*factors))
+            kicked = each(StateSpace._kicks, t, belief.mean, moved.mean, h)
+        predicted = Gaussian(kicked.mean, lanes.triangular(*factors, kicked.factor))
         expected = lanes.transform(self.scheme, lambda x: each(StateSpace.measure, x), predicted)
         variances = self.variances[:, None] * errors**2
         if self.periods is not None:
@@ -142,16 +173,28 @@ class StateSpace(eqx.Module):
         seen = Gaussian(expected.mean, expected.slope)
         return after, Trace(whitened, log_spread, moved.slope, predicted, seen, updated)
 
-    def innovations(self, belief: Gaussian, steps: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
-        """The last belief, and the whitened innovations and log-spreads that count (else 0)."""
 
-        def one(belief: Gaussian, step: Steps) -> tuple[Gaussian, tuple[Array, Array]]:
-            belief, trace = self.step(belief, step)
-            return belief, (trace.whitened, trace.log_spread)
+def _implicit(rhs: Rhs, x: Array, h: Array) -> Array:
+    return Rosenbrock()(rhs, x, h, 1, 0, False).end
 
-        belief, (whitened, log_spread) = jax.lax.scan(one, belief, steps)
-        counted = steps.counted[:, None]
-        return belief, (jnp.where(counted, whitened, 0), jnp.where(counted, log_spread, 0))
+
+def _stiff_noise(rule: StateMap, x: Array, sigma: Array, h: Array) -> Gaussian:
+    """What noise adds in a step that is longer than some variables take to settle.
+
+    Two kicks would die out before its end. The trapezoidal rule gives every linear decay its exact
+    stationary variance, once the decay is over, so it carries a kick from each of the graded parts.
+    """
+    jacobian, eye = jax.jacfwd(rule)(x), np.eye(len(x), dtype=x.dtype)
+    kicks, usual = [], jnp.zeros_like(jacobian)  # The covariance, on average over the step.
+    for early, late in itertools.pairwise(_GRADED):
+        halfway = product(inverted(eye - (late - early) * h / 2 * jacobian), sigma)
+        kicks.append(halfway * jnp.sqrt((late - early) * h))
+        sigma = 2 * halfway - sigma
+        usual += (1 - (early + late) / 2) * product(kicks[-1], kicks[-1].T)
+    # Where the field is curved, a variable that jitters all through the step pushes the others.
+    push = jnp.sum(jax.jacfwd(jax.jacfwd(rule))(x) * usual[None], axis=(1, 2)) / 2
+    shift = _implicit(lambda _, v: product(jacobian, v) + push, 0 * x, h)
+    return Gaussian(shift, jnp.hstack(kicks))
 
 
 class _Observed(eqx.Module):

@@ -21,7 +21,7 @@ from jaxinfer.fitting.experiments_fit import fit_experiments
 from jaxinfer.fitting.orbits import Orbits
 from jaxinfer.fitting.problem import MOST_PINNED, Problem
 from jaxinfer.fitting.result import Fit, FitError
-from jaxinfer.fitting.search import FilterDiverged, Search, has_orbits, longest_step
+from jaxinfer.fitting.search import FilterDiverged, Search, has_orbits, paced
 from jaxinfer.fitting.segments import Plan, Recordings, read
 from jaxinfer.fitting.start import bare_plan, first_plan
 from jaxinfer.fitting.state_space import StateSpace
@@ -191,7 +191,7 @@ def _by_either_method(
 
 
 def _is_stiff(model: StateSpace, plan: Plan) -> bool:
-    steps = plan.data.intervals.sum() / longest_step(model, plan.data.t, plan.centres)
+    steps = plan.data.intervals.sum() / paced(model, plan.data, plan.data.t, plan.centres)[1]
     return steps > _STIFF * max(len(plan.data.t), _FEW_SAMPLES)
 
 

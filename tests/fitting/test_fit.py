@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.linalg import expm
+from scipy.linalg import expm, solve_continuous_lyapunov
 
 import jaxinfer as ji
+from jaxinfer.fitting.state_space import StateSpace
 
 
 def spring(t, x, p):
@@ -108,6 +109,48 @@ def test_errors_of_parameters_and_hidden_states_are_honest():
 def test_coarse_sampling_takes_sub_steps():
     fit = fit_once(GUESS, recording(0, 4000, dt=0.8)[1], 0.8, observe="x")
     assert np.abs(z_scores(fit)).max() < 3.5 and fit.stderr["k"] < 0.06
+
+
+def test_a_stiff_flow_has_the_exact_likelihood_with_about_one_step_for_each_sample():
+    """The fast variable drives the slow one. Explicit steps would number 3e5 for each sample."""
+
+    def slopes(k):
+        return jnp.array([[-k, 1e3], [0, -1e6]])
+
+    sigma, random = np.diag([0.5, 1e3]), np.random.default_rng(0)
+
+    def covariance(k):
+        """That of 150 samples of both variables, with their measurement noise."""
+        a = np.array(slopes(k), float)
+        steady, lags = solve_continuous_lyapunov(a, -sigma @ sigma), range(150)
+        later = [expm(0.1 * lag * a) @ steady for lag in lags]
+        blocks = [[later[i - j] if i >= j else later[j - i].T for j in lags] for i in lags]
+        return np.block(blocks) + 0.01 * np.eye(300), np.sqrt(np.diag(steady))
+
+    joint, spread = covariance(1.0)
+    y = np.linalg.cholesky(joint) @ random.normal(size=300)
+    system = ji.Flow(lambda t, x, p: slopes(p["k"]) @ x, [0, 0], {"k": 3.0}, noise=sigma)
+    options = {"measurement_std": 0.1, "x0_std": spread, "filter": ji.filters.Extended()}
+    fit = fit_once(system, y.reshape(-1, 2), 0.1, free=["k"], **options)
+    exact = stats.multivariate_normal(cov=joint).logpdf(y)
+    assert fit.log_likelihood({"k": 1.0}) == pytest.approx(exact, abs=0.1)
+    assert abs(fit.params["k"] - 1) < 3 * fit.stderr["k"] < 2 and fit._plan.substeps.max() <= 2
+
+
+def test_a_fast_variable_pushes_a_slow_one_by_its_variance_wherever_it_starts():
+    """With x' = y², x gains the integral of the mean of y², which settles at 1/2."""
+    system = ji.Flow(
+        lambda t, x, p: jnp.array([x[1] ** 2, -1e4 * x[1]]), [0, 1], noise=[[0], [100]]
+    )
+    model = StateSpace(system, None, None, np.ones(1), np.ones(2), np.zeros(()), stiff=True)
+
+    @jax.jit
+    def step(t, x, h):
+        return model._kicks(t, x, model._move(t, x, h), h)
+
+    after = step(0.0, jnp.array([0.0, 1]), 1.0)
+    np.testing.assert_allclose(after.mean, [0.5, 0], atol=0.01)
+    assert after.covariance[1, 1] == pytest.approx(0.5, rel=0.01)
 
 
 @pytest.mark.parametrize(("time", "size"), [(1e-3, 1e6), (1e3, 1e-6)])

@@ -296,7 +296,7 @@ SCHEMAS = {
     "Belief": Schema(".fitting.result:Belief", "low high mean precision slopes rest log_evidence"),
     "Model": Schema(
         ".fitting.state_space:StateSpace",
-        "system observe scheme variances sizes slack per_run? families? periods?",
+        "system observe scheme variances sizes slack per_run? families? periods? stiff?",
     ),
     "Select": Schema(".dynamics.observables:Select", "indices"),
     "Plan": Schema(
