@@ -40,6 +40,8 @@ class Unknown(NamedTuple):
 
     Attributes:
         logarithmic: Whether its logarithm is searched. By default it is if `low` is above 0.
+        starts: The law of the starts of a search, which are then moved within the bounds. Its
+            family may also be "uniform" or "log-uniform", from `centre` upwards by `size`.
     """
 
     nominal: float
@@ -47,6 +49,7 @@ class Unknown(NamedTuple):
     high: float = np.inf
     logarithmic: bool | None = None
     prior: Prior | None = None
+    starts: Prior | None = None
 
 
 class Measurements(NamedTuple):

@@ -4,18 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import whole
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.fitting import checks, multistart
-from jaxinfer.fitting.evaluation import Rows
 from jaxinfer.fitting.experiments import Experiments, Measurements
 from jaxinfer.fitting.multistart import Landscape
+from jaxinfer.fitting.parameters import to_logarithms
 from jaxinfer.fitting.result import Belief, Fit, normal_within
-from jaxinfer.fitting.scoring import Optimum
 from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.numerics.draws import generator
 from jaxinfer.numerics.intervals import Z95
@@ -68,8 +66,7 @@ class ExperimentsFit(Fit):
             self._require_determined()
         with working_precision(None) as dtype:
             landscape = Landscape.of(problem, dtype)
-            best = np.array([*self.params.values()])
-            best[landscape.logarithms] = np.log(best[landscape.logarithms])
+            best = to_logarithms(np.array([*self.params.values()]), landscape.logarithms)
             room = landscape.limits.low - best, landscape.limits.high - best
             drawn = best + normal_within(self._spread, *room, count, generator(key))
             values = landscape.evaluator.conditions(landscape.linear(drawn))
@@ -103,21 +100,18 @@ def fit_experiments(
     landscape = Landscape.of(problem, dtype)
     evaluator = replace(landscape.evaluator, company=max(starts, 2))
     landscape, optima = multistart.search(replace(landscape, evaluator=evaluator), starts, random)
-
-    def rows_at(optimum: Optimum) -> Rows:
-        vectors = landscape.linear(optimum.vector[None])
-        found = evaluator.rows(vectors, landscape.tolerance, landscape.patience)
-        return jax.tree.map(lambda a: a[0], found)
-
-    noise_is_known = not rows_at(max(optima, key=lambda one: one.value)).roots[1].any()
-    best, curvature, ends = multistart.intervals(landscape, optima, noise_is_known)
-    rows, limits, labels = rows_at(best), landscape.limits, tuple(problem.unknowns)
+    best, curvature, ends = multistart.intervals(landscape, optima)
+    rows, limits, labels = landscape.rows(best.vector), landscape.limits, tuple(problem.unknowns)
     estimates, (low, high) = landscape.linear(best.vector), landscape.linear(ends)
     errors = np.where(
         curvature.open_ended, np.inf, np.maximum(high - estimates, estimates - low) / Z95
     )
     slopes = np.where(landscape.logarithms, estimates, 1)
-    covariance, undetermined = curvature.described(slice(None), estimates, errors, slopes, labels)
+    # A rate that is known within a factor has a large error, and is determined all the same.
+    closed = landscape.logarithms & (limits.low < ends[0]) & (ends[1] < limits.high)
+    covariance, undetermined = curvature.described(
+        slice(None), estimates, errors, slopes, labels, pinned_down=closed
+    )
 
     # For draws, the bounds count as a normal prior that is as wide.
     with np.errstate(divide="ignore"):

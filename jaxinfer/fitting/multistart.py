@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool
 
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.fitting import noise, profiles, scoring
-from jaxinfer.fitting.evaluation import Evaluator, tolerances
+from jaxinfer.fitting.evaluation import Evaluator, Rows, tolerances
 from jaxinfer.fitting.experiments import Experiments, Prior
-from jaxinfer.fitting.parameters import Limits
+from jaxinfer.fitting.parameters import Limits, from_logarithms, scattered
 from jaxinfer.fitting.result import FitError
 from jaxinfer.fitting.scoring import Effort, Optimum, Score, Vectors
 from jaxinfer.fitting.uncertainty import Curvature
@@ -20,6 +20,7 @@ from jaxinfer.fitting.uncertainty import Curvature
 _COARSE = Effort(tolerance=1e-3, radius=1, evaluations=400)
 _FINE = Effort(tolerance=1e-4, radius=0.1, evaluations=100)
 _CONTENDS = 3  # of log-posterior below the best, within which a coarse optimum is refined
+_SAME = 0.003  # of log-posterior, which moves an interval's end by a thousandth
 _REDRAWS = 4  # of a start at which the system cannot be followed
 _PATIENCE = 10  # with the nominal start, and near an optimum
 
@@ -29,13 +30,14 @@ class Landscape:
     """The log-posterior of experiments, with `logarithms` in place of some of the unknowns.
 
     Attributes:
-        priors: Each with the place of its unknown.
+        priors, laws: The priors and the laws of the starts, each with the place of its unknown.
     """
 
     evaluator: Evaluator
     limits: Limits
     logarithms: Bool[np.ndarray, "unknowns"]
     priors: tuple[tuple[int, Prior], ...]
+    laws: tuple[tuple[int, Prior], ...]
     count: int
     tolerance: float
     patience: float = 1
@@ -44,17 +46,23 @@ class Landscape:
     def of(cls, experiments: Experiments, dtype: np.dtype) -> "Landscape":
         unknowns = list(experiments.unknowns.values())
         logs = np.array([u.low > 0 if u.logarithmic is None else u.logarithmic for u in unknowns])
-        linear = np.array([one[:3] for one in unknowns], float).T
-        with np.errstate(all="ignore"):
-            start, low, high = np.where(logs, np.log(linear), linear)
+        nominal, low, high = np.array([one[:3] for one in unknowns], float).T
         zeros = np.zeros(len(unknowns))
-        limits = Limits(start.clip(low, high), low, high, zeros, zeros, zeros > 0)
+        limits = Limits(nominal.clip(low, high), low, high, zeros, zeros, zeros > 0)
+        limits = limits.with_logarithms(logs)
         priors = tuple((place, one.prior) for place, one in enumerate(unknowns) if one.prior)
+        laws = {i: prior for i, prior in priors if np.isinf(limits.high[i] - limits.low[i])}
+        laws |= {place: one.starts for place, one in enumerate(unknowns) if one.starts}
         count = int(np.isfinite(experiments.measurements.value).sum())
-        return cls(experiments.evaluator(dtype), limits, logs, priors, count, tolerances(dtype)[0])
+        parts = limits, logs, priors, tuple(laws.items()), count, tolerances(dtype)[0]
+        return cls(experiments.evaluator(dtype), *parts)
 
     def linear(self, vectors: np.ndarray) -> np.ndarray:
-        return np.where(self.logarithms, np.exp(np.where(self.logarithms, vectors, 0)), vectors)
+        return from_logarithms(vectors, self.logarithms)
+
+    def rows(self, vector: np.ndarray) -> Rows:
+        found = self.evaluator.rows(self.linear(vector[None]), self.tolerance, self.patience)
+        return jax.tree.map(lambda a: a[0], found)
 
     def with_priors(self, score: Score, vectors: Vectors) -> Score:
         """From a likelihood's score on the linear scale to that of this landscape."""
@@ -80,26 +88,28 @@ class Landscape:
 
     def curvature(self, optimum: Optimum) -> tuple[Optimum, Curvature]:
         """With Fisher's own information, which is not always the one to step by."""
-        vectors = optimum.vector[None]
-        rows = self.evaluator.rows(self.linear(vectors), self.tolerance, self.patience)
-        found = Score._make(a[None] for a in jax.tree.map(lambda a: a[0], rows).summed())
-        score, dtype = self.with_priors(found, vectors).chosen(0), found.gradient.dtype
-        free = self.limits.low < self.limits.high
-        curvature = Curvature.within(score, self.limits, free, self.count, dtype)
+        vector, free = optimum.vector, self.limits.low < self.limits.high
+        rows, linear = self.rows(vector), self.linear(vector)
+
+        def taken_apart(rows: Rows, flats: int | None) -> tuple[Score, Curvature]:
+            found = Score._make(a[None] for a in rows.summed())
+            score, dtype = self.with_priors(found, vector[None]).chosen(0), rows.roots.dtype
+            return score, Curvature.within(score, self.limits, free, self.count, dtype, flats)
+
+        # How many directions are flat cannot depend on the weights of the measurements. But beside
+        # a very sensitive one, all that the others tell would seem to be nothing.
+        weights = np.linalg.norm(rows.roots * linear[:, None], axis=1, keepdims=True).clip(1)
+        flats = taken_apart(rows._replace(roots=rows.roots / weights), None)[1].flat.sum()
+        score, curvature = taken_apart(rows, flats)
         return optimum._replace(score=score), curvature
 
     def scattered(self, count: int, random: np.random.Generator) -> Vectors:
-        """Even between the bounds. Where one is open, from the prior or up to 4 times off."""
-        start, low, high = self.limits[:3]
-        share = random.random((count, start.size))
-        factors = 4 ** (2 * share - 1)
-        points = np.where(self.logarithms, start + np.log(factors), start * factors)
-        with np.errstate(all="ignore"):
-            for place, prior in self.priors:
-                drawn = noise.drawn(prior.family, np.full(count, prior.centre), prior.size, random)
-                points[:, place] = np.log(abs(drawn)) if self.logarithms[place] else drawn
-            points = np.where(np.isfinite(high - low), low + share * (high - low), points)
-        return points.clip(low, high)
+        """From their own laws, or else even between the bounds, or else from the priors."""
+        points = scattered(self.limits, self.logarithms, count, random)
+        for place, (family, centre, size, _) in self.laws:
+            drawn = noise.drawn(family, np.full(count, centre), size, random)
+            points[:, place] = np.log(abs(drawn)) if self.logarithms[place] else drawn
+        return points.clip(self.limits.low, self.limits.high)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -151,9 +161,7 @@ def search(
     return fine, optima
 
 
-def intervals(
-    landscape: Landscape, optima: list[Optimum], noise_is_known: bool
-) -> tuple[Optimum, Curvature, np.ndarray]:
+def intervals(landscape: Landscape, optima: list[Optimum]) -> tuple[Optimum, Curvature, np.ndarray]:
     """The best optimum, which a profile may have led to, its curvature and the 95% ends."""
     best, *others = sorted(optima, key=lambda one: -one.value)
     limits = landscape.limits
@@ -166,11 +174,13 @@ def intervals(
         best, curvature = landscape.curvature(best)
         entries = np.flatnonzero(~curvature.open_ended & (limits.low < limits.high))
         rivals = [one.vector for one in others[:32] if one.value > best.value - _CONTENDS]
-        weight = None if noise_is_known else landscape.count
+        weight = landscape.count if landscape.rows(best.vector).roots[1].any() else None
+        # Coarse steps serve the profiles if they give the same top.
+        coarse = replace(landscape, tolerance=tolerances(landscape.evaluator.system.x0.dtype)[0])
+        serves = abs(coarse.heights(best.vector[None])[0] - best.value) < _SAME
+        terrain = coarse if serves else landscape
         try:
-            reaches = profiles.reaches(
-                landscape, best, curvature, entries, rivals, weight, left > 0
-            )
+            reaches = profiles.reaches(terrain, best, curvature, entries, rivals, weight, left > 0)
             break
         except profiles.Higher as higher:
             (best,) = landscape.climbs(higher.args[0][None], _FINE, limits)

@@ -50,10 +50,34 @@ class Limits(NamedTuple):
     precision: np.ndarray
     squared: np.ndarray
 
+    def with_logarithms(self, chosen: np.ndarray) -> "Limits":
+        return Limits._make([*(to_logarithms(a, chosen) for a in self[:3]), *self[3:]])
+
     def holding(self, entry: int, value: float) -> "Limits":
         low, high = self.low.copy(), self.high.copy()
         low[entry] = high[entry] = value
         return self._replace(low=low, high=high)
+
+
+def to_logarithms(vectors: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.where(chosen, np.log(vectors), vectors)
+
+
+def from_logarithms(vectors: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return np.where(chosen, np.exp(np.where(chosen, vectors, 0)), vectors)
+
+
+@np.errstate(all="ignore")
+def scattered(
+    limits: Limits, logs: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Points that are even between the bounds, or up to 4 times off the start where one is open."""
+    start, low, high = limits[:3]
+    share = random.random((count, start.size))
+    factors = 4 ** (2 * share - 1)
+    around = np.where(logs, start + np.log(factors), start * factors)
+    return np.where(np.isfinite(high - low), low + share * (high - low), around)
 
 
 class _Entries(NamedTuple):

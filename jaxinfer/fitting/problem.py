@@ -9,8 +9,14 @@ import jax
 import numpy as np
 
 from jaxinfer.dynamics.precision import cast
-from jaxinfer.fitting import passes, scoring
-from jaxinfer.fitting.parameters import Limits, Unknowns, with_values
+from jaxinfer.fitting import filter_map, scoring
+from jaxinfer.fitting.parameters import (
+    Limits,
+    Unknowns,
+    from_logarithms,
+    to_logarithms,
+    with_values,
+)
 from jaxinfer.fitting.scoring import Effort, Optimum
 from jaxinfer.fitting.segments import Chunk, Plan
 from jaxinfer.fitting.smoothing import Survey, survey
@@ -102,7 +108,7 @@ class Problem:
 
     def scores(self, vector: np.ndarray, parts: np.ndarray | None = None) -> list[scoring.Score]:
         """Those of parts of the data, without the prior."""
-        return passes.scores(self.model, self.unknowns, vector, self.chunks, parts)
+        return filter_map.scores(self.model, self.unknowns, vector, self.chunks, parts)
 
     def score(self, vector: np.ndarray) -> scoring.Score:
         value, gradient, information, scatter = self.scores(vector)[0]
@@ -137,29 +143,28 @@ class Problem:
         """None of the vector's entries is one."""
         return np.zeros(self.limits.start.size, bool)
 
+    @property
+    def positive(self) -> np.ndarray:
+        """The parameters whose bounds keep them above 0. Climbs take their logarithms."""
+        limits = self.limits
+        return (limits.low > 0) & ~limits.squared & (np.arange(limits.low.size) >= self.offset)
+
     def climbs(self, starts: scoring.Vectors, effort: Effort, limits: Limits) -> list[Optimum]:
-        """It is on a logarithmic scale for the parameters whose bounds keep them positive."""
-        logs = (self.limits.low > 0) & ~self.limits.squared
-        logs[: self.offset] = False
+        logs = self.positive
 
-        def there(vectors: np.ndarray) -> np.ndarray:
-            return np.where(logs, np.log(np.where(logs, vectors, 1)), vectors)
-
-        def back(vectors: np.ndarray) -> np.ndarray:
-            return np.where(logs, np.exp(np.where(logs, vectors, 0)), vectors)
-
-        def evaluate(vectors: scoring.Vectors) -> scoring.Score:
-            return self.stacked(back(vectors)).through(np.where(logs, back(vectors), 1))
+        def evaluate(points: scoring.Vectors) -> scoring.Score:
+            vectors = from_logarithms(points, logs)
+            return self.stacked(vectors).through(np.where(logs, vectors, 1))
 
         def linear(found: Optimum) -> Optimum:
-            vector = back(found.vector).clip(self.limits.low, self.limits.high)
+            vector = from_logarithms(found.vector, logs).clip(self.limits.low, self.limits.high)
             with np.errstate(all="ignore"):
                 score = found.score.through(np.where(logs, 1 / vector, 1))
             return Optimum(vector, score, found.converged)
 
-        starts = there(starts.clip(limits.low, limits.high))
-        limits = limits._replace(low=there(limits.low), high=there(limits.high))
-        return [*map(linear, scoring.maximise(evaluate, starts, limits, effort, self.count, logs))]
+        points = to_logarithms(starts.clip(limits.low, limits.high), logs)
+        limits = limits.with_logarithms(logs)
+        return [*map(linear, scoring.maximise(evaluate, points, limits, effort, self.count, logs))]
 
     def climb(self, vector: np.ndarray, effort: Effort = scoring.THOROUGH) -> Optimum:
         return self.climbs(vector[None], effort, self.limits)[0]

@@ -20,6 +20,7 @@ FAR = 1000  # times the quadratic reach, past which an interval counts as open
 _PARABOLIC, _NOT_PARABOLIC = 0.05, 0.25
 _AT_END = 0.05  # the error of an end, as a share of its distance
 _HIGHER = 0.1  # of log-likelihood, by which a new optimum has to be better
+_CLIFF = 2  # the root of a fall, in units of that at an interval's end
 _MOST_STRIDES = 24
 _ALONG_PROFILE = Effort(tolerance=0.02, evaluations=15)
 
@@ -82,7 +83,7 @@ def reaches(
     worst = sorted((e for e in misses if misses[e] > _NOT_PARABOLIC), key=lambda e: -misses[e])
     profile = _Profile(problem, optimum, drop, [optimum], may_restart)
     first = np.where(problem.logarithms, np.minimum(found, 1), found) * [[-1], [1]]
-    walks = {end: profile.walk(optimum, end[1], first[end]) for end in worst[:MOST_ENDS]}
+    walks = {e: profile.walk(optimum, e[1], first[e], found[e]) for e in worst[:MOST_ENDS]}
     for end, distance in profile.side_by_side(walks).items():
         found[end] = distance
     for rival in problem.climbs(np.array(rivals), Effort(evaluations=10), limits) if rivals else ():
@@ -160,10 +161,11 @@ class _Profile(NamedTuple):
             self.met.extend(found)
             answers = dict(zip(asked, found, strict=True))
 
-    def walk(self, start: Optimum, entry: int, first: float) -> Walk:
+    def walk(self, start: Optimum, entry: int, first: float, parabola: float = 0) -> Walk:
         """How far `entry` goes from `start` to the end of its interval. `first` is the first try.
 
-        The root of the fall is about linear in the distance, so secants find that place.
+        The root of the fall is about linear in the distance, so secants find that place. A walk
+        that creeps, or ends at a cliff, may have lost a thin ridge. So it leaves the `parabola`.
         """
         problem, top, drop, *_ = self
         sign, origin = np.sign(first), start.vector[entry]
@@ -187,11 +189,11 @@ class _Profile(NamedTuple):
             old, new, stride = depth(inside), depth(found), distance - near
             secant = stride * (1 - old) / (new - old) if new > old else np.inf
             if abs(new - 1) < _AT_END or (new > 1 and stride < 0.03 * distance):
-                return min(near + secant, 1.1 * distance)
+                return max(min(near + secant, 1.1 * distance), parabola * (new > _CLIFF))
             if new > 1:
                 distance = near + max(secant if found.converged else 0, stride / 3)
             elif distance >= min(room, FAR * abs(first)):
-                break
+                return room
             else:
                 inside, near, distance = found, distance, min(near + min(secant, 3 * stride), room)
-        return room
+        return parabola if near < parabola else room

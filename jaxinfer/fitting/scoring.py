@@ -12,6 +12,7 @@ from jaxinfer.numerics.least_squares import Box, Matrix, Vector, damped_step, tr
 _STEEPEST_FALL = 30  # The factor by which a variance may fall in one step.
 _GOOD, _POOR = 0.6, 0.2  # What a step gained, as a share of what was predicted.
 _WIDEST = 8  # Radius.
+_FAR, _WORTH = 2, 0.1  # The least change of a logarithm, and the least gain, for a leap.
 
 Vectors = Float[np.ndarray, "vectors unknowns"]
 
@@ -78,6 +79,18 @@ def _least(vectors: np.ndarray, low: np.ndarray, limits: Limits) -> np.ndarray:
     return np.where(limits.squared, np.maximum(low, vectors / _STEEPEST_FALL), low)
 
 
+def _off_plateaus(score: Score, room: Box) -> Vectors:
+    """For logarithms: the changes that lead close to where the data want each, if that is far.
+
+    The logarithm of a rate that is far too small has no slope to speak of. But the model is then
+    linear in the rate itself, or in its inverse if it is far too large.
+    """
+    newton = score.gradient / np.einsum("vii->vi", score.information)
+    change = np.clip(np.sign(newton) * np.log1p(abs(newton)), *room)
+    worth = (abs(change) > _FAR) & (newton * score.gradient > _WORTH)
+    return np.where(worth, change - np.sign(change), 0)
+
+
 @np.errstate(all="ignore")  # A start that fails has NaNs, and stays where it is.
 def maximise(
     evaluate: Callable[[Vectors], Score],
@@ -103,6 +116,7 @@ def maximise(
     radius, finest = np.full(len(starts), float(effort.radius)), np.full(starts.shape, np.inf)
     walled = np.zeros(len(starts), bool)  # Whether the last step led to a failure.
     steepens = ~walled  # Whether it gained more than was promised, as at a plateau's edge.
+    may_leap = ~walled  # Until a leap has failed.
     report(len(starts) - len(going))
     for left in range(effort.evaluations, -1, -1):
         here, old = vectors[going], score.chosen(going)
@@ -121,11 +135,14 @@ def maximise(
         at_top = (gain < effort.tolerance) & (inside | (radius[going] >= 1) & ~steepens[going])
         ended = at_top | ~(gain > 1e-3 * effort.tolerance)
         converged[going] = at_top | (ended & ~walled[going] & np.isfinite(gain))
+        leaps = np.where(logarithms, _off_plateaus(old, Box(*room)), 0)
+        leaping = ended & may_leap[going] & leaps.any(axis=1)
+        step[leaping], ended[leaping], inside[leaping] = leaps[leaping], False, False
         report(int(ended.sum()) if left else len(going))
         if ended.all() or not left:
             break
-        going, here, step, gain, units, inside = (
-            a[~ended] for a in (going, here, step, gain, units, inside)
+        going, here, step, gain, units, inside, leaping = (
+            a[~ended] for a in (going, here, step, gain, units, inside, leaping)
         )
         moved = np.clip(here + step * units, low[going], high[going])
         new = evaluate(moved)
@@ -134,11 +151,12 @@ def maximise(
         by_slopes = np.sum((score.gradient[going] + new.gradient) * (moved - here), axis=1) / 2
         rise = np.where(inside & (gain < 1) & new.finite, np.clip(by_slopes, rise, rise + 1), rise)
         taken, length = rise > 0, np.linalg.norm(step, axis=1)
-        # A variance that leaps up gains far less than a parabola would, and is right all the same.
-        leapt = taken & np.any(limits.squared & (moved > 2 * here), axis=1)
+        # A variance that soars gains far less than a parabola would, and is right all the same.
+        soared = taken & np.any(limits.squared & (moved > 2 * here), axis=1)
         wider = np.clip(2 * length * (rise > _GOOD * gain), radius[going], _WIDEST)
-        radius[going] = np.where((rise > _POOR * gain) | leapt, wider, length / 4)
+        radius[going] = np.where((rise > _POOR * gain) | soared, wider, length / 4)
         vectors[going[taken]], walled[going] = moved[taken], ~new.finite
+        radius[going[leaping]], may_leap[going[leaping & ~taken]] = 1, False
         steepens[going] = rise > 1.1 * gain
         for kept, found in zip(score, new, strict=True):
             kept[going[taken]] = found[taken]

@@ -11,7 +11,7 @@ from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.fitting import checks, outliers, scoring, uncertainty
 from jaxinfer.fitting.orbits import Orbits
-from jaxinfer.fitting.parameters import NOISE, SLACK, Limits
+from jaxinfer.fitting.parameters import NOISE, SLACK, from_logarithms, scattered
 from jaxinfer.fitting.problem import MOST_PINNED, Problem
 from jaxinfer.fitting.result import FitError
 from jaxinfer.fitting.scoring import THOROUGH, Effort, Optimum
@@ -88,6 +88,7 @@ class Search:
     vector: np.ndarray
     rivals: list[np.ndarray] = field(default_factory=list)
     heights: np.ndarray | None = None
+    _surveyed: tuple[Problem, np.ndarray, Survey] | None = None  # The last.
 
     def run(self) -> tuple[Optimum, Survey, np.ndarray]:
         """The optimum, its survey, and the error that the step leaves in the vector."""
@@ -225,12 +226,18 @@ class Search:
         self.problem = replace(exact, model=model).planned(sizes=sizes, centres=states)
 
     def _starts(self, problem: Problem, base: np.ndarray) -> np.ndarray:
-        """`base`, and the likeliest of many points around it."""
+        """`base`, and the likeliest of many points from the priors, the bounds or around it."""
         count = (self.starts - 1) * (_TRIES if self.starts < 100 else 1)
-        tries = np.array(
-            [self._scattered(base, problem.limits, problem.offset) for _ in range(count)]
+        limits, logs = problem.limits._replace(start=base), problem.positive
+        tries = from_logarithms(
+            scattered(limits.with_logarithms(logs), logs, count, self.random), logs
         )
-        if not np.any(tries.reshape(-1, base.size) != base):
+        known = limits.precision > 0
+        draws = self.random.normal(size=(count, known.sum()))
+        tries[:, known] = limits.mean[known] + draws * limits.precision[known] ** -0.5
+        stays = limits.squared | (np.arange(base.size) < problem.offset)
+        tries = np.where(stays, base, tries).clip(limits.low, limits.high)
+        if not np.any(tries != base):
             return base[None]
         return np.vstack([base, tries[np.argsort(-problem.heights(tries))[: self.starts - 1]]])
 
@@ -241,20 +248,6 @@ class Search:
         below[below < tie] = 0
         self.heights = -below
         return [optima[place] for place in np.argsort(below, stable=True)]
-
-    def _scattered(self, base: np.ndarray, limits: Limits, offset: int) -> np.ndarray:
-        """The parameters from their priors, or within their bounds, or up to 4 times off."""
-        share, width = self.random.random(base.size), limits.high - limits.low
-        point = base * 4 ** (2 * share - 1)
-        closed, known = np.isfinite(width), limits.precision > 0
-        point[closed] = limits.low[closed] + share[closed] * width[closed]
-        decades = closed & (limits.low > 0)
-        point[decades] = (
-            limits.low[decades] * (limits.high[decades] / limits.low[decades]) ** share[decades]
-        )
-        point[known] = self.random.normal(limits.mean[known], limits.precision[known] ** -0.5)
-        stays = limits.squared | (np.arange(base.size) < offset)
-        return np.clip(np.where(stays, base, point), limits.low, limits.high)
 
     def _set_aside(self) -> None:
         """Fit without the suspects, and take back those that the rest of the data then explain."""
@@ -311,7 +304,11 @@ class Search:
         return self.fail(f"{what} diverged", FilterDiverged)
 
     def _survey(self) -> Survey:
+        last = self._surveyed
+        if last and last[0] is self.problem and np.array_equal(last[1], self.vector):
+            return last[2]
         survey = self.problem.survey(self.vector)
+        self._surveyed = self.problem, self.vector.copy(), survey
         if not np.isfinite(survey.states).all():
             raise self._diverged()
         return survey

@@ -47,11 +47,19 @@ class Curvature(NamedTuple):
 
     @classmethod
     def within(
-        cls, score: Score, limits: Limits, free: np.ndarray, count: int, dtype: np.dtype
+        cls,
+        score: Score,
+        limits: Limits,
+        free: np.ndarray,
+        count: int,
+        dtype: np.dtype,
+        flats: int | None = None,
     ) -> "Curvature":
-        """About the entries that are `free`, from so many measurements."""
+        """About the entries that are `free`, from so many measurements, with at most `flats`."""
         scales, values, axes = principal_axes(score.information * np.outer(free, free))
         flat = values < max(_FLAT, 10 * np.finfo(dtype).eps)
+        flat &= np.arange(flat.size) < (flat.size if flats is None else flats)
+        values = values.clip(10 * float(np.finfo(dtype).eps))
         inverse = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T / np.outer(scales, scales)
         inverse *= np.outer(free, free)
         plain, sandwich = np.diag(inverse), np.diag(inverse @ score.scatter @ inverse)
@@ -72,17 +80,20 @@ class Curvature(NamedTuple):
         slopes: np.ndarray,
         labels: Sequence[str],
         structure: "Curvature | None" = None,
+        pinned_down: np.ndarray | bool = False,
     ) -> tuple[np.ndarray, tuple[str, ...]]:
         """The covariance of quantities with these errors, and what is undetermined, in words.
 
-        The latter is read from the `structure`, if that is another curvature.
+        The latter is read from the `structure`, if that is another curvature. It names nothing
+        that is known to be `pinned_down`.
         """
         plain, known = np.sqrt(np.diag(self.inverse))[own], np.isfinite(errors)
         ratios = np.divide(errors, plain, np.zeros_like(plain), where=known & (plain > 0))
         ratios = np.copysign(ratios, slopes)
         covariance = self.inverse[own, own] * np.outer(ratios, ratios)
         np.fill_diagonal(covariance, errors**2)
-        found = (structure or self).undetermined(own, slopes, 3 * errors > abs(estimates), labels)
+        vague = (3 * errors > abs(estimates)) & np.logical_not(pinned_down)
+        found = (structure or self).undetermined(own, slopes, vague, labels)
         named = {label for group in found for label in group}
         alone = [labels[i] for i in np.flatnonzero(~known) if labels[i] not in named]
         return covariance, (*found.values(), *alone)

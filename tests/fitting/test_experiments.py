@@ -9,6 +9,8 @@ from scipy import stats
 
 import jaxinfer as ji
 from jaxinfer.fitting import Equilibration, Experiments, Measurements, Unknown
+from jaxinfer.fitting.parameters import Limits
+from jaxinfer.fitting.scoring import Effort, Score, maximise
 from jaxinfer.plot.canvas import windowless_figure
 
 
@@ -117,3 +119,38 @@ def test_starts_over_ten_decades_find_the_regression_line_and_its_intervals(tmp_
     loaded = ji.load(tmp_path / "fit.npz")
     assert str(loaded) == str(fit) and loaded.to_xarray().equals(fit.to_xarray())
     assert len(loaded.plot(windowless_figure(3, 3)).axes) == 2
+
+
+def constants(unknowns, y, observe):
+    """Experiments whose measurements read the unknowns alone."""
+    rows = Measurements(np.zeros(len(y), int), np.ones(len(y)), y)
+    still = ji.Flow(lambda t, x, p: -x, [1.0])
+    return Experiments(still, unknowns, lambda values: {}, rows, lambda x, v: observe(v))
+
+
+def test_one_very_precise_measurement_leaves_what_the_others_tell():
+    """It fixes a b to a millionth, and another gives a to a tenth. Only c d is ever measured."""
+    sizes = np.array([1e-6, 0.1, 0.1])
+
+    def observe(v):
+        return jnp.log(jnp.array([v["a"] * v["b"], v["a"], v["c"] * v["d"]])), sizes
+
+    unknowns = dict.fromkeys("abcd", Unknown(1.0, 1e-3, 1e3))
+    fit = ji.fit(constants(unknowns, np.zeros(3), observe), starts=1)
+    assert_allclose(np.log([fit.intervals[n] for n in "ab"]), [[-0.196, 0.196]] * 2, rtol=0.05)
+    assert fit.undetermined == ("c, d, changed in the ratio 1 : -1",)
+
+
+def test_a_climb_leaves_the_plateau_of_a_rate_that_is_far_too_small_or_large():
+    """The measurements are a = 1 and 1 / b = 1, each with an error of 1."""
+
+    def evaluate(logarithms):
+        means = np.exp(logarithms * [1, -1])
+        slopes = means * [1, -1]
+        information = slopes[:, None] ** 2 * np.eye(2)
+        return Score(-np.sum((1 - means) ** 2, 1) / 2, (1 - means) * slopes, *[information] * 2)
+
+    limits = Limits._make(np.outer([0, -30, 30, 0, 0], [1, 1]).tolist() + [np.zeros(2, bool)])
+    starts = np.array([[-25.0, 0], [0, 25], [-20, 28]])
+    for found in maximise(evaluate, starts, limits, Effort(1e-6), 2, True):
+        assert found.converged and abs(found.vector).max() < 0.01

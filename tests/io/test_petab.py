@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -137,6 +138,30 @@ def test_priors_have_the_shape_that_the_library_gives_them(tmp_path, scale):
         found = np.exp(law(gain.prior.family, x, centre, size, period).log_density)
         found = found * x**gain.prior.of_logarithm
         assert found / found[0] == pytest.approx(wanted / wanted[0], rel=1e-4), kind
+
+
+@pytest.mark.parametrize("scale", ["lin", "log10"])
+def test_starts_are_drawn_from_the_initialization_priors_as_the_library_has_them(tmp_path, scale):
+    from petab.v1.priors import Prior
+
+    from jaxinfer.fitting.multistart import Landscape
+
+    head = TABLES["parameters"].replace(
+        "estimate", "estimate,initializationPriorType,initializationPriorParameters"
+    )
+    x, shares = np.linspace(0.01, 100, 10**5), np.array([0.2, 0.5, 0.8])
+    for kind in petab.C.PRIOR_TYPES:
+        rows = head.replace("gain,lin,0,10,2,1", f"gain,{scale},0.01,100,2,1,{kind},0.9;0.2")
+        rows = rows.replace("0.9;0.2", "0.2;0.9") if "niform" in kind else rows
+        problem = ji.io.read_problem(written(tmp_path, parameters=rows))
+        assert problem.unknowns["gain"][1:3] == (0.01, 100) and not problem.unknowns["gain"].prior
+        with mock.patch.object(type(problem), "evaluator"):  # Starts need no compilation.
+            landscape = Landscape.of(problem, np.dtype(float))
+        starts = landscape.linear(landscape.scattered(10**5, np.random.default_rng(0)))
+        numbers = (0.2, 0.9) if "niform" in kind else (0.9, 0.2)
+        below = np.cumsum(Prior(kind, numbers, (0.01, 100), scale).pdf(x))
+        found = np.quantile(starts[:, list(problem.unknowns).index("gain")], shares)
+        assert found == pytest.approx(np.interp(shares, below / below[-1], x), rel=0.02), kind
 
 
 @pytest.mark.parametrize(

@@ -164,31 +164,35 @@ def _problem(tables: Tables) -> Problem:
 def _parameter(name: str, row: pd.Series) -> Unknown:
     """From a row of the table of parameters."""
     nominal, base = row.get("nominalValue", math.nan), _SCALES[row["parameterScale"]]
-    low, high, prior = row["lowerBound"], row["upperBound"], None
+    low, high = row["lowerBound"], row["upperBound"]
     if row["estimate"] == 0:
         if not math.isfinite(nominal):
             raise ValueError(f"{name!r} is not estimated, so it needs a nominalValue")
         if not (low <= nominal <= high and (low > 0 or not base)):  # They have not been checked.
             return Unknown(nominal)
-    if pd.notna(numbers := row.get("objectivePriorParameters")):
-        kind = row.dropna().get("objectivePriorType", "parameterScaleUniform")
-        scaled = kind.startswith("parameterScale")
-        family = kind.removeprefix("parameterScale").removeprefix("log").lower()
-        a, b = map(float, numbers.split(";"))
-        # The two numbers are those of a logarithm to this base, unless it is 0.
-        own = base if scaled else float(kind.startswith("log"))
-        if family == "uniform":
-            a, b = np.exp([own * a, own * b]) if own else (a, b)
-            low, high = max(low, float(a)), min(high, float(b))
-        elif not b > 0:
-            raise ValueError(f"the prior of {name!r} needs a width above 0, not {b:g}")
-        elif own:
-            prior = Prior(f"log-{family}", math.exp(own * a), own * b, of_logarithm=scaled)
-        else:
-            prior = Prior(family, a, b)
+    if (prior := _law(name, row, "objective")) and prior.family.endswith("uniform"):
+        family, least, width, _ = prior
+        most = least + width if family == "uniform" else least * math.exp(width)
+        low, high, prior = max(low, least), min(high, most), None
     if math.isnan(nominal):
         nominal = math.sqrt(low * high) if base else (low + high) / 2
-    return Unknown(nominal, low, high, logarithmic=bool(base), prior=prior)
+    return Unknown(nominal, low, high, bool(base), prior, _law(name, row, "initialization"))
+
+
+def _law(name: str, row: pd.Series, use: str) -> Prior | None:
+    """A parameter's prior for this use, if it has one."""
+    if pd.isna(numbers := row.get(f"{use}PriorParameters")):
+        return None
+    kind = row.dropna().get(f"{use}PriorType", "parameterScaleUniform")
+    scaled = kind.startswith("parameterScale")
+    family = kind.removeprefix("parameterScale").removeprefix("log").lower()
+    centre, size = map(float, numbers.split(";"))
+    if not (size := size - centre * (family == "uniform")) > 0:
+        raise ValueError(f"the {use} prior of {name!r} needs a width above 0, not {size:g}")
+    # The two numbers are those of a logarithm to this base, unless it is 0.
+    if base := _SCALES[row["parameterScale"]] if scaled else float(kind.startswith("log")):
+        return Prior(f"log-{family}", math.exp(base * centre), base * size, of_logarithm=scaled)
+    return Prior(family, centre, size)
 
 
 class _Observable(NamedTuple):
