@@ -17,9 +17,9 @@ from jaxinfer.fitting.result import FitError
 from jaxinfer.fitting.scoring import Effort, Optimum, Score, Vectors
 from jaxinfer.fitting.uncertainty import Curvature
 
-_COARSE = Effort(tolerance=1e-3, radius=1, evaluations=400)
 _FINE = Effort(tolerance=1e-4, radius=0.1, evaluations=100)
 _CONTENDS = 3  # of log-posterior below the best, within which a coarse optimum is refined
+_COARSE = Effort(tolerance=1e-3, radius=8, evaluations=400, behind=_CONTENDS)
 _SAME = 0.003  # of log-posterior, which moves an interval's end by a thousandth
 _REDRAWS = 4  # of a start at which the system cannot be followed
 _PATIENCE = 10  # with the nominal start, and near an optimum

@@ -12,6 +12,7 @@ from jaxinfer.numerics.least_squares import Box, Matrix, Vector, damped_step, tr
 _STEEPEST_FALL = 30  # The factor by which a variance may fall in one step.
 _GOOD, _POOR = 0.6, 0.2  # What a step gained, as a share of what was predicted.
 _WIDEST = 8  # Radius.
+_LAP = 50  # Evaluations over which a climb's pace is judged.
 _FAR, _WORTH = 2, 0.1  # The least change of a logarithm, and the least gain, for a leap.
 
 Vectors = Float[np.ndarray, "vectors unknowns"]
@@ -45,12 +46,14 @@ class Effort(NamedTuple):
     """A climb ends once a step promises less than `tolerance` of log-posterior.
 
     It starts with this `radius`, and gives up after so many `evaluations`. A radius of 1 lets an
-    unknown change by about its own size.
+    unknown change by about its own size. It also gives up if it is set to end so far `behind`
+    the best of its company.
     """
 
     tolerance: float = 0.005
     radius: float = 0.5
     evaluations: int = 100
+    behind: float = np.inf
 
 
 THOROUGH = Effort()
@@ -116,6 +119,7 @@ def maximise(
     radius, finest = np.full(len(starts), float(effort.radius)), np.full(starts.shape, np.inf)
     walled = np.zeros(len(starts), bool)  # Whether the last step led to a failure.
     steepens = ~walled  # Whether it gained more than was promised, as at a plateau's edge.
+    earlier = score.value.copy()
     may_leap = ~walled  # Until a leap has failed.
     report(len(starts) - len(going))
     for left in range(effort.evaluations, -1, -1):
@@ -138,6 +142,13 @@ def maximise(
         leaps = np.where(logarithms, _off_plateaus(old, Box(*room)), 0)
         leaping = ended & may_leap[going] & leaps.any(axis=1)
         step[leaping], ended[leaping], inside[leaping] = leaps[leaping], False, False
+        if left % _LAP == 0 and left < effort.evaluations:
+            # A climb gives up if it has stalled, or would stay behind at its present pace.
+            pace, best = old.value - earlier[going], score.value[score.finite].max(initial=-np.inf)
+            ended |= (pace < effort.tolerance) | (
+                old.value + pace * left / _LAP < best - effort.behind
+            )
+            earlier = score.value.copy()
         report(int(ended.sum()) if left else len(going))
         if ended.all() or not left:
             break
