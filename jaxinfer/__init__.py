@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jaxinfer import filters as filters
     from jaxinfer import io as io
     from jaxinfer import lyapunov as lyapunov
+    from jaxinfer import modelling as modelling
     from jaxinfer import physiology as physiology
     from jaxinfer import plot as plot
     from jaxinfer import sweeps as sweeps
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from jaxinfer.inference import Posterior as Posterior
     from jaxinfer.inference import Prior as Prior
     from jaxinfer.inference import bases as bases
-    from jaxinfer.inference import infer as infer
     from jaxinfer.inference import infer_windows as infer_windows
     from jaxinfer.integrate import DivergenceError as DivergenceError
     from jaxinfer.integrate import simulate as simulate
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from jaxinfer.lyapunov import local_exponents as local_exponents
     from jaxinfer.lyapunov import lyapunov_spectrum as lyapunov_spectrum
     from jaxinfer.lyapunov import transverse_exponents as transverse_exponents
+    from jaxinfer.modelling import infer as infer
     from jaxinfer.prediction import Density as Density
     from jaxinfer.prediction import EntropyProduction as EntropyProduction
     from jaxinfer.prediction import Forecast as Forecast
@@ -133,7 +134,7 @@ _HOMES = {
     "fit": "fitting",
     "forecast": "prediction",
     "gaussian_process": "tuning",
-    "infer": "inference",
+    "infer": "modelling",
     "infer_windows": "inference",
     "inferred_spectrum": "prediction",
     "io": "io",
@@ -142,6 +143,7 @@ _HOMES = {
     "local_exponents": "lyapunov",
     "lyapunov": "lyapunov",
     "lyapunov_spectrum": "lyapunov",
+    "modelling": "modelling",
     "nearest": "tuning",
     "orbit_diagram": "attractors",
     "phase_response": "continuation",

@@ -36,6 +36,8 @@ _MEANINGS = OF_RUNS | {
     "unfinished": "some runs had not ended when the time was used up",
     "input held": "a recorded input was held at its last value",
     "tracks differ": "the tracks of the recording do not share one model",
+    "unlike the recording": "simulations of the model do not resemble its recording",
+    "overconfident": "the bands of its forecasts miss too much of the data that it has not seen",
 }
 
 

@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "jaxinfer"
 ORDER = """
     cache extras notation codes status result dynamics systems numerics data integrate orbits
     filters lyapunov sweeps attractors continuation inference fitting learning embedding
-    prediction tuning physiology io plot cli
+    prediction modelling tuning physiology io plot cli
 """.split()  # noqa: SIM905
 INFERENCE = ["diagnostics", "bases", "estimator", "allowances"]
 

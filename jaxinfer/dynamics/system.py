@@ -23,7 +23,7 @@ from jaxinfer.dynamics.arguments import (
     unknown_parameter,
 )
 from jaxinfer.dynamics.arrays import Either, Parameters, Scalar, Time, Vector
-from jaxinfer.dynamics.checks import finite_array, real_array
+from jaxinfer.dynamics.checks import finite_array, positive, probability, real_array
 from jaxinfer.dynamics.delays import NODES, Delays, checked_lengths
 from jaxinfer.dynamics.functions import (
     Event,
@@ -72,6 +72,7 @@ class System(eqx.Module):
     # A function (t, x, p) from which `x0` follows the parameters, until another `x0` is given.
     initial: Field | None = None
     recorded: tuple[Input, ...] = eqx.field(static=True, default=())  # `params` has their samples.
+    jumps: tuple[float, float] | None = eqx.field(static=True, default=None)  # See `with_jumps`.
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class System(eqx.Module):
         if len(set(self.names)) != size or len(self.names) != size:
             raise ValueError(f"names must be {size} different labels, not {list(self.names)}")
         self.angles = None if angles is None else checked_angles(angles, self.names)
-        self.delays = self.history = self.initial = None
+        self.delays = self.history = self.initial = self.jumps = None
         with working_precision(None, self) as dtype:
             lengths = checked_lengths(delays, without_inputs(self).parameters)
             wanted = ("n" if self.discrete else "t", "x", "p")
@@ -507,6 +508,13 @@ class Map(System):
 
     if TYPE_CHECKING:  # Type checkers would otherwise derive a constructor from the fields.
         __init__ = System.__init__
+
+    def with_jumps(self, share: float, factor: float) -> Self:
+        """This map, whose noise is `factor` times as large at a `share` of steps as at the rest.
+
+        Its covariance stays σσᵀ.
+        """
+        return self._with(jumps=(probability("share", share), positive("factor", factor)))
 
     def time_dtype(self, dtype: np.dtype) -> np.dtype:
         return np.dtype(np.int64 if dtype == np.float64 else np.int32)

@@ -12,7 +12,8 @@ How `infer` estimates, in the order in which the data pass:
    Gaussian, which `posterior` presents and `report` puts into words.
 
 `term_selection` serves `Posterior.select`, `replicas` and `diagnostics/` serve
-`Posterior.diagnostics`, and `windows` is `infer_windows`. The folders import none of these modules.
+`Posterior.diagnostics`, and `certificate` serves `Posterior.status`. `choice` is what `modelling/`
+leaves in a posterior, and `windows` is `infer_windows`. The folders import none of these modules.
 """
 
 from jaxinfer.inference import bases

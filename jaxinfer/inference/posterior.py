@@ -13,11 +13,12 @@ from jaxinfer.data import timeseries
 from jaxinfer.dynamics import Flow, Map, System
 from jaxinfer.dynamics.checks import as_key, whole
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.inference import refusals, report, term_selection
+from jaxinfer.inference import certificate, refusals, report, term_selection
 from jaxinfer.inference.allowances.misfit import DRIFT
 from jaxinfer.inference.bases.basis import Basis
 from jaxinfer.inference.bases.bumps import confines, is_positive
 from jaxinfer.inference.bases.equations import Confined, Counted, Drift, Sigma
+from jaxinfer.inference.choice import Choice
 from jaxinfer.inference.diagnostics.result import Diagnostics
 from jaxinfer.inference.estimator import diffusion
 from jaxinfer.inference.estimator.diffusion import Matrices
@@ -55,6 +56,7 @@ class Problem(NamedTuple):
     exposure: float | None
     false_term_rate: float | None = None
     candidates: Bool[np.ndarray, "terms*equations"] | None = None  # those free before `select`
+    choice: Choice | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,9 +78,9 @@ class Posterior(Result):
         measurement_noise_stderr: The standard error of each entry.
         samples: The number of sampling intervals that the fit could use.
         method: The estimator that was used.
-        reason: What it allowed for, in words.
-        status: "ok", "correlated residuals", "missing term" or "not stationary"; see its
-            `explanation`.
+        reason: What it allowed for and, if it was given no basis, what it chose and why.
+        status: "ok" if the model works, or else what is wrong; see its `explanation`. Its first
+            use simulates the model.
         outliers: The number of samples that were set aside.
         inclusion: After `select`, the probability that each coefficient is not zero.
         equations: Each equation as text, with error bars.
@@ -207,7 +209,14 @@ class Posterior(Result):
 
     @property
     def reason(self) -> str:
-        return report.reason(self._stream.method, self._total, self.names, self._discrete)
+        how = report.reason(self._stream.method, self._total, self.names, self._discrete)
+        if (choice := self._problem.choice) is None:
+            return how
+        return (
+            f"{choice.reason}. In its fit, {how}"
+            if self._stream.method == "auto"
+            else choice.reason
+        )
 
     @property
     def outliers(self) -> int:
@@ -215,6 +224,14 @@ class Posterior(Result):
 
     @cached_property
     def status(self) -> Status:
+        # A chosen model claims only to forecast, and real residuals never look quite like noise.
+        if self._problem.choice is None and (status := self._of_residuals) != "ok":
+            return status
+        with working_precision(self._total.kernels.dtype):
+            return certificate.certified(self, self._total.frozen(len(self.names)))
+
+    @property
+    def _of_residuals(self) -> Status:
         if (status := self._total.findings.status) is not None:
             return status
         # The paper's estimators, and posteriors that 0.2 stored, have the latest data checked.
@@ -242,8 +259,11 @@ class Posterior(Result):
             params["diffusion"] = diffusion
             sigma = Sigma(basis, FLOOR * np.diag(self.diffusion + self.diffusion_stderr))
             sigma = Counted(sigma, *self._clock) if self._discrete else sigma
-        kind = Map if self._discrete else Flow
-        return kind(self._field, self._start, params, noise=sigma, names=self.names)
+        if not self._discrete:
+            return Flow(self._field, self._start, params, noise=sigma, names=self.names)
+        system = Map(self._field, self._start, params, noise=sigma, names=self.names)
+        jumps = self._problem.choice and self._problem.choice.jumps
+        return system.with_jumps(*jumps) if jumps else system
 
     def _sigma(self, diffusion: Matrices) -> Float[np.ndarray, "state equations"]:
         return np.pad(
@@ -269,11 +289,12 @@ class Posterior(Result):
     @cached_property
     def _field(self) -> Callable[..., ArrayLike]:
         """That of `system`: the drift, with the wall of a confining basis."""
-        drift, stream = self._problem.drift, self._stream
-        if not confines(drift.basis):
+        drift, stream, choice = self._problem.drift, self._stream, self._problem.choice
+        if not (confines(drift.basis) or (choice and choice.walled)):
             return Counted(drift, *self._clock) if self._discrete else drift
         t, x = stream.states(self._latest()[0], every=True)
         if self._discrete:
+            x = x[-len(self.diffusion) :]
             margin = MARGIN * np.ptp(x, axis=1)
             ends = np.array([x.min(axis=1) - margin, x.max(axis=1) + margin])
             return Counted(drift, *self._clock, tuple(map(tuple, ends.tolist())))
@@ -294,6 +315,27 @@ class Posterior(Result):
         if np.any(seen.baseline) or np.any(seen.periods):
             offset[: len(data.x)] = (data.x - cleaned.x)[:, np.isfinite(cleaned.x[0])][:, -1]
         return cleaned, offset
+
+    def _before(self, row: int) -> "Posterior":
+        """As it would be without the latest data from this row on."""
+        stream, size = self._stream, len(self.names)
+        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
+            stream = replace(
+                stream, settled=stream.settled.frozen(size), pending=stream.pending.cut(0, row)
+            )
+            return self.of(self._problem, stream, iter(()), False)
+
+    def _runs(
+        self, data: Any, velocities: Any, dt: float | None, times: Any, usual: float | None
+    ) -> Iterator[timeseries.Run]:
+        """Further data, as the model sees them."""
+        stream, choice = self._stream, self._problem.choice
+        recorded, runs = timeseries.read(
+            data, velocities, self._problem.drift.order, dt, times, usual
+        )
+        if recorded != stream.recorded and not (self._discrete and velocities is None):
+            raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
+        return runs if choice is None else map(choice.inward, runs)
 
     @cached_property
     def _states(self) -> timeseries.Stretch:
@@ -322,10 +364,7 @@ class Posterior(Result):
         Raises:
             ValueError: A function of yours no longer computes what it did for the data so far.
         """
-        stream, order = self._stream, self._problem.drift.order
-        recorded, runs = timeseries.read(data, velocities, order, dt, times, stream.dt)
-        if recorded != stream.recorded and not (self._discrete and velocities is None):
-            raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
+        stream, runs = self._stream, self._runs(data, velocities, dt, times, self._stream.dt)
         blocks = not isinstance(velocities if data is None else data, list | tuple)
         with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
             settled = stream.settled.frozen(len(self.names))
@@ -404,12 +443,17 @@ class Posterior(Result):
             noise = diffusion.floored(noise, self.diffusion + self.diffusion_stderr)
         return self.coefficients + drift, noise
 
-    def _values(self, count: int, key: ArrayLike | None) -> dict[str, np.ndarray]:
-        """Draws of the system's parameters. A constant noise is the parameter "(noise)"."""
-        drift, noise = self._draws(count, key)
-        if self._problem.diffusion is not None:
-            return {"coefficients": drift, "diffusion": noise}
-        return {"coefficients": drift, "(noise)": np.array([self._sigma(one) for one in noise])}
+    def _values(
+        self, count: int, key: ArrayLike | None, mean: bool = False
+    ) -> dict[str, np.ndarray]:
+        """Draws of the system's parameters, or their `mean`. A constant noise is "(noise)"."""
+        drift, noise = self.coefficients[None], self.diffusion_coefficients[None]
+        if not mean:
+            drift, noise = self._draws(count, key)
+        values = {"coefficients": drift, "diffusion": noise}
+        if self._problem.diffusion is None:
+            values["(noise)"] = np.array([self._sigma(one) for one in values.pop("diffusion")])
+        return {name: np.broadcast_to(a, (count, *a.shape[1:])) for name, a in values.items()}
 
     def to_latex(self) -> str:
         """The equations and D, with error bars, as an `aligned` environment of amsmath."""

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxinfer.data.timeseries import Stretch
+from jaxinfer.dynamics.arrays import KeyLike
 from jaxinfer.inference.diagnostics import simulations
 from jaxinfer.inference.diagnostics.residuals import Check, residual_checks, standardised
 from jaxinfer.inference.diagnostics.result import Diagnostics
@@ -28,19 +30,14 @@ TICKS = 8  # simulated states in each mean interval of an uneven clock
 
 
 def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Array) -> Diagnostics:
-    data, rails = stream.cleaned(), total.findings.rails
-    regression = (
-        MapRegression(total.kernels, data)
-        if posterior.system.discrete
-        else FlowRegression(total.kernels, data, stream.recorded, None, rails)
-    )
+    regression = regression_of(posterior, total, stream.cleaned())
     if (present := np.count_nonzero(np.isfinite(regression.x[0]))) < simulations.FEWEST:
         raise ValueError(f"diagnostics need {simulations.FEWEST} samples, and there are {present}")
     checks, residuals = _residual_checks(posterior, regression, total.scheme or PLAINEST)
 
     count = len(stream.pending.x)  # of recorded variables
     names = posterior.names[:count] if regression.positions else posterior.names[-count:]
-    copies = _replicate(posterior, regression, key)[:, -count:, :-1]
+    copies = replicate(posterior, regression, key, RUNS)[:, -count:, :-1]
     recorded = np.where(np.isnan(copies[:1]), np.nan, regression.x[None, -count:, :-1])
     simulated = None if np.isinf(copies).any() else copies
     if simulated is None:
@@ -51,6 +48,14 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
         checks |= simulations.simulation_checks(recorded, simulated, noisy)
     curves = simulations.comparisons(recorded, simulated, regression.step * posterior._clock[1])
     return Diagnostics(names, checks, *curves, residuals)
+
+
+def regression_of(posterior: "Posterior", total: Summary, data: Stretch) -> Regression:
+    if posterior._discrete:
+        return MapRegression(total.kernels, data)
+    return FlowRegression(
+        total.kernels, data, posterior._stream.recorded, None, total.findings.rails
+    )
 
 
 def system_times(posterior: "Posterior", t: Float[np.ndarray, "samples"]) -> np.ndarray:
@@ -80,37 +85,56 @@ def _residual_checks(
 
     r = np.full((np.count_nonzero(noisy), valid.size), np.nan)
     r[:, valid] = regression.residuals(rows, c).own[-size:, valid][noisy] / np.sqrt(variance[noisy])
-    apart = 1 - rows.rule.first if regression.positions else rows.rule.last
+    apart = 1 - rows.rule.first if regression.positions else rows.rule.last + rows.rule.memory
     checks = residual_checks(r, rows.past, scheme.lag + apart)
     names = np.array(posterior.names[-size:])[noisy].tolist()
     return checks, dict(zip(names, np.where(valid, standardised(r, valid), np.nan), strict=True))
 
 
-def _replicate(posterior: "Posterior", regression: Regression, key: jax.Array) -> Runs:
+def paths(
+    posterior: "Posterior",
+    values: dict[str, np.ndarray],
+    start: np.ndarray,
+    first: np.ndarray | float,
+    step: float,
+    count: int,
+    key: KeyLike,
+) -> Float[np.ndarray, "members count state"]:
+    """From the times `start`, after `first` and then each `step`, all on the recording's clock.
+
+    The `values` are those of each member, as for a forecast, so that both share their kernel.
+    """
+    dtype, unit = posterior._total.kernels.dtype, posterior._clock[1]
+    system = posterior.system.frozen(dtype)
+    system = system.with_noise_as_parameter() if "(noise)" in values else system
+    spans = [np.round(a / unit) if system.discrete else a for a in (first, step)]
+    schedule = Schedule(system_times(posterior, start), *spans)
+    ensemble = Ensemble(system, dtype, 1e-7 if dtype == np.float64 else 1e-5)
+    return np.array(ensemble.sample(values, np.arange(count) > 0, key, schedule))
+
+
+def replicate(posterior: "Posterior", regression: Regression, key: jax.Array, copies: int) -> Runs:
     """With the recording's times, gaps and measurement noise. Each of its runs starts where it did.
 
     A simulation is infinite from where it diverges.
     """
-    dtype, step = regression.kernels.dtype, regression.step
-    ensemble = Ensemble(posterior.system, dtype, 1e-9 if dtype == np.float64 else 1e-6)
-    states = regression.whole_states()
+    t, step, states = regression.t, regression.step * posterior._clock[1], regression.whole_states()
     whole = np.flatnonzero(np.isfinite(states[0] + states[-1]))
-    t = np.zeros(len(regression.t))
-    t[whole] = system_times(posterior, regression.t[whole])
     pauses = np.diff(t[whole])
     dt = step if regression.h.size == 1 else step / TICKS
     runs = np.split(whole, 1 + np.flatnonzero((pauses <= 0) | (pauses > PAUSE * step)))
     ticks = [np.round((t[run] - t[run[0]]) / dt).astype(int) for run in runs]
     sizes = np.array([int(own[-1]).bit_length() for own in ticks])
-    x = np.full((RUNS, *regression.x.shape), np.nan)
-    for size in np.unique(sizes):  # Runs of about one length are simulated together.
-        alike = np.flatnonzero(sizes == size)
-        firsts = np.repeat([runs[i][0] for i in alike], RUNS)
-        marks = np.arange(max(ticks[i][-1] for i in alike) + 2) > 0
-        fixed = marks, jax.random.fold_in(key, size), Schedule(start=t[firsts], span=dt)
-        paths = ensemble.sample({"x0": states[:, firsts].T}, *fixed)[..., : x.shape[1]]
-        for i, some in zip(alike, np.split(paths, len(alike)), strict=True):
+    x, size = np.full((copies, *regression.x.shape), np.nan), len(regression.x)
+    recorded = slice(-size, None) if posterior._discrete else slice(size)
+    for length in np.unique(sizes):  # Runs of about one length are simulated together.
+        alike = np.flatnonzero(sizes == length)
+        firsts = np.repeat([runs[i][0] for i in alike], copies)
+        values = posterior._values(firsts.size, None, mean=True) | {"x0": states[:, firsts].T}
+        fixed = t[firsts], 0.0, dt, max(ticks[i][-1] for i in alike) + 2
+        made = paths(posterior, values, *fixed, jax.random.fold_in(key, length))[..., recorded]
+        for i, some in zip(alike, np.split(made, len(alike)), strict=True):
             x[:, :, runs[i]] = np.nan_to_num(some[:, ticks[i]].mT, nan=np.inf)
     sigma = noise_matrix(posterior.measurement_noise)
-    x[:, -len(sigma) :] += sigma @ generator(key).normal(size=(RUNS, len(sigma), x.shape[2]))
+    x[:, -len(sigma) :] += sigma @ generator(key).normal(size=(copies, len(sigma), x.shape[2]))
     return x

@@ -74,9 +74,11 @@ def _notes(posterior: "Posterior") -> list[str]:
     if np.any(np.diag(noise[0]) > 3 * np.diag(noise[1])):
         lines += _matrix("measurement noise", *noise)
     how = f"From {posterior.samples:,} steps, by the {posterior.method} method: {posterior.reason}."
+    if posterior._problem.choice:
+        how = f"From {posterior.samples:,} steps. {posterior.reason}."
     if posterior.false_term_rate:
         how += f" Terms are selected at a false-term rate of {posterior.false_term_rate:g}."
-    if (status := posterior._total.findings.status) is not None and status != "ok":
+    if (status := posterior.status) != "ok":
         lines += textwrap.wrap(f"THE MODEL FAILS ITS CHECKS ({status}): {status.explanation}.", 100)
     return lines + textwrap.wrap(how, 100)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Recorded, Run, Samples, Stretch
-from jaxinfer.inference.estimator import maps, midpoint, stencils
+from jaxinfer.inference.estimator import midpoint, stencils
 from jaxinfer.inference.pieces import LEAST_LAGS, Summary, added
 
 PIECE = 2**16 - 1  # samples, which with a break fill whole chunks. The last has up to twice as many
@@ -75,7 +75,7 @@ class Stream:
         if self.recorded == "positions":
             x = stencils.rule(stencils.intervals(t, x), 2, True).states(x)
         elif self.recorded == "iterates":
-            x = maps.rule(self.settled.kernels.drift.order).states(x)
+            x = self.settled.kernels.drift.memory.states(data)
         whole = np.flatnonzero(np.isfinite(x[0] + x[-1]))
         if whole.size and not every:
             whole = whole[np.linspace(0, whole.size - 1, PILOT, dtype=int)]

@@ -1,4 +1,4 @@
-"""`infer`: from a recording and a basis to a posterior."""
+"""From a recording and a basis to a posterior."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +11,14 @@ from jaxtyping import Bool
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Recorded, Run
+from jaxinfer.dynamics.checks import whole
 from jaxinfer.dynamics.precision import cast, is_tracer, transformed, working_precision
-from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference import held_inputs, refusals
 from jaxinfer.inference.bases.basis import Basis, BasisLike, as_basis, union
 from jaxinfer.inference.bases.equations import Drift
 from jaxinfer.inference.bases.functions import frozen, thawed
 from jaxinfer.inference.bases.inputs import signals
+from jaxinfer.inference.bases.memory import Memory
 from jaxinfer.inference.estimator.differentiable import estimate
 from jaxinfer.inference.estimator.kernels import Kernels
 from jaxinfer.inference.pieces import LEAST_LAGS, Findings, Summary
@@ -29,6 +30,7 @@ from jaxinfer.numerics.gaussian import LinearGaussian
 
 MAX_COEFFICIENTS = 4000  # terms × equations
 MAX_VARIABLES = 50
+LONGEST_MEMORY = 128  # samples in the state of a map
 RECENTRINGS = 3
 OFF_CENTRE = 1e-3  # the squared mean that a baseline may keep, as a share of its mean square
 
@@ -37,14 +39,13 @@ Bases = (
 )  # one for all equations, or one for each
 
 
-@public_verb
 def infer(
     data: Any,
     basis: Bases,
     dt: float | None = None,
     *,
     times: Any = None,
-    order: int = 1,
+    order: int | Memory = 1,
     discrete: bool = False,
     velocities: Any = None,
     names: Sequence[str] | None = None,
@@ -55,47 +56,10 @@ def infer(
     baseline: bool = True,
     method: str = "auto",
     dtype: DTypeLike | None = None,
-    progress: bool | None = None,
 ) -> Posterior:
-    """Infer dx = f(x) dt + σ dW from a recording, with f a weighted sum of the terms of `basis`.
-
-    Measurement noise of any colour, motion blur, outliers, clipping, hum, a slow baseline, wrapped
-    angles, gaps and coarse or uneven sampling need no setting. `posterior.reason` says what was
-    allowed for, and `posterior.status` whether the model passed its checks.
-
-    Args:
-        data: An array (samples × variables), a `Trajectory`, a pandas or xarray object, a list of
-            them (separate runs) or an iterator (blocks, as for `Posterior.update`). NaN marks a
-            missing sample.
-        basis: One of `ji.bases`, or a JAX function from one state to a vector of terms. A list of
-            them gives each equation its own.
-        dt: The sampling interval, unless the data carry times.
-        times: The time of each sample, instead of `dt`; a list of them for a list of runs.
-        order: With 2 the data are positions, the basis receives positions and then velocities,
-            and the equations are those of the accelerations.
-        discrete: Whether to infer a map, whose next state is the sum of terms plus noise. Its
-            samples are one step apart, so `dt` may be left out. With `order=2` the basis receives
-            the state before the present one, and then the present one.
-        velocities: Recorded velocities, for `order=2`. If `data` is None, the positions are their
-            integrals, measured from their running mean.
-        names: Labels of the variables, unless the data carry them.
-        known: A part of the drift that needs no fitting: a function of one state, with one value
-            for each equation.
-        diffusion: A basis for the diffusion matrix, which is otherwise constant.
-        prior: A `Prior`, or a `Posterior` over the same terms. By default, none.
-        exposure: The time over which each sample was averaged. Drift and diffusion do not need it;
-            it separates blur from `measurement_noise`, whose error otherwise allows for any.
-        baseline: Whether a slow change of level belongs to the recording, and not to the dynamics.
-        method: "auto"; "clean" or "lagged", to assume no fault, or none but white measurement
-            noise and blur; "midpoint" for the estimator of Smelyanskiy and others, and
-            "uncompensated" for theirs without its compensation term. With any but "auto" the call
-            also runs inside `jit`, `vmap` and `grad`, where it returns an `Estimate`.
-        dtype: float64 (the default, but on a TPU) or float32.
-        progress: As in `lyapunov_spectrum`.
-
-    Raises:
-        ValueError: The samples are too few or too far apart, or the terms are collinear.
-    """
+    """`ji.infer` with a basis. The `order` of a map may be its whole `Memory`."""
+    memory = order if isinstance(order, Memory) else Memory(order)
+    order = memory.order
     _check_options(order, method, discrete, velocities is not None, exposure, diffusion is not None)
     if discrete and transformed():
         raise TypeError("infer a map outside jit, vmap and grad")
@@ -119,11 +83,12 @@ def infer(
     recorded = "iterates" if discrete else recorded
     if (first := next(runs, None)) is None:
         raise ValueError("the data hold no runs")
-    labels = _state_names(first, names, recorded, order)
+    labels = variable_names(first, names, recorded)
+    labels = memory.names(labels) if discrete else labels
     blocks = isinstance(velocities if data is None else data, Iterator)
 
     with working_precision(dtype) as chosen:
-        problem = _problem(basis, known, diffusion, prior, order, labels, first, exposure, chosen)
+        problem = _problem(basis, known, diffusion, prior, memory, labels, first, exposure, chosen)
         no_samples = timeseries.gap(first.x.shape[1]).cut(0, 0)
         stream = Stream(
             _nothing(problem, chosen), method, recorded, no_samples, None, bool(baseline)
@@ -147,8 +112,10 @@ def _check_options(
     exposure: float | None,
     with_diffusion: bool,
 ) -> None:
-    if order not in (1, 2):
-        raise ValueError(f"order must be 1 or 2, not {order!r}")
+    if discrete:
+        whole("order", order, LONGEST_MEMORY)
+    elif order not in (1, 2):
+        raise ValueError(f"order must be 1 or 2, not {order!r}. A map may have a higher one")
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
     if with_velocities and order == 1:
@@ -163,10 +130,8 @@ def _check_options(
         raise ValueError(f"the {method} method assumes a constant diffusion matrix")
 
 
-def _state_names(
-    first: Run, names: Sequence[str] | None, recorded: Recorded, order: int
-) -> tuple[str, ...]:
-    """Those of the whole state, once the `first` run has shown that it holds variables."""
+def variable_names(first: Run, names: Sequence[str] | None, recorded: Recorded) -> tuple[str, ...]:
+    """With any velocities, once the `first` run has shown that it holds variables."""
     samples, columns = first.x.shape
     if columns > MAX_VARIABLES:
         raise ValueError(
@@ -175,8 +140,6 @@ def _state_names(
         )
     labels = _labels(names, first.names, columns // 2 if recorded == "both" else columns, recorded)
     refusals.check_variables(first, labels[-columns:] if recorded == "velocities" else labels)
-    if recorded == "iterates" and order == 2:
-        return tuple(f"{name}[-1]" for name in labels) + labels
     return labels
 
 
@@ -185,14 +148,14 @@ def _problem(
     known: BasisLike | None,
     diffusion: BasisLike | None,
     prior: Prior | Posterior | None,
-    order: int,
+    memory: Memory,
     names: tuple[str, ...],
     first: Run,
     exposure: float | None,
     dtype: np.dtype,
 ) -> Problem:
     """With the user's functions frozen as they compute now."""
-    equations = len(names) // order
+    equations = len(names) // memory.blocks
 
     def as_now(given: BasisLike) -> Basis:
         return frozen(as_basis(given), len(names), dtype)
@@ -201,7 +164,7 @@ def _problem(
         whole, allowed = _joined([as_now(part) for part in basis], names, equations)
     else:
         whole, allowed = as_now(basis), np.array(True)
-    drift = Drift(whole, None if known is None else as_now(known), order)
+    drift = Drift(whole, None if known is None else as_now(known), *memory)
     terms = _terms(whole, names, equations)
     if drift.known is not None and (size := drift.known.size(len(names))) != equations:
         raise ValueError(f"known returns {size} values, but there are {equations} equations")

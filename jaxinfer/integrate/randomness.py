@@ -1,6 +1,7 @@
 """Random numbers that every engine can compute, and that depend only on a seed and a counter."""
 
 import functools
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +62,13 @@ def normals(stream: Stream, count: int) -> Float[Array, "count"]:
     uniform = ((bits >> np.uint32(9)).astype(np.int32).astype(stream.dtype) + 0.5) / 2**23
     radius, angle = jnp.sqrt(-2 * jnp.log(uniform[:pairs])), 2 * np.pi * uniform[pairs:]
     return jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])[:count]
+
+
+def jump_sizes(normal: Either, share: float, factor: float) -> Either:
+    """From standard normal numbers: sizes whose mean square is 1, of which a `share` are larger."""
+    usual = (1 + share * (factor**2 - 1)) ** -0.5
+    large = (normal < NormalDist().inv_cdf(share)).astype(normal.dtype)
+    return usual * (1 + (factor - 1) * large)
 
 
 def next_dither(dither: Scalar) -> Scalar:

@@ -107,28 +107,36 @@ def compare(
 
 
 def _logs(name: str, model: Posterior | Fit, data: segments.Recordings) -> np.ndarray:
-    """The log density of each sample, given those before it."""
+    """The `log_densities` of the data as they were recorded, once they prove to suit the model."""
+    if isinstance(model, Fit):
+        own, size = of_recording(model)._plan.data.names, of_recording(model)._data.y.shape[1]
+        choice = None
+    else:
+        choice, size = model._problem.choice, len(model.measurement_noise)
+        own = choice.names if choice else model._problem.columns
+    if data.y.shape[1] != size:
+        raise ValueError(
+            f"the data have {data.y.shape[1]} variables, but {name} was fitted to {size}"
+        )
+    if own and data.names and own != data.names:
+        raise ValueError(f"the data have the variables {data.names}, but {name} has {own}")
+    steps = data.intervals / (unit := clock(model)[1])
+    if model.system.discrete and not choice and np.abs(steps - steps.round()).max() > 0.15:
+        raise ValueError(f"{name} is a map with a step of {unit:g}, which the data do not have")
+    if choice is None:
+        return log_densities(model, data)
+    logs = log_densities(model, data._replace(y=choice.scale.inward(data.y)))
+    return logs + np.sum(choice.scale.log_slopes(data.y), axis=1, where=np.isfinite(data.y))
+
+
+def log_densities(model: Posterior | Fit, data: segments.Recordings) -> np.ndarray:
+    """That of each sample under the mean model, given those before it."""
     with working_precision(None) as dtype:
         variants = Variants.of(model, 0, np.random.default_rng(0), dtype)
-        space = state_space(model, variants)
-        if data.y.shape[1] != len(space.variances):
-            raise ValueError(
-                f"the data have {data.y.shape[1]} variables, but {name} was fitted to "
-                f"{len(space.variances)}"
-            )
-        own = (
-            model._problem.columns
-            if isinstance(model, Posterior)
-            else of_recording(model)._plan.data.names
-        )
-        if own and data.names and own != data.names:
-            raise ValueError(f"the data have the variables {data.names}, but {name} has {own}")
         origin, unit = clock(model)
-        t, intervals = (data.t - origin) / unit, data.intervals / unit
-        if variants.system.discrete and np.abs(intervals - intervals.round()).max() > 0.15:
-            raise ValueError(f"{name} is a map with a step of {unit:g}, which the data do not have")
-        data = data._replace(
-            t=t, intervals=intervals.round() if variants.system.discrete else intervals
-        )
+        t, steps = (data.t - origin) / unit, data.intervals / unit
+        if variants.system.discrete:
+            steps = np.maximum(steps.round(), steps > 0)
         prior = variants.states.mean(axis=0), 3 * variants.states.std(axis=0)
-        return tracked(space, variants, data, *prior).logs
+        data = data._replace(t=t, intervals=steps)
+        return tracked(state_space(model, variants), variants, data, *prior).logs

@@ -21,25 +21,26 @@ from jaxinfer.inference import Posterior, bases
 from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.integrate.memory import with_exact_history
 from jaxinfer.notation import with_error
+from jaxinfer.numerics.covariance import noise_matrix
 from jaxinfer.numerics.draws import generator
-from jaxinfer.prediction.tracking import state_space, tracked
+from jaxinfer.prediction import origins
 from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, clock, status_lines
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
 MOST_VALUES = 10**8  # Paths × times × variables.
 _DRAWS, _TIMES = 512, 200
-_TAIL = 512  # The last samples of a recording, which fix its final state.
-_PAUSE = 20  # Usual intervals without a sample, after which a new run begins.
+_ROUGHLY = 0.02
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Forecast(Result):
-    """Possible futures of the state. They hold no measurement noise.
+    """Possible futures of the state.
 
     Attributes:
         t: The times on the recording's clock, from its last sample on.
         paths: Paths × times × variables. Each has parameters, a start and noise of its own.
+        measured: The same as they would be recorded, with the measurement noise.
         names: Those of the variables.
         status: "ok", "diverged", "input held", or that of the model; see its `explanation`.
     """
@@ -48,6 +49,11 @@ class Forecast(Result):
     paths: Float[np.ndarray, "paths times variables"]
     names: tuple[str, ...]
     status: Status
+    _measured: Float[np.ndarray, "paths times measured"] | None = None
+
+    @property
+    def measured(self) -> np.ndarray:
+        return self.paths if self._measured is None else self._measured
 
     @property
     def mean(self) -> np.ndarray:
@@ -85,6 +91,7 @@ def forecast(
     time: float,
     dt: float | None = None,
     *,
+    after: Any = None,
     inputs: Mapping[str, Any] | None = None,
     paths: int = 2048,
     key: Any = None,
@@ -101,6 +108,9 @@ def forecast(
         time: How far ahead to go.
         dt: The interval between the forecast's times. By default that of the recording, or a
             multiple of it that gives a few hundred times.
+        after: Data to go on from, in place of those that the model was fitted to. Without times
+            they have its interval. They are placed on its clock where they repeat its samples, and
+            otherwise right after them, or at zero if it had several runs.
         inputs: What is new after the recording, by name. A `ji.bases.signal` takes a number, a
             function of time or a pair (times, values), on the recording's clock. A parameter takes
             its new value. An input of a `Flow` takes (times, values), and one of a `Map` its values
@@ -115,7 +125,7 @@ def forecast(
         raise TypeError(f"inputs must be a dict such as {{'u': (times, values)}}, not {inputs!r}")
     random = generator(key)
     with working_precision(None) as dtype:
-        data, offset = (None, 0.0) if isinstance(model, System) else _tail(model)
+        data, offset = origins.tail(model, after)
         system: Any = getattr(model, "system", model)
         system = model.systems[-1] if isinstance(model, Fit) else system
         origin, unit = clock(model)
@@ -125,15 +135,14 @@ def forecast(
                 f"{paths:,} paths of {t.size:,} times are over the limit of {MOST_VALUES:.0e} "
                 "values: raise dt, or lower paths"
             )
-        system, changed, held = _with_inputs(system, inputs, t)
+        system, changed, held = _with_inputs(system, inputs, t, origins.inputs(model, after, t[0]))
         system = with_exact_history(system, {})
         variants = Variants.of(model, min(paths, _DRAWS), random, dtype, system, run=-1)
         each = -(-paths // variants.draws)
         if data is None or isinstance(model, System):
             x0 = np.tile(variants.states, (paths, 1))
         else:
-            data = data._replace(t=(data.t - origin) / unit, intervals=data.intervals / unit)
-            x0 = _final_states(model, variants, data, each, random)
+            x0 = origins.final_states(model, variants, data, each, random)
         members = variants.members(x0)
         members |= {name: np.repeat(a[None], len(x0), axis=0) for name, a in changed.items()}
         steps = np.array([t[0] - origin, t[1] - t[0]]) / unit
@@ -152,28 +161,34 @@ def forecast(
     elif held:
         why = f"{', '.join(held)} keeps its last value: give its future in inputs="
         status = variants.doubted("input held", why)
-    return Forecast(t, x[kept] + offset, system.names, status)
+    x, names = x[kept] + offset, system.names
+    measured = _measured(model, x, random)
+    if isinstance(model, Posterior) and (choice := model._problem.choice):
+        x, names = choice.scale.outward(x[..., _recorded(model)]), choice.names
+        measured = (
+            None if measured is None else choice.scale.outward(measured[..., _recorded(model)])
+        )
+    return Forecast(t, x, names, status, measured)
 
 
-def _tail(model: Posterior | Fit) -> tuple[Recordings, Any]:
-    """The last samples as they were fitted, and what was taken from the state there."""
+def _recorded(model: Posterior) -> slice:
+    """Where the state holds the recorded variables."""
+    count = len(model.measurement_noise)
+    return slice(count) if model._stream.recorded == "positions" else slice(-count, None)
+
+
+def _measured(model: ANY, x: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
+    """None if that is `x` itself. For a fit, its variables are those that `observe` gives."""
     if isinstance(model, Fit):
-        data = of_recording(model)._data
-        rows = slice(max(data.openings[-1], len(data.t) - 2 * _TAIL), None)
-        t, y, errors = data.t[rows], data.y[rows], data.errors
-        return _recordings(t, y)._replace(errors=None if errors is None else errors[rows]), 0.0
-    (t, x), offset = model._latest()
-    rows = np.flatnonzero(np.isfinite(x[0]))[-_TAIL:]
-    steps = np.diff(t[rows])
-    # A clock that restarts or pauses marks a new run.
-    rows = rows[
-        np.flatnonzero(np.r_[True, (steps <= 0) | (steps > _PAUSE * np.median(steps))])[-1] :
-    ]
-    return _recordings(t[rows], x[:, rows].T), offset
-
-
-def _recordings(t: np.ndarray, y: np.ndarray) -> Recordings:
-    return Recordings(t, y, np.diff(t, prepend=t[0]), np.zeros(1, int), None)
+        with working_precision(None) as dtype:
+            space = of_recording(model)._model.frozen(dtype)
+            values = np.asarray(jax.vmap(jax.vmap(space.measure))(x.astype(dtype)))
+        return values + np.sqrt(np.asarray(space.variances)) * random.normal(size=values.shape)
+    if isinstance(model, System) or not model.measurement_noise.any():
+        return None
+    x, sigma = x.copy(), noise_matrix(model.measurement_noise)
+    x[..., _recorded(model)] += random.normal(size=(*x.shape[:2], len(sigma))) @ sigma.T
+    return x
 
 
 def _times(
@@ -188,9 +203,12 @@ def _times(
             dt = own * next((n for n in wider if count % n == 0), 1)
         else:
             dt = time / _TIMES
-    if step and abs((steps := positive("dt", dt) / step) - round(steps)) > 1e-6 * steps:
-        raise ValueError(f"the map's step is {step:g}, and dt = {dt:g} is no multiple of it")
-    if not 1 <= (count := int(time / positive("dt", dt) * (1 + 1e-6))) <= MOST_VALUES:
+    count = int(time / positive("dt", dt) * (1 + 1e-6))
+    if step:  # That of an uneven clock is a mean, which the user knows only roughly.
+        if abs((steps := dt / step) - round(steps)) > _ROUGHLY * steps:
+            raise ValueError(f"the map's step is {step:g}, and dt = {dt:g} is no multiple of it")
+        count, dt = int(time / dt + min(_ROUGHLY * time / dt, 0.5)), step * round(steps)
+    if not 1 <= count <= MOST_VALUES:
         raise ValueError(
             f"time = {time:g} holds {count:.3g} intervals of {dt:g}: change one of them"
         )
@@ -198,21 +216,27 @@ def _times(
 
 
 def _with_inputs(
-    system: System, inputs: Mapping[str, Any], t: np.ndarray
+    system: System, inputs: Mapping[str, Any], t: np.ndarray, since: Mapping[str, Any]
 ) -> tuple[System, dict[str, np.ndarray], list[str]]:
-    """With its signals continued; the parameters that change; and the signals that end too soon."""
+    """With its signals continued; the parameters that change; and the signals that end too soon.
+
+    `since` has what was recorded of the signals after the model was fitted.
+    """
     for one in [one for one in system.recorded if one.name in inputs]:
         system = continued(system, one, inputs[one.name], t[0])
         inputs = {name: value for name, value in inputs.items() if name != one.name}
     system.check_inputs(t[-1], t[0])
-    old = bases.signals(system)
+    old = [
+        _continued(one, since[one.name], t) if one.name in since else one
+        for one in bases.signals(system)
+    ]
     names = {one.name for one in old}
     known = sorted(names | system.params.keys())
     if unknown := sorted(inputs.keys() - {*names, *system.parameters}):
         raise ValueError(f"the model has no input or parameter {unknown[0]!r}: it has {known}")
     changed = {name: value for name, value in inputs.items() if name not in names}
     new = [_continued(one, inputs[one.name], t) if one.name in inputs else one for one in old]
-    system = eqx.tree_at(bases.signals, system, new) if old else system
+    system = eqx.tree_at(bases.signals, system, [_around(one, t) for one in new]) if old else system
     held = {
         one.name
         for one in old
@@ -226,7 +250,7 @@ def _continued(signal: Any, future: Any, t: np.ndarray) -> Any:
     if isinstance(future, tuple | list) and len(future) == 2:
         new: Any = bases.signal(*future)
         times, values = new.times, new.values
-        if times[-1] < t[0] or times[0] > t[-1]:
+        if times[-1] < t[0] - 1e-6 * (t[1] - t[0]) or times[0] > t[-1]:
             raise ValueError(
                 f"the times of {signal.name} run from {times[0]:g} to {times[-1]:g}, but the "
                 f"forecast from {t[0]:g} to {t[-1]:g}: give them on the recording's clock"
@@ -238,7 +262,7 @@ def _continued(signal: Any, future: Any, t: np.ndarray) -> Any:
     else:
         raise ValueError(f"give {signal.name} as a number, a function of time or (times, values)")
     # The past stays as it was recorded.
-    first = max(times[0], t[0])
+    first = max(times[0], min(t[0], signal.times[-1]))
     later = np.r_[first, times[times > first]]
     place = np.searchsorted(times, later, "right") - 1
     values = values[place] if signal.hold else np.interp(later, times, values)
@@ -250,28 +274,11 @@ def _continued(signal: Any, future: Any, t: np.ndarray) -> Any:
     )
 
 
-def _final_states(
-    model: Posterior | Fit,
-    variants: Variants,
-    data: Recordings,
-    each: int,
-    random: np.random.Generator,
-) -> np.ndarray:
-    """`each` states for every draw, given its parameters and the last samples."""
-    mean, std = variants.states.mean(axis=0), 3 * variants.states.std(axis=0)
-    if isinstance(model, Fit):
-        # The smoothed state already holds these samples, so as a prior it is made much broader.
-        mean, std = (
-            jax.tree.leaves(a)[-1][-len(data.t)] for a in (model.states, model.states_stderr)
-        )
-        std = 10 * std
-    elif model._stream.recorded == "velocities" or (
-        data.y.shape[1] == mean.size
-        and np.all(np.diag(model.measurement_noise) <= np.diag(model.measurement_noise_stderr))
-    ):
-        return np.tile(data.y[-1], (each * variants.draws, 1))
-    mean, factor = tracked(state_space(model, variants), variants, data, mean, std).belief
-    scatter = np.einsum(
-        "ijd,dej->dei", factor, random.normal(size=(variants.draws, each, len(mean)))
-    )
-    return (mean.T[:, None] + scatter).reshape(-1, len(mean))
+def _around(signal: Any, t: np.ndarray) -> Any:
+    """The part that a forecast reads, at a length that seldom changes and so seldom compiles."""
+    first, last = np.searchsorted(signal.times, [t[0], t[-1]])
+    first = max(first - 4 * origins.TAIL, 0)
+    times, values = signal.times[first : last + 2], signal.values[first : last + 2]
+    more = 2 ** (times.size + 4 * origins.TAIL).bit_length() - times.size
+    times = np.r_[times, times[-1] + (t[-1] - t[0]) * np.arange(1, more + 1)]
+    return replace(signal, times=times, values=np.pad(values, (0, more), "edge"))

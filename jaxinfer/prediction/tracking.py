@@ -42,13 +42,16 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     else:
         count = len(model.measurement_noise)
         first = 0 if model._stream.recorded == "positions" else system.size - count
+        sizes = variants.states.std(axis=0)
+        # On a chaotic map, a filter that is sure of having no noise loses the orbit for good.
+        doubt = np.diag(model.diffusion_stderr) * (np.diag(model.diffusion) == 0) * system.discrete
         space = StateSpace(
             system,
             observe=Select(tuple(range(first, first + count))),
             scheme=Extended(),
             variances=np.diag(model.measurement_noise).astype(dtype),
-            sizes=variants.states.std(axis=0).astype(dtype),
-            slack=np.zeros((), dtype),
+            sizes=sizes.astype(dtype),
+            slack=np.asarray(np.max(doubt / (sizes[-doubt.size :] ** 2 + 1e-300)), dtype),
         )
     return replace(space, system=system, per_run=variants.values)
 

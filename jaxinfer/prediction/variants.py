@@ -37,7 +37,7 @@ class Variants(NamedTuple):
     system: System
     values: dict[str, np.ndarray]
     states: Float[np.ndarray, "states variables"]
-    status: Status
+    model: ANY
     unit: float = 1.0
     draws: int = 1
 
@@ -54,7 +54,7 @@ class Variants(NamedTuple):
         """With no `draws`, the mean model alone. `system` stands in for it; `run` is a fit's."""
         if isinstance(model, System):
             system = resolved(system or model, {}).frozen(dtype)
-            return cls(system, {}, np.asarray(system.start())[None], OK)
+            return cls(system, {}, np.asarray(system.start())[None], model)
         key, system, values = int(random.integers(2**31)), system or model.system, {}
         if isinstance(model, Posterior):
             values, states = model._values(draws, key) if draws else {}, model._states.x.T
@@ -68,10 +68,13 @@ class Variants(NamedTuple):
                 values["(noise)"] = np.array([one.noise for one in some])
         system, unit = system.frozen(dtype), clock(model)[1]
         system = system.with_noise_as_parameter() if "(noise)" in values else system
-        status = model.status
-        if status != "ok":
-            status = Status.named(str(status), f"the model fails its checks: {status.explanation}")
-        return cls(system, cast(values, dtype), states, status, unit, max(draws, 1))
+        return cls(system, cast(values, dtype), states, model, unit, max(draws, 1))
+
+    @property
+    def status(self) -> Status:
+        if isinstance(self.model, System) or (status := self.model.status) == "ok":
+            return OK
+        return Status.named(str(status), f"the model fails its checks: {status.explanation}")
 
     @property
     def ensemble(self) -> Ensemble:

@@ -73,7 +73,7 @@ def identify(task: Task, samples: Samples) -> dict[str, Any]:
         "text": _digest(text.encode()),
         "probes": np.nan_to_num(values).tolist(),
         "samples": samples.describe(),
-        "settings": settings(task),
+        "settings": settings(task) | ({"jumps": list(system.jumps)} if system.jumps else {}),
     }
 
 

@@ -49,12 +49,12 @@ def _jumps(fit: Attempt, rows: Int[np.ndarray, "outliers"]) -> Jumps:
 
 def _outliers(fit: Attempt) -> Int[np.ndarray, "outliers"]:
     """The samples that their rows miss by far."""
-    r, reach = fit.residuals.own[~fit.smooth], fit.rows.rule.last
+    r, rule = fit.residuals.own[~fit.smooth], fit.rows.rule
     if not r.size:
         return np.zeros(0, int)
     usual = spikes.usual_size(r[:, fit.rows.valid], 0.9)
     far = np.any(np.abs(r) > OUTLYING * usual[:, None], axis=0)
-    return np.flatnonzero(spikes.in_residuals(far, reach)) + reach
+    return np.flatnonzero(spikes.in_residuals(far, rule.last - rule.first)) + rule.last
 
 
 def fitted(regression: MapRegression, scheme: Scheme | None, method: str) -> Attempt | None:

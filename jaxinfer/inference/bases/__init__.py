@@ -6,10 +6,22 @@
 
 from jaxinfer.inference.bases.basis import Basis
 from jaxinfer.inference.bases.bumps import confining, positive, radial
+from jaxinfer.inference.bases.clocks import season, trend
 from jaxinfer.inference.bases.functions import custom
 from jaxinfer.inference.bases.inputs import signal
 from jaxinfer.inference.bases.inputs import signals as signals
 from jaxinfer.inference.bases.polynomials import polynomial
 from jaxinfer.inference.bases.waves import fourier
 
-__all__ = ["Basis", "confining", "custom", "fourier", "polynomial", "positive", "radial", "signal"]
+__all__ = [
+    "Basis",
+    "confining",
+    "custom",
+    "fourier",
+    "polynomial",
+    "positive",
+    "radial",
+    "season",
+    "signal",
+    "trend",
+]

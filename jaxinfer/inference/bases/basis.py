@@ -14,6 +14,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from jaxinfer.integrate.masking import namespace
+
 State = Float[Array, "variables"]
 Terms = Float[Array, "terms"]
 States = Float[Array, "variables samples"]
@@ -47,6 +49,14 @@ class Basis(eqx.Module):
 
     def __mul__(self, other: "BasisLike") -> "Basis":
         return Product(self, as_basis(other))
+
+
+class Columnwise(Basis):
+    """A basis that is written for many states, in NumPy or JAX as those are."""
+
+    def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
+        x = jnp.asarray(x)
+        return self.columns(x[:, None], jnp.asarray(t, jnp.result_type(x, float))[None])[:, 0]
 
 
 BasisLike = Basis | Callable[..., Any]  # A user's function may return a vector, a list or a dict.
@@ -93,6 +103,10 @@ class Sum(Basis):
     def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
         return jnp.concatenate([self.first(x, t), self.second(x, t)[self._repeats() :]])
 
+    def columns(self, x: States, t: Times) -> Columns:
+        second = self.second.columns(x, t)[self._repeats() :]
+        return namespace(x).concatenate([self.first.columns(x, t), second])
+
     def labels(self, names: Sequence[str]) -> list[str]:
         first, second = self.first.labels(names), self.second.labels(names)[self._repeats() :]
         unnamed = {f"f{i + 1}": f"f{len(first) + i + 1}" for i in range(len(second))}
@@ -124,6 +138,10 @@ class Product(Basis):
     def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
         return jnp.outer(self.first(x, t), self.second(x, t)).ravel()
 
+    def columns(self, x: States, t: Times) -> Columns:
+        products = self.first.columns(x, t)[:, None] * self.second.columns(x, t)[None]
+        return products.reshape(-1, *t.shape)
+
     def labels(self, names: Sequence[str]) -> list[str]:
         pairs = itertools.product(self.first.labels(names), self.second.labels(names))
         return [product_label(label for label in pair if label != "1") for pair in pairs]
@@ -138,6 +156,9 @@ class Subset(Basis):
 
     def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
         return self.basis(x, t)[np.array(self.kept)]
+
+    def columns(self, x: States, t: Times) -> Columns:
+        return self.basis.columns(x, t)[np.array(self.kept)]
 
     def labels(self, names: Sequence[str]) -> list[str]:
         labels = self.basis.labels(names)

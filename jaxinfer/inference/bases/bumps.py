@@ -1,5 +1,7 @@
 """Gaussian bumps: at given centres, or spread evenly over the places where a recording has been."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from jaxinfer.data import conversion
 from jaxinfer.dynamics import checks
 from jaxinfer.dynamics.precision import is_tracer
-from jaxinfer.inference.bases.basis import Basis, State, Terms
+from jaxinfer.inference.bases.basis import Basis, Columns, Columnwise, State, States, Terms, Times
 from jaxinfer.inference.bases.polynomials import polynomial
+from jaxinfer.integrate.masking import namespace
 
 CLOUD = 4096  # states that stand for the recording
 LONELY = 0.005  # the share of states, those farthest from others, that could not fix a bump
@@ -38,8 +42,7 @@ def confining(data: Any, count: int | None = None) -> Basis:
     the recorded states, so its simulations stay bounded whatever the coefficients are. With
     `order=2` the bumps are in the positions.
     """
-    centres, spacing = _placed(data, count)
-    return polynomial(1) + Bumps(centres, 0.8 * spacing, weights=False)
+    return polynomial(1) + Bumps.over(data, count, weights=False)
 
 
 def positive(data: Any, count: int | None = None) -> Basis:
@@ -47,8 +50,7 @@ def positive(data: Any, count: int | None = None) -> Basis:
 
     It is a weighted mean of `count` such matrices, which belong to places spread over `data`.
     """
-    centres, spacing = _placed(data, count)
-    return Bumps(centres, 0.65 * spacing, weights=True)
+    return Bumps.over(data, count, weights=True)
 
 
 class Radial(Basis):
@@ -65,26 +67,39 @@ class Radial(Basis):
         return [f"bump({', '.join(f'{c:.4g}' for c in centre)})" for centre in self.centres]
 
 
-class Bumps(Basis):
-    """Gaussians in the first variables. As `weights` they are scaled to add up to one."""
+class Bumps(Columnwise):
+    """Gaussians in the first variables, or in the terms of `view`. `weights` add up to one."""
 
     centres: Float[Array, "terms recorded"]
     widths: Float[Array, "recorded"]
     weights: bool = eqx.field(static=True)
+    view: Basis | None = None
 
-    def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
-        offsets = (jnp.asarray(x)[None, : len(self.widths)] - self.centres) / self.widths[None]
-        logs = -jnp.sum(offsets**2, axis=1) / 2
+    @staticmethod
+    def over(data: Any, count: int | None, weights: bool, view: Basis | None = None) -> "Bumps":
+        """Spread over `data`, which are the values of the `view` if there is one."""
+        centres, spacing = _placed(data, count)
+        return Bumps(centres, (0.65 if weights else 0.8) * spacing, weights, view)
+
+    def columns(self, x: States, t: Times) -> Columns:
+        xp, x = namespace(x), x if self.view is None else self.view.columns(x, t)
+        offsets = (
+            (x[i][None] - self.centres[:, i, None]) / self.widths[i]
+            for i in range(len(self.widths))
+        )
+        logs = functools.reduce(operator.add, (one * one for one in offsets)) / -2
         if not self.weights:
-            return jnp.exp(logs)
-        bumps = jnp.exp(logs - jax.lax.stop_gradient(jnp.max(logs)))
-        return bumps / jnp.sum(bumps)
+            return xp.exp(logs)
+        bumps = xp.exp(logs - xp.max(logs, axis=0, keepdims=True))
+        return bumps / xp.sum(bumps, axis=0, keepdims=True)
 
     def labels(self, names: Sequence[str]) -> list[str]:
-        if (size := len(self.widths)) > len(names):
+        seen = [f"{name}=" for name in self.view.labels(names)] if self.view else [""] * len(names)
+        if (size := len(self.widths)) > len(seen):
             raise ValueError(f"the basis was made for {size} variables, but the state is {names}")
         kind = "near" if self.weights else "bump"
-        return [f"{kind}({', '.join(f'{c:z.4g}' for c in centre)})" for centre in self.centres]
+        places = ([f"{n}{c:z.4g}" for n, c in zip(seen, one, strict=False)] for one in self.centres)
+        return [f"{kind}({', '.join(place)})" for place in places]
 
 
 def confines(basis: Basis) -> bool:
@@ -132,8 +147,12 @@ def _farthest(points: Points, count: int) -> Points:
 
 def _evened(centres: Points, cloud: Points) -> Points:
     """Lloyd's rule: each centre moves to the mean of the points that are nearest to it."""
+    nearest = np.zeros(0, int)
     for _ in range(50):
-        cells = KDTree(centres).query(cloud)[1] == np.arange(len(centres))[:, None]
+        before, nearest = nearest, cdist(centres, cloud, "sqeuclidean").argmin(axis=0)
+        if np.array_equal(nearest, before):
+            break
+        cells = nearest == np.arange(len(centres))[:, None]
         filled = cells.any(axis=1)
         centres[filled] = cells[filled] @ cloud / cells[filled].sum(axis=1, keepdims=True)
     return centres

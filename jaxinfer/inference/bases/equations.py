@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxinfer.inference.bases.basis import Basis, State, States, Times
+from jaxinfer.inference.bases.memory import Memory
 
 DEPTH = 0.2  # How far a state gets into a wall, in standard deviations of the recording.
 OBLIQUE = 6  # The most variables for which a wall also has faces across their pairs.
@@ -19,11 +20,21 @@ Table = tuple[tuple[float, ...], ...]  # A matrix, in a form that a static field
 
 
 class Drift(eqx.Module):
-    """basis(x) · p["coefficients"] + known(x). With order 2, that is the acceleration."""
+    """basis(x) · p["coefficients"] + known(x). With order 2, that is the acceleration.
+
+    For a map it is the next sample, and the rest of the state moves on as its `memory` says.
+    """
 
     basis: Basis
     known: Basis | None
     order: int = eqx.field(static=True)
+    levels: tuple[int, ...] = eqx.field(static=True, default=())
+    swing: int = eqx.field(static=True, default=0)
+
+    @property
+    def memory(self) -> Memory:
+        """A flow of order 2 has the same layout as a map: its velocities move up, as samples do."""
+        return Memory(self.order, self.levels, self.swing)
 
     def __call__(self, t: ArrayLike, x: State, p: Params) -> Array:
         drift = jnp.sum(self.basis(x, t)[:, None] * p["coefficients"], axis=0)
@@ -35,7 +46,7 @@ class Drift(eqx.Module):
         return self._completed(x, drift if self.known is None else drift + self.known.columns(x, t))
 
     def _completed(self, x: Array, drift: Array) -> Array:
-        return drift if self.order == 1 else jnp.concatenate([x[len(x) // 2 :], drift])
+        return drift if len(x) == len(drift) else self.memory.following(jnp.asarray(x), drift)
 
 
 class Sigma(eqx.Module):
@@ -105,7 +116,7 @@ class Confined(eqx.Module):
 class Counted(eqx.Module):
     """A drift or a noise as that of a map, whose step n is at the time `origin` + n × `step`.
 
-    Its values stay within `limits`, if there are any: the lowest ones, and the highest.
+    Its last values stay within `limits`, if there are any: the lowest ones, and the highest.
     """
 
     function: Callable[..., Array]
@@ -115,4 +126,7 @@ class Counted(eqx.Module):
 
     def __call__(self, n: ArrayLike, x: State, p: Params) -> Array:
         value = self.function(self.origin + self.step * jnp.asarray(n).astype(x.dtype), x, p)
-        return value if self.limits is None else jnp.clip(value, *np.array(self.limits, x.dtype))
+        if self.limits is None:
+            return value
+        free, last = jnp.split(value, [len(value) - len(self.limits[0])])
+        return jnp.concatenate([free, jnp.clip(last, *np.array(self.limits, x.dtype))])

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool
 
 from jaxinfer.dynamics.checks import finite_array
 from jaxinfer.dynamics.precision import is_tracer
-from jaxinfer.inference.bases.basis import Basis, State, Terms, Times
+from jaxinfer.inference.bases.basis import Basis, Columns, Columnwise, States, Times
+from jaxinfer.integrate.masking import namespace
 
 Tree = TypeVar("Tree")
 
@@ -33,18 +33,19 @@ def signal(
     return Signal(times, values, name, None if hold is None else np.asarray(bool(hold)))
 
 
-class Signal(Basis):
+class Signal(Columnwise):
     times: Times
     values: Times
     name: str = eqx.field(static=True)
     hold: Bool[Array, ""] | None = None  # An array, so that both choices share compiled code.
 
-    def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
-        joined = jnp.interp(t, self.times, self.values)
+    def columns(self, x: States, t: Times) -> Columns:
+        xp = namespace(x)
+        joined = xp.interp(t, self.times, self.values)
         if self.hold is None:
             return joined[None]
-        latest = jnp.maximum(jnp.searchsorted(self.times, t, side="right") - 1, 0)
-        return jnp.where(self.hold, jnp.asarray(self.values)[latest], joined)[None]
+        latest = xp.maximum(xp.searchsorted(self.times, t, side="right") - 1, 0)
+        return xp.where(self.hold, xp.asarray(self.values)[latest], joined)[None]
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return [self.name]
@@ -56,6 +57,22 @@ class Signal(Basis):
             return True
         steps = np.diff(np.asarray(self.values)[: 2**16])
         return bool(np.sum(np.diff(steps) ** 2) > 0.5 * np.sum(steps**2))
+
+
+class Shifted(Columnwise):
+    """The terms of a basis at times that are whole `steps` away, each of the length `step`."""
+
+    basis: Basis
+    steps: tuple[int, ...] = eqx.field(static=True)
+    step: float = eqx.field(static=True)
+
+    def columns(self, x: States, t: Times) -> Columns:
+        each = [self.basis.columns(x, t + n * self.step) for n in self.steps]
+        return namespace(x).concatenate(each)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        own = self.basis.labels(names)
+        return [f"{label}[{n:+}]" if n else label for n in self.steps for label in own]
 
 
 def signals(tree: object) -> list[Signal]:

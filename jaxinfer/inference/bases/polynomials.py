@@ -23,6 +23,7 @@ from jaxinfer.inference.bases.basis import (
     product_label,
     variable_numbers,
 )
+from jaxinfer.integrate.masking import namespace
 
 UNROLLED = 64  # monomials; past this, a gather compiles much faster than one product for each
 
@@ -52,12 +53,10 @@ class Polynomial(Basis):
         return functools.reduce(operator.mul, [padded[column] for column in table.T])
 
     def columns(self, x: States, t: Times) -> Columns:
-        if self.size(len(x)) > UNROLLED:
+        if (xp := namespace(x)) is jnp and self.size(len(x)) > UNROLLED:
             return self(x)
-        rows, one = list(x), jnp.ones_like(t)
-        return jnp.stack(
-            [math.prod((rows[i] for i in f), start=one) for f in self._factors(len(x))]
-        )
+        rows, one = list(x), xp.ones_like(t)
+        return xp.stack([math.prod((rows[i] for i in f), start=one) for f in self._factors(len(x))])
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return [product_label(names[i] for i in f) for f in self._factors(len(names))]

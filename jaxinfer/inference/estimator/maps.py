@@ -38,13 +38,6 @@ Levels = Float[np.ndarray, "2 variables variables"]  # D and Λ
 Shares = Float[np.ndarray, "groups 2 variables variables"]  # how each group of rows moves them
 
 
-def rule(order: int) -> Rule:
-    """A row's state is `order` samples in a row, oldest first, and it explains the next."""
-    unit = np.eye(order + 1)[..., None]
-    second = Stencil(0, unit[1, :2]) if order > 1 else None
-    return Rule(change=Stencil(0, unit[-1]), integral=Stencil(0, unit[0]), slope=second)
-
-
 class MapRegression(Regression):
     """Time is counted in steps, but for the terms that read it."""
 
@@ -54,7 +47,8 @@ class MapRegression(Regression):
             raise ValueError("a map needs evenly spaced samples: mark a missing one with NaN")
         self.h, self.step, self.abrupt = np.ones(1), 1.0, False
         self.order = kernels.drift.order
-        self.rule = rule(self.order)
+        present, following = (Stencil(0, weights) for weights in np.eye(2)[..., None])
+        self.rule = Rule(change=following, integral=present, slope=None, memory=self.order - 1)
 
     @cached_property
     def least_squares(self) -> Attempt | None:
@@ -154,7 +148,7 @@ class MapRegression(Regression):
     ) -> Shares:
         """How D and Λ follow each shift of the coefficients, as the first rows show it."""
         used = np.flatnonzero(rows.valid)[:PROBED]
-        data = Stretch(self.t, self.x).cut(used[0], used[-1] + 2 * self.order)
+        data = Stretch(self.t, self.x).cut(used[0] - self.order + 1, used[-1] + self.order + 1)
         few = MapRegression(self.kernels, join([data, gap(self.equations)]))
         # Nothing is fitted to these rows, so they can do without the forecast that a lag brings.
         rows = few.rows(rows.scheme._replace(lag=0))._replace(scheme=rows.scheme)
@@ -166,12 +160,13 @@ class MapRegression(Regression):
         size = self.equations
         chunks = self.kernels.chunks(self.t, rows.states, rows=max(2**13 // size**2, 64))
         slopes = np.concatenate([self.kernels.jacobians(c, *one)[:, -size:] for one in chunks])
+        slopes = slopes[..., -self.order * size :]
         slopes = slopes[: self.t.size].reshape(-1, size, self.order, size).transpose(2, 1, 3, 0)
         own = np.broadcast_to(np.eye(size)[None, ..., None], slopes[:1].shape)
         return np.concatenate([-slopes, own]) * rows.valid
 
     def whole_states(self) -> States:
-        return self.rule.states(self.x)
+        return self.kernels.drift.memory.states(Stretch(self.t, self.x))
 
     def squares(self, fit: Attempt) -> Float[np.ndarray, "entries samples"]:
         r, (i, j) = fit.residuals.own, np.triu_indices(self.equations)

@@ -62,17 +62,19 @@ class Rule(NamedTuple):
     Attributes:
         slope: What makes the second half of the state from the first, if that was not recorded.
         error: What gives the first term of the quadrature's error from the drift, if anything does.
+        memory: The earlier samples that the state of a map holds.
     """
 
     change: Stencil
     integral: Stencil
     slope: Stencil | None
     error: Stencil | None = None
+    memory: int = 0
 
     @property
     def first(self) -> int:
         """The earliest sample that a row reads, relative to its own."""
-        return self.integral.first + (0 if self.slope is None else self.slope.first)
+        return self.integral.first - self.memory + (0 if self.slope is None else self.slope.first)
 
     @property
     def last(self) -> int:

@@ -63,7 +63,11 @@ def _iterate(lane: Lane, y: Y, h: Scalar) -> Attempt:
             return (system or lane.system).rule(lane.time(0), x)
         n = (lane.t + lane.elapsed).astype(lane.system.time_dtype(x.dtype))
         sigma = lane.system.sigma(n, x)
-        return lane.field(0, x) + sigma @ randomness.normals(lane.stream, sigma.shape[1])
+        jumps = lane.system.jumps
+        kicks = randomness.normals(lane.stream, sigma.shape[1] + bool(jumps))
+        if jumps:
+            kicks = kicks[1:] * randomness.jump_sizes(kicks[0], *jumps)
+        return lane.field(0, x) + sigma @ kicks
 
     (x, *riders), dither = _jumped(lane, rule, y), None
     if any(observer.typical for observer in lane.program.observers):

@@ -5,7 +5,6 @@ attributes are called, is free: after such a change, only its line in `SCHEMAS` 
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -90,8 +89,11 @@ def _judge_arguments(judge: Any) -> Fields:
 def _posterior(cls: Any, attributes: Fields) -> Any:
     """It notes what the user's functions compute, if they were given, for `update` to check."""
     total, variables = attributes["_total"], len(attributes["_problem"].names)
-    with suppress(ValueError, TypeError), working_precision(total.kernels.dtype):
-        attributes["_total"] = total.frozen(variables)
+    try:
+        with working_precision(total.kernels.dtype):
+            attributes["_total"] = total.frozen(variables)
+    except (ValueError, TypeError):  # Without them it cannot be simulated, and so not be checked.
+        attributes.setdefault("status", Status.named("unchecked"))
     return _instance(cls, attributes)
 
 
@@ -145,7 +147,7 @@ def _of_variable(home: str) -> Schema:
 
 
 _SYSTEM = "field x0 params noise names angles? events? layout? parameter_layout? delays? history?"
-_SYSTEM += " initial? recorded?"
+_SYSTEM += " initial? recorded? jumps?"
 
 SCHEMAS = {
     "Dataset": _labelled("xarray.core.dataset:Dataset", "coords attrs dims data_vars"),
@@ -211,8 +213,12 @@ SCHEMAS = {
     "Polynomial": Schema(".inference.bases.polynomials:Polynomial", "degree constant of"),
     "Fourier": Schema(".inference.bases.waves:Fourier", "order constant of"),
     "Radial": Schema(".inference.bases.bumps:Radial", "centres width"),
-    "Bumps": Schema(".inference.bases.bumps:Bumps", "centres widths weights"),
+    "Bumps": Schema(".inference.bases.bumps:Bumps", "centres widths weights view?"),
     "Signal": Schema(".inference.bases.inputs:Signal", "times values name hold?"),
+    "Shifted": Schema(".inference.bases.inputs:Shifted", "basis steps step"),
+    "Season": Schema(".inference.bases.clocks:Season", "period harmonics"),
+    "Trend": Schema(".inference.bases.clocks:Trend", "origin"),
+    "Swing": Schema(".inference.bases.memory:Swing", "span units"),
     "Custom": Schema(".inference.bases.functions:Custom", "function names time"),
     "Sum": Schema(".inference.bases.basis:Sum", "first second"),
     "Product": Schema(".inference.bases.basis:Product", "first second"),
@@ -222,10 +228,10 @@ SCHEMAS = {
         ".inference.posterior:Posterior",
         "coefficients stderr diffusion diffusion_stderr measurement_noise measurement_noise_stderr "
         "diffusion_coefficients _root _diffusion_root _gaussian _problem _stream _total "
-        "inclusion?",
+        "inclusion? status?",
         make=_posterior,
     ),
-    "Drift": Schema(".inference.bases.equations:Drift", "basis known order"),
+    "Drift": Schema(".inference.bases.equations:Drift", "basis known order levels? swing?"),
     "Sigma": Schema(".inference.bases.equations:Sigma", "basis floor"),
     "Confined": Schema(".inference.bases.equations:Confined", "drift normals limits pushes"),
     "Counted": Schema(".inference.bases.equations:Counted", "function origin step limits"),
@@ -246,8 +252,10 @@ SCHEMAS = {
     "Problem": Schema(
         ".inference.posterior:Problem",
         "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
-        "candidates?",
+        "candidates? choice?",
     ),
+    "Choice": Schema(".inference.choice:Choice", "names scale step inputs walled jumps reason"),
+    "Scale": Schema(".inference.choice:Scale", "powers floors"),
     "Gaussian": Schema(".numerics.gaussian:LinearGaussian", "matrix vector free fixed"),
     "Stream": Schema(".inference.stream:Stream", "settled method recorded pending dt baseline?"),
     "Summary": Schema(
@@ -315,7 +323,7 @@ SCHEMAS = {
         "errors prediction_error surrogate_errors surrogate_exponents mended t growth pairs",
     ),
     "DelayMap": Schema(".embedding.windows:DelayMap", "centre scale limits kinked?"),
-    "Forecast": Schema(".prediction.forecasts:Forecast", "t paths names status"),
+    "Forecast": Schema(".prediction.forecasts:Forecast", "t paths names status _measured?"),
     "Density": Schema(
         ".prediction.densities:Density",
         "density stderr edges outside mean mean_stderr std name time status",
