@@ -33,6 +33,7 @@ COVERAGE = 0.7  # the least that such a band may have
 CHANCE = 0.02  # that a true model fails so by luck, where the origins are few
 SLIGHT = 0.03  # of the change that is forecast: a miss that does not matter
 LOST = 0.1  # of the paths
+WIDEST = 3  # a band, in widths of the recorded range
 
 BOUNDED = "Try the basis ji.bases.confining(data), which cannot run away"
 NO_BASIS = "Leave out the basis, so that infer chooses a model"
@@ -44,18 +45,24 @@ class Forecasts(NamedTuple):
     paths: Float[np.ndarray, "origins paths times variables"]
     start: Float[np.ndarray, "origins variables"]
     truth: Float[np.ndarray, "origins times variables"]
+    widths: Float[np.ndarray, "variables"]  # of the recorded range
     separate: int  # how many of their stretches do not overlap
 
 
 def certified(posterior: "Posterior", total: Summary) -> Status:
     """Call it in the working precision of `total`, which is the posterior's own, frozen."""
     data = posterior._latest()[0]
-    chosen = posterior._problem.choice is not None
+    choice = posterior._problem.choice
     regression = replicas.regression_of(posterior, total, data.cut(-SIMULATED, None))
     copies = replicas.replicate(posterior, regression, jax.random.key(0), COPIES)
     count = len(posterior.measurement_noise)
     names = posterior.names[:count] if regression.positions else posterior.names[-count:]
-    failed = _unlike(regression.x[-count:], copies[:, -count:], names)
+    failed = _unlike(
+        regression.x[-count:],
+        copies[:, -count:],
+        names,
+        not choice or min(choice.scale.powers) == 1,
+    )
     if failed is None:
         regression = replicas.regression_of(posterior, total, data)
         failed = _uncovered(_forecasts(posterior, regression, total), names)
@@ -64,11 +71,16 @@ def certified(posterior: "Posterior", total: Summary) -> Status:
     status, what = failed
     advice = f"{BOUNDED}, or no basis" if status == "diverged" else NO_BASIS
     last_resort = "Fit a stretch that behaves alike throughout, or add what drives it as inputs="
-    return Status.named(status, f"{what}. {last_resort if chosen else advice}")
+    return Status.named(status, f"{what}. {last_resort if choice else advice}")
 
 
-def _unlike(recorded: np.ndarray, copies: Runs, names: tuple[str, ...]) -> tuple[str, str] | None:
-    """Only gross differences count here. `diagnostics` has finer tests, for longer recordings."""
+def _unlike(
+    recorded: np.ndarray, copies: Runs, names: tuple[str, ...], signed: bool
+) -> tuple[str, str] | None:
+    """Only gross differences count here. `diagnostics` has finer tests, for longer recordings.
+
+    Signs count if the variables are `signed` as they were recorded, and are no logarithms or roots.
+    """
     seen = ~np.isnan(copies[0, 0])
     for name, x, made in zip(
         names, recorded[:, seen], copies[..., seen].swapaxes(0, 1), strict=True
@@ -80,10 +92,10 @@ def _unlike(recorded: np.ndarray, copies: Runs, names: tuple[str, ...]) -> tuple
                 f"{lost.sum()} of {COPIES} simulations run away within the recording's length",
             )
         wrong = np.mean(made < 0) * (x.min() >= 0) + np.mean(made > 0) * (x.max() <= 0)
-        if wrong > WRONG_SIGN and x.any():
+        if signed and wrong > WRONG_SIGN and x.any():
             return (
                 "unlike the recording",
-                f"{name} never changes sign, but simulations have the other {wrong:.0%} of the time",
+                f"{name} never changes sign, but does in {wrong:.0%} of simulated samples",
             )
         shifts = (made.mean(axis=1) - x.mean()) / (x.std() + 1e-300)
         ratios = np.log2((made.std(axis=1) + 1e-300) / (x.std() + 1e-300))
@@ -141,7 +153,13 @@ def _forecasts(posterior: "Posterior", regression: Regression, total: Summary) -
     paths = paths[..., :count] if regression.positions else paths[..., -count:]
     paths += rng.normal(size=paths.shape) @ noise_matrix(fitted.measurement_noise).T
     separate = min(origins.size, max(known.size // horizon, 1))
-    return Forecasts(paths.reshape(-1, PATHS, horizon, count), x[:, origins].T, truth, separate)
+    return Forecasts(
+        paths.reshape(-1, PATHS, horizon, count),
+        x[:, origins].T,
+        truth,
+        np.nanmax(x, axis=1) - np.nanmin(x, axis=1),
+        separate,
+    )
 
 
 def _starts(
@@ -173,6 +191,12 @@ def _horizon(x: Float[np.ndarray, "variables samples"], longest: int) -> int:
 def _uncovered(found: Forecasts, names: tuple[str, ...]) -> tuple[str, str] | None:
     if (lost := np.mean(~np.isfinite(found.paths[:, :, -1, 0]))) > LOST:
         return "diverged", f"{lost:.0%} of the paths of its forecasts run away"
+    low, high = np.sort(found.paths[:, :, -1], axis=1)[:, [1, -2]].swapaxes(0, 1)
+    if (width := np.nanmedian(high - low, axis=0) / (found.widths + 1e-300)).max() > WIDEST:
+        return (
+            "diverged",
+            f"its forecasts spread over {width.max():.2g} times the recorded range",
+        )
     for ahead, separate in [(0, len(found.truth)), (-1, found.separate)]:
         seen = np.isfinite(found.truth[:, ahead, 0])
         if not seen.any():

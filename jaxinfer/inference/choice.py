@@ -63,7 +63,7 @@ class Choice(NamedTuple):
         names: Those of the recorded variables.
         step: That of a map, or None for a flow.
         inputs: The columns of the data that are inputs.
-        walled: Whether a map is kept near the recorded range.
+        wall: The share of the recorded range by which a map may leave it, if that is limited.
         jumps: Those of a map's noise, as `Map.with_jumps` takes them.
     """
 
@@ -71,7 +71,7 @@ class Choice(NamedTuple):
     scale: Scale
     step: float | None
     inputs: tuple[str, ...] = ()
-    walled: bool = False
+    wall: float | None = None
     jumps: tuple[float, float] | None = None
     reason: str = ""
 

@@ -290,12 +290,12 @@ class Posterior(Result):
     def _field(self) -> Callable[..., ArrayLike]:
         """That of `system`: the drift, with the wall of a confining basis."""
         drift, stream, choice = self._problem.drift, self._stream, self._problem.choice
-        if not (confines(drift.basis) or (choice and choice.walled)):
+        if not (confines(drift.basis) or (choice and choice.wall)):
             return Counted(drift, *self._clock) if self._discrete else drift
         t, x = stream.states(self._latest()[0], every=True)
         if self._discrete:
             x = x[-len(self.diffusion) :]
-            margin = MARGIN * np.ptp(x, axis=1)
+            margin = ((choice and choice.wall) or MARGIN) * np.ptp(x, axis=1)
             ends = np.array([x.min(axis=1) - margin, x.max(axis=1) + margin])
             return Counted(drift, *self._clock, tuple(map(tuple, ends.tolist())))
         with working_precision(self._total.kernels.dtype):

@@ -12,6 +12,8 @@ from jaxinfer.notation import aligned, equation, html_table, latex_equation, sym
 if TYPE_CHECKING:
     from jaxinfer.inference.posterior import Posterior
 
+MOST_BUMPS = 12
+
 
 def _columns(posterior: "Posterior") -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each equation's left side, its coefficients and their errors."""
@@ -61,7 +63,15 @@ def html(posterior: "Posterior", known: bool) -> str:
 
 
 def summary(posterior: "Posterior") -> str:
-    return "\n".join(posterior.equations + _notes(posterior))
+    """Many bumps say nothing to a reader, so they are only counted."""
+    bumps, lines = np.char.startswith(posterior.terms, "bump("), posterior.equations
+    if bumps.sum() > MOST_BUMPS:
+        known, terms = posterior._problem.drift.known is not None, np.array(posterior.terms)[~bumps]
+        lines = [
+            equation(left, terms, c[~bumps], e[~bumps], known) for left, c, e in _columns(posterior)
+        ]
+        lines = [f"{line} + {bumps.sum()} bumps" for line in lines]
+    return "\n".join(lines + _notes(posterior))
 
 
 def _notes(posterior: "Posterior") -> list[str]:

@@ -1,6 +1,6 @@
 """Sparse equations that may be the true ones, and whether they forecast as well as the best map."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,19 +15,22 @@ from jaxinfer.inference.bases.memory import Memory
 from jaxinfer.inference.choice import Choice
 from jaxinfer.inference.verb import MAX_COEFFICIENTS
 from jaxinfer.modelling.recipes import States
-from jaxinfer.modelling.trials import BLOCKS, Trial
+from jaxinfer.modelling.trials import BLOCKS, EXACT, Trial
 from jaxinfer.prediction.comparison import log_densities
 
 FEWEST = 100  # steps. In fewer, the tests of residuals see too little to be worth passing.
 STEPS_FOR_A_TERM = 10
 RESOLVED = 1.0  # the largest variance of a flow's steps, over that of its samples
-EXACT = 0.01  # a noise so small beside the steps cannot be told from the errors of the method
+BENT = 0.1  # the share of the errors that nonlinear terms remove, for a sparse map to be tried
 
 
 class Equation(NamedTuple):
+    """`finished` gives the posterior that users get. Only a winner is worth its compilation."""
+
     posterior: Posterior
     choice: Choice
     words: str
+    finished: Callable[[], Posterior]
 
 
 def candidates(best: Trial, flows: bool) -> Iterator[Equation]:
@@ -37,67 +40,61 @@ def candidates(best: Trial, flows: bool) -> Iterator[Equation]:
         return
     x = trials.data.x
     resolved = np.all(np.nanvar(np.diff(x), axis=1) < RESOLVED * np.nanvar(x, axis=1))
-    kinds = [False] * bool(flows and resolved) + [True] * ("shape" in recipe.parts)
-    for discrete in kinds:
-        for power in dict.fromkeys([1.0, recipe.power if recipe.power == 0 else 1.0]):
+    straight = trials.of(
+        replace(recipe, parts={n: p for n, p in recipe.parts.items() if n != "shape"})
+    )
+    bent = straight is None or np.mean(straight.near - best.near) > BENT
+    for discrete in [False] * bool(flows and resolved) + [True] * bool(bent):
+        for power in dict.fromkeys([1.0, 0.0 if recipe.power == 0 else 1.0]):
             with suppress(ValueError):  # The estimator refuses what the data cannot give.
                 yield from _of_one_kind(best, trials.evidence.choice(power, discrete))
-        if discrete is False and recipe.memory.order > 4:
-            return
 
 
 def _of_one_kind(best: Trial, choice: Choice) -> Iterator[Equation]:
     """Each failed test says what to try next."""
-    evidence, discrete = best.trials.evidence, choice.step is not None
-    states = States(np.zeros(0), np.zeros((len(choice.names), 0)), Memory())
-    clocked = [
-        best.recipe.parts[n].terms(states) for n in ("season", "trend") if n in best.recipe.parts
-    ]
-    clocked += evidence.inputs if "inputs" in best.recipe.parts else []
+    evidence, parts, size = best.trials.evidence, best.recipe.parts, len(choice.names)
+    nothing = States(np.zeros(0), np.zeros((size, 0)), Memory())
+    clocked = [parts[name].terms(nothing) for name in ("season", "trend") if name in parts]
+    clocked += evidence.inputs if "inputs" in parts else []
     steps = sum(len(run.x) for run in evidence.runs)
+    most = min(steps // STEPS_FOR_A_TERM, MAX_COEFFICIENTS // size - 16)
 
     def fitted(basis: Basis, **options: Any) -> Posterior:
-        return evidence.fitted(choice, sum(clocked, basis), baseline=False, **options)
+        return evidence.fitted(choice, sum(clocked, basis), order=order, baseline=False, **options)
 
-    def sparse(degree: int, order: int, **options: Any) -> tuple[Posterior, int]:
-        """The lowest degree that holds the selected terms pays the least price for each of them."""
-        size = order * len(choice.names)
-        counts = [bases.polynomial(n).size(size) for n in range(degree + 1)]
-        most = min(steps // STEPS_FOR_A_TERM, MAX_COEFFICIENTS // len(choice.names) - 16)
-        degree = max(int(np.searchsorted(counts, most, "right")) - 1, 1)
-        found = fitted(bases.polynomial(degree), order=order, **options).select()
-        kept = np.flatnonzero(found.coefficients[: counts[degree]].any(axis=1))
-        lower = max(int(np.searchsorted(counts, kept.max(initial=0), "right")), 1)
-        return sparse(lower, order, **options) if lower < degree else (found, degree)
+    def counts(degree: int) -> np.ndarray:
+        return np.array([bases.polynomial(n).size(order * size) for n in range(degree + 1)])
 
     for order in (1, 2):
-        found, degree = sparse(3, order)
-        if found._of_residuals == "missing term" and order * len(choice.names) <= 2:
-            found, degree = sparse(5, order)
+        for highest in (3, 5)[: 1 + (order * size <= 2)]:
+            degree = max(np.count_nonzero(counts(highest) <= most) - 1, 1)
+            found = fitted(bases.polynomial(degree)).select()
+            if found._of_residuals != "missing term":
+                break
         if found._of_residuals != "correlated residuals":
             break
-    kind = f"{'map' if discrete else 'flow'}{' of second order' * (order == 2)}"
+    kind = f"{'map' if choice.step else 'flow'}{' of second order' * (order == 2)}"
     kind += " of logarithms" * (0 in choice.scale.powers)
-    words = f"a {'linear' if degree == 1 else 'sparse polynomial'} {kind}"
-    if found._of_residuals == "ok":
-        yield Equation(found, choice, words)
-    if discrete:  # The ladder has the flexible maps.
-        return
     seen = [choice.inward(run).x for run in evidence.runs]
-    if found._of_residuals == "missing term":
-        found, words = fitted(bases.confining(seen), order=order), f"a flexible {kind}"
-        if found._of_residuals == "ok":
-            yield Equation(found, choice, words)
-    if found._of_residuals == "ok" and best.recipe.noise:
-        found = evidence.fitted(
-            choice,
-            found._problem.drift.basis,
-            order=order,
-            baseline=False,
-            diffusion=bases.positive(seen),
+    if sparse := found._of_residuals == "ok":
+        # The lowest degree that holds the selected terms pays the least price for each of them.
+        kept = np.flatnonzero(found.coefficients[: counts(degree)[-1]].any(axis=1))
+        lower = max(np.count_nonzero(counts(degree) <= kept.max(initial=0)), 1)
+        basis, words = (
+            bases.polynomial(lower),
+            f"a {'sparse polynomial' if lower > 1 else 'linear'} {kind}",
         )
-        found = found if words.startswith("a flexible") else found.select()
-        yield Equation(found, choice, f"{words} with noise that follows the state")
+        yield Equation(
+            found, choice, words, lambda: fitted(basis).select() if lower < degree else found
+        )
+    elif found._of_residuals == "missing term" and not choice.step:  # The rungs have such maps.
+        found, words = fitted(basis := bases.confining(seen)), f"a flexible {kind}"
+        if found._of_residuals == "ok":
+            yield Equation(found, choice, words, lambda: found)
+    if found._of_residuals == "ok" and best.recipe.noise and not best.recipe.swing:
+        varying = fitted(basis, diffusion=bases.positive(seen))
+        varying = varying.select() if sparse else varying
+        yield Equation(varying, choice, f"{words} whose noise follows the state", lambda: varying)
 
 
 def with_choice(posterior: Posterior, choice: Choice) -> Posterior:

@@ -16,7 +16,7 @@ from jaxinfer.numerics.blas import blas_for
 PASSES = 2  # since what a later rung adds may change what an earlier one should choose
 SIMULATED = 2  # recipes of each rung: those that predict single steps best
 SLIGHT = 0.003  # a share of the errors, which no term is worth
-AS_WELL = 0.03  # the share by which the errors of sparse equations may be larger
+AS_WELL = 0.01  # the share by which the errors of sparse equations may be larger
 ATTEMPTS = 3  # maps that are fitted, until one is "ok"
 # These offer more or less of the same. What the others add has to beat chance.
 MATTERS_OF_DEGREE = rungs.scale, rungs.memory, rungs.level
@@ -28,10 +28,10 @@ def chosen(evidence: Evidence, ladder: Sequence[Rung], flows: bool) -> Posterior
     best = climb[-1]
     for equation in equations.candidates(best, flows):
         gain, error = equations.gain(equation, best)
-        if gain > -AS_WELL - min(error, AS_WELL):
+        if gain > -AS_WELL - min(2 * error, 2 * AS_WELL):
             reason = _reason(equation.words, best, best, gain, error)
             found = equations.with_choice(
-                equation.posterior, equation.choice._replace(reason=reason)
+                equation.finished(), equation.choice._replace(reason=reason)
             )
             if found.status == "ok":
                 return found
@@ -57,7 +57,11 @@ def _climb(trials: Trials, ladder: Sequence[Rung]) -> list[Trial]:
     for rung in [*ladder] * PASSES:
         offered = dict.fromkeys(map(trials.of, rung(best.recipe, trials)))
         others = [trial for trial in offered if trial and trial is not best]
-        others.sort(key=lambda trial: trial.near.mean() + trial.terms / trial.near.size / 2)
+        others.sort(
+            key=lambda trial: (
+                trial.near.mean() + trial.recipe.risk + trial.terms / trial.near.size / 2
+            )
+        )
         if (best := _simplest([best, *others[:SIMULATED]], rung in MATTERS_OF_DEGREE)) is not climb[
             -1
         ]:
@@ -67,10 +71,11 @@ def _climb(trials: Trials, ladder: Sequence[Rung]) -> list[Trial]:
 
 def _simplest(tried: list[Trial], lenient: bool) -> Trial:
     """Of those that are within an error of the best. If `lenient`, errors do not count."""
-    top = max(tried, key=lambda trial: trial.gain(tried[0])[0])
+    top = max(tried, key=lambda trial: trial.gain(tried[0])[0] - trial.recipe.risk)
 
     def ties(trial: Trial) -> bool:
         gain, error = top.gain(trial)
+        gain -= top.recipe.risk - trial.recipe.risk
         return gain <= error * (not lenient) + SLIGHT * (trial.terms <= top.terms)
 
     return min(filter(ties, tried), key=lambda trial: trial.terms)
@@ -86,9 +91,9 @@ def _fitted(trial: Trial, best: Trial) -> Posterior:
     if trial is not best:
         reason += f". The first choice, {_words(best)}, failed its checks"
     choice = evidence.choice(recipe.power, True)
-    choice = choice._replace(walled=recipe.walled, jumps=trial.jumps, reason=reason)
+    choice = choice._replace(wall=recipe.wall, jumps=trial.jumps, reason=reason)
     noise = trial.noise if recipe.noise else None
-    options = {"order": recipe.memory, "diffusion": noise, "method": "clean"}
+    options = {"order": recipe.memory, "diffusion": noise, "method": "clean", "tested": False}
     return equations.with_choice(evidence.fitted(choice, trial.basis, **options), choice)
 
 

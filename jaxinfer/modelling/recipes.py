@@ -33,11 +33,18 @@ Terms = Callable[[States], Basis]
 
 
 class Part(NamedTuple):
-    """Some terms of a model, the words for them in `reason`, and the most steps back they read."""
+    """Some terms of a model.
+
+    Attributes:
+        words: What `reason` calls them. Other terms must have other words.
+        reach: The most steps back that they read.
+        risk: The share of the errors that they must remove, for what they may do beyond the data.
+    """
 
     words: str
     terms: Terms
     reach: int = 0
+    risk: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Recipe:
         levels, swing: As in `Memory`.
         parts: Further terms, by the name of the rung that added them.
         noise: Terms that add up to one, for a noise that is not constant.
-        walled: Whether the map is kept near the recorded range, as nonlinear terms need.
+        wall: The share of the recorded range by which the map may leave it, if that is limited.
     """
 
     power: float = 1.0
@@ -59,16 +66,22 @@ class Recipe:
     swing: int = 0
     parts: Mapping[str, Part] = field(default_factory=dict)
     noise: Part | None = None
-    walled: bool = False
+    wall: float | None = None
 
-    def with_part(self, name: str, words: str, terms: Terms, reach: int = 0) -> "Recipe":
+    def with_part(
+        self, name: str, words: str, terms: Terms, reach: int = 0, risk: float = 0.0
+    ) -> "Recipe":
         """With these terms, in place of any earlier ones of this name."""
-        return replace(self, parts={**self.parts, name: Part(words, terms, reach)})
+        return replace(self, parts={**self.parts, name: Part(words, terms, reach, risk)})
 
     @property
     def memory(self) -> Memory:
         reach = max(*self.lags, *(part.reach for part in self.parts.values()), bool(self.swing))
         return Memory(int(reach) + 1, self.levels, self.swing)
+
+    @property
+    def risk(self) -> float:
+        return sum(part.risk for part in self.parts.values())
 
     def basis(self, states: States) -> Basis:
         first = bool(self.swing) * states.variables

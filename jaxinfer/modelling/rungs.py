@@ -73,10 +73,10 @@ def level(best: Recipe, trials: Trials) -> Iterator[Recipe]:
 
 def trend(best: Recipe, trials: Trials) -> Iterator[Recipe]:
     """A trend leaves the recorded range, so no map with a wall has one."""
-    if not best.walled:
+    if best.wall is None:
         t = bases.trend(np.nanmin(trials.data.t))
-        yield best.with_part("trend", "a trend", _always(t))
-        yield best.with_part("trend", "a curved trend", _always(t + t * t))
+        yield best.with_part("trend", "a trend", _always(t), risk=0.005)
+        yield best.with_part("trend", "a curved trend", _always(t + t * t), risk=0.01)
 
 
 def delay(best: Recipe, trials: Trials) -> Iterator[Recipe]:
@@ -86,7 +86,7 @@ def delay(best: Recipe, trials: Trials) -> Iterator[Recipe]:
 
 
 def polynomial(best: Recipe, trials: Trials) -> Iterator[Recipe]:
-    """Squares and cubes of a few samples, and their products."""
+    """Squares, cubes and products of a few samples. They run wild unless a wall stands close."""
 
     def terms(degree: int, lags: tuple[int, ...], states: States) -> Basis:
         whole = bases.polynomial(degree, of=(places := states.places(*lags)))
@@ -94,7 +94,9 @@ def polynomial(best: Recipe, trials: Trials) -> Iterator[Recipe]:
 
     for lags in _lags_to_bend(best, trials):
         for degree, kind in [(2, "quadratic"), (3, "cubic")]:
-            yield _bent(best, lags, f"{kind} terms", functools.partial(terms, degree, lags))
+            yield _bent(
+                best, lags, f"{kind} terms", functools.partial(terms, degree, lags), 0.05, 0.1
+            )
 
 
 def flexible(best: Recipe, trials: Trials) -> Iterator[Recipe]:
@@ -106,7 +108,7 @@ def flexible(best: Recipe, trials: Trials) -> Iterator[Recipe]:
     for lags in _lags_to_bend(best, trials):
         most = BUMPS[min(len(lags) * trials.variables, len(BUMPS)) - 1]
         count = min(max(trials.steps // 15, 4), most)
-        yield _bent(best, lags, f"{count} bumps", functools.partial(terms, count, lags))
+        yield _bent(best, lags, f"{count} bumps", functools.partial(terms, count, lags), 0.005, 1.0)
 
 
 def noise(best: Recipe, trials: Trials) -> Iterator[Recipe]:
@@ -157,10 +159,12 @@ def _bumps(states: States, view: Basis, count: int, weights: bool) -> Basis:
     return Bumps.over(view.columns(states.x, states.t).T, count, weights, view)
 
 
-def _bent(best: Recipe, lags: tuple[int, ...], words: str, terms: Terms) -> Recipe:
+def _bent(
+    best: Recipe, lags: tuple[int, ...], words: str, terms: Terms, risk: float, wall: float
+) -> Recipe:
     ago = f" in the samples {', '.join(map(str, lags))} steps before the last" if any(lags) else ""
-    best = best.with_part("shape", words + ago, terms, max(lags))
-    return replace(best, walled=True, lags=tuple(sorted({*best.lags, *lags})))
+    best = best.with_part("shape", words + ago, terms, max(lags), risk)
+    return replace(best, wall=wall, lags=tuple(sorted({*best.lags, *lags})))
 
 
 def _lags_to_bend(best: Recipe, trials: Trials) -> list[tuple[int, ...]]:

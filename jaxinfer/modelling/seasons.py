@@ -6,6 +6,15 @@ from jaxtyping import Float
 FINER = 32  # frequencies for each one that the recording resolves
 FEWEST_TURNS = 2.5
 FALSE_ALARM = 0.01
+CALENDAR = (
+    1,
+    24,
+    168,
+    365.25,
+    86400,
+    7 * 86400,
+    365.25 * 86400,
+)  # a day, week or year in usual units
 
 
 def period(
@@ -34,7 +43,7 @@ def period(
             found = harmonic / frequencies[peak]
     # A round period that explains the line as well keeps its phase for longer.
     turns = round(found * frequencies[peak])
-    for plain in (float(f"{found * step:.1g}") / step, round(found), 365.25):
+    for plain in (*(one / step for one in CALENDAR), *[round(found)] * bool(found < 60)):
         if np.interp(turns / plain, frequencies, heights) > 0.9 * heights[peak] - 3:
             return plain * step
     return found * step

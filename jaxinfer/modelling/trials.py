@@ -15,7 +15,6 @@ from jaxinfer.data.timeseries import Samples, Stretch, ahead
 from jaxinfer.inference.bases import Basis, polynomial
 from jaxinfer.inference.bases.memory import Memory
 from jaxinfer.inference.estimator.diffusion import LEAST
-from jaxinfer.inference.posterior import MARGIN
 from jaxinfer.inference.priors import shrunk
 from jaxinfer.inference.refusals import SPARE
 from jaxinfer.modelling.evidence import Evidence
@@ -28,6 +27,7 @@ PATHS = 16  # from each origin
 FARTHEST = 16  # steps
 FEWEST = 5  # steps of the recording for each term
 FREEDOM = 8  # of the Student's density that scores one step, so that no single sample decides
+EXACT = 0.01  # of a step: an error so small that no model is better for making less
 BLOCKS = 12  # whose scatter gives the error of a difference in scores
 JUMPS = list(itertools.product([0.001, 0.003, 0.01, 0.03, 0.1, 0.3], [2.0, 3.0, 5.0, 10.0, 20.0]))
 
@@ -63,6 +63,7 @@ class Trial:
         parts = [rows[usable[rows]] for rows in trials.stretches]
         triangles = [np.linalg.qr(np.vstack([z[:, k], following[:, k]]).T, "r") for k in parts]
 
+        least = EXACT**2 * np.nanvar(following - y, axis=1, keepdims=True)
         self.fits: list[Fitted] = []
         self.residuals, self.squares = np.full(y.shape, np.nan), np.full(t.size, np.nan)
         self.log_sizes = -trials.log_slopes(recipe.power)
@@ -71,10 +72,13 @@ class Trial:
                 np.concatenate(parts[:i] + parts[i + 1 :]),
                 triangles[:i] + triangles[i + 1 :],
             )
-            fit = _fitted(np.vstack(others), z[:, rows], w[:, rows], following[:, rows], bumps)
-            self.fits.append(fit := fit if recipe.walled else fit._replace(limits=_NO_WALL))
+            fit = _fitted(
+                np.vstack(others), z[:, rows], w[:, rows], following[:, rows], bumps, recipe.wall
+            )
+            self.fits.append(fit)
             left = following[:, held] - (fit.coefficients @ z[:, held]).clip(*fit.limits)
             variance = fit.variances @ w[:, held] + np.sum((fit.root.mT @ z[:, held]) ** 2, axis=1)
+            variance += least
             white = np.linalg.solve(fit.correlation, left / np.sqrt(variance))
             self.residuals[:, held], self.squares[held] = left, np.sum(white**2, axis=0)
             sizes = np.sqrt(variance) * np.diag(fit.correlation)[:, None]
@@ -104,42 +108,39 @@ class Trial:
     @functools.cached_property
     def far(self) -> Float[np.ndarray, "origins steps variables"]:
         """The continuous ranked probability score of simulated forecasts, in recorded units."""
-        trials, scores = self.trials, []
-        for fit, origins, truth in zip(self.fits, trials.origins, trials.truths, strict=True):
-            if not origins.size:
-                continue
-            with np.errstate(all="ignore"):
-                paths = np.sort(self._paths(fit, origins), axis=1)
-                weights = (2 * np.arange(PATHS) + 1 - PATHS) / (PATHS * (PATHS - 1))
-                score = np.abs(paths - truth[:, None]).mean(axis=1) - np.tensordot(
-                    weights, paths, (0, 1)
-                )
-            scores.append(
-                np.where(np.isnan(truth), 0, np.nan_to_num(score, nan=1e100).clip(0, 1e100))
-            )
-        return np.concatenate(scores)
+        with np.errstate(all="ignore"):
+            paths, truth = np.sort(self._paths()), self.trials.truth
+            weights = (2 * np.arange(PATHS) + 1 - PATHS) / (PATHS * (PATHS - 1))
+            scores = np.abs(paths - truth[..., None]).mean(axis=-1) - paths @ weights
+        return np.where(np.isnan(truth), 0, np.nan_to_num(scores, nan=1e100).clip(0, 1e100))
 
-    def _paths(
-        self, fit: Fitted, origins: Rows
-    ) -> Float[np.ndarray, "origins paths steps variables"]:
+    def _paths(self) -> Float[np.ndarray, "origins steps variables paths"]:
         """Every recipe gets the same noise, in pairs of opposite sign, so that luck cancels."""
-        trials, (size, terms) = self.trials, fit.coefficients.shape
-        rng = np.random.default_rng(0)
+        trials, fits, rng = (
+            self.trials,
+            Fitted(*map(np.array, zip(*self.fits, strict=True))),
+            np.random.default_rng(0),
+        )
+        (count, size, terms), origins = fits.coefficients.shape, trials.origins
         kicks, shifts = (
             np.kron(rng.normal(size=(*shape, PATHS // 2)), [1, -1])
             for shape in [(trials.horizon, size, origins.size), (size, terms)]
         )
-        coefficients = fit.coefficients[..., None] + fit.root @ shifts
-        x, t = (np.repeat(a[..., origins], PATHS, -1) for a in (self.filled, trials.data.t))
+        # The axes are stretches, variables, terms and paths, of which each has its own numbers.
+        coefficients = fits.coefficients[..., None] + fits.root @ shifts
+        x, t = (np.repeat(a[..., origins.ravel()], PATHS, -1) for a in (self.filled, trials.data.t))
         found = []
-        for kick in kicks.reshape(trials.horizon, size, -1):
-            z = np.asarray(self.basis.columns(x, t)).reshape(terms, -1, PATHS)
-            mean = np.einsum("dkp,kop->dop", coefficients, z).reshape(size, -1).clip(*fit.limits)
-            spread = np.sqrt(fit.variances @ np.asarray(self.noise.columns(x, t)))
-            found.append(mean + spread * (fit.correlation @ kick))
+        for kick in kicks.reshape(trials.horizon, size, count, -1).swapaxes(1, 2):
+            z = np.asarray(self.basis.columns(x, t)).reshape(terms, count, -1, PATHS)
+            w = np.asarray(self.noise.columns(x, t)).reshape(-1, *kick[:, 0].shape).swapaxes(0, 1)
+            mean = np.einsum("sdkp,ksop->sdop", coefficients, z).reshape(kick.shape)
+            new = mean.clip(*fits.limits.swapaxes(0, 1)) + np.sqrt(fits.variances @ w) * (
+                fits.correlation @ kick
+            )
+            found.append(new.swapaxes(0, 1).reshape(size, -1))
             x, t = self.recipe.memory.following(x, found[-1]), t + trials.evidence.step
-        paths = np.transpose(found, (2, 0, 1)).reshape(-1, PATHS, trials.horizon, size)
-        return trials.scale(self.recipe.power).outward(paths)
+        paths = trials.scale(self.recipe.power).outward(np.transpose(found, (2, 0, 1)))
+        return np.moveaxis(paths.reshape(-1, PATHS, trials.horizon, size), 1, -1)
 
     def gain(self, other: "Trial") -> tuple[float, float]:
         """The share by which its errors are smaller than the `other`'s, and the standard error.
@@ -147,15 +148,12 @@ class Trial:
         Single steps count for half, and forecasts for the rest, the nearer ones most.
         """
         weights = 1 / np.arange(1, self.trials.horizon + 1)
-        unit = (self.far + other.far).mean(axis=0) / 2 + 1e-300
+        unit = (self.far + other.far).mean(axis=0) / 2 + self.trials.least
         far = np.mean((other.far - self.far) / unit, axis=2) @ weights / weights.sum()
         count = min(BLOCKS, far.size)
         both = [[b.mean() for b in np.array_split(a, count)] for a in (other.near - self.near, far)]
         blocks = np.mean(both, axis=0)
         return float(blocks.mean()), float(blocks.std(ddof=1) / count**0.5)
-
-
-_NO_WALL = np.array([-np.inf, np.inf])[:, None, None]
 
 
 def _fitted(
@@ -164,6 +162,7 @@ def _fitted(
     w: Samples,
     y: Samples,
     bumps: Bool[np.ndarray, "terms"],
+    wall: float | None,
 ) -> Fitted:
     """Of `y` on the terms `z`, and of its noise on `w`. `reduced` has the products of z and y."""
     (terms, count), triangle = z.shape, np.linalg.qr(reduced, "r")
@@ -189,7 +188,7 @@ def _fitted(
     white /= np.linalg.norm(white, axis=1, keepdims=True) + 1e-300
     products = white @ white.T * (1 - 1e-6)
     np.fill_diagonal(products, 1)
-    margin = MARGIN * np.ptp(y, axis=1)
+    margin = np.inf if wall is None else wall * np.ptp(y, axis=1)
     limits = np.array([y.min(axis=1) - margin, y.max(axis=1) + margin])[..., None]
     return Fitted(coefficients, root, variances, np.linalg.cholesky(products), limits)
 
@@ -215,14 +214,15 @@ class Trials:
         self.stretches = np.array_split(rows, np.clip(rows.size, 1, STRETCHES))
         # A run's first samples have little past, which should not count against a long memory.
         self.scored = rows[rows - np.searchsorted(runs, runs[rows]) >= min(self.length // 5, 16)]
-        self.origins = [np.intersect1d(own, self.scored) for own in self.stretches]
-        self.origins = [own[:: own.size // ORIGINS + 1] for own in self.origins]
-        self.truths = []
-        for own in self.origins:
-            later = np.minimum(own[:, None] + 1 + np.arange(self.horizon), t.size - 1)
-            self.truths.append(
-                np.where((runs[later] == runs[own, None])[..., None], x.T[later], np.nan)
-            )
+        each = min(self.stretches[-1].size, ORIGINS)
+        self.origins = np.array(
+            [own[np.linspace(0, own.size - 1, each).astype(int)] for own in self.stretches]
+        )
+        first = self.origins.reshape(-1, 1)
+        later = np.minimum(first + 1 + np.arange(self.horizon), t.size - 1)
+        counted = (runs[later] == runs[first]) & np.isin(first, self.scored)
+        self.truth = np.where(counted[..., None], x.T[later], np.nan)
+        self.least = EXACT * np.nanstd(np.diff(x), axis=1) + 1e-300
 
     @property
     def variables(self) -> int:

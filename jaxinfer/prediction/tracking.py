@@ -44,7 +44,12 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
         first = 0 if model._stream.recorded == "positions" else system.size - count
         sizes = variants.states.std(axis=0)
         # On a chaotic map, a filter that is sure of having no noise loses the orbit for good.
-        doubt = np.diag(model.diffusion_stderr) * (np.diag(model.diffusion) == 0) * system.discrete
+        doubt = (
+            0.1
+            * np.diag(model.diffusion_stderr)
+            * (np.diag(model.diffusion) == 0)
+            * system.discrete
+        )
         space = StateSpace(
             system,
             observe=Select(tuple(range(first, first + count))),

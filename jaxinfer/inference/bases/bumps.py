@@ -1,7 +1,5 @@
 """Gaussian bumps: at given centres, or spread evenly over the places where a recording has been."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,13 +81,11 @@ class Bumps(Columnwise):
 
     def columns(self, x: States, t: Times) -> Columns:
         xp, x = namespace(x), x if self.view is None else self.view.columns(x, t)
-        offsets = (
-            (x[i][None] - self.centres[:, i, None]) / self.widths[i]
-            for i in range(len(self.widths))
-        )
-        logs = functools.reduce(operator.add, (one * one for one in offsets)) / -2
+        middle, widths = self.centres.mean(axis=0, keepdims=True), self.widths[None]
+        centres, x = (self.centres - middle) / widths, (x[: widths.size] - middle.T) / widths.T
+        logs = centres @ x - xp.sum(centres**2, axis=1, keepdims=True) / 2
         if not self.weights:
-            return xp.exp(logs)
+            return xp.exp(logs - xp.sum(x**2, axis=0, keepdims=True) / 2)
         bumps = xp.exp(logs - xp.max(logs, axis=0, keepdims=True))
         return bumps / xp.sum(bumps, axis=0, keepdims=True)
 

@@ -46,7 +46,7 @@ class Drift(eqx.Module):
         return self._completed(x, drift if self.known is None else drift + self.known.columns(x, t))
 
     def _completed(self, x: Array, drift: Array) -> Array:
-        return drift if len(x) == len(drift) else self.memory.following(jnp.asarray(x), drift)
+        return drift if self.memory.blocks == 1 else self.memory.following(jnp.asarray(x), drift)
 
 
 class Sigma(eqx.Module):

@@ -46,17 +46,22 @@ class Polynomial(Basis):
         return [f for n in degrees for f in itertools.combinations_with_replacement(chosen, n)]
 
     def __call__(self, x: State, t: ArrayLike = 0.0) -> Terms:
-        x = jnp.asarray(x)
+        return self._gathered(jnp.asarray(x))
+
+    def _gathered(self, x: States) -> Columns:
         # Monomials of lower degree are filled up with factors of 1, which follows the variables.
-        padded, width = jnp.concatenate([x, jnp.ones_like(x[:1])]), max(self.degree, 1)
+        xp, width = namespace(x), max(self.degree, 1)
+        padded = xp.concatenate([x, xp.ones_like(x[:1])])
         table = np.array([f + (len(x),) * (width - len(f)) for f in self._factors(len(x))])
         return functools.reduce(operator.mul, [padded[column] for column in table.T])
 
     def columns(self, x: States, t: Times) -> Columns:
-        if (xp := namespace(x)) is jnp and self.size(len(x)) > UNROLLED:
-            return self(x)
-        rows, one = list(x), xp.ones_like(t)
-        return xp.stack([math.prod((rows[i] for i in f), start=one) for f in self._factors(len(x))])
+        if namespace(x) is np or self.size(len(x)) > UNROLLED:
+            return self._gathered(x)
+        rows, one = list(x), jnp.ones_like(t)
+        return jnp.stack(
+            [math.prod((rows[i] for i in f), start=one) for f in self._factors(len(x))]
+        )
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return [product_label(names[i] for i in f) for f in self._factors(len(names))]
