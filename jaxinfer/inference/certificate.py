@@ -14,6 +14,7 @@ from jaxinfer.inference import replicas
 from jaxinfer.inference.diagnostics.simulations import FARTHEST, Runs
 from jaxinfer.inference.estimator.regression import PLAINEST, Regression
 from jaxinfer.inference.pieces import Summary
+from jaxinfer.inference.refusals import SPARE
 from jaxinfer.numerics.covariance import noise_matrix
 from jaxinfer.status import OK, Status
 
@@ -53,7 +54,10 @@ def certified(posterior: "Posterior", total: Summary) -> Status:
     """Call it in the working precision of `total`, which is the posterior's own, frozen."""
     data = posterior._latest()[0]
     choice = posterior._problem.choice
-    regression = replicas.regression_of(posterior, total, data.cut(-SIMULATED, None))
+    steps = np.flatnonzero(np.isfinite(np.diff(data.x[0])))
+    if steps.size < SPARE:
+        return Status.named("unchecked", "its latest data are too few to check it on")
+    regression = replicas.regression_of(posterior, total, data.cut(steps[-SIMULATED:][0], None))
     copies = replicas.replicate(posterior, regression, jax.random.key(0), COPIES)
     count = len(posterior.measurement_noise)
     names = posterior.names[:count] if regression.positions else posterior.names[-count:]

@@ -137,7 +137,7 @@ def _farthest(points: Points, count: int) -> Points:
     chosen, distance = [], np.full(len(points), np.inf)
     for _ in range(min(count, len(points))):
         chosen.append(points[distance.argmax()])
-        distance = np.minimum(distance, np.sum((points - chosen[-1]) ** 2, axis=1))
+        distance = np.minimum(distance, cdist(chosen[-1][None], points, "sqeuclidean")[0])
     return np.array(chosen)
 
 
