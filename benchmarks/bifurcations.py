@@ -1,11 +1,14 @@
 """`bifurcations` beside AUTO-07p: whether it finds each of AUTO's points, and how long both take.
 
-    python -m benchmarks.bifurcations [--only TEXT ...] [--picture]
+    python -m benchmarks.bifurcations [--only TEXT ...] [--planes] [--picture]
 
 `AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven by
 its own Python interface. It is given a starting equilibrium, the longest period to go to, and a
 restart at each Hopf point, branch point of cycles and doubling that jaxinfer follows. Its time is
 that of the cheapest of nine settings that finds the points of the finest. Both times are warm.
+
+With `--planes` it compares points of codimension two. AUTO then starts at each fold and Hopf point
+on the lines across the plane, and continues it in both parameters.
 """
 
 import argparse
@@ -23,7 +26,7 @@ from time import perf_counter
 import numpy as np
 
 import jaxinfer as ji
-from benchmarks.bifurcation_models import MODELS
+from benchmarks.bifurcation_models import MODELS, PLANES
 
 CLOSE = 2e-5  # Points agree within this share of the range.
 FORTRAN = """
@@ -47,12 +50,13 @@ end
 UNUSED = "".join(f"subroutine {name}\nend\n" for name in ("bcnd", "icnd", "fopt"))
 
 
-def fortran(model, value, state):
-    ((name, _),) = model.ranges.items()
+def fortran(model, values, state):
+    params = model.params | {name: f"par({i})" for i, name in enumerate(model.ranges, 1)}
     lines = [f"{v} = u_({i})" for i, v in enumerate(model.equations, 1)]
-    lines += [f"{n} = {'par(1)' if n == name else float(v)}" for n, v in model.params.items()]
+    lines += [f"{n} = {v if n in model.ranges else float(v)}" for n, v in params.items()]
     lines += [f"f_({i}) = {text}" for i, text in enumerate(model.equations.values(), 1)]
-    start = [f"u_({i}) = {x:.16f}" for i, x in enumerate(state, 1)] + [f"par(1) = {value:.16f}"]
+    start = [f"u_({i}) = {x:.16f}" for i, x in enumerate(state, 1)]
+    start += [f"par({i}) = {value:.16f}" for i, value in enumerate(values, 1)]
     text = FORTRAN.format(rule="\n".join(lines), start="\n".join(start)) + UNUSED
     return re.sub(r"(\d\.\d+)", r"\1d0", text)
 
@@ -69,7 +73,8 @@ class Peer:
         branch = max((b for b in ours.branches if b.kind == "equilibrium"), key=points_on)
         places = np.flatnonzero(branch.stable | ~branch.stable.any())
         at = places[len(places) // 2]
-        Path("model.f90").write_text(fortran(model, branch.params[self.name][at], branch.state[at]))
+        text = fortran(model, [branch.params[self.name][at]], branch.state[at])
+        Path("model.f90").write_text(text)
         sizes = [np.ptp([p.low for p in ours.points] + [p.high for p in ours.points], axis=0).max()]
         self.size = max(np.ptp(self.span), *sizes)
         self.cycles = [b for b in ours.branches if b.kind == "cycle"]
@@ -168,6 +173,40 @@ def compare(auto, name, model):
     return seconds / theirs, bare / theirs
 
 
+def meetings(auto, model, ours):
+    """AUTO's points of codimension two, as pairs of a kind and the parameters."""
+    kinds = {"CP": "cusp", "BT": "bogdanov-takens", "GH": "bautin", "ZH": "zero-hopf"}
+    stops = {i: [*span] for i, span in enumerate(model.ranges.values(), 1)}
+    step = np.ptp([*model.ranges.values()], axis=1).max() / 200
+    settings = {"NDIM": len(model.x0), "IPS": 1, "ILP": 1, "ISP": 2, "NPAR": 12, "IID": 0}
+    settings |= {"EPSL": 1e-7, "EPSU": 1e-7, "EPSS": 1e-6, "ITMX": 20, "NPR": 10**6, "MXBF": 0}
+    settings |= {"DSMIN": 1e-9 * step, "DSMAX": step, "UZSTOP": stops, "e": "model", "IRS": 0}
+    for point in (*ours.of("fold"), *ours.of("hopf")):
+        # It starts on the same branch, a little way off, and finds the point for itself.
+        line = 1 if point.error[next(iter(model.ranges))] else 2
+        Path("model.f90").write_text(fortran(model, point.params.values(), point.state))
+        aside = auto.run(**settings, ICP=[line], ISW=1, DS=step / 100, NMX=4)()[-1]
+        for label in auto.run(aside, DS=-step / 100, NMX=12)(["LP", "HB"]):
+            for sign in (1, -1):
+                curve = auto.run(label, ICP=[1, 2], ISW=2, DS=sign * step / 100, NMX=3000)
+                for one in curve():
+                    if one["TY"] in kinds:
+                        yield kinds[one["TY"]], np.array([one["PAR(1)"], one["PAR(2)"]])
+
+
+def compare_plane(auto, name, model):
+    ours, unique = ji.bifurcations(model.system, model.ranges), {}
+    quiet = contextlib.redirect_stdout(io.StringIO())
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet:
+        for kind, place in meetings(auto, model, ours):
+            unique.setdefault((kind, *(f"{value:.3g}" for value in place)), []).append(place)
+    print(f"{name}: {ours.status}\n{ours}")
+    for (kind, *_), places in unique.items():
+        place = np.median(places, axis=0)
+        gaps = [abs([*point.params.values()] / place - 1).max() for point in ours.of(kind)]
+        print(f"  AUTO's {kind} at {place}: ours is off by {min(gaps, default=np.inf):.1e}")
+
+
 def picture():
     from jaxinfer.plot.canvas import windowless_figure
 
@@ -181,6 +220,7 @@ def picture():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", default=[""], help="models whose names start so")
+    parser.add_argument("--planes", action="store_true", help="compare in two parameters instead")
     parser.add_argument("--picture", action="store_true", help="draw the manual's figure instead")
     options = parser.parse_args()
     if options.picture:
@@ -188,8 +228,11 @@ def main():
     sys.path.append(os.path.join(os.environ["AUTO_DIR"], "python"))
     import auto
 
+    models = PLANES if options.planes else MODELS
+    chosen = {name: model for name, model in models.items() if name.startswith(tuple(options.only))}
+    if options.planes:
+        return [compare_plane(auto, name, model) for name, model in chosen.items()]
     print(f"{'model':20} AUTO  found  more   AUTO s   ours s  ratio  sweep=0  [not found]")
-    chosen = {name: model for name, model in MODELS.items() if name.startswith(tuple(options.only))}
     ratios = [compare(auto, name, model) for name, model in chosen.items()]
     print("median ratios: {:.2f}, and {:.2f} with sweep=0".format(*np.median(ratios, axis=0)))
 

@@ -12,13 +12,15 @@ import numpy as np
 from scipy.optimize import brentq
 
 from jaxinfer.continuation.families import Family
+from jaxinfer.continuation.flow_cycles import FlowCycle
 from jaxinfer.continuation.solutions import Arc, Solution, correct, settled
 
 # As shares of the step: the bracket within which a cubic stands for the branch, and the narrowest.
 _BRACKET, _NARROWEST = 1 / 25, 1e-5
 _ALIKE = 1e-5  # Growth rates that differ by a smaller share cross together, as under a symmetry.
 _ALIGNED = 0.7  # The least cosine between tangents within a step.
-_JUMP = 1e-2  # A test that stays above this share of its size at the ends has jumped over zero.
+JUMP = 1e-2  # A test that stays above this share of its size at the ends has jumped over zero.
+_GRAZING = 1e-3  # So near a saddle, a multiplier may jump from one mesh to the next.
 
 
 class Lost(Exception):
@@ -52,6 +54,7 @@ class Crossing:
         bracket: A short arc that holds it.
         error: That of the parameter `q`.
         multiplicity: How many real directions turn unstable.
+        is_last: Whether the curve that it lies on ends here.
     """
 
     kind: str
@@ -59,7 +62,8 @@ class Crossing:
     bracket: Arc
     test: Test
     error: float
-    multiplicity: int
+    multiplicity: int = 1
+    is_last: bool = False
 
     @property
     def critical(self) -> complex:
@@ -206,7 +210,7 @@ def _cubic_error(arc: Arc, root: Solution, test: Test, turned: int) -> float:
 
 
 def _kind(arc: Arc, root: Solution, test: Test, turned: int) -> str:
-    if abs(test(root)) > _JUMP * max(abs(test(arc.start)), abs(test(arc.end))):
+    if abs(test(root)) > JUMP * max(abs(test(arc.start)), abs(test(arc.end))):
         return "jump"
     if test.name != "growth":
         return "branch" if test.name == "branch" else "period doubling"
@@ -229,6 +233,12 @@ def _spiral(family: Family) -> str:
 def _inseparable(arc: Arc, changes: _Changes) -> list[Crossing]:
     """What the signs prove of a bracket that is too narrow to split, and holds several points."""
     at, (turned, rank, flipped, crossed) = arc.rough(0.5), changes
+    if (
+        isinstance(cycle := arc.family, FlowCycle)
+        and cycle.free
+        and cycle.passage(at.u).miss < _GRAZING
+    ):
+        return []
     log, tests = at.determinant.log, {}
     if flipped:
         tests["period doubling"] = Test("flip", rank, log)

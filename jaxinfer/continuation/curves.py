@@ -1,24 +1,32 @@
 """Bifurcations in two parameters: points on a few lines across the plane, and curves from them."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
 
+from jaxinfer.continuation import births
+from jaxinfer.continuation.critical import Critical, Curve
 from jaxinfer.continuation.crossings import Crossing
 from jaxinfer.continuation.diagram import WORK, Diagram, Report
-from jaxinfer.continuation.families import Carried, Family, Linear, Rows, Solved, Vector
-from jaxinfer.continuation.field import Field, States
+from jaxinfer.continuation.families import Family, Rest, Vector
+from jaxinfer.continuation.field import Field
 from jaxinfer.continuation.flow_cycles import FlowCycle
+from jaxinfer.continuation.meetings import meetings
 from jaxinfer.continuation.paths import Atlas, Note, Path
 from jaxinfer.continuation.solutions import Solution, axis, correct
 from jaxinfer.continuation.starts import Bounds
 from jaxinfer.continuation.stepping import Limits, Track, track
-from jaxinfer.numerics.newton import Determinant
+from jaxinfer.orbits.collocation import MOST_VARIABLES
 
 _LINES = 0.021, 0.347, 0.662, 0.983  # Where each parameter is held in turn.
-_NUDGE = 1e-6
-_PAIRS = "hopf", "torus"  # The kinds at which a complex pair is critical.
-_RESONANT = 0.05  # Such a pair is merging once its imaginary part has fallen to this share.
+_SAME = 1e-4  # Points of one kind whose signatures are this close are one.
+_JOINED = 0.1  # A curve of cycles that has shrunk this near to a point ends there.
+# The points into which each kind of curve can shrink.
+_SHRINKS_TO = {
+    "fold of cycles": ("bautin",),
+    "torus": ("zero-hopf", "double hopf"),
+    "homoclinic": ("bogdanov-takens",),
+}
 
 
 def lines(field: Field) -> list[Field]:
@@ -30,162 +38,115 @@ def lines(field: Field) -> list[Field]:
     ]
 
 
-class Critical(Family):
-    """The orbits of another family that are at a bifurcation: one more equation, and parameter.
-
-    That equation's slopes are differences along the surface of all orbits.
-
-    Attributes:
-        across: A row that moves along that surface, and off the curve.
-        critical: The eigenvalue or multiplier that was last on the border.
-    """
-
-    def __init__(self, inner: Family, kind: str, across: Vector, critical: complex) -> None:
-        self.inner, self.kind, self.across, self.critical = inner, kind, across, critical
-        self.field, self.windings, self.shares = inner.field, inner.windings, inner.shares
-        self.turns, self.cyclic = inner.turns, inner.cyclic
-        self.meshed, self.noise = inner.meshed, inner.noise
-
-    def places(self, values: np.ndarray) -> list[int]:
-        """Those of the critical values."""
-        first = abs(values - self.critical).argmin()
-        if self.kind not in _PAIRS:
-            return [first]
-        gaps = abs(values - self.critical.conjugate())
-        gaps[first] = np.inf
-        return [first, gaps.argmin()]
-
-    def _test(self, values: np.ndarray, unit: float) -> float:
-        """It is zero on the curve, and smooth even where the critical values meet others."""
-        if self.kind in _PAIRS:
-            pair = values[self.places(values)]
-            return float((pair.prod() - 1 if self.turns else pair.sum()).real)
-        if len(values) == 1:
-            return float((values[0] - self.critical).real)
-        return float(((values - self.critical) / np.hypot(abs(values), unit)).prod().real)
-
-    def linearise(self, u: Vector, push: np.ndarray | float = 0.0) -> Linear:
-        linear = self.inner.linearise(u)
-        values, unit = linear.values(), 1.0
-        if not self.turns:  # Eigenvalues are measured against the slowest but the critical one.
-            second = np.argsort(abs(values))[:2][-1]
-            unit = abs(values[second]) + 1e-6 * linear.sizes()[second]
-        test = self._test(values, unit)
-
-        def slope(way: Vector) -> float:
-            if not 0 < (size := abs(way).max() / _NUDGE) < np.inf:
-                return 0.0
-            return (self._test(self.inner.linearise(u + way / size).values(), unit) - test) * size
-
-        def solve(rows: Rows) -> Solved:
-            step, along, off = ways = linear.solve(np.stack([rows[0], self.across]))[0]
-            by_step, by_along, by_off = np.array([slope(way) for way in ways])
-            step, along = step - (test + by_step) / by_off * off, along - by_along / by_off * off
-            return np.stack([step, along]), Determinant(1, 0)  # No curve is watched for crossings.
-
-        def checked() -> np.ndarray:
-            """Beyond a resonance the pair is real, and the equation means no bifurcation."""
-            real = self.kind in _PAIRS and not values[self.places(values)].imag.all()
-            return values * np.nan if real else values
-
-        return Linear(solve, checked, linear.sizes)
-
-    def adapted(self, u: Vector, *vectors: Vector) -> Carried:
-        """The first of the `vectors` is the tangent."""
-        linear, critical = self.inner.linearise(u), self.critical
-        _, _, off = linear.solve(np.stack([vectors[0] * self.weights(u), self.across]))[0]
-        if self.kind in _PAIRS:
-            values = linear.values()
-            critical = complex(values[self.places(values)[0]])
-        inner, (u, *moved, off) = self.inner.adapted(u, *vectors, off / abs(off).max())
-        return Critical(inner, self.kind, off * inner.weights(u), critical), (u, *moved)
-
-    def outline(self, u: Vector) -> States:
-        return self.inner.outline(u)
-
-    def period(self, u: Vector) -> float:
-        return self.inner.period(u)
-
-    def growth(self, values: np.ndarray) -> np.ndarray:
-        return self.inner.growth(values)
-
-    def mesh_error(self, u: Vector) -> float:
-        return self.inner.mesh_error(u)
-
-    def vanishing(self, u: Vector, tangent: Vector) -> dict[str, np.ndarray]:
-        return self.inner.vanishing(u, tangent)
-
-    def ending(self, u: Vector, tangent: Vector) -> str:
-        return self.inner.ending(u, tangent)
-
-
-def _critical_places(at: Solution) -> list[int]:
-    assert isinstance(at.family, Critical)
-    return at.family.places(at.values)
-
-
-def borders_stability(at: Solution) -> bool:
-    """Whether all but the critical directions are stable."""
-    return bool(np.delete(at.growth <= at.noise, _critical_places(at)).all())
-
-
 class Plane:
-    """The curves through the points of the `diagrams` along the `lines`.
+    """The curves through the points of the `diagrams` along the `lines`, and those born on them.
 
     Attributes:
         paths: Each curve with its kind.
+        points: Those of codimension two.
         notes: What is known to be missing.
     """
 
-    def __init__(self, field: Field, diagrams: list[Diagram], report: Report) -> None:
+    def __init__(self, field: Field, diagrams: list[Diagram], turns: int, report: Report) -> None:
         scales = [diagram.field.scale for diagram in diagrams]
         centres = [diagram.field.centre * diagram.field.scale for diagram in diagrams]
         field.rescale(np.median(scales, axis=0), np.median(centres, axis=0))
         low, high = zip(*(diagram.seeds.bounds for diagram in diagrams), strict=True)
         bounds = Bounds(np.min(low, axis=0), np.max(high, axis=0)).in_units(field)
-        self._limits = Limits(bounds, WORK / 4, max(one.limits.farthest for one in diagrams))
-        self._field, self._atlases = field, defaultdict[str, Atlas](Atlas)
+        self._limits = Limits(bounds, WORK / 2, max(one.limits.farthest for one in diagrams))
+        self._field, self._atlases, self._report = field, defaultdict[str, Atlas](Atlas), report
         self.paths: list[tuple[str, Path]] = []
+        self.points: list[Crossing] = []
         self.notes: list[Note] = []
-        points = []
+        self._met: list[Crossing] = []  # Each of the `points`, on each curve through it.
+        self._joined: set[tuple[str, Crossing]] = set()  # With the kinds that shrink into them.
+        seeds: list[tuple[str, Solution, complex, int, float]] = []
         for number, diagram in enumerate(diagrams):
             # Which parameter this line holds, and at what value.
-            place, held = 1 - number // len(_LINES), _LINES[number % len(_LINES)]
-            self.notes += [Note(text, np.insert(q, place, held)) for text, q in diagram.notes]
-            points += [(one, place, held) for one in diagram.crossings if one.kind != "branch"]
-        for point, place, held in sorted(points, key=lambda one: one[0].at.family.turns):
-            if start := self._start(point, place, held):
-                self._follow(point.kind, start)
-                report()
-            else:
-                q = np.insert(point.at.q, place, held)
-                self.notes.append(Note(f"no curve could be started from the {point.kind}", q))
+            line = 1 - number // len(_LINES), _LINES[number % len(_LINES)]
+            self.notes += [Note(text, np.insert(q, *line)) for text, q in diagram.notes]
+            points = [one for one in diagram.crossings if one.kind != "branch"]
+            seeds += [(one.kind, one.at, one.critical, *line) for one in points]
+            for path in diagram.paths:
+                ends = zip((path.nodes[0], path.nodes[-1]), path.ends, strict=True)
+                seeds += [(end, at, 0, *line) for at, end in ends if end == "homoclinic"]
 
-    def _start(self, point: Crossing, place: int, held: float) -> Solution | None:
-        """The point in the plane's units, as a solution of its `Critical` family."""
-        at, family = point.at, point.at.family.within(self._field)
+        # The curves of equilibria come first, since those of cycles end on their points.
+        waiting = deque(sorted(seeds, key=lambda seed: seed[1].family.turns))
+        while waiting and not waiting[0][1].family.turns:
+            self._from_line(*waiting.popleft())
+        for point in self._met:  # It grows meanwhile.
+            self._from_point(point, births.of_equilibria(point))
+        for seed in waiting:
+            self._from_line(*seed)
+        for point in self._met if turns and field.size <= MOST_VARIABLES else ():
+            kind = next((k for k, points in _SHRINKS_TO.items() if point.kind in points), "")
+            if point.kind == "double hopf" or (kind, self._known(point)) not in self._joined:
+                self._from_point(point, births.of_cycles(point, self._limits))
+
+    def _from_line(self, kind: str, at: Solution, value: complex, place: int, held: float) -> None:
+        family: Family = at.family.within(self._field)
         u = np.insert(at.u, len(at.u) - 1 + place, held)
         off = np.insert(at.tangent, len(at.u) - 1 + place, 0)  # Its branch leaves the curve.
+        ratio, logs = at.family.field.scale / self._field.scale, getattr(family, "logs", False)
         for vector in (u, off):
-            family.states(vector)[:] *= at.family.field.scale / self._field.scale
+            family.states(vector)[:] *= np.where(logs, 1, ratio)
+        family.states(u)[:] += np.log(ratio) * logs
         if isinstance(family, FlowCycle):  # The point has a finer mesh than a curve needs.
             family, (u, off) = family.on(family.fitted_mesh(u), u, off)
-        exact = {"fold": 1 if family.turns else 0, "fold of cycles": 1, "period doubling": -1}
-        value = complex(exact.get(point.kind, point.critical))
-        curve = Critical(family, point.kind, off * family.weights(u), value)
-        return correct(curve, u, axis(u, place - 2), 1e-8)
+        if kind != "homoclinic" and self._atlases[kind].holds(family.signature(u)):
+            return
+        if kind == "homoclinic":
+            start = births.homoclinic(family, u, np.eye(2)[place])
+        else:
+            exact = {"fold": 1 if family.turns else 0, "fold of cycles": 1, "period doubling": -1}
+            curve = Critical(family, kind, off * family.weights(u), exact.get(kind, value))
+            start = correct(curve, u, axis(u, place - 2), 1e-8)
+        self._follow(start, kind, family.q(u))
 
-    def _follow(self, kind: str, start: Solution) -> None:
+    def _from_point(self, point: Crossing, starts: list[Solution | None]) -> None:
+        for start in starts:
+            self._follow(start, point.kind, point.at.q)
+
+    def _follow(self, start: Solution | None, origin: str, q: Vector) -> None:
+        if start is None:
+            self.notes.append(Note(f"no curve could be started from the {origin} point", q))
+            return
+        assert isinstance(start.family, Curve)
+        kind, watch = start.family.kind, meetings if isinstance(start.family, Critical) else None
+
         def one_way(start: Solution) -> Track:
-            found = track(start, self._limits, watch=False)
+            found = track(start, self._limits, watch=watch)
             self._atlases[kind].add(found.arcs)
-            last = found.nodes[-1]
-            if found.end == "stalled" and kind in _PAIRS:
-                first, now = (abs(a.values[_critical_places(a)[0]].imag) for a in (start, last))
-                found.end = "resonance" if now < _RESONANT * first else "stalled"
+            for point in (one for one in found.crossings if one.kind != "resonance"):
+                self._met.append(point)
+                if self._known(point) is point:
+                    self.points.append(point)
+            if found.end == "hopf":
+                self._join(kind, found)
             if found.end in ("stalled", "budget"):
-                self.notes.append(Note(f"a curve of the kind '{kind}' was left", last.q))
+                self.notes.append(Note(f"a curve of the kind '{kind}' was left", found.nodes[-1].q))
+            self._report()
             return found
 
-        if not self._atlases[kind].holds(start.signature):
+        inside = self._limits.hold(start) and (abs(start.q - 0.5) < 0.5).all()
+        if inside and not self._atlases[kind].holds(start.signature):
             self.paths.append((kind, Path.through(start, one_way)))
+
+    def _known(self, point: Crossing) -> Crossing:
+        """The same point as it was first found."""
+        alike = (one for one in self.points if one.kind == point.kind)
+        return next(
+            (a for a in alike if abs(a.at.signature - point.at.signature).max() < _SAME), point
+        )
+
+    def _join(self, kind: str, found: Track) -> None:
+        """End a curve whose cycles have shrunk at the point where they are born."""
+        last = found.nodes[-1]
+        middle = np.append(last.family.shares @ last.family.orbit(last.u), last.q)
+        points = [one for one in self.points if one.kind in _SHRINKS_TO.get(kind, ())]
+        gaps = [abs(one.at.signature - Rest(self._field).signature(middle)).max() for one in points]
+        if min(gaps, default=np.inf) < _JOINED:
+            point = points[np.argmin(gaps)]
+            self._joined.add((kind, point))
+            found.nodes, found.end = [*found.nodes, point.at], point.kind

@@ -48,6 +48,7 @@ class Family:
         cyclic: Whether it moves.
         meshed: Whether its states depend on a mesh.
         noise: The `growth` that cannot be told from zero, as a share of its size.
+        smallest: How near it is followed to a simpler orbit into which it shrinks.
     """
 
     field: Field
@@ -57,6 +58,7 @@ class Family:
     cyclic = True
     meshed = False
     noise = 1e-10
+    smallest = 5e-3
 
     def linearise(self, u: Vector, push: np.ndarray | float = 0.0) -> Linear:
         """`push` is added to the equations for the first state."""
@@ -65,9 +67,13 @@ class Family:
     def states(self, u: Vector) -> States:
         return u[: len(self.shares) * self.field.size].reshape(-1, self.field.size)
 
+    def orbit(self, u: Vector) -> States:
+        """The same as the field takes them, where `u` holds them in other coordinates."""
+        return self.states(u)
+
     def outline(self, u: Vector) -> States:
         """Enough states to show the orbit's extremes."""
-        return self.states(u)
+        return self.orbit(u)
 
     def q(self, u: Vector) -> Float[np.ndarray, "parameters"]:
         return u[len(u) - self.field.count :]
@@ -86,7 +92,7 @@ class Family:
 
     def signature(self, u: Vector) -> np.ndarray:
         """What tells orbits apart, wherever on them they start. It begins with `q`."""
-        features = self.field.features(self.states(u))
+        features = self.field.features(self.orbit(u))
         mean = self.shares @ features
         spread = np.sqrt(self.shares @ (features - mean) ** 2)
         return np.concatenate([self.q(u), [np.log(self.period(u) or 1)], mean, spread])

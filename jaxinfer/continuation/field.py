@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Inexact
+from jaxtyping import Bool, Float, Inexact
 
 from jaxinfer.continuation.units import first_units
 from jaxinfer.dynamics import System
@@ -302,6 +302,16 @@ class Field:
         turned = 2 * np.pi * y[..., angle] / self.circle[angle]
         plain = np.arcsinh(y - self.centre)[..., ~angle]
         return np.concatenate([plain, np.cos(turned), np.sin(turned)], axis=-1)
+
+    @functools.cached_property
+    def keeps_zero(self) -> Bool[np.ndarray, "variables"]:
+        """Whether each variable stays at zero once it is there, as a population does."""
+        spots = scattered(4 * self.size, self.size + self.count + 1)
+        places = np.arange(len(spots)), np.arange(len(spots)) % self.size
+        y = self.centre + spots[:, : self.size] / 2
+        y[places] = 0
+        rates = self.values(y, spots[:, self.size : -1], spots[:, -1] * self.beat)[places]
+        return (rates.reshape(4, -1) == 0).all(0) & ~self.conserved.any(0)
 
     # Conserved totals
 

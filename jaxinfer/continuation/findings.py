@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxinfer.continuation.crossings import Crossing
-from jaxinfer.continuation.curves import borders_stability
 from jaxinfer.continuation.field import Field, Ranges
+from jaxinfer.continuation.meetings import oscillation
 from jaxinfer.continuation.paths import Note, Path
 from jaxinfer.continuation.result import Branch, Point
 from jaxinfer.continuation.solutions import Solution
@@ -42,7 +42,11 @@ def _branch(path: Path, kind: str, stable: list[bool]) -> Branch:
 
 def curve(kind: str, path: Path) -> Branch:
     """That of points of this kind, in two parameters."""
-    return _branch(path, kind, [borders_stability(node) for node in path.nodes])
+    found = _branch(path, kind, [(node.growth <= 100 * node.noise).all() for node in path.nodes])
+    for end, inner in (0, 1), (-1, -2):
+        if len(found) > 1 and path.nodes[inner].family.turns > path.nodes[end].family.turns:
+            found.stable[end], found.period[end] = found.stable[inner], found.period[inner]
+    return found
 
 
 def branch(path: Path) -> Branch:
@@ -72,7 +76,6 @@ def point(found: Crossing, ranges: Ranges, free: ParameterVector) -> Point:
     (name,), (value,), orbit = field.ranges, field.parameters(at.q), _orbit(at)
     (farthest,) = field.parameters(at.q + found.error + roughness(found) ** 2)
     error = abs(farthest - value) + 1e-15 * abs(value)
-    values = at.values[apart_from(at.values, at.family.trivial_values(at.u))]
     slopes = [np.nan if label == name else _slope(found, label) for label in free.labels]
     return Point(
         kind=found.kind,
@@ -80,12 +83,36 @@ def point(found: Crossing, ranges: Ranges, free: ParameterVector) -> Point:
         error={label: float(error) if label == name else 0.0 for label in ranges},
         state=orbit.state,
         period=2 * np.pi / found.critical.imag if hopf else orbit.period,
-        eigenvalues=values if at.family.cyclic else field.meaningful(values, at.q),
+        eigenvalues=_values(at),
         criticality=criticality(found) if hopf else "",
         slopes=free.named(np.array(slopes)),
         low=orbit.low,
         high=orbit.high,
     )
+
+
+def meeting(found: Crossing) -> Point:
+    """A point of codimension two."""
+    at, field, orbit = found.at, found.at.family.field, _orbit(found.at)
+    values = field.parameters(at.q)
+    errors = abs(field.parameters(at.q + found.error + roughness(found) ** 2) - values)
+    period = orbit.period
+    if found.kind in ("bautin", "zero-hopf", "double hopf"):
+        period = (
+            2
+            * np.pi
+            / (found.kind != "bautin" and found.critical.imag or oscillation(at).frequency)
+        )
+    params, error = (dict(zip(field.ranges, a.tolist(), strict=True)) for a in (values, errors))
+    return Point(
+        found.kind, params, error, orbit.state, period, _values(at), "", {}, orbit.low, orbit.high
+    )
+
+
+def _values(at: Solution) -> np.ndarray:
+    family, values = at.family, at.values[apart_from(at.values, at.family.trivial_values(at.u))]
+    values = values[np.argsort(-(abs(values) if family.turns else values.real), kind="stable")]
+    return values if family.cyclic else family.field.meaningful(values, at.q)
 
 
 def _slope(found: Crossing, label: str) -> float:

@@ -1,5 +1,8 @@
 """The family of a flow's cycles, by collocation on a mesh that follows them along a branch."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxinfer.continuation.families import Carried, Family, Linear, Rest, Vector
@@ -10,9 +13,30 @@ from jaxinfer.orbits.linearisation import Table
 
 RESOLVED = 3  # The largest `mesh_error` with which a mesh may stay.
 _OLDEST = 5  # The steps after which a mesh is fitted anew, since it may have become too fine.
-# A branch may end on a homoclinic orbit once `q` moves this little for each e-fold of the period.
-_SETTLED, _SETTLED_AT_SADDLE = 1e-5, 1e-6
+# A branch ends once `q` moves this little for each e-fold of the period: at a fold, and at a saddle
+# that it is `TOUCHING`, where the mesh's error would soon hide all else.
+_AT_FOLD, _AT_SADDLE = 1e-5, 1e-3
+TOUCHING = 1e-5
+# A population is held by its logarithm once it dips below the first share of its peak, and until it
+# stays above the second.
+_DEEP, _SHALLOW = 1e-3, 1e-2
 _NEAR = 0.05  # As a share of each variable's range.
+
+
+class Passage(NamedTuple):
+    """Where a cycle is slowest.
+
+    Attributes:
+        rule: The rule at that `node`, less what a fast variable makes of the state's error.
+        saddle: Where one of Newton's steps puts an equilibrium.
+        miss: The length of that step, as a share of each variable's `extent` on the cycle.
+    """
+
+    node: int
+    rule: Table
+    saddle: Vector
+    miss: float
+    extent: Vector
 
 
 class FlowCycle(Family):
@@ -20,21 +44,50 @@ class FlowCycle(Family):
 
     Attributes:
         free: Whether the period is unknown, as it is unless the flow is forced.
+        logs: The variables that `u` holds by their logarithms. Polynomials could not follow them
+            through many decades, and how deep they dip decides when they come back.
         age: The steps for which this mesh has served.
     """
 
     meshed, noise = True, 1e-8
 
     def __init__(
-        self, field: Field, mesh: Mesh, turns: int = 1, windings: np.ndarray | None = None
+        self,
+        field: Field,
+        mesh: Mesh,
+        turns: int = 1,
+        windings: np.ndarray | None = None,
+        logs: np.ndarray | None = None,
     ) -> None:
         self.field, self.mesh, self.turns, self.shares = field, mesh, turns, mesh.shares
         self.windings = np.zeros(field.size) if windings is None else windings
-        self.age, self.free = 0, not field.forced
-        self._log_period = -1 - field.count  # Its place in `u`.
+        self.logs = np.zeros(field.size, bool) if logs is None else logs
+        self.age, self.free, self._plain = 0, not field.forced, not self.logs.any()
+        self.log_period = -1 - field.count  # Its place in `u`.
+
+    def _natural(self, states: States) -> States:
+        return states if self._plain else np.where(self.logs, np.exp(states.clip(-230)), states)
+
+    def orbit(self, u: Vector) -> States:
+        return self._natural(self.states(u))
+
+    def motion(self, u: Vector, vector: Vector) -> States:
+        """What a vector changes the `orbit` by."""
+        return self.states(vector) * np.where(self.logs, self.orbit(u), 1)
 
     def outline(self, u: Vector) -> States:
-        return self.mesh.outline(self.states(u))
+        return self._natural(self.mesh.outline(self.states(u)))
+
+    def _rule(self, u: Vector, nodes: slice = slice(None)) -> Table:
+        """That for the states as `u` holds them."""
+        y = self.orbit(u)[nodes]
+        table = self.field(y, self.q(u), self.mesh.times[nodes] * self.duration(u))
+        if not self._plain:
+            stretch, places = np.where(self.logs, y, 1), np.flatnonzero(self.logs)
+            table.array[:] /= stretch[:, :, None]
+            table.by_state[:] *= stretch[:, None]
+            table.by_state[:, places, places] -= table.value[:, places]
+        return table
 
     def at(self, u: Vector, times: np.ndarray) -> States:
         """The states at these shares of the period, from 0 to 1."""
@@ -42,7 +95,7 @@ class FlowCycle(Family):
 
     def duration(self, u: Vector) -> float:
         """The period in the field's own time."""
-        return float(np.exp(u[self._log_period])) if self.free else self.turns
+        return float(np.exp(u[self.log_period])) if self.free else self.turns
 
     def period(self, u: Vector) -> float:
         return self.duration(u) if self.free else self.turns * self.field.forcing(self.q(u))
@@ -52,34 +105,47 @@ class FlowCycle(Family):
         return [*of_totals, 0.0] if self.free else [*of_totals]
 
     def equations(self, u: Vector, push: np.ndarray | float = 0.0) -> Equations:
-        states, duration = self.states(u), self.duration(u)
-        table = self.field(states, self.q(u), self.mesh.times * duration)
-        return Equations(self.mesh, states, table, duration, self.free, self.shift - push)
+        table, shift = self._rule(u), self.shift - push
+        return Equations(self.mesh, self.states(u), table, self.duration(u), self.free, shift)
 
     def linearise(self, u: Vector, push: np.ndarray | float = 0.0) -> Linear:
         equations = self.equations(u, push)
         return Linear(equations.solve, equations.multipliers)
 
+    def _errors(self, u: Vector) -> np.ndarray:
+        return self.mesh.errors(self.states(u), np.where(self.logs, 3, np.inf))
+
     def mesh_error(self, u: Vector) -> float:
-        return float(self.mesh.errors(self.states(u)).max())
+        return float(self._errors(u).max())
 
     def fitted_mesh(self, u: Vector) -> Mesh:
-        states, duration, middles = self.states(u), self.duration(u), self.mesh.middles
-        table = self.field(states[middles], self.q(u), self.mesh.times[middles] * duration)
-        return self.mesh.fitted(states, table.by_state * duration)
+        jacobians = self._rule(u, self.mesh.middles).by_state * self.duration(u)
+        return self.mesh.fitted(self._errors(u), jacobians)
+
+    def suited(self, u: Vector, *vectors: Vector) -> tuple["FlowCycle", Sequence[Vector]]:
+        """This family with the `logs` that suit `u`, then `u` and the `vectors` in it."""
+        y = self.orbit(u)
+        logs = (y.min(0) > 0) & (y.min(0) < np.where(self.logs, _SHALLOW, _DEEP) * y.max(0))
+        if (logs == self.logs).all() or ((logs := logs & self.field.keeps_zero) == self.logs).all():
+            return self, (u, *vectors)
+        states = [np.where(logs, np.where(self.logs, self.states(u), np.log(y)), y)]
+        states += [self.motion(u, vector) / np.where(logs, y, 1) for vector in vectors]
+        moved = list(map(np.append, states, [vector[y.size :] for vector in (u, *vectors)]))
+        return FlowCycle(self.field, self.mesh, self.turns, self.windings, logs), moved
 
     def on(self, mesh: Mesh, *vectors: Vector) -> tuple["FlowCycle", list[Vector]]:
         """This family on another mesh, then the `vectors` there."""
         curves = self.mesh.at(mesh.times, *map(self.states, vectors))
         others = [vector[self.states(vector).size :] for vector in vectors]
         moved = list(map(np.append, curves, others))
-        return FlowCycle(self.field, mesh, self.turns, self.windings), moved
+        return FlowCycle(self.field, mesh, self.turns, self.windings, self.logs), moved
 
-    def adapted(self, u: Vector, *vectors: Vector) -> Carried:
+    def adapted(self, u: Vector, *vectors: Vector) -> tuple["FlowCycle", Sequence[Vector]]:
         self.age += 1
         if self.age < _OLDEST and self.mesh_error(u) < RESOLVED:
             return self, (u, *vectors)
-        return self.on(self.fitted_mesh(u), u, *vectors)
+        family, (u, *others) = self.suited(u, *vectors)
+        return family.on(family.fitted_mesh(u), u, *others)
 
     def refined(self, *vectors: Vector) -> Carried:
         return self.on(self.mesh.refined(), *vectors)
@@ -87,8 +153,8 @@ class FlowCycle(Family):
     def doubled(self, u: Vector, tangent: Vector) -> tuple[Family, Vector, Vector]:
         mesh = Mesh(np.concatenate([self.mesh.points, 1 + self.mesh.points[1:]]) / 2)
         u = self.twice(u, self.shift)
-        u[self._log_period] += np.log(2) * self.free
-        family = FlowCycle(self.field, mesh, 2 * self.turns, 2 * self.windings)
+        u[self.log_period] += np.log(2) * self.free
+        family = FlowCycle(self.field, mesh, 2 * self.turns, 2 * self.windings, self.logs)
         return family, u, self.twice(tangent, 0)
 
     def vanishing(self, u: Vector, tangent: Vector) -> dict[str, np.ndarray]:
@@ -104,45 +170,67 @@ class FlowCycle(Family):
 
     def parent(self, kind: str, u: Vector) -> tuple[Family, Vector]:
         if kind == "hopf":
-            return Rest(self.field), np.append(self.shares @ self.states(u), self.q(u))
+            return Rest(self.field), np.append(self.shares @ self.orbit(u), self.q(u))
         mesh = Mesh(np.append(2 * self.mesh.points[self.mesh.points < 0.499], 1))
-        family = FlowCycle(self.field, mesh, self.turns // 2, self.windings // 2)
+        family = FlowCycle(self.field, mesh, self.turns // 2, self.windings // 2, self.logs)
         early, late = (self.at(u, (mesh.times + half) / 2) for half in (0, 1))
         u = np.append((early + late - family.shift) / 2, u[self.states(u).size :])
-        u[self._log_period] -= np.log(2) * self.free
+        u[self.log_period] -= np.log(2) * self.free
         return family, u
 
     def ending(self, u: Vector, tangent: Vector) -> str:
-        """The period has no limit if the parameter has settled, while the period still grows
-        and the least speed falls: exponentially at a saddle, and as 1/period² at a fold.
+        """The period has no limit if it grows while the parameter has settled, and the orbit either
+        touches a saddle, or its least speed falls as 1/period², as it does at a fold.
 
         In a canard the parameter is as steady, but the least speed is too.
         """
-        lengthening, drift = tangent[self._log_period] * self.free, abs(self.q(tangent)).max()
-        if not drift < _SETTLED * lengthening:
+        lengthening, drift = tangent[self.log_period] * self.free, abs(self.q(tangent)).max()
+        if not drift < _AT_SADDLE * lengthening:
             return ""
-        states = self.states(u)
-        node, rule = self._slowest(u)
-        speed, move = rule.value, self.states(tangent)[node]
+        states, (node, rule, _, miss, extent) = self.orbit(u), self.passage(u)
+        speed, move = rule.value, self.motion(u, tangent)[node]
         across = move - speed * (speed @ move) / (speed @ speed)
         speeding = speed @ rule.slopes @ np.append(across, self.q(tangent)) / (speed @ speed)
         power = speeding / lengthening  # The least speed goes as this power of the period.
 
-        extent = np.ptp(states, axis=0)
-        near = _NEAR * np.maximum(extent, 1e-6 * extent.max())
-        passes_equilibrium = (abs(newton.least_squares(rule.by_state, speed)) < near).all()
-        at_saddle = power < -2 and drift < _SETTLED_AT_SADDLE * lengthening and passes_equilibrium
-        dwelling = self.shares @ (abs(states - states[node]) < near).all(1)
-        at_fold = abs(power + 2) < 0.1 and dwelling > 0.9
-        return "snic" if at_fold else "homoclinic" if at_saddle else ""
+        dwelling = self.shares @ (abs(states - states[node]) < _NEAR * extent).all(1)
+        if abs(power + 2) < 0.1 and drift < _AT_FOLD * lengthening and dwelling > 0.9:
+            return "snic"
+        return "homoclinic" if miss < TOUCHING else ""
 
-    def _slowest(self, u: Vector) -> tuple[int, Table]:
-        """The node at which the orbit is slowest, and the rule there."""
-        table = self.field(self.states(u), self.q(u))
-        # A brief implicit step takes out what a fast variable makes of a state's error.
-        brief = self.mesh.node_widths[:, None, None] * self.duration(u) / 100
-        table = Table(
-            np.linalg.solve(np.eye(self.field.size) - brief * table.by_state, table.array)
+    def passage(self, u: Vector) -> Passage:
+        """A saddle at which a population is zero counts only if the cycle passes no other, and
+        rests for most of its time."""
+        table = self.field(y := self.orbit(u), self.q(u))
+        brief = self.mesh.node_widths[:, None, None] * self.duration(u) / 100  # An implicit step.
+        damped = np.linalg.solve(np.eye(self.field.size) - brief * table.by_state, table.array)
+        speeds, extent = np.linalg.norm(damped[:, :, 0], axis=1), np.ptp(y, axis=0)
+        extent = extent.clip(extent.max() / 100)
+
+        def slowest(speeds: np.ndarray, unit: np.ndarray) -> Passage:
+            rule = Table(damped[node := np.where(self.shares > 0, speeds, np.inf).argmin()])
+            step = newton.least_squares(rule.by_state, rule.value)
+            return Passage(node, rule, y[node] - step, abs(step / unit[node]).max(), extent)
+
+        whole = np.broadcast_to(extent, y.shape)
+        if not self._plain:
+            found = slowest(
+                np.linalg.norm(self._rule(u).value, axis=1), np.where(self.logs, y, whole)
+            )
+            if found.miss < _NEAR or self.shares @ (speeds < 1e-4 * speeds.max()) < 0.5:
+                return found
+        return slowest(speeds, whole)
+
+    def dwelling(self, u: Vector, nodes: np.ndarray, more: float) -> tuple["FlowCycle", Vector]:
+        """The same states, with `more` time spent in the intervals that are most at these nodes."""
+        times, counts = (
+            self.mesh.widths * self.duration(u),
+            nodes.reshape(len(self.mesh.widths), -1).sum(1),
         )
-        node = np.where(self.shares > 0, (table.value**2).sum(1), np.inf).argmin()
-        return node, Table(table.array[node])
+        chosen = counts == counts.max()
+        times[chosen] *= np.clip(1 + more / times[chosen].sum(), 0.7, 2)
+        u, mesh = u.copy(), Mesh(np.append(0, np.cumsum(times)) / times.sum())
+        u[self.log_period] = np.log(times.sum())
+        family = FlowCycle(self.field, mesh, self.turns, self.windings, self.logs)
+        family.age = self.age
+        return family, u

@@ -104,6 +104,7 @@ def phase_response(
             )
         if (size := field.size) > MOST_VARIABLES:
             raise ValueError(f"phase_response takes at most {MOST_VARIABLES} variables, not {size}")
+        field.keeps_zero = np.zeros(size, bool)  # Kicks are given to the variables themselves.
         family, u = _from_origin(*_cycle(field), origin)
         grid = np.arange(phases) / phases
         coarse, _ = _response(family, u, grid)

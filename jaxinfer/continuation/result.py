@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import xarray
 
 KINDS = ("fold", "branch", "hopf", "period doubling", "fold of cycles", "torus")
+MEETINGS = ("cusp", "bogdanov-takens", "bautin", "zero-hopf", "double hopf")  # Of codimension two.
 _SHOWN = 22
 
 
@@ -23,7 +24,8 @@ class Point:
     """A bifurcation.
 
     Attributes:
-        kind: "fold", "branch", "hopf", "period doubling", "fold of cycles" or "torus".
+        kind: "fold", "branch", "hopf", "period doubling", "fold of cycles" or "torus". In two
+            parameters also "cusp", "bogdanov-takens", "bautin", "zero-hopf" or "double hopf".
         params: The values of the parameters that were varied.
         error: A bound on the error of each.
         state: The equilibrium, or a state on the cycle. A forced cycle is there at t = 0.
@@ -67,7 +69,8 @@ class Branch:
     """Orbits that change smoothly into each other. Each array has a leading axis of them.
 
     Attributes:
-        kind: "equilibrium" or "cycle". In two parameters, the kind of point that it is made of.
+        kind: "equilibrium" or "cycle". In two parameters, the kind of point that it is made of,
+            or "homoclinic". The `state` is then the saddle.
         params, state, period, low, high: As for a `Point`.
         stable: Whether no disturbance grows. In two parameters, none but the critical one.
         ends: Why it ends at its first and at its last entry: the kind of a point, "range",
@@ -99,7 +102,8 @@ class Bifurcations(Result):
     """A bifurcation diagram.
 
     Attributes:
-        points: By rising parameter. In two parameters, those from which the curves were started.
+        points: By rising parameter. In two parameters, those of codimension two, and those from
+            which curves were started.
         branches: Of equilibria and cycles. In two parameters, the curves of points.
         ranges: (low, high) of each parameter.
         names: The labels of the variables.
@@ -119,8 +123,8 @@ class Bifurcations(Result):
 
     def of(self, kind: str) -> tuple[Point, ...]:
         """The points of one kind."""
-        if kind not in KINDS:
-            raise ValueError(f"unknown kind {kind!r}: use one of {KINDS}")
+        if kind not in KINDS + MEETINGS:
+            raise ValueError(f"unknown kind {kind!r}: use one of {KINDS + MEETINGS}")
         return tuple(point for point in self.points if point.kind == kind)
 
     @property
@@ -158,7 +162,9 @@ class Bifurcations(Result):
     def __repr__(self) -> str:
         span = " and ".join(f"{n} from {a:g} to {b:g}" for n, (a, b) in self.ranges.items())
         if len(self.ranges) == 2:
-            head, lines = f"Curves: {len(self.branches)}", list(map(repr, self.branches))
+            lines = [point._line(self.names) for point in self.points if point.kind in MEETINGS]
+            head = f"Curves: {len(self.branches)}, points of codimension two: {len(lines)}"
+            lines += map(repr, self.branches)
         else:
             head = f"Branches: {len(self.branches)}, points: {len(self.points)}"
             lines = [point._line(self.names) for point in self.points]

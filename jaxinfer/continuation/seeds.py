@@ -110,7 +110,7 @@ def _roots(field: Field, bounds: Bounds, known: Roots, seed: int) -> Roots:
 
 def _stays_positive(field: Field, roots: Roots) -> bool:
     """Whether the variables are amounts: none can turn negative, and nothing settles if one is."""
-    if (field.steady(field.start) < 0).any() or field.angular or _can_turn_negative(field):
+    if (field.steady(field.start) < 0).any() or field.angular or can_turn_negative(field):
         return False
     y, q = roots[:, :-1] / field.scale, roots[:, -1:]
     for i in np.flatnonzero((y < -1e-6).any(1)):
@@ -123,10 +123,10 @@ def _stays_positive(field: Field, roots: Roots) -> bool:
     return True
 
 
-def _can_turn_negative(field: Field) -> bool:
+def can_turn_negative(field: Field) -> bool:
     """Whether a flow leads out across a face of the positive states, or a map from any of them."""
     size, count = field.size, field.variables
-    spots = scattered(max(256, 8 * size), size + 2)
+    spots = scattered(max(256, 8 * size), size + field.count + 1)
     y = 10 ** (4 * spots[:, :size] - 2)
     on_face = np.eye(size, dtype=bool)[np.arange(len(y)) % size] & (not field.discrete)
     on_face[:, count:] = False
@@ -208,7 +208,7 @@ def closed(field: Field, cycle: Cycle) -> Solution | None:
             y[1:] = y[0] + np.cumsum(wrapped(np.diff(y, axis=0), field.circle), axis=0)
             windings = np.where(field.circle > 0, np.round((y[-1] - y[0]) / field.circle), 0)
         turns = round(cycle.period / unit) if field.forced else _times_round(field, mesh, y[:-1])
-        family, u = FlowCycle(field, mesh, turns, windings), np.append(y[:-1], others)
+        family, (u,) = FlowCycle(field, mesh, turns, windings).suited(np.append(y[:-1], others))
         if attempt and family.mesh_error(u) < RESOLVED:
             return at_parameter(family, u)
         mesh = family.fitted_mesh(u)

@@ -88,7 +88,8 @@ class Solution:
 
     def moved(self, family: Family, u: Vector, tangent: Vector) -> "Solution":
         """On another mesh, with the same values."""
-        return replace(self, family=family, u=u, tangent=tangent, weights=family.weights(u))
+        tangent = tangent / np.sqrt((weights := family.weights(u)) @ tangent**2)
+        return replace(self, family=family, u=u, tangent=tangent, weights=weights)
 
     def refined(self) -> "Solution":
         """On a finer mesh, but not yet corrected there."""

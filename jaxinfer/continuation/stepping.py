@@ -5,6 +5,7 @@ if no eigenvalue can have crossed over and back within it.
 """
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _STANDING = 1e-9  # A parameter whose part of the tangent is smaller does not mo
 _NEWTON_STEPS = 6
 # Factors on a step's length: after so many of Newton's steps, after a failure, and the largest.
 _AFTER_EFFORT, _AFTER_FAILURE, _FASTEST = {4: 1.3, 5: 0.9, 6: 0.6}, 0.4, 2.5
+
+Watch = Callable[[Arc], list[Crossing]] | None  # It finds the points within a step.
 
 
 @dataclass(eq=False)
@@ -60,7 +63,7 @@ class Limits:
     hubs: list[Solution] = field(default_factory=list)
 
     def hold(self, at: Solution) -> bool:
-        return bool(self.bounds.hold(at.family.states(at.u), slack=1e-5).all())
+        return bool(self.bounds.hold(at.family.orbit(at.u), slack=1e-5).all())
 
     def charge_step(self, here: Solution) -> None:
         """It costs its number of unknowns and some more, and on a mesh also dense elimination."""
@@ -84,8 +87,10 @@ class _Step(NamedTuple):
     following: float  # The length for the next one.
 
 
-def track(start: Solution, limits: Limits, step: float = FIRST_STEP, watch: bool = True) -> Track:
-    """Follow the branch along the tangent of `start`. If `watch`, find its bifurcations too."""
+def track(
+    start: Solution, limits: Limits, step: float = FIRST_STEP, watch: Watch = crossings
+) -> Track:
+    """Follow the branch along the tangent of `start`."""
     found, here, bend = Track([start]), start, np.zeros_like(start.u)
     while True:
         reach, found.end = _reach(here, limits.farthest)
@@ -109,6 +114,9 @@ def track(start: Solution, limits: Limits, step: float = FIRST_STEP, watch: bool
         found.arcs.append(arc)
         found.crossings += points
         found.nodes += [point.at for point in points]
+        if points and points[-1].is_last:
+            found.end = points[-1].kind
+            return found
         if not limits.hold(arc.end):
             found.end = "bounds"
             return found
@@ -133,7 +141,7 @@ def _reach(here: Solution, farthest: float) -> tuple[float, str]:
     # Far out on a vertical branch, such as a linear centre has, rounding would decide stability.
     neutral = abs(heading).max() < _STANDING and (abs(here.growth) <= 1e-4 * here.sizes).any()
     farthest = 10 if neutral else farthest * (100 if family.cyclic else 1)
-    if (abs(family.states(here.u) - family.field.centre) > farthest).any():
+    if (abs(family.orbit(here.u) - family.field.centre) > farthest).any():
         return 0, "unbounded"
     reach = min(_LONGEST, _WIDEST / (abs(heading).max() + 1e-300))
     # A cycle that shrinks into a simpler orbit stops just short of it.
@@ -141,9 +149,9 @@ def _reach(here: Solution, farthest: float) -> tuple[float, str]:
         shrinking = -family.shares @ (part * change) @ family.field.weights
         if shrinking > 0:
             left = family.shares @ part**2 @ family.field.weights / shrinking
-            if left < FIRST_STEP:
+            if left < family.smallest:
                 return 0, kind
-            reach = min(reach, 0.85 * (left - 0.7 * FIRST_STEP) + 0.1 * FIRST_STEP)
+            reach = min(reach, 0.85 * left - family.smallest / 2)
     return reach, ""
 
 
@@ -157,7 +165,7 @@ def _adapted(here: Solution, bend: Vector) -> tuple[Solution, Vector]:
 
 
 def _advance(
-    here: Solution, bend: Vector, step: float, last: Arc | None, limits: Limits, watch: bool
+    here: Solution, bend: Vector, step: float, last: Arc | None, limits: Limits, watch: Watch
 ) -> _Step | None:
     """Try ever shorter steps, until one is less than twice as long as it should have been."""
     while True:
@@ -166,11 +174,16 @@ def _advance(
         if there := _corrected(here, bend, step):
             arc = Arc(here, there)
             room = _room(arc)
-            if watch and last and arc.length > FIRST_STEP / 5:
+            if (
+                watch
+                and last
+                and not (len(here.q) > 1 and here.family.turns)
+                and arc.length > FIRST_STEP / 5
+            ):
                 room = min(room, _room_for_growth(arc, last))
             if room > 0.5:
                 with contextlib.suppress(Lost):
-                    return _Step(arc, crossings(arc) if watch else [], step * min(room, _FASTEST))
+                    return _Step(arc, watch(arc) if watch else [], step * min(room, _FASTEST))
             else:
                 factor = float(np.clip(room, 0.2, 0.5))
         step *= factor
@@ -207,7 +220,7 @@ def _room(arc: Arc) -> float:
     cosine = here.normal @ there.tangent / (here.length(there.tangent) * here.length(here.tangent))
     angle = float(np.arccos(np.clip(cosine, -1, 1)))
     for_bend = _BEND * (1.5 if there.family.meshed else 1) / (angle + 1e-9)
-    outgrown = there.family.mesh_error(there.u) > 50 * max(here.family.mesh_error(here.u), 1)
+    outgrown = there.family.mesh_error(there.u) >= 50 * max(here.family.mesh_error(here.u), 1)
     for_mesh = _AFTER_FAILURE if outgrown else np.inf
     return min(for_bend, _AFTER_EFFORT.get(there.effort, np.inf), for_mesh)
 

@@ -17,34 +17,72 @@ from jaxinfer.orbits.collocation import Mesh
 _TRIALS = 8  # Directions that are tried where several are critical.
 
 
-class _Oscillation(NamedTuple):
-    """The critical mode at a Hopf point. Its `right` and `left` eigenvectors have the product 1."""
+class Oscillation(NamedTuple):
+    """A critical mode at a Hopf point. Its `right` and `left` eigenvectors have the product 1."""
 
+    rest: Solution
     frequency: float
     jacobian: Float[np.ndarray, "variables variables"]
     right: Complex[np.ndarray, "variables"]
     left: Complex[np.ndarray, "variables"]
 
     @staticmethod
-    def at(point: Crossing) -> "_Oscillation":
-        family, frequency = point.at.family, point.critical.imag
-        jacobian = family.field(family.states(point.at.u), point.at.q).by_state[0]
+    def at(rest: Solution, frequency: float) -> "Oscillation":
+        jacobian = rest.family.field(rest.family.states(rest.u), rest.q).by_state[0]
         singular = jacobian - 1j * frequency * np.eye(len(jacobian))
         sizes = newton.row_sizes(singular)
         lefts, _, rights = np.linalg.svd(singular / sizes)
         right, left = rights[-1].conj(), lefts[:, -1].conj() / sizes[:, 0]
-        return _Oscillation(frequency, jacobian, right, left / (left @ right))
+        return Oscillation(rest, frequency, jacobian, right, left / (left @ right))
+
+    @staticmethod
+    def of(point: Crossing) -> "Oscillation":
+        return Oscillation.at(point.at, point.critical.imag)
 
     @property
     def plane(self) -> Float[np.ndarray, "2 variables"]:
         return np.array([self.right.real, self.right.imag])
+
+    def cycle(self) -> tuple[Family, Vector, Vector]:
+        """The equilibrium as a cycle of the critical period, and the wave that grows from it."""
+        at = self.rest
+        family = FlowCycle(at.family.field, Mesh.even(8))
+        wave = np.outer(np.exp(2j * np.pi * family.mesh.times), self.right).real
+        states = np.tile(at.family.states(at.u)[0], len(wave))
+        u = np.concatenate([states, [np.log(2 * np.pi / self.frequency)], at.q])
+        return family, u, np.append(wave, np.zeros(1 + len(at.q)))
+
+    def lyapunov(self) -> tuple[float, float]:
+        """The first Lyapunov coefficient times the frequency (Kuznetsov 2004), and its error.
+
+        The second and third derivatives are differences of exact Jacobians, at two step lengths.
+        """
+        at, frequency, jacobian, right, left = self
+
+        def coefficient(step: float) -> tuple[float, float]:
+            """Its value, and the size of its terms."""
+            states = at.family.states(at.u) + step * np.concatenate([self.plane, -self.plane])
+            a, b, minus_a, minus_b = at.family.field(states, at.q).by_state - jacobian
+            second = ((a - minus_a) + 1j * (b - minus_b)) / (2 * step)  # B(right, ·)
+            third = (a + minus_a + b + minus_b) / step**2  # C(right, its conjugate, ·)
+            steady = newton.least_squares(jacobian, second @ right.conj())
+            twice = 2j * frequency * np.eye(len(right)) - jacobian
+            double = newton.least_squares(twice, second @ right)
+            terms = np.array([third @ right, -2 * second @ steady, second.conj() @ double]) @ left
+            return terms.real.sum(), abs(terms).sum()
+
+        try:
+            (coarse, _), (fine, size) = coefficient(4e-4), coefficient(2e-4)
+        except np.linalg.LinAlgError:
+            return np.nan, np.nan
+        return fine + (fine - coarse) / 3, abs(fine - coarse) / 3 + 1e-7 * (size + frequency)
 
 
 def offshoots(point: Crossing) -> list[Solution]:
     """Each has a tangent that leads away. Where several directions are critical, some are tried."""
     family, u, tangent = point.at.family, point.at.u, point.at.tangent
     if point.kind == "hopf":
-        found = [_first(point, *_small_cycle(point))]
+        found = [_first(point, *Oscillation.of(point).cycle())]
     else:
         if point.kind == "period doubling":
             family, u, tangent = family.doubled(u, tangent)
@@ -66,16 +104,6 @@ def _across(family: Family, u: Vector, tangent: Vector, push: np.ndarray) -> Vec
     return step
 
 
-def _small_cycle(point: Crossing) -> tuple[Family, Vector, Vector]:
-    """The equilibrium as a cycle of the critical period, and the wave that grows from it."""
-    mode, at = _Oscillation.at(point), point.at
-    family = FlowCycle(at.family.field, Mesh.even(8))
-    wave = np.outer(np.exp(2j * np.pi * family.mesh.times), mode.right).real
-    states = np.tile(at.family.states(at.u)[0], len(wave))
-    u = np.concatenate([states, [np.log(2 * np.pi / mode.frequency)], at.q])
-    return family, u, np.append(wave, np.zeros(1 + len(at.q)))
-
-
 def _first(point: Crossing, family: Family, u: Vector, way: Vector) -> Solution | None:
     """It must be so near that its critical multiplier has hardly moved, or points would be lost."""
     weights = family.weights(u)
@@ -94,37 +122,14 @@ def roughness(point: Crossing) -> float:
     """With delays, that of the orbit at a point, or of the wave that is born there."""
     at, field = point.at, point.at.family.field
     if point.kind == "hopf" and field.system.delays:
-        return field.roughness(_Oscillation.at(point).plane)
-    return field.roughness(at.family.states(at.u))
+        return field.roughness(Oscillation.of(point).plane)
+    return field.roughness(at.family.orbit(at.u))
 
 
 def criticality(point: Crossing) -> str:
-    """Of a Hopf point, from the sign of its first Lyapunov coefficient (Kuznetsov 2004).
-
-    The second and third derivatives are differences of exact Jacobians, at two step lengths.
-    """
-    at, field, mode = point.at, point.at.family.field, _Oscillation.at(point)
-    frequency, jacobian, right, left = mode
-    if (abs(at.values) < 1e-5 * frequency).any():  # It is a fold too.
+    """That of a Hopf point."""
+    value, error = Oscillation.of(point).lyapunov()
+    is_fold = (abs(point.at.values) < 1e-5 * point.critical.imag).any()
+    if is_fold or not abs(value) > 10 * error:
         return "degenerate"
-
-    def coefficient(step: float) -> tuple[float, float]:
-        """Its value, and the size of its terms."""
-        states = at.family.states(at.u) + step * np.concatenate([mode.plane, -mode.plane])
-        a, b, minus_a, minus_b = field(states, at.q).by_state - jacobian
-        second = ((a - minus_a) + 1j * (b - minus_b)) / (2 * step)  # B(right, ·)
-        third = (a + minus_a + b + minus_b) / step**2  # C(right, its conjugate, ·)
-        steady = newton.least_squares(jacobian, second @ right.conj())
-        double = newton.least_squares(
-            2j * frequency * np.eye(field.size) - jacobian, second @ right
-        )
-        terms = np.array([third @ right, -2 * second @ steady, second.conj() @ double]) @ left
-        return terms.real.sum(), abs(terms).sum()
-
-    try:
-        (coarse, _), (fine, size) = coefficient(2e-4), coefficient(1e-4)
-    except np.linalg.LinAlgError:
-        return "degenerate"
-    if not abs(fine) > 3 * abs(fine - coarse) + 1e-6 * (size + frequency):
-        return "degenerate"
-    return "subcritical" if fine > 0 else "supercritical"
+    return "subcritical" if value > 0 else "supercritical"

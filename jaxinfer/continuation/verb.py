@@ -73,21 +73,23 @@ def bifurcations(
         if "x0" in free or (free and not single):
             raise ValueError("free names further parameters, for a diagram in one parameter")
         field, ends = Field(frozen, ranges), state_bounds(frozen, bounds)
+        may_narrow = bounds is None and (single or not seeds.can_turn_negative(field))
         report = functools.partial(bar.advance, 1, 1)
 
         def diagram(line: Field, runs: int, work: float) -> Diagram:
-            found = seeds.survey(line, ends, runs, may_narrow=bounds is None)
+            found = seeds.survey(line, ends, runs, may_narrow)
             return Diagram(line, found, turns, work, report)
 
         if single:
-            diagrams = [diagram(field, sweep, WORK)]
+            diagrams, points = [diagram(field, sweep, WORK)], []
             branches = [findings.branch(path) for path in diagrams[0].paths]
             missing, swept = diagrams[0].notes, _swept(field, diagrams[0].seeds)
         else:
             lines = curves.lines(field)
             diagrams = [diagram(line, min(sweep, 24), WORK / len(lines)) for line in lines]
-            plane = curves.Plane(field, diagrams, report)
+            plane = curves.Plane(field, diagrams, turns, report)
             branches = [findings.curve(kind, path) for kind, path in plane.paths]
+            points = [findings.meeting(one) for one in plane.points]
             axes = field.parameters((np.arange(sweep)[:, None] + 0.5) / max(sweep, 1)).T
             grid = dict(zip(ranges, axes, strict=True))
             missing, swept = (
@@ -96,7 +98,7 @@ def bifurcations(
             )
         vector, notes = ParameterVector(system, free), findings.sentences(field, missing)
         crossings = [one for found in diagrams for one in found.crossings]
-        points = [findings.point(one, ranges, vector) for one in crossings]
+        points += [findings.point(one, ranges, vector) for one in crossings]
     units = field.scale[: field.variables]
     points.sort(key=lambda point: [*point.params.values(), *(point.state / units).round(9)])
     status = Status.named("incomplete" if notes else "ok", " ".join(notes))

@@ -105,16 +105,17 @@ class Mesh:
             best, reach = times[values[:, variables, variables].argmax(0), variables], reach / 8
         return best
 
-    def errors(self, states: Nodes) -> Float[np.ndarray, "intervals"]:
-        """As multiples of the tolerance. A variable that hardly swings is let off."""
-        extent = states.max(0) - states.min(0)
+    def errors(self, states: Nodes, most: np.ndarray) -> Float[np.ndarray, "intervals"]:
+        """As multiples of the tolerance. A variable that hardly swings is let off, and no
+        swing counts for more than `most`."""
+        extent = np.minimum(states.max(0) - states.min(0), most)
         unit = np.maximum(extent, 1e-2 * extent.max() + 1e-8) * _TOLERANCE
         return (abs(_HIGHEST @ _by_interval(states)) / unit).max(1)
 
     def fitted(
-        self, states: Nodes, jacobians: Float[np.ndarray, "intervals variables variables"]
+        self, errors: np.ndarray, jacobians: Float[np.ndarray, "intervals variables variables"]
     ) -> "Mesh":
-        """One that resolves this orbit, and the growth of disturbances along it.
+        """One that resolves an orbit with these `errors`, and the growth of disturbances along it.
 
         The `jacobians` are those at the `middles`, times the period.
         """
@@ -124,7 +125,7 @@ class Mesh:
         fastest, growth = abs(rates).max(1) * self.widths, rates.real.max(1).clip(0) @ self.widths
         fastest *= min(1, _GROWTH * (4 + growth) / (fastest.sum() + 1e-300))
         for_disturbances = np.maximum(lasting, fastest) / _GROWTH
-        pieces = np.maximum(self.errors(states) ** (1 / DEGREE), for_disturbances)
+        pieces = np.maximum(errors ** (1 / DEGREE), for_disturbances)
         density = np.maximum(pieces / self.widths, _FEWEST_INTERVALS)
         # An error may vanish by chance, so no interval is merged between two dense neighbours.
         around = np.concatenate([density[-1:], density, density[:1]])
@@ -202,6 +203,9 @@ class Equations:
     def multipliers(self) -> Complex[np.ndarray, "variables"]:
         """If the period is free, that of the motion along the orbit is replaced by a 0."""
         links = self.links[:, :, : self._size]
+        if self._free and self._size == 2:  # Areas show the other one, even in a canard.
+            areas = links[:, 0, 0] * links[:, 1, 1] - links[:, 0, 1] * links[:, 1, 0]
+            return np.array([np.exp(min(np.log(abs(areas)).sum(), 300)), 0j])
         if self._free:
             links = multipliers.across_motion(links, self._speeds)
         return multipliers.of_chain(links)

@@ -35,7 +35,14 @@ _POINTS = {
     "fold of cycles": ("D", "#8C564B"),
     "torus": ("P", "#7B3294"),
 }
-_BRANCHES = {"equilibrium": "#000000", "cycle": "#0072B2"}
+_MEETINGS = {
+    "cusp": "^",
+    "bogdanov-takens": "s",
+    "bautin": "o",
+    "zero-hopf": "D",
+    "double hopf": "p",
+}
+_BRANCHES = {"equilibrium": "#000000", "cycle": "#0072B2", "homoclinic": "#0072B2"}
 _MOST_ROWS = 8
 
 
@@ -53,7 +60,7 @@ def bifurcations(found: Bifurcations, variable: str | int = 0, *, axes: Place = 
             patch.set_alpha(0.45)
         entries |= {patch.get_label(): patch for patch in handles}
     for branch in found.branches:
-        colour = _POINTS[branch.kind][1] if plane else _BRANCHES[branch.kind]
+        colour = _BRANCHES.get(branch.kind) or _POINTS[branch.kind][1]
         x, *ys = branch.params.values()
         if not plane:
             ys = [branch.high[:, index]] + [branch.low[:, index]] * (branch.kind == "cycle")
@@ -62,6 +69,11 @@ def bifurcations(found: Bifurcations, variable: str | int = 0, *, axes: Place = 
         entries.setdefault(branch.kind, Line2D([], [], color=colour))
     if not all(branch.stable.all() for branch in found.branches):
         entries["unstable"] = Line2D([], [], color="0.4", linestyle="--", linewidth=1)
+    for kind, marker in _MEETINGS.items():
+        if places := [[*point.params.values()] for point in found.of(kind)]:
+            (entries[kind],) = axes.plot(
+                *np.transpose(places), marker, color="k", mfc="w", zorder=3
+            )
     if not plane:
         entries |= _marks(axes, found, index)
         if any("unbounded" in branch.ends for branch in found.branches):

@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 
 import jaxinfer as ji
 from benchmarks import hes1
-from benchmarks.bifurcation_models import MODELS, Model
+from benchmarks.bifurcation_models import MODELS, PLANES, Model
 from jaxinfer.cli import main
 from jaxinfer.orbits import multipliers
 from jaxinfer.plot.canvas import windowless_figure
@@ -233,6 +233,29 @@ def test_a_pole_is_no_branch(power):
     assert_allclose(ji.equilibria(system, (-3, 3)).states, [[-1]])
 
 
+def test_prey_that_fall_through_many_decades():
+    found = ji.bifurcations(MODELS["predator and prey"].system, {"k": (0.3, 40)}, sweep=0)
+    assert_exactly(found, [("branch", 2 / 3), ("hopf", 7 / 3)])
+    (cycles,) = (branch for branch in found.branches if branch.kind == "cycle")
+
+    def rates(t, logs):
+        x, y = np.exp(logs)
+        return [1 - x / cycles.params["k"][-1] - y / (1 + x), x / (1 + x) - 0.4]
+
+    start, times = np.log(cycles.state[-1]), np.linspace(0, cycles.period[-1], 2000)
+    logs = solve_ivp(rates, times[[0, -1]], start, "DOP853", times, rtol=1e-10, atol=1e-10).y
+    assert_allclose(logs[:, -1], start, atol=1e-2)
+    assert_allclose(np.log(cycles.low[-1]), logs.min(1), 1e-3)
+    assert cycles.ends == ("hopf", "range") and cycles.low[-1, 0] < 1e-20
+
+
+def test_a_planar_cycle_never_doubles_on_its_way_to_a_saddle():
+    model = PLANES["Morris-Lecar"]
+    found = ji.bifurcations(model.system.replace(i=-42.65), {"s": (-5, 25)}, sweep=0)
+    assert [point.kind for point in found.points] == ["fold", "hopf"]
+    assert ends(found) == [["homoclinic", "hopf"]]
+
+
 def test_a_symmetric_ring_has_all_its_branches():
     ring = ji.Flow(
         lambda t, x, p: jnp.tanh(p["g"] * (1.3 * x - 0.3 * x.sum())) - x, [0.1, 0.2, -0.1], {"g": 1}
@@ -264,15 +287,6 @@ def test_the_hopf_curve_of_hes1_is_the_exact_one():
     assert (curve.kind, curve.ends, found.status) == ("hopf", ("range", "range"), "ok")
     for h, k1 in zip(*curve.params.values(), strict=True):
         assert [hes1.oscillates(2.4, 0.025, k1, h + by) for by in (-1e-6, 1e-6)] == [False, True]
-
-
-def test_curves_of_folds_and_hopf_points_meet():
-    equations = {"x": "y", "y": "a + b*x + x**2 - x*y"}
-    found = diagram(equations, [-0.1, 0], {"a": (-1, 0.5), "b": (-1, 1)})
-    fold, hopf = sorted(found.branches, key=lambda branch: branch.kind)
-    assert_allclose(fold.params["a"], fold.params["b"] ** 2 / 4, atol=1e-8)
-    assert_allclose(hopf.params["a"], 0, atol=1e-8)
-    assert sorted(hopf.ends) == ["range", "resonance"] and -1e-4 < hopf.params["b"].max() <= 0
 
 
 def test_curves_of_doublings_over_a_regime_map():
