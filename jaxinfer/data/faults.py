@@ -92,7 +92,13 @@ def line(series: Samples, lowest: float) -> float:
     floor = np.maximum(floor, np.c_[floor[:, :1], floor[:, :-1]]).repeat(BAND, axis=1)
     frequencies = np.linspace(0, np.pi, BAND * bands + 1)[1:]
     height = np.max(power / (floor + 1e-300), axis=0) * (frequencies > lowest)
-    return float(frequencies[height.argmax()]) if height.max() > SHARP else 0.0
+    if height.max() <= SHARP:
+        return 0.0
+    # A forecast continues the line, so its frequency is found between those of the transform.
+    own = series[np.argmax(power[:, height.argmax()] / (floor[:, height.argmax()] + 1e-300))]
+    near = (frequencies[height.argmax()] + np.linspace(-1, 1, 33) * frequencies[0]).clip(max=np.pi)
+    own, samples = own[: 2**16], np.arange(min(own.size, 2**16))
+    return float(max(near, key=lambda one: abs(own @ np.exp(1j * one * samples))))
 
 
 def hum(x: Samples, frequency: float) -> Samples:

@@ -24,9 +24,9 @@ from jaxinfer.inference.estimator import diffusion
 from jaxinfer.inference.estimator.diffusion import Matrices
 from jaxinfer.inference.estimator.kernels import Excess, TermError
 from jaxinfer.inference.estimator.shapes import Coefficients, Covariance
-from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.inference.pieces import Summary
 from jaxinfer.inference.priors import conflict, shrunk, updated
+from jaxinfer.inference.removed import Removed
 from jaxinfer.inference.replicas import diagnose
 from jaxinfer.inference.stream import Stream
 from jaxinfer.numerics.blas import blas_for
@@ -144,12 +144,13 @@ class Posterior(Result):
         if confines(problem.drift.basis):
             gaussian = shrunk(gaussian, np.char.startswith(problem.terms, "bump("))
             mean, root = gaussian.solve()
-        inclusion = None
+        inclusion, stderr = None, np.linalg.norm(root, axis=1)
         if problem.candidates is not None and problem.false_term_rate:
             whole = gaussian._replace(free=problem.candidates)
-            inclusion, root = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
+            inclusion, bias = term_selection.doubts(whole, gaussian.free, problem.false_term_rate)
+            stderr = np.hypot(stderr, bias)
 
-        (constant, constant_stderr), measurement = _noises(sums, stream, problem.exposure)
+        (constant, constant_stderr), measurement = _noises(total, stream, problem.exposure)
         if total.squares is None or total.diffusion_kernels is None:
             varying = diffusion.constant(constant, constant_stderr)
         else:
@@ -158,7 +159,7 @@ class Posterior(Result):
                 varying = diffusion.made_positive(varying, constant + constant_stderr)
         return cls(
             coefficients=mean.reshape(shape),
-            stderr=np.linalg.norm(root, axis=1).reshape(shape),
+            stderr=stderr.reshape(shape),
             diffusion=constant,
             diffusion_stderr=constant_stderr,
             measurement_noise=measurement.value,
@@ -204,7 +205,7 @@ class Posterior(Result):
     @property
     def method(self) -> str:
         if self._total.scheme is None:
-            return self._stream.method
+            return "likelihood" if self._stream.method == "auto" else self._stream.method
         return "lagged" if self._total.scheme.lag else "clean"
 
     @property
@@ -266,9 +267,9 @@ class Posterior(Result):
         return system.with_jumps(*jumps) if jumps else system
 
     def _sigma(self, diffusion: Matrices) -> Float[np.ndarray, "state equations"]:
-        return np.pad(
-            noise_matrix(diffusion[0]), [(len(self.names) - len(diffusion[0]), 0), (0, 0)]
-        )
+        """With the variance of the jumps that were set aside."""
+        sigma = noise_matrix(diffusion[0] + self._total.findings.jumps / self.samples)
+        return np.pad(sigma, [(len(self.names) - len(sigma), 0), (0, 0)])
 
     @property
     def _discrete(self) -> bool:
@@ -304,17 +305,18 @@ class Posterior(Result):
         speeds = np.quantile(np.abs(speeds[-len(self.diffusion) :]), 0.99, axis=1)
         return Confined.around(drift, x, speeds, np.diag(self.diffusion))
 
-    def _latest(self) -> tuple[timeseries.Stretch, np.ndarray]:
-        """The latest data as they were fitted, and what that took from the state at their end."""
+    def _latest(self) -> tuple[timeseries.Stretch, Removed | None]:
+        """The latest data as they were fitted, and what that took from them."""
         stream, seen = self._stream, self._total.findings
-        data, offset = stream.closed(stream.pending), np.zeros(len(self.names))
-        if not (seen.outliers or seen.hum or np.any(seen.baseline) or np.any(seen.periods)):
-            return data, offset
+        data, levelled = stream.closed(stream.pending), bool(np.any(seen.baseline))
+        if not (seen.outliers or seen.hum or levelled or np.any(seen.periods)):
+            return data, None
         with working_precision(self._total.kernels.dtype):
-            cleaned = replace(stream, settled=stream.settled.frozen(len(self.names))).cleaned()
-        if np.any(seen.baseline) or np.any(seen.periods):
-            offset[: len(data.x)] = (data.x - cleaned.x)[:, np.isfinite(cleaned.x[0])][:, -1]
-        return cleaned, offset
+            settled = stream.settled.frozen(len(self.names))
+            total, cleaned = replace(stream, settled=settled, baseline=levelled).finished()
+        if np.count_nonzero(np.isfinite(cleaned.x[0])) < 2:
+            return data, None
+        return cleaned, Removed.of(data, cleaned, total.findings)
 
     def _before(self, row: int) -> "Posterior":
         """As it would be without the latest data from this row on."""
@@ -375,7 +377,8 @@ class Posterior(Result):
         """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
 
         `false_term_rate` bounds the chance that any term is kept whose true coefficient is zero.
-        The kept terms' error bars allow for a real term that was too faint to keep.
+        The kept terms' error bars allow for a real term that was too faint to keep. The
+        `covariance`, draws and forecasts are those of the kept terms alone.
         """
         if not 0 < false_term_rate < 1:
             raise ValueError(f"false_term_rate must lie between 0 and 1, not {false_term_rate}")
@@ -439,7 +442,9 @@ class Posterior(Result):
         )
         drift = drift.reshape(count, *self.coefficients.shape)
         noise += self.diffusion_coefficients
-        if is_positive(self._problem.diffusion):
+        if self._problem.diffusion is None:  # Near zero, the law of a variance folds over.
+            noise = np.where(np.eye(noise.shape[-1], dtype=bool), np.abs(noise), noise)
+        elif is_positive(self._problem.diffusion):
             noise = diffusion.floored(noise, self.diffusion + self.diffusion_stderr)
         return self.coefficients + drift, noise
 
@@ -487,8 +492,9 @@ class _Measured(NamedTuple):
     stderr: Covariance
 
 
-def _noises(sums: Sums, stream: Stream, exposure: float | None) -> tuple[_Measured, _Measured]:
+def _noises(total: Summary, stream: Stream, exposure: float | None) -> tuple[_Measured, _Measured]:
     """D and the measurement noise as users see them: without blur, and never negative."""
+    sums = total.sums
     (constant, measurement), errors = (
         sums.noise / sums.rows,
         np.sqrt(sums.noise_variance) / sums.rows,
@@ -505,7 +511,8 @@ def _noises(sums: Sums, stream: Stream, exposure: float | None) -> tuple[_Measur
         return _Measured(semidefinite(value, np.sqrt(np.diag(np.abs(value) + stderr))), stderr)
 
     dynamic = last(sums.target.shape[1], constant, errors[0])
-    if stream.recorded == "iterates":  # A chaotic map may not survive noise that is not there.
+    # Measurement noise may explain all the scatter, and a chaotic map may not survive a false D.
+    if stream.recorded == "iterates" and measurement.any():
         real = np.diag(dynamic.value) > 2 * np.diag(dynamic.stderr)
         dynamic = dynamic._replace(value=dynamic.value * np.outer(real, real))
     return dynamic, last(len(stream.pending.x), measurement, errors[1])

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxinfer.data.timeseries import Stretch
+from jaxinfer.data.timeseries import PAUSE, Stretch
 from jaxinfer.dynamics.arrays import KeyLike
 from jaxinfer.inference.diagnostics import simulations
 from jaxinfer.inference.diagnostics.residuals import Check, residual_checks, standardised
@@ -25,12 +25,11 @@ from jaxinfer.numerics.draws import generator
 if TYPE_CHECKING:
     from jaxinfer.inference.posterior import Posterior
 
-PAUSE = 20  # sampling intervals without a sample, after which a simulation starts afresh
 TICKS = 8  # simulated states in each mean interval of an uneven clock
 
 
 def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Array) -> Diagnostics:
-    regression = regression_of(posterior, total, stream.cleaned())
+    regression = regression_of(posterior, total, stream.finished()[1])
     if (present := np.count_nonzero(np.isfinite(regression.x[0]))) < simulations.FEWEST:
         raise ValueError(f"diagnostics need {simulations.FEWEST} samples, and there are {present}")
     checks, residuals = _residual_checks(posterior, regression, total.scheme or PLAINEST)

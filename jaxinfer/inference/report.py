@@ -107,18 +107,24 @@ def reason(method: str, total: Summary, names: tuple[str, ...], discrete: bool) 
     periods = np.ravel(seen.periods)
     parts += [f"{names[i]} was unwrapped by {periods[i]:.4g}" for i in np.flatnonzero(periods)]
     if scheme is None:
-        return "; ".join(parts)
+        coarse = "the samples are too few or too far apart for the closed form"
+        return "; ".join(parts) or f"{coarse}, so a filter fitted them, with measurement noise"
     if scheme.lag > 1:
         parts.append(
             f"it allows for measurement noise that is correlated over {scheme.lag} samples"
         )
     elif scheme.lag:
         parts.append("it allows for measurement noise" + " and motion blur" * (not discrete))
-    elif discrete and method == "auto":
+    elif method == "auto":
         parts.append("no measurement noise shows, so none is allowed for")
     if seen.outliers:
         some = f"{seen.outliers:,} samples were" if seen.outliers > 1 else "one sample was"
         parts.append(f"{some} set aside for spikes or jumps")
+    if np.any(seen.jumps):
+        sizes = ", ".join(f"{size:.2g}" for size in np.diag(seen.jumps) / sums.rows)
+        parts.append(f"the jumps add {sizes} to D in simulations and forecasts")
+    if seen.repeats:
+        parts.append(f"{seen.repeats:,} samples repeat the one before, and count as missing")
     if seen.rails is not None:
         clipped = ", ".join(names[i] for i in np.flatnonzero(np.isfinite(seen.rails).any(axis=0)))
         parts.append(f"{clipped} is clipped, so steps from near its limits were left out")

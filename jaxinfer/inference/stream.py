@@ -52,15 +52,15 @@ class Stream:
 
     def total(self) -> Summary:
         """The summary of all the data, with the pending samples as the last piece."""
-        total = self._reduce(self.settled, self.pending)[0]
+        total = self.finished()[0]
         if self.method in LEAST_LAGS or total.sums is None:
             return total
         compensated, dtype = self.method == "midpoint", total.kernels.dtype
         return total._replace(sums=midpoint.solve(total.sums, self.recorded, compensated, dtype))
 
-    def cleaned(self) -> Stretch:
-        """The latest data, as they were fitted."""
-        return self._reduce(self.settled, self.pending)[1]
+    def finished(self) -> tuple[Summary, Stretch]:
+        """The summary with the pending samples, and those as they were fitted."""
+        return self._reduce(self.settled, self.pending)
 
     def closed(self, data: Stretch) -> Stretch:
         """`data` ending in a break, and with positions if only velocities were recorded."""

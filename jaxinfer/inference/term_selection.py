@@ -54,27 +54,24 @@ def choose(
     return free
 
 
-def doubts(gaussian: LinearGaussian, kept: Subset, rate: float) -> tuple[Values, Root]:
-    """Each coefficient's probability of being real, and a root of the covariance after selecting.
+def doubts(gaussian: LinearGaussian, kept: Subset, rate: float) -> tuple[Values, Values]:
+    """Each coefficient's probability of being real, and its bias after selecting.
 
     A dropped term may be real but too faint to keep, and then biases the kept ones. So each of
-    those takes the largest mean square error that it has under any one further term.
+    those takes the largest root mean square shift that any one further term would give it. Such
+    shifts cancel against that term, so they bound single coefficients and are no law for draws.
     """
     free, inside = gaussian.free, gaussian.free & kept
-    chance, root = np.zeros(free.size), gaussian.restricted(kept).solve()[1]
+    chance, bias = np.zeros((2, free.size))
     matrix, vector, scale = _design(gaussian)
     moves, price = _moves(matrix, vector, kept[free]), _price(rate, free)
     # Each kept term stays, goes, or gives way to another, with the weight exp(−cost / 2).
     fates = softmax(np.c_[0 * moves.drop, moves.drop + price, moves.swap] / 2, axis=1)
     absent = expit((price - moves.add) / 2) * np.prod(1 - fates[:, 2:], axis=0)
     chance[inside], chance[free & ~kept] = fates[:, 0], 1 - absent
-    if moves.shifts.size:
-        errors = moves.shifts * np.sqrt(1 + moves.add) / scale[kept[free], None]
-        wanted = np.hypot(np.linalg.norm(root[inside], axis=1), np.abs(errors).max(axis=1))
-        wider = np.c_[root[inside], errors[:, np.unique(np.abs(errors).argmax(axis=1))]]
-        wider *= (wanted / np.linalg.norm(wider, axis=1))[:, None]
-        root[inside] = np.linalg.qr(wider.T, mode="r").T
-    return chance + (gaussian.fixed != 0), root
+    shifts = moves.shifts * np.sqrt(1 + moves.add) / scale[kept[free], None]
+    bias[inside] = np.abs(shifts).max(axis=1, initial=0)
+    return chance + (gaussian.fixed != 0), bias
 
 
 def _price(rate: float, free: Subset) -> float:

@@ -1,7 +1,8 @@
 """`infer`, with a basis or without."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from jax.typing import DTypeLike
@@ -11,7 +12,7 @@ from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.inference import Posterior, Prior
 from jaxinfer.inference.bases.basis import BasisLike
 from jaxinfer.inference.verb import Bases
-from jaxinfer.modelling import evidence
+from jaxinfer.modelling import evidence, likelihood
 from jaxinfer.modelling.ladder import chosen
 from jaxinfer.modelling.rungs import LADDER, Rung
 
@@ -92,9 +93,10 @@ def infer(
                 "inputs= and ladder= serve where there is no basis. To a basis, add "
                 "ji.bases.signal(times, values)"
             )
-        return inference.infer(
-            data, basis, dt, times=times, discrete=discrete, names=names, **options
-        )
+        options |= {"times": times, "discrete": discrete, "names": names}
+        inferred = partial(inference.infer, data, basis, dt, **options)
+        plain = method == "auto" and order == 1 and not (discrete or isinstance(data, Iterator))
+        return likelihood.resolved(inferred) if plain else inferred()
     for name, value in options.items():
         default = inspect.signature(infer).parameters[name].default
         if type(value) is not type(default) or value != default:

@@ -125,7 +125,7 @@ def forecast(
         raise TypeError(f"inputs must be a dict such as {{'u': (times, values)}}, not {inputs!r}")
     random = generator(key)
     with working_precision(None) as dtype:
-        data, offset = origins.tail(model, after)
+        data, removed = origins.tail(model, after)
         system: Any = getattr(model, "system", model)
         system = model.systems[-1] if isinstance(model, Fit) else system
         origin, unit = clock(model)
@@ -161,7 +161,10 @@ def forecast(
     elif held:
         why = f"{', '.join(held)} keeps its last value: give its future in inputs="
         status = variants.doubted("input held", why)
-    x, names = x[kept] + offset, system.names
+    x, names = x[kept], system.names
+    if removed:
+        first = len(names) - len(removed.level) if system.discrete else 0
+        x[..., first : first + len(removed.level)] += removed.at(t)
     measured = _measured(model, x, random)
     if isinstance(model, Posterior) and (choice := model._problem.choice):
         x, names = choice.scale.outward(x[..., _recorded(model)]), choice.names

@@ -7,27 +7,28 @@ import jax
 import numpy as np
 
 from jaxinfer.data import conversion, timeseries
-from jaxinfer.data.timeseries import Run, Stretch
+from jaxinfer.data.timeseries import PAUSE, Run, Stretch
 from jaxinfer.dynamics import System
 from jaxinfer.fitting import Fit, segments
 from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.inference import Posterior
+from jaxinfer.inference.removed import Removed
 from jaxinfer.inference.stream import PIECE
 from jaxinfer.prediction.tracking import state_space, tracked
 from jaxinfer.prediction.variants import ANY, Variants, clock
 
 TAIL = 512  # The last samples of a recording, which fix its final state.
-PAUSE = 20  # Usual intervals without a sample, after which a new run begins.
+JUMPY = 0.1  # of D, which the jumps add
 MATCHED = 8  # samples that show where data without times lie in the fitted recording
 
 
-def tail(model: ANY, after: Any) -> tuple[Recordings | None, Any]:
-    """The last samples as the model sees them, and what was taken from the state there."""
+def tail(model: ANY, after: Any) -> tuple[Recordings | None, Removed | None]:
+    """The last samples as the model sees them, and what was taken from them."""
     if isinstance(model, System):
         if after is not None:
             raise TypeError("after= needs a Posterior or a Fit. For a system, replace its x0")
-        return None, 0.0
+        return None, None
     if isinstance(model, Fit):
         data = of_recording(model)._data
         if after is not None:
@@ -40,7 +41,7 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Any]:
             data = segments.read(x.T, None, t, False)
         rows = slice(max(data.openings[-1], len(data.t) - 2 * TAIL), None)
         errors = None if data.errors is None else data.errors[rows]
-        return _recordings(data.t[rows], data.y[rows])._replace(errors=errors), 0.0
+        return _recordings(data.t[rows], data.y[rows])._replace(errors=errors), None
     if after is not None:
         stream, several = (
             model._stream,
@@ -50,7 +51,8 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Any]:
         new = _last(timeseries.aligned(runs, model._problem.columns, len(stream.pending.x)))
         pending = _placed(stream.pending, new, bool(several)).cut(-PIECE, None)
         model = replace(model, _stream=replace(stream, pending=pending))
-    (t, x), offset = model._latest()
+    cleaned, removed = model._latest()
+    t, x = _ending_as_recorded(model, cleaned, removed) if removed else cleaned
     rows = np.flatnonzero(np.isfinite(x[0]))[-TAIL:]
     if not rows.size:
         raise ValueError("after= holds no sample in which every variable was recorded")
@@ -58,7 +60,22 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Any]:
     # A clock that restarts or pauses marks a new run.
     usual = _interval(model) or 0.0
     rows = rows[np.flatnonzero(np.r_[True, (steps <= 0) | (steps > PAUSE * usual)])[-1] :]
-    return _recordings(t[rows], x[:, rows].T), offset
+    return _recordings(t[rows], x[:, rows].T), removed
+
+
+def _ending_as_recorded(model: Posterior, cleaned: Stretch, removed: Removed) -> Stretch:
+    """With a last sample, even if the step to it was set aside.
+
+    That step is believed of a map, and of a flow that is known to jump.
+    """
+    recorded, x = model._stream.closed(model._stream.pending).x, cleaned.x.copy()
+    rows, jumps = np.flatnonzero(np.isfinite(recorded[0])), model._total.findings.jumps
+    if np.isnan(x[0, rows[-2:]]).any():
+        if model._discrete or np.any(np.diag(jumps > JUMPY * model.samples * model.diffusion)):
+            x[:, rows[-1]] = recorded[:, rows[-1]] - removed.at(cleaned.t[rows[-1:]])[0]
+        else:
+            x[:, rows[-1]] = x[:, np.flatnonzero(np.isfinite(x[0, : rows[-1]]))[-1]]
+    return Stretch(cleaned.t, x)
 
 
 def _interval(model: Posterior) -> float:

@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 
 import jaxinfer as ji
 from benchmarks.inference_models import CASES
+from jaxinfer import inference
 from jaxinfer.data import faults
 from tests.inference.recordings import assert_recovers, departing, relaxation
 
@@ -267,7 +268,7 @@ def test_any_length_gives_a_model_or_says_why_not(options):
     for size in [*range(24), *range(24, 300, 23), 8191, 8192]:
         x = np.round(100 + 30 * relaxation(size, rng(size).uniform(0.02, 0.6), size))
         try:
-            p = ji.inference.infer(x, CUBIC, 1, **options).select()
+            p = inference.infer(x, CUBIC, 1, **options).select()
         except ValueError as error:
             assert str(error).startswith(("too few samples", "the sampling is too coarse"))
         else:

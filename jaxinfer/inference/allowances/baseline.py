@@ -19,8 +19,8 @@ KEPT = 0.75  # of the modes that are looked at; a change that reaches the others
 FEWEST = 3  # modes that are always fitted
 HINT = 0.2  # the chance of following up a baseline that is not there
 HINTED_STEPS = 2  # of Newton's method that a hint earns, before it must be significant
-MOST_STEPS = 12
-CONVERGED = 0.3  # the squared length of a step, in standard errors
+MOST_STEPS = 20
+CONVERGED, SETTLED = 0.3, 4  # squared lengths of a step, in standard errors
 SLOW = 20  # times of relaxation for each degree
 SHORTEST = 8 * HOP  # rows, whose windows allow two modes
 WINDOWS = 256  # whose scatter gives the errors
@@ -50,7 +50,9 @@ def levelled(
         shown = _shown(z, HINT if turn < HINTED_STEPS else FALSE_ALARM)
         if turn <= HINTED_STEPS and not (shown or expected):
             return None
-        used = max(used, _shown(z, FALSE_ALARM) + 1)
+        # Until the modes in use have settled, the others answer to their errors.
+        if np.sum((step[:used] @ whiten) ** 2) < SETTLED:
+            used = int(np.clip(_shown(z, FALSE_ALARM) + 1, used, 2 * used))
         step[used:] = 0
         if turn >= HINTED_STEPS and np.sum((step @ whiten) ** 2) < CONVERGED:
             break

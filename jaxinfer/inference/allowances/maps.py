@@ -1,11 +1,12 @@
 """The allowances for a map: its outliers, and whether to lag the instruments."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxinfer.data import spikes
-from jaxinfer.data.timeseries import Stretch
+from jaxinfer.data.timeseries import Stretch, ahead
 from jaxinfer.inference.estimator.instruments import too_weak
+from jaxinfer.inference.estimator.kernels import Excess
 from jaxinfer.inference.estimator.maps import MapRegression
 from jaxinfer.inference.estimator.regression import Attempt, Scheme
 
@@ -14,6 +15,8 @@ MOST = 0.05  # of the samples; more outliers than that are the model's fault
 ROUNDS = 6  # of finding outliers
 COST = 4  # the factor in variance that an allowance for unseen measurement noise may cost
 COST_IF_SEEN = 50
+FREE = 8  # steps, in which noise of a map's own adds up
+STRAYING = 4  # the factor by which a map without it may then miss more than expected
 
 Jumps = Float[np.ndarray, "equations jumps"]
 
@@ -40,8 +43,8 @@ def without_outliers(whole: MapRegression) -> tuple[MapRegression, int, Jumps]:
 
 def _jumps(fit: Attempt, rows: Int[np.ndarray, "outliers"]) -> Jumps:
     """The residuals of those `rows` from whose sample the map goes on. It ignores a spike."""
-    r = fit.residuals.own
-    later = r.take(rows[:, None] + 1 + np.arange(fit.rows.rule.last), axis=1, mode="clip")
+    r, rule = fit.residuals.own, fit.rows.rule
+    later = r.take(rows[:, None] + 1 + np.arange(rule.last - rule.first), axis=1, mode="clip")
     size = r.std(axis=1, keepdims=True) + 1e-300
     own, later = np.abs(r[:, rows] / size), np.abs(later).max(axis=2) / size
     return r[:, rows[later.max(axis=0) < own.max(axis=0) / 2]]
@@ -70,17 +73,18 @@ def fitted(regression: MapRegression, scheme: Scheme | None, method: str) -> Att
     for _ in range(2):  # The terms are corrected for the noise that the round before has found.
         scheme = scheme._replace(noise=regression.rough_noise(scheme))
     lagged = regression.attempt(scheme)
-    if lagged and (method != "auto" or _worthwhile(lagged, plain, regression.kernels.dtype)):
+    if lagged and (method != "auto" or _worthwhile(regression, lagged, plain)):
         return lagged
     return plain
 
 
-def _worthwhile(lagged: Attempt, plain: Attempt, dtype: np.dtype) -> bool:
+def _worthwhile(regression: MapRegression, lagged: Attempt, plain: Attempt) -> bool:
     """Whether the forecast can stand for the state, and the data support measurement noise.
 
-    Noise that is too faint to show is allowed for only if D and the drift stay well determined.
+    Noise that is too faint to show must cost little. And it may take the place of D only if the
+    recording looks like a map without any.
     """
-    rows = lagged.rows
+    rows, dtype = lagged.rows, regression.kernels.dtype
     past, states = (a[:, rows.valid] for a in (rows.past, rows.states))
     past, states = (a - a.mean(axis=1, keepdims=True) for a in (past, states))
     whole = np.sum(past**2, axis=1) * np.sum(states**2, axis=1) + 1e-300
@@ -97,7 +101,27 @@ def _worthwhile(lagged: Attempt, plain: Attempt, dtype: np.dtype) -> bool:
     # A negative variance is a memory, which the plain fit's checks will name.
     if noise.max() <= 0 or min(noise.min(), diffusion.min()) <= -3:
         return False
-    cost = np.median(lagged.variance / plain.variance)
-    if noise.max() > 2 or shift.max() > 2:
-        return bool(cost < COST_IF_SEEN)
-    return bool(cost < COST and diffusion.min() > 2)
+    seen = max(noise.max(), shift.max()) > 2
+    if np.median(lagged.variance / plain.variance) > (COST_IF_SEEN if seen else COST):
+        return False
+    return bool(diffusion.min() > 2 or np.all((diffusion > 2) | _runs_free(regression, lagged)))
+
+
+def _runs_free(regression: MapRegression, fit: Attempt) -> Bool[np.ndarray, "equations"]:
+    """Whether the map, with no noise of its own, follows the recording as measurement allows."""
+    rows, noise = fit.rows, np.diag(fit.noise.measurement).clip(0)
+    limits = np.nanmin(rows.states, axis=1)[:, None], np.nanmax(rows.states, axis=1)[:, None]
+    errors = np.random.default_rng(0).normal(size=rows.states.shape)
+    errors *= np.resize(noise**0.5, len(errors))[:, None]
+    paths = [rows.states, rows.states + errors]
+    for _ in range(FREE):
+        moved = (
+            regression.kernels.drifts(fit.coefficients, regression.t, x, Excess.none(len(x)))
+            for x in paths
+        )
+        paths = [ahead(x.clip(*limits), -1) for x in moved]
+    # NaN spreads along a path only through the terms, so the gaps are marked here.
+    known = np.all([ahead(rows.valid, -n) for n in range(FREE + 1)], axis=0)
+    free, jolted, recorded = (x[regression.last, known] for x in (*paths, rows.states))
+    expected = np.sum((jolted - free) ** 2 + noise[:, None], axis=1)
+    return np.sum((recorded - free) ** 2, axis=1) <= STRAYING * expected

@@ -51,7 +51,8 @@ def forecast(
     rows = np.flatnonzero(np.isfinite(states[-1] + states[0]) & ~unseen)
     if rows.size < FEWEST * len(predictors):
         units = np.repeat([1, h[0] if h.size == 1 else 1], len(x))[: len(states), None]
-        return Forecast(np.where(unseen, np.nan, ahead(predictors[: len(states)] / units, latest)))
+        last = np.where(unseen, np.nan, ahead(predictors[: len(states)] / units, latest))
+        return Forecast(last, _least_share(last[:, rows], states[:, rows]))
 
     rows = rows[:: rows.size // FITTED + 1]
     before, after = predictors.take(rows + latest, axis=1), states.take(rows, axis=1)
@@ -73,6 +74,18 @@ def forecast(
     chance = (len(before) + 3 * np.sqrt(2 * len(before))) / rows.size
     error = np.sqrt(np.mean((after - weights @ before) ** 2, axis=1))
     return Forecast(predicted, correlations[-1] ** 2 - chance, white_after @ axes[:, -1], error)
+
+
+def _least_share(before: States, after: States) -> float:
+    """Of a variable's variance, that `before` explains beyond chance."""
+    size, count = before.shape
+    if count <= size + 1:
+        return 0.0
+    before, after = (y - y.mean(axis=1, keepdims=True) for y in (before, after))
+    shared = after @ before.T @ spanned(before @ before.T, np.dtype(float))[0]
+    whole = np.sum(after**2, axis=1)
+    left = np.max((whole - np.sum(shared**2, axis=1)) / (whole + 1e-300))
+    return float(1 - left * (count - 1) / (count - 1 - size))
 
 
 def _predictors(
