@@ -1,116 +1,124 @@
-"""Which orbits lie on the same attractor."""
+"""Which orbits lie on the same attractor. A point is a state with its time appended."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxinfer.dynamics.precision import working_precision
+from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.integrate.angles import circles
-from jaxinfer.integrate.driver import Batch
+from jaxinfer.integrate.driver import Batch, member_count
 from jaxinfer.integrate.ensemble import Ensemble
 from jaxinfer.lyapunov import Regime, Spectrum
 from jaxinfer.lyapunov.settled import sampled_orbits, spacing
 
-if TYPE_CHECKING:
-    from scipy.spatial import KDTree
+Values = Mapping[str, np.ndarray]
+Points = Float[np.ndarray, "*orbits points variables+1"]
 
 MOST_ATTRACTORS = 200
 _CLOUD = 1 << 14  # Points that stand for an attractor.
-_WITNESSES, _STRIDE = 8, 7  # Points that stand for a member, and the samples from one to the next.
+WITNESSES, STRIDE = 8, 7  # Points that stand for a member, and the samples from one to the next.
 _NEGLIGIBLE = 1e-3  # A share of a variable's size that makes no difference.
 
 
-class _Attractor(NamedTuple):
-    """A regime's code, a cloud of points, and the distance within which a point is on the cloud."""
+def part(values: Values, chosen: np.ndarray | slice) -> dict[str, np.ndarray]:
+    return {name: column[chosen] for name, column in values.items()}
 
-    kind: int
-    cloud: "KDTree"
-    resolution: float
 
-    @staticmethod
-    def of(kind: int, early: np.ndarray, late: np.ndarray) -> "_Attractor":
-        """From an orbit's early points. Its late ones show how wide the gaps between those are."""
+def orbit_points(
+    ensemble: Ensemble, values: Values, spectra: Spectrum, count: int, stride: int = 1
+) -> Points:
+    """So many points of each member from where its spectrum ended, or NaN if it has no orbit."""
+    points = np.full((len(spectra.time), count, ensemble.system.x0.size + 1), np.nan)
+    dt = spacing(ensemble.system, spectra) * stride
+    for members, t, x in sampled_orbits(ensemble, values, spectra, count, dt):
+        points[members] = np.dstack([x, t])
+    return points
+
+
+def whole_turns(ensemble: Ensemble, values: Values) -> Float[np.ndarray, "members variables+1"]:
+    """A whole turn of each angle and of the forcing, and 0 for what does not repeat."""
+    with working_precision(ensemble.dtype) as dtype:
+        batch = Batch(ensemble.system, cast(dict(values), dtype), np.zeros(member_count(values)))
+        return np.nan_to_num(np.vstack(circles(*batch.inputs())).T, posinf=0)
+
+
+class Attractor:
+    """A cloud of points, and the distance within which a point is on it.
+
+    The cloud is an orbit's early points. Its late ones show how wide the gaps between those are.
+    """
+
+    def __init__(self, member: int, kind: int, orbit: Points, unit: np.ndarray, turn: np.ndarray):
         from scipy.spatial import KDTree
 
-        cloud = KDTree(np.unique(early.round(6), axis=0))
-        usual_gap = np.quantile(cloud.query(late)[0], 0.9)
-        return _Attractor(kind, cloud, 3 * usual_gap + _NEGLIGIBLE)
+        self.member, self.kind, self.unit = member, kind, unit
+        # A fixed point is the same at every phase of a forcing.
+        self.turn = np.append(turn[:-1], 0) if kind == Regime.code("fixed point") else turn
+        early, late = np.split(self._comparable(orbit), [3 * len(orbit) // 4])
+        # Points that repeat would make the tree slow.
+        distinct = np.unique(early.round(6) @ np.cos(range(early.shape[1])), return_index=True)[1]
+        self.cloud = KDTree(early[distinct], balanced_tree=False)
+        self.resolution = 3 * np.quantile(self.cloud.query(late[::7])[0], 0.9) + _NEGLIGIBLE
 
-    def holds(
-        self, points: Float[np.ndarray, "*orbits points axes"]
-    ) -> Bool[np.ndarray, "*orbits"]:
-        """Whether at least half of an orbit's points are on it."""
-        distances = self.cloud.query(points, distance_upper_bound=self.resolution)[0]
-        return np.isfinite(distances).mean(-1) >= 0.5
+    def _comparable(self, points: Points) -> Float[np.ndarray, "*orbits points axes"]:
+        """Where distances mean something: variables in their units, and angles on circles."""
+        is_angle = self.turn > 0
+        radians = points[..., is_angle] * (2 * np.pi / self.turn[is_angle])
+        straight = (points[..., :-1] / self.unit)[..., ~is_angle[:-1]]
+        return np.concatenate([straight, np.sin(radians), np.cos(radians)], axis=-1)
+
+    def distance(self, points: Points, most: float = np.inf) -> Float[np.ndarray, "*orbits"]:
+        """Within which half of an orbit's points lie. It is infinite if that is over `most`."""
+        distances = self.cloud.query(self._comparable(points), distance_upper_bound=most)[0]
+        return np.quantile(distances, 0.5, axis=-1, method="lower")
+
+    def holds(self, points: Points) -> Bool[np.ndarray, "*orbits"]:
+        return np.isfinite(self.distance(points, self.resolution))
 
 
 def label_attractors(
     ensemble: Ensemble,
+    values: Values,
     spectra: Spectrum,
-    eligible: Bool[np.ndarray, " members"],
-    start_sizes: Float[np.ndarray, " variables"],
+    witnesses: Points,
+    left: Bool[np.ndarray, " members"],
+    sure: Bool[np.ndarray, " members"],
+    turn: np.ndarray,
+    known: list[Attractor],
 ) -> Int[np.ndarray, " members"]:
-    """The number of each member's attractor, or −1 if it has none or is not `eligible`.
+    """For the members that are `left`, which share their parameters: a place in `known`, or −1.
 
-    Any member without a label is followed for long, which maps its attractor densely. Then all
-    members whose few witnesses lie on that get its label.
+    A member without a label whose regime is `sure` is followed for long, which maps its attractor
+    densely and adds it to `known`. All members whose few witnesses lie on that get its label.
     """
-    dt = spacing(ensemble.system, spectra)
-    witnesses = np.full((len(spectra.time), _WITNESSES, len(start_sizes)), np.nan)
-    for members, _, x in sampled_orbits(ensemble, {}, spectra, _STRIDE * _WITNESSES, dt):
-        witnesses[members] = x[:, ::_STRIDE]
     # Hyperchaos counts as chaos: a weak second exponent can pass for zero in only some runs.
     kinds = np.minimum(spectra.regime.codes, Regime.code("chaotic"))
-    left = eligible & (spectra.regime != "undecided") & np.isfinite(witnesses).all((1, 2))
-    labels = np.full(len(left), -1)
-    if not left.any():
-        return labels
+    left, labels = left & np.isfinite(witnesses).all((1, 2)), np.full(len(left), -1)
     # A variable's unit is its size on the attractors, unless it vanishes there.
-    unit = (
-        np.abs(witnesses[left]).max((0, 1))
-        + _NEGLIGIBLE * start_sizes
-        + np.finfo(float).tiny ** 0.5
-    )
-    turn = _whole_turns(ensemble)
-    known: list[_Attractor] = []
-    while left.any():
-        if len(known) == MOST_ATTRACTORS:
-            raise ValueError(
-                f"there are over {MOST_ATTRACTORS} distinct orbits: the system may conserve a "
-                "quantity, or have a line of equilibria"
-            )
-        one = int(left.argmax())
-        left[one] = False
-        ((_, _, orbit),) = sampled_orbits(ensemble, {}, spectra[one : one + 1], _CLOUD, dt[one])
+    unit = np.abs(witnesses[left]).max((0, 1), initial=0)[:-1] + np.finfo(float).tiny ** 0.5
+    unit = known[0].unit if known else unit + _NEGLIGIBLE * np.abs(values["x0"]).max(0)
+
+    def claim(label: int) -> None:
+        others = np.flatnonzero(left & (kinds == known[label].kind))
+        same = others[known[label].holds(witnesses[others])]
+        labels[same], left[same] = label, False
+
+    for label in range(len(known)):
+        claim(label)
+    while (left & sure).any() and len(known) <= MOST_ATTRACTORS:
+        one = int((left & sure).argmax())
+        left[one], alone = False, slice(one, one + 1)
+        count = WITNESSES if kinds[one] == Regime.code("fixed point") else _CLOUD
+        (orbit,) = orbit_points(ensemble, part(values, alone), spectra[alone], count)
         if np.isnan(orbit).any():
             continue
-        early, late = np.split(_comparable(orbit[0], unit, turn), [3 * _CLOUD // 4])
         # Its witnesses may have lingered in a seldom visited part of a known attractor.
-        for label, attractor in enumerate(known):
-            if attractor.kind == kinds[one] and attractor.holds(late):
-                labels[one] = label
-        if labels[one] >= 0:
-            continue
-        attractor = _Attractor.of(kinds[one], early, late)
-        others = np.flatnonzero(left & (kinds == kinds[one]))
-        same = others[attractor.holds(_comparable(witnesses[others], unit, turn))]
-        labels[[one, *same]], left[same] = len(known), False
-        known.append(attractor)
+        late = orbit[-count // 4 :: STRIDE]
+        holders = (i for i, old in enumerate(known) if old.kind == kinds[one] and old.holds(late))
+        labels[one] = next(holders, len(known))
+        if labels[one] == len(known):
+            known.append(Attractor(one, kinds[one], orbit, unit, turn))
+            claim(labels[one])
     return labels
-
-
-def _whole_turns(ensemble: Ensemble) -> Float[np.ndarray, " variables"]:
-    """A whole turn of each variable that is an angle, and 0 for the others."""
-    with working_precision(ensemble.dtype):
-        return circles(*Batch(ensemble.system, {}, np.zeros(1)).inputs()).variables[:, 0]
-
-
-def _comparable(
-    x: Float[np.ndarray, "... variables"], unit: np.ndarray, turn: np.ndarray
-) -> Float[np.ndarray, "... axes"]:
-    """States in which distances mean something: variables in their units, and angles on circles."""
-    is_angle = turn > 0
-    radians = x * (2 * np.pi / np.where(is_angle, turn, 1))
-    first = np.where(is_angle, np.sin(radians), x / unit)
-    return np.concatenate([first, np.cos(radians)[..., is_angle]], axis=-1)

@@ -65,13 +65,45 @@ def regimes(
 def basins(
     dataset: Dataset, x: str | None = None, y: str | None = None, *, axes: Place = None
 ) -> Axes:
-    """Colour each initial state of `ji.basins` by its attractor."""
+    """Colour each initial state of `ji.basins` by its attractor.
+
+    Along a parameter, the attractors' shares are stacked as bands, which are hatched where they
+    are chaotic. `dataset.sel(rho=...)` gives the initial states at one value.
+    """
     colours = {"none": "#000000"}
-    colours |= {f"{i}: {name}": f"C{i}" for i, name in enumerate(dataset["regime"].values)}
+    for i, regimes in enumerate(dataset["regime"].values.T):
+        kinds = dict.fromkeys(name for name in np.ravel(regimes) if name != "absent")
+        colours[f"{i}: {', '.join(kinds)}"] = f"C{i}"
+    if dataset["share"].ndim > 1:
+        return _bands(dataset, colours, one_axes(axes, 7.5, 4.5))
     codes = dataset["basin"] + 1
-    if len(names := [str(name) for name in codes.coords]) == 1:
+    if len(names := [str(name) for name, values in codes.coords.items() if values.ndim]) == 1:
         codes, names = codes.assign_coords(basin=dataset["basin"]), [*names, "basin"]
     return _paint(codes, names, x, y, colours, axes)
+
+
+def _bands(dataset: Dataset, colours: Mapping[str, str], axes: Axes) -> Axes:
+    name = str(dataset["share"].dims[0])
+    dataset = dataset.sortby(name)
+    shares, chaotic = dataset["share"].values, dataset["regime"].isin(["chaotic", "hyperchaotic"])
+    edges, tops = cell_edges(dataset[name].values), shares.cumsum(1)
+    none, *bands = (Patch(facecolor=colour, label=label) for label, colour in colours.items())
+    axes.stairs(np.ones(len(shares)), edges, fill=True, color=none.get_facecolor(), linewidth=0)
+    for band, top, share, hatched in zip(bands, tops.T, shares.T, chaotic.values.T, strict=True):
+        style = {"baseline": top - share, "fill": True, "linewidth": 0}
+        axes.stairs(top, edges, color=band.get_facecolor(), **style)
+        style |= {"facecolor": "none", "edgecolor": "white", "hatch": "//"}
+        axes.stairs(top - share * ~hatched, edges, **style)
+    handles = [none] * bool((dataset["basin"] < 0).any()) + bands[:10]
+    handles += [Patch(facecolor="0.5", edgecolor="white", hatch="//", label="chaotic")] * bool(
+        chaotic.any()
+    )
+    legend(axes, handles=handles)
+    axes.set(
+        xlabel=literal(name), ylabel="share of the starts", xscale=_scale(dataset[name].values)
+    )
+    axes.set(xlim=edges[[0, -1]], ylim=(0, 1))
+    return axes
 
 
 def _paint(
