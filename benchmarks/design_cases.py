@@ -76,6 +76,15 @@ def _ring(n, x, p):
     return 0.9 * grown + 0.05 * (jnp.roll(grown, 1) + jnp.roll(grown, -1))
 
 
+def _competitors(t, x, p):
+    return p["r"] * x * (1 - p["A"] @ x)
+
+
+_OWN = np.eye(4) > 0
+VANO = (
+    ji.Flow(_competitors, [0.3, 0.46, 0.13, 0.36], {"r": np.ones(4), "A": np.eye(4)}),
+    {"r": (0.5, 2), "A": (np.where(_OWN, 1, 0), np.where(_OWN, 1, 2.5))},
+)
 LORENZ = systems.lorenz(), dict.fromkeys(["sigma", "rho", "beta"], (0, 30))
 WIDE_LORENZ = systems.lorenz(), {"sigma": (0, 50), "rho": (0, 200), "beta": (0, 20)}
 ROSSLER = systems.rossler(), {"a": (0, 0.4), "b": (0.1, 2), "c": (2, 10)}
@@ -116,6 +125,10 @@ FEASIBLE = [
     Case("logistic: period 3", *LOGISTIC, *period(3)),
     Case("delayed logistic: a torus", *DELAYED, *regime("quasiperiodic")),
     Case("20 coupled maps: λ1 = 0.4, λ2 = 0.3", *RING, *exponents([0.4, 0.3], 0.006)),
+]
+THIN = [
+    Case("four competitors: chaos", *VANO, *regime("chaotic")),
+    Case("four competitors: λ1 = 0.02", *VANO, *exponents([0.02], 0.002)),
 ]
 IMPOSSIBLE = [
     Case("Lorenz: dimension 1.5", *WIDE_LORENZ, *dimension(1.5)),

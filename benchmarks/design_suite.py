@@ -10,14 +10,14 @@ transients and failed checks included. `<` marks a peer that was cut off before 
 
 import argparse
 import contextlib
-from time import perf_counter
+from time import process_time
 from unittest import mock
 
 import numpy as np
 from scipy.optimize import differential_evolution
 
 import jaxinfer as ji
-from benchmarks.design_cases import FEASIBLE, IMPOSSIBLE
+from benchmarks.design_cases import FEASIBLE, IMPOSSIBLE, THIN
 from benchmarks.recheck import Recheck
 from jaxinfer.integrate.engines import Runner
 from jaxinfer.integrate.observers.returns import Returns
@@ -115,10 +115,10 @@ def evolution(objective, n, rng):
 
 def designs(case, keys):
     for key in keys:
-        start = perf_counter()
+        start = process_time()
         with Meter().running() as meter:
             found = ji.design(case.system, case.target, case.bounds, log=case.log, key=key)
-        yield found, meter.cost, perf_counter() - start
+        yield found, meter.cost, process_time() - start
 
 
 def main():
@@ -127,11 +127,12 @@ def main():
     parser.add_argument("--only", nargs="+", default=[""], help="cases whose names start so")
     parser.add_argument("--no-recheck", dest="recheck", action="store_false")
     parser.add_argument("--peers", type=int, default=0, help="the number of keys for each peer")
+    parser.add_argument("--thin", action="store_true", help="the thin regions, which take long")
     options = parser.parse_args()
     keys, only = range(options.keys), tuple(options.only)
     reached, refuted, ratios = [], 0, []
-    print(f"{'target':36} reached refuted seconds   Msteps  design / CMA-ES, evolution")
-    for case in (case for case in FEASIBLE if case.name.startswith(only)):
+    print(f"{'target':36} reached refuted   CPU s   Msteps  design / CMA-ES, evolution")
+    for case in (c for c in (THIN if options.thin else FEASIBLE) if c.name.startswith(only)):
         found, costs, seconds = zip(*designs(case, keys), strict=True)
         wrong = sum(not case.holds(Recheck(one)) for one in found if one and options.recheck)
         reached, refuted = reached + [one.reached for one in found], refuted + wrong

@@ -1,7 +1,7 @@
 """Where each start ends, for the least work that tells lasting chaos from a transient.
 
-A short spectrum certifies most regular orbits. Only long ones show that chaos lasts, so a few scouts
-get those, and vouch for the members that have come to the same attractor.
+A short spectrum certifies most regular orbits. Only long ones show that chaos lasts, so a few
+scouts get those, and vouch for the members that have come to the same attractor.
 """
 
 import dataclasses

@@ -1,7 +1,6 @@
 """Which orbits lie on the same attractor. A point is a state with its time appended."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -50,7 +49,9 @@ class Attractor:
     The cloud is an orbit's early points. Its late ones show how wide the gaps between those are.
     """
 
-    def __init__(self, member: int, kind: int, orbit: Points, unit: np.ndarray, turn: np.ndarray):
+    def __init__(
+        self, member: int, kind: int, orbit: Points, unit: np.ndarray, turn: np.ndarray
+    ) -> None:
         from scipy.spatial import KDTree
 
         self.member, self.kind, self.unit = member, kind, unit

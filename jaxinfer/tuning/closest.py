@@ -28,7 +28,7 @@ from jaxinfer.tuning.result import Design
 from jaxinfer.tuning.search import Search
 from jaxinfer.tuning.seeker import Best, Settings
 from jaxinfer.tuning.shortener import Shortener
-from jaxinfer.tuning.targets import AtLeast, Exponents, Largest, Regime, Target
+from jaxinfer.tuning.targets import Largest, Target
 
 _STEPS = 1 << 13  # Of the first runs.
 _CHECKS = 8  # The most that may fail.
@@ -111,7 +111,7 @@ def nearest(
         require_ok(model, "nearest")
     if isinstance(model, Posterior):
         aims = target if isinstance(target, Sequence) else [target]
-        if cause := beyond(model, max(map(_positive_exponents, aims), default=0)):
+        if cause := beyond(model, max((getattr(one, "growing", 0) for one in aims), default=0)):
             raise ValueError(f"nearest cannot reach this target. {cause.strip()}")
         system, names, covariance = model.system, ["coefficients"], model.covariance
     elif isinstance(model, Fit):
@@ -157,15 +157,6 @@ def nearest(
         spectrum=found.spectrum,
         misfit=found.misfit,
     )
-
-
-def _positive_exponents(target: Target) -> int:
-    """The number that an attractor needs to meet `target`."""
-    if isinstance(target, Exponents | AtLeast):
-        return sum(value is not None and value > 0 for value in target.values)
-    if isinstance(target, Regime):
-        return {"chaotic": 1, "hyperchaotic": 2}.get(target.name, 0)
-    return 0
 
 
 def _root(judge: Judge, scale: Mapping[str, ArrayLike]) -> Float[np.ndarray, "unknowns free"]:

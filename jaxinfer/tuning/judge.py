@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -126,6 +126,15 @@ class Judge:
         self._tolerance = float(np.clip(precision / 10, self._finest, 1e-4))
         self._scales: dict[object, float] = {}
 
+    @property
+    def flat(self) -> bool:
+        """Whether the targets are met equally in a whole region."""
+        return all(one.flat for one in self.targets)
+
+    @property
+    def needs_chaos(self) -> bool:
+        return any(one.growing for one in self.targets)
+
     def fork(self, key: KeyLike) -> "Judge":
         """A copy with its own random numbers, whose runs leave this one as it is."""
         judge = copy.copy(self)
@@ -173,6 +182,14 @@ class Judge:
         flat, steps = self.box.flat(point[None]), np.clip(steps, SHORTEST_CHECK, 5 * self.longest)
         x0 = self.box.named(flat).get("x0", self.system.x0[None])
         moved = x0 * (1 + _DISTURBANCE * self.random.uniform(-1, 1, x0.shape))
+
+        @cache
+        def own() -> Verdict:
+            """This run is short, so it counts against the point only beyond three errors."""
+            return self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), -3)
+
+        if self.flat and not own().reached:  # A regime needs no precision to be refuted.
+            return own()
         verdict = self._verdict(self.runs(flat, steps, None, moved), errors=2)
         too_close_to_call = not verdict.reached and verdict.distances.misfit(0.7)[0] < 1
         if too_close_to_call and steps < self.longest:
@@ -181,10 +198,8 @@ class Judge:
             if verdict.distances.misfit()[0] < NEAR_MISS:  # Coarse steps may have misled it.
                 self._tolerance = max(self._tolerance / 2, self._finest)
             return verdict
-        # This run is short, so it counts against the point only if it misses by three errors.
-        own = self._verdict(self.runs(flat, max(steps / 16, SHORTEST_CHECK / 8), None), errors=-3)
-        if not own.reached:
-            return own
+        if not own().reached:
+            return own()
         return self.lasting(flat, verdict) if verdict.distances.chaotic[0] else verdict
 
     def lasting(self, flat: np.ndarray, verdict: Verdict) -> Verdict:

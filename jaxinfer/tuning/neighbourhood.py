@@ -1,4 +1,4 @@
-"""What lies around a design: the middle of its region, what matters to it, how fragile it is."""
+"""What lies around a design: a near border, what matters to it, and how fragile it is."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,22 +9,15 @@ from jaxinfer.numerics.intervals import share_stderr
 from jaxinfer.tuning.judge import Distances, Judge
 from jaxinfer.tuning.runs import Runs
 
-_RADII = 0.1 * 0.7 ** np.arange(8)  # of the simplices that seek the middle, in coordinates
+_MARGIN = 0.1  # in coordinates
 
 
-def middle(judge: Judge, point: np.ndarray, steps: float) -> np.ndarray:
-    """Move a point that is on target away from those that are not, until hits surround it."""
-    box, point, misses = judge.box, judge.box.folded(point), np.empty((0, point.size))
-    for radius in _RADII:
-        corners = judge.random.normal(size=(point.size + 1, point.size))
-        corners = np.linalg.qr(corners - corners.mean(0))[0] * np.sqrt(1 + 1 / point.size)
-        cloud = box.folded(point + radius * corners)
-        inside = judge.measure(cloud, steps).misfit() <= 1
-        if inside.all():
-            break
-        misses, hits = np.vstack([misses, cloud[~inside]]), np.vstack([point, cloud[inside]])
-        point = hits[box.room(hits, misses).argmax()]
-    return point
+def inwards(judge: Judge, point: np.ndarray, steps: float) -> np.ndarray:
+    """Try both sides of a point that is on target. If just one is on target too, go there."""
+    way = judge.random.normal(size=point.size)
+    sides = judge.box.folded(point + np.outer([1, -1], _MARGIN * way / np.linalg.norm(way)))
+    inside = judge.measure(sides, steps).misfit() <= 1
+    return sides[inside.argmax()] if inside.sum() == 1 else point
 
 
 class Robustness(NamedTuple):

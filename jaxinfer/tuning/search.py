@@ -16,9 +16,10 @@ from jaxinfer.dynamics.progress import Progress
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.tuning.bounds import Bounds
+from jaxinfer.tuning.breeding import generations
 from jaxinfer.tuning.descent import Descent
-from jaxinfer.tuning.judge import Judge, Verdict
-from jaxinfer.tuning.neighbourhood import middle
+from jaxinfer.tuning.judge import Distances, Judge, Verdict
+from jaxinfer.tuning.neighbourhood import inwards
 from jaxinfer.tuning.planes import FEW, foreseen
 from jaxinfer.tuning.result import Design
 from jaxinfer.tuning.seeker import SHORTEST, Best, Seeker, Settings
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _SCREEN_STEPS = [SHORTEST * 4**power for power in range(5)]  # tried in turn until most runs settle
 _LARGEST_SCREEN = 2048
 _DISTINCT = 0.05  # the least distance between two solutions, in coordinates
+_PAIRS = 8
+_THIN = 0.02  # A region that holds a smaller share of a screen is bred for.
+_NARROW = 0.02  # the radius of a filter in such a region, in coordinates
 _RUNGS = 24  # of a climb to the largest exponent
 _CLIMB_PRECISION = 0.01  # A climb ends when its rise is below this share of the exponent.
 
@@ -97,7 +101,7 @@ class Search:
 
     Attributes:
         patience: The failed checks in one attempt, for each solution that is sought.
-        flat: Whether the target is a region, and its middle is wanted.
+        centred: Whether the target is a region, and a point should keep away from its border.
     """
 
     def __init__(
@@ -111,7 +115,7 @@ class Search:
         self.judge, self.progress, self.settings = judge, progress, settings
         self.sobol = qmc.Sobol(judge.box.size, rng=judge.random)
         self.steps, self.patience = SHORTEST, patience
-        self.flat = centred and all(target.flat for target in judge.targets)
+        self.centred = centred and judge.flat
         self.found: list[Design] = []
         self.missed: list[Design] = []
         self.leader: Seeker | None = None
@@ -123,8 +127,8 @@ class Search:
             refuted = len(self.missed)
             for i, best in self._arrivals(seekers):
                 seeker = seekers.pop(i)
-                if self.flat and self._is_new(best.point):
-                    best = best._replace(point=middle(judge, best.point, self.steps))
+                if self.centred and self._is_new(best.point):
+                    best = best._replace(point=inwards(judge, best.point, best.steps))
                 if not self._is_new(best.point):
                     continue
                 verdict = judge.check(best.point, best.check_steps)
@@ -136,7 +140,7 @@ class Search:
                     break
                 if not checked:
                     seekers.append(seeker.refuted(best.point, verdict.distances))
-                elif not self.flat:
+                elif not judge.flat:
                     seekers += self._beside(best.point, seeker)
 
     def _beside(self, solution: np.ndarray, finder: Seeker) -> list[Seeker]:
@@ -163,7 +167,7 @@ class Search:
             last = judge.box.coordinates(judge.box.flatten(self.found[0].system))
             seekers = [
                 Seeker.at(last, 0.05, self.steps, self.settings),
-                *self._screen(128, filters=2, width=1),
+                *self._seekers(*self._screen(128, width=1), filters=2),
             ]
             arrival = next(self._arrivals(seekers), None)
             seeker = seekers[arrival[0]] if arrival else self.leader
@@ -201,19 +205,43 @@ class Search:
         if self.settings.descent or not box.closed.all():
             own = box.coordinates(box.flatten(self.judge.system))
             yield [Seeker.at(own, 0.05, 8 * self.steps, self.settings)]
-        # Many targets are easy, so attempt −1 has few points and one filter.
-        for attempt in range(-1 if solutions == 1 else 0, attempts):
+        # Many targets are easy. A region is first tried for a pair of points at a time, and any
+        # other target has the attempt −1, with few points and one filter.
+        for _ in range(_PAIRS if self.judge.flat and solutions == 1 else 0):
+            points, distances = self._screen(2, width=0.5)
+            if (distances.misfit() <= 1).any():
+                yield self._seekers(points, distances, 1)
+        for attempt in range(-1 if solutions == 1 and not self.judge.flat else 0, attempts):
             wanted = solutions - len(self.found)
             size = round(8 * min(box.size + 1, 8) * 3.0**attempt * wanted)
-            if self.flat and attempt < 0:
-                size = 5  # A whole region is easier to hit still.
             filters = min(2 ** (attempt + 1), 16) + 2 * (wanted - 1)
             self.steps = max(self.steps, _SCREEN_STEPS[int(attempt > 2)])
-            yield self._screen(min(size, _LARGEST_SCREEN), filters, 0.5 + max(attempt, 0) / 2)
+            points, distances = self._screen(min(size, _LARGEST_SCREEN), 0.5 + max(attempt, 0) / 2)
+            if attempt > 0 and self._is_thin(distances):
+                yield from self._bred(points, filters)
+            else:
+                yield self._seekers(points, distances, filters)
             self.progress.advance(1)
 
-    def _screen(self, size: int, filters: int, width: float) -> list[Seeker]:
-        """Filters at the best of some new points, kept apart. `width` spreads open axes."""
+    def _is_thin(self, distances: Distances) -> bool:
+        """Whether a screen has all but missed the region in which the target lies."""
+        judge = self.judge
+        inside = distances.misfit() <= 1 if judge.flat else distances.chaotic
+        return (judge.flat or judge.needs_chaos) and inside.mean() < _THIN
+
+    def _bred(self, points: np.ndarray, filters: int) -> Iterator[list[Seeker]]:
+        """Seekers for each generation that has points on target, and for the last."""
+        judge = self.judge
+        size, steps = 8 * min(judge.box.size + 1, 8), max(self.steps, _SCREEN_STEPS[2])
+        for bred, distances in generations(judge, points, size, steps):
+            self.progress.advance(0, note=f"{len(self.found)} found, breeding")
+            if hit := (distances.misfit() <= 1).any():
+                yield self._seekers(bred, distances, 1, steps, _NARROW)
+        if not hit:
+            yield self._seekers(bred, distances, filters, steps, _NARROW)
+
+    def _screen(self, size: int, width: float) -> tuple[np.ndarray, Distances]:
+        """Some new points, with their distances. `width` spreads open axes."""
         judge, box = self.judge, self.judge.box
         points = self.sobol.random(1 << (size - 1).bit_length())[:size]
         points = np.where(box.closed, points, 0.5 + width * (points - 0.5))
@@ -222,8 +250,20 @@ class Search:
             if not judge.spectral or runs.settled:
                 break
         distances = judge.read(runs)
-        if distances.unsettled.mean() > 0.25:  # Many did not settle, so later runs are longer.
+        if distances.unsettled.sum() > max(size / 4, 1):  # Then later runs are longer.
             self.steps = max(self.steps, min(4 * self.steps, _SCREEN_STEPS[2]))
+        return points, distances
+
+    def _seekers(
+        self,
+        points: np.ndarray,
+        distances: Distances,
+        filters: int,
+        steps: float = 0,
+        radius: float = 0.1,
+    ) -> list[Seeker]:
+        """Filters at the best points, kept apart, and at all in a region that is the target."""
+        box, size, steps = self.judge.box, len(points), steps or self.steps
         cost, misses = distances.cost(2), distances.misfit() > 1
         # Of the points on target, those farthest from any miss come first.
         room = box.room(points, points[misses])
@@ -231,14 +271,15 @@ class Search:
         order = [i for i in ranks if self._is_new(points[i])]
         spacing, chosen = size ** (-1 / box.size), order[:1]
         for i in order[1:]:
-            if len(chosen) == filters or distances.failed[i]:
+            spare = len(chosen) >= filters and (misses[i] or not self.judge.flat)
+            if spare or distances.failed[i]:
                 break
             if cdist(points[[i]], points[chosen]).min() > min(2 * spacing, 0.1):
                 chosen.append(i)
         seekers = (
-            Seeker.at(points[i], min(spacing / 2, 0.1), self.steps, self.settings) for i in chosen
+            Seeker.at(points[i], min(spacing / 2, radius), steps, self.settings) for i in chosen
         )
-        return [s.noted(distances[[i]], self.steps) for s, i in zip(seekers, chosen, strict=True)]
+        return [s.noted(distances[[i]], steps) for s, i in zip(seekers, chosen, strict=True)]
 
     def _arrivals(self, seekers: list[Seeker]) -> Iterator[tuple[int, Best]]:
         """Step the filters in place, their sigma points as one batch, and yield each arrival."""

@@ -40,10 +40,11 @@ class Target(ABC):
 
     Attributes:
         precision: The relative error of the integration that it can bear.
-        flat: Whether it holds equally in a whole region, whose middle is then sought.
+        flat: Whether it holds equally in a whole region.
+        growing: How many positive exponents an attractor needs to meet it.
     """
 
-    precision, weight, flat = 0.01, 1.0, False
+    precision, weight, flat, growing = 0.01, 1.0, False, 0
 
     def __mul__(self, weight: float) -> Self:
         weighted = copy.copy(self)
