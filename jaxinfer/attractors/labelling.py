@@ -1,5 +1,6 @@
 """Which orbits lie on the same attractor. A point is a state with its time appended."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,6 +19,8 @@ Points = Float[np.ndarray, "*orbits points variables+1"]
 MOST_ATTRACTORS = 200
 _CLOUD = 1 << 14  # Points that stand for an attractor.
 WITNESSES, STRIDE = 8, 7  # Points that stand for a member, and the samples from one to the next.
+_STRETCHES = 8  # The most clouds that are drawn of an orbit whose chaos is ending.
+_REST, _CYCLE, _CHAOS = map(Regime.code, ["fixed point", "periodic", "chaotic"])
 _NEGLIGIBLE = 1e-3  # A share of a variable's size that makes no difference.
 
 
@@ -56,7 +59,7 @@ class Attractor:
 
         self.member, self.kind, self.unit = member, kind, unit
         # A fixed point is the same at every phase of a forcing.
-        self.turn = np.append(turn[:-1], 0) if kind == Regime.code("fixed point") else turn
+        self.turn = np.append(turn[:-1], 0) if kind == _REST else turn
         early, late = np.split(self._comparable(orbit), [3 * len(orbit) // 4])
         # Points that repeat would make the tree slow.
         distinct = np.unique(early.round(6) @ np.cos(range(early.shape[1])), return_index=True)[1]
@@ -95,7 +98,7 @@ def label_attractors(
     densely and adds it to `known`. All members whose few witnesses lie on that get its label.
     """
     # Hyperchaos counts as chaos: a weak second exponent can pass for zero in only some runs.
-    kinds = np.minimum(spectra.regime.codes, Regime.code("chaotic"))
+    kinds = np.minimum(spectra.regime.codes, _CHAOS)
     left, labels = left & np.isfinite(witnesses).all((1, 2)), np.full(len(left), -1)
     # A variable's unit is its size on the attractors, unless it vanishes there.
     unit = np.abs(witnesses[left]).max((0, 1), initial=0)[:-1] + np.finfo(float).tiny ** 0.5
@@ -106,20 +109,36 @@ def label_attractors(
         same = others[known[label].holds(witnesses[others])]
         labels[same], left[same] = label, False
 
+    def place(one: int) -> int:
+        """Follow one member until it is on a known attractor, or has mapped a new one."""
+        kind, own, last = kinds[one], part(values, slice(one, one + 1)), spectra[one : one + 1]
+        count = WITNESSES if kind == _REST else _CLOUD
+        for _ in range(_STRETCHES):
+            (orbit,) = orbit_points(ensemble, own, last, count)
+            if np.isnan(orbit).any():
+                return -1
+            # Its witnesses may have lingered in a seldom visited part of a known attractor, and
+            # its chaos may have ended at rest or on a cycle since.
+            alike = {kind, _REST, _CYCLE} if kind == _CHAOS else {kind}
+            for label, old in enumerate(known):
+                if old.kind in alike and old.holds(orbit[-count // 4 :: STRIDE]):
+                    return label
+            new = Attractor(one, kind, orbit, unit, turn)
+            # On an attractor, early points lie as near to the late ones as those do to them.
+            if (
+                kind != _CHAOS
+                or new.resolution > Attractor(one, kind, orbit[::-1], unit, turn).resolution / 3
+            ):
+                break
+            last = dataclasses.replace(last, state=orbit[-1:, :-1], clock=orbit[-1:, -1])
+        known.append(new)
+        claim(len(known) - 1)
+        return len(known) - 1
+
     for label in range(len(known)):
         claim(label)
     while (left & sure).any() and len(known) <= MOST_ATTRACTORS:
-        one = int((left & sure).argmax())
-        left[one], alone = False, slice(one, one + 1)
-        count = WITNESSES if kinds[one] == Regime.code("fixed point") else _CLOUD
-        (orbit,) = orbit_points(ensemble, part(values, alone), spectra[alone], count)
-        if np.isnan(orbit).any():
-            continue
-        # Its witnesses may have lingered in a seldom visited part of a known attractor.
-        late = orbit[-count // 4 :: STRIDE]
-        holders = (i for i, old in enumerate(known) if old.kind == kinds[one] and old.holds(late))
-        labels[one] = next(holders, len(known))
-        if labels[one] == len(known):
-            known.append(Attractor(one, kinds[one], orbit, unit, turn))
-            claim(labels[one])
+        one = int(np.where(left & sure, kinds, _CHAOS + 1).argmin())  # The simplest come first.
+        left[one] = False
+        labels[one] = place(one)
     return labels

@@ -104,3 +104,13 @@ def test_a_continuum_at_one_value_spoils_no_other():
 def test_a_bad_axis_is_named(over, message):
     with pytest.raises(ValueError, match=message):
         ji.basins(WELLS, {"x0[0]": [0, 1]}, over=over)
+
+
+def test_chaos_that_has_just_ended_is_no_attractor():
+    """Below rho = 24.06 Lorenz's chaos is a transient, and some ends just as its spectrum does."""
+    starts = ji.Sobol({"x0": ([-15, -15, 10], [15, 15, 35])}, 200)
+    found = ji.basins(ji.systems.lorenz(), starts, over={"rho": [23.5, 23.75]}, steps=1 << 15)
+    resting = found.isel(attractor=(found.regime == "fixed point").any("rho"))
+    assert resting.regime.values.tolist() == [["fixed point"] * 2] * 2
+    assert (found.regime == "chaotic").sum("attractor").values.tolist() == [1, 1]
+    assert np.all(resting.state[0, :, 0] * resting.state[1, :, 0] > 0)
