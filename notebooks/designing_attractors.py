@@ -38,8 +38,8 @@ print(found.sensitivity())
 # %% [markdown]
 # ## A regime
 #
-# Often only the kind of behaviour matters. The search then moves to the middle of a region, so the
-# result bears small errors in its parameters.
+# Often only the kind of behaviour matters. The search then stops at the first point that it
+# confirms, and `robustness` shows whether that bears small errors in its parameters.
 
 # %%
 cycle = ji.design(lorenz, ji.targets.Regime("periodic"), {"rho": (25, 200)})

@@ -111,7 +111,8 @@ def nearest(
         require_ok(model, "nearest")
     if isinstance(model, Posterior):
         aims = target if isinstance(target, Sequence) else [target]
-        if cause := beyond(model, max((getattr(one, "growing", 0) for one in aims), default=0)):
+        growing = max((one.growing for one in aims if isinstance(one, Target)), default=0)
+        if cause := beyond(model, growing):
             raise ValueError(f"nearest cannot reach this target. {cause.strip()}")
         system, names, covariance = model.system, ["coefficients"], model.covariance
     elif isinstance(model, Fit):

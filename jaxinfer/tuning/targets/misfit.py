@@ -41,10 +41,14 @@ class Target(ABC):
     Attributes:
         precision: The relative error of the integration that it can bear.
         flat: Whether it holds equally in a whole region.
-        growing: How many positive exponents an attractor needs to meet it.
     """
 
-    precision, weight, flat, growing = 0.01, 1.0, False, 0
+    precision, weight, flat = 0.01, 1.0, False
+
+    @property
+    def growing(self) -> int:
+        """How many positive exponents an attractor needs to meet it."""
+        return 0
 
     def __mul__(self, weight: float) -> Self:
         weighted = copy.copy(self)

@@ -18,7 +18,11 @@ class Regime(Target):
     def __init__(self, name: str) -> None:
         if name not in LADDER:
             raise ValueError(f"{name!r} is not a regime to aim for: use one of {LADDER}")
-        self.name, self.growing = name, {"chaotic": 1, "hyperchaotic": 2}.get(name, 0)
+        self.name = name
+
+    @property
+    def growing(self) -> int:
+        return {"chaotic": 1, "hyperchaotic": 2}.get(self.name, 0)
 
     def leading(self, system: System) -> int:
         return min(system.size, 3)

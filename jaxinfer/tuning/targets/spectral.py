@@ -21,11 +21,14 @@ class _Leading(Target):
         self.values = np.atleast_1d(np.asarray(values, object)).tolist()
         self._given = [i for i, value in enumerate(self.values) if value is not None]
         self._aim = finite_array("the exponents", [self.values[i] for i in self._given])
-        self.growing = int((self._aim > 0).sum())
         if self._aim.ndim != 1 or not self._given:
             raise ValueError(f"the target needs a list with at least one number, not {values!r}")
         if (np.diff(self._aim) > 0).any():
             raise ValueError(f"the exponents must be listed largest first, not as {self.values}")
+
+    @property
+    def growing(self) -> int:
+        return int((self._aim > 0).sum())
 
     def leading(self, system: System) -> int:
         _check_count(len(self.values), system)
@@ -112,7 +115,10 @@ class Dimension(Target):
         self.value = 0.0 if value == 0 else positive("the dimension", value)
         self.tolerance = positive("tolerance", tolerance)
         self.flat, self.precision = self.value in (0, 1), self.tolerance
-        self.growing = int(self.value % 1 > 0)
+
+    @property
+    def growing(self) -> int:
+        return int(self.value % 1 > 0)
 
     def leading(self, system: System) -> int:
         if self.value > system.size:
