@@ -54,6 +54,7 @@ nav:
       - gradients.md
   - From a recording:
       - files.md
+      - recordings.md
       - inference.md
       - maps.md
       - reconstruct.md

@@ -153,3 +153,30 @@ if (path := folder / "fish" / "ectropus.csv").exists():
 # sharp peak just below 1, which the model makes half as high, and ordered spells of 18 s, which the
 # model ends after 13 s. The model also passes 1, which no school can, since its wall is soft. Five
 # of its six checks fail: the real steps have heavy tails and a memory, and white noise has neither.
+#
+# ## Leaving the choice to `infer`
+#
+# Both misses come from a lack of memory. Without a basis, `infer` chooses the model by its
+# forecasts, and may give it a memory. The status is "ok" only if its simulations stay near the
+# record and its forecasts cover held-out data.
+
+# %%
+chosen = {}
+for name in [name for name in ("ice", "fish") if name in globals()]:
+    series, (low, high) = globals()[name], {"ice": (-5.2, -4.2), "fish": (0.5, 0.85)}[name]
+    chosen[name] = model = ji.infer(series)
+    print(f"{name}: {model.status}. {model.reason}.")
+    dt = np.median(np.diff(series.index))
+    copies = ji.forecast(model, len(series) * dt, dt, paths=20).paths[..., 0]
+    seen = [lengths.mean() for lengths in dwells(series.to_numpy(), dt, low, high)]
+    made = [
+        np.concatenate(own).mean()
+        for own in zip(*(dwells(x, dt, low, high) for x in copies), strict=True)
+    ]
+    print(
+        "mean dwells, low and high:",
+        np.round(seen, 1),
+        "recorded and",
+        np.round(made, 1),
+        "simulated",
+    )

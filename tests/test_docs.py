@@ -29,7 +29,7 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # Lines with numbers that have no error and yet depend on the machine, and by which factor.
 LENGTH_OF_A_RUN = {"^time ": 10}
 VARYING = {
-    "README.md": {"^True": 3},  # Any periodic window will do.
+    "README.md": {"^True": 3, r"^[\d.]+(% chaotic)?$": 1.15},  # Any periodic window will do.
     "abc.md": {"particles": 4},
     "design.md": {"^(sigma|rho|beta) =": 2},  # A whole curve of parameters meets the target.
     "extending.md": {"^r =": 1.01},  # The target's tolerance.

@@ -1,0 +1,211 @@
+"""`infer` without a basis, on recordings whose model is known."""
+
+import functools
+import json
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import jaxinfer as ji
+from jaxinfer.cli import main
+from jaxinfer.modelling import LADDER, evidence, ladder
+from jaxinfer.modelling.trials import Trials
+
+N = np.arange(600)
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape or N.size)
+
+
+def relaxing(force, rate=0.6):
+    return lfilter([0, 1], [1, -rate], force)
+
+
+def climbed(data, rungs=LADDER, **options):
+    read = evidence.read(data, None, None, None, options.get("inputs"))
+    return ladder._climb(Trials(read), rungs)[-1]
+
+
+def ricker(seed):
+    """The next count depends on the one three steps before the last, through a hump."""
+    x, noise = np.ones(N.size), normal(seed)
+    for n in N[4:]:
+        x[n] = 6 * x[n - 4] * np.exp(-(x[n - 4] ** 2)) + 0.1 * noise[n]
+    return x
+
+
+def clustered(seed):
+    return relaxing(normal(seed) * np.where(N % 100 < 30, 4, 1))
+
+
+@pytest.mark.parametrize(
+    ("make", "holds"),
+    [
+        (lambda s: np.exp(relaxing(normal(s))), lambda r: r.power == 0),
+        (lambda s: lfilter([1], [1, -1.2, 0.7], normal(s)), lambda r: 1 in r.lags),
+        (
+            lambda s: relaxing(normal(s) + np.sin(N * 2 * np.pi / 31)),
+            lambda r: "period 31" in str(r),
+        ),
+        (ricker, lambda r: r.parts["shape"].reach == 3),
+        (clustered, lambda r: r.swing),
+        (
+            lambda s: [relaxing(normal(s + k, 40), 0.3) + 2 * normal(k + 99, 1) for k in range(30)],
+            lambda r: r.levels,
+        ),
+    ],
+    ids=["logarithm", "memory", "season", "delayed hump", "noise", "centres of tracks"],
+)
+def test_each_rung_is_taken_where_it_is_true(make, holds):
+    assert all(holds(climbed(make(seed)).recipe) for seed in range(2))
+
+
+def test_a_plain_autoregression_gets_nothing_else():
+    found = [climbed(relaxing(normal(seed, 300))) for seed in range(8)]
+    assert sum(not (t.recipe.parts or t.recipe.noise or t.jumps) for t in found) >= 6
+    assert np.median([t.terms for t in found]) == 2
+
+
+def test_jumps_have_their_share_and_size():
+    noise = normal(0, 4000) * np.where(np.random.default_rng(1).random(4000) < 0.03, 10, 1)
+    assert climbed(relaxing(noise), []).jumps == (0.03, 10)
+
+
+def test_units_change_no_choice():
+    x = ricker(0)
+    one, other = climbed(x), climbed(pd.Series(1e6 * x, index=1e3 + N * 1.0))
+    assert str(one.recipe) == str(other.recipe)
+
+
+def test_a_rung_of_ones_own():
+    def beat(best, trials):
+        yield best.with_part("beat", "a beat", lambda states: ji.bases.season(400.0))
+
+    x = relaxing(normal(0) + 2 * np.sin(N * 2 * np.pi / 400))
+    assert "beat" in climbed(x, [beat]).recipe.parts
+
+
+def test_the_true_flow_is_preferred():
+    data = ji.simulate(ji.Flow(lambda t, x, p: x - x**3, [1.0], noise=[[0.7]]), 600, 0.05)
+    model = ji.infer(data, ladder=LADDER[:2])
+    assert model.status == "ok" and "sparse polynomial flow" in model.reason
+    assert np.all(np.abs(model.coefficients[:, 0] - [0, 1, 0, -1]) <= 3 * model.stderr[:, 0])
+
+
+# log N moves by 0.6 of itself, a season and an input, with noise of 0.2.
+DRIVE = normal(7)
+FORCE = 0.5 * np.sin(2 * np.pi * N / 12) + 0.4 * DRIVE
+LOGS = relaxing(FORCE + 0.2 * normal(8))
+TABLE = pd.DataFrame({"N": 50 * np.exp(LOGS), "u": DRIVE})
+FUTURE = {"u": (N, DRIVE)}
+
+
+@functools.cache
+def population():
+    return ji.infer(TABLE[:500], inputs=["u"], discrete=True)
+
+
+def check_forecast(found, last):
+    """Against the exact law of the sixth sample after the `last`."""
+    mean = 0.6**6 * LOGS[last] + 0.6 ** np.arange(6)[::-1] @ FORCE[last : last + 6]
+    logs = np.log(found.measured[:, 6, 0] / 50)
+    assert found.names == ("N",) and found.status == "ok" and found.t[0] == pytest.approx(last)
+    np.testing.assert_allclose(found.paths[:, 0, 0], TABLE.N[last])
+    assert logs.mean() == pytest.approx(mean, abs=0.1)
+    assert logs.std() == pytest.approx(0.2 / np.sqrt(1 - 0.6**2), rel=0.12)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        None,
+        TABLE[:555],
+        TABLE.N.to_numpy()[:555],
+        TABLE.N.to_numpy()[500:555],
+        TABLE.N.to_numpy()[450:555],
+        TABLE[530:555],
+    ],
+    ids=["own end", "table", "from the start", "what follows", "overlap", "numbered rows"],
+)
+def test_forecasts_keep_the_clock_and_the_units(after):
+    found = ji.forecast(population(), 6, after=after, inputs=FUTURE)
+    check_forecast(found, 499 if after is None else 554)
+
+
+def test_new_origins_compile_nothing(compilations):
+    ji.forecast(population(), 6, after=TABLE[:520], inputs=FUTURE)
+    compilations.clear()
+    ji.forecast(population(), 6, after=TABLE[:541], inputs=FUTURE)
+    assert not compilations
+
+
+def test_a_chosen_model_is_an_ordinary_posterior(tmp_path):
+    model = population()
+    assert model.status == "ok" and "Next came" in repr(model) and model.names[-1] == "log(N)"
+    model.save(tmp_path / "model.npz")
+    loaded = ji.load(tmp_path / "model.npz")
+    assert repr(loaded) == repr(model)
+    check_forecast(ji.forecast(loaded, 6, inputs=FUTURE), 499)
+    assert model.update(TABLE.N.to_numpy()[500:]).samples == model.samples + 100
+    assert model.diagnostics().checks["correlation"].passed
+
+
+def test_models_on_different_scales_are_compared_fairly():
+    x = np.exp(relaxing(normal(3)))
+    logs = ji.infer(x[:400], discrete=True, ladder=LADDER[:1])
+    ranking = ji.compare([logs], x[400:])
+    noise = np.log(x[401:]) - 0.6 * np.log(x[400:-1])
+    exact = np.sum(-(noise**2) / 2 - np.log(2 * np.pi) / 2 - np.log(x[401:]))
+    assert ranking.log_likelihood[0] == pytest.approx(exact, abs=5)
+
+
+def test_calendar_months_with_some_missing():
+    months = pd.date_range("1980", periods=240, freq="MS")
+    x = pd.Series(relaxing(np.cos(np.pi * N / 6) + 0.3 * normal(0))[:240], months).drop(
+        months[[50, 51, 237]]
+    )
+    model = ji.infer(x, discrete=True)
+    found = ji.forecast(model, 365 * 86400.0)
+    assert "season" in model.reason and found.t.size == 13
+    exact = relaxing(np.cos(np.pi * N / 6))[251]
+    assert found.mean[-1, 0] == pytest.approx(exact, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (normal(0, 6), {}, "too few samples"),
+        (np.ones(50), {}, "collinear"),
+        (np.full(50, np.nan), {}, "too few samples"),
+        (normal(0), {"order": 2}, "order= needs a basis"),
+        (normal(0), {"inputs": {"u": np.ones(3)}}, "the input u has the shape"),
+        (TABLE, {"inputs": ["v"]}, "some of the columns"),
+        (TABLE, {"inputs": ["u"], "basis": ji.bases.polynomial(1)}, "ji.bases.signal"),
+    ],
+)
+def test_refusals(data, options, message):
+    with pytest.raises(ValueError, match=message):
+        ji.infer(data, **options)
+
+
+def test_the_command(tmp_path, capsys):
+    TABLE[:500].to_csv(tmp_path / "a.csv", index=False)
+    assert main(["infer", str(tmp_path / "a.csv"), "--inputs", "U", "--discrete", "--json"]) == 0
+    np.testing.assert_allclose(
+        json.loads(capsys.readouterr().out)["coefficients"], population().coefficients
+    )
+
+
+@pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs the real series")
+@pytest.mark.parametrize(
+    ("name", "most"), [("lynx_hare", 1.3), ("sunspots", 1), ("chemostat", 1.3)]
+)
+def test_real_series_beside_an_autoregression(name, most):
+    from benchmarks.forecasts import real_series, scored
+
+    row = scored(real_series()[name], peers=False)[0]
+    assert max(row["step"], row["horizon"]) < most and row["status"] == "ok"
