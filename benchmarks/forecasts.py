@@ -98,7 +98,10 @@ def simplex(series, fitted, origins):
     found = np.zeros((len(origins), 2, PATHS, variables(series, fitted[0]).shape[1]))
     normals = np.random.default_rng(0).normal(size=PATHS)
     for j, name in enumerate(variables(series, fitted[0])):
-        library = np.concatenate([np.r_[run[name].to_numpy()[-4000:], np.nan] for run in fitted])
+        parts = [run[name].interpolate().bfill().to_numpy()[-4000:] for run in fitted]
+        parts = [part for part in parts if len(part) > max(map(len, parts)) - 2]
+        library, ends = np.concatenate(parts), np.cumsum([len(part) for part in parts])
+        segments = np.c_[np.r_[0, ends[:-1]] + 1, ends].ravel().tolist()
         pasts = [
             np.pad(run[name].iloc[:k].interpolate().bfill(), (10, 0), "edge")[-10:]
             for run, k in origins
@@ -107,12 +110,12 @@ def simplex(series, fitted, origins):
         table = pd.DataFrame({"time": np.arange(values.size), "x": values})
         rows = values.size - 1 - 10 * np.arange(len(origins))[::-1]
 
-        def run(size, ahead, wanted, table=table, end=library.size):
+        def run(size, ahead, wanted, table=table, segments=segments):
             return pyEDM.Simplex(
                 dataFrame=table,
                 columns="x",
                 target="x",
-                lib=[1, end],
+                lib=segments,
                 pred=wanted,
                 E=size,
                 Tp=ahead,
@@ -125,7 +128,7 @@ def simplex(series, fitted, origins):
                 np.nanargmin([((t.Observations - t.Predictions) ** 2).mean() for t in tried])
             )
             made = run(size, ahead, [library.size + series.horizon + 1, values.size])
-            made = made.set_index("time").loc[rows + ahead]
+            made = made.set_index(made.columns[0]).loc[rows + ahead]
             found[:, i, :, j] = made.Predictions.to_numpy()[:, None] + np.outer(
                 np.sqrt(made.Pred_Variance), normals
             )

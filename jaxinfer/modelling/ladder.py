@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 import numpy as np
 
 from jaxinfer.inference import Posterior, bases
+from jaxinfer.inference.refusals import SPARE
 from jaxinfer.modelling import equations, rungs
 from jaxinfer.modelling.evidence import Evidence
 from jaxinfer.modelling.recipes import Recipe
@@ -23,6 +25,8 @@ MATTERS_OF_DEGREE = rungs.scale, rungs.memory, rungs.level
 
 
 def chosen(evidence: Evidence, ladder: Sequence[Rung], flows: bool) -> Posterior:
+    if np.count_nonzero(np.isfinite(np.diff(evidence.latest().x[0]))) < SPARE:
+        _refuse(evidence)
     with blas_for(1):
         climb = _climb(Trials(evidence), ladder)
     best = climb[-1]
@@ -44,15 +48,16 @@ def chosen(evidence: Evidence, ladder: Sequence[Rung], flows: bool) -> Posterior
     return failed[0] if failed else _fitted(climb[0], best)
 
 
+def _refuse(evidence: Evidence) -> NoReturn:
+    """The estimator can mostly say why not even a linear map will do."""
+    evidence.fitted(evidence.choice(1.0, True), bases.polynomial(1), method="clean")
+    raise ValueError("the latest data vary too little, or too seldom, to test any model on them")
+
+
 def _climb(trials: Trials, ladder: Sequence[Rung]) -> list[Trial]:
     """Each recipe that was the best for a while."""
-    if (best := trials.of(Recipe())) is None:  # The estimator says why not even this will do.
-        trials.evidence.fitted(
-            trials.evidence.choice(1.0, True), bases.polynomial(1), method="clean"
-        )
-        raise ValueError(
-            "the data vary too little, or in too few places, to test any model on them"
-        )
+    if (best := trials.of(Recipe())) is None:
+        _refuse(trials.evidence)
     climb = [best]
     for rung in [*ladder] * PASSES:
         offered = dict.fromkeys(map(trials.of, rung(best.recipe, trials)))

@@ -51,15 +51,21 @@ def inputs(best: Recipe, trials: Trials) -> Iterator[Recipe]:
 
 
 def season(best: Recipe, trials: Trials) -> Iterator[Recipe]:
-    """A cycle that keeps time. A long memory would hide it, and none would pass an oscillator."""
-    plain, step = (
-        trials.of(Recipe(best.power, tuple(range(min(9, trials.length // 8 + 1))))),
-        trials.evidence.step,
-    )
-    if plain and (period := seasons.period(trials.data.t, plain.residuals, step)):
-        for count in [n for n in (1, 2, 4) if 2 * n < period / step]:
-            words = f"a season of period {period:.5g}" + f" in {count} harmonics" * (count > 1)
-            yield best.with_part("season", words, _always(bases.season(period, count)))
+    """A cycle that keeps time. A long memory hides a strong one, and a short memory a faint one."""
+    step = trials.evidence.step
+    for count in (1, 9):
+        plain = trials.of(Recipe(best.power, tuple(range(count))))
+        if not (plain and (found := seasons.period(trials.data.t, plain.residuals, step))):
+            continue
+        # A free oscillation also has a line, whose phase will not hold.
+        period, risk = found[0], 0.0 if found[1] else 0.02
+        for harmonics in [n for n in (1, 2, 4) if 2 * n < period / step or n == 1]:
+            words = f"a season of period {period:.5g}" + f" in {harmonics} harmonics" * (
+                harmonics > 1
+            )
+            terms = _always(bases.season(period, harmonics))
+            yield (recipe := best.with_part("season", words, terms, risk=risk))
+            yield replace(recipe, lags=best.lags[:2])
 
 
 def level(best: Recipe, trials: Trials) -> Iterator[Recipe]:

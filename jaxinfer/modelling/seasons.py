@@ -19,7 +19,8 @@ CALENDAR = (
 
 def period(
     t: Float[np.ndarray, "samples"], residuals: Float[np.ndarray, "variables samples"], step: float
-) -> float | None:
+) -> tuple[float, bool] | None:
+    """That of the highest line, if it is no chance, and whether it is a round number."""
     from scipy.ndimage import median_filter  # slow to import
 
     known = np.isfinite(residuals[0])
@@ -44,6 +45,6 @@ def period(
     # A round period that explains the line as well keeps its phase for longer.
     turns = round(found * frequencies[peak])
     for plain in (*(one / step for one in CALENDAR), *[round(found)] * bool(found < 60)):
-        if np.interp(turns / plain, frequencies, heights) > 0.9 * heights[peak] - 3:
-            return plain * step
-    return found * step
+        if np.interp(turns / plain, frequencies, heights, right=0) > 0.9 * heights[peak] - 3:
+            return plain * step, True
+    return found * step, False

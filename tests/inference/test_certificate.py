@@ -20,8 +20,8 @@ def test_true_models_of_any_length_pass(count):
 
 
 def test_a_model_that_runs_away():
-    x = relaxing(0, 60)
-    prior = ji.Prior([0, 0.8, 0, 0.02], 0)  # Its cubic term is faint where the data are.
+    x = relaxing(0, 200, 0.3)
+    prior = ji.Prior([0, 0.1, 0, 0.09], 0)  # Where the data are, that is almost the true line.
     model = ji.infer(x, ji.bases.polynomial(3), discrete=True, method="clean", prior=prior)
     assert model._of_residuals == "ok" and model.status == "diverged"
     assert "confining" in model.status.explanation and "FAILS" in repr(model)
