@@ -54,7 +54,7 @@ nav:
       - gradients.md
   - From a recording:
       - files.md
-      - recordings.md
+      - ladder.md
       - inference.md
       - maps.md
       - reconstruct.md

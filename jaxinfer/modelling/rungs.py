@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from jaxinfer.data.timeseries import ahead
 from jaxinfer.inference import bases
@@ -21,6 +22,7 @@ from jaxinfer.modelling.trials import Trials
 LARGEST = 60  # numbers in the state
 BENT = 6  # the most numbers that nonlinear terms read
 BUMPS = (7, 20, 40, 60)  # in one of them, in two, and so on
+FALSE_ALARM = 0.005  # the chance that some distant sample seems to matter
 STEPS_FOR_A_SHAPE = 40  # Fewer cannot tell a nonlinearity from luck.
 
 Rung = Callable[[Recipe, Trials], Iterable[Recipe]]
@@ -184,7 +186,10 @@ def _lags_to_bend(best: Recipe, trials: Trials) -> list[tuple[int, ...]]:
 
 
 def _telling(best: Recipe, trials: Trials, degree: int) -> list[int]:
-    """The lags, by how much a polynomial in that one sample explains of the residuals."""
+    """The lags, by how much a polynomial in that one sample explains of the residuals.
+
+    All stretches take part in this search, and cannot also judge it. So it must beat chance.
+    """
     y, trial = trials.seen(best.power, Memory())[0], trials.of(best)
     assert trial is not None
     u, left = (
@@ -196,4 +201,5 @@ def _telling(best: Recipe, trials: Trials, degree: int) -> list[int]:
         z = ahead(powers, -lag)
         known = np.isfinite(z[-1] + left[0])
         shares.append(np.sum((left[:, known] @ np.linalg.qr(z[:, known].T)[0]) ** 2))
-    return np.argsort(shares)[::-1].tolist()
+    least = chdtri(degree * len(y) ** 2, FALSE_ALARM / max(len(shares), 1))
+    return [int(lag) for lag in np.argsort(shares)[::-1] if shares[lag] > least]
