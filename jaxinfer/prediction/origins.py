@@ -12,9 +12,10 @@ from jaxinfer.dynamics import System
 from jaxinfer.fitting import Fit, segments
 from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
-from jaxinfer.inference import Posterior
+from jaxinfer.inference import Posterior, bases
 from jaxinfer.inference.removed import Removed
 from jaxinfer.inference.stream import PIECE
+from jaxinfer.integrate.model import Model
 from jaxinfer.prediction.tracking import state_space, tracked
 from jaxinfer.prediction.variants import ANY, Variants, clock
 
@@ -43,13 +44,13 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Removed | None]:
         errors = None if data.errors is None else data.errors[rows]
         return _recordings(data.t[rows], data.y[rows])._replace(errors=errors), None
     if after is not None:
-        stream, several = (
-            model._stream,
-            np.any(np.diff(model._stream.pending.t[np.isfinite(model._stream.pending.t)]) <= 0),
-        )
+        stream, fitted = model._stream, model._stream.pending
         runs = model._runs(after, None, None, None, _interval(model))
-        new = _last(timeseries.aligned(runs, model._problem.columns, len(stream.pending.x)))
-        pending = _placed(stream.pending, new, bool(several)).cut(-PIECE, None)
+        new = _last(timeseries.aligned(runs, model._problem.columns, len(fitted.x)))
+        several = len(timeseries.track_starts(fitted.t)) > 1
+        pending = _placed(fitted, new, several).cut(-PIECE, None)
+        if new.dt and model._discrete and pending.t.size > len(new.x):
+            _check_follows(model, stream.closed(pending.cut(-min(len(new.x), TAIL), None)))
         model = replace(model, _stream=replace(stream, pending=pending))
     cleaned, removed = model._latest()
     t, x = _ending_as_recorded(model, cleaned, removed) if removed else cleaned
@@ -61,6 +62,25 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Removed | None]:
     usual = _interval(model) or 0.0
     rows = rows[np.flatnonzero(np.r_[True, (steps <= 0) | (steps > PAUSE * usual)])[-1] :]
     return _recordings(t[rows], x[:, rows].T), removed
+
+
+def _check_follows(model: Posterior, new: Stretch) -> None:
+    """Raise if a map that reads the clock misses data that were taken to follow its own."""
+    memory, system = model._problem.drift.memory, model.system
+    states = memory.states(new)
+    rows = np.flatnonzero(np.isfinite(states[-1, :-1] + new.x[0, 1:]))
+    if bases.signals(system):  # Their later values are not known here.
+        return
+    if not (rows.size and Model.of(system.frozen(dtype := model._total.kernels.dtype)).clocked):
+        return
+    terms = model._problem.drift.fields(model.coefficients, new.t[rows], states[:, rows])
+    misses = np.mean((new.x[:, rows + 1] - np.asarray(terms, dtype)[-len(new.x) :]) ** 2, axis=1)
+    usual = np.diag(model.diffusion + model.diffusion_stderr + 4 * model.measurement_noise)
+    if np.any(misses > usual * (2 + 10 / rows.size**0.5)):
+        raise ValueError(
+            "after= has no times, and does not seem to follow right after the fitted data. The "
+            "model reads the clock, so pass the recording from its start, or with its times"
+        )
 
 
 def _ending_as_recorded(model: Posterior, cleaned: Stretch, removed: Removed) -> Stretch:
@@ -107,15 +127,11 @@ def _start(fitted: Stretch, x: np.ndarray, dt: float, otherwise: float) -> float
     t, known = fitted.t, np.nan_to_num(fitted.x[0], nan=np.inf)
     new, count = np.nan_to_num(x[0], nan=np.inf), min(MATCHED, x.shape[1], t.size)
     windows = np.lib.stride_tricks.sliding_window_view
-    for among, wanted, sign, first in [
-        (new, known[-count:], -1, t[-count]),
-        (known, new[:count], 1, None),
-    ]:
-        if (
-            count > 2
-            and (at := np.flatnonzero(np.all(windows(among, count) == wanted, axis=1))).size == 1
-        ):
-            return float(t[at[0]] if first is None else first + sign * at[0] * dt)
+    # Either the new data hold the last fitted samples, or they start among the fitted ones.
+    ends = np.flatnonzero(np.all(windows(new, count) == known[-count:], axis=1))
+    starts = np.flatnonzero(np.all(windows(known, count) == new[:count], axis=1))
+    if count > 2 and 1 in (ends.size, starts.size):
+        return float(t[-count] - ends[0] * dt if ends.size == 1 else t[starts[0]])
     return otherwise
 
 

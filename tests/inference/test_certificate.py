@@ -73,3 +73,11 @@ def test_jumps_of_a_map_keep_its_variance():
     usual = 4 / (0.95 + 0.05 * 25)
     assert x.var() == pytest.approx(4, rel=0.04)
     assert np.mean(x**4) == pytest.approx(3 * usual**2 * (0.95 + 0.05 * 625), rel=0.12)
+
+
+def test_a_recording_without_noise_whose_errors_come_in_bursts():
+    run = ji.simulate(ji.systems.rossler(), 300, 0.05)
+    model = ji.infer(run, ji.bases.polynomial(2)).select()
+    kept = model.coefficients[:, 2][model.coefficients[:, 2] != 0]
+    np.testing.assert_allclose(kept, [0.2, -5.7, 1], rtol=1e-3)
+    assert model.status == "ok" and model.measurement_noise.max() < 1e-8

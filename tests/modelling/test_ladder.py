@@ -127,13 +127,21 @@ def check_forecast(found, last):
         TABLE.N.to_numpy()[:555],
         TABLE.N.to_numpy()[500:555],
         TABLE.N.to_numpy()[450:555],
-        TABLE[530:555],
     ],
-    ids=["own end", "table", "from the start", "what follows", "overlap", "numbered rows"],
+    ids=["own end", "table", "from the start", "what follows", "overlap"],
 )
 def test_forecasts_keep_the_clock_and_the_units(after):
     found = ji.forecast(population(), 6, after=after, inputs=FUTURE)
     check_forecast(found, 499 if after is None else 554)
+
+
+def test_data_that_do_not_follow_need_times():
+    x = relaxing(np.sin(2 * np.pi * N / 12) + 0.2 * normal(0))
+    model = ji.infer(x[:500], ji.bases.polynomial(1) + ji.bases.season(12), discrete=True)
+    with pytest.raises(ValueError, match="does not seem to follow"):
+        ji.forecast(model, 1, after=x[530:555])
+    for after in (pd.Series(x, N * 1.0)[530:555], x[500:555]):
+        assert ji.forecast(model, 1, after=after).mean[1, 0] == pytest.approx(x[555], abs=0.6)
 
 
 def test_new_origins_compile_nothing(compilations):

@@ -49,7 +49,11 @@ def gather(
     duration = np.where(valid, rows.duration, 0)
     time = max(duration.sum(), 1e-300)
     # The mean is that of the constant estimate, which allows for the drift within an interval.
-    mean = fit.noise.diffusion[last, last][np.triu_indices(regression.equations)]
+    # As far as that is plausible it is a factor, since a shift would swamp a place of little noise.
+    i, j = np.triu_indices(regression.equations)
+    mean = fit.noise.diffusion[last, last][i, j]
+    ratios = (mean * time / (squares.sum(axis=1) + 1e-300))[i == j].clip(0.5, 2)
+    squares *= np.sqrt(ratios[i] * ratios[j])[:, None]
     squares += np.outer(mean - squares.sum(axis=1) / time, duration)
 
     t, integral = regression.t, rows.rule.integral

@@ -24,6 +24,7 @@ from jaxinfer.inference.estimator.sums import Sums
 from jaxinfer.numerics.series import FEWEST, HOP
 
 SLIGHT = 0.03  # of the drift: an error that shows no fault of the model
+SOLVER = 1e-4  # of the drift: an error that no instrument is fine enough to make
 REPEATS = 10  # a smooth error is taken to average out as this many independent samples would
 MARGIN = 4  # standard errors by which a forecast must stay clear of a clipped value
 PROBED = 256  # states at which the terms' slopes are averaged
@@ -171,7 +172,9 @@ class FlowRegression(Regression):
             return slight
         apart = rows.rule.last - rows.rule.first + np.arange(1, 4)
         echoes = np.abs([np.einsum("in,in->i", r[:, k:], r[:, :-k]) for k in apart]).max(axis=0)
-        return slight & (echoes > min(0.1 + 5 / rows.size**0.5, 0.4) * squares)
+        # A solver's error comes in bursts where the path is fast, and so may have no echo.
+        solved = squares < rows.size * (SOLVER * self.step * found.drift_size) ** 2
+        return solved | slight & (echoes > min(0.1 + 5 / rows.size**0.5, 0.4) * squares)
 
     def _expansion_variance(self, rows: Rows, found: Residuals, measured: Noise) -> Covariance:
         """The variance of D from what `noise.estimate` leaves out."""
