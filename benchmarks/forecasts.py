@@ -7,7 +7,7 @@ origins in the rest, one step and the series' own horizon ahead. The score is th
 probability score, as a share of the autoregression's. That has its order by AIC, holds all the
 variables, and takes logarithms of those that are positive and skewed.
 
-`terms` counts how often the true terms of simulated systems are found, with and without their degree.
+`terms` counts how often the true terms of simulated systems are found, with their degree or not.
 """
 
 from time import process_time

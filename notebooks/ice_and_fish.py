@@ -161,7 +161,7 @@ if (path := folder / "fish" / "ectropus.csv").exists():
 # record and its forecasts cover held-out data.
 
 # %%
-chosen = {}
+chosen, mean_dwells = {}, {}
 for name in [name for name in ("ice", "fish") if name in globals()]:
     series, (low, high) = globals()[name], {"ice": (-5.2, -4.2), "fish": (0.5, 0.85)}[name]
     chosen[name] = model = ji.infer(series)
@@ -173,6 +173,7 @@ for name in [name for name in ("ice", "fish") if name in globals()]:
         np.concatenate(own).mean()
         for own in zip(*(dwells(x, dt, low, high) for x in copies), strict=True)
     ]
+    mean_dwells[name] = seen, made
     print(
         "mean dwells, low and high:",
         np.round(seen, 1),
@@ -180,3 +181,9 @@ for name in [name for name in ("ice", "fish") if name in globals()]:
         np.round(made, 1),
         "simulated",
     )
+
+# %% [markdown]
+# Both models pass their checks, and both have the record's mean dwells to within a third. The ice
+# core gets a flexible drift over several earlier samples. The school gets a running mean, and a
+# noise that stays small after small steps, which keeps an aligned school aligned. Neither is a
+# mechanism, and the school's model can still pass 1.

@@ -168,6 +168,9 @@ class Claims:
     def ice_and_fish(left):
         for table in (left.control_table, getattr(left, "ice_table", left.control_table)):
             assert (table["mean"] - table["model's mean"]).abs().lt(2 * table["its error"]).all()
+        assert all(model.status == "ok" for model in left.chosen.values())
+        for recorded, simulated in left.mean_dwells.values():
+            np.testing.assert_allclose(simulated, recorded, rtol=1 / 3)
 
     def long_memory(left):
         assert abs(left.exponents["steered"]).mean() < abs(left.exponents["as drawn"]).mean() / 5

@@ -112,6 +112,7 @@ def _words(trial: Trial) -> str:
 def _reason(words: str, other: Trial, best: Trial, gain: float, error: float) -> str:
     count = sum(trial is not None for trial in best.trials.tried.values())
     size = f"{abs(np.expm1(gain)):.1%} ± {error:.1%} {'larger' if gain >= 0 else 'smaller'}"
+    size = size if error else "no smaller to speak of"
     return (
         f"By forecasts of held-out stretches, the choice among {count} models is {words}. Next "
         f"came {other.recipe}, whose errors are {size}"
