@@ -47,7 +47,8 @@ if __name__ == "__main__":
             print(f"{line} (first call {first:.2f})  PySINDy {peer / own:.1f}")
 
     print("Degree 2: seconds, and the most memory that NumPy and Python hold beyond the data")
-    for data in (x, np.asarray(CASE.simulate(10**7, CASE.dt, 1))):
+    long = np.asarray(CASE.simulate(10**7, CASE.dt, 1))
+    for data in (x, long[: 10**6], long):  # The start of the long record has the same scheme.
         tracemalloc.start()
         ours(data, 2)
         peak = tracemalloc.get_traced_memory()[1]

@@ -69,11 +69,10 @@ def repeats(values: Float[np.ndarray, "samples"]) -> Bool[np.ndarray, "samples"]
     steps of the least size. And a variable may truly rest at the end of its range.
     """
     same = np.append(False, values[1:] == values[:-1])
-    if np.count_nonzero(same) > FEW_REPEATS:
-        same &= (np.fmin.reduce(values) < values) & (values < np.fmax.reduce(values))
-        fresh = values[~same & np.isfinite(values)]
-        steps = np.abs(np.diff(fresh))
-        least = np.quantile(steps, 0.01)
+    fresh = values[~same & np.isfinite(values)] if same.any() else values
+    if np.count_nonzero(same) > FEW_REPEATS and (steps := np.abs(np.diff(fresh))).any():
+        same &= (fresh.min() < values) & (values < fresh.max())
+        least = np.quantile(steps[steps > 0], 0.01)
         tied = np.abs(steps - least) < 0.01 * least
         chance = max(np.count_nonzero(fresh[2:] == fresh[:-2]), np.count_nonzero(tied) / 2)
         if np.count_nonzero(same[:-1] & ~same[1:]) > FEW_REPEATS + 3 * chance:

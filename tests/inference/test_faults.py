@@ -249,7 +249,8 @@ def test_repeated_samples_count_as_missing():
     assert p.diffusion_stderr < 0.018  # so the 0.92 that they would give is told apart
     assert "repeat the one before" in ji.infer(runs[0].repeat(3), LINEAR, 1).status.explanation
     x, decay = relaxation(5000, 0.05), np.exp(-np.arange(5000) / 100)
-    for honest in (x.round(), np.log(np.round(50 + 9 * x)), x.clip(0), decay.round(3), 1 + decay):
+    rounded = x, 3 * np.sin(np.arange(5000) / 9), 1000 * decay, 0 * x
+    for honest in (*np.round(rounded), np.log(np.round(50 + 9 * x)), x.clip(0), 1 + decay):
         assert not faults.repeats(honest).any()
 
 
