@@ -13,7 +13,8 @@ How `infer` estimates, in the order in which the data pass:
 
 `term_selection` serves `Posterior.select`, `replicas` and `diagnostics/` serve
 `Posterior.diagnostics`, and `certificate` serves `Posterior.status`. `choice` is what `modelling/`
-leaves in a posterior, and `windows` is `infer_windows`. The folders import none of these modules.
+leaves in a posterior, and `windows` is `infer_windows`. `removed` is what a forecast puts back.
+The folders import none of these modules.
 """
 
 from jaxinfer.inference import bases

@@ -200,7 +200,7 @@ def status(
             f"the residuals keep a correlation of {size:.2g} with earlier ones, so the model lacks "
             f"a variable or a term. Try {order}more terms, or ji.fit with a hidden variable{auto}",
         )
-    if driver:
+    if driver > abs(change):
         return Status.named(
             "correlated residuals",
             f"a slow hidden driver makes up {driver:.0%} of the drift, so the model lacks a "
