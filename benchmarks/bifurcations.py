@@ -5,7 +5,7 @@
 `AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven by
 its own Python interface. It is given a starting equilibrium, the longest period to go to, and a
 restart at each Hopf point, branch point of cycles and doubling that jaxinfer follows. Its time is
-that of the cheapest of nine settings that finds the points of the finest. Both times are warm.
+that of the cheapest of nine settings that finds the points of the finest. Both are warm CPU times.
 
 With `--planes` it compares points of codimension two. AUTO then starts at each fold and Hopf point
 on the lines across the plane, and continues it in both parameters.
@@ -18,10 +18,11 @@ import io
 import itertools
 import os
 import re
+import resource
 import sys
 import tempfile
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 
@@ -137,13 +138,19 @@ class Peer:
         return any(k == kind and abs(p - place) < CLOSE * np.ptp(self.span) for k, p in points)
 
 
+def clock():
+    """CPU seconds, with those of the programs that AUTO starts."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return process_time() + children.ru_utime + children.ru_stime
+
+
 def timed(function, *arguments, repeats=3):
     """The result and the least time, after one call that is not counted."""
     result, times = function(*arguments), []
     for _ in range(repeats):
-        start = perf_counter()
+        start = clock()
         function(*arguments)
-        times.append(perf_counter() - start)
+        times.append(clock() - start)
     return result, min(times)
 
 
@@ -160,9 +167,9 @@ def compare(auto, name, model):
         real = [point for point in finest if peer.among(*point, mine)]
         tried = []
         for setting in itertools.product((25, 50, 100), (1 / 10, 1 / 30, 1 / 100)):
-            start, found = perf_counter(), peer.points(*setting)
+            start, found = clock(), peer.points(*setting)
             if all(peer.among(*point, found) for point in real) or setting == (100, 1 / 100):
-                tried.append((perf_counter() - start, setting))
+                tried.append((clock() - start, setting))
         theirs = timed(peer.points, *min(tried)[1])[1]
     more = len({(k, round(p, 7)) for k, p in mine if not peer.among(k, p, finest)})
     print(
@@ -177,7 +184,8 @@ def meetings(auto, model, ours):
     """AUTO's points of codimension two, as pairs of a kind and the parameters."""
     kinds = {"CP": "cusp", "BT": "bogdanov-takens", "GH": "bautin", "ZH": "zero-hopf"}
     stops = {i: [*span] for i, span in enumerate(model.ranges.values(), 1)}
-    step = np.ptp([*model.ranges.values()], axis=1).max() / 200
+    low, high = np.transpose([*model.ranges.values()])
+    step = (high - low).max() / 200
     settings = {"NDIM": len(model.x0), "IPS": 1, "ILP": 1, "ISP": 2, "NPAR": 12, "IID": 0}
     settings |= {"EPSL": 1e-7, "EPSU": 1e-7, "EPSS": 1e-6, "ITMX": 20, "NPR": 10**6, "MXBF": 0}
     settings |= {"DSMIN": 1e-9 * step, "DSMAX": step, "UZSTOP": stops, "e": "model", "IRS": 0}
@@ -190,8 +198,9 @@ def meetings(auto, model, ours):
             for sign in (1, -1):
                 curve = auto.run(label, ICP=[1, 2], ISW=2, DS=sign * step / 100, NMX=3000)
                 for one in curve():
-                    if one["TY"] in kinds:
-                        yield kinds[one["TY"]], np.array([one["PAR(1)"], one["PAR(2)"]])
+                    place = np.array([one["PAR(1)"], one["PAR(2)"]])
+                    if one["TY"] in kinds and (low < place).all() and (place < high).all():
+                        yield kinds[one["TY"]], place
 
 
 def compare_plane(auto, name, model):

@@ -60,6 +60,7 @@ class Plane:
         self.notes: list[Note] = []
         self._met: list[Crossing] = []  # Each of the `points`, on each curve through it.
         self._joined: set[tuple[str, Crossing]] = set()  # With the kinds that shrink into them.
+        self._failed: list[tuple[str, Vector, Vector]] = []  # Kinds, places and signatures.
         seeds: list[tuple[str, Solution, complex, int, float]] = []
         for number, diagram in enumerate(diagrams):
             # Which parameter this line holds, and at what value.
@@ -83,6 +84,9 @@ class Plane:
             kind = next((k for k, points in _SHRINKS_TO.items() if point.kind in points), "")
             if point.kind == "double hopf" or (kind, self._known(point)) not in self._joined:
                 self._from_point(point, births.of_cycles(point, self._limits))
+        for kind, q, signature in self._failed:  # A curve from elsewhere may have passed through.
+            if not self._atlases[kind].holds(q if kind == "homoclinic" else signature):
+                self.notes.append(Note(f"no curve could be started from the {kind} point", q))
 
     def _from_line(self, kind: str, at: Solution, value: complex, place: int, held: float) -> None:
         family: Family = at.family.within(self._field)
@@ -94,24 +98,25 @@ class Plane:
         family.states(u)[:] += np.log(ratio) * logs
         if isinstance(family, FlowCycle):  # The point has a finer mesh than a curve needs.
             family, (u, off) = family.on(family.fitted_mesh(u), u, off)
-        if kind != "homoclinic" and self._atlases[kind].holds(family.signature(u)):
-            return
         if kind == "homoclinic":
             start = births.homoclinic(family, u, np.eye(2)[place])
         else:
             exact = {"fold": 1 if family.turns else 0, "fold of cycles": 1, "period doubling": -1}
             curve = Critical(family, kind, off * family.weights(u), exact.get(kind, value))
-            start = correct(curve, u, axis(u, place - 2), 1e-8)
-        self._follow(start, kind, family.q(u))
+            start = correct(curve, u, axis(u, place - 2), 1e-6, 12)
+        if start:
+            self._follow(start)
+        else:
+            self._failed.append((kind, family.q(u), family.signature(u)))
 
     def _from_point(self, point: Crossing, starts: list[Solution | None]) -> None:
         for start in starts:
-            self._follow(start, point.kind, point.at.q)
+            if start:
+                self._follow(start)
+            else:
+                self._failed.append((point.kind, point.at.q, point.at.signature))
 
-    def _follow(self, start: Solution | None, origin: str, q: Vector) -> None:
-        if start is None:
-            self.notes.append(Note(f"no curve could be started from the {origin} point", q))
-            return
+    def _follow(self, start: Solution) -> None:
         assert isinstance(start.family, Curve)
         kind, watch = start.family.kind, meetings if isinstance(start.family, Critical) else None
 

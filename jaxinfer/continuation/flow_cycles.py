@@ -199,8 +199,7 @@ class FlowCycle(Family):
         return "homoclinic" if miss < TOUCHING else ""
 
     def passage(self, u: Vector) -> Passage:
-        """A saddle at which a population is zero counts only if the cycle passes no other, and
-        rests for most of its time."""
+        """A saddle at which a population is zero counts only if the cycle passes no other."""
         table = self.field(y := self.orbit(u), self.q(u))
         brief = self.mesh.node_widths[:, None, None] * self.duration(u) / 100  # An implicit step.
         damped = np.linalg.solve(np.eye(self.field.size) - brief * table.by_state, table.array)
@@ -217,16 +216,18 @@ class FlowCycle(Family):
             found = slowest(
                 np.linalg.norm(self._rule(u).value, axis=1), np.where(self.logs, y, whole)
             )
-            if found.miss < _NEAR or self.shares @ (speeds < 1e-4 * speeds.max()) < 0.5:
+            if found.miss < _NEAR:
                 return found
+            # Such saddles come as a loop of several. The one that it misses most stands for all.
+            own = speeds[self.shares > 0]
+            dips = own[(own <= np.roll(own, 1)) & (own <= np.roll(own, -1))]
+            speeds = abs(speeds - dips[dips < 1e-2 * own.max()].max(initial=0))
         return slowest(speeds, whole)
 
     def dwelling(self, u: Vector, nodes: np.ndarray, more: float) -> tuple["FlowCycle", Vector]:
         """The same states, with `more` time spent in the intervals that are most at these nodes."""
-        times, counts = (
-            self.mesh.widths * self.duration(u),
-            nodes.reshape(len(self.mesh.widths), -1).sum(1),
-        )
+        times = self.mesh.widths * self.duration(u)
+        counts = nodes.reshape(len(times), -1).sum(1)
         chosen = counts == counts.max()
         times[chosen] *= np.clip(1 + more / times[chosen].sum(), 0.7, 2)
         u, mesh = u.copy(), Mesh(np.append(0, np.cumsum(times)) / times.sum())
