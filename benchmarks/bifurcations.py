@@ -8,7 +8,8 @@ restart at each Hopf point, branch point of cycles and doubling that jaxinfer fo
 that of the cheapest of nine settings that finds the points of the finest. Both are warm CPU times.
 
 With `--planes` it compares points of codimension two. AUTO then starts at each fold and Hopf point
-on the lines across the plane, and continues it in both parameters.
+on the lines across the plane, and continues it in both parameters. Its test for Bautin points drowns
+in the rounding of its differences, so those are compared with SciPy's root of exact derivatives.
 """
 
 import argparse
@@ -24,7 +25,10 @@ import tempfile
 from pathlib import Path
 from time import process_time
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy.optimize import fsolve
 
 import jaxinfer as ji
 from benchmarks.bifurcation_models import MODELS, PLANES
@@ -182,7 +186,7 @@ def compare(auto, name, model):
 
 def meetings(auto, model, ours):
     """AUTO's points of codimension two, as pairs of a kind and the parameters."""
-    kinds = {"CP": "cusp", "BT": "bogdanov-takens", "GH": "bautin", "ZH": "zero-hopf"}
+    kinds = {"CP": "cusp", "BT": "bogdanov-takens", "ZH": "zero-hopf"}
     stops = {i: [*span] for i, span in enumerate(model.ranges.values(), 1)}
     low, high = np.transpose([*model.ranges.values()])
     step = (high - low).max() / 200
@@ -203,6 +207,33 @@ def meetings(auto, model, ours):
                         yield kinds[one["TY"]], place
 
 
+def bautin(model, point):
+    """Where a pair is imaginary and the first Lyapunov coefficient is zero, near this point."""
+    system, size = model.system, len(model.x0)
+
+    def rule(x, values):
+        return system.field(0, x, model.params | dict(zip(model.ranges, values, strict=True)))
+
+    forms = [rule]
+    for _ in range(3):
+        forms.append(jax.jacfwd(forms[-1]))
+    tensors = jax.jit(lambda x, values: [form(x, values) for form in forms])
+
+    def equations(z):
+        f, a, b, c = map(np.asarray, tensors(jnp.array(z[:size]), jnp.array(z[size:])))
+        values, vectors = np.linalg.eig(a)
+        pair = abs(values - 2j * np.pi / point.period).argmin()
+        q, p = vectors[:, pair], np.linalg.inv(vectors)[pair]
+        steady = np.linalg.solve(a, b @ q @ q.conj())
+        double = np.linalg.solve(2 * values[pair] * np.eye(size) - a, b @ q @ q)
+        cubic = p @ (c @ q @ q @ q.conj() - 2 * b @ q @ steady + b @ q.conj() @ double)
+        return [*f, values[pair].real, cubic.real]
+
+    with jax.enable_x64(True):
+        start = np.append(point.state, [*point.params.values()]) * 1.001 + 1e-3
+        return fsolve(equations, start, xtol=1e-12)[size:]
+
+
 def compare_plane(auto, name, model):
     ours, unique = ji.bifurcations(model.system, model.ranges), {}
     quiet = contextlib.redirect_stdout(io.StringIO())
@@ -214,6 +245,9 @@ def compare_plane(auto, name, model):
         place = np.median(places, axis=0)
         gaps = [abs([*point.params.values()] / place - 1).max() for point in ours.of(kind)]
         print(f"  AUTO's {kind} at {place}: ours is off by {min(gaps, default=np.inf):.1e}")
+    for point in ours.of("bautin"):
+        gap = abs([*point.params.values()] / (place := bautin(model, point)) - 1).max()
+        print(f"  SciPy's bautin at {place}: ours is off by {gap:.1e}")
 
 
 def picture():

@@ -203,18 +203,20 @@ class Homoclinic(Curve):
 
     def adapted(self, u: Vector, *vectors: Vector) -> Carried:
         """The first of the `vectors` is the tangent."""
-        inner, (node, _, saddle, miss, extent) = self.inner, self.inner.passage(u)
+        (node, _, saddle, miss, extent), inner, guess = self.inner.passage(u), self.inner, u
         if not _AIM / 30 < miss < _AIM:
             # The miss falls by e for each e-fold of leaving and of coming back.
             e_folds = np.log(5 * max(miss, 1e-9) / _AIM)
             more = e_folds * abs(1 / self._rates(saddle, self.q(u)).real).sum()
             near = (abs(self.orbit(u) - saddle) < max(_DWELLING, 3 * miss) * extent).all(1)
             near[node] = True
-            slower, guess = inner.dwelling(u, near, more)
-            if found := correct(Homoclinic(slower, u), guess, vectors[0] * self.weights(u), 1e-6):
-                inner, u, vectors = slower, found.u, (found.tangent, *vectors[1:])
-        inner, (u, *moved) = inner.adapted(u, *vectors)
-        return self if inner is self.inner else Homoclinic(inner, u), (u, *moved)
+            inner, guess = inner.dwelling(u, near, more)
+        inner, (guess, tangent, *others) = inner.adapted(guess, *vectors)
+        # With another period or mesh the orbit is timed differently, and so is its tangent.
+        curve, normal = Homoclinic(inner, guess), tangent * inner.weights(guess)
+        if inner is self.inner or not (found := correct(curve, guess, normal, 1e-6)):
+            return self, (u, *vectors)
+        return curve, (found.u, found.tangent, *(0 * other for other in others))
 
     def vanishing(self, u: Vector, tangent: Vector) -> dict[str, np.ndarray]:
         """Its size is measured from the saddle, at its farthest."""
