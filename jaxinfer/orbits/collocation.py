@@ -155,7 +155,8 @@ class Equations:
         self, mesh: Mesh, states: Nodes, table: Table, period: float, free: bool, shift: np.ndarray
     ) -> None:
         self._pieces, self._free, self._size = _by_interval(states), free, states.shape[1]
-        self._speeds = table.value[mesh.firsts]
+        self._speeds, self._table = table.value[mesh.firsts], table
+        self._durations = mesh.shares * period
         durations = (mesh.widths * period)[:, None, None, None]
         self._inner = self._eliminated(Table(_by_interval(table.array)[:, 1:] * durations))
         # An interval's last Radau point is its end, which has to meet the start of the next.
@@ -202,10 +203,10 @@ class Equations:
 
     def multipliers(self) -> Complex[np.ndarray, "variables"]:
         """If the period is free, that of the motion along the orbit is replaced by a 0."""
+        if self._free and self._size == 2:  # Liouville's formula holds even in a canard.
+            log = self._durations @ self._table.by_state.trace(axis1=1, axis2=2)
+            return np.array([np.exp(min(log, 300)), 0j])
         links = self.links[:, :, : self._size]
-        if self._free and self._size == 2:  # Areas show the other one, even in a canard.
-            areas = links[:, 0, 0] * links[:, 1, 1] - links[:, 0, 1] * links[:, 1, 0]
-            return np.array([np.exp(min(np.log(abs(areas)).sum(), 300)), 0j])
         if self._free:
             links = multipliers.across_motion(links, self._speeds)
         return multipliers.of_chain(links)
