@@ -174,7 +174,7 @@ class Field:
 
     def __call__(self, y: States, q: np.ndarray, t: np.ndarray | float = 0) -> Table:
         """The rule at these states, with the relaxation of its totals."""
-        table = Table(np.concatenate(list(self._tiles(self._table, y, q, t))))
+        table = Table(np.concatenate([*self._tiles(self._table, y, q, t)]))
         if self._onto_totals is not None:
             pull, start = self.relaxation * self._onto_totals, self._start_at(q)
             table.value[:] -= (y - start.value) @ pull
@@ -195,9 +195,8 @@ class Field:
         rows[:count, :size], rows[:count, size:-1], rows[:count, -1] = y, q, t
         rows[count:] = rows[:1]
         for first in range(0, count, tile):
-            yield np.asarray(compiled(rows[first : first + tile], *self._constants))[
-                : count - first
-            ]
+            table = compiled(rows[first : first + tile], *self._constants)
+            yield np.asarray(table)[: count - first]
 
     def mean(self, y: States, q: np.ndarray) -> Table:
         """The same, averaged over a forcing."""

@@ -27,9 +27,9 @@ class _Orbit(NamedTuple):
 
 def _orbit(at: Solution) -> _Orbit:
     family = at.family
-    states = (family.outline(at.u) * family.field.scale)[:, : family.field.variables]
+    states = (family.outline(at.u) * family.field.scale).T[: family.field.variables].copy()
     period = family.period(at.u) if family.cyclic else np.nan
-    return _Orbit(states[0], period, states.min(0), states.max(0))
+    return _Orbit(states[:, 0], period, states.min(1), states.max(1))
 
 
 def _branch(path: Path, kind: str, stable: list[bool]) -> Branch:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from jaxinfer.continuation.solutions import Arc, Solution, beside
+from jaxinfer.continuation.solutions import Arc, Solution
 from jaxinfer.continuation.stepping import Track
 
 _CANDIDATES = 6  # The nearest arcs, on which an orbit is looked for.
@@ -36,6 +37,16 @@ class Path:
         return Path(back.nodes[:0:-1] + ahead.nodes, (back.end, ahead.end))
 
 
+def _beside(
+    ends: Float[np.ndarray, "chords 2 entries"], signature: Float[np.ndarray, "entries"]
+) -> Float[np.ndarray, "chords"]:
+    """The distance of a signature from each chord, as a share of that chord's length."""
+    chords, gaps = ends[:, 1] - ends[:, 0], signature - ends[:, 0]
+    squares = np.vecdot(chords, chords)
+    gaps -= (np.vecdot(gaps, chords) / squares).clip(0, 1)[:, None] * chords
+    return np.sqrt(np.vecdot(gaps, gaps) / squares)
+
+
 class Atlas:
     """The steps that have been taken along branches of one kind."""
 
@@ -53,11 +64,11 @@ class Atlas:
         self._gaps.append((point.signature, nearest.signature))
 
     def holds(self, signature: np.ndarray) -> bool:
-        if self._gaps and (beside(np.array(self._gaps), signature) < 0.2).any():
+        if self._gaps and (_beside(np.array(self._gaps), signature) < 0.2).any():
             return True
         if not self._arcs:
             return False
-        distances = beside(self._chords, signature)
+        distances = _beside(self._chords, signature)
         nearest = np.argsort(distances)[:_CANDIDATES]
         if distances[nearest[0]] < 1e-9:
             return True

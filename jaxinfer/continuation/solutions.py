@@ -159,10 +159,12 @@ class Arc:
     def __init__(self, start: Solution, end: Solution) -> None:
         self.start, self.end, self.family, chord = start, end, end.family, end.u - start.u
         self.length, self.normal = start.length(chord), chord * start.weights
-        first, last = (a.tangent * self.length / start.length(a.tangent) for a in (start, end))
-        self._terms = np.stack(
-            [start.u, first, 3 * chord - 2 * first - last, first + last - 2 * chord]
-        )
+
+    @cached_property
+    def _terms(self) -> Float[np.ndarray, "4 unknowns"]:
+        start, chord = self.start, self.end.u - self.start.u
+        first, last = (a.tangent * self.length / start.length(a.tangent) for a in (start, self.end))
+        return np.array([start.u, first, 3 * chord - 2 * first - last, first + last - 2 * chord])
 
     def __call__(self, place: float) -> Vector:
         return np.array([1, place, place**2, place**3]) @ self._terms
@@ -205,14 +207,3 @@ class Arc:
 def tolerance_for(step: float) -> float:
     """That of Newton's method at the end of a step of this length along a branch."""
     return max(1e-4 * step, FINEST)
-
-
-def beside(
-    ends: Float[np.ndarray, "*chords 2 entries"], signature: Float[np.ndarray, "entries"]
-) -> Float[np.ndarray, "*chords"]:
-    """The distance of a signature from each chord, as a share of that chord's length."""
-    first, last = np.moveaxis(ends, -2, 0)
-    chords, gaps = last - first, signature - first
-    squares = (chords**2).sum(-1)
-    places = np.clip((gaps * chords).sum(-1) / squares, 0, 1)
-    return np.sqrt(((gaps - places[..., None] * chords) ** 2).sum(-1) / squares)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxinfer.continuation.crossings import Crossing, Lost, crossings
 from jaxinfer.continuation.families import Vector
-from jaxinfer.continuation.solutions import Arc, Solution, beside, correct, tolerance_for
+from jaxinfer.continuation.solutions import Arc, Solution, correct, tolerance_for
 from jaxinfer.continuation.starts import Bounds
 
 FIRST_STEP, _SHORTEST, _LONGEST = 5e-3, 1e-7, 0.25
@@ -128,8 +128,8 @@ def track(
 
 
 def _passes(arc: Arc, start: Solution) -> bool:
-    near = beside(np.array([arc.start.signature, arc.end.signature]), start.signature) < 0.25
-    return bool(near and arc.meets(start.signature))
+    chord, gap = (one.signature - arc.start.signature for one in (arc.end, start))
+    return bool(gap @ gap < 1.6 * chord @ chord) and arc.meets(start.signature)
 
 
 def _reach(here: Solution, farthest: float) -> tuple[float, str]:
