@@ -1,6 +1,6 @@
 """`bifurcations` beside AUTO-07p: whether it finds each of AUTO's points, and how long both take.
 
-    python -m benchmarks.bifurcations [--only TEXT ...] [--planes] [--picture]
+    python -m benchmarks.bifurcations [--only TEXT ...] [--planes] [--large] [--picture]
 
 `AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven by
 its own Python interface. It is given a starting equilibrium, the longest period to go to, and a
@@ -250,6 +250,20 @@ def compare_plane(auto, name, model):
         print(f"  SciPy's bautin at {place}: ours is off by {gap:.1e}")
 
 
+def large(size=500):
+    """Bratu's problem on a grid, with 2 GiB of memory. Without a grid its fold is at 3.5138307."""
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+
+    def heat(t, u, p):
+        return jnp.diff(jnp.pad(u, 1), 2) * (size + 1) ** 2 + p["r"] * jnp.exp(u)
+
+    system = ji.Flow(heat, np.zeros(size), {"r": 1.0})
+    for verb, argument in (ji.equilibria, (0, 8)), (ji.bifurcations, {"r": (1, 4)}):
+        start, found = clock(), verb(system, argument)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"{found}\n{found.status}, {clock() - start:.0f} s, {peak:.2f} GiB", flush=True)
+
+
 def picture():
     from jaxinfer.plot.canvas import windowless_figure
 
@@ -264,10 +278,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", default=[""], help="models whose names start so")
     parser.add_argument("--planes", action="store_true", help="compare in two parameters instead")
+    parser.add_argument("--large", action="store_true", help="try 500 variables instead")
     parser.add_argument("--picture", action="store_true", help="draw the manual's figure instead")
     options = parser.parse_args()
-    if options.picture:
-        return picture()
+    if options.picture or options.large:
+        return picture() if options.picture else large()
     sys.path.append(os.path.join(os.environ["AUTO_DIR"], "python"))
     import auto
 

@@ -16,6 +16,7 @@ import jaxinfer as ji
 from benchmarks import hes1
 from benchmarks.bifurcation_models import MODELS, PLANES, Model
 from jaxinfer.cli import main
+from jaxinfer.continuation import starts
 from jaxinfer.orbits import multipliers
 from jaxinfer.plot.canvas import windowless_figure
 
@@ -254,6 +255,15 @@ def test_a_planar_cycle_never_doubles_on_its_way_to_a_saddle():
     found = ji.bifurcations(model.system.replace(i=-42.65), {"s": (-5, 25)}, sweep=0)
     assert [point.kind for point in found.points] == ["fold", "hopf"]
     assert ends(found) == [["homoclinic", "hopf"]]
+
+
+def test_a_lattice_whose_jacobians_do_not_fit_at_once(monkeypatch):
+    monkeypatch.setattr(starts, "_AT_ONCE", 50 * 24**2)
+    chain = ji.Flow(
+        lambda t, x, p: jnp.diff(jnp.pad(x, 1), 2) + p["r"] * x - x**3, np.full(24, 0.1), {"r": 0}
+    )
+    found = ji.bifurcations(chain, {"r": (0, 0.03)}, sweep=0)
+    assert_exactly(found, [("branch", 2 - 2 * np.cos(np.pi / 25))])
 
 
 def test_a_symmetric_ring_has_all_its_branches():
