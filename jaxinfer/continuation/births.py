@@ -43,7 +43,8 @@ def of_cycles(point: Crossing, limits: Limits) -> list[Solution | None]:
     if point.kind == "bogdanov-takens":
         nearby = (_stepped(at, -away) for away in _AWAY)
         starts = (_grown_to_homoclinic(hopf, limits) for hopf in nearby if hopf)
-        return [next(filter(None, starts), None)]
+        found = next(filter(None, starts), None)
+        return [found] if found or point.test.name != "branch" else []  # A pitchfork may have none.
     kind = "fold of cycles" if point.kind == "bautin" else "torus"
     for size in _AWAY:
         if cycle := _small_cycle(at, size):

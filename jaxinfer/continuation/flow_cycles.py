@@ -225,10 +225,10 @@ class FlowCycle(Family):
         return slowest(speeds, whole)
 
     def dwelling(self, u: Vector, nodes: np.ndarray, more: float) -> tuple["FlowCycle", Vector]:
-        """The same states, with `more` time spent in the intervals that are most at these nodes."""
+        """The same states, with `more` time spent in the intervals that are mostly at these nodes."""
         times = self.mesh.widths * self.duration(u)
         counts = nodes.reshape(len(times), -1).sum(1)
-        chosen = counts == counts.max()
+        chosen = 2 * counts >= counts.max()
         times[chosen] *= np.clip(1 + more / times[chosen].sum(), 0.7, 2)
         u, mesh = u.copy(), Mesh(np.append(0, np.cumsum(times)) / times.sum())
         u[self.log_period] = np.log(times.sum())
