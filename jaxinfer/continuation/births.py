@@ -61,7 +61,7 @@ def homoclinic(family: Family, u: Vector, along: np.ndarray) -> Solution | None:
     """The one that a long cycle is close to, on a line in the plane at right angles to `along`."""
     assert isinstance(family, FlowCycle)
     curve: Family = Homoclinic(family, u)
-    for _ in range(12):
+    for _ in range(4):
         if (found := correct(curve, u, _row(u, along), 1e-7, 12)) is None:
             return None
         if curve.mesh_error(found.u) < RESOLVED:

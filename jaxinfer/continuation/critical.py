@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxinfer.continuation.families import Carried, Family, Linear, Rows, Solved, Vector
 from jaxinfer.continuation.field import States
-from jaxinfer.continuation.flow_cycles import TOUCHING, FlowCycle
+from jaxinfer.continuation.flow_cycles import RESOLVED, TOUCHING, FlowCycle
 from jaxinfer.continuation.solutions import correct
 from jaxinfer.numerics.newton import least_squares
 
@@ -202,7 +202,15 @@ class Homoclinic(Curve):
         return values[np.argsort(1 / values.real)[[-1, 0]]]
 
     def adapted(self, u: Vector, *vectors: Vector) -> Carried:
-        """The first of the `vectors` is the tangent."""
+        """The first of the `vectors` is the tangent. The mesh for a longer stay shows only once
+        the orbit is corrected, so this takes some rounds."""
+        curve, moved = self._refitted(u, *vectors)
+        for _ in range(3):
+            if curve.mesh_error(moved[0]) >= RESOLVED:
+                curve, moved = curve._refitted(*moved)
+        return curve, moved
+
+    def _refitted(self, u: Vector, *vectors: Vector) -> tuple["Homoclinic", tuple[Vector, ...]]:
         (node, _, saddle, miss, extent), inner, guess = self.inner.passage(u), self.inner, u
         if not _AIM / 30 < miss < _AIM:
             # The miss falls by e for each e-fold of leaving and of coming back.

@@ -24,6 +24,7 @@ from jaxinfer.sweeps.dataset import coordinate
 if TYPE_CHECKING:
     import xarray
 
+_MANY = 128  # With more variables, the sweep has fewer values.
 _POSITIVE = "No variable can turn negative, so negative states were left out: see bounds=."
 
 
@@ -56,7 +57,8 @@ def bifurcations(
             round. By default 8, which finds four doublings of a cascade, and 2 in two parameters.
             With 0, only equilibria are followed.
         sweep: How many values of each parameter the sweep tries. By default 48, and 256 for a
-            map in one parameter. With 0, a cycle is found only from the point where it is born.
+            map in one parameter, but fewer beyond 128 variables. With 0, a cycle is found only
+            from the point where it is born.
         free: Other parameters, by which each point gets its `slopes`.
         engine, progress: As in `lyapunov_spectrum`.
     """
@@ -67,6 +69,7 @@ def bifurcations(
     ):
         single = len(ranges) == 1
         usual = 256 if isinstance(system, Map) and single else 48
+        usual = min(usual, usual * _MANY**2 // frozen.size**2)
         sweep = whole("sweep", usual if sweep is None else sweep, 4096, 0)
         turns = whole("turns", (8 if single else 2) if turns is None else turns, 1024, 0)
         system.check_names(free := free_names(system, free))
