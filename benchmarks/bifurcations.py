@@ -8,8 +8,8 @@ restart at each Hopf point, branch point of cycles and doubling that jaxinfer fo
 that of the cheapest of nine settings that finds the points of the finest. Both are warm CPU times.
 
 With `--planes` it compares points of codimension two. AUTO then starts at each fold and Hopf point
-on the lines across the plane, and continues it in both parameters. Its test for Bautin points drowns
-in the rounding of its differences, so those are compared with SciPy's root of exact derivatives.
+on the lines across the plane, and continues it in both parameters. Its test for Bautin points is
+too noisy, so those are compared with SciPy's root of exact derivatives.
 """
 
 import argparse

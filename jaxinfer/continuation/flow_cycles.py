@@ -225,7 +225,7 @@ class FlowCycle(Family):
         return slowest(speeds, whole)
 
     def dwelling(self, u: Vector, nodes: np.ndarray, more: float) -> tuple["FlowCycle", Vector]:
-        """The same states, with `more` time spent in the intervals that are mostly at these nodes."""
+        """The same states, with `more` time in the intervals that are mostly at these nodes."""
         times = self.mesh.widths * self.duration(u)
         counts = nodes.reshape(len(times), -1).sum(1)
         chosen = 2 * counts >= counts.max()
