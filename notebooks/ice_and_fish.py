@@ -114,8 +114,8 @@ if (path := folder / "ngrip" / "NGRIP_10yr.csv").exists():
     print("mean wait for a warming:", warming.interval().round(2), "kyr")
 
 # %% [markdown]
-# The model has the record's two states and about its density. Its mean dwells of 1.1 kyr are a
-# third longer than the record's, which fewer than 20 stays in each state cannot rule out.
+# The model has the record's two states and about its density. Its mean dwells of 0.8 kyr are
+# the record's too, as far as fewer than 20 stays in each state can tell.
 #
 # **Where it misses.** The real mild periods begin abruptly and then cool slowly. No equation of one
 # variable with white noise can make such a sawtooth, since it looks the same with time reversed.
@@ -147,11 +147,11 @@ if (path := folder / "fish" / "ectropus.csv").exists():
 
 # %% [markdown]
 # The flexible model predicts held-out data far better than a linear one. It has the long tail of
-# the density, and the mean length of the school's disordered spells.
+# the density.
 #
 # **Where it misses.** The real school spends long spells almost perfectly aligned. That gives a
-# sharp peak just below 1, which the model makes half as high, and ordered spells of 18 s, which the
-# model ends after 13 s. The model also passes 1, which no school can, since its wall is soft. Five
+# sharp peak just below 1, which the model makes much lower, and ordered spells of 18 s, which the
+# model ends after 8 s. The model also passes 1, which no school can, since its wall is soft. Five
 # of its six checks fail: the real steps have heavy tails and a memory, and white noise has neither.
 #
 # ## Leaving the choice to `infer`

@@ -60,7 +60,7 @@ def season(best: Recipe, trials: Trials) -> Iterator[Recipe]:
         if not (plain and (found := seasons.period(trials.data.t, plain.residuals, step))):
             continue
         # A free oscillation also has a line, whose phase will not hold.
-        period, risk = found[0], 0.0 if found[1] else 0.02
+        period, risk = found[0], 0.0 if found[1] else _extrapolated(trials)
         for harmonics in [n for n in (1, 2, 4) if 2 * n < period / step or n == 1]:
             words = f"a season of period {period:.5g}" + f" in {harmonics} harmonics" * (
                 harmonics > 1
@@ -83,8 +83,10 @@ def trend(best: Recipe, trials: Trials) -> Iterator[Recipe]:
     """A trend leaves the recorded range, so no map with a wall has one."""
     if best.wall is None:
         t = bases.trend(np.nanmin(trials.data.t))
-        yield best.with_part("trend", "a trend", _always(t), risk=0.005)
-        yield best.with_part("trend", "a curved trend", _always(t + t * t), risk=0.01)
+        yield best.with_part("trend", "a trend", _always(t), risk=_extrapolated(trials))
+        yield best.with_part(
+            "trend", "a curved trend", _always(t + t * t), risk=2 * _extrapolated(trials)
+        )
 
 
 def delay(best: Recipe, trials: Trials) -> Iterator[Recipe]:
@@ -153,6 +155,15 @@ LADDER: list[Rung] = [
     flexible,
     noise,
 ]
+
+
+def _extrapolated(trials: Trials) -> float:
+    """The risk of a term that reads the clock, and that nothing outside the data vouches for.
+
+    A held-out stretch lies among the others, but a forecast lies beyond them all. And a random walk
+    seems to have a trend, by a log likelihood of several units however long it is.
+    """
+    return 0.02 + 10 / trials.steps
 
 
 def _always(basis: Basis) -> Terms:

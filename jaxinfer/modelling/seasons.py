@@ -6,6 +6,7 @@ from jaxtyping import Float
 FINER = 32  # frequencies for each one that the recording resolves
 FEWEST_TURNS = 2.5
 FALSE_ALARM = 0.01
+CALENDAR_STEPS = 2, 4, 7, 12, 24, 48, 52  # samples in a day, a week or a year
 CALENDAR = (
     1,
     24,
@@ -20,7 +21,7 @@ CALENDAR = (
 def period(
     t: Float[np.ndarray, "samples"], residuals: Float[np.ndarray, "variables samples"], step: float
 ) -> tuple[float, bool] | None:
-    """That of the highest line, if it is no chance, and whether it is a round number."""
+    """That of the highest line, if it is no chance, and whether the calendar has it."""
     from scipy.ndimage import median_filter  # slow to import
 
     known = np.isfinite(residuals[0])
@@ -46,5 +47,5 @@ def period(
     turns = round(found * frequencies[peak])
     for plain in (*(one / step for one in CALENDAR), *[round(found)] * bool(found < 60)):
         if np.interp(turns / plain, frequencies, heights, right=0) > 0.9 * heights[peak] - 3:
-            return plain * step, True
+            return plain * step, plain != round(found) or plain in CALENDAR_STEPS
     return found * step, False
