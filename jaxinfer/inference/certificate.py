@@ -178,7 +178,10 @@ def _starts(
     if not posterior.system.discrete and (regression.positions or real.any()):
         rows = regression.rows((total.scheme or PLAINEST)._replace(accuracy=2))
         if np.any(rows.forecast.error):
-            return rows.times, rows.past, np.asarray(rows.forecast.error)
+            # It forecasts a mean or a difference of samples, which misses the path's curvature.
+            bends = np.nan_to_num(np.diff(rows.past, 2))
+            bends = np.sqrt(np.sum(bends**2, axis=1) / rows.size) / 4
+            return rows.times, rows.past, np.hypot(rows.forecast.error, bends)
     return regression.t, states, np.resize(np.sqrt(noise * real), len(states))
 
 
