@@ -18,10 +18,11 @@ from jaxinfer.numerics.blas import blas_for
 PASSES = 2  # since what a later rung adds may change what an earlier one should choose
 SIMULATED = 2  # recipes of each rung: those that predict single steps best
 SLIGHT = 0.003  # a share of the errors, which no term is worth
+LUCK = 2  # the log likelihood that the luckiest of many useless offers gains
 AS_WELL = 0.01  # the share by which the errors of sparse equations may be larger
 ATTEMPTS = 3  # maps that are fitted, until one is "ok"
 # These offer more or less of the same. What the others add has to beat chance.
-MATTERS_OF_DEGREE = rungs.scale, rungs.memory, rungs.level
+MATTERS_OF_DEGREE = rungs.scale, rungs.memory
 
 
 def chosen(evidence: Evidence, ladder: Sequence[Rung], flows: bool) -> Posterior:
@@ -75,13 +76,14 @@ def _climb(trials: Trials, ladder: Sequence[Rung]) -> list[Trial]:
 
 
 def _simplest(tried: list[Trial], lenient: bool) -> Trial:
-    """Of those that are within an error of the best. If `lenient`, errors do not count."""
+    """Of those that are within an error of the best. If `lenient`, luck does not count."""
     top = max(tried, key=lambda trial: trial.gain(tried[0])[0] - trial.recipe.risk)
 
     def ties(trial: Trial) -> bool:
         gain, error = top.gain(trial)
         gain -= top.recipe.risk - trial.recipe.risk
-        return gain <= error * (not lenient) + SLIGHT * (trial.terms <= top.terms)
+        luck = 0 if lenient else error + LUCK / trial.trials.steps * (trial.terms < top.terms)
+        return gain <= luck + SLIGHT * (trial.terms <= top.terms)
 
     return min(filter(ties, tried), key=lambda trial: trial.terms)
 
