@@ -200,7 +200,7 @@ def real():
     report(real_series())
 
 
-# Of R's packages, by default `datasets`: the column, the samples in a unit of time, and the horizon.
+# Of R's `datasets` or another package: the column, the samples in a unit of time, and the horizon.
 OTHERS = {
     "lynx": ("value", 1, 5),
     "AirPassengers": ("value", 12, 12),
