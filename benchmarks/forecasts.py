@@ -139,7 +139,6 @@ def ours(series, model, origins):
     found = []
     for run, k in origins:
         inputs = {name: (run.index.to_numpy(), run[name].to_numpy()) for name in series.inputs}
-        inputs = inputs if ji.bases.signals(model.system) else {}
         time = series.horizon * series.dt
         ahead = ji.forecast(
             model, time, series.dt, after=run.iloc[:k], inputs=inputs, paths=PATHS, key=k

@@ -116,7 +116,7 @@ def _unlike(
     return None
 
 
-def earlier(posterior: "Posterior", rows: Int[np.ndarray, "samples"]) -> tuple["Posterior", int]:
+def _earlier(posterior: "Posterior", rows: Int[np.ndarray, "samples"]) -> tuple["Posterior", int]:
     """The model without the last of these `rows` of the latest data, and the first that it lacks.
 
     A recording that is too short to spare them is checked on data that the model has seen.
@@ -134,7 +134,7 @@ def _forecasts(posterior: "Posterior", regression: Regression, total: Summary) -
     t, x, step = regression.t, regression.x[-count:], regression.step * posterior._clock[1]
     times, states, error = _starts(posterior, regression, total)
     known = np.flatnonzero(np.isfinite(states.sum(axis=0) + x[0]))
-    fitted, first = earlier(posterior, known)
+    fitted, first = _earlier(posterior, known)
     runs = np.cumsum(np.isnan(t))
     known = known[known >= first]
     horizon = _horizon(x, min(np.bincount(runs[known]).max() // 3, FARTHEST_AHEAD))

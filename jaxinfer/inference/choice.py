@@ -62,7 +62,7 @@ class Choice(NamedTuple):
     Attributes:
         names: Those of the recorded variables.
         step: That of a map, or None for a flow.
-        inputs: The columns of the data that are inputs.
+        inputs: Those that were offered, whether or not the model reads them.
         wall: The share of the recorded range by which a map may leave it, if that is limited.
         jumps: Those of a map's noise, as `Map.with_jumps` takes them.
     """

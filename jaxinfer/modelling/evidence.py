@@ -17,13 +17,12 @@ TRIED = 2**13  # the latest samples, on which models are compared
 
 
 class Evidence(NamedTuple):
-    """The `runs` hold the variables alone. `columns` names the inputs that the data held too."""
+    """The `runs` hold the variables alone, without the `inputs`."""
 
     runs: list[Run]
     names: tuple[str, ...]
     step: float
     inputs: list[Signal]
-    columns: tuple[str, ...]
 
     def scale(self, power: float) -> Scale:
         return Scale.of(
@@ -44,7 +43,8 @@ class Evidence(NamedTuple):
         return timeseries.join(parts).cut(-TRIED, None)
 
     def choice(self, power: float, discrete: bool) -> Choice:
-        return Choice(self.names, self.scale(power), self.step if discrete else None, self.columns)
+        inputs = tuple(one.name for one in self.inputs)
+        return Choice(self.names, self.scale(power), self.step if discrete else None, inputs)
 
     def fitted(self, choice: Choice, basis: Bases, **options: Any) -> Posterior:
         """By the estimator, on the scale and the clock of this `choice`."""
@@ -71,7 +71,6 @@ def read(
     runs = list(timeseries.aligned(timeseries.runs(data, dt, times, 1.0)))
     if not (runs := [run._replace(x=conversion.numbers(run.x)) for run in runs if len(run.x)]):
         raise ValueError("the data hold no samples")
-    columns: tuple[str, ...] = ()
     if inputs is not None and not isinstance(inputs, Mapping):
         columns, own = (inputs,) if isinstance(inputs, str) else tuple(inputs), runs[0].names or ()
         if not set(columns) < set(own):
@@ -80,8 +79,10 @@ def read(
         runs = [without_columns(run, columns) for run in runs]
     labels = variable_names(runs[0], names, "iterates")
     runs = [run._replace(names=labels) for run in runs]
+    if shared := sorted(set(labels) & set(inputs or ())):
+        raise ValueError(f"{shared} name both inputs and variables: give inputs={shared}")
     signals = [_signal(name, given, runs) for name, given in (inputs or {}).items()]
-    return Evidence(runs, labels, _step(runs), signals, columns)
+    return Evidence(runs, labels, _step(runs), signals)
 
 
 def _times(run: Run) -> np.ndarray:

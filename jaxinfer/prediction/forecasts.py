@@ -123,6 +123,9 @@ def forecast(
     time, paths = positive("time", time), whole("paths", paths, 10**7, least=2)
     if not isinstance(inputs := {} if inputs is None else inputs, Mapping):
         raise TypeError(f"inputs must be a dict such as {{'u': (times, values)}}, not {inputs!r}")
+    choice = model._problem.choice if isinstance(model, Posterior) else None
+    if choice and not bases.signals(model.system):  # Its inputs were of no help.
+        inputs = {name: value for name, value in inputs.items() if name not in choice.inputs}
     random = generator(key)
     with working_precision(None) as dtype:
         data, removed = origins.tail(model, after)
@@ -166,7 +169,7 @@ def forecast(
         first = len(names) - len(removed.level) if system.discrete else 0
         x[..., first : first + len(removed.level)] += removed.at(t)
     measured = _measured(model, x, random)
-    if isinstance(model, Posterior) and (choice := model._problem.choice):
+    if isinstance(model, Posterior) and choice:
         x, names = choice.scale.outward(x[..., _recorded(model)]), choice.names
         measured = (
             None if measured is None else choice.scale.outward(measured[..., _recorded(model)])

@@ -164,7 +164,8 @@ def test_a_chosen_model_is_an_ordinary_posterior(tmp_path):
 
 def test_models_on_different_scales_are_compared_fairly():
     x = np.exp(relaxing(normal(3)))
-    logs = ji.infer(x[:400], discrete=True, ladder=LADDER[:1])
+    logs = ji.infer(x[:400], inputs={"u": DRIVE[:400]}, discrete=True, ladder=LADDER[:3:2])
+    assert "u" not in logs.terms and ji.forecast(logs, 1, inputs=FUTURE).status == "ok"
     ranking = ji.compare([logs], x[400:])
     noise = np.log(x[401:]) - 0.6 * np.log(x[400:-1])
     exact = np.sum(-(noise**2) / 2 - np.log(2 * np.pi) / 2 - np.log(x[401:]))
