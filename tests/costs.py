@@ -21,6 +21,19 @@ def cpu_seconds():
 def pytest_addoption(parser):
     about = "print the N files and the N tests that take the most CPU time"
     parser.addoption("--slowest", type=int, default=0, metavar="N", help=about)
+    parser.addoption(
+        "--heavy", action="store_true", help="also run the tests that are marked heavy"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: takes over 20 CPU seconds, and needs --heavy")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("heavy") and not config.getoption("heavy"):
+            item.add_marker(pytest.mark.skip(reason="needs --heavy"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -210,7 +210,14 @@ class Claims:
         assert left.slower.reached and (left.regimes.regime[-1] == "fixed point").any()
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+HEAVY = dict.fromkeys(
+    ["gradients", "ice_and_fish", "neural_ode", "repressilator"], pytest.mark.heavy
+)
+
+
+@pytest.mark.parametrize(
+    "path", [pytest.param(path, id=path.stem, marks=HEAVY.get(path.stem, ())) for path in NOTEBOOKS]
+)
 def test_notebook(path, names):
     claim = getattr(Claims, path.stem)
     if path.stem == "repressilator" and "JAXINFER_DATA" not in os.environ:

@@ -119,9 +119,12 @@ def _unlike(
 def _earlier(posterior: "Posterior", rows: Int[np.ndarray, "samples"]) -> tuple["Posterior", int]:
     """The model without the last of these `rows` of the latest data, and the first that it lacks.
 
-    A recording that is too short to spare them is checked on data that the model has seen.
+    A recording that is too short to spare them is checked on data that the model has seen. So
+    is one with a baseline, since another fit would give the variables another zero.
     """
     first = int(rows[int((1 - HELD_OUT) * rows.size)])
+    if np.any(posterior._total.findings.baseline):
+        return posterior, first
     try:
         return posterior._before(first), first
     except ValueError:

@@ -17,7 +17,9 @@ PERIODS |= {35: 25.558, 61: 0.64870}  # These are stiff, and the second is large
 
 
 @pytest.mark.skipif("JAXINFER_DATA" not in os.environ, reason="needs JAXINFER_DATA")
-@pytest.mark.parametrize("number", PERIODS)
+@pytest.mark.parametrize(
+    "number", [pytest.param(n, marks=pytest.mark.heavy if n == 61 else ()) for n in PERIODS]
+)
 def test_published_oscillators(number):
     system = ji.io.read_model(Path(os.environ["JAXINFER_DATA"], f"sbml/BIOMD{number:010}.xml"))
     spectrum = ji.lyapunov_spectrum(system)
