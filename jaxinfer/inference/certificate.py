@@ -150,7 +150,9 @@ def _forecasts(posterior: "Posterior", regression: Regression, total: Summary) -
         ticks = (t[later] - t[k]) / step
         near = (runs[later] == runs[k]) & (np.abs(ticks - ticks.round()) < 0.25)
         near &= (ticks > 0.5) & (ticks < horizon + 0.5)
-        own[ticks[near].round().astype(int) - 1] = x[:, later[near]].T
+        # On an uneven clock, the change so far is stretched to the nearest tick.
+        whole, change = ticks[near].round(), x[:, later[near]].T - x[:, k]
+        own[whole.astype(int) - 1] = x[:, k] + change * (whole / ticks[near])[:, None]
 
     x0 = np.repeat(states[:, origins].T, PATHS, axis=0)
     values = {name: np.tile(a.T, origins.size).T for name, a in fitted._values(PATHS, 0).items()}
