@@ -124,7 +124,7 @@ def forecast(
     if not isinstance(inputs := {} if inputs is None else inputs, Mapping):
         raise TypeError(f"inputs must be a dict such as {{'u': (times, values)}}, not {inputs!r}")
     choice = model._problem.choice if isinstance(model, Posterior) else None
-    if choice and not bases.signals(model.system):  # Its inputs were of no help.
+    if choice and not bases.signals(getattr(model, "system", model)):  # No input was of any help.
         inputs = {name: value for name, value in inputs.items() if name not in choice.inputs}
     random = generator(key)
     with working_precision(None) as dtype:
