@@ -5,6 +5,7 @@ the choice of that engine, the second try of stiff members, and the way into `ji
 """
 
 import copy
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -25,6 +26,7 @@ from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.callbacks import call_host, shard_number
 from jaxinfer.integrate.engines import memory
+from jaxinfer.integrate.masking import branch
 from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
@@ -128,6 +130,7 @@ class Work:
         stiff_observers: Those of the second try, if they are others.
         implicit, stiff: The method of the second try, and whether there is no first.
         company: The members for which code is compiled, where batches of many sizes share it.
+        single: Whether `run` is one run of the engine, which a trace then keeps on its GPU.
     """
 
     observers: tuple[Observer, ...]
@@ -141,6 +144,7 @@ class Work:
     implicit: Method = Rosenbrock()
     stiff: bool = False
     company: int | None = None
+    single: bool = False
 
     def __post_init__(self) -> None:
         # It is read now, because the rule for `vmap` may run after the verb has returned.
@@ -168,7 +172,11 @@ class Work:
                 call = call._replace(x0=varying_alike(call.x0, batch), may_switch=False)
                 return varying_alike(self.run(call)[0], batch)
             bound = engines.Runner(runner.engine, True, runner.spare)
-            return self._called_back(batch, bound, call.program)
+            called_back = functools.partial(self._called_back, batch, bound, call.program)
+            if not (self.single and runner.engine.name == "cuda"):
+                return called_back()
+            results, stiff = self.run(call._replace(runner=bound))
+            return branch(stiff.any(), called_back, lambda: results)
 
         @traced.def_vmap
         def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Results, PyTree[bool]]:

@@ -146,7 +146,9 @@ class Ensemble(NamedTuple):
 
             def work(batch: Batch, most_steps: int = 0) -> Paths:
                 run = functools.partial(bare._run, marks)
-                task = Work(observers, run, blank, bare.solver, bare.engine, most_steps)
+                task = Work(
+                    observers, run, blank, bare.solver, bare.engine, most_steps, single=True
+                )
                 with working_precision(dtype, batch):
                     return task(batch)[0]
 

@@ -57,12 +57,15 @@ def update(members: Members, chosen: Chosen, change: Callable[[Members], Members
     if len(columns) in (0, len(chosen)):
         return change(members) if len(columns) else members
 
-    def put(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    def put(old: np.ndarray, given: np.ndarray, new: np.ndarray) -> np.ndarray:
+        if new is given:
+            return old
         merged = old.copy()
         merged[..., columns] = new
         return merged
 
-    return jax.tree.map(put, members, change(jax.tree.map(lambda a: a[..., columns], members)))
+    some = jax.tree.map(lambda a: a.take(columns, -1), members)
+    return jax.tree.map(put, members, some, change(some))
 
 
 def branch(flag: Flag, yes: Callable[[], Tree], no: Callable[[], Tree]) -> Tree:

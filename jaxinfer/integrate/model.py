@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -50,7 +50,7 @@ class Model:
     """A frozen system without its numbers. Equal models share their compiled code."""
 
     structure: jax.tree_util.PyTreeDef
-    leaves: tuple[jax.ShapeDtypeStruct, ...]
+    leaves: tuple[jax.ShapeDtypeStruct, ...] = field(hash=False)  # Hashing them is slow.
     own: tuple[str, ...]  # The parameters that each lane has its own value of.
     size: int
     dtype: np.dtype

@@ -19,6 +19,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 LAUNCH = 0.1  # Seconds of compiled work between two looks at whether to stop.
+_REMEMBERED = 256  # Results of each function that is `made_once`.
 _stops: contextvars.ContextVar[tuple[threading.Event, ...]]
 _stops = contextvars.ContextVar("stops", default=())
 
@@ -42,6 +43,19 @@ def host_device() -> jax.Device | None:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:
         return None
+
+
+def made_once(make: Callable[..., Result]) -> Callable[..., Result]:
+    """A cache whose threads wait for the one that is making their result, instead of racing it."""
+    cached = functools.lru_cache(_REMEMBERED)(make)
+    lock_of = functools.lru_cache(_REMEMBERED)(lambda *_: threading.RLock())
+
+    @functools.wraps(make)
+    def waiting(*arguments: object) -> Result:
+        with lock_of(*arguments):
+            return cached(*arguments)
+
+    return waiting
 
 
 def launches(first: int) -> Iterator[int]:
@@ -89,7 +103,7 @@ def delegating() -> Iterator[Callable]:
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Threads are kept, since starting one takes as long as a small job. A fork gets its own."""
-    return ThreadPoolExecutor(cores() + 8, "jaxinfer")
+    return ThreadPoolExecutor(2 * cores() + 8, "jaxinfer")
 
 
 def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics.delays import Delays
 from jaxinfer.integrate.angles import Circles
+from jaxinfer.integrate.engines import memory
 from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.resolution import BLUR, ROUGH, too_few_points, wave_radians
@@ -159,7 +160,6 @@ def spectra(job: Job, tolerance: float | None) -> Spectrum:
         with np.errstate(all="ignore"):  # Failed members carry NaNs along.
             return _course(job, x0, own, circles, seed, tolerance)
 
-    # While a GPU runs one chunk, the host prepares and judges others.
-    threads = min(cores(), 8) if job.call.runner.engine.name == "cuda" else 1
+    threads = memory.threads() if job.call.runner.engine.name == "cuda" else 1
     parts = in_threads(chunk, range(0, len(job.call.extra), size), threads)
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -1,6 +1,7 @@
 """Orbits of many members, what a certificate says of them, and how they are handed to an engine."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -117,7 +118,10 @@ class Certificate(NamedTuple):
 
 
 def program_of(call: Call, observer: Observer, **changes: Any) -> Program:
-    return dataclasses.replace(call.program, observers=(observer,), **changes)
+    return _changed(call.program, observers=(observer,), **changes)
+
+
+_changed = functools.lru_cache(maxsize=256)(dataclasses.replace)  # A program keeps its shapes.
 
 
 def can_run(call: Call, program: Program) -> bool:

@@ -1,12 +1,9 @@
-"""Members that are neighbours, and a longer look at chaos that borders on regular motion."""
-
-from collections.abc import Callable
+"""Members that are neighbours, and the chaos that borders on regular motion."""
 
 import numpy as np
 
 from jaxinfer.lyapunov import Regime
 from jaxinfer.sweeps.samples import Grid, Samples
-from jaxinfer.sweeps.task import Columns
 
 _MOST_AXES = 4  # Among more, scattered points are all far apart.
 _CHAOTIC = [Regime.code(name) for name in ("chaotic", "hyperchaotic")]
@@ -35,33 +32,30 @@ def scattered_pairs(places: np.ndarray) -> np.ndarray:
     )
 
 
-def look_again(
-    samples: Samples, columns: Columns, new: np.ndarray, run: Callable[[np.ndarray], None]
-) -> None:
-    """Have `run` redo each `new` chaotic member beside a regular one.
-
-    Chaos is most often a long transient there. A member that proves regular moves the border on.
-    """
-    codes, seen = columns["regime"], np.zeros(samples.size, bool)
-
-    def sides() -> tuple[np.ndarray, np.ndarray]:
-        """The chaotic members that may still be redone, and the regular ones."""
-        return is_chaotic(codes) & new & ~seen, np.isin(codes, _REGULAR)
-
-    if not all(side.any() for side in sides()):
-        return
+def _pairs(samples: Samples) -> np.ndarray:
     if isinstance(samples, Grid):
-        pairs = grid_pairs(samples.shape)
-    elif sum(a.size for a in samples.points(0, 1).values()) <= _MOST_AXES:
-        places = [a.reshape(len(a), -1) for a in samples.points(0, samples.size).values()]
-        pairs = scattered_pairs(np.hstack(places))
-    else:
-        return
-    pairs = pairs[:, sides()[0][pairs].any(0)]
-    while True:
-        chaotic, regular = sides()
-        members = np.unique(pairs[chaotic[pairs] & regular[pairs[::-1]]])
-        if not members.size:
-            return
-        run(members)
-        seen[members] = True
+        return grid_pairs(samples.shape)
+    if sum(a.size for a in samples.points(0, 1).values()) > _MOST_AXES:
+        return np.zeros((2, 0), int)
+    places = [a.reshape(len(a), -1) for a in samples.points(0, samples.size).values()]
+    return scattered_pairs(np.hstack(places))
+
+
+class Border:
+    """The `new` chaotic members beside regular ones, whose chaos is most often a long transient.
+
+    The caller changes `regimes` in place, and a member that proves regular moves the border on.
+    """
+
+    def __init__(self, samples: Samples, regimes: np.ndarray, new: np.ndarray) -> None:
+        self._regimes, self._unseen = regimes, is_chaotic(regimes) & new
+        exists = self._unseen.any() and np.isin(regimes, _REGULAR).any()
+        pairs = _pairs(samples) if exists else np.zeros((2, 0), int)
+        self._pairs = pairs[:, self._unseen[pairs].any(0)]
+
+    def next(self) -> np.ndarray:
+        """The numbers of those that have not been handed out before."""
+        pairs, regular = self._pairs, np.isin(self._regimes, _REGULAR)
+        members = np.unique(pairs[self._unseen[pairs] & regular[pairs[::-1]]])
+        self._unseen[members] = False
+        return members

@@ -15,7 +15,7 @@ from jaxinfer.codes import Regime
 from jaxinfer.dynamics.progress import Progress
 from jaxinfer.integrate.engines import memory
 from jaxinfer.sweeps import identity
-from jaxinfer.sweeps.borders import is_chaotic, look_again
+from jaxinfer.sweeps.borders import Border, is_chaotic
 from jaxinfer.sweeps.dataset import labelled
 from jaxinfer.sweeps.samples import Samples, Values, assemble
 from jaxinfer.sweeps.task import Columns, First, Task
@@ -95,18 +95,24 @@ class Execution:
             own = assemble(task.system, samples.at(members))
             return own | {"x0": result["state"][members]} if task.goes_on_from_state else own
 
-        def look(members: Members) -> None:
-            seen = self._some(longer, members, onwards)
-            # So many steps may show nothing, as of a stiff flow. A full run then has to decide.
-            unclear = seen["regime"] == Regime.code("undecided")
-            for name, column in self._some(in_full, members[unclear], samples.at).items():
-                seen[name][unclear] = column
+        def adopt(members: Members, seen: Columns) -> None:
             ended = ~is_chaotic(seen["regime"])
             for name, column in result.items():
                 column[members[ended]] = seen[name][ended]
 
+        # So many steps may show nothing, as of a stiff flow. A full run then has to decide. That
+        # takes long however few they are, so they wait until the border has stopped moving.
+        border, unclear = Border(samples, result["regime"], new), np.zeros(0, int)
         with memory.holding():
-            look_again(samples, result, new, look)
+            while (members := border.next()).size or unclear.size:
+                if members.size:
+                    seen = self._some(longer, members, onwards)
+                    is_open = seen["regime"] == Regime.code("undecided")
+                    adopt(members[~is_open], {name: a[~is_open] for name, a in seen.items()})
+                    unclear = np.union1d(unclear, members[is_open])
+                else:
+                    adopt(unclear, self._some(in_full, unclear, samples.at))
+                    unclear = unclear[:0]
         return np.flatnonzero(result["regime"] != before)
 
     def _some(self, task: Task, members: Members, points: Callable[[Members], Values]) -> Columns:
@@ -123,8 +129,7 @@ class Execution:
             order = np.arange(len(part["status"]))
             _put(found, np.searchsorted(members, first + order) - order, part)
 
-        if parts:
-            self._run(task, [(p - np.arange(len(p)), len(p)) for p in parts], points, keep)
+        self._run(task, [(p - np.arange(len(p)), len(p)) for p in parts], points, keep)
         return found
 
     def _run(
@@ -144,7 +149,7 @@ class Execution:
                 bar.advance(1)
 
             work = ((first, points(first + np.arange(size))) for first, size in chunks)
-            run_chunks(workers, work, receive, compiled=task is not self.task)
+            run_chunks(workers, work, receive)
 
 
 def _put(result: Columns, first: First, part: Columns) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import jax
 
+from jaxinfer.integrate.engines import memory
 from jaxinfer.integrate.threads import default_device, delegating
 from jaxinfer.sweeps.identity import difference, identify
 from jaxinfer.sweeps.samples import Points, Values
@@ -30,7 +31,7 @@ class Local:
 
     def __init__(self, task: Task) -> None:
         devices = local_devices()
-        self._threads = len(devices) * (2 if devices[0].platform == "cpu" else 8)
+        self._threads = len(devices) * (2 if devices[0].platform == "cpu" else memory.threads())
         self._task, self._turns = task, itertools.cycle(devices)
         self.pool = ThreadPoolExecutor(self._threads)
 
@@ -82,28 +83,21 @@ def _unpickled(pickled: bytes) -> Task:
 
 
 def run_chunks(
-    workers: Local | Cluster,
-    chunks: Iterable[tuple[First, Values]],
-    receive: Receive,
-    compiled: bool,
+    workers: Local | Cluster, chunks: Iterable[tuple[First, Values]], receive: Receive
 ) -> None:
-    """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once.
-
-    Threads share their kernels, so unless those are `compiled`, the first chunk runs by itself.
-    """
+    """Hand each chunk's results to `receive`, in this thread. Few chunks are in flight at once."""
     waiting = iter(chunks)
     running: dict[Future, First] = {}
-    room = 1 if isinstance(workers, Local) and not compiled else workers.capacity()
     try:
         with delegating() as call:
             while True:
-                for first, points in itertools.islice(waiting, max(room - len(running), 0)):
+                room = max(workers.capacity() - len(running), 0)
+                for first, points in itertools.islice(waiting, room):
                     running[workers.submit(call, first, points)] = first
                 if not running:
                     return
                 for future in wait(running, timeout=10, return_when=FIRST_COMPLETED).done:
                     receive(running.pop(future), future.result())
-                room = workers.capacity()
     finally:
         for future in running:
             future.cancel()

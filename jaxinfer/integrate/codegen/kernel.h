@@ -245,13 +245,19 @@ INLINE void advance(real* state, const real* __restrict__ shared, const real* ma
 // unless it has to match a GPU, which flushes only in single precision.
 #define FLUSHES (!EXACT || sizeof(real) == 4)
 
+#ifdef __CUDACC__
+// Each thread or team takes one of the `count` lanes that are still `going`, so warps stay full.
+KERNEL void run(real* state, const real* shared, const real* marks, real* table, int* progress,
+                const int* going, long long lanes, int count, int blocks, int quota) {
+  const long long place = blockIdx.x * (long long)(THREADS / TEAM) + threadIdx.x / TEAM;
+  if (place >= count || threadIdx.x >= THREADS / TEAM * TEAM) return;
+  const int lane = going[place];
+  advance(state, shared, marks, table, progress, lanes, lane, lane + 1, blocks, quota);
+}
+#else
 KERNEL void run(real* state, const real* shared, const real* marks, real* table, int* progress,
                 long long lanes, long long first, long long end, int blocks, int quota) {
-#ifdef __CUDACC__
-  first += blockIdx.x * (long long)(THREADS / TEAM) + threadIdx.x / TEAM;
-  if (first >= end || threadIdx.x >= THREADS / TEAM * TEAM) return;
-  end = first + 1;
-#elif defined(__x86_64__)
+#if defined(__x86_64__)
   const unsigned mode = __builtin_ia32_stmxcsr();
   __builtin_ia32_ldmxcsr(FLUSHES ? mode | 0x8040 : mode & ~0x8040);
 #elif defined(__aarch64__)
@@ -260,9 +266,10 @@ KERNEL void run(real* state, const real* shared, const real* marks, real* table,
   asm volatile("msr fpcr, %0" : : "r"(FLUSHES ? mode | 1 << 24 : mode & ~(1 << 24)) : "memory");
 #endif
   advance(state, shared, marks, table, progress, lanes, first, end, blocks, quota);
-#if !defined(__CUDACC__) && defined(__x86_64__)
+#if defined(__x86_64__)
   __builtin_ia32_ldmxcsr(mode);
-#elif !defined(__CUDACC__) && defined(__aarch64__)
+#elif defined(__aarch64__)
   asm volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 #endif
 }
+#endif

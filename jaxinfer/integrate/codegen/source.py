@@ -27,6 +27,7 @@ from jaxinfer.integrate.codegen.teams import team_function
 from jaxinfer.integrate.observers.frames import UNROLLED_TANGENTS
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
+from jaxinfer.integrate.threads import made_once
 
 # The most operations in an unrolled step, for a few lanes and in bulk. Unrolled code runs several
 # times as fast as loops, but takes a second to compile for each thousand.
@@ -53,7 +54,7 @@ def kernel_source(program: Program, gpu: bool = False) -> Source:
     return source
 
 
-@functools.lru_cache(maxsize=256)
+@made_once
 def _source_or_reason(program: Program, gpu: bool) -> Source | str:
     try:
         return _translate(program, gpu)

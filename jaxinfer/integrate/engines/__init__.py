@@ -16,7 +16,7 @@ from jaxinfer.integrate.engines.portable import Portable
 from jaxinfer.integrate.engines.trials import compare, identical, trial
 from jaxinfer.integrate.model import Inputs, Starts
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.threads import default_device, host_device
+from jaxinfer.integrate.threads import default_device, host_device, made_once
 
 PORTABLE = Portable()
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (PORTABLE, NATIVE, Cuda())}
@@ -27,6 +27,7 @@ _objections: dict[tuple[str, str, jax.Device], KernelError | None] = {}
 # For each GPU: whether its exact kernels have always matched the cores to the last bit.
 _agreement: dict[jax.Device, bool] = {}
 _giving_up = threading.Lock()
+_trying = made_once(lambda key: threading.Lock())  # Threads share one trial of a kernel.
 
 
 class Runner:
@@ -133,12 +134,13 @@ def _tried(runner: Runner, program: Program, inputs: Inputs, x0: Starts) -> Runn
             if is_tracer(x0) and host_device() is None:
                 raise Unsupported("JAX calls it from a trace only if JAX_PLATFORMS includes cpu")
             runner.engine.require(program)
-            if (key := runner._key(program)) not in _objections:
-                compare(runner.engine, steps := trial(program, inputs, x0))
-                if runner.spare and kernel_source(program, True).exact:
-                    agrees = identical(runner.engine, NATIVE, steps)
-                    _agreement[key[2]] = agrees and _agreement.get(key[2], True)
-                _objections[key] = None
+            with _trying(key := runner._key(program)):
+                if key not in _objections:
+                    compare(runner.engine, steps := trial(program, inputs, x0))
+                    if runner.spare and kernel_source(program, True).exact:
+                        agrees = identical(runner.engine, NATIVE, steps)
+                        _agreement[key[2]] = agrees and _agreement.get(key[2], True)
+                    _objections[key] = None
             if objection := _objections[key]:
                 raise objection
             break

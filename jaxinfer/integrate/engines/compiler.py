@@ -20,6 +20,7 @@ import jax
 from jaxinfer.cache import is_private, own_folder
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.engines.base import KernelError
+from jaxinfer.integrate.threads import made_once
 
 # No flag here lets the compiler reorder sums or assume that numbers are finite. Without its
 # built-in sine it does not merge a sine and a cosine into one call that has no vector version.
@@ -110,7 +111,7 @@ def _fetch(command: tuple[str, ...], text: str, library: Path, cache: Path) -> N
                 old.unlink()
 
 
-@functools.lru_cache(maxsize=128)
+@made_once
 def build(text: str, exact: bool = False) -> Callable[..., None]:
     """The function `run` of this kernel. What is loaded is a copy that nobody else can change.
 

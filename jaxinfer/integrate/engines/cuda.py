@@ -8,16 +8,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
 
+from jaxinfer.dynamics.precision import is_traced, varying_alike, working_precision
 from jaxinfer.integrate.codegen.functions import Source
 from jaxinfer.integrate.codegen.interpreter import Unsupported
 from jaxinfer.integrate.codegen.source import kernel_source
 from jaxinfer.integrate.engines import fused, memory
 from jaxinfer.integrate.engines.base import CardFull, Kept, KernelError, Run, Table
 from jaxinfer.integrate.engines.native import NATIVE
+from jaxinfer.integrate.lane import LaneState
+from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.threads import cores, default_device, launches
+from jaxinfer.integrate.threads import cores, default_device, launches, made_once
 
 if TYPE_CHECKING:
     from cupy import RawKernel
@@ -51,9 +56,11 @@ def options(exact: bool) -> tuple[str, ...]:
     return "--std=c++17", *["--fmad=false"] * exact
 
 
-@functools.lru_cache(maxsize=128)
+@made_once
 def _build(text: str, exact: bool) -> "RawKernel":
-    return _cupy().RawKernel(text, "run", options=options(exact))
+    kernel = _cupy().RawKernel(text, "run", options=options(exact))
+    kernel.compile()
+    return kernel
 
 
 @contextmanager
@@ -82,6 +89,17 @@ def _stream(index: int, thread: int) -> "Stream":
     return _cupy().cuda.Stream(non_blocking=True)
 
 
+@contextmanager
+def _on_card(index: int) -> Iterator[memory.Pool]:
+    """Work in this thread's stream and in jaxinfer's own memory. It has ended with the block."""
+    cupy = _cupy()
+    with _as_kernel_errors(), memory.holding(), cupy.cuda.Device(index):
+        pool, stream = memory.pool(cupy, index), _stream(index, threading.get_ident())
+        with stream, cupy.cuda.using_allocator(pool.malloc):
+            yield pool
+            stream.synchronize()
+
+
 class Cuda:
     """A thread keeps a small lane in its registers, and a team of threads shares a larger one."""
 
@@ -100,11 +118,10 @@ class Cuda:
         return processors * _THREADS_PER_PROCESSOR // kernel_source(program, True).team
 
     def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
-        cupy, index = _cupy(), default_device().local_hardware_id
-        with _as_kernel_errors(), memory.holding(), cupy.cuda.Device(index):
-            pool = memory.pool(cupy, index)
-            with _stream(index, threading.get_ident()), cupy.cuda.using_allocator(pool.malloc):
-                parts = list(self._parts(run, pool))
+        if is_traced(run.inputs, run.given):
+            return self._in_trace(run)
+        with _on_card(default_device().local_hardware_id) as pool:
+            parts = list(self._parts(run, pool))
         return (
             parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a, -1), *parts)
         )
@@ -127,48 +144,59 @@ class Cuda:
                 yield part
 
     def _run_whole(self, run: Run[Kept], source: Source) -> tuple[Kept, Table]:
-        few = max(few_lanes(run.program.model.dtype) // source.team, 1) if run.relieved else 1
-        if run.lanes < few:
+        if run.lanes < _fewest(run, source):
             return NATIVE.run(run._replace(program=run.program.lean))
         arrays = fused.pack(run, source, _cupy())
-        self._finish(run, source, arrays, few)
+        self._finish(run, source, arrays)
         return fused.unpack(run, source, arrays, lambda array: array.get())
 
-    def _finish(
-        self,
-        run: Run,
-        source: Source,
-        arrays: fused.Arrays,
-        few: int,
-        stage: int = _FIRST_STAGE,
-        done: int = 0,
-    ) -> None:
-        """Take the lanes to their end. Once half have ended, the rest close ranks to fill warps.
+    def _in_trace(self, run: Run[Kept]) -> tuple[Kept, Table]:
+        """XLA packs the lanes, and the kernel works in XLA's own buffers."""
+        source, cupy = kernel_source(run.program, True), _cupy()
+        # The caller's trace keeps `work`, which therefore must not hold its tracers.
+        shape = LaneState(x=np.empty((0, run.lanes)))
+        bare = run._replace(inputs=Inputs((), {}), given=shape)
 
-        They are counted after stages of fixed lengths, so that a call repeats exactly.
+        def work(context: ExecutionContext, buffers: fused.Arrays, *_: Buffer) -> None:
+            cupy.cuda.runtime.streamSynchronize(context.stream)
+            arrays = fused.Arrays(*map(cupy.asarray, buffers))
+            with working_precision(bare.program.model.dtype), _on_card(arrays.state.device.id):
+                self._finish(bare, source, arrays)
+
+        arrays = fused.pack(run, source, jnp)
+        in_place = {i: i for i in range(len(arrays))}
+        arrays = buffer_callback(work, arrays, input_output_aliases=in_place)(*arrays)
+        return fused.unpack(
+            run, source, varying_alike(arrays, run.given, run.inputs), lambda array: array
+        )
+
+    def _finish(self, run: Run, source: Source, arrays: fused.Arrays) -> None:
+        """Take the lanes to their end, in stages after which those that are left close ranks.
+
+        The stages have fixed lengths, so that a call repeats exactly.
         """
-        lanes, blocks = arrays.progress.size, len(run.marks)
-        going, grid = np.arange(lanes), -(-lanes // (source.threads // source.team))
-        while len(going) >= few and (2 * len(going) > lanes or grid == 1):
+        kernel, blocks, done = _build(source.text, source.exact), len(run.marks), 0
+        going, stage, fewest = np.arange(run.lanes), _FIRST_STAGE, _fewest(run, source)
+        while len(going) >= fewest:
             waves, left = max(1, len(going) / self.width(run.program)), stage
+            grid = -(-len(going) // (source.threads // source.team))
+            given = *arrays, _cupy().asarray(going, np.int32), np.int64(run.lanes)
             for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH / waves)):
-                sizes = (
-                    *map(np.int64, (lanes, 0, lanes)),
-                    *map(np.int32, (blocks, min(quota, left))),
-                )
-                _build(source.text, source.exact)((grid,), (source.threads,), (*arrays, *sizes))
+                sizes = map(np.int32, (len(going), blocks, min(quota, left)))
+                kernel((grid,), (source.threads,), (*given, *sizes))
                 progress, left = arrays.progress.get(), left - quota
                 before, done = done, int(progress.sum(dtype=np.int64))
                 run.report((done - before) / (blocks * run.lanes))
-                if left <= 0 or done == blocks * lanes:
+                if left <= 0 or done == blocks * run.lanes:
                     break
             going, stage = np.flatnonzero(progress < blocks), min(2 * stage, 1 << 30)
         if len(going):
-            with _gathered(run, arrays, going) as some:
-                if len(going) < few:
-                    _relieve(run, some)
-                else:
-                    self._finish(run, source, some, few, stage, int(progress[going].sum()))
+            _relieve(run, arrays, going)
+
+
+def _fewest(run: Run, source: Source) -> int:
+    """The fewest lanes of this run that the card works on."""
+    return max(few_lanes(run.program.model.dtype) // source.team, 1) if run.relieved else 1
 
 
 def few_lanes(dtype: np.dtype) -> int:
@@ -190,23 +218,14 @@ def pays(lanes: int, dtype: np.dtype) -> bool:
         return True  # The try will show what is wrong.
 
 
-@contextmanager
-def _gathered(run: Run, arrays: fused.Arrays, going: np.ndarray) -> Iterator[fused.Arrays]:
-    """These lanes in arrays of their own, from which they are copied back afterwards."""
+def _relieve(run: Run, arrays: fused.Arrays, going: np.ndarray) -> None:
+    """Finish these lanes on the CPU, whose kernel takes the same arrays."""
     cupy = _cupy()
     chosen = cupy.asarray(going)
     state, table = (..., chosen), (chosen,) if run.program.stepwise else (..., chosen)
     some = arrays._replace(
-        state=cupy.ascontiguousarray(arrays.state[state]),
-        table=cupy.ascontiguousarray(arrays.table[table]),
-        progress=cupy.ascontiguousarray(arrays.progress[state]),
+        state=arrays.state[state], table=arrays.table[table], progress=arrays.progress[state]
     )
-    yield some
-    arrays.state[state], arrays.table[table] = some.state, some.table
-
-
-def _relieve(run: Run, arrays: fused.Arrays) -> None:
-    """Finish these lanes on the CPU, whose kernel takes the same arrays."""
-    host = fused.Arrays(*(array.get() for array in arrays))
+    host = fused.Arrays(*(array.get() for array in some))
     NATIVE.finish(run._replace(program=run.program.lean), host)
-    arrays.state[...], arrays.table[...] = map(_cupy().asarray, (host.state, host.table))
+    arrays.state[state], arrays.table[table] = map(cupy.asarray, (host.state, host.table))

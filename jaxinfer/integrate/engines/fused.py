@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -23,21 +24,12 @@ class Arrays(NamedTuple):
 
 
 def pack(run: Run, source: Source, xp: ModuleType) -> Arrays:
-    """The arrays of a run, made by `xp`: NumPy or CuPy."""
-    dtype, lanes = run.program.model.dtype, run.lanes
-    state = xp.zeros((source.height, lanes), dtype)
-
-    def write(value: np.ndarray | float | None, place: Place | None) -> None:
-        if value is None or place is None or not place.span:
-            return
-        if np.ndim(value):
-            state[place.rows] = xp.asarray(np.reshape(value, (len(place.span), lanes)), dtype)
-        else:
-            state[place.rows] = xp.full(lanes, value, dtype)
-
-    given, places = (run.given, run.inputs.own), (source.lane, source.own)
-    jax.tree.map(write, given, places, is_leaf=lambda a: a is None)
-    shared = np.concatenate([np.asarray(array, dtype).ravel() for array in run.inputs.shared])
+    """The arrays of a run, made by `xp`: NumPy, CuPy, or in a trace `jax.numpy`."""
+    dtype, lanes, host = run.program.model.dtype, run.lanes, jnp if xp is jnp else np
+    # The rows of the state follow the order of the leaves, as `traced` has laid them out.
+    rows = [a.reshape(-1, lanes) for a in jax.tree.leaves((run.arrays(), run.inputs.own))]
+    state = xp.asarray(host.concatenate(rows, dtype=dtype))
+    shared = host.concatenate([host.asarray(array, dtype).ravel() for array in run.inputs.shared])
     records = len(run.marks), source.record
     return Arrays(
         state,

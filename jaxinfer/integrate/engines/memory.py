@@ -7,11 +7,18 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from jaxinfer.integrate.threads import cores
+
 if TYPE_CHECKING:
     from cupy.cuda import MemoryPool
 
 MOST_BYTES = 1 << 28  # Of the lanes that one thread has on a card at once.
-_SHARES = 16  # Eight threads may use a card, and each may hold its lanes twice to compact them.
+_MOST_THREADS = 16  # That share a card.
+
+
+def threads() -> int:
+    """How many should feed a card: while it runs the chunk of one, the others judge theirs."""
+    return min(max(cores(), 4), _MOST_THREADS)
 
 
 @functools.cache
@@ -27,7 +34,7 @@ class Pool:
         self._device, self._blocks = cupy.cuda.Device(index), _blocks(cupy)
         self.malloc, free = self._blocks.malloc, self._device.mem_info[0]
         # A power of two, so that small changes in the free memory split a run no differently.
-        self.allowance = min(1 << max(free // _SHARES, 1).bit_length() - 1, MOST_BYTES)
+        self.allowance = min(1 << max(free // _MOST_THREADS, 1).bit_length() - 1, MOST_BYTES)
 
     def release(self) -> None:
         with suppress(RuntimeError), self._device:  # A card that has failed refuses every call.

@@ -1,5 +1,7 @@
 """The fused kernel on the CPU."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from jaxinfer.integrate.codegen.source import kernel_source
@@ -9,6 +11,7 @@ from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import cores, in_threads, launches
 
 FIRST_LAUNCH = 3e7  # Operations of each slot: about a hundredth of a second.
+_AT_ONCE = 32  # The calling thread begins by itself, with a launch so many times as short.
 
 
 class Native:
@@ -38,17 +41,21 @@ class Native:
         vectors = -(-lanes // width)
         share = width // cores() * max(-(-vectors // 4), min(vectors, 8))
 
-        def work(first: int) -> None:
-            part = arrays.progress[first : first + share]
-            done = int(np.maximum(part, 0).sum())
-            for quota in launches(fused.first_quota(run, source, FIRST_LAUNCH)):
-                kernel(*pointers, lanes, first, first + len(part), blocks, quota)
-                before, done = done, int(np.maximum(part, 0).sum())
+        def work(part: slice, quotas: Iterable[int]) -> None:
+            progress = arrays.progress[part]
+            done, ends = int(np.maximum(progress, 0).sum()), part.indices(lanes)[:2]
+            for quota in quotas:
+                kernel(*pointers, lanes, *ends, blocks, quota)
+                before, done = done, int(np.maximum(progress, 0).sum())
                 run.report((done - before) / (blocks * run.lanes))
-                if done == blocks * len(part):
+                if done == blocks * len(progress):
                     return
 
-        in_threads(work, range(0, lanes, share))
+        # Many runs end sooner than other threads could be woken for them.
+        work(slice(None), [(quota := fused.first_quota(run, source, FIRST_LAUNCH)) // _AT_ONCE])
+        if (arrays.progress < blocks).any():
+            parts = [slice(first, first + share) for first in range(0, lanes, share)]
+            in_threads(lambda part: work(part, launches(quota)), parts)
 
 
 NATIVE = Native()

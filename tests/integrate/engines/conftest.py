@@ -31,6 +31,7 @@ def gpu(fused, monkeypatch):
     if fused != "cuda":
         monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in)
         monkeypatch.setattr(cuda, "default_device", lambda: cupy_stand_in.GPU)
+        monkeypatch.setattr(cuda, "buffer_callback", cupy_stand_in.buffer_callback)
     return "cuda"
 
 

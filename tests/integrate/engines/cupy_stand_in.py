@@ -14,7 +14,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
+from jax.experimental.buffer_callback import Buffer
 
 PROCESSORS = 132
 FLAGS = ["-O1", "-fwrapv", "-fno-math-errno", "-march=native", "-shared", "-fPIC"]
@@ -41,8 +43,8 @@ static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits,
 """
 LAUNCH = """
 extern "C" void launch(unsigned grid, unsigned threads, real* a, real* b, real* c, real* d, int* e,
-                       long long lanes, long long first, long long end, int blocks, int quota) {
-  auto work = [&] { run(a, b, c, d, e, lanes, first, end, blocks, quota); };
+                       int* going_on, long long lanes, int count, int blocks, int quota) {
+  auto work = [&] { run(a, b, c, d, e, going_on, lanes, count, blocks, quota); };
 #if TEAM == 1  // There are no barriers.
   for (blockIdx.x = 0; blockIdx.x < grid; ++blockIdx.x)
     for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) work();
@@ -106,6 +108,8 @@ def using_allocator(allocator):
 
 
 class ndarray:
+    device = SimpleNamespace(id=0)
+
     def __init__(self, values):
         self._values, self.size = values, values.size
         if values.base is None:
@@ -126,15 +130,19 @@ def _opened(index):
 
 
 def asarray(values, dtype=None):
+    """Like CuPy's, it copies from the host, and shares the memory of XLA's buffers."""
+    if isinstance(values, Buffer):
+        return ndarray(np.asarray(values)[...])
     return ndarray(np.array(values, dtype, order="C"))
 
 
-def ascontiguousarray(array):
-    return asarray(array._values)
+def buffer_callback(callback, *arguments, **options):
+    """XLA's own, whose context on a CPU lacks the stream."""
 
+    def with_stream(_, *buffers):
+        callback(SimpleNamespace(stream=0), *buffers)
 
-def zeros(shape, dtype):
-    return full(shape, 0, dtype)
+    return jax.experimental.buffer_callback.buffer_callback(with_stream, *arguments, **options)
 
 
 def empty(shape, dtype):
@@ -163,9 +171,12 @@ class RawKernel:
                 raise CompileException(done.stderr)
             self._launch = ctypes.CDLL(library).launch
 
+    def compile(self):
+        pass
+
     def __call__(self, grid, block, arguments):
-        arrays, numbers = arguments[:5], arguments[5:]
-        assert [number.dtype for number in numbers] == [np.int64] * 3 + [np.int32] * 2
+        arrays, numbers = arguments[:6], arguments[6:]
+        assert [a.dtype for a in (arrays[5]._values, *numbers)] == ["i4", "i8", "i4", "i4", "i4"]
         assert all(array._values.flags.c_contiguous for array in arrays)
         pointers = [ctypes.c_void_p(array._values.ctypes.data) for array in arrays]
         launched.append(grid[0] * block[0])
@@ -177,11 +188,20 @@ class Device(nullcontext):
     mem_info = 20 << 30, 80 << 30
 
 
+class Stream(nullcontext):
+    def __init__(self, non_blocking):
+        super().__init__()
+
+    def synchronize(self):
+        pass
+
+
 cuda = SimpleNamespace(
     Device=Device,
     MemoryPool=MemoryPool,
     using_allocator=using_allocator,
-    Stream=lambda non_blocking: nullcontext(),
+    Stream=Stream,
+    runtime=SimpleNamespace(streamSynchronize=lambda stream: None),
     compiler=SimpleNamespace(CompileException=CompileException),
 )
 

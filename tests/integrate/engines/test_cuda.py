@@ -11,7 +11,7 @@ import pytest
 import xarray
 
 import jaxinfer as ji
-from jaxinfer.integrate import engines, threads
+from jaxinfer.integrate import driver, engines, threads
 from jaxinfer.integrate.engines import cuda, memory
 from jaxinfer.sweeps import task
 from tests.integrate.engines import cupy_stand_in
@@ -64,6 +64,9 @@ def test_paths_and_events(gpu):
     assert section.x == pytest.approx(np.tile([3**0.5, 1], (5, 1)), abs=1e-5)
 
 
+TURN = ji.Flow(lambda t, x, p: p["w"] * jnp.array([-x[1], x[0]]), [1.0, 0], {"w": 1.0})
+
+
 @pytest.fixture
 def by_default(gpu, monkeypatch):
     """The engine is chosen as beside a GPU, where fewer than 100 lanes are the CPU's."""
@@ -94,17 +97,40 @@ def test_what_a_gpu_would_compile_for_minutes_runs_on_the_processor(by_default):
 
 
 def test_the_processor_finishes_the_slowest_lanes(by_default, monkeypatch):
-    def relieve(run, arrays):
-        relieved.append(arrays.progress.size)
-        usual(run, arrays)
+    def relieve(run, arrays, going):
+        relieved.append(len(going))
+        usual(run, arrays, going)
 
     relieved, usual, omega = [], cuda._relieve, np.linspace(1, 2, 300)
     omega[[7, 200]] = 60, 90
     monkeypatch.setattr(cuda, "_relieve", relieve)
-    turn = ji.Flow(lambda t, x, p: p["w"] * jnp.array([-x[1], x[0]]), [1.0, 0], {"w": 1.0})
-    run = ji.simulate(turn, 10, 1, over={"w": omega})
+    run = ji.simulate(TURN, 10, 1, over={"w": omega})
     np.testing.assert_allclose(run.x[..., 0], np.cos(np.outer(omega, run.t)), atol=1e-5)
     assert 2 <= relieved[0] < 100
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_inside_jit_paths_stay_on_the_card(sharded, by_default, monkeypatch):
+    def paths(omega):
+        return jax.vmap(lambda w: ji.simulate(TURN.replace(w=w), 10, 1).x[:, 0])(omega)
+
+    if sharded:
+        mesh = jax.make_mesh((1,), ("shard",), axis_types=(jax.sharding.AxisType.Auto,))
+        paths = jax.shard_map(paths, mesh=mesh, in_specs=jax.P("shard"), out_specs=jax.P("shard"))
+    omega = np.linspace(1, 2, 300, dtype=np.float32)
+    omega[[7, 200]] = 40, 60  # The cores finish these.
+    monkeypatch.setattr(driver.Work, "_on_host", None)
+    with jax.checking_leaks():
+        found = jax.jit(paths)(omega)
+    np.testing.assert_allclose(found, np.cos(np.outer(omega, np.arange(11))), atol=3e-3)
+
+
+def test_inside_jit_stiff_paths_get_a_second_try(gpu):
+    system = ji.Flow(lambda t, x, p: p["rate"] * (jnp.cos(t) - x), [1.0], {"rate": 1.0})
+    paths = jax.jit(lambda rate: ji.simulate(system, 3, 1, over={"rate": rate}, engine=gpu).x)
+    t = np.arange(4)
+    exact = (np.cos(t) + np.sin(t) + np.exp(-t)) / 2, np.cos(t)
+    np.testing.assert_allclose(paths(jnp.array([1, 1e8]))[..., 0], exact, atol=1e-3)
 
 
 def test_the_pace_of_launches_changes_no_digit(by_default, monkeypatch):
@@ -121,7 +147,7 @@ def test_the_pace_of_launches_changes_no_digit(by_default, monkeypatch):
 def test_only_unfinished_lanes_are_launched(gpu, monkeypatch):
     def build(*source):
         def launch(grid, block, arguments):
-            lanes.append(int(arguments[5]))
+            lanes.append(int(arguments[7]))
             usual(*source)(grid, block, arguments)
 
         return launch
@@ -129,8 +155,7 @@ def test_only_unfinished_lanes_are_launched(gpu, monkeypatch):
     lanes, usual, omega = [], cuda._build, np.linspace(1, 2, 1000)
     omega[::4], omega[[7, 201]] = 20, (200, 300)
     monkeypatch.setattr(cuda, "_build", build)
-    turn = ji.Flow(lambda t, x, p: p["w"] * jnp.array([-x[1], x[0]]), [1.0, 0], {"w": 1.0})
-    run = ji.simulate(turn, 10, 1, over={"w": omega}, engine=gpu)
+    run = ji.simulate(TURN, 10, 1, over={"w": omega}, engine=gpu)
     np.testing.assert_allclose(run.x[..., 0], np.cos(np.outer(omega, run.t)), atol=1e-4)
     assert 1000 in lanes and lanes[-1] == 2
 
