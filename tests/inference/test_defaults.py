@@ -1,6 +1,7 @@
 """With a given basis, what `infer` allows for or selects does not spoil a forecast."""
 
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -69,6 +70,17 @@ def test_a_coarse_short_record_is_fitted_by_its_likelihood():
     assert p.status == "ok" and p.select().method == "likelihood" and "filter" in repr(p)
     with pytest.raises(ValueError, match="too coarse.*discrete=True"):
         ji.infer(np.random.default_rng(0).normal(size=100), LINEAR, 0.5)
+
+
+def test_a_coarse_record_never_gets_the_fit_of_an_exact_one(monkeypatch):
+    """A track of one sample says nothing, and a search that fails leaves the refusal standing."""
+    x = relaxation(100, 0.5, 2) + 0.2 * np.random.default_rng(2).normal(size=100)
+    alone, both = (ji.infer(runs, LINEAR, 0.5) for runs in ([x], [x, x[:1]]))
+    assert both.method == "likelihood"
+    np.testing.assert_allclose(both.coefficients, alone.coefficients, atol=0.01)
+    monkeypatch.setattr("jaxinfer.fitting.fit", Mock(side_effect=ValueError("the search failed")))
+    with pytest.raises(ValueError, match="too coarse"):
+        ji.infer(x, LINEAR, 0.5)
 
 
 @real
