@@ -152,7 +152,10 @@ def ours(series, model, origins):
 
 
 def crps(paths, truth):
-    """Of origins × 2 × paths × variables, averaged over the origins."""
+    """Of origins × 2 × paths × variables, averaged over the origins.
+
+    The ladder chooses by this score, so the judge does not borrow the ladder's formula.
+    """
     paths, count = np.sort(paths, axis=2), paths.shape[2]
     weights = (2 * np.arange(count) + 1 - count) / count**2
     return np.mean(np.abs(paths - truth[:, :, None]).mean(axis=2) - weights @ paths, axis=0)

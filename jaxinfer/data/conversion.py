@@ -58,7 +58,8 @@ def values(item: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
     elif hasattr(item, "dims"):
         item = _frame(item)
     elif hasattr(item, "to_pandas"):  # what `ji.io.read` returns
-        item = item.to_pandas()
+        x, t, names = values(item.to_pandas())
+        return x, Elapsed(t) if isinstance(t, np.ndarray) and not t[0] else t, names
     elif isinstance(item, str | PathLike):
         raise TypeError(f"the data are a file's name: pass ji.io.read({str(item)!r})")
     if hasattr(item, "index") and hasattr(item, "to_numpy"):
@@ -91,13 +92,19 @@ def _table(table: Any) -> tuple[np.ndarray, Any, tuple[str, ...] | None]:
     index = table.index
     t: Any = None
     if index.dtype.kind in "mM":
-        t = np.asarray((index - index.min()).total_seconds())
+        t = Elapsed(np.asarray((index - index.min()).total_seconds()))
     elif index.dtype.kind == "f" or names_time(index.name):
         t = np.asarray(index)
     elif index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique:
         t = RowNumbers(np.asarray(index))
     named = all(isinstance(c, str) for c in table.columns)
     return table.to_numpy(np.float64, na_value=np.nan), t, tuple(table.columns) if named else None
+
+
+class Elapsed(NamedTuple):
+    """Times since the first sample, as dates become: they do not show when that was."""
+
+    t: np.ndarray
 
 
 class RowNumbers(NamedTuple):

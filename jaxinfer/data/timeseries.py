@@ -20,12 +20,20 @@ Recorded = Literal["states", "iterates", "positions", "velocities", "both"]
 
 
 class Run(NamedTuple):
-    """One recording. `x` (samples × variables) may still lie on disk."""
+    """One recording. `x` (samples × variables) may still lie on disk.
+
+    It is `anchored` if its times were given as numbers, and not just counted from its start.
+    """
 
     x: Any
     t: Times | None
     dt: float | None
     names: tuple[str, ...] | None
+    anchored: bool = False
+
+    @property
+    def times(self) -> Times:
+        return np.arange(self.x.shape[0]) * (self.dt or 0.0) if self.t is None else self.t
 
 
 class Stretch(NamedTuple):
@@ -53,11 +61,24 @@ def ahead(values: Float[np.ndarray, "... samples"], steps: int) -> Float[np.ndar
     return values.__array_namespace__().roll(values, -steps, axis=-1)
 
 
+def usual_interval(t: Times) -> float:
+    """The median of the latest steps forward, or infinity if there is none."""
+    steps = np.diff(t[-2048:])
+    return float(np.median(steps[steps > 0])) if np.any(steps > 0) else np.inf
+
+
+def jitter(t: Times, step: float) -> float:
+    """How far the intervals typically are from this step, as those of calendar months are."""
+    steps = np.diff(t)
+    misses = steps[np.abs(steps - step) < step / 2] - step
+    return float(np.sqrt(misses @ misses / max(misses.size, 1)))
+
+
 def track_starts(t: Times) -> Int[np.ndarray, "tracks"]:
     """The first sample of each track. One ends where the clock restarts or pauses."""
     timed = np.flatnonzero(np.isfinite(t))
     steps = np.diff(t[timed], prepend=np.inf)
-    return timed[(steps <= 0) | (steps > PAUSE * np.median(steps[:1024]))]
+    return timed[(steps <= 0) | (steps > PAUSE * usual_interval(t[timed[:1024]]))]
 
 
 def equation_count(variables: int, recorded: Recorded) -> int:
@@ -162,12 +183,13 @@ def _longest_step(t: Times) -> float:
 def _run(item: Any, dt: float | None, times: Any, default_dt: float | None) -> Run:
     x, own, names = conversion.values(item)
     if times is None and not isinstance(own, conversion.RowNumbers | None):
-        t = _clock(own, len(x))
+        counted = isinstance(own, conversion.Elapsed)
+        t = _clock(own.t if counted else own, len(x))
         if dt is not None and len(t) > 1 and abs((usual := np.median(np.diff(t))) / dt - 1) > 0.01:
             raise ValueError(f"dt = {dt:g}, but the data's own times are {usual:g} apart")
-        return Run(x, t, None, names)
+        return Run(x, t, None, names, not counted)
     if times is not None:
-        return Run(x, _clock(times, len(x)), None, names)
+        return Run(x, _clock(times, len(x)), None, names, anchored=True)
     if (dt := dt or default_dt) is None:
         raise ValueError("the data carry no times: give the sampling interval dt=, or times=")
     if own is not None and np.any(np.diff(own.rows) > 1):

@@ -59,14 +59,11 @@ def certified(posterior: "Posterior", total: Summary) -> Status:
         return Status.named("unchecked", "its latest data are too few to check it on")
     regression = replicas.regression_of(posterior, total, data.cut(steps[-SIMULATED:][0], None))
     copies = replicas.replicate(posterior, regression, jax.random.key(0), COPIES)
-    count = len(posterior.measurement_noise)
-    names = posterior.names[:count] if regression.positions else posterior.names[-count:]
-    failed = _unlike(
-        regression.x[-count:],
-        copies[:, -count:],
-        names,
+    names, signed = (
+        posterior.names[posterior._recorded],
         not choice or min(choice.scale.powers) == 1,
     )
+    failed = _unlike(regression.x[-len(names) :], copies, names, signed)
     if failed is None:
         regression = replicas.regression_of(posterior, total, data)
         failed = _uncovered(_forecasts(posterior, regression, total), names)
@@ -159,7 +156,6 @@ def _forecasts(posterior: "Posterior", regression: Regression, total: Summary) -
     values["x0"] = x0 + rng.normal(size=x0.shape) * error
     start, lead = (np.repeat(a[origins], PATHS) for a in (times, t + step - times))
     paths = replicas.paths(posterior, values, start, lead, step, horizon, 0)
-    paths = paths[..., :count] if regression.positions else paths[..., -count:]
     paths += rng.normal(size=paths.shape) @ noise_matrix(fitted.measurement_noise).T
     separate = min(origins.size, max(known.size // horizon, 1))
     return Forecasts(

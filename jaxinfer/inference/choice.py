@@ -65,6 +65,7 @@ class Choice(NamedTuple):
         inputs: Those that were offered, whether or not the model reads them.
         wall: The share of the recorded range by which a map may leave it, if that is limited.
         jumps: Those of a map's noise, as `Map.with_jumps` takes them.
+        jitter: That of the recording's clock, which a map sees as even.
     """
 
     names: tuple[str, ...]
@@ -74,6 +75,7 @@ class Choice(NamedTuple):
     wall: float | None = None
     jumps: tuple[float, float] | None = None
     reason: str = ""
+    jitter: float = 0.0
 
     def inward(self, run: Run) -> Run:
         """The run as the model sees it."""
@@ -107,4 +109,4 @@ def on_grid(run: Run, step: float) -> Run:
     x = np.full((rows[-1] + 1, run.x.shape[1]), np.nan)
     x[rows] = run.x
     counts = np.interp(np.arange(len(x)), rows, np.r_[0, np.cumsum(steps)]).round()
-    return Run(x, run.t[-1] + step * (counts - counts[-1]), None, run.names)
+    return run._replace(x=x, t=run.t[-1] + step * (counts - counts[-1]))

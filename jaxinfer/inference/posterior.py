@@ -246,7 +246,7 @@ class Posterior(Result):
 
     @property
     def equations(self) -> list[str]:
-        return report.equations(self, known=self._problem.drift.known is not None)
+        return report.equations(self)
 
     @cached_property
     def system(self) -> System:
@@ -274,6 +274,12 @@ class Posterior(Result):
     @property
     def _discrete(self) -> bool:
         return self._stream.recorded == "iterates"
+
+    @property
+    def _recorded(self) -> slice:
+        """Where the state holds the recorded variables."""
+        count = len(self.measurement_noise)
+        return slice(count) if self._stream.recorded == "positions" else slice(-count, None)
 
     @cached_property
     def _clock(self) -> tuple[float, float]:
@@ -462,7 +468,7 @@ class Posterior(Result):
 
     def to_latex(self) -> str:
         """The equations and D, with error bars, as an `aligned` environment of amsmath."""
-        return report.latex(self, known=self._problem.drift.known is not None)
+        return report.latex(self)
 
     def _labelled(self) -> Labelled:
         drift, noise = ("term", "equation"), ("equation", "other")
@@ -481,7 +487,7 @@ class Posterior(Result):
         return variables, axes | {"diffusion_term": self.diffusion_terms}
 
     def _repr_html_(self) -> str:
-        return report.html(self, known=self._problem.drift.known is not None)
+        return report.html(self)
 
     def __repr__(self) -> str:
         return report.summary(self)

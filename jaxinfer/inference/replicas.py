@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxinfer.data.timeseries import PAUSE, Stretch
+from jaxinfer.data.timeseries import Stretch, track_starts
+from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import KeyLike
 from jaxinfer.inference.diagnostics import simulations
 from jaxinfer.inference.diagnostics.residuals import Check, residual_checks, standardised
@@ -34,10 +35,12 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
         raise ValueError(f"diagnostics need {simulations.FEWEST} samples, and there are {present}")
     checks, residuals = _residual_checks(posterior, regression, total.scheme or PLAINEST)
 
-    count = len(stream.pending.x)  # of recorded variables
-    names = posterior.names[:count] if regression.positions else posterior.names[-count:]
-    copies = replicate(posterior, regression, key, RUNS)[:, -count:, :-1]
-    recorded = np.where(np.isnan(copies[:1]), np.nan, regression.x[None, -count:, :-1])
+    names, copies = (
+        posterior.names[posterior._recorded],
+        replicate(posterior, regression, key, RUNS),
+    )
+    copies = copies[..., :-1]
+    recorded = np.where(np.isnan(copies[:1]), np.nan, regression.x[None, -len(names) :, :-1])
     simulated = None if np.isinf(copies).any() else copies
     if simulated is None:
         checks["bounded"] = simulations.DIVERGED
@@ -90,6 +93,13 @@ def _residual_checks(
     return checks, dict(zip(names, np.where(valid, standardised(r, valid), np.nan), strict=True))
 
 
+def ensemble(system: System, values: dict[str, np.ndarray], dtype: np.dtype) -> Ensemble:
+    """For members with these `values`. Checks and forecasts alike use it, and so share a kernel."""
+    system = system.frozen(dtype)
+    system = system.with_noise_as_parameter() if "(noise)" in values else system
+    return Ensemble(system, dtype, 1e-7 if dtype == np.float64 else 1e-5)
+
+
 def paths(
     posterior: "Posterior",
     values: dict[str, np.ndarray],
@@ -98,18 +108,13 @@ def paths(
     step: float,
     count: int,
     key: KeyLike,
-) -> Float[np.ndarray, "members count state"]:
-    """From the times `start`, after `first` and then each `step`, all on the recording's clock.
-
-    The `values` are those of each member, as for a forecast, so that both share their kernel.
-    """
-    dtype, unit = posterior._total.kernels.dtype, posterior._clock[1]
-    system = posterior.system.frozen(dtype)
-    system = system.with_noise_as_parameter() if "(noise)" in values else system
-    spans = [np.round(a / unit) if system.discrete else a for a in (first, step)]
+) -> Float[np.ndarray, "members count recorded"]:
+    """From the times `start`, after `first` and then each `step`, all on the recording's clock."""
+    members = ensemble(posterior.system, values, posterior._total.kernels.dtype)
+    spans = [np.round(a / posterior._clock[1]) if posterior._discrete else a for a in (first, step)]
     schedule = Schedule(system_times(posterior, start), *spans)
-    ensemble = Ensemble(system, dtype, 1e-7 if dtype == np.float64 else 1e-5)
-    return np.array(ensemble.sample(values, np.arange(count) > 0, key, schedule))
+    x = members.sample(values, np.arange(count) > 0, key, schedule)
+    return np.array(x[..., posterior._recorded])
 
 
 def replicate(posterior: "Posterior", regression: Regression, key: jax.Array, copies: int) -> Runs:
@@ -119,21 +124,18 @@ def replicate(posterior: "Posterior", regression: Regression, key: jax.Array, co
     """
     t, step, states = regression.t, regression.step * posterior._clock[1], regression.whole_states()
     whole = np.flatnonzero(np.isfinite(states[0] + states[-1]))
-    pauses = np.diff(t[whole])
     dt = step if regression.h.size == 1 else step / TICKS
-    runs = np.split(whole, 1 + np.flatnonzero((pauses <= 0) | (pauses > PAUSE * step)))
+    runs = np.split(whole, track_starts(t[whole])[1:])
     ticks = [np.round((t[run] - t[run[0]]) / dt).astype(int) for run in runs]
     sizes = np.array([int(own[-1]).bit_length() for own in ticks])
-    x, size = np.full((copies, *regression.x.shape), np.nan), len(regression.x)
-    recorded = slice(-size, None) if posterior._discrete else slice(size)
+    sigma = noise_matrix(posterior.measurement_noise)
+    x = np.full((copies, len(sigma), t.size), np.nan)
     for length in np.unique(sizes):  # Runs of about one length are simulated together.
         alike = np.flatnonzero(sizes == length)
         firsts = np.repeat([runs[i][0] for i in alike], copies)
         values = posterior._values(firsts.size, None, mean=True) | {"x0": states[:, firsts].T}
         fixed = t[firsts], 0.0, dt, max(ticks[i][-1] for i in alike) + 2
-        made = paths(posterior, values, *fixed, jax.random.fold_in(key, length))[..., recorded]
+        made = paths(posterior, values, *fixed, jax.random.fold_in(key, length))
         for i, some in zip(alike, np.split(made, len(alike)), strict=True):
             x[:, :, runs[i]] = np.nan_to_num(some[:, ticks[i]].mT, nan=np.inf)
-    sigma = noise_matrix(posterior.measurement_noise)
-    x[:, -len(sigma) :] += sigma @ generator(key).normal(size=(copies, len(sigma), x.shape[2]))
-    return x
+    return x + sigma @ generator(key).normal(size=x.shape)

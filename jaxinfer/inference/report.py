@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def _columns(posterior: "Posterior") -> Iterator[tuple[str, np.ndarray, np.ndarr
     """Each equation's left side, its coefficients and their errors."""
     primes = "'" * (len(posterior.names) // posterior.coefficients.shape[1])
     lefts = [name + primes for name in posterior.names]
-    if posterior._stream.recorded == "iterates":
+    if posterior._discrete:
         lefts = [f"{name}[+1]" for name in posterior.names[-len(posterior.diffusion) :]]
     return zip(lefts, posterior.coefficients.T, posterior.stderr.T, strict=False)
 
@@ -32,11 +32,13 @@ def _entries(posterior: "Posterior") -> Iterator[tuple[str, str, np.ndarray, np.
         yield names[i], names[j], values[:, i, j], errors[:, i, j]
 
 
-def equations(posterior: "Posterior", known: bool) -> list[str]:
-    return [equation(left, posterior.terms, c, e, known) for left, c, e in _columns(posterior)]
+def equations(posterior: "Posterior", kept: Any = slice(None)) -> list[str]:
+    known, terms = posterior._problem.drift.known is not None, np.array(posterior.terms)[kept]
+    return [equation(left, terms, c[kept], e[kept], known) for left, c, e in _columns(posterior)]
 
 
-def latex(posterior: "Posterior", known: bool) -> str:
+def latex(posterior: "Posterior") -> str:
+    known = posterior._problem.drift.known is not None
     names, terms = posterior.names, posterior.diffusion_terms
     drift = [
         latex_equation(symbol(left), posterior.terms, c, e, known, names)
@@ -49,7 +51,7 @@ def latex(posterior: "Posterior", known: bool) -> str:
     return aligned(drift + noise)
 
 
-def html(posterior: "Posterior", known: bool) -> str:
+def html(posterior: "Posterior") -> str:
     lefts = [left for left, _, _ in _columns(posterior)]
     rows = [
         [term, *(with_error(c, e) if c or e else "" for c, e in zip(values, errors, strict=True))]
@@ -58,7 +60,7 @@ def html(posterior: "Posterior", known: bool) -> str:
         )
         if values.any() or errors.any()
     ]
-    rows += [["known part", *["1"] * len(lefts)]] * known
+    rows += [["known part", *["1"] * len(lefts)]] * (posterior._problem.drift.known is not None)
     return html_table(["term", *lefts], rows, "\n".join(_notes(posterior)))
 
 
@@ -66,11 +68,7 @@ def summary(posterior: "Posterior") -> str:
     """Many bumps say nothing to a reader, so they are only counted."""
     bumps, lines = np.char.startswith(posterior.terms, "bump("), posterior.equations
     if bumps.sum() > MOST_BUMPS:
-        known, terms = posterior._problem.drift.known is not None, np.array(posterior.terms)[~bumps]
-        lines = [
-            equation(left, terms, c[~bumps], e[~bumps], known) for left, c, e in _columns(posterior)
-        ]
-        lines = [f"{line} + {bumps.sum()} bumps" for line in lines]
+        lines = [f"{line} + {bumps.sum()} bumps" for line in equations(posterior, ~bumps)]
     return "\n".join(lines + _notes(posterior))
 
 

@@ -27,7 +27,6 @@ from jaxinfer.inference.priors import Prior, belief
 from jaxinfer.inference.stream import METHODS, Stream
 from jaxinfer.numerics.blas import blas_for
 from jaxinfer.numerics.gaussian import LinearGaussian
-from jaxinfer.status import Status
 
 MAX_COEFFICIENTS = 4000  # terms × equations
 MAX_VARIABLES = 50
@@ -57,12 +56,8 @@ def infer(
     baseline: bool = True,
     method: str = "auto",
     dtype: DTypeLike | None = None,
-    tested: bool = True,
 ) -> Posterior:
-    """`ji.infer` with a basis. The `order` of a map may be its whole `Memory`.
-
-    The residuals are not `tested` for a model that claims only to forecast.
-    """
+    """`ji.infer` with a basis. The `order` of a map may be its whole `Memory`."""
     memory = order if isinstance(order, Memory) else Memory(order)
     order = memory.order
     _check_options(order, method, discrete, velocities is not None, exposure, diffusion is not None)
@@ -98,9 +93,6 @@ def infer(
         stream = Stream(
             _nothing(problem, chosen), method, recorded, no_samples, None, bool(baseline)
         )
-        if not tested:
-            seen = Findings(status=Status.named("unchecked"))
-            stream = replace(stream, settled=stream.settled._replace(findings=seen))
         with blas_for(problem.prior.free.size):
             if signals(problem.drift):
                 problem = problem._replace(drift=held_inputs.decided(problem.drift, stream, first))

@@ -1,7 +1,9 @@
 """A recording and its inputs, read once for all the models that are tried on it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ from jaxinfer.inference.verb import Bases, variable_names
 TRIED = 2**13  # the latest samples, on which models are compared
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True)
+class Evidence:
     """The `runs` hold the variables alone, without the `inputs`."""
 
     runs: list[Run]
@@ -29,6 +32,7 @@ class Evidence(NamedTuple):
             np.array([np.fmin.reduce(run.x, initial=np.inf) for run in self.runs]), power
         )
 
+    @cached_property
     def latest(self) -> Stretch:
         """On an even clock, with a break after each run."""
         parts: list[Stretch] = []
@@ -44,12 +48,14 @@ class Evidence(NamedTuple):
 
     def choice(self, power: float, discrete: bool) -> Choice:
         inputs = tuple(one.name for one in self.inputs)
-        return Choice(self.names, self.scale(power), self.step if discrete else None, inputs)
+        jitter = timeseries.jitter(np.concatenate([run.times for run in self.runs]), self.step)
+        step = self.step if discrete else None
+        return Choice(self.names, self.scale(power), step, inputs, jitter=jitter)
 
     def fitted(self, choice: Choice, basis: Bases, **options: Any) -> Posterior:
         """By the estimator, on the scale and the clock of this `choice`."""
         runs = [choice.inward(run) for run in self.runs]
-        times = None if all(run.t is None for run in runs) else [_times(run) for run in runs]
+        times = None if all(run.t is None for run in runs) else [run.times for run in runs]
         return inference.infer(
             [run.x for run in runs],
             basis,
@@ -85,15 +91,11 @@ def read(
     return Evidence(runs, labels, _step(runs), signals)
 
 
-def _times(run: Run) -> np.ndarray:
-    return np.arange(len(run.x)) * (run.dt or 0.0) if run.t is None else run.t
-
-
 def _step(runs: list[Run]) -> float:
     """The mean interval of a clock that may be uneven, as months are, and may skip."""
     if runs[0].dt:
         return runs[0].dt
-    clocks = [t for t in map(_times, runs) if t.size > 1] or [np.arange(2.0)]
+    clocks = [run.times for run in runs if len(run.x) > 1] or [np.arange(2.0)]
     usual = np.median(np.concatenate([np.diff(t) for t in clocks]))
     step = sum(np.ptp(t) for t in clocks) / sum(whole_steps(t, usual).sum() for t in clocks)
     return float(f"{step:.12g}")
@@ -103,7 +105,7 @@ def _signal(name: str, given: Any, runs: list[Run]) -> Signal:
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
         t, values = (np.asarray(a, float) for a in given)
     else:
-        t, values = np.concatenate([_times(run) for run in runs]), np.asarray(given, float)
+        t, values = np.concatenate([run.times for run in runs]), np.asarray(given, float)
     if values.shape != t.shape:
         raise ValueError(f"the input {name} has the shape {values.shape}, for {t.size} times")
     if np.any(np.diff(t) <= 0):

@@ -26,7 +26,7 @@ MATTERS_OF_DEGREE = rungs.scale, rungs.memory
 
 
 def chosen(evidence: Evidence, ladder: Sequence[Rung], flows: bool) -> Posterior:
-    if np.count_nonzero(np.isfinite(np.diff(evidence.latest().x[0]))) < SPARE:
+    if np.count_nonzero(np.isfinite(np.diff(evidence.latest.x[0]))) < SPARE:
         _refuse(evidence)
     with blas_for(1):
         climb = _climb(Trials(evidence), ladder)
@@ -68,9 +68,8 @@ def _climb(trials: Trials, ladder: Sequence[Rung]) -> list[Trial]:
                 trial.near.mean() + trial.recipe.risk + trial.terms / trial.near.size / 2
             )
         )
-        if (best := _simplest([best, *others[:SIMULATED]], rung in MATTERS_OF_DEGREE)) is not climb[
-            -1
-        ]:
+        best = _simplest([best, *others[:SIMULATED]], rung in MATTERS_OF_DEGREE)
+        if best is not climb[-1]:
             climb.append(best)
     return climb
 
@@ -100,8 +99,10 @@ def _fitted(trial: Trial, best: Trial) -> Posterior:
     choice = evidence.choice(recipe.power, True)
     choice = choice._replace(wall=recipe.wall, jumps=trial.jumps, reason=reason)
     noise = trial.noise if recipe.noise else None
-    options = {"order": recipe.memory, "diffusion": noise, "method": "clean", "tested": False}
-    return equations.with_choice(evidence.fitted(choice, trial.basis, **options), choice)
+    found = evidence.fitted(
+        choice, trial.basis, order=recipe.memory, diffusion=noise, method="clean"
+    )
+    return equations.with_choice(found, choice)
 
 
 def _words(trial: Trial) -> str:

@@ -15,7 +15,6 @@ from jaxinfer.inference.bases.basis import Subset
 from jaxinfer.inference.bases.bumps import Bumps
 from jaxinfer.inference.bases.inputs import Shifted, with_holds
 from jaxinfer.inference.bases.memory import Memory, Swing
-from jaxinfer.modelling import seasons
 from jaxinfer.modelling.recipes import Part, Recipe, States, Terms
 from jaxinfer.modelling.trials import Trials
 
@@ -57,7 +56,7 @@ def season(best: Recipe, trials: Trials) -> Iterator[Recipe]:
     step = trials.evidence.step
     for count in (1, 9):
         plain = trials.of(Recipe(best.power, tuple(range(count))))
-        if not (plain and (found := seasons.period(trials.data.t, plain.residuals, step))):
+        if not (plain and (found := plain.period)):
             continue
         # A free oscillation also has a line, whose phase will not hold.
         period, risk = found[0], 0.0 if found[1] else _extrapolated(trials)

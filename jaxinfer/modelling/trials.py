@@ -17,6 +17,7 @@ from jaxinfer.inference.bases.memory import Memory
 from jaxinfer.inference.estimator.diffusion import LEAST
 from jaxinfer.inference.priors import shrunk
 from jaxinfer.inference.refusals import SPARE
+from jaxinfer.modelling import seasons
 from jaxinfer.modelling.evidence import Evidence
 from jaxinfer.modelling.recipes import Recipe, States
 from jaxinfer.numerics.gaussian import LinearGaussian
@@ -104,6 +105,11 @@ class Trial:
         gains = {one: (self.log_densities(one) - self.log_densities(None))[rows] for one in JUMPS}
         best = max(gains, key=lambda one: gains[one].sum())
         return best if gains[best].sum() > max(6, 0.01 * rows.size) else None
+
+    @functools.cached_property
+    def period(self) -> tuple[float, bool] | None:
+        """That of a season in its residuals, and whether the calendar has it."""
+        return seasons.period(self.trials.data.t, self.residuals, self.trials.evidence.step)
 
     @functools.cached_property
     def far(self) -> Float[np.ndarray, "origins steps variables"]:
@@ -203,7 +209,7 @@ class Trials:
     """
 
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.data = evidence, evidence.latest()
+        self.evidence, self.data = evidence, evidence.latest
         self.scale, self.seen = functools.cache(evidence.scale), functools.cache(self._seen)
         self.tried: dict[str, Trial | None] = {}
         t, x = self.data

@@ -1,11 +1,12 @@
 """`compare`: which of several models best predicts data that none of them has seen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from jaxinfer.data.timeseries import runs
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit, segments
@@ -16,7 +17,7 @@ from jaxinfer.numerics.intervals import exact_student_widening
 from jaxinfer.numerics.means import window_mean
 from jaxinfer.numerics.series import block_sums
 from jaxinfer.prediction.tracking import state_space, tracked
-from jaxinfer.prediction.variants import Variants, clock
+from jaxinfer.prediction.variants import Variants, clock, reads_clock
 from jaxinfer.result import Labelled, Result
 
 _BLOCKS = 32
@@ -86,13 +87,16 @@ def compare(
             raise TypeError(f"{name} must be a Posterior or a Fit, not {model!r}")
     first = next(iter(models.values()))
     own = clock(first)[1] if first.system.discrete else None
+    data = list(data) if isinstance(data, Iterator) else data
+    chosen = [one for one in models.values() if isinstance(one, Posterior) and one._problem.choice]
+    # Its user may not know that such a model has a season or a trend.
+    if any(map(reads_clock, chosen)) and not all(r.anchored for r in runs(data, dt, times, 1.0)):
+        raise ValueError("a model reads the clock: give times=, on that of its fitted data")
     found = segments.read(data, dt, times, False, own)
     logs = np.array([_logs(str(name), model, found) for name, model in models.items()])
     # A filter first has to find the state, and the samples that it spends on that do not count.
-    place = np.arange(len(found.t))
-    since = place - np.maximum.accumulate(place * (found.intervals == 0))
     spent = max(-(-one.system.size // found.y.shape[1]) for one in models.values())
-    counted = (since >= spent) & np.isfinite(found.y).any(axis=1)
+    counted = (found.ages >= spent) & np.isfinite(found.y).any(axis=1)
     if (count := int(counted.sum())) < 8:
         raise ValueError(f"too few samples: {count} follow another one, and a comparison needs 8")
     logs = np.where(np.isnan(logs), -np.inf, logs)[:, counted]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxinfer.data.timeseries import jitter
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive, probability, whole
 from jaxinfer.dynamics.inputs import continued
@@ -24,13 +25,20 @@ from jaxinfer.notation import with_error
 from jaxinfer.numerics.covariance import noise_matrix
 from jaxinfer.numerics.draws import generator
 from jaxinfer.prediction import origins
-from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, clock, status_lines
+from jaxinfer.prediction.variants import (
+    ANY,
+    CONFINE,
+    DIVERGED,
+    Variants,
+    check_model,
+    clock,
+    status_lines,
+)
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
 MOST_VALUES = 10**8  # Paths × times × variables.
 _DRAWS, _TIMES = 512, 200
-_ROUGHLY = 0.02
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,8 +117,8 @@ def forecast(
         dt: The interval between the forecast's times. By default that of the recording, or a
             multiple of it that gives a few hundred times.
         after: Data to go on from, in place of those that the model was fitted to. Without times
-            they have its interval. They are placed on its clock where they repeat its samples, and
-            otherwise right after them, or at zero if it had several runs.
+            they have its interval, and are placed on its clock where they repeat its samples. A
+            model that reads the clock refuses any others that have no times, or only dates.
         inputs: What is new after the recording, by name. A `ji.bases.signal` takes a number, a
             function of time or a pair (times, values), on the recording's clock. A parameter takes
             its new value. An input of a `Flow` takes (times, values), and one of a `Map` its values
@@ -132,7 +140,8 @@ def forecast(
         system: Any = getattr(model, "system", model)
         system = model.systems[-1] if isinstance(model, Fit) else system
         origin, unit = clock(model)
-        t = _times(data, time, dt, unit if system.discrete else None)
+        blur = jitter(model._stream.pending.t, unit) if isinstance(model, Posterior) else 0.0
+        t = _times(data, time, dt, unit * system.discrete, choice.jitter if choice else blur)
         if paths * t.size * system.size > MOST_VALUES:
             raise ValueError(
                 f"{paths:,} paths of {t.size:,} times are over the limit of {MOST_VALUES:.0e} "
@@ -155,10 +164,7 @@ def forecast(
     status, kept = variants.status, np.isfinite(x).all(axis=(1, 2))
     if kept.mean() <= 0.5:
         lost = t[np.argmax(np.isnan(x).any(axis=2).mean(axis=0) >= 0.5)]
-        raise ValueError(
-            f"most paths have diverged by t = {lost:g}. If the model was inferred, a drift on the "
-            "basis ji.bases.confining(data) keeps the state where the data are"
-        )
+        raise ValueError(f"most paths have diverged by t = {lost:g}. {CONFINE}")
     if not kept.all():
         status = variants.doubted("diverged", f"{1 - kept.mean():.1%} {DIVERGED}")
     elif held:
@@ -170,17 +176,10 @@ def forecast(
         x[..., first : first + len(removed.level)] += removed.at(t)
     measured = _measured(model, x, random)
     if isinstance(model, Posterior) and choice:
-        x, names = choice.scale.outward(x[..., _recorded(model)]), choice.names
-        measured = (
-            None if measured is None else choice.scale.outward(measured[..., _recorded(model)])
-        )
+        x, names = choice.scale.outward(x[..., model._recorded]), choice.names
+        if measured is not None:
+            measured = choice.scale.outward(measured[..., model._recorded])
     return Forecast(t, x, names, status, measured)
-
-
-def _recorded(model: Posterior) -> slice:
-    """Where the state holds the recorded variables."""
-    count = len(model.measurement_noise)
-    return slice(count) if model._stream.recorded == "positions" else slice(-count, None)
 
 
 def _measured(model: ANY, x: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
@@ -193,15 +192,15 @@ def _measured(model: ANY, x: np.ndarray, random: np.random.Generator) -> np.ndar
     if isinstance(model, System) or not model.measurement_noise.any():
         return None
     x, sigma = x.copy(), noise_matrix(model.measurement_noise)
-    x[..., _recorded(model)] += random.normal(size=(*x.shape[:2], len(sigma))) @ sigma.T
+    x[..., model._recorded] += random.normal(size=(*x.shape[:2], len(sigma))) @ sigma.T
     return x
 
 
 def _times(
-    data: Recordings | None, time: float, dt: float | None, step: float | None
+    data: Recordings | None, time: float, dt: float | None, step: float, blur: float
 ) -> np.ndarray:
-    """The times of a forecast. `step` is that of a map, and None for a flow."""
-    own = step or (np.median(data.intervals[1:]) if data and len(data.t) > 1 else np.inf)
+    """`step` is that of a map, or 0. An uneven clock's is a mean, and known only within `blur`."""
+    own = step or (data.usual_interval if data and len(data.t) > 1 else np.inf)
     if dt is None:
         count = round(time / own)
         if step or (count and abs(count * own / time - 1) < 1e-6):
@@ -209,11 +208,11 @@ def _times(
             dt = own * next((n for n in wider if count % n == 0), 1)
         else:
             dt = time / _TIMES
-    count = int(time / positive("dt", dt) * (1 + 1e-6))
-    if step:  # That of an uneven clock is a mean, which the user knows only roughly.
-        if abs((steps := dt / step) - round(steps)) > _ROUGHLY * steps:
-            raise ValueError(f"the map's step is {step:g}, and dt = {dt:g} is no multiple of it")
-        count, dt = int(time / dt + min(_ROUGHLY * time / dt, 0.5)), step * round(steps)
+    count = int((time + blur * bool(step)) / positive("dt", dt) * (1 + 1e-6))
+    if step:
+        if abs(dt - (nearest := step * max(round(dt / step), 1))) > blur + 1e-6 * dt:
+            raise ValueError(f"the map's step is {step:.8g}, and dt = {dt:g} is no multiple of it")
+        dt = nearest
     if not 1 <= count <= MOST_VALUES:
         raise ValueError(
             f"time = {time:g} holds {count:.3g} intervals of {dt:g}: change one of them"

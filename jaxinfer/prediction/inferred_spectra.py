@@ -1,6 +1,5 @@
 """`inferred_spectrum`: what a recording says about the attractor of the model behind it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,6 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import as_key, probability, whole
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
@@ -17,9 +15,8 @@ from jaxinfer.inference.posterior import Posterior
 from jaxinfer.integrate.model import Model
 from jaxinfer.lyapunov import Regime, Spectrum, lyapunov_spectrum
 from jaxinfer.notation import with_error
-from jaxinfer.numerics.covariance import factor
-from jaxinfer.numerics.draws import generator
 from jaxinfer.numerics.intervals import share_stderr
+from jaxinfer.prediction.variants import drawn
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import require_ok
 
@@ -161,21 +158,10 @@ def inferred_spectrum(
     require_ok(posterior, "inferred_spectrum", remark)
     drawing, running = jax.random.split(as_key(key))
     draws = whole("draws", draws, 10**6, least=2)
-    system: System = posterior.system
-    if noise or isinstance(posterior, Fit):
-        models: Sequence[System] = posterior.draws(draws, key=drawing)
-        over = {name: [one.parameters[name] for one in models] for name in system.parameters}
-        if not noise:
-            system = system.without_noise()
-        elif isinstance(system.noise, np.ndarray):
-            over["(noise)"] = [one.noise for one in models]
-            system = system.with_noise_as_parameter()
-    else:
-        root, system = factor(posterior.covariance, 1e-14), system.without_noise()
-        changes = generator(drawing).normal(size=(draws, root.shape[1])) @ root.T
-        over = {
-            "coefficients": posterior.coefficients + changes.reshape(-1, *posterior.stderr.shape)
-        }
+    system = posterior.system if noise else posterior.system.without_noise()
+    over = drawn(posterior, system, draws, drawing)
+    system = system.with_noise_as_parameter() if noise and "(noise)" in over else system
+    over = {name: a for name, a in over.items() if name in system.parameters}
     length: dict[str, Any] = {"steps": _STEPS} if time is None else {"time": time}
     options = {"k": k, "solver": solver, "dtype": dtype, "key": running}
     over = {n: np.concatenate([a, [system.parameters[n]] * _CENTRAL]) for n, a in over.items()}

@@ -1,5 +1,6 @@
 """Where a forecast starts: the last samples of a recording, and the states that they leave open."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,21 +8,20 @@ import jax
 import numpy as np
 
 from jaxinfer.data import conversion, timeseries
-from jaxinfer.data.timeseries import PAUSE, Run, Stretch
+from jaxinfer.data.timeseries import PAUSE, Run, Stretch, track_starts, usual_interval
 from jaxinfer.dynamics import System
 from jaxinfer.fitting import Fit, segments
 from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
-from jaxinfer.inference import Posterior, bases
+from jaxinfer.inference import Posterior
 from jaxinfer.inference.removed import Removed
 from jaxinfer.inference.stream import PIECE
-from jaxinfer.integrate.model import Model
 from jaxinfer.prediction.tracking import state_space, tracked
-from jaxinfer.prediction.variants import ANY, Variants, clock
+from jaxinfer.prediction.variants import ANY, Variants, clock, reads_clock
 
 TAIL = 512  # The last samples of a recording, which fix its final state.
 JUMPY = 0.1  # of D, which the jumps add
-MATCHED = 8  # samples that show where data without times lie in the fitted recording
+MATCHED = 7  # changes of value in an overlap that places data. Fewer may repeat by chance.
 
 
 def tail(model: ANY, after: Any) -> tuple[Recordings | None, Removed | None]:
@@ -34,53 +34,28 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Removed | None]:
         data = of_recording(model)._data
         if after is not None:
             own = Stretch(data.t[data.runs[-1] :], data.y[data.runs[-1] :].T)
-            usual = float(np.median(data.intervals[data.intervals > 0]))
-            new = _last(
-                timeseries.aligned(timeseries.runs(after, default_dt=usual), data.names, len(own.x))
-            )
-            t, x = _placed(own, new, len(data.runs) > 1, gaps=False)
+            runs = timeseries.runs(after, default_dt=data.usual_interval)
+            new = _last(timeseries.aligned(runs, data.names, len(own.x)))
+            x = conversion.numbers(new.x[:]).T
+            t, x = _placed(model, own, new, Stretch(new.times, x), len(data.runs) > 1)
             data = segments.read(x.T, None, t, False)
         rows = slice(max(data.openings[-1], len(data.t) - 2 * TAIL), None)
         errors = None if data.errors is None else data.errors[rows]
         return _recordings(data.t[rows], data.y[rows])._replace(errors=errors), None
     if after is not None:
         stream, fitted = model._stream, model._stream.pending
-        runs = model._runs(after, None, None, None, _interval(model))
+        runs = model._runs(after, None, None, None, usual_interval(fitted.t))
         new = _last(timeseries.aligned(runs, model._problem.columns, len(fitted.x)))
-        several = len(timeseries.track_starts(fitted.t)) > 1
-        pending = _placed(fitted, new, several).cut(-PIECE, None)
-        if new.dt and model._discrete and pending.t.size > len(new.x):
-            _check_follows(model, stream.closed(pending.cut(-min(len(new.x), TAIL), None)))
-        model = replace(model, _stream=replace(stream, pending=pending))
+        own = timeseries.join(list(timeseries.stretches(new)))
+        pending = _placed(model, fitted, new, own, len(track_starts(fitted.t)) > 1)
+        model = replace(model, _stream=replace(stream, pending=pending.cut(-PIECE, None)))
     cleaned, removed = model._latest()
     t, x = _ending_as_recorded(model, cleaned, removed) if removed else cleaned
     rows = np.flatnonzero(np.isfinite(x[0]))[-TAIL:]
     if not rows.size:
         raise ValueError("after= holds no sample in which every variable was recorded")
-    steps = np.diff(t[rows])
-    # A clock that restarts or pauses marks a new run.
-    usual = _interval(model) or 0.0
-    rows = rows[np.flatnonzero(np.r_[True, (steps <= 0) | (steps > PAUSE * usual)])[-1] :]
+    rows = rows[track_starts(t[rows])[-1] :]
     return _recordings(t[rows], x[:, rows].T), removed
-
-
-def _check_follows(model: Posterior, new: Stretch) -> None:
-    """Raise if a map that reads the clock misses data that were taken to follow its own."""
-    memory, system = model._problem.drift.memory, model.system
-    states = memory.states(new)
-    rows = np.flatnonzero(np.isfinite(states[-1, :-1] + new.x[0, 1:]))
-    if bases.signals(system):  # Their later values are not known here.
-        return
-    if not (rows.size and Model.of(system.frozen(dtype := model._total.kernels.dtype)).clocked):
-        return
-    terms = model._problem.drift.fields(model.coefficients, new.t[rows], states[:, rows])
-    misses = np.mean((new.x[:, rows + 1] - np.asarray(terms, dtype)[-len(new.x) :]) ** 2, axis=1)
-    usual = np.diag(model.diffusion + model.diffusion_stderr + 4 * model.measurement_noise)
-    if np.any(misses > usual * (2 + 10 / rows.size**0.5)):
-        raise ValueError(
-            "after= has no times, and does not seem to follow right after the fitted data. The "
-            "model reads the clock, so pass the recording from its start, or with its times"
-        )
 
 
 def _ending_as_recorded(model: Posterior, cleaned: Stretch, removed: Removed) -> Stretch:
@@ -98,41 +73,44 @@ def _ending_as_recorded(model: Posterior, cleaned: Stretch, removed: Removed) ->
     return Stretch(cleaned.t, x)
 
 
-def _interval(model: Posterior) -> float:
-    steps = np.diff(model._stream.pending.t[-4 * TAIL :])
-    return float(np.median(steps[steps > 0]))
-
-
-def _last(runs: Any) -> Run:
+def _last(runs: Iterator[Run]) -> Run:
     if not (found := list(runs)) or not len(found[-1].x):
         raise ValueError("after= holds no samples")
     return found[-1]
 
 
-def _placed(fitted: Stretch, new: Run, several: bool, gaps: bool = True) -> Stretch:
-    """The new run on the clock of the `fitted` data, and after them if it goes on from them."""
-    x = conversion.numbers(new.x[:]).T
-    t = np.arange(x.shape[1]) * (new.dt or 0.0) if new.t is None else new.t
+def _placed(
+    model: Posterior | Fit, fitted: Stretch, run: Run, new: Stretch, several: bool
+) -> Stretch:
+    """The `new` samples of a run on the `fitted` data's clock, and after those if they follow."""
     last = fitted.t[np.isfinite(fitted.t)][-1]
-    if new.dt and not several:  # It has no times of its own.
-        t = t - t[0] + _start(fitted, x, new.dt, last + new.dt)
-    run = new._replace(x=x.T, t=t)
-    own = timeseries.join(list(timeseries.stretches(run))) if gaps else Stretch(t, x)
-    follows = not several and 0 < t[0] - last < PAUSE * np.nanmedian(np.diff(fitted.t))
-    return timeseries.join([fitted, own]) if follows else own
+    shift = 0.0 if run.anchored else _shift(fitted, new)
+    if shift is None:
+        if reads_clock(model):
+            raise ValueError(
+                "the model reads the clock, and after= does not show where it lies on that clock: "
+                "let it overlap the fitted data by ten samples or more, or give it a pandas index "
+                f"of its times, as floats. The fitted data end at {last:.10g}"
+            )
+        shift = last + run.dt - new.t[0] if run.dt and not several else 0.0
+    new = new._replace(t=new.t + shift)
+    follows = not several and 0 < new.t[0] - last < PAUSE * usual_interval(fitted.t)
+    return timeseries.join([fitted, new]) if follows else new
 
 
-def _start(fitted: Stretch, x: np.ndarray, dt: float, otherwise: float) -> float:
-    """The time of the first sample of `x`, if some of its samples in a row are among the fitted."""
-    t, known = fitted.t, np.nan_to_num(fitted.x[0], nan=np.inf)
-    new, count = np.nan_to_num(x[0], nan=np.inf), min(MATCHED, x.shape[1], t.size)
-    windows = np.lib.stride_tricks.sliding_window_view
-    # Either the new data hold the last fitted samples, or they start among the fitted ones.
-    ends = np.flatnonzero(np.all(windows(new, count) == known[-count:], axis=1))
-    starts = np.flatnonzero(np.all(windows(known, count) == new[:count], axis=1))
-    if count > 2 and 1 in (ends.size, starts.size):
-        return float(t[-count] - ends[0] * dt if ends.size == 1 else t[starts[0]])
-    return otherwise
+def _shift(fitted: Stretch, new: Stretch) -> float | None:
+    """The time by which the `new` samples must move to repeat fitted ones, if just one will do."""
+    (t, a), (u, b) = (np.array([t, x[0]])[:, np.isfinite(x[0])] for t, x in (fitted, new))
+    # Either the new data start among the fitted ones, or they hold the first of those.
+    places = {(i, 0) for i in np.flatnonzero(a == b[:1])} if b.size else set()
+    places |= {(0, j) for j in np.flatnonzero(b == a[0])}
+    shifts = []
+    for i, j in places:
+        size = min(a.size - i, b.size - j)
+        shared = a[i : i + size]
+        if np.array_equal(shared, b[j : j + size]) and np.count_nonzero(np.diff(shared)) >= MATCHED:
+            shifts.append(float(t[i + size - 1] - u[j + size - 1]))
+    return shifts[0] if len(shifts) == 1 else None
 
 
 def _recordings(t: np.ndarray, y: np.ndarray) -> Recordings:
@@ -143,11 +121,10 @@ def inputs(model: ANY, after: Any, end: float) -> dict[str, tuple[np.ndarray, np
     """The times and values of the inputs that are columns of `after`, which ends at `end`."""
     if after is None or not (isinstance(model, Posterior) and (choice := model._problem.choice)):
         return {}
-    run = _last(timeseries.runs(after, default_dt=_interval(model)))
+    run = _last(timeseries.runs(after, default_dt=usual_interval(model._stream.pending.t)))
     x, names = conversion.numbers(run.x[:]), run.names or ()
-    t = np.arange(len(x)) * (run.dt or 0.0) if run.t is None else run.t
     own = [name not in choice.inputs for name in names] or slice(None)
-    t = t + end - t[np.isfinite(x[:, own]).all(axis=1)][-1]
+    t = run.times + end - run.times[np.isfinite(x[:, own]).all(axis=1)][-1]
     columns = {name: x[:, i] for i, name in enumerate(names) if name in choice.inputs}
     return {name: (t[np.isfinite(a)], a[np.isfinite(a)]) for name, a in columns.items()}
 

@@ -18,7 +18,7 @@ from jaxinfer.integrate.observers.passage import FirstPassage
 from jaxinfer.notation import with_error
 from jaxinfer.numerics.draws import generator
 from jaxinfer.numerics.means import pooled
-from jaxinfer.prediction.variants import ANY, DIVERGED, Variants, check_model, status_lines
+from jaxinfer.prediction.variants import ANY, CONFINE, DIVERGED, Variants, check_model, status_lines
 from jaxinfer.result import Labelled, Result
 from jaxinfer.status import Status
 
@@ -169,10 +169,7 @@ def _by_one_run(
 def _summary(variants: Variants, waits: np.ndarray, passed: np.ndarray) -> Passage:
     lost, status = np.isnan(waits), variants.status
     if lost.mean() > 0.5:
-        raise ValueError(
-            "the runs diverge before they pass. If the model was inferred, a drift on the basis "
-            "ji.bases.confining(data) keeps the state where the data are"
-        )
+        raise ValueError(f"the runs diverge before they pass. {CONFINE}")
     times = np.where(passed, waits, np.inf)[~lost]
     if not passed[~lost].all():
         stopped = waits[~lost & ~passed]

@@ -16,7 +16,7 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.numerics.lengths import needed_length, next_length
 from jaxinfer.numerics.means import mean_stderr, pooled
-from jaxinfer.prediction.variants import DIVERGED, Variants
+from jaxinfer.prediction.variants import CONFINE, DIVERGED, Variants
 from jaxinfer.status import Status
 
 RUNS, DRAWS = 256, 128
@@ -81,10 +81,7 @@ def stationary(
         steps, now = np.nansum(now[..., 0]), now[..., 1:]
         kept = np.isfinite(x).reshape(variants.draws, -1).all(axis=1)
         if kept.mean() <= 0.5:
-            raise ValueError(
-                "the runs diverge, so the model has no stationary state. If it was inferred, a "
-                "drift on the basis ji.bases.confining(data) keeps the state where the data are"
-            )
+            raise ValueError(f"the runs diverge, so there is no stationary state. {CONFINE}")
         if not np.isfinite(now[kept]).all():
             raise ValueError("the function of the state is NaN or infinite where the model goes")
         needed = np.float64(0)

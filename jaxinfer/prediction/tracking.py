@@ -40,8 +40,6 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     if isinstance(model, Fit):
         space = of_recording(model)._model.frozen(dtype)
     else:
-        count = len(model.measurement_noise)
-        first = 0 if model._stream.recorded == "positions" else system.size - count
         sizes = variants.states.std(axis=0)
         # On a chaotic map, a filter that is sure of having no noise loses the orbit for good.
         doubt = (
@@ -52,7 +50,7 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
         )
         space = StateSpace(
             system,
-            observe=Select(tuple(range(first, first + count))),
+            observe=Select(tuple(range(system.size)[model._recorded])),
             scheme=Extended(),
             variances=np.diag(model.measurement_noise).astype(dtype),
             sizes=sizes.astype(dtype),

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxinfer.dynamics import System
-from jaxinfer.dynamics.precision import cast, transformed
+from jaxinfer.dynamics.precision import cast, transformed, working_precision
 from jaxinfer.embedding import Reconstruction
 from jaxinfer.fitting import Fit
-from jaxinfer.inference import Posterior
+from jaxinfer.inference import Posterior, replicas
 from jaxinfer.integrate import Ensemble
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.resolution import resolved
@@ -28,13 +28,13 @@ class Variants(NamedTuple):
     """A model, with draws of its parameters. Use it in the working precision that it was made in.
 
     Attributes:
-        system: The mean model, frozen. Its noise is a parameter if that differs between draws.
+        ensemble: Of the mean model, whose noise is a parameter if that differs between draws.
         values: The parameters of each draw, along a leading axis. A plain system has none.
         states: Some recorded states, or the system's own start.
         unit: The recording's time for each unit of the system's, which differ for a map.
     """
 
-    system: System
+    ensemble: Ensemble
     values: dict[str, np.ndarray]
     states: Float[np.ndarray, "states variables"]
     model: ANY
@@ -53,33 +53,24 @@ class Variants(NamedTuple):
     ) -> "Variants":
         """With no `draws`, the mean model alone. `system` stands in for it; `run` is a fit's."""
         if isinstance(model, System):
-            system = resolved(system or model, {}).frozen(dtype)
-            return cls(system, {}, np.asarray(system.start())[None], model)
-        key, system, values = int(random.integers(2**31)), system or model.system, {}
-        if isinstance(model, Posterior):
-            values, states = model._values(draws, key) if draws else {}, model._states.x.T
-        else:
-            states = np.vstack(jax.tree.leaves(model.states))
-        if isinstance(model, Fit) and draws:
-            some = model._draws(draws, key, run)
-            names = [name for name in system.parameters if name in model.params]
-            values = {name: np.array([one.parameters[name] for one in some]) for name in names}
-            if isinstance(system.noise, np.ndarray):
-                values["(noise)"] = np.array([one.noise for one in some])
-        system, unit = system.frozen(dtype), clock(model)[1]
-        system = system.with_noise_as_parameter() if "(noise)" in values else system
-        return cls(system, cast(values, dtype), states, model, unit, max(draws, 1))
+            ensemble = replicas.ensemble(resolved(system or model, {}), {}, dtype)
+            return cls(ensemble, {}, np.asarray(ensemble.system.start())[None], model)
+        key, system = int(random.integers(2**31)), system or model.system
+        values = drawn(model, system, draws, key, run) if draws else {}
+        recorded = model._states.x.T if isinstance(model, Posterior) else model.states
+        states = np.vstack(jax.tree.leaves(recorded))
+        ensemble = replicas.ensemble(system, values, dtype)
+        return cls(ensemble, cast(values, dtype), states, model, clock(model)[1], max(draws, 1))
+
+    @property
+    def system(self) -> System:
+        return self.ensemble.system
 
     @property
     def status(self) -> Status:
         if isinstance(self.model, System) or (status := self.model.status) == "ok":
             return OK
         return Status.named(str(status), f"the model fails its checks: {status.explanation}")
-
-    @property
-    def ensemble(self) -> Ensemble:
-        dtype = self.system.x0.dtype
-        return Ensemble(self.system, dtype, 1e-7 if dtype == np.float64 else 1e-5)
 
     @property
     def budget(self) -> float:
@@ -118,6 +109,26 @@ def _each(function: Any, system: System, values: dict[str, Any], arrays: Any) ->
     return jax.vmap(lambda own, a: function(system.with_values(own), a))(values, arrays)
 
 
+def drawn(
+    model: Posterior | Fit, system: System, count: int, key: Any, run: int = 0
+) -> dict[str, np.ndarray]:
+    """Draws of the fitted parameters of its `system`. A constant noise is "(noise)"."""
+    if isinstance(model, Posterior):
+        return model._values(count, key)
+    some = model._draws(count, key, run)
+    names = [name for name in system.parameters if name in model.params]
+    values = {name: np.array([one.parameters[name] for one in some]) for name in names}
+    if isinstance(system.noise, np.ndarray):
+        values["(noise)"] = np.array([one.noise for one in some])
+    return values
+
+
+def reads_clock(model: Posterior | Fit) -> bool:
+    """Whether it has a season, a trend, an input or any other term that depends on the time."""
+    with working_precision(None) as dtype:
+        return Model.of(model.system.frozen(dtype)).clocked
+
+
 def clock(model: ANY) -> tuple[float, float]:
     """The recording's time at the system's time of zero, and for each unit of the system's."""
     return model._clock if isinstance(model, Posterior) else (0.0, 1.0)
@@ -138,6 +149,10 @@ def status_lines(status: Status) -> list[str]:
     return [] if status == "ok" else textwrap.wrap(f"status: {status!r}", 100)
 
 
+CONFINE = (
+    "If the model was inferred, a drift on the basis ji.bases.confining(data) keeps the state "
+    "where the data are"
+)
 DIVERGED = (
     "of the runs diverged and were left out. A drift on the basis ji.bases.confining(data) cannot"
 )

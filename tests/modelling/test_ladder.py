@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 
 import jaxinfer as ji
 from jaxinfer.cli import main
+from jaxinfer.io.readers.table import recording
 from jaxinfer.modelling import LADDER, evidence, ladder
 from jaxinfer.modelling.trials import Trials
 
@@ -125,7 +126,7 @@ def check_forecast(found, last):
         None,
         TABLE[:555],
         TABLE.N.to_numpy()[:555],
-        TABLE.N.to_numpy()[500:555],
+        TABLE.N.set_axis(N * 1.0)[500:555],
         TABLE.N.to_numpy()[450:555],
     ],
     ids=["own end", "table", "from the start", "what follows", "overlap"],
@@ -135,13 +136,36 @@ def test_forecasts_keep_the_clock_and_the_units(after):
     check_forecast(found, 499 if after is None else 554)
 
 
-def test_data_that_do_not_follow_need_times():
-    x = relaxing(np.sin(2 * np.pi * N / 12) + 0.2 * normal(0))
-    model = ji.infer(x[:500], ji.bases.polynomial(1) + ji.bases.season(12), discrete=True)
-    with pytest.raises(ValueError, match="does not seem to follow"):
-        ji.forecast(model, 1, after=x[530:555])
-    for after in (pd.Series(x, N * 1.0)[530:555], x[500:555]):
-        assert ji.forecast(model, 1, after=after).mean[1, 0] == pytest.approx(x[555], abs=0.6)
+@pytest.mark.parametrize("discrete", [False, True])
+def test_a_model_that_reads_the_clock_never_guesses_the_time(discrete):
+    force = 0.1 * np.sin(2 * np.pi * N / 50)
+    x = relaxing(force + 0.02 * normal(0), 0.9)
+    term = ji.bases.signal(N, force) if discrete else ji.bases.season(50)
+    model = ji.infer(x[:500], ji.bases.polynomial(1) + term, 1, discrete=discrete)
+    dated = pd.Series(x, pd.to_datetime(N, unit="s"))
+    read = recording(x[525:555, None], {"x1": ""}, np.arange(30.0))
+    for after in (x[525:555], x[500:555], dated[525:555], read):
+        with pytest.raises(ValueError, match="reads the clock"):
+            ji.forecast(model, 10, after=after)
+    for after in (pd.Series(x, N * 1.0)[525:555], dated[:555], dated[490:555], x[492:555]):
+        found = ji.forecast(model, 10, after=after, paths=64)
+        assert found.t[0] == pytest.approx(554)
+        assert found.mean[-1, 0] == pytest.approx(x[564], abs=0.12)
+
+
+def test_other_models_go_on_from_data_without_times():
+    x = relaxing(normal(0))
+    model = ji.infer(x[:500], ji.bases.polynomial(1), discrete=True)
+    for after, last in [(x[500:555], 554), (x[100:555], 554), (x[:300], 299)]:
+        found = ji.forecast(model, 1, after=after)
+        assert found.t[0] == last and found.mean[1, 0] == pytest.approx(0.6 * x[last], abs=0.2)
+
+
+def test_a_map_on_an_even_clock_takes_whole_steps_only():
+    for dt in (1.01, 30.5):
+        with pytest.raises(ValueError, match="no multiple"):
+            ji.forecast(population(), 61, dt)
+    assert ji.forecast(population(), 5.95, inputs=FUTURE).t[-1] == 504
 
 
 def test_new_origins_compile_nothing(compilations):
@@ -172,6 +196,13 @@ def test_models_on_different_scales_are_compared_fairly():
     assert ranking.log_likelihood[0] == pytest.approx(exact, abs=5)
 
 
+def test_a_chosen_season_is_compared_on_its_own_clock():
+    later = TABLE.N.to_numpy()[500:]
+    with pytest.raises(ValueError, match="reads the clock"):
+        ji.compare([population()], later)
+    assert ji.compare([population()], later, times=N[500:]).samples > 90
+
+
 def test_calendar_months_with_some_missing():
     months = pd.date_range("1980", periods=240, freq="MS")
     x = pd.Series(relaxing(np.cos(np.pi * N / 6) + 0.3 * normal(0))[:240], months).drop(
@@ -180,6 +211,7 @@ def test_calendar_months_with_some_missing():
     model = ji.infer(x, discrete=True)
     found = ji.forecast(model, 365 * 86400.0)
     assert "season" in model.reason and found.t.size == 13
+    np.testing.assert_array_equal(ji.forecast(model, 360 * 86400.0, 30 * 86400.0).t, found.t)
     exact = relaxing(np.cos(np.pi * N / 6))[251]
     assert found.mean[-1, 0] == pytest.approx(exact, abs=0.2)
 

@@ -55,9 +55,11 @@ def test_a_velocity_is_found_from_positions():
 
 def test_a_fit_goes_on_from_its_last_state_with_a_new_parameter():
     random = np.random.default_rng(0)
-    fit = ji.fit(
-        DECAY, relaxing(600, random) + 0.3 * random.normal(size=600), DT, free=["k", "noise"]
-    )
+    y = relaxing(600, random) + 0.3 * random.normal(size=600)
+    fit = ji.fit(DECAY, y, DT, free=["k", "noise"])
+    earlier = ji.forecast(fit, 8, after=y[100:400])
+    assert earlier.t[0] == pytest.approx(399 * DT)
+    assert abs(earlier.mean[0] - fit.states[399]) < 3 * earlier.std[0]
     found = ji.forecast(fit, 8, inputs={"u": 5.0})
     assert found.mean[0] == pytest.approx(fit.states[-1], abs=0.03)
     assert found.std[0] == pytest.approx(fit.states_stderr[-1], rel=0.1)

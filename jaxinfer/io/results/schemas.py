@@ -254,7 +254,9 @@ SCHEMAS = {
         "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
         "candidates? choice?",
     ),
-    "Choice": Schema(".inference.choice:Choice", "names scale step inputs wall jumps reason"),
+    "Choice": Schema(
+        ".inference.choice:Choice", "names scale step inputs wall jumps reason jitter?"
+    ),
     "Scale": Schema(".inference.choice:Scale", "powers floors"),
     "Gaussian": Schema(".numerics.gaussian:LinearGaussian", "matrix vector free fixed"),
     "Stream": Schema(".inference.stream:Stream", "settled method recorded pending dt baseline?"),
