@@ -1,5 +1,7 @@
 """The command line. Commands import JAX inside their bodies, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -32,9 +34,10 @@ for command in (demo, lyapunov, design, sweep, bifurcations, infer, fit, reconst
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A mistake gives one line, not a traceback."""
-    if arguments is None:  # It runs as a program, so it may change JAX's global settings.
+    if arguments is None:  # It runs as a program, so it may change global settings.
         arguments = sys.argv[1:]
         keep_compilations()
+        atexit.register(gc.freeze)  # A last search for garbage would take half a second.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # λ and ± on a terminal that lacks them
     try:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import repeat
 from pathlib import Path
 from statistics import mode
 
@@ -61,12 +62,17 @@ def _lines(path: Path, encoding: str | None) -> np.ndarray:
         )
     text = str(found).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     lines = ["", *text.split("\n")]
-    for n in [n for n, line in enumerate(lines) if '"' in line and _is_open(line)]:
+    for n in _left_open(lines, text):
         # A quoted cell goes on over line breaks. Comments keep the later lines' numbers.
         rest = [k for k, line in enumerate(lines[n + 1 : n + 9], n + 1) if line.count('"') % 2]
         if rest and _is_open(lines[n]) and not _COMMENT.match(lines[n]):
             lines[n : rest[0] + 1] = [" ".join(lines[n : rest[0] + 1])] + ["#"] * (rest[0] - n)
     return np.array(lines, object)
+
+
+def _left_open(lines: list[str], text: str) -> list[int]:
+    """Those of the lines of this text that end within a quotation."""
+    return [n for n, line in enumerate(lines if '"' in text else []) if _is_open(line)]
 
 
 def _is_open(line: str) -> bool:
@@ -75,8 +81,9 @@ def _is_open(line: str) -> bool:
 
 def _filled(lines: np.ndarray, decimal: str | None) -> tuple[np.ndarray, str]:
     """The numbers of the lines that have cells, and the separator between those cells."""
-    filled = np.flatnonzero([line[:1].isdigit() or not _NO_ROW.match(line) for line in lines])
-    if not len(filled):
+    is_row = np.isin(lines.astype("U1"), [*"0123456789-"])  # Most lines need no closer look.
+    is_row[~is_row] = [not _NO_ROW.match(line) for line in lines[~is_row]]
+    if not len(filled := np.flatnonzero(is_row)):
         raise ValueError("it holds no data")
     middle = lines[filled[len(filled) // 2 :][:200]]
     sample = [re.sub(r'"[^"]*"', "0", text).strip(" ") for text in middle]
@@ -122,14 +129,15 @@ def _parsed(
 ) -> pd.DataFrame:
     """Columns of plain numbers become numbers. All others, and the runs' labels, stay text."""
     rows, count, label = lines.tolist(), len(names), choices.label(names)
-    if stray := [k for k, row in enumerate(rows) if '"' in row and _is_open(row)]:
+    if stray := _left_open(rows, text := "\n".join(rows)):
         raise ValueError(f"line {lines.index[stray[0]]} opens a quotation and does not close it")
-    widths = np.array(
-        [r.count(separator) + 1 if separator != " " else len(r.split()) for r in rows]
-    )
+    if separator == " ":
+        widths = np.fromiter(map(len, map(str.split, rows)), int)
+    else:
+        widths = np.fromiter(map(str.count, rows, repeat(separator)), int) + 1
     columns = range(max(count, widths.max()))
     table = pd.read_csv(
-        io.BytesIO("\n".join(rows).encode()),
+        io.BytesIO(text.encode()),
         sep=r"\s+" if separator == " " else separator,
         names=columns,
         dtype={names.index(label): object} if label else None,

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.lyapunov.result import precise
 from jaxinfer.numerics.intervals import Z95
 from jaxinfer.status import Status
 
@@ -111,6 +110,8 @@ def _fit(cls: Any, attributes: Fields) -> Any:
 def _spectrum(cls: Any, attributes: Fields) -> Any:
     """A file of version 0.2 does not say what precision was asked for, so the default stands in."""
     if "precise" not in attributes:
+        from jaxinfer.lyapunov.result import precise  # slow to import
+
         attributes["precise"] = precise(attributes["exponents"], attributes["stderr"])
     for name in ("rotation", "rotation_stderr"):  # Older files did not count turns.
         attributes.setdefault(name, np.full_like(attributes["state"], np.nan))
