@@ -6,13 +6,7 @@ import typer
 
 import jaxinfer as ji
 from jaxinfer.cli.output import Output, fields, quiet_stdout
-from jaxinfer.cli.systems import (
-    Settings,
-    SystemName,
-    assignments,
-    fixed_numbers,
-    load,
-)
+from jaxinfer.cli.systems import Settings, SystemName, assignments, fixed_numbers, load
 
 
 def bifurcations(

@@ -7,10 +7,7 @@ import typer
 import jaxinfer as ji
 from jaxinfer.cli.files import Files, ReadingRuns
 from jaxinfer.cli.output import EquationsOutput, fields
-from jaxinfer.cli.systems import (
-    Float32,
-    dtype_of,
-)
+from jaxinfer.cli.systems import Float32, dtype_of
 
 
 def infer(

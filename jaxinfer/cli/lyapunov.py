@@ -6,15 +6,7 @@ import typer
 
 import jaxinfer as ji
 from jaxinfer.cli.output import Output, fields, quiet_stdout
-from jaxinfer.cli.systems import (
-    Float32,
-    Key,
-    Leading,
-    Settings,
-    SystemName,
-    dtype_of,
-    load,
-)
+from jaxinfer.cli.systems import Float32, Key, Leading, Settings, SystemName, dtype_of, load
 
 
 def lyapunov(

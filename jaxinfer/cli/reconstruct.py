@@ -5,9 +5,7 @@ import sys
 import jaxinfer as ji
 from jaxinfer.cli.files import Files, ReadingRuns
 from jaxinfer.cli.output import Output, fields
-from jaxinfer.cli.systems import (
-    Key,
-)
+from jaxinfer.cli.systems import Key
 
 
 def reconstruct(

@@ -59,10 +59,8 @@ def certified(posterior: "Posterior", total: Summary) -> Status:
         return Status.named("unchecked", "its latest data are too few to check it on")
     regression = replicas.regression_of(posterior, total, data.cut(steps[-SIMULATED:][0], None))
     copies = replicas.replicate(posterior, regression, jax.random.key(0), COPIES)
-    names, signed = (
-        posterior.names[posterior._recorded],
-        not choice or min(choice.scale.powers) == 1,
-    )
+    names = posterior.names[posterior._recorded]
+    signed = not choice or min(choice.scale.powers) == 1
     failed = _unlike(regression.x[-len(names) :], copies, names, signed)
     if failed is None:
         regression = replicas.regression_of(posterior, total, data)
@@ -88,28 +86,20 @@ def _unlike(
     ):
         lost = np.any(np.abs(made - x.mean()) > FARTHEST * np.ptp(x), axis=1)
         if np.isinf(made).any() or lost.mean() > LOST:
-            return (
-                "diverged",
-                f"{lost.sum()} of {COPIES} simulations run away within the recording's length",
-            )
+            what = f"{lost.sum()} of {COPIES} simulations run away within the recording's length"
+            return "diverged", what
         wrong = np.mean(made < 0) * (x.min() >= 0) + np.mean(made > 0) * (x.max() <= 0)
-        if signed and wrong > WRONG_SIGN and x.any():
-            return (
-                "unlike the recording",
-                f"{name} never changes sign, but does in {wrong:.0%} of simulated samples",
-            )
         shifts = (made.mean(axis=1) - x.mean()) / (x.std() + 1e-300)
         ratios = np.log2((made.std(axis=1) + 1e-300) / (x.std() + 1e-300))
-        if abs(ratio := ratios.mean()) > max(1, UNLIKE * ratios.std()):
-            return (
-                "unlike the recording",
-                f"{name} varies {2**ratio:.2g} times as much in simulations",
-            )
-        if abs(shift := shifts.mean()) > max(1, UNLIKE * shifts.std()):
-            return (
-                "unlike the recording",
-                f"the mean of {name} is off by {shift:.2g} standard deviations in simulations",
-            )
+        if signed and wrong > WRONG_SIGN and x.any():
+            what = f"{name} never changes sign, but does in {wrong:.0%} of simulated samples"
+        elif abs(ratio := ratios.mean()) > max(1, UNLIKE * ratios.std()):
+            what = f"{name} varies {2**ratio:.2g} times as much in simulations"
+        elif abs(shift := shifts.mean()) > max(1, UNLIKE * shifts.std()):
+            what = f"the mean of {name} is off by {shift:.2g} standard deviations in simulations"
+        else:
+            continue
+        return "unlike the recording", what
     return None
 
 
@@ -201,10 +191,7 @@ def _uncovered(found: Forecasts, names: tuple[str, ...]) -> tuple[str, str] | No
         return "diverged", f"{lost:.0%} of the paths of its forecasts run away"
     low, high = np.sort(found.paths[:, :, -1], axis=1)[:, [1, -2]].swapaxes(0, 1)
     if (width := np.nanmedian(high - low, axis=0) / (found.widths + 1e-300)).max() > WIDEST:
-        return (
-            "diverged",
-            f"its forecasts spread over {width.max():.2g} times the recorded range",
-        )
+        return "diverged", f"its forecasts spread over {width.max():.2g} times the recorded range"
     for ahead, separate in [(0, len(found.truth)), (-1, found.separate)]:
         seen = np.isfinite(found.truth[:, ahead, 0])
         if not seen.any():

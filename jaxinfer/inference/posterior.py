@@ -1,6 +1,7 @@
 """What `infer` returns."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -213,11 +214,7 @@ class Posterior(Result):
         how = report.reason(self._stream.method, self._total, self.names, self._discrete)
         if (choice := self._problem.choice) is None:
             return how
-        return (
-            f"{choice.reason}. In its fit, {how}"
-            if self._stream.method == "auto"
-            else choice.reason
-        )
+        return choice.reason + f". In its fit, {how}" * (self._stream.method == "auto")
 
     @property
     def outliers(self) -> int:
@@ -237,11 +234,9 @@ class Posterior(Result):
             return status
         # The paper's estimators, and posteriors that 0.2 stored, have the latest data checked.
         method = "clean" if self._total.scheme is None else self._stream.method
-        with working_precision(self._total.kernels.dtype):
-            fresh = Summary(
-                self._total.kernels.frozen(len(self.names)), self._total.diffusion_kernels
-            )
-            found = replace(self._stream, settled=fresh, method=method).total().findings.status
+        with self._resumed() as stream:
+            fresh = Summary(*self._total.frozen(len(self.names))[:2])
+            found = replace(stream, settled=fresh, method=method).total().findings.status
         return OK if found is None else found
 
     @property
@@ -311,26 +306,28 @@ class Posterior(Result):
         speeds = np.quantile(np.abs(speeds[-len(self.diffusion) :]), 0.99, axis=1)
         return Confined.around(drift, x, speeds, np.diag(self.diffusion))
 
+    @contextmanager
+    def _resumed(self) -> Iterator[Stream]:
+        """Its stream, in its working precision and with the user's functions as they are now."""
+        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
+            yield replace(self._stream, settled=self._stream.settled.frozen(len(self.names)))
+
     def _latest(self) -> tuple[timeseries.Stretch, Removed | None]:
         """The latest data as they were fitted, and what that took from them."""
         stream, seen = self._stream, self._total.findings
         data, levelled = stream.closed(stream.pending), bool(np.any(seen.baseline))
         if not (seen.outliers or seen.hum or levelled or np.any(seen.periods)):
             return data, None
-        with working_precision(self._total.kernels.dtype):
-            settled = stream.settled.frozen(len(self.names))
-            total, cleaned = replace(stream, settled=settled, baseline=levelled).finished()
+        with self._resumed() as stream:
+            total, cleaned = replace(stream, baseline=levelled).finished()
         if np.count_nonzero(np.isfinite(cleaned.x[0])) < 2:
             return data, None
         return cleaned, Removed.of(data, cleaned, total.findings)
 
     def _before(self, row: int) -> "Posterior":
         """As it would be without the latest data from this row on."""
-        stream, size = self._stream, len(self.names)
-        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
-            stream = replace(
-                stream, settled=stream.settled.frozen(size), pending=stream.pending.cut(0, row)
-            )
+        with self._resumed() as stream:
+            stream = replace(stream, pending=stream.pending.cut(0, row))
             return self.of(self._problem, stream, iter(()), False)
 
     def _runs(
@@ -372,12 +369,11 @@ class Posterior(Result):
         Raises:
             ValueError: A function of yours no longer computes what it did for the data so far.
         """
-        stream, runs = self._stream, self._runs(data, velocities, dt, times, self._stream.dt)
+        runs = self._runs(data, velocities, dt, times, self._stream.dt)
         blocks = not isinstance(velocities if data is None else data, list | tuple)
-        with working_precision(self._total.kernels.dtype), blas_for(self.coefficients.size):
-            settled = stream.settled.frozen(len(self.names))
-            refusals.check_unchanged(self._total.traces, settled.traces)
-            return self.of(self._problem, replace(stream, settled=settled), runs, blocks)
+        with self._resumed() as stream:
+            refusals.check_unchanged(self._total.traces, stream.settled.traces)
+            return self.of(self._problem, stream, runs, blocks)
 
     def select(self, false_term_rate: float = 0.01) -> "Posterior":
         """The sparse posterior: only the terms that the data call for, and the rest fixed at zero.
@@ -419,8 +415,7 @@ class Posterior(Result):
 
         Of a recording longer than 131,072 samples this sees the last 65,536 or more.
         """
-        with working_precision(self._total.kernels.dtype):
-            stream = replace(self._stream, settled=self._stream.settled.frozen(len(self.names)))
+        with self._resumed() as stream:
             return diagnose(self, stream, self._total.frozen(len(self.names)), as_key(key))
 
     def draws(self, count: int, *, key: ArrayLike | None = None) -> list[System]:
@@ -501,10 +496,8 @@ class _Measured(NamedTuple):
 def _noises(total: Summary, stream: Stream, exposure: float | None) -> tuple[_Measured, _Measured]:
     """D and the measurement noise as users see them: without blur, and never negative."""
     sums = total.sums
-    (constant, measurement), errors = (
-        sums.noise / sums.rows,
-        np.sqrt(sums.noise_variance) / sums.rows,
-    )
+    constant, measurement = sums.noise / sums.rows
+    errors = np.sqrt(sums.noise_variance) / sums.rows
     if stream.recorded not in ("positions", "iterates") and measurement.any():
         if exposure is None:  # Blur over a whole interval would hide twice this much.
             hidden = constant * np.nanmedian(np.abs(np.diff(stream.pending.t))) / 12

@@ -35,11 +35,8 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
         raise ValueError(f"diagnostics need {simulations.FEWEST} samples, and there are {present}")
     checks, residuals = _residual_checks(posterior, regression, total.scheme or PLAINEST)
 
-    names, copies = (
-        posterior.names[posterior._recorded],
-        replicate(posterior, regression, key, RUNS),
-    )
-    copies = copies[..., :-1]
+    names = posterior.names[posterior._recorded]
+    copies = replicate(posterior, regression, key, RUNS)[..., :-1]
     recorded = np.where(np.isnan(copies[:1]), np.nan, regression.x[None, -len(names) :, :-1])
     simulated = None if np.isinf(copies).any() else copies
     if simulated is None:
@@ -53,11 +50,10 @@ def diagnose(posterior: "Posterior", stream: Stream, total: Summary, key: jax.Ar
 
 
 def regression_of(posterior: "Posterior", total: Summary, data: Stretch) -> Regression:
+    kernels, recorded = total.kernels, posterior._stream.recorded
     if posterior._discrete:
-        return MapRegression(total.kernels, data)
-    return FlowRegression(
-        total.kernels, data, posterior._stream.recorded, None, total.findings.rails
-    )
+        return MapRegression(kernels, data)
+    return FlowRegression(kernels, data, recorded, None, total.findings.rails)
 
 
 def system_times(posterior: "Posterior", t: Float[np.ndarray, "samples"]) -> np.ndarray:

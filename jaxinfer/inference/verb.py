@@ -34,9 +34,7 @@ LONGEST_MEMORY = 128  # samples in the state of a map
 RECENTRINGS = 3
 OFF_CENTRE = 1e-3  # the squared mean that a baseline may keep, as a share of its mean square
 
-Bases = (
-    BasisLike | list[BasisLike] | tuple[BasisLike, ...]
-)  # one for all equations, or one for each
+Bases = BasisLike | list[BasisLike] | tuple[BasisLike, ...]  # for all equations, or for each
 
 
 def infer(
@@ -60,7 +58,22 @@ def infer(
     """`ji.infer` with a basis. The `order` of a map may be its whole `Memory`."""
     memory = order if isinstance(order, Memory) else Memory(order)
     order = memory.order
-    _check_options(order, method, discrete, velocities is not None, exposure, diffusion is not None)
+    if discrete:
+        whole("order", order, LONGEST_MEMORY)
+    elif order not in (1, 2):
+        raise ValueError(f"order must be 1 or 2, not {order!r}. A map may have a higher one")
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+    if velocities is not None and order == 1:
+        raise ValueError("velocities= needs order=2")
+    if exposure is not None and not 0 <= exposure < np.inf:
+        raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
+    if discrete and (velocities is not None or exposure is not None or method not in LEAST_LAGS):
+        raise ValueError(
+            f"a map takes no velocities or exposure, and a method among {[*LEAST_LAGS]}"
+        )
+    if diffusion is not None and method not in LEAST_LAGS:
+        raise ValueError(f"the {method} method assumes a constant diffusion matrix")
     if discrete and transformed():
         raise TypeError("infer a map outside jit, vmap and grad")
     if transformed() and method != "auto":
@@ -103,32 +116,6 @@ def infer(
             )
             found = Posterior.of(problem, stream, itertools.chain([first], runs), blocks)
             return found if blocks else _centred(found, stream, lambda: read()[1])
-
-
-def _check_options(
-    order: int,
-    method: str,
-    discrete: bool,
-    with_velocities: bool,
-    exposure: float | None,
-    with_diffusion: bool,
-) -> None:
-    if discrete:
-        whole("order", order, LONGEST_MEMORY)
-    elif order not in (1, 2):
-        raise ValueError(f"order must be 1 or 2, not {order!r}. A map may have a higher one")
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
-    if with_velocities and order == 1:
-        raise ValueError("velocities= needs order=2")
-    if exposure is not None and not 0 <= exposure < np.inf:
-        raise ValueError(f"exposure must be a time of 0 or more, not {exposure}")
-    if discrete and (with_velocities or exposure is not None or method not in LEAST_LAGS):
-        raise ValueError(
-            f"a map takes no velocities or exposure, and a method among {list(LEAST_LAGS)}"
-        )
-    if with_diffusion and method not in LEAST_LAGS:
-        raise ValueError(f"the {method} method assumes a constant diffusion matrix")
 
 
 def variable_names(first: Run, names: Sequence[str] | None, recorded: Recorded) -> tuple[str, ...]:

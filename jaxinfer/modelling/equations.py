@@ -80,10 +80,8 @@ def _of_one_kind(best: Trial, choice: Choice) -> Iterator[Equation]:
         # The lowest degree that holds the selected terms pays the least price for each of them.
         kept = np.flatnonzero(found.coefficients[: counts(degree)[-1]].any(axis=1))
         lower = max(np.count_nonzero(counts(degree) <= kept.max(initial=0)), 1)
-        basis, words = (
-            bases.polynomial(lower),
-            f"a {'sparse polynomial' if lower > 1 else 'linear'} {kind}",
-        )
+        basis = bases.polynomial(lower)
+        words = f"a {'sparse polynomial' if lower > 1 else 'linear'} {kind}"
         yield Equation(
             found, choice, words, lambda: fitted(basis).select() if lower < degree else found
         )
@@ -109,11 +107,8 @@ def gain(equation: Equation, best: Trial) -> tuple[float, float]:
     trials, posterior = best.trials, equation.posterior
     t, x = trials.data
     y = equation.choice.scale.inward(x.T)
-    duration = (
-        1
-        if equation.choice.step
-        else trials.evidence.step ** (2 * posterior._problem.drift.order - 1)
-    )
+    order = posterior._problem.drift.order
+    duration = 1 if equation.choice.step else trials.evidence.step ** (2 * order - 1)
     errors = np.diag(posterior.diffusion) * duration + np.diag(posterior.measurement_noise)
     if np.all(errors < EXACT**2 * np.nanvar(np.diff(y, axis=0), axis=0)) and not posterior.outliers:
         return 0.0, 0.0

@@ -36,13 +36,10 @@ class Evidence:
     def latest(self) -> Stretch:
         """On an even clock, with a break after each run."""
         parts: list[Stretch] = []
-        size = 0
+        size, end = 0, timeseries.gap(len(self.names))
         for run in self.runs[::-1]:
             if size < TRIED:
-                own = [
-                    *timeseries.stretches(on_grid(run, self.step)),
-                    timeseries.gap(len(self.names)),
-                ]
+                own = [*timeseries.stretches(on_grid(run, self.step)), end]
                 parts, size = own[-3:] + parts, size + len(run.x)
         return timeseries.join(parts).cut(-TRIED, None)
 

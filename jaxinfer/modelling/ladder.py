@@ -63,11 +63,7 @@ def _climb(trials: Trials, ladder: Sequence[Rung]) -> list[Trial]:
     for rung in [*ladder] * PASSES:
         offered = dict.fromkeys(map(trials.of, rung(best.recipe, trials)))
         others = [trial for trial in offered if trial and trial is not best]
-        others.sort(
-            key=lambda trial: (
-                trial.near.mean() + trial.recipe.risk + trial.terms / trial.near.size / 2
-            )
-        )
+        others.sort(key=lambda t: t.near.mean() + t.recipe.risk + t.terms / t.near.size / 2)
         best = _simplest([best, *others[:SIMULATED]], rung in MATTERS_OF_DEGREE)
         if best is not climb[-1]:
             climb.append(best)

@@ -7,15 +7,7 @@ FINER = 32  # frequencies for each one that the recording resolves
 FEWEST_TURNS = 2.5
 FALSE_ALARM = 0.01
 CALENDAR_STEPS = 2, 4, 7, 12, 24, 48, 52  # samples in a day, a week or a year
-CALENDAR = (
-    1,
-    24,
-    168,
-    365.25,
-    86400,
-    7 * 86400,
-    365.25 * 86400,
-)  # a day, week or year in usual units
+CALENDAR = 1, 24, 168, 365.25, 86400, 7 * 86400, 365.25 * 86400  # the same in usual units
 
 
 def period(

@@ -69,13 +69,9 @@ class Trial:
         self.residuals, self.squares = np.full(y.shape, np.nan), np.full(t.size, np.nan)
         self.log_sizes = -trials.log_slopes(recipe.power)
         for i, held in enumerate(trials.stretches):
-            rows, others = (
-                np.concatenate(parts[:i] + parts[i + 1 :]),
-                triangles[:i] + triangles[i + 1 :],
-            )
-            fit = _fitted(
-                np.vstack(others), z[:, rows], w[:, rows], following[:, rows], bumps, recipe.wall
-            )
+            rows = np.concatenate(parts[:i] + parts[i + 1 :])
+            others = np.vstack(triangles[:i] + triangles[i + 1 :])
+            fit = _fitted(others, z[:, rows], w[:, rows], following[:, rows], bumps, recipe.wall)
             self.fits.append(fit)
             left = following[:, held] - (fit.coefficients @ z[:, held]).clip(*fit.limits)
             variance = fit.variances @ w[:, held] + np.sum((fit.root.mT @ z[:, held]) ** 2, axis=1)
@@ -122,11 +118,8 @@ class Trial:
 
     def _paths(self) -> Float[np.ndarray, "origins steps variables paths"]:
         """Every recipe gets the same noise, in pairs of opposite sign, so that luck cancels."""
-        trials, fits, rng = (
-            self.trials,
-            Fitted(*map(np.array, zip(*self.fits, strict=True))),
-            np.random.default_rng(0),
-        )
+        trials, rng = self.trials, np.random.default_rng(0)
+        fits = Fitted(*map(np.array, zip(*self.fits, strict=True)))
         (count, size, terms), origins = fits.coefficients.shape, trials.origins
         kicks, shifts = (
             np.kron(rng.normal(size=(*shape, PATHS // 2)), [1, -1])

@@ -16,7 +16,7 @@ from jaxinfer.notation import with_error
 from jaxinfer.numerics.intervals import exact_student_widening
 from jaxinfer.numerics.means import window_mean
 from jaxinfer.numerics.series import block_sums
-from jaxinfer.prediction.tracking import state_space, tracked
+from jaxinfer.prediction.tracking import tracked
 from jaxinfer.prediction.variants import Variants, clock, reads_clock
 from jaxinfer.result import Labelled, Result
 
@@ -137,10 +137,4 @@ def log_densities(model: Posterior | Fit, data: segments.Recordings) -> np.ndarr
     """That of each sample under the mean model, given those before it."""
     with working_precision(None) as dtype:
         variants = Variants.of(model, 0, np.random.default_rng(0), dtype)
-        origin, unit = clock(model)
-        t, steps = (data.t - origin) / unit, data.intervals / unit
-        if variants.system.discrete:
-            steps = np.maximum(steps.round(), steps > 0)
-        prior = variants.states.mean(axis=0), 3 * variants.states.std(axis=0)
-        data = data._replace(t=t, intervals=steps)
-        return tracked(state_space(model, variants), variants, data, *prior).logs
+        return tracked(model, variants, data).logs

@@ -14,10 +14,11 @@ from jaxinfer.fitting import Fit, segments
 from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.inference import Posterior
+from jaxinfer.inference.choice import on_grid
 from jaxinfer.inference.removed import Removed
 from jaxinfer.inference.stream import PIECE
-from jaxinfer.prediction.tracking import state_space, tracked
-from jaxinfer.prediction.variants import ANY, Variants, clock, reads_clock
+from jaxinfer.prediction.tracking import tracked
+from jaxinfer.prediction.variants import ANY, Variants, reads_clock
 
 TAIL = 512  # The last samples of a recording, which fix its final state.
 JUMPY = 0.1  # of D, which the jumps add
@@ -102,15 +103,14 @@ def _shift(fitted: Stretch, new: Stretch) -> float | None:
     """The time by which the `new` samples must move to repeat fitted ones, if just one will do."""
     (t, a), (u, b) = (np.array([t, x[0]])[:, np.isfinite(x[0])] for t, x in (fitted, new))
     # Either the new data start among the fitted ones, or they hold the first of those.
-    places = {(i, 0) for i in np.flatnonzero(a == b[:1])} if b.size else set()
-    places |= {(0, j) for j in np.flatnonzero(b == a[0])}
-    shifts = []
-    for i, j in places:
+    places = [(i, 0) for i in np.flatnonzero(np.isin(a, b[:1]))]
+    shifts = set()
+    for i, j in places + [(0, j) for j in np.flatnonzero(b == a[0])]:
         size = min(a.size - i, b.size - j)
         shared = a[i : i + size]
         if np.array_equal(shared, b[j : j + size]) and np.count_nonzero(np.diff(shared)) >= MATCHED:
-            shifts.append(float(t[i + size - 1] - u[j + size - 1]))
-    return shifts[0] if len(shifts) == 1 else None
+            shifts.add(float(t[i + size - 1] - u[j + size - 1]))
+    return shifts.pop() if len(shifts) == 1 else None
 
 
 def _recordings(t: np.ndarray, y: np.ndarray) -> Recordings:
@@ -137,9 +137,7 @@ def final_states(
     random: np.random.Generator,
 ) -> np.ndarray:
     """`each` states for every draw, given its parameters and the last samples."""
-    origin, unit = clock(model)
-    data = data._replace(t=(data.t - origin) / unit, intervals=data.intervals / unit)
-    mean, std = variants.states.mean(axis=0), 3 * variants.states.std(axis=0)
+    start = None
     if isinstance(model, Fit):
         fitted = of_recording(model)._data
         if len(data.t) <= len(fitted.t) and np.array_equal(data.y, fitted.y[-len(data.t) :], True):
@@ -147,10 +145,10 @@ def final_states(
             mean, std = (
                 jax.tree.leaves(a)[-1][-len(data.t)] for a in (model.states, model.states_stderr)
             )
-            std = 10 * std
+            start = mean, 10 * std
     elif (state := _exact_state(model, data)) is not None:
         return np.tile(state, (each * variants.draws, 1))
-    mean, factor = tracked(state_space(model, variants), variants, data, mean, std).belief
+    mean, factor = tracked(model, variants, data, start).belief
     scatter = np.einsum(
         "ijd,dej->dei", factor, random.normal(size=(variants.draws, each, len(mean)))
     )
@@ -164,9 +162,6 @@ def _exact_state(model: Posterior, data: Recordings) -> np.ndarray | None:
         return None
     if not model._discrete:
         return data.y[-1]
-    ticks = np.r_[0, np.cumsum(np.maximum(data.intervals[1:].round(), 1))].astype(int)
-    even = Stretch(
-        np.r_[np.arange(ticks[-1] + 1), np.nan], np.full((data.y.shape[1], ticks[-1] + 2), np.nan)
-    )
-    even.x[:, ticks] = data.y.T
-    return model._problem.drift.memory.filled(even)[:, -2]
+    even = on_grid(Run(data.y, data.t, None, None), model._clock[1])
+    closed = model._stream.closed(Stretch(even.times, even.x.T))
+    return model._problem.drift.memory.filled(closed)[:, -2]

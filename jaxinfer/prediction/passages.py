@@ -1,6 +1,5 @@
 """`first_passage`: how long a model takes to get somewhere."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,8 +98,10 @@ def first_passage(
         limit = None if time is None else positive("time", time) / variants.unit
         if system.recorded and (limit := limit or last_time(system)) is not None:
             system.check_inputs(limit)
-        follow = _by_many_runs if system.noise is not None or system.discrete else _by_one_run
-        waits, found = follow(variants, g, start, runs, limit, random)
+        if system.noise is None and not system.discrete:
+            waits, found = _by_one_run(variants, g, start, limit)
+        else:
+            waits, found = _by_many_runs(variants, g, start, runs, limit, random)
     return _summary(variants, waits * variants.unit, found > 0)
 
 
@@ -120,7 +121,7 @@ def _check_surface(g: StateFunction, x0: np.ndarray, params: dict[str, np.ndarra
 
 def _by_many_runs(
     variants: Variants,
-    g: Callable[..., jax.Array],
+    g: StateFunction,
     x0: np.ndarray,
     runs: int | None,
     limit: float | None,
@@ -151,12 +152,7 @@ def _by_many_runs(
 
 
 def _by_one_run(
-    variants: Variants,
-    g: Callable[..., jax.Array],
-    x0: np.ndarray,
-    runs: int | None,
-    limit: float | None,
-    random: np.random.Generator,
+    variants: Variants, g: StateFunction, x0: np.ndarray, limit: float | None
 ) -> np.ndarray:
     """The same for a flow without noise, of which one run for each draw says all."""
     slow, fast = variants.rates(x0)

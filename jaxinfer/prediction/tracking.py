@@ -1,7 +1,7 @@
 """A model's belief about its state as it follows a recording, by the filter that `fit` uses."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,7 +20,7 @@ from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.state_space import StateSpace, Steps
 from jaxinfer.inference import Posterior
 from jaxinfer.integrate.masking import choose
-from jaxinfer.prediction.variants import Variants
+from jaxinfer.prediction.variants import Variants, clock
 
 _CHUNK = 256  # Steps in one compiled call.
 _MOST_SUBSTEPS = 1000  # Between two samples.
@@ -34,7 +34,7 @@ class Tracked(NamedTuple):
     logs: Float[np.ndarray, "samples"]
 
 
-def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
+def _state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     """With a "run" for each draw."""
     system, dtype = variants.system, variants.system.x0.dtype
     if isinstance(model, Fit):
@@ -42,12 +42,8 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     else:
         sizes = variants.states.std(axis=0)
         # On a chaotic map, a filter that is sure of having no noise loses the orbit for good.
-        doubt = (
-            0.1
-            * np.diag(model.diffusion_stderr)
-            * (np.diag(model.diffusion) == 0)
-            * system.discrete
-        )
+        doubt = 0.1 * np.diag(model.diffusion_stderr) * (np.diag(model.diffusion) == 0)
+        doubt *= system.discrete
         space = StateSpace(
             system,
             observe=Select(tuple(range(system.size)[model._recorded])),
@@ -60,13 +56,18 @@ def state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
 
 
 def tracked(
-    space: StateSpace, variants: Variants, data: Recordings, mean: np.ndarray, std: np.ndarray
+    model: Posterior | Fit, variants: Variants, data: Recordings, start: Any = None
 ) -> Tracked:
-    """Wherever the data start afresh, the belief is normal with this `mean` and `std`.
+    """Wherever the data start afresh, the belief is normal with the mean and the std of `start`.
 
-    The data's times are the system's own.
+    By default it spreads well beyond the recorded states.
     """
-    dtype, lanes = space.sizes.dtype, variants.draws
+    mean, std = start or (variants.states.mean(axis=0), 3 * variants.states.std(axis=0))
+    space, (origin, unit) = _state_space(model, variants), clock(model)
+    dtype, lanes, intervals = space.sizes.dtype, variants.draws, data.intervals / unit
+    if space.system.discrete:
+        intervals = np.maximum(intervals.round(), intervals > 0)
+    data = data._replace(t=(data.t - origin) / unit, intervals=intervals)
     longest = 1.0 if space.system.discrete else _REACH / variants.rates(mean)[1]
     space.system.check_inputs(data.t.max(), data.t.min())
     data, rows = data.cut(sample_times(space.system))
@@ -75,16 +76,12 @@ def tracked(
     prior = Gaussian(
         *(np.repeat(a[..., None], lanes, -1).astype(dtype) for a in (mean, np.diag(std)))
     )
-    belief, logs = prior, []
+    belief, logs, clock_dtype = prior, [], space.system.time_dtype(dtype)
     ends, total = np.cumsum(substeps) - 1, substeps.sum()
     for first in range(0, total, _CHUNK):
         index = first + np.arange(_CHUNK)
         some, real = data.steps(ends, np.minimum(index, total - 1)), index < total
-        t = (
-            some.t.round().astype(space.system.time_dtype(dtype))
-            if space.system.discrete
-            else some.t
-        )
+        t = some.t.round().astype(clock_dtype) if space.system.discrete else some.t
         steps = cast(Steps(t, some.h, some.y, some.errors, real, None), dtype)
         belief, densities = _followed(space, prior, belief, steps)
         logs.append(np.asarray(densities)[some.arrives & real])

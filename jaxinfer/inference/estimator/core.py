@@ -9,6 +9,7 @@ residual has mean zero given the past, so it is uncorrelated with the *instrumen
 at a state that was known before the row. Setting Σ z residualᵀ to zero gives linear equations.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +49,7 @@ class Moments(NamedTuple):
         return Moments(sums[:, :terms], sums[:, terms : 2 * terms], sums[:, 2 * terms :])
 
     def plus(self, other: "Moments | None") -> "Moments":
-        if other is None:
-            return self
-        return Moments(*(a + b for a, b in zip(self, other, strict=True)))
+        return self if other is None else Moments(*map(operator.add, self, other))
 
     def span(self, dtype: np.dtype) -> _Span:
         """The orthonormal combinations of terms that sums in this precision tell apart.

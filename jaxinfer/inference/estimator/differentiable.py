@@ -101,8 +101,7 @@ def _joined(
     parts = [jnp.asarray(a, dtype) for a in (data, velocities) if a is not None]
     x = jnp.concatenate([a.reshape(-1, 1) if a.ndim == 1 else a for a in parts], axis=-1)
     runs = x.reshape(-1, *x.shape[-2:])
-    clock = next(timeseries.runs(np.zeros(runs.shape[1]), dt, times))
-    t = np.arange(runs.shape[1]) * clock.dt if clock.t is None else clock.t
+    t = next(timeseries.runs(np.zeros(runs.shape[1]), dt, times)).times
     runs = jnp.pad(runs, [(0, 0), (0, 1), (0, 0)], constant_values=jnp.nan)
     return np.tile(np.append(t, np.nan), len(runs)), runs.reshape(-1, runs.shape[-1]).T
 

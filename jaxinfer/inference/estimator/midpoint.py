@@ -4,6 +4,7 @@ Its compensation term, half the drift's divergence, cancels the correlation betw
 and its own midpoint. Without that term it is generalised least squares, which is biased.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,7 @@ class PathSums(NamedTuple):
     slopes: Coefficients  # Σ h ∂φ/∂x, by autodiff
 
     def plus(self, other: "PathSums | None") -> "PathSums":
-        if other is None:
-            return self
-        return PathSums(*(a + b for a, b in zip(self, other, strict=True)))
+        return self if other is None else PathSums(*map(operator.add, self, other))
 
 
 def middle_states(x: Samples, rule: Rule) -> States:
