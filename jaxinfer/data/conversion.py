@@ -92,7 +92,7 @@ def _table(table: Any) -> tuple[np.ndarray, Any, tuple[str, ...] | None]:
     index = table.index
     t: Any = None
     if index.dtype.kind in "mM":
-        t = Elapsed(np.asarray((index - index.min()).total_seconds()))
+        t = index.values
     elif index.dtype.kind == "f" or names_time(index.name):
         t = np.asarray(index)
     elif index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique:
@@ -102,7 +102,7 @@ def _table(table: Any) -> tuple[np.ndarray, Any, tuple[str, ...] | None]:
 
 
 class Elapsed(NamedTuple):
-    """Times since the first sample, as dates become: they do not show when that was."""
+    """A file's times since its first sample, which do not show when that was."""
 
     t: np.ndarray
 

@@ -1,7 +1,7 @@
 """Recordings as stretches of samples in which NaN marks every break."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ Recorded = Literal["states", "iterates", "positions", "velocities", "both"]
 class Run(NamedTuple):
     """One recording. `x` (samples × variables) may still lie on disk.
 
-    It is `anchored` if its times were given as numbers, and not just counted from its start.
+    It is `anchored` if its times were given as numbers, and not just counted from its start. Dates
+    become seconds since the `epoch`, which is in seconds since 1970.
     """
 
     x: Any
@@ -30,6 +31,7 @@ class Run(NamedTuple):
     dt: float | None
     names: tuple[str, ...] | None
     anchored: bool = False
+    epoch: float | None = None
 
     @property
     def times(self) -> Times:
@@ -116,6 +118,14 @@ def aligned(
         yield run
 
 
+def since(epoch: float | None, found: Iterable[Run]) -> Iterator[Run]:
+    """With all dates counted from this `epoch`, if there is one."""
+    for run in found:
+        if epoch is not None and run.epoch is not None:
+            run = run._replace(t=run.times + (run.epoch - epoch), anchored=True, epoch=epoch)
+        yield run
+
+
 def runs(
     data: Any, dt: float | None = None, times: Any = None, default_dt: float | None = None
 ) -> Iterator[Run]:
@@ -184,12 +194,13 @@ def _run(item: Any, dt: float | None, times: Any, default_dt: float | None) -> R
     x, own, names = conversion.values(item)
     if times is None and not isinstance(own, conversion.RowNumbers | None):
         counted = isinstance(own, conversion.Elapsed)
-        t = _clock(own.t if counted else own, len(x))
+        t, epoch = _clock(own.t if counted else own, len(x))
         if dt is not None and len(t) > 1 and abs((usual := np.median(np.diff(t))) / dt - 1) > 0.01:
             raise ValueError(f"dt = {dt:g}, but the data's own times are {usual:g} apart")
-        return Run(x, t, None, names, not counted)
+        return Run(x, t, None, names, epoch is None and not counted, epoch)
     if times is not None:
-        return Run(x, _clock(times, len(x)), None, names, anchored=True)
+        t, epoch = _clock(times, len(x))
+        return Run(x, t, None, names, epoch is None, epoch)
     if (dt := dt or default_dt) is None:
         raise ValueError("the data carry no times: give the sampling interval dt=, or times=")
     if own is not None and np.any(np.diff(own.rows) > 1):
@@ -202,10 +213,12 @@ def _run(item: Any, dt: float | None, times: Any, default_dt: float | None) -> R
     return Run(x, None, dt, names)
 
 
-def _clock(times: Any, count: int) -> Times:
-    t = np.asarray(times)
+def _clock(times: Any, count: int) -> tuple[Times, float | None]:
+    """The times as numbers, and the epoch of dates."""
+    t, epoch = np.asarray(times), None
     if t.dtype.kind in "mM":
-        t = (t - t.min()) / np.timedelta64(1, "s")
+        first, second = t.ravel()[:1], np.timedelta64(1, "s")
+        t, epoch = (t - first) / second, float(np.sum((first - np.zeros_like(first)) / second))
     if t.shape != (count,) or t.dtype.kind not in "fiu":
         raise ValueError(f"{count} samples need {count} times, not {t.dtype}{list(t.shape)}")
     rounding, t = np.spacing(np.abs(t).max(initial=0)), t.astype(np.float64, copy=False)
@@ -219,5 +232,5 @@ def _clock(times: Any, count: int) -> Times:
         )
     if count > 1 and rounding > 1e-6 * (t[-1] - t[0]) / count:  # an even clock stored in float32
         even = np.linspace(t[0], t[-1], count)
-        return even if np.abs(even - t).max() <= 2 * rounding else t
-    return t
+        t = even if np.abs(even - t).max() <= 2 * rounding else t
+    return t, epoch

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxinfer.data.conversion import numbers, several
-from jaxinfer.data.timeseries import aligned, runs
+from jaxinfer.data.timeseries import aligned, runs, since
 from jaxinfer.dynamics import Trajectory
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast
@@ -158,9 +158,16 @@ def _merged(run: Any) -> Any:
     return Trajectory(times, table, tuple(run))
 
 
-def read(data: Any, dt: Any, times: Any, discrete: bool, default_dt: Any = None) -> Recordings:
+def read(
+    data: Any,
+    dt: Any,
+    times: Any,
+    discrete: bool,
+    default_dt: Any = None,
+    epoch: float | None = None,
+) -> Recordings:
     data = [*map(_merged, data)] if isinstance(data, list) else _merged(data)
-    found = list(aligned(runs(data, dt, times, 1 if discrete else default_dt)))
+    found = list(since(epoch, aligned(runs(data, dt, times, 1 if discrete else default_dt))))
     if not found or min(len(run.x) for run in found) < 2:
         raise ValueError("too few samples: each run needs at least 2")
     y = np.concatenate([numbers(run.x) for run in found])

@@ -58,6 +58,7 @@ class Problem(NamedTuple):
     false_term_rate: float | None = None
     candidates: Bool[np.ndarray, "terms*equations"] | None = None  # those free before `select`
     choice: Choice | None = None
+    epoch: float | None = None  # the date at the time of zero, if the first data had dates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +113,7 @@ class Posterior(Result):
         """The posterior after `stream` and `runs`. Call it in the stream's working precision."""
         try:
             runs = timeseries.aligned(runs, problem.columns, len(stream.pending.x))
-            stream = stream.extended(runs, blocks)
+            stream = stream.extended(timeseries.since(problem.epoch, runs), blocks)
             total = stream.total()
         except TermError as error:
             (bad,) = error.args
@@ -340,6 +341,7 @@ class Posterior(Result):
         )
         if recorded != stream.recorded and not (self._discrete and velocities is None):
             raise ValueError(f"the first data were {stream.recorded}, but these are {recorded}")
+        runs = timeseries.since(self._problem.epoch, runs)
         return runs if choice is None else map(choice.inward, runs)
 
     @cached_property
@@ -364,10 +366,11 @@ class Posterior(Result):
 
         The arguments are those of `infer`, and `dt` defaults to the last one given. A block is
         joined to the one before it if the step between them is like any other in time and in
-        size, and is otherwise a new run.
+        size, and is otherwise a new run. Dates are counted from the first that the model saw.
 
         Raises:
-            ValueError: A function of yours no longer computes what it did for the data so far.
+            ValueError: A function of yours no longer computes what it did for the data so far. Or
+                a term reads the time, and the block neither continues the last nor shows its own.
         """
         runs = self._runs(data, velocities, dt, times, self._stream.dt)
         blocks = not isinstance(velocities if data is None else data, list | tuple)

@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import jax
 import numpy as np
+from jax.interpreters import partial_eval
 
 from jaxinfer.data import timeseries
 from jaxinfer.data.timeseries import Recorded, Run, Samples, Stretch
@@ -40,6 +43,12 @@ class Stream:
             if recent and _continues(recent, run, smooth=self.recorded == "positions"):
                 start = recent.t[-1] + (dt or 0)
             elif size:
+                if recent and not run.anchored and _restarts(recent, run) and self._reads_clock:
+                    raise ValueError(
+                        "the model reads the clock, and a block neither continues the last one nor "
+                        "shows where it lies on that clock: give its times=, or pass it in a list "
+                        "if it starts at zero"
+                    )
                 parts.append(timeseries.gap(columns))
             for stretch in timeseries.stretches(run, start):
                 parts.append(stretch)
@@ -49,6 +58,16 @@ class Stream:
                     settled = self._reduce(settled, pending.cut(0, PIECE), final=False)[0]
                     parts, size = [pending.cut(PIECE - 1, None)], pending.t.size - PIECE + 1
         return replace(self, settled=settled, pending=timeseries.join(parts), dt=dt)
+
+    @cached_property
+    def _reads_clock(self) -> bool:
+        kernels, columns = self.settled.kernels, len(self.pending.x)
+        size = kernels.drift.memory.blocks * (columns // 2 if self.recorded == "both" else columns)
+        drifts = [one.drift for one in (kernels, self.settled.diffusion_kernels) if one]
+        bases = [basis for one in drifts for basis in (one.basis, one.known) if basis is not None]
+        at = np.zeros((), kernels.dtype), np.zeros(size, kernels.dtype)
+        trace = jax.make_jaxpr(lambda t, x: [basis(x, t) for basis in bases])(*at)
+        return partial_eval.dce_jaxpr(trace.jaxpr, [True] * len(bases))[1][0]
 
     def total(self) -> Summary:
         """The summary of all the data, with the pending samples as the last piece."""
@@ -109,6 +128,10 @@ def _continues(before: Stretch, run: Run, smooth: bool) -> bool:
     steps = np.diff(x, append=first)
     steps = np.abs(np.diff(steps / h) if smooth else steps)
     return bool(np.all(steps[:, -1] <= 1.5 * np.fmax.reduce(steps[:, :-1], axis=1)))
+
+
+def _restarts(before: Stretch, run: Run) -> bool:
+    return bool(np.any(run.times[:1] <= np.fmax.reduce(before.t)))
 
 
 def _positions(data: Stretch) -> Samples:

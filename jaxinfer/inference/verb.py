@@ -158,6 +158,8 @@ def _problem(
         raise ValueError(f"known returns {size} values, but there are {equations} equations")
     varying = None if diffusion is None else as_now(diffusion)
     entries = equations * (equations + 1) // 2
+    # A prior's season is on its own clock, but an input is given on that of the new data.
+    epoch = prior._problem.epoch if isinstance(prior, Posterior) and not signals(drift) else None
     return Problem(
         drift=drift,
         diffusion=varying,
@@ -167,6 +169,7 @@ def _problem(
         diffusion_terms=() if varying is None else _terms(varying, names, entries),
         prior=_belief(prior, terms, equations).restricted(allowed),
         exposure=exposure,
+        epoch=first.epoch if epoch is None else epoch,
     )
 
 

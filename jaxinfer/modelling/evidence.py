@@ -1,7 +1,7 @@
 """A recording and its inputs, read once for all the models that are tried on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,7 +53,7 @@ class Evidence:
         """By the estimator, on the scale and the clock of this `choice`."""
         runs = [choice.inward(run) for run in self.runs]
         times = None if all(run.t is None for run in runs) else [run.times for run in runs]
-        return inference.infer(
+        found = inference.infer(
             [run.x for run in runs],
             basis,
             None if times else self.step,
@@ -62,6 +62,7 @@ class Evidence:
             discrete=choice.step is not None,
             **options,
         )
+        return replace(found, _problem=found._problem._replace(epoch=runs[0].epoch))
 
 
 def read(
@@ -74,6 +75,7 @@ def read(
     runs = list(timeseries.aligned(timeseries.runs(data, dt, times, 1.0)))
     if not (runs := [run._replace(x=conversion.numbers(run.x)) for run in runs if len(run.x)]):
         raise ValueError("the data hold no samples")
+    runs = list(timeseries.since(runs[0].epoch, runs))
     if inputs is not None and not isinstance(inputs, Mapping):
         columns, own = (inputs,) if isinstance(inputs, str) else tuple(inputs), runs[0].names or ()
         if not set(columns) < set(own):

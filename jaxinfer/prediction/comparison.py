@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinfer.data.timeseries import runs
+from jaxinfer.data.timeseries import runs, since
 from jaxinfer.dynamics.precision import working_precision
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.fitting import Fit, segments
@@ -88,18 +88,22 @@ def compare(
     first = next(iter(models.values()))
     own = clock(first)[1] if first.system.discrete else None
     data = list(data) if isinstance(data, Iterator) else data
-    chosen = [one for one in models.values() if isinstance(one, Posterior) and one._problem.choice]
-    # Its user may not know that such a model has a season or a trend.
-    if any(map(reads_clock, chosen)) and not all(r.anchored for r in runs(data, dt, times, 1.0)):
-        raise ValueError("a model reads the clock: give times=, on that of its fitted data")
-    found = segments.read(data, dt, times, False, own)
-    logs = np.array([_logs(str(name), model, found) for name, model in models.items()])
+    rows = []
+    for name, model in models.items():
+        problem = model._problem if isinstance(model, Posterior) else None
+        epoch = problem.epoch if problem else None
+        # Its user may not know that a chosen model has a season or a trend.
+        clocked = problem and problem.choice and reads_clock(model)
+        if clocked and not all(run.anchored for run in since(epoch, runs(data, dt, times, 1.0))):
+            raise ValueError("a model reads the clock: give times=, on that of its fitted data")
+        found = segments.read(data, dt, times, False, own, epoch)
+        rows.append(_logs(str(name), model, found))
     # A filter first has to find the state, and the samples that it spends on that do not count.
     spent = max(-(-one.system.size // found.y.shape[1]) for one in models.values())
     counted = (found.ages >= spent) & np.isfinite(found.y).any(axis=1)
     if (count := int(counted.sum())) < 8:
         raise ValueError(f"too few samples: {count} follow another one, and a comparison needs 8")
-    logs = np.where(np.isnan(logs), -np.inf, logs)[:, counted]
+    logs = np.where(np.isnan(rows), -np.inf, rows)[:, counted]
     if not np.isfinite(totals := logs.sum(axis=1)).any():
         raise ValueError("every model diverges on these data")
     length = -(-count // _BLOCKS)

@@ -118,7 +118,7 @@ def forecast(
             multiple of it that gives a few hundred times.
         after: Data to go on from, in place of those that the model was fitted to. Without times
             they have its interval, and are placed on its clock where they repeat its samples. A
-            model that reads the clock refuses any others that have no times, or only dates.
+            model that reads the clock refuses any others that do not show their place on it.
         inputs: What is new after the recording, by name. A `ji.bases.signal` takes a number, a
             function of time or a pair (times, values), on the recording's clock. A parameter takes
             its new value. An input of a `Flow` takes (times, values), and one of a `Map` its values

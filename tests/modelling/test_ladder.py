@@ -147,10 +147,36 @@ def test_a_model_that_reads_the_clock_never_guesses_the_time(discrete):
     for after in (x[525:555], x[500:555], dated[525:555], read):
         with pytest.raises(ValueError, match="reads the clock"):
             ji.forecast(model, 10, after=after)
+    for block in (dated[525:], read, np.append(np.nan, x[501:])):
+        with pytest.raises(ValueError, match="reads the clock"):
+            model.update(block)
     for after in (pd.Series(x, N * 1.0)[525:555], dated[:555], dated[490:555], x[492:555]):
         found = ji.forecast(model, 10, after=after, paths=64)
         assert found.t[0] == pytest.approx(554)
         assert found.mean[-1, 0] == pytest.approx(x[564], abs=0.12)
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_dates_keep_their_place_on_the_clock(chosen):
+    x = relaxing(np.sin(2 * np.pi * N / 12) + 0.2 * normal(0))
+    dates = np.datetime64("2021-03-04") + N * np.timedelta64(1, "s")
+    dated, timed = pd.Series(x, dates), pd.Series(x, N * 1.0)
+    basis = None if chosen else ji.bases.polynomial(1) + ji.bases.season(12)
+    infer = functools.partial(ji.infer, basis=basis, discrete=True)
+    model, exact = infer(dated[:305]), infer(timed[:305])
+    pairs = [(model.update(dated[n:]), exact.update(timed[n:])) for n in (305, 330)]
+    pairs += [(model.update(x[330:], times=dates[330:]), pairs[1][1])]
+    pairs += [tuple(infer([a[:305], a[330:]]) for a in (dated, timed))]
+    if not chosen:
+        pairs += [(infer(iter([dated[:305], dated[305:]])), infer(timed))]
+        pairs += [(infer(dated[330:], prior=model), infer(timed[330:], prior=exact))]
+    for found, right in pairs:
+        np.testing.assert_allclose(found.coefficients, right.coefficients, atol=1e-9)
+        assert found.diffusion[0, 0] == pytest.approx(0.04, rel=0.2)
+    ahead = ji.forecast(model, 1, after=dated[330:555])
+    assert ahead.t[0] == 554 and ahead.mean[1, 0] == pytest.approx(x[555], abs=0.6)
+    scores = [ji.compare([model], a[330:]).log_likelihood for a in (dated, timed)]
+    assert scores[0] == pytest.approx(scores[1])
 
 
 def test_other_models_go_on_from_data_without_times():

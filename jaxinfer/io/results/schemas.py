@@ -253,7 +253,7 @@ SCHEMAS = {
     "Problem": Schema(
         ".inference.posterior:Problem",
         "drift diffusion names columns terms diffusion_terms prior exposure false_term_rate "
-        "candidates? choice?",
+        "candidates? choice? epoch?",
     ),
     "Choice": Schema(
         ".inference.choice:Choice", "names scale step inputs wall jumps reason jitter?"
