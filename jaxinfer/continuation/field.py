@@ -7,20 +7,19 @@ range. The time of a forced flow counts periods of its forcing.
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jaxtyping import Bool, Float, Inexact
 
+from jaxinfer.continuation.tables import numbers, tables, tile
 from jaxinfer.continuation.units import first_units
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.inputs import refuse_inputs
-from jaxinfer.dynamics.parameters import ParameterVector
 from jaxinfer.dynamics.precision import is_traced, working_precision
+from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate.angles import circles
 from jaxinfer.integrate.driver import Batch, check_system
 from jaxinfer.integrate.model import Model
@@ -28,7 +27,7 @@ from jaxinfer.integrate.resolution import RADIANS, resolved
 from jaxinfer.integrate.threads import host_device
 from jaxinfer.numerics.blas import blas_for
 from jaxinfer.orbits import eigenvalues, multipliers, totals
-from jaxinfer.orbits.linearisation import Table, value_and_slopes
+from jaxinfer.orbits.linearisation import Table
 from jaxinfer.sweeps.samples import assemble
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -80,50 +79,12 @@ def scattered(count: int, size: int, seed: int = 0) -> Float[np.ndarray, "count 
     return np.random.default_rng([size, seed]).random((count, size))
 
 
-def _numbers(system: System) -> ParameterVector:
-    names = sorted(n for n, a in system.params.items() if a.dtype == _REAL)
-    return ParameterVector(system, names if system.initial else [*names, "x0"])
-
-
 class _Clock(NamedTuple):
     """The period of a forcing is (slopes @ parameters + base) ** power, where power is ±1."""
 
     slopes: Float[np.ndarray, "parameters"]
     base: float = 1.0
     power: int = 1
-
-
-@functools.lru_cache(maxsize=128)
-def _compiled(model: Model, of_start: bool = False) -> Callable[..., Array]:
-    """From rows of (y, q, t) to the array of a `Table`: that of the rule, or that of `x0`.
-
-    All that a `Field` may change is an argument, so that nothing compiles again. Most of it is
-    packed into one array of `constants`, since each argument adds to the time of a call.
-    """
-    size, vector = model.size, _numbers(model.blank)
-
-    def table(rows: Array, constants: Array, places: Array, others: dict[str, Array]) -> Array:
-        count = len(places)
-        cuts = np.cumsum([vector.size, size, count, count, count, count, 1])
-        values, scale, low, span, log, slopes, base, power = jnp.split(constants, cuts)
-
-        def rule(t: Array, point: Array) -> Array:
-            p = low + span * point[size:]
-            p = jnp.where(log > 0, jnp.exp(log * p), p)
-            system = model.blank.with_values(others | vector.named(values.at[places].set(p)))
-            if of_start:
-                return (system.initial_state() if system.initial else system.x0) / scale
-            period = base[0] + jnp.sum(slopes * p)
-            period = jnp.where(power[0] > 0, period, 1 / period) if model.clocked else 1.0
-            t = (t * period).astype(system.time_dtype(_REAL))
-            return system.rule(t, point[:size] * scale) * period / scale
-
-        def one(row: Array) -> Array:
-            return value_and_slopes(functools.partial(rule, row[-1]), row[:-1])
-
-        return jax.vmap(one)(rows)
-
-    return jax.jit(table)
 
 
 class Field:
@@ -152,11 +113,9 @@ class Field:
         if delays := system.delays:
             self.weights[self.variables :] /= np.prod(delays.shape[1:])
             self.owners[self.variables :] = np.repeat(delays.variables, np.prod(delays.shape[1:]))
-        self.discrete, self._table = self.model.discrete, _compiled(self.model)
-        self._vector = _numbers(system)
+        self.discrete, self._vector = self.model.discrete, numbers(system)
         self._values = self._vector.flatten(system) if self._vector.size else np.zeros(0)
         self._others = {n: a for n, a in system.params.items() if n not in self._vector.shapes}
-        self._tile = int(np.clip(2**18 // self.size**2, 2, 256))  # States in one compiled call.
         self._set_ranges(ranges)
         # The units, and then the totals, are read off the rule itself.
         self.conserved, self.relaxation = np.zeros((0, self.size)), 1.0
@@ -174,7 +133,7 @@ class Field:
 
     def __call__(self, y: States, q: np.ndarray, t: np.ndarray | float = 0) -> Table:
         """The rule at these states, with the relaxation of its totals."""
-        table = Table(np.concatenate([*self._tiles(self._table, y, q, t)]))
+        table = Table(self._tables(self._rows(y, q, t), *self._constants))
         if self._onto_totals is not None:
             pull, start = self.relaxation * self._onto_totals, self._start_at(q)
             table.value[:] -= (y - start.value) @ pull
@@ -184,19 +143,14 @@ class Field:
 
     def values(self, y: States, q: np.ndarray, t: np.ndarray | float = 0) -> States:
         """The rule as the system has it. Without its slopes, any number of states fit in memory."""
-        return np.concatenate([tile[..., 0].copy() for tile in self._tiles(self._table, y, q, t)])
+        rows, length = self._rows(y, q, t), tile(self.size)
+        parts = np.split(rows, range(length, len(rows), length))
+        return np.vstack([self._tables(part, *self._constants)[..., 0].copy() for part in parts])
 
-    def _tiles(
-        self, compiled: Callable[..., Array], y: States, q: np.ndarray, t: np.ndarray | float
-    ) -> Iterator[np.ndarray]:
-        count, size = y.shape
-        tile = 1 if count == 1 else self._tile  # Only two sizes are compiled.
-        rows = np.empty((count + -count % tile, size + self.count + 1))
-        rows[:count, :size], rows[:count, size:-1], rows[:count, -1] = y, q, t
-        rows[count:] = rows[:1]
-        for first in range(0, count, tile):
-            table = compiled(rows[first : first + tile], *self._constants)
-            yield np.asarray(table)[: count - first]
+    def _rows(self, y: States, q: np.ndarray, t: np.ndarray | float) -> np.ndarray:
+        rows = np.empty((len(y), self.size + self.count + 1))
+        rows[:, : self.size], rows[:, self.size : -1], rows[:, -1] = y, q, t
+        return rows
 
     def mean(self, y: States, q: np.ndarray) -> Table:
         """The same, averaged over a forcing."""
@@ -213,6 +167,7 @@ class Field:
         self._log = (low > 0) & (high > _WIDE * low)
         self._low, high = (np.where(self._log, np.log(end), end) for end in (low, high))
         self._span = high - self._low
+        self._tables = tables(self.model, self.count, False, chosen_engine())
         self._find_periods()
 
     def varying(self, ranges: Ranges, values: Mapping[str, float]) -> "Field":
@@ -290,8 +245,8 @@ class Field:
         self._still.value[:] = self.start
         rows = self.conserved * scale
         self._onto_totals = np.linalg.pinv(rows) @ rows if len(rows) else None
-        constants = np.hstack([self._values, scale, self._low, self._span, self._log, *self._clock])
-        self._constants = *jax.device_put((constants, self._places)), self._others
+        of_ranges = self._places, self._low, self._span, self._log, *self._clock
+        self._constants = np.hstack([self._values, scale, *of_ranges]), self._others
 
     def features(self, y: np.ndarray) -> np.ndarray:
         """Coordinates in which states are compared: angles lie on circles, and far states close."""
@@ -335,8 +290,8 @@ class Field:
         if not (self.system.initial or any(map(is_start, self.ranges))):
             return self._still
         q = np.atleast_2d(q)
-        tiles = self._tiles(_compiled(self.model, True), np.zeros((len(q), self.size)), q, 0)
-        return Table(np.concatenate(list(tiles)))
+        rows = self._rows(np.zeros((len(q), self.size)), q, 0)
+        return Table(tables(self.model, self.count, True, chosen_engine())(rows, *self._constants))
 
     def starts(self, q: Float[np.ndarray, "states parameters"]) -> States:
         """`x0` at each of these parameters."""
