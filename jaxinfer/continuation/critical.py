@@ -117,13 +117,13 @@ class Critical(Curve):
         return float((near.prod() * np.sign(far).prod()).real)
 
     def linearise(self, u: Vector, push: np.ndarray | float = 0.0) -> Linear:
-        values = (linear := self.inner.linearise(u)).values()
+        values, terms = (linear := self.inner.linearise(u)).modes()
 
         def solve(rows: Rows) -> Solved:
             ways, determinant = linear.solve(np.stack([rows[0], self.across]))
             test, sizes = self._test(values), abs(ways).max(1).clip(1e-300) / _NUDGE
             nudged = [
-                self._test(self.inner.linearise(v).values()) for v in u + ways / sizes[:, None]
+                self._test(self.inner.linearise(v).modes()[0]) for v in u + ways / sizes[:, None]
             ]
             (step, along, off), (by_step, by_along, by_off) = (
                 ways,
@@ -132,7 +132,7 @@ class Critical(Curve):
             step, along = step - (test + by_step) / by_off * off, along - by_along / by_off * off
             return np.stack([step, along]), determinant
 
-        return Linear(solve, lambda: self._sharpened(values), linear.sizes)
+        return Linear(solve, lambda: (self._sharpened(values), terms))
 
     def _sharpened(self, values: np.ndarray) -> np.ndarray:
         """Two values that are about to meet are known only to half the digits, unlike their sum."""
@@ -152,7 +152,7 @@ class Critical(Curve):
         """The first of the `vectors` is the tangent."""
         critical = self.critical
         if self.kind in PAIRS:
-            values = self.inner.linearise(u).values()
+            values = self.inner.linearise(u).modes()[0]
             critical = complex(values[self.places(values)[0]])
         inner, (u, *moved, off) = self.inner.adapted(u, *vectors, self.off(u, vectors[0]))
         return Critical(inner, self.kind, off * inner.weights(u), critical), (u, *moved)

@@ -4,7 +4,6 @@ An orbit is a vector `u`: its states, then any other unknowns, and last the para
 """
 
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -19,6 +18,7 @@ from jaxinfer.orbits import chains, eigenvalues, multipliers
 Vector = Float[np.ndarray, "unknowns"]
 Rows = Float[np.ndarray, "parameters unknowns"]
 Solved = tuple[Float[np.ndarray, "1+parameters unknowns"], newton.Determinant]
+Modes = tuple[np.ndarray, np.ndarray]
 Carried = tuple["Family", Sequence[Vector]]  # A family, and some vectors in its terms.
 
 
@@ -28,13 +28,15 @@ class Linear(NamedTuple):
     Attributes:
         solve: Takes a further row for each parameter. It gives Newton's step along which those
             rows are zero, followed by a tangent for each row, along which that row is 1.
-        values: Gives the eigenvalues or the multipliers.
-        sizes: Gives what each one's growth is small beside, which for a multiplier is 1.
+        modes: Gives the eigenvalues or the multipliers, and what each one's growth is small beside.
     """
 
     solve: Callable[[Rows], Solved]
-    values: Callable[[], np.ndarray]
-    sizes: Callable[[], np.ndarray] = lambda: np.ones(1)
+    modes: Callable[[], Modes]
+
+
+def as_modes(multipliers: np.ndarray) -> Modes:
+    return multipliers, np.ones(len(multipliers))
 
 
 class Family:
@@ -83,19 +85,22 @@ class Family:
 
     def weights(self, u: Vector) -> Vector:
         """Of the squares in a length. Far from the typical state, changes count relatively."""
-        far = abs(self.states(u) - self.field.centre).max(0) * (self.field.circle == 0)
-        weights = np.ones(len(u))
-        self.states(weights)[:] = self.shares[:, None] * (
-            self.field.weights / np.maximum(far, 1) ** 2
+        field, states = self.field, self.states(u)
+        far = abs(states - field.centre).T.copy().max(1, initial=1)
+        own = field.weights / (np.where(field.circle, 1, far) if field.angular else far) ** 2
+        return np.concatenate(
+            [(self.shares[:, None] * own).ravel(), [1.0] * (len(u) - states.size)]
         )
-        return weights
 
     def signature(self, u: Vector) -> np.ndarray:
         """What tells orbits apart, wherever on them they start. It begins with `q`."""
-        features = self.field.features(self.orbit(u))
-        mean = self.shares @ features
-        spread = np.sqrt(self.shares @ (features - mean) ** 2)
-        return np.concatenate([self.q(u), [np.log(self.period(u) or 1)], mean, spread])
+        offsets = self.field.offsets(self.orbit(u))
+        mean = self.shares.dot(offsets)
+        spread = np.sqrt(self.shares.dot((offsets - mean) ** 2))
+        # Far orbits are brought close only now, since a mesh would not resolve their `features`.
+        closer = np.arcsinh(size := np.hypot(mean, spread) + 1e-300) / size
+        log = np.log(self.period(u) or 1)
+        return np.concatenate([self.q(u), [log], mean * closer, spread * closer])
 
     def growth(self, values: np.ndarray) -> np.ndarray:
         """For each eigenvalue or multiplier, a number that is positive if it is unstable."""
@@ -142,7 +147,7 @@ class Family:
     @property
     def divisible(self) -> bool:
         """Whether half of the orbit could close."""
-        return not (self.turns % (2 * self.field.beat) or (self.windings % 2).any())
+        return not (self.turns % (2 * self.field.beat) or np.count_nonzero(self.windings % 2))
 
     def within(self, field: Field) -> Self:
         """The same family of another field."""
@@ -165,16 +170,14 @@ class Rest(Family):
         self.field, self.windings = field, np.zeros(field.size)
 
     def linearise(self, u: Vector, push: np.ndarray | float = 0.0) -> Linear:
-        size, table = self.field.size, self.field(self.states(u), self.q(u))
+        table = self.field(self.states(u), self.q(u))
 
         def solve(rows: Rows) -> Solved:
-            right = np.eye(len(u), 1 + len(rows), 1 - size)
-            right[:size, 0] = push - table.value[0]
-            solution, determinant = newton.solve(np.concatenate([table.slopes[0], rows]), right)
+            matrix = np.concatenate([table.slopes[0], rows])
+            solution, determinant = newton.solve(matrix, push - table.value[0], len(rows))
             return solution.T, determinant
 
-        modes = functools.cache(lambda: eigenvalues.with_sizes(table.by_state[0]))
-        return Linear(solve, lambda: modes()[0], lambda: modes()[1])
+        return Linear(solve, lambda: eigenvalues.with_sizes(table.by_state[0]))
 
     def growth(self, values: np.ndarray) -> np.ndarray:
         return values.real
@@ -203,7 +206,7 @@ class MapCycle(Family):
             changes = z[:, :size].reshape(states.size, -1)
             return np.concatenate([changes, z[0, size:-1]]).T, determinant
 
-        return Linear(solve, lambda: multipliers.of_chain(table.by_state))
+        return Linear(solve, lambda: as_modes(multipliers.of_chain(table.by_state)))
 
     def doubled(self, u: Vector, tangent: Vector) -> tuple[Family, Vector, Vector]:
         return MapCycle(self.field, 2 * self.turns), self.twice(u, 0), self.twice(tangent, 0)
@@ -211,9 +214,11 @@ class MapCycle(Family):
     def vanishing(self, u: Vector, tangent: Vector) -> dict[str, np.ndarray]:
         if not self.divisible:
             return {}
-        early, late = np.split(np.stack([self.states(u), self.states(tangent)]), 2, axis=1)
-        gaps = np.concatenate([late - early] * 2, axis=1)
-        gaps[0] = wrapped(gaps[0], self.field.circle)
+        both = np.array([self.states(u), self.states(tangent)])
+        gaps = both[:, self.turns // 2 :] - both[:, : self.turns // 2]
+        if self.field.angular:
+            gaps[0] = wrapped(gaps[0], self.field.circle)
+        gaps = np.concatenate([gaps, gaps], axis=1)
         return {"period doubling": gaps / 2}
 
     def parent(self, kind: str, u: Vector) -> tuple[Family, Vector]:

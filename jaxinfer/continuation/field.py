@@ -248,14 +248,17 @@ class Field:
         of_ranges = self._places, self._low, self._span, self._log, *self._clock
         self._constants = np.hstack([self._values, scale, *of_ranges]), self._others
 
-    def features(self, y: np.ndarray) -> np.ndarray:
-        """Coordinates in which states are compared: angles lie on circles, and far states close."""
+    def offsets(self, y: np.ndarray) -> np.ndarray:
+        """From the typical state. An angle has two, which lie on a circle."""
         if not self.angular:
-            return np.arcsinh(y - self.centre)
+            return y - self.centre
         angle = self.circle > 0
         turned = 2 * np.pi * y[..., angle] / self.circle[angle]
-        plain = np.arcsinh(y - self.centre)[..., ~angle]
-        return np.concatenate([plain, np.cos(turned), np.sin(turned)], axis=-1)
+        return np.concatenate([(y - self.centre)[..., ~angle], np.cos(turned), np.sin(turned)], -1)
+
+    def features(self, y: np.ndarray) -> np.ndarray:
+        """Coordinates in which states are compared, and far ones lie close."""
+        return np.arcsinh(self.offsets(y))
 
     @functools.cached_property
     def keeps_zero(self) -> Bool[np.ndarray, "variables"]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxinfer.continuation.families import Carried, Family, Linear, Rest, Vector
+from jaxinfer.continuation.families import Carried, Family, Linear, Rest, Vector, as_modes
 from jaxinfer.continuation.field import Field, States
 from jaxinfer.numerics import newton
 from jaxinfer.orbits.collocation import Equations, Mesh
@@ -110,13 +110,13 @@ class FlowCycle(Family):
 
     def linearise(self, u: Vector, push: np.ndarray | float = 0.0) -> Linear:
         equations = self.equations(u, push)
-        return Linear(equations.solve, equations.multipliers)
+        return Linear(equations.solve, lambda: as_modes(equations.multipliers()))
 
     def _errors(self, u: Vector) -> np.ndarray:
         return self.mesh.errors(self.states(u), np.where(self.logs, 3, np.inf))
 
     def mesh_error(self, u: Vector) -> float:
-        return float(self._errors(u).max())
+        return newton.largest(self._errors(u))
 
     def fitted_mesh(self, u: Vector) -> Mesh:
         jacobians = self._rule(u, self.mesh.middles).by_state * self.duration(u)
@@ -158,12 +158,12 @@ class FlowCycle(Family):
         return family, u, self.twice(tangent, 0)
 
     def vanishing(self, u: Vector, tangent: Vector) -> dict[str, np.ndarray]:
-        both, found = np.stack([self.states(u), self.states(tangent)]), {}
-        if self.free and not self.windings.any():
+        both, found = np.array([self.states(u), self.states(tangent)]), {}
+        if self.free and not np.count_nonzero(self.windings):
             found["hopf"] = both - (self.shares @ both)[:, None]
         if self.divisible:
             times = self.mesh.times
-            gaps = np.stack(self.mesh.at((times + 0.5) % 1, *both)) - both
+            gaps = np.array(self.mesh.at((times + 0.5) % 1, *both)) - both
             gaps[0] += np.outer((times >= 0.5) - 0.5, self.shift)
             found["period doubling"] = gaps / 2
         return found
@@ -184,7 +184,7 @@ class FlowCycle(Family):
 
         In a canard the parameter is as steady, but the least speed is too.
         """
-        lengthening, drift = tangent[self.log_period] * self.free, abs(self.q(tangent)).max()
+        lengthening, drift = tangent[self.log_period] * self.free, newton.largest(self.q(tangent))
         if not drift < _AT_SADDLE * lengthening:
             return ""
         states, (node, rule, _, miss, extent) = self.orbit(u), self.passage(u)

@@ -1,5 +1,6 @@
 """One orbit of a family, the correction that finds it, and the arc between two of them."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -36,7 +37,7 @@ class Solution:
     determinant: newton.Determinant
     effort: int
 
-    @property
+    @cached_property
     def q(self) -> np.ndarray:
         return self.family.q(self.u)
 
@@ -48,7 +49,7 @@ class Solution:
     def growth(self) -> np.ndarray:
         return self.family.growth(self.values)
 
-    @property
+    @cached_property
     def noise(self) -> np.ndarray:
         """For each value, the growth that cannot be told from zero."""
         return self.family.noise * self.sizes
@@ -72,15 +73,15 @@ class Solution:
         """A number whose sign changes as a multiplier passes −1."""
         if not self.family.turns:
             return 1.0
-        return float(((self.values + 1) / (abs(self.values) + 1)).prod().real)
+        return math.prod((value + 1) / (abs(value) + 1) for value in self.values.tolist()).real
 
-    @property
+    @cached_property
     def normal(self) -> Vector:
         """That of the plane which crosses the branch here at right angles."""
         return self.tangent * self.weights
 
     def length(self, vector: Vector) -> float:
-        return float(np.sqrt(self.weights @ vector**2))
+        return math.sqrt(self.weights.dot(vector * vector))
 
     def reversed(self) -> "Solution":
         sign, log = self.determinant
@@ -105,11 +106,10 @@ def _described(
     determinant: newton.Determinant,
     effort: int = 0,
 ) -> Solution:
-    weights, values = family.weights(u), linear.values()
-    order = np.argsort(-family.growth(values), kind="stable")
-    sizes = (linear.sizes() * np.ones(len(values)))[order]
-    tangent = tangent / np.sqrt(weights @ tangent**2)
-    return Solution(family, u, tangent, weights, values[order], sizes, determinant, effort)
+    weights, (values, sizes) = family.weights(u), linear.modes()
+    order = (-family.growth(values)).argsort(kind="stable")
+    tangent = tangent / math.sqrt(weights.dot(tangent * tangent))
+    return Solution(family, u, tangent, weights, values[order], sizes[order], determinant, effort)
 
 
 def _newton(
@@ -117,8 +117,8 @@ def _newton(
 ) -> tuple[Vector, tuple[Linear, Vector, newton.Determinant], int] | None:
     def step_at(u: Vector) -> tuple[Vector, tuple[Linear, Vector, newton.Determinant]]:
         linear = family.linearise(u)
-        (step, tangent), determinant = linear.solve(normal[None])
-        return step, (linear, tangent, determinant)
+        ways, determinant = linear.solve(normal[None])
+        return ways[0], (linear, ways[1], determinant)
 
     return newton.from_nearby(step_at, guess, tolerance, most)
 
@@ -135,7 +135,7 @@ def correct(
         return None
     u, last, effort = root
     found = _described(family, u, *last, effort)
-    return found if np.isfinite(found.values).all() else None
+    return found if newton.largest(found.values) < np.inf else None
 
 
 def axis(u: Vector, place: int = -1) -> Vector:
@@ -167,7 +167,7 @@ class Arc:
         return np.array([start.u, first, 3 * chord - 2 * first - last, first + last - 2 * chord])
 
     def __call__(self, place: float) -> Vector:
-        return np.array([1, place, place**2, place**3]) @ self._terms
+        return np.dot([1, place, place**2, place**3], self._terms)
 
     def corrected(self, place: float) -> Solution | None:
         """The solution there, unless it is so far off the arc that it may be of another branch."""

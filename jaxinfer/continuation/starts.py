@@ -26,8 +26,8 @@ class Bounds(NamedTuple):
     def in_units(self, field: Field) -> "Bounds":
         return Bounds(self.low / field.scale, self.high / field.scale)
 
-    def hold(self, y: States, slack: float = 1e-9) -> Bool[np.ndarray, "states"]:
-        return ((y >= self.low - slack) & (y <= self.high + slack)).all(1)
+    def hold(self, y: States) -> Bool[np.ndarray, "states"]:
+        return ((y >= self.low - 1e-9) & (y <= self.high + 1e-9)).all(1)
 
 
 def state_bounds(system: System, bounds: Any) -> Bounds:

@@ -5,6 +5,7 @@ if no eigenvalue can have crossed over and back within it.
 """
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from jaxinfer.continuation.crossings import Crossing, Lost, crossings
 from jaxinfer.continuation.families import Vector
 from jaxinfer.continuation.solutions import Arc, Solution, correct, tolerance_for
 from jaxinfer.continuation.starts import Bounds
+from jaxinfer.numerics.newton import largest
 
 FIRST_STEP, _SHORTEST, _LONGEST = 5e-3, 1e-7, 0.25
 HUB = 8 * FIRST_STEP  # Branches are too hard to tell apart within this distance of a hub.
@@ -63,7 +65,8 @@ class Limits:
     hubs: list[Solution] = field(default_factory=list)
 
     def hold(self, at: Solution) -> bool:
-        return bool(self.bounds.hold(at.family.orbit(at.u), slack=1e-5).all())
+        y = at.family.orbit(at.u)
+        return largest(y - np.minimum(np.maximum(y, self.bounds.low), self.bounds.high)) <= 1e-5
 
     def charge_step(self, here: Solution) -> None:
         """It costs its number of unknowns and some more, and on a mesh also dense elimination."""
@@ -85,13 +88,14 @@ class _Step(NamedTuple):
     arc: Arc
     crossings: list[Crossing]
     following: float  # The length for the next one.
+    curvature: np.ndarray | float  # That of each growth rate, over this step and the last.
 
 
 def track(
     start: Solution, limits: Limits, step: float = FIRST_STEP, watch: Watch = crossings
 ) -> Track:
     """Follow the branch along the tangent of `start`."""
-    found, here, bend = Track([start]), start, np.zeros_like(start.u)
+    found, here, bend, taken = Track([start]), start, np.zeros_like(start.u), None
     while True:
         reach, found.end = _reach(here, limits.farthest)
         found.end = found.end or here.family.ending(here.u, here.tangent)
@@ -104,8 +108,7 @@ def track(
             return found
 
         here, bend = _adapted(here, bend)
-        last = found.arcs[-1] if found.arcs else None
-        taken = _advance(here, bend, min(step, reach, distance / 2), last, limits, watch)
+        taken = _advance(here, bend, min(step, reach, distance / 2), taken, limits, watch)
         if taken is None:
             found.end = "range" if (abs(here.q - 0.5) > 0.5 - 1e-4).any() else "stalled"
             return found
@@ -128,28 +131,29 @@ def track(
 
 
 def _passes(arc: Arc, start: Solution) -> bool:
-    chord, gap = (one.signature - arc.start.signature for one in (arc.end, start))
-    return bool(gap @ gap < 1.6 * chord @ chord) and arc.meets(start.signature)
+    chord, gap = arc.end.signature - arc.start.signature, start.signature - arc.start.signature
+    return bool(gap.dot(gap) < 1.6 * chord.dot(chord)) and arc.meets(start.signature)
 
 
 def _reach(here: Solution, farthest: float) -> tuple[float, str]:
     """The longest step from here, and the reason if there is none."""
-    family, heading = here.family, here.family.q(here.tangent)
-    at_edge = (here.q - 0.5) * np.sign(heading) > 0.5 - 2 * _EDGE
-    if (at_edge & (abs(heading) > _STANDING)).any():
-        return 0, "range"
+    family, heading = here.family, here.family.q(here.tangent).tolist()
+    for q, way in zip(here.q.tolist(), heading, strict=True):
+        if abs(way) > _STANDING and (1 - q if way > 0 else q) < 2 * _EDGE:
+            return 0, "range"
+    speed, far = max(map(abs, heading)), largest(family.orbit(here.u) - family.field.centre)
     # Far out on a vertical branch, such as a linear centre has, rounding would decide stability.
-    neutral = abs(heading).max() < _STANDING and (abs(here.growth) <= 1e-4 * here.sizes).any()
-    farthest = 10 if neutral else farthest * (100 if family.cyclic else 1)
-    if (abs(family.orbit(here.u) - family.field.centre) > farthest).any():
+    neutral = speed < _STANDING and (abs(here.growth) <= 1e-4 * here.sizes).any()
+    if far > (10 if neutral else farthest * (100 if family.cyclic else 1)):
         return 0, "unbounded"
-    reach = min(_LONGEST, _WIDEST / (abs(heading).max() + 1e-300))
+    # Little happens on the way to infinity, so steps may be longer there.
+    longest = _LONGEST * (1 if family.cyclic else min(max(math.log1p(far), 1), 3))
+    reach = min(longest, _WIDEST / (speed + 1e-300))
     # A cycle that shrinks into a simpler orbit stops just short of it.
-    for kind, (part, change) in family.vanishing(here.u, here.tangent).items():
-        shrinking = -family.shares @ (part * change) @ family.field.weights
-        if shrinking > 0:
-            left = family.shares @ part**2 @ family.field.weights / shrinking
-            if left < family.smallest:
+    for kind, both in family.vanishing(here.u, here.tangent).items():
+        square, growing = ((both * both[0]).dot(family.field.weights) @ family.shares).tolist()
+        if growing < 0:
+            if (left := -square / growing) < family.smallest:
                 return 0, kind
             reach = min(reach, 0.85 * left - family.smallest / 2)
     return reach, ""
@@ -165,7 +169,7 @@ def _adapted(here: Solution, bend: Vector) -> tuple[Solution, Vector]:
 
 
 def _advance(
-    here: Solution, bend: Vector, step: float, last: Arc | None, limits: Limits, watch: Watch
+    here: Solution, bend: Vector, step: float, last: _Step | None, limits: Limits, watch: Watch
 ) -> _Step | None:
     """Try ever shorter steps, until one is less than twice as long as it should have been."""
     while True:
@@ -173,33 +177,35 @@ def _advance(
         factor = _AFTER_FAILURE
         if there := _corrected(here, bend, step):
             arc = Arc(here, there)
-            room = _room(arc)
-            if (
-                watch
-                and last
-                and not (len(here.q) > 1 and here.family.turns)
-                and arc.length > FIRST_STEP / 5
-            ):
-                room = min(room, _room_for_growth(arc, last))
+            room, curvature = _room(arc), np.nan
+            watched = watch and not (len(here.q) > 1 and here.family.turns)
+            if watched and last and arc.length > FIRST_STEP / 5:
+                for_growth, curvature = _room_for_growth(arc, last)
+                room = min(room, for_growth)
             if room > 0.5:
                 with contextlib.suppress(Lost):
-                    return _Step(arc, watch(arc) if watch else [], step * min(room, _FASTEST))
+                    points = watch(arc) if watch else []
+                    return _Step(arc, points, step * min(room, _FASTEST), curvature)
             else:
-                factor = float(np.clip(room, 0.2, 0.5))
+                factor = max(0.2, room)
         step *= factor
         if not step >= _SHORTEST:
             return None
+
+
+def _in_range(q: np.ndarray) -> bool:
+    return all(0 <= one <= 1 for one in q.tolist())
 
 
 def _corrected(here: Solution, bend: Vector, step: float) -> Solution | None:
     """The next solution. One that would leave the range lands on its end."""
     family, tolerance = here.family, tolerance_for(step)
     guess = here.u + step * here.tangent + step**2 / 2 * bend
-    if (abs(family.q(guess) - 0.5) <= 0.5).all():
+    if _in_range(family.q(guess)):
         there = correct(family, guess, here.normal, tolerance, _NEWTON_STEPS)
         if there is None or there.length(there.u - guess) > step / 2 + 1e-6:
             return None
-        if (abs(there.q - 0.5) <= 0.5).all():
+        if _in_range(there.q):
             return there
         guess = there.u
     move = guess - here.u
@@ -217,20 +223,20 @@ def _corrected(here: Solution, bend: Vector, step: float) -> Solution | None:
 def _room(arc: Arc) -> float:
     """By what factor the step could be longer, for the branch's bend, Newton and the mesh."""
     here, there = arc.start, arc.end
-    cosine = here.normal @ there.tangent / (here.length(there.tangent) * here.length(here.tangent))
-    angle = float(np.arccos(np.clip(cosine, -1, 1)))
+    angle = math.acos(max(-1, min(here.normal.dot(there.tangent) / here.length(there.tangent), 1)))
     for_bend = _BEND * (1.5 if there.family.meshed else 1) / (angle + 1e-9)
-    outgrown = there.family.mesh_error(there.u) >= 50 * max(here.family.mesh_error(here.u), 1)
+    error = there.family.mesh_error(there.u) / 50
+    outgrown = error >= 1 and error >= here.family.mesh_error(here.u)
     for_mesh = _AFTER_FAILURE if outgrown else np.inf
     return min(for_bend, _AFTER_EFFORT.get(there.effort, np.inf), for_mesh)
 
 
-def _room_for_growth(arc: Arc, last: Arc) -> float:
-    """The same for the growth rates. None may reach zero between the ends, even if it curves
-    eight times as much as the last two steps show."""
-    first, second = arc.start.growth, arc.end.growth
-    slope, last_slope = (second - first) / arc.length, (first - last.start.growth) / last.length
-    curve = abs(slope - last_slope) / (arc.length + last.length) * arc.length**2
-    room = (np.sqrt(abs(first)) + np.sqrt(abs(second))) ** 2
-    room = np.maximum(room, 1e4 * arc.end.noise)
-    return float(np.sqrt(np.where(curve > 0, room / (32 * curve), np.inf).min()))
+def _room_for_growth(arc: Arc, last: _Step) -> tuple[float, np.ndarray]:
+    """The same for the growth rates, and their curvatures. None may reach zero between the ends,
+    even if it curves eight times as much. Of a curvature that has held steady, twice will do."""
+    first, second, length, before = arc.start.growth, arc.end.growth, arc.length, last.arc
+    bent = (second - first) / length - (first - before.start.growth) / before.length
+    size = abs(curvature := bent / (length + before.length))
+    feared = np.fmin(8 * size, 2 * size + 8 * abs(curvature - last.curvature))
+    room = np.maximum((np.sqrt(abs(first)) + np.sqrt(abs(second))) ** 2, 1e4 * arc.end.noise)
+    return 0.5 / (length * math.sqrt(largest(feared / (room + 1e-300))) + 1e-300), curvature

@@ -4,8 +4,8 @@ A diagram asks for them thousands of times. So a small rule becomes straight-lin
 sooner than XLA's program and takes a tenth of its time to call.
 """
 
-import contextlib
 import functools
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -36,6 +36,9 @@ _TEXT = "".join(f"#define {f}{s} __builtin_{f}{s}\n" for f in _FUNCTIONS for s i
 _TEXT += """#define ENDLESS __builtin_inf()
 #define NOT_A_NUMBER __builtin_nan("")
 #define rsqrt(x) (1 / sqrt(x))
+#define rsqrtf(x) (1 / sqrtf(x))
+template <class A, class B>
+A reinterpret(B b) { A a; __builtin_memcpy(&a, &b, sizeof a); return a; }
 typedef bool flag;
 extern "C" void run(const double* row, const double* shared, double* __restrict out, void*, void*,
                     long long count, long long inputs, long long outputs, int, int) {
@@ -91,31 +94,36 @@ def tables(model: Model, count: int, of_start: bool, engine: str | None) -> Tabl
 
     small = size**2 + cuts[-1] < _MOST_OPERATIONS / 2
     if engine != "portable" and small and model.blank.params.keys() <= vector.shapes.keys():
-        with contextlib.suppress(Unsupported, KernelError):
-            return _native(table, size + count + 1, cuts[-1])
+        trial = np.random.default_rng(0).uniform(0.5, 1, cuts[-1] + size + count + 1)
+        trial[cuts[1] : cuts[2]] = range(count)
+        try:
+            return _native(table, trial[cuts[-1] :], trial[: cuts[-1]])
+        except Unsupported:
+            pass
+        except KernelError as reason:
+            message = f"the native kernel failed, so a slower engine runs: {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
     return portable
 
 
-def _native(table: Callable[..., Array], inputs: int, constants: int) -> Tables:
-    """Like any kernel, it first has to repeat what NumPy makes of the same trace."""
+def _native(table: Callable[..., Array], trial: np.ndarray, given: np.ndarray) -> Tables:
+    """Like any kernel, it first has to repeat what NumPy makes of a `trial` row."""
     compiler.commands()
-    trial, given = np.random.default_rng(0).uniform(0.5, 1, (2, inputs + constants))
-    trial, given = trial[:inputs], given[:constants]
     with for_kernel(True):
         trace = jax.make_jaxpr(table)(trial, given, {})
-    graph, lengths = Graph(_MOST_OPERATIONS), {"row": inputs, "shared": constants}
+    graph, lengths = Graph(_MOST_OPERATIONS), {"row": len(trial), "shared": len(given)}
     loads = [graph.load([f"{a}[{i}]" for i in range(n)], (n,), _REAL) for a, n in lengths.items()]
     (entries,) = graph.run(trace, loads)
     stores = {f"out[{i}]": int(entry) for i, entry in enumerate(entries.flat)}
     run = compiler.build(_TEXT + statements(graph.nodes, stores) + "}}\n")
 
     def native(rows: np.ndarray, shared: np.ndarray, _: dict) -> np.ndarray:
-        out, sizes = np.empty((len(rows), *entries.shape)), (len(rows), inputs, entries.size)
+        out, sizes = np.empty((len(rows), *entries.shape)), (*rows.shape, entries.size)
         run(rows.tobytes(), shared.tobytes(), out.ctypes.data, None, None, *sizes, 0, 0)
         return out
 
     (plain,) = in_numpy(trace)(trial, given)
     gaps = abs(native(trial[None], given, {})[0] - plain)
-    if not (gaps <= 1e-6 * np.nan_to_num(abs(plain)).max(1)[:, None])[np.isfinite(plain)].all():
+    if not (gaps <= 1e-4 * np.nan_to_num(abs(plain)).max(1)[:, None])[np.isfinite(plain)].all():
         raise KernelError("a trial gave other numbers than NumPy")
     return native

@@ -5,6 +5,8 @@ is that of its largest entry, and each equation is divided by its own largest co
 no variable hides another. The rule and `step_beside_neutral` also work inside a JAX trace.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -47,6 +49,18 @@ class Rule(NamedTuple):
         return (length <= self.tolerance) | (length <= self.acceptable)
 
 
+def largest(array: np.ndarray) -> float:
+    """The largest modulus, or NaN. For a small array this takes a third of the time of `max`."""
+    sizes = abs(array)
+    return sizes.item(sizes.argmax())
+
+
+@functools.lru_cache(maxsize=64)
+def identity(size: int) -> Float[np.ndarray, "size size"]:
+    """It is shared, since making one takes as long as solving a small system."""
+    return np.broadcast_to(np.eye(size), (size, size))
+
+
 def from_nearby(
     step_at: Callable[[np.ndarray], tuple[np.ndarray, Found]],
     guess: Float[np.ndarray, "unknowns"],
@@ -58,10 +72,10 @@ def from_nearby(
     It gives up as soon as a step grows, since it might then arrive at some other root. Only the
     second step may grow, to twice the first.
     """
-    x, previous = guess, np.inf
+    x, previous, units = guess, np.inf, np.maximum(0.1 * abs(guess), 1)
     for count in range(1, most + 1):
         step, found = step_at(x)
-        length = float((abs(step) / np.maximum(0.1 * abs(x), 1)).max())
+        length = largest(step / units)
         rule = Rule(tolerance, _STALLED, far=2 if count == 2 else 1, near=0.5)
         x = x + step
         if not rule.goes_on(length, previous):
@@ -114,14 +128,22 @@ class Determinant(NamedTuple):
     log: float  # Of its modulus.
 
 
-def solve(matrix: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, Determinant]:
-    """The solution for each column of `right`, which is NaN if the matrix is singular."""
-    sizes = row_sizes(matrix)
+def solve(
+    matrix: Float[np.ndarray, "unknowns unknowns"], wanted: Float[np.ndarray, "first"], free: int
+) -> tuple[Float[np.ndarray, "unknowns 1+free"], Determinant]:
+    """The step that changes the first equations as `wanted`, and no others. Then, for each of the
+    last `free` equations, one that raises it alone by 1. All are NaN if the matrix is singular."""
+    right, sizes = np.zeros((len(matrix), 1 + free)), abs(matrix).max(1, initial=1e-300)[:, None]
+    right[: len(wanted), 0], right[-free:, 1:] = wanted, identity(free)
     factors, pivots, solution, singular = lapack.dgesv(matrix / sizes, right / sizes)
-    diagonal = factors.diagonal() * sizes[:, 0]
-    flips = np.count_nonzero(pivots != np.arange(len(pivots))) + np.count_nonzero(diagonal < 0)
-    determinant = Determinant((-1) ** flips, np.log(abs(diagonal)).sum())
-    return solution * np.nan if singular else solution, determinant
+    if singular:
+        return solution * np.nan, Determinant(1, -np.inf)
+    sign, log = 1, 0.0
+    for row, pivot in enumerate(pivots.tolist()):
+        entry = factors.item(row, row)
+        sign = -sign if (entry < 0) != (pivot != row) else sign
+        log += math.log(abs(entry)) + math.log(sizes.item(row))
+    return solution, Determinant(sign, log)
 
 
 def least_squares(matrix: np.ndarray, right: Inexact[np.ndarray, "rows"]) -> np.ndarray:

@@ -4,6 +4,8 @@ Neighbouring links are multiplied out for as long as the products stay well with
 So a mild orbit leaves one small matrix, and a violently unstable one a few more.
 """
 
+import functools
+
 import numpy as np
 from jaxtyping import Float
 
@@ -22,14 +24,23 @@ def merged(
     """
     count, order, length = len(links), links.shape[-1], 1
     products = np.empty((1 << (count - 1).bit_length(), order, order))
-    products[:count], products[count:] = links, np.eye(order)
+    products[:count], products[count:] = links, newton.identity(order)
     while length < count:
         pairs = products.reshape(-1, 2, length, order, order)
         later = pairs[:, 1] @ pairs[:, 0, -1:]
-        if not abs(later[:, -1, :size, :size]).max() < largest:
+        if not newton.largest(later[:, -1, :size, :size]) < largest:
             break
         pairs[:, 1], length = later, 2 * length
     return products.reshape(-1, length, order, order)[: -(-count // length)]
+
+
+@functools.lru_cache(maxsize=8)
+def _starts(groups: int, size: int, order: int) -> Float[np.ndarray, "groups 1 order unknowns"]:
+    """z at the start of each group, in terms of all those x, the shared unknowns and the 1."""
+    starts = np.zeros((groups, 1, order, (groups - 1) * size + order))
+    starts[:, 0, :size, : groups * size] = np.eye(groups * size).reshape(groups, size, -1)
+    starts[:, 0, size:, groups * size :] = np.eye(order - size)
+    return starts
 
 
 def solve(
@@ -45,30 +56,13 @@ def solve(
     """
     count, size, order = links.shape
     square = np.empty((count, order, order))
-    square[:, :size], square[:, size:] = links, np.eye(order)[size:]
+    square[:, :size], square[:, size:] = links, newton.identity(order)[size:]
     products = merged(square, size, _LARGEST_PRODUCT)
-    groups, length = products.shape[:2]
-    # From z at the start of a group to z at the start of each of its links.
-    before = np.empty_like(products)
-    before[:, 0], before[:, 1:] = np.eye(order), products[:, :-1]
-    before = before.reshape(-1, order, order)[:count]
-    sums = np.add.reduceat(conditions.swapaxes(0, 1) @ before, np.arange(0, count, length))
-
-    # What is left to solve for is x at the start of each group, and the shared unknowns.
-    states, ends = groups * size, products[:, -1, :size]
-    unknowns = states + len(conditions)
-    matrix = np.zeros((unknowns, unknowns + 1 + free))
-    for group in range(groups):
-        at, to = group * size, (group + 1) % groups * size
-        matrix[to : to + size, at : at + size] = -ends[group, :, :size]
-        matrix[to : to + size, states:-free] = -ends[group, :, size:]
-        matrix[states:, at : at + size] = sums[group, :, :size]
-    matrix[states:, states:-free] = sums[:, :, size:].sum(0)
-    matrix[:states, :states] += np.eye(states)
-    matrix[-free:, -free:] = -np.eye(free)
-    solution, determinant = newton.solve(matrix[:, :unknowns], -matrix[:, unknowns:])
-
-    starts = np.zeros((groups, order, 1 + free))
-    starts[:, :size] = solution[:states].reshape(groups, size, -1)
-    starts[:, size:-1], starts[:, -1, 0] = solution[states:], 1
-    return before @ np.repeat(starts, length, axis=0)[:count], determinant
+    starts = _starts(len(products), size, order)
+    ends, width = products @ starts, starts.shape[-1]
+    z = np.concatenate([starts, ends[:, :-1]], axis=1).reshape(-1, width)[: count * order]
+    gaps = starts[:, 0, :size] - ends[:, -1, :size].take(range(-1, len(ends) - 1), 0)
+    matrix = np.concatenate([gaps.reshape(-1, width), conditions.reshape(-1, len(z)).dot(z)])
+    solution, determinant = newton.solve(matrix[:, :-1], -matrix[:, -1], free)
+    solution = np.concatenate([solution, newton.identity(1 + free)[:1]])
+    return z.dot(solution).reshape(count, order, -1), determinant

@@ -9,6 +9,7 @@ States are in their variables' own units, and times are shares of the period.
 """
 
 import functools
+import math
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -42,6 +43,7 @@ def _interpolation(places: np.ndarray) -> Float[np.ndarray, "places nodes"]:
     return np.vander(2 * places - 1, DEGREE + 1, increasing=True) @ _POWERS
 
 
+_PHASE = np.vstack([np.zeros(DEGREE + 1), _WEIGHTS[:, None] * _SLOPES])  # Weighted velocities.
 _OUTLINE = _interpolation(np.arange(24) / 24)
 
 
@@ -108,9 +110,11 @@ class Mesh:
     def errors(self, states: Nodes, most: np.ndarray) -> Float[np.ndarray, "intervals"]:
         """As multiples of the tolerance. A variable that hardly swings is let off, and no
         swing counts for more than `most`."""
-        extent = np.minimum(states.max(0) - states.min(0), most)
-        unit = np.maximum(extent, 1e-2 * extent.max() + 1e-8) * _TOLERANCE
-        return (abs(_HIGHEST @ _by_interval(states)) / unit).max(1)
+        curves = states.T.copy()  # NumPy reduces far faster along rows.
+        extent = np.minimum(curves.max(1) - curves.min(1), most)
+        unit = np.maximum(extent, 1e-2 * newton.largest(extent) + 1e-8) * _TOLERANCE
+        highest = curves.reshape(-1, DEGREE + 1).dot(_HIGHEST).reshape(len(curves), -1)
+        return (abs(highest) / unit[:, None]).max(0)
 
     def fitted(
         self, errors: np.ndarray, jacobians: Float[np.ndarray, "intervals variables variables"]
@@ -119,7 +123,7 @@ class Mesh:
 
         The `jacobians` are those at the `middles`, times the period.
         """
-        rates = np.linalg.eigvals(np.nan_to_num(jacobians))
+        rates = np.linalg.eigvals(np.where(np.isfinite(jacobians), jacobians, 0))
         lasting = np.where(rates.real > -_FORGOTTEN, abs(rates), 0).max(1) * self.widths
         # Decay needs to be resolved only as far as it has growth to outweigh.
         fastest, growth = abs(rates).max(1) * self.widths, rates.real.max(1).clip(0) @ self.widths
@@ -136,9 +140,11 @@ class Mesh:
 
 
 @functools.lru_cache(maxsize=16)
-def _differences(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """How the slopes at the Radau points depend on an interval's inner states, and on its first."""
-    return np.kron(_SLOPES[:, 1:], np.eye(size)), np.kron(_SLOPES[:, :1], np.eye(size))
+def _differences(size: int, more: int) -> Float[np.ndarray, "points variables columns"]:
+    """How the slopes at the Radau points depend on an interval's inner states, and on its first
+    with the other sign. So many `more` columns are blank."""
+    slopes = np.kron(np.hstack([_SLOPES[:, 1:], -_SLOPES[:, :1]]), np.eye(size))
+    return np.pad(slopes, [(0, 0), (0, more)]).reshape(DEGREE, size, -1)
 
 
 class Equations:
@@ -156,33 +162,32 @@ class Equations:
     ) -> None:
         self._pieces, self._free, self._size = _by_interval(states), free, states.shape[1]
         self._speeds, self._table = table.value[mesh.firsts], table
-        self._durations = mesh.shares * period
+        self._mesh, self._period = mesh, period
         durations = (mesh.widths * period)[:, None, None, None]
         self._inner = self._eliminated(Table(_by_interval(table.array)[:, 1:] * durations))
         # An interval's last Radau point is its end, which has to meet the start of the next.
         self.links = self._inner[:, -self._size :].copy()
-        self.links[:, :, -1] += self._pieces[:, -1]
-        self.links[:-1, :, -1] -= self._pieces[1:, 0]
-        self.links[-1, :, -1] -= self._pieces[0, 0] + shift
+        following = np.concatenate([self._pieces[1:, 0], states[:1] + shift])
+        self.links[:, :, -1] += self._pieces[:, -1] - following
 
     def _eliminated(self, rule: Table) -> Float[np.ndarray, "intervals inner order"]:
         """The changes of each interval's inner states, in the form of a link."""
-        count, size, shared = len(self._pieces), self._size, rule.by_parameters.shape[-1]
-        by_inner, by_first = _differences(size)
-        matrix = np.repeat(by_inner[None], count, axis=0)
-        diagonal = np.einsum("ijajb->ijab", matrix.reshape(count, DEGREE, size, DEGREE, size))
-        diagonal -= rule.by_state
-        right = np.empty((count, DEGREE, size, size + self._free + shared + 1))
-        right[..., :size] = -by_first.reshape(DEGREE, size, size)
+        value, slopes, by_parameters = rule.value, rule.by_state, rule.by_parameters
+        count, size, shared = len(value), self._size, by_parameters.shape[-1]
+        both = _differences(size, self._free + shared + 1)[None].repeat(count, 0)
+        square = both[..., : DEGREE * size].reshape(count, DEGREE, size, DEGREE, size)
+        np.einsum("ijajb->ijab", square)[:] -= slopes
         if self._free:
-            right[..., size] = rule.value
-        right[..., size + self._free : -1] = rule.by_parameters
-        right[..., -1] = rule.value - _SLOPES @ self._pieces
-        right, sizes = right.reshape(count, DEGREE * size, -1), newton.row_sizes(matrix)
+            both[..., -2 - shared] = value
+        both[..., -1 - shared : -1], both[..., -1] = by_parameters, value - _SLOPES @ self._pieces
+        # The equation of a fast variable must not drown the others.
+        sizes = abs(slopes).reshape(-1, size).dot(np.ones(size)) + 10
+        both = both.reshape(count, DEGREE * size, -1)
+        both *= 1 / sizes.reshape(count, -1, 1)
         try:
-            return np.linalg.solve(matrix / sizes, right / sizes)
+            return np.linalg.solve(both[..., : DEGREE * size], both[..., DEGREE * size :])
         except np.linalg.LinAlgError:
-            return np.full_like(right, np.nan)
+            return both[..., DEGREE * size :] * np.nan
 
     def solve(
         self, rows: Float[np.ndarray, "parameters unknowns"]
@@ -191,8 +196,7 @@ class Equations:
         pieces, size, tangents = self._pieces, self._size, len(rows)
         if self._free:  # No step may move the states along the orbit, on the whole.
             rows = np.concatenate([np.zeros((1, rows.shape[1])), rows])
-            on_nodes = rows[0, : pieces.size].reshape(pieces.shape)
-            on_nodes[:, 1:] = (_WEIGHTS[:, None] * _SLOPES) @ pieces
+            rows[0, : pieces.size] = (_PHASE @ pieces).ravel()
         on_states = rows[:, : pieces.size].reshape(len(rows), len(pieces), -1)
         conditions = (on_states[:, :, size:].swapaxes(0, 1) @ self._inner).swapaxes(0, 1)
         conditions[:, :, :size] += on_states[:, :, :size]
@@ -204,8 +208,9 @@ class Equations:
     def multipliers(self) -> Complex[np.ndarray, "variables"]:
         """If the period is free, that of the motion along the orbit is replaced by a 0."""
         if self._free and self._size == 2:  # Liouville's formula holds even in a canard.
-            log = self._durations @ self._table.by_state.trace(axis1=1, axis2=2)
-            return np.array([np.exp(min(log, 300)), 0j])
+            slopes = self._table.by_state
+            log = self._period * self._mesh.shares.dot(slopes[:, 0, 0] + slopes[:, 1, 1])
+            return np.array([math.exp(min(log, 300)), 0j])
         links = self.links[:, :, : self._size]
         if self._free:
             links = multipliers.across_motion(links, self._speeds)

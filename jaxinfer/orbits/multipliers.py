@@ -87,7 +87,7 @@ def of_return_map(turn: ReturnMap) -> tuple[Exponents, Exponents]:
 def of_chain(links: Chain) -> Complex[np.ndarray, "variables"]:
     """The eigenvalues of the links' product."""
     size = links.shape[-1]
-    factors = merged(links, size, _LARGEST_PRODUCT)[:, -1]
+    factors = merged(links, size, _LARGEST_PRODUCT)[:, -1] if len(links) > 1 else links
     if len(factors) == 1:
         return eigenvalues(factors[0])
     last = np.linalg.qr(np.cos(np.outer(*[np.arange(1.0, size + 1)] * 2)))[0]
