@@ -16,12 +16,15 @@ from jaxinfer.integrate.ensemble import Ensemble, Schedule
 from jaxinfer.integrate.observers.samples import Samples
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
 from jaxinfer.orbits.collocation import MOST_VARIABLES, Mesh
+from jaxinfer.orbits.eigenvalues import eigenvalues
 
 Roots = Float[np.ndarray, "roots variables+1"]  # A state and its `q`.
 
 _LEVELS = np.concatenate([[0.002], (np.arange(14) + 0.618) / 14.2, [0.998]])  # Values of `q`.
 _STARTS, _NEWTON_STEPS = 16, 24  # At each level, in each of two rounds.
 _STEPS = 1 << 11  # Of each run of the sweep.
+_FAR_RUNS = 1.5  # For each of those, so many more start far out.
+_STIFFER = 30  # Than the others, at most.
 _LONGEST_BEAT = 64  # Of a forced map whose equilibria are tried as cycles.
 
 
@@ -40,25 +43,18 @@ class Seeds:
 
     Attributes:
         resting: The equilibria, in the field's units.
+        cycles: Those that runs ended on, the shortest first.
         q, spectra: The sweep, if there was one.
         bounds: Those of the states, in the system's units.
         positive: Whether they were narrowed to states without negative entries.
     """
 
     resting: Roots
+    cycles: list[Cycle]
     q: np.ndarray
     spectra: Spectrum | None
     bounds: Bounds
     positive: bool
-
-    @property
-    def cycles(self) -> list[Cycle]:
-        """The shortest first."""
-        if (found := self.spectra) is None:
-            return []
-        chosen = np.flatnonzero((found.regime == "periodic") & (found.period > 0))
-        cycles = [Cycle(self.q[i], found.state[i], found.clock[i], found.period[i]) for i in chosen]
-        return sorted(cycles, key=lambda cycle: cycle.period)
 
 
 def survey(field: Field, bounds: Bounds, runs: int, may_narrow: bool) -> Seeds:
@@ -72,14 +68,19 @@ def survey(field: Field, bounds: Bounds, runs: int, may_narrow: bool) -> Seeds:
         low = np.where(np.arange(field.size) < field.variables, 0, bounds.low)
         bounds = Bounds(low, bounds.high)
         roots = roots[(roots[:, :-1] > -1e-9 * field.scale).all(1)]
-    q, spectra = (np.arange(runs)[:, None] + 0.5) / max(runs, 1), None
+    q, spectra, cycles = _spread(runs), None, []
     seen = np.concatenate([field.system.x0[None], roots[:, :-1]])
     if runs:
-        over = field.over(q) | {"x0": _sweep_starts(field, roots, q, bounds)}
+        far = _spread(int(_FAR_RUNS * runs) * (field.size <= MOST_VARIABLES))
+        y = _sweep_starts(field, roots, q, far, bounds.in_units(field))
+        over = field.over(every := np.vstack([q, far])) | {"x0": y * field.scale}
         k = field.size if field.size <= 5 else 3
-        spectra = lyapunov_spectrum(
+        ends = lyapunov_spectrum(
             field.system, over=over, steps=_STEPS, k=k, rounds=3, progress=False
         )
+        for i in np.flatnonzero((ends.regime == "periodic") & (ends.period > 0)):
+            cycles.append(Cycle(every[i], ends.state[i], ends.clock[i], ends.period[i]))
+        spectra = ends[:runs]
         alive = (spectra.status == "ok") & np.isfinite(spectra.state).all(1)
         seen = np.concatenate([seen, spectra.state[alive]])
         at_rest = alive & (spectra.regime == "fixed point")
@@ -87,7 +88,11 @@ def survey(field: Field, bounds: Bounds, runs: int, may_narrow: bool) -> Seeds:
     _set_units(field, seen)
     roots = _roots(field, bounds, roots, seed=1)
     roots[:, :-1] /= field.scale
-    return Seeds(roots, q, spectra, bounds, positive)
+    return Seeds(roots, sorted(cycles, key=lambda cycle: cycle.period), q, spectra, bounds, positive)
+
+
+def _spread(count: int) -> Float[np.ndarray, "count 1"]:
+    return (np.arange(count)[:, None] + 0.5) / max(count, 1)
 
 
 def _roots(field: Field, bounds: Bounds, known: Roots, seed: int) -> Roots:
@@ -136,8 +141,14 @@ def can_turn_negative(field: Field) -> bool:
     return not (values[on_face | field.discrete] >= 0).all()
 
 
-def _sweep_starts(field: Field, roots: Roots, q: np.ndarray, bounds: Bounds) -> States:
-    """In turn: `x0`, a state near an equilibrium, and one anywhere among and around them all."""
+def _sweep_starts(
+    field: Field, roots: Roots, q: np.ndarray, far: np.ndarray, bounds: Bounds
+) -> States:
+    """At `q` in turn: `x0`, a state near an equilibrium, and one anywhere among and around them all.
+
+    At the values `far`, states up to 300 times as far out, where an isolated cycle may lie. Each
+    is drawn in until it is not much stiffer than the others, which would take far longer to run.
+    """
     spots, equilibria = scattered(len(q), field.size + 1, 2), roots[:, :-1] / field.scale
     distances = abs(np.concatenate([field.start[None], equilibria]) - field.start)
     reach = np.clip(np.quantile(distances, 0.75, axis=0), 0.5, 30)
@@ -149,13 +160,33 @@ def _sweep_starts(field: Field, roots: Roots, q: np.ndarray, bounds: Bounds) -> 
         y[1::3] = (equilibria[gaps.argmin(1)] + 0.1 * offsets)[1::3]
     y = field.steady(y)
     y[::3] = start[::3]
-    low, high = bounds.in_units(field)
-    y = np.where(y < low, 2 * low - y, y).clip(low, high)
-    # Conserved totals are restored on a way towards `x0`, for as far as the bounds demand.
-    moves = field.with_totals(y, q) - start
+    y = _allowed(field, y, q, bounds)
+    if not len(far):
+        return y
+
+    spots, usual = scattered(len(far), field.size, 4), np.median(_stiffness(field, y, q))
+    offsets = (2 * spots - 1) * reach * 3 * 100 ** (0.618 * np.arange(len(far))[:, None] % 1)
+    for _ in range(6):
+        outer = _allowed(field, field.steady(field.starts(far) + offsets), far, bounds)
+        if field.discrete or (tame := _stiffness(field, outer, far) <= _STIFFER * usual).all():
+            break
+        offsets[~tame] /= 3
+    return np.vstack([y, outer])
+
+
+def _allowed(field: Field, y: States, q: np.ndarray, bounds: Bounds) -> States:
+    """Within the bounds. Conserved totals are restored on a way towards `x0`, as far as it takes."""
+    (low, high), start = bounds, field.starts(q)
+    moves = field.with_totals(np.where(y < low, 2 * low - y, y).clip(low, high), q) - start
     room = np.where(moves < 0, low - start, high - start) / moves
     shares = np.where(abs(moves) > 1e-12, room, np.inf).min(1).clip(0, 1)
-    return (start + moves * shares[:, None]) * field.scale
+    return start + moves * shares[:, None]
+
+
+def _stiffness(field: Field, y: States, q: np.ndarray) -> Float[np.ndarray, "states"]:
+    """The ratio of the fastest rate to the slowest."""
+    rates = abs(np.array([eigenvalues(jacobian) for jacobian in field(y, q).by_state]))
+    return np.nan_to_num(rates.max(1) / rates.min(1), nan=np.inf, posinf=np.inf)
 
 
 def _set_units(field: Field, seen: States) -> None:
