@@ -1,11 +1,12 @@
 """`bifurcations` beside AUTO-07p: whether it finds each of AUTO's points, and how long both take.
 
-    python -m benchmarks.bifurcations [--only TEXT ...] [--planes] [--large] [--picture]
+    python -m benchmarks.bifurcations [--only TEXT ...] [--planes] [--large] [--isolas] [--picture]
 
 `AUTO_DIR` names a built copy of AUTO-07p, and `gfortran` must be on the path. AUTO is driven by
 its own Python interface. It is given a starting equilibrium, the longest period to go to, and a
 restart at each Hopf point, branch point of cycles and doubling that jaxinfer follows. Its time is
 that of the cheapest of nine settings that finds the points of the finest. Both are warm CPU times.
+The first call has `sweep=0`, and compiles if `JAX_ENABLE_COMPILATION_CACHE` is false.
 
 With `--planes` it compares points of codimension two. AUTO then starts at each fold and Hopf point
 on the lines across the plane, and continues it in both parameters. Its test for Bautin points is
@@ -159,7 +160,9 @@ def timed(function, *arguments, repeats=3):
 
 
 def compare(auto, name, model):
-    system = model.system
+    system, start = model.system, clock()
+    ji.bifurcations(system, model.ranges, sweep=0)
+    first = clock() - start
     ours, seconds = timed(lambda: ji.bifurcations(system, model.ranges))
     bare = timed(lambda: ji.bifurcations(system, model.ranges, sweep=0))[1]
     mine = [(point.kind, *point.params.values()) for point in ours.points]
@@ -178,7 +181,7 @@ def compare(auto, name, model):
     more = len({(k, round(p, 7)) for k, p in mine if not peer.among(k, p, finest)})
     print(
         f"{name:20}{len(finest):5}{len(real):7}{more:6}{theirs:9.3f}{seconds:9.3f}"
-        f"{seconds / theirs:7.2f}{bare / theirs:9.2f}",
+        f"{seconds / theirs:7.2f}{bare / theirs:9.2f}{first:9.2f}",
         *(f"[{kind} {place:.7g}]" for kind, place in finest if (kind, place) not in real),
     )
     return seconds / theirs, bare / theirs
@@ -264,6 +267,29 @@ def large(size=500):
         print(f"{found}\n{found.status}, {clock() - start:.0f} s, {peak:.2f} GiB", flush=True)
 
 
+def isolas(count=40):
+    """Isolas of cycles round a stable equilibrium near `x0`, of random shapes, rates and widths."""
+
+    def field(t, u, p):
+        x, y = (u[0] - p["shift"]) / p["a"], u[1] / p["b"]
+        square, place = x * x + y * y, (p["p"] - p["middle"]) / p["half"]
+        g = p["rate"] * (0.5 - (square - 2) ** 2 - place**2 / 2) / (1 + p["limit"] * square**2)
+        return jnp.array([p["a"] * (g * x - y), p["b"] * (g * y + x), p["k"] * (u[0] - u[2])])
+
+    rng, found = np.random.default_rng(6), 0
+    for _ in range(count):
+        ends = np.log([[0.01, 0.01, 0.03, 0.03, 0.1, 0.01], [100, 100, 3, 0.3, 10, 0.3]])
+        a, b, rate, half, k, near = np.exp(rng.uniform(*ends))
+        middle, shift, limit = rng.uniform(-0.7, 0.7), a * rng.choice([0, 3]), rng.choice([0, 0.5])
+        params = {"p": 0, "a": a, "b": b, "rate": rate, "half": half, "k": k}
+        params |= {"middle": middle, "shift": shift, "limit": limit}
+        x0 = [shift, 0, 0] + near * rng.normal(size=3) * [a, b, a]
+        points = ji.bifurcations(ji.Flow(field, x0, params), {"p": (-1, 1)}).of("fold of cycles")
+        folds = [point.params["p"] - middle for point in points]
+        found += len(folds) == 2 and np.allclose(folds, [-half, half], 0, 1e-6)
+    print(f"both folds within 1e-6: {found} of {count}")
+
+
 def picture():
     from jaxinfer.plot.canvas import windowless_figure
 
@@ -279,10 +305,12 @@ def main():
     parser.add_argument("--only", nargs="+", default=[""], help="models whose names start so")
     parser.add_argument("--planes", action="store_true", help="compare in two parameters instead")
     parser.add_argument("--large", action="store_true", help="try 500 variables instead")
+    parser.add_argument("--isolas", action="store_true", help="look for isolated cycles instead")
     parser.add_argument("--picture", action="store_true", help="draw the manual's figure instead")
     options = parser.parse_args()
-    if options.picture or options.large:
-        return picture() if options.picture else large()
+    for other in picture, large, isolas:
+        if getattr(options, other.__name__):
+            return other()
     sys.path.append(os.path.join(os.environ["AUTO_DIR"], "python"))
     import auto
 
@@ -290,7 +318,7 @@ def main():
     chosen = {name: model for name, model in models.items() if name.startswith(tuple(options.only))}
     if options.planes:
         return [compare_plane(auto, name, model) for name, model in chosen.items()]
-    print(f"{'model':20} AUTO  found  more   AUTO s   ours s  ratio  sweep=0  [not found]")
+    print(f"{'model':20} AUTO  found  more   AUTO s   ours s  ratio  sweep=0  first s  [not found]")
     ratios = [compare(auto, name, model) for name, model in chosen.items()]
     print("median ratios: {:.2f}, and {:.2f} with sweep=0".format(*np.median(ratios, axis=0)))
 

@@ -1,7 +1,7 @@
 """Equilibria and cycles, stable or not: where they are, how they move, and where they bifurcate.
 
-JAX gives the rule and its derivatives at a batch of states. The rest is small linear algebra on the
-host, which has nothing to compile and may change its sizes at every step.
+Compiled code gives the rule and its derivatives at a batch of states. The rest is small linear
+algebra on the host, which has nothing to compile and may change its sizes at every step.
 """
 
 from jaxinfer.continuation.phase import PhaseResponse, phase_response

@@ -88,7 +88,9 @@ def survey(field: Field, bounds: Bounds, runs: int, may_narrow: bool) -> Seeds:
     _set_units(field, seen)
     roots = _roots(field, bounds, roots, seed=1)
     roots[:, :-1] /= field.scale
-    return Seeds(roots, sorted(cycles, key=lambda cycle: cycle.period), q, spectra, bounds, positive)
+    return Seeds(
+        roots, sorted(cycles, key=lambda cycle: cycle.period), q, spectra, bounds, positive
+    )
 
 
 def _spread(count: int) -> Float[np.ndarray, "count 1"]:
@@ -144,7 +146,7 @@ def can_turn_negative(field: Field) -> bool:
 def _sweep_starts(
     field: Field, roots: Roots, q: np.ndarray, far: np.ndarray, bounds: Bounds
 ) -> States:
-    """At `q` in turn: `x0`, a state near an equilibrium, and one anywhere among and around them all.
+    """At `q` in turn: `x0`, a state near an equilibrium, and one among or around them all.
 
     At the values `far`, states up to 300 times as far out, where an isolated cycle may lie. Each
     is drawn in until it is not much stiffer than the others, which would take far longer to run.
@@ -175,7 +177,7 @@ def _sweep_starts(
 
 
 def _allowed(field: Field, y: States, q: np.ndarray, bounds: Bounds) -> States:
-    """Within the bounds. Conserved totals are restored on a way towards `x0`, as far as it takes."""
+    """Within the bounds. Conserved totals are restored on the way towards `x0`."""
     (low, high), start = bounds, field.starts(q)
     moves = field.with_totals(np.where(y < low, 2 * low - y, y).clip(low, high), q) - start
     room = np.where(moves < 0, low - start, high - start) / moves

@@ -30,7 +30,7 @@ from jaxinfer.orbits.linearisation import value_and_slopes
 Tables = Callable[[Float[np.ndarray, "states inputs"], np.ndarray, dict], np.ndarray]
 
 _REAL = np.dtype(np.float64)
-_MOST_OPERATIONS = 3000
+_MOST_VARIABLES, _MOST_OPERATIONS = 16, 3000  # Past these, XLA compiles sooner.
 _FUNCTIONS = sorted(CALLED - {"logistic"} | {"sqrt", "floor", "ceil", "rint", "fabs", "fmod"})
 _TEXT = "".join(f"#define {f}{s} __builtin_{f}{s}\n" for f in _FUNCTIONS for s in ("", "f"))
 _TEXT += """#define ENDLESS __builtin_inf()
@@ -92,7 +92,7 @@ def tables(model: Model, count: int, of_start: bool, engine: str | None) -> Tabl
         parts = [by_xla(part, *shared) for part in padded.reshape(-1, length, rows.shape[1])]
         return np.concatenate(parts)[: len(rows)]
 
-    small = size**2 + cuts[-1] < _MOST_OPERATIONS / 2
+    small = size <= _MOST_VARIABLES and cuts[-1] < _MOST_OPERATIONS
     if engine != "portable" and small and model.blank.params.keys() <= vector.shapes.keys():
         trial = np.random.default_rng(0).uniform(0.5, 1, cuts[-1] + size + count + 1)
         trial[cuts[1] : cuts[2]] = range(count)

@@ -16,7 +16,7 @@ import jaxinfer as ji
 from benchmarks import hes1
 from benchmarks.bifurcation_models import MODELS, PLANES, Model
 from jaxinfer.cli import main
-from jaxinfer.continuation import starts
+from jaxinfer.continuation import starts, tables
 from jaxinfer.orbits import multipliers
 from jaxinfer.plot.canvas import windowless_figure
 
@@ -123,12 +123,30 @@ def test_two_points_close_together_are_not_stepped_over():
     assert_exactly(found, [("hopf", 0.369), ("hopf", 0.371)])
 
 
-def test_the_sweep_finds_an_isola_of_cycles():
-    growth = "(0.5 - (x*x + y*y - 2)**2 - p*p)"
-    equations = {"x": f"{growth}*x - y", "y": f"{growth}*y + x"}
-    found = diagram(equations, [1.5, 0], {"p": (-2, 2)}, sweep=None)
-    assert_exactly(found, [("fold of cycles", -(0.5**0.5)), ("fold of cycles", 0.5**0.5)])
-    assert ends(found) == [["closed", "closed"]]
+@pytest.mark.parametrize(
+    ("x0", "size", "half"), [([1.5, 0], 1, 0.7), ([0.1, 0], 1, 0.1), ([0, 0], 7, 0.3)]
+)
+def test_the_sweep_finds_an_isola_of_cycles(x0, size, half):
+    """The origin is stable all along, and attracts every start inside the inner cycle."""
+    growth = "(0.5 - ((x*x + y*y)/size**2 - 2)**2 - 0.5*((p - 0.3)/half)**2)"
+    equations, params = {"x": f"{growth}*x - y", "y": f"{growth}*y + x"}, {"size": size}
+    found = diagram(equations, x0, {"p": (-2, 2)}, params=params | {"half": half}, sweep=None)
+    assert_exactly(found, [("fold of cycles", 0.3 - half), ("fold of cycles", 0.3 + half)])
+    assert ends(found) == [["closed", "closed"]] and len(found.sweep.regime) == 48
+
+
+def test_a_small_rule_needs_no_xla_and_does_without_a_kernel(monkeypatch, compilations):
+    def check(power, **options):
+        found = diagram({"x": f"p - cosh(x)**{power}"}, [0.5], {"p": (0, 2)}, **options)
+        assert_exactly(found, [("fold", 1)])
+
+    check(2)
+    assert compilations == ["C++"]
+    check(2, engine="portable")
+    assert "C++" not in compilations[1:] and len(compilations) > 1
+    monkeypatch.setattr(tables, "_TEXT", tables._TEXT.replace("__builtin_sinh", "__builtin_sin"))
+    with pytest.warns(RuntimeWarning, match="other numbers than NumPy"):
+        check(3)
 
 
 def test_a_torus_point_and_a_branch_point_of_cycles():
