@@ -21,7 +21,7 @@ from jaxinfer.dynamics.precision import is_traced
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Inputs, Model, Starts, period_of, rounds
 from jaxinfer.integrate.randomness import GOLDEN
-from jaxinfer.integrate.threads import interruptible
+from jaxinfer.integrate.threads import host_device, interruptible
 
 _MOST_CYCLES = 64  # Of the slowest of several frequencies, in their common period.
 _DIVISORS = 1, 2, 3, 4  # sin² repeats twice as often as its argument suggests.
@@ -86,7 +86,8 @@ def circles(model: Model, inputs: Inputs, x0: Starts) -> Circles:
     def part(first: int) -> Circles:
         columns = np.minimum(np.arange(first, first + tile), count - 1)
         own, x = jax.tree.map(lambda a: a[..., columns], (inputs.own, x0))
-        return _each(model, Inputs(inputs.shared, own), x)
+        with jax.default_device(host_device()):  # A GPU would idle through such small loops.
+            return _each(model, Inputs(inputs.shared, own), x)
 
     parts = map(interruptible(part), range(0, count, tile))
     return jax.tree.map(lambda *tiles: np.concatenate(tiles, -1)[..., :count], *parts)
@@ -166,7 +167,8 @@ def _suggested(model: Model, trace: ClosedJaxpr, start: Point) -> tuple[Periods,
         forcing = common_period(jnp.stack([1 / periods[-1], jnp.ones((), dtype)]), blur)
         aperiodic |= jnp.isinf(forcing) & (periods[-1] > 0)
         periods = jnp.where(periods > 0, periods, periods[:-1].max())
-        periods = periods.at[-1].set(jnp.where(forcing < jnp.inf, jnp.round(forcing), 0))
+        repeats = (forcing < jnp.inf) & model.clocked  # An idle time would be probed at length.
+        periods = periods.at[-1].set(jnp.where(repeats, jnp.round(forcing), 0))
     return periods, aperiodic
 
 

@@ -14,7 +14,7 @@ from jaxinfer.orbits import equilibria, totals
 from jaxinfer.orbits.batch import Certificate, Exponents, Flags
 from jaxinfer.status import Status
 
-_SHARP = 1e-3  # A certified exponent with a smaller relative error beats any average.
+SHARP = 1e-3  # A certified exponent with a smaller relative error beats any average.
 
 
 class _Trial(NamedTuple):
@@ -86,7 +86,7 @@ def _sharper(
     # The errors of the steps move the orbit along a family of equilibria.
     in_family = rest & (found.neutral > 0) & (not job.model.discrete)
     stderr = found.stderr + xp.where(in_family, members.tolerance, 0)[None] * abs(found.exponents)
-    sharp = stderr <= xp.maximum(members.stderr, _SHARP * abs(found.exponents))
+    sharp = stderr <= xp.maximum(members.stderr, SHARP * abs(found.exponents))
     unmeasured = members.stderr == 0
     taken = ends[None] & (sharp | rest[None] | unmeasured)
     # A short run's tangents may still grow on a cycle that the orbit has settled on by itself.

@@ -8,14 +8,14 @@ import numpy as np
 from jaxinfer.codes import Regime
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.lyapunov import resting
-from jaxinfer.lyapunov.adoption import adopt, attempt
+from jaxinfer.lyapunov.adoption import SHARP, adopt, attempt
 from jaxinfer.lyapunov.errors import SHEAR
 from jaxinfer.lyapunov.evidence import Evidence
 from jaxinfer.lyapunov.job import Job
 from jaxinfer.lyapunov.members import TURNS, Members
-from jaxinfer.lyapunov.result import SIGNIFICANT
+from jaxinfer.lyapunov.result import SIGNIFICANT, precise
 from jaxinfer.orbits import creeping, cycles, tori
-from jaxinfer.orbits.batch import Counts, Flags, Numbers, Orbits
+from jaxinfer.orbits.batch import Certificate, Counts, Flags, Numbers, Orbits
 from jaxinfer.status import Status
 
 LONGEST_CYCLE = 4096  # Of a map.
@@ -59,6 +59,27 @@ def regular(job: Job, members: Members, seen: Evidence, failure: Counts) -> Memb
     return attempt(members, chosen, partial(_on_torus, job), length, zeros, _zeros(seen, 1))
 
 
+def early(job: Job, members: Members) -> Members:
+    """Close the orbits that showed no growth in the pilot. A sharp result saves all averaging.
+
+    A trace would compile the search twice, and in a large system a failed one costs too much.
+    """
+    if namespace(members.unit) is not np or not (job.certify and job.is_small):
+        return members
+
+    def on_cycle(members: Members) -> Members:
+        found = _cycle(job, members, members.time)
+        sharp = precise(found.exponents.T, found.stderr.T, SHARP)
+        holds = found.holds & sharp & (found.neutral == 0)
+        return adopt(job, members, found._replace(holds=holds, stranded=np.zeros_like(holds)))
+
+    chosen = members.has_status("ok") & (members.growth == 0) & ~members.exact
+    chosen &= np.isfinite(members.orbits.forcing) & (members.orbits.x != 0).all(0)
+    if not (chosen.any() and cycles.can_close(job.call, job.k)):
+        return members
+    return attempt(members, chosen, on_cycle)
+
+
 def _may_be_regular(seen: Evidence) -> Flags:
     """Growth may have ended, or lead only off an invariant plane. A runaway has no attractor."""
     on_a_plane = (seen.members.orbits.x == 0).any(0)
@@ -93,10 +114,7 @@ def _search(job: Job, members: Members, length: Numbers) -> _Search:
 
 
 def _on_cycle(job: Job, members: Members, length: Numbers) -> Members:
-    """Each round asks for a ten times closer return, which tells a cycle from its double."""
-    xp, fine = namespace(length), cycles.tolerance(length.dtype)
-    near = _NEAR * 0.1 ** xp.maximum(members.round, 0).astype(length.dtype)
-    near = xp.maximum(near, 1e4 * fine)
+    fine = cycles.tolerance(length.dtype)
     if not job.explicit and job.k + 2 < job.model.size and creeping.can_look_ahead(job.call):
         # Newton's step covers a few directions only, and the others have to settle by themselves.
         time = _SETTLING * length
@@ -104,7 +122,14 @@ def _on_cycle(job: Job, members: Members, length: Numbers) -> Members:
         members = members.at(
             creeping.settled(job.call, members.active_orbits, time, cap, 10 * fine)
         )
-    return adopt(job, members, cycles.cycles(job.call, *_search(job, members, length), near))
+    return adopt(job, members, _cycle(job, members, length))
+
+
+def _cycle(job: Job, members: Members, length: Numbers) -> Certificate:
+    """Each round asks for a ten times closer return, which tells a cycle from its double."""
+    xp, fine = namespace(length), cycles.tolerance(length.dtype)
+    near = _NEAR * 0.1 ** xp.maximum(members.round, 0).astype(length.dtype)
+    return cycles.cycles(job.call, *_search(job, members, length), xp.maximum(near, 1e4 * fine))
 
 
 def _zeros(seen: Evidence, folds: float) -> Counts:

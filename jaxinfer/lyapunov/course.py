@@ -145,13 +145,19 @@ def _result(job: Job, members: Members) -> Spectrum:
     )
 
 
+def chunk_size(k: int, variables: int, on_cores: bool) -> int:
+    """How many members to take at once, so that even the few slow ones fill a processor's lanes.
+
+    It is a power of two, so that chunks share what an accelerator compiles.
+    """
+    entries, least = (_CPU_CHUNK, 16 * cores()) if on_cores else (_CHUNK, 1)
+    return 1 << max(entries // ((k + 1) * variables), least).bit_length() - 1
+
+
 def spectra(job: Job, tolerance: float | None) -> Spectrum:
     """The results of all members, along a leading axis."""
     starts = job.call.x0, job.call.inputs.own, job.call.circles, job.call.extra
-    # Whole powers of two, so that chunks share what an accelerator compiles.
-    native = job.call.runner.engine.name == "native"
-    entries, least = (_CPU_CHUNK, 16 * cores()) if native else (_CHUNK, 1)
-    size = 1 << max(entries // ((job.k + 1) * job.model.size), least).bit_length() - 1
+    size = chunk_size(job.k, job.model.size, job.call.runner.engine.name == "native")
     if namespace(job.call.x0) is jnp or len(job.call.extra) <= size:
         return _course(job, *starts, tolerance)
 

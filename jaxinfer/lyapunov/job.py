@@ -23,6 +23,7 @@ from jaxinfer.status import Status
 
 _KICK = 1e-5  # The most by which the lanes of a member start apart, as a share of each variable.
 _OPERATIONS = 48  # In the field, for each variable, before it costs more than a step's own sums.
+_SMALL = 100  # The most numbers in the state and tangents of a system whose steps are cheap.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Job:
     def explicit(self) -> bool:
         """Whether the steps are those of the built-in explicit method."""
         return self.call.program.method == EXPLICIT
+
+    @property
+    def is_small(self) -> bool:
+        return self.explicit and (self.k + 1) * self.model.size <= _SMALL
 
     @property
     def chooses_length(self) -> bool:

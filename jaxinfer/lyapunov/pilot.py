@@ -132,8 +132,11 @@ def _most_steps(job: Job) -> float:
 
 
 def _stiff_steps(job: Job) -> int:
-    """The explicit steps for one unit of time at which implicit ones become cheaper."""
-    small = (job.k + 1) * job.model.size <= _CHEAP_ENTRIES
+    """The explicit steps for one unit of time at which implicit ones become cheaper.
+
+    Their kernels have to be compiled first, which matters only to a few members.
+    """
+    small = (job.k + 1) * job.model.size <= _CHEAP_ENTRIES and not job.call.program.bulk
     return _CHEAP_STIFF_STEPS if small and job.call.runner.engine.name == "native" else STIFF_STEPS
 
 

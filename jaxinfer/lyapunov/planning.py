@@ -19,7 +19,6 @@ _CHAOTIC_STEPS = 1 << 17  # The least that must be seen of chaos, which may not 
 _GROWING_STEPS = 2.0**19  # The most that are spent on a round of an orbit that grows.
 _LONGER = 4  # A round that settles nothing is followed by one so many times as long.
 _RUNAWAY = 4  # An orbit that grows through so many last rounds has no bound.
-_SMALL = 100  # The most numbers in the state and tangents of a system whose steps are cheap.
 
 
 def plan_first(job: Job, members: Members) -> Members:
@@ -79,10 +78,6 @@ def plan_next(job: Job, members: Members, seen: Evidence) -> Members:
     )
 
 
-def _is_small(job: Job) -> bool:
-    return job.explicit and (job.k + 1) * job.model.size <= _SMALL
-
-
 def _tolerance(job: Job, members: Members, seen: Evidence, uncertified: Flags) -> Numbers:
     """That of the next round. The steps' errors act like a small change of the equations.
 
@@ -90,7 +85,7 @@ def _tolerance(job: Job, members: Members, seen: Evidence, uncertified: Flags) -
     has borne out.
     """
     xp, variance = namespace(members.unit), job.precision**2
-    if not _is_small(job):  # The budget may end short of the precision, and finer steps sooner.
+    if not job.is_small:  # The budget may end short of the precision, and finer steps sooner.
         reachable = (members.stderr[0] / members.growth) ** 2 * seen.found.steps / job.budget
         variance = xp.maximum(variance, reachable)
     # Chaos may shift by the square root of the tolerance, which gets a fifth of the error.
@@ -109,7 +104,7 @@ def _chosen_horizon(
     """
     xp, steps = namespace(finer), seen.found.steps
     budget = xp.where(members.growing > 0, min(job.budget, _GROWING_STEPS), job.budget)
-    if _is_small(job):  # A few small members can afford more for their precision.
+    if job.is_small:  # A few small members can afford more for their precision.
         budget *= xp.where(is_open, 1, min(max(16 / job.company, 1), 8))
     shortfall = ((seen.statistical / seen.negligible) ** 2).max(0)
     needed = steps * xp.where(is_open, _LONGER, shortfall)

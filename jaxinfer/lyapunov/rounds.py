@@ -32,6 +32,7 @@ _WIDER = 1.2  # A range that grows by less is only being filled in.
 def average(job: Job, members: Members) -> Members:
     """Estimate the exponents of the members that came through the pilot."""
     xp, given = namespace(members.unit), planning.given_horizon(job, members)
+    members = certificates.early(job, members._replace(round=xp.zeros_like(members.round)))
     members = planning.plan_first(job, members)
     members = repeat(members, lambda members: members.pending, functools.partial(_split, job))
     # What is certified holds for any horizon.

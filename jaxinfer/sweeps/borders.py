@@ -1,5 +1,7 @@
 """Members that are neighbours, and the chaos that borders on regular motion."""
 
+import functools
+
 import numpy as np
 
 from jaxinfer.lyapunov import Regime
@@ -14,15 +16,8 @@ def is_chaotic(regimes: np.ndarray) -> np.ndarray:
     return np.isin(regimes, _CHAOTIC)
 
 
-def grid_pairs(shape: tuple[int, ...]) -> np.ndarray:
-    """The numbers of neighbouring members, as two rows."""
-    index = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
-    turned = [np.moveaxis(index, axis, 0) for axis in range(index.ndim)]
-    return np.hstack([[a[:-1].ravel(), a[1:].ravel()] for a in turned])
-
-
 def scattered_pairs(places: np.ndarray) -> np.ndarray:
-    """As `grid_pairs`, for members × axes, whatever each axis's unit and scale."""
+    """The numbers of neighbours among members × axes, as two rows, whatever each axis's scale."""
     from scipy.spatial import KDTree
 
     ranks, count = places.argsort(0).argsort(0), min(2 * places.shape[1] + 1, len(places))
@@ -32,15 +27,6 @@ def scattered_pairs(places: np.ndarray) -> np.ndarray:
     )
 
 
-def _pairs(samples: Samples) -> np.ndarray:
-    if isinstance(samples, Grid):
-        return grid_pairs(samples.shape)
-    if sum(a.size for a in samples.points(0, 1).values()) > _MOST_AXES:
-        return np.zeros((2, 0), int)
-    places = [a.reshape(len(a), -1) for a in samples.points(0, samples.size).values()]
-    return scattered_pairs(np.hstack(places))
-
-
 class Border:
     """The `new` chaotic members beside regular ones, whose chaos is most often a long transient.
 
@@ -48,14 +34,33 @@ class Border:
     """
 
     def __init__(self, samples: Samples, regimes: np.ndarray, new: np.ndarray) -> None:
-        self._regimes, self._unseen = regimes, is_chaotic(regimes) & new
-        exists = self._unseen.any() and np.isin(regimes, _REGULAR).any()
-        pairs = _pairs(samples) if exists else np.zeros((2, 0), int)
-        self._pairs = pairs[:, self._unseen[pairs].any(0)]
+        self._samples, self._regimes, self._unseen = samples, regimes, is_chaotic(regimes) & new
 
     def next(self) -> np.ndarray:
         """The numbers of those that have not been handed out before."""
-        pairs, regular = self._pairs, np.isin(self._regimes, _REGULAR)
-        members = np.unique(pairs[self._unseen[pairs] & regular[pairs[::-1]]])
+        regular = np.isin(self._regimes, _REGULAR)
+        if not (regular.any() and self._unseen.any()):
+            return np.zeros(0, int)
+        members = np.flatnonzero(self._unseen & self._beside(regular))
         self._unseen[members] = False
         return members
+
+    def _beside(self, chosen: np.ndarray) -> np.ndarray:
+        """Which members have a `chosen` neighbour."""
+        beside, shape = np.zeros_like(chosen), self._samples.shape
+        if not isinstance(self._samples, Grid):
+            beside[self._pairs[chosen[self._pairs[::-1]]]] = True
+            return beside
+        for axis in range(len(shape)):
+            here, there = (np.moveaxis(a.reshape(shape), axis, 0) for a in (beside, chosen))
+            here[1:] |= there[:-1]
+            here[:-1] |= there[1:]
+        return beside
+
+    @functools.cached_property
+    def _pairs(self) -> np.ndarray:
+        samples = self._samples
+        if sum(a.size for a in samples.points(0, 1).values()) > _MOST_AXES:
+            return np.zeros((2, 0), int)
+        places = [a.reshape(len(a), -1) for a in samples.points(0, samples.size).values()]
+        return scattered_pairs(np.hstack(places))

@@ -55,9 +55,10 @@ def labelled(
 ) -> "Dataset":
     import xarray
 
-    columns = {
-        "precise": precise(columns["exponents"], columns["stderr"], settings["precision"])
-    } | columns
+    # In parts, since its temporary arrays would otherwise be as large as all the results.
+    parts = (np.array_split(columns[name], 16) for name in ("exponents", "stderr"))
+    met = [precise(a, b, settings["precision"]) for a, b in zip(*parts, strict=True)]
+    columns = {"precise": np.concatenate(met)} | columns
     if settings["statistics"]:
         columns |= dict(zip(settings["statistics"], columns.pop("statistics").T, strict=True))
     legends = {"regime": [*Regime.names, "undecided"], "status": [*Status.names, "pending"]}

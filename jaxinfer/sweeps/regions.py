@@ -10,7 +10,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.checks import finite_array, positive
 from jaxinfer.dynamics.verbs import public_verb
 from jaxinfer.numerics.intervals import share_intervals
-from jaxinfer.sweeps.borders import grid_pairs, scattered_pairs
+from jaxinfer.sweeps.borders import scattered_pairs
 from jaxinfer.sweeps.dataset import RESERVED, outcomes, sampled
 from jaxinfer.sweeps.samples import Points
 from jaxinfer.sweeps.verb import sweep
@@ -64,13 +64,20 @@ def boundaries(dataset: "Dataset") -> "Dataset":
     regime, names = dataset["regime"], sampled(dataset)
     outcome, period = outcomes(dataset).values.ravel(), _periods(dataset).values.ravel()
     places = np.stack([dataset[n].broadcast_like(regime).values.ravel() for n in names], axis=1)
-    pairs = scattered_pairs(places) if "member" in regime.dims else grid_pairs(regime.shape)
+    pairs = scattered_pairs(places) if "member" in regime.dims else _grid_pairs(regime.shape)
     pairs = pairs[:, _differ(outcome, period, *pairs)].T
     sides = {"regime": outcome[pairs], "period": period[pairs]}
     return xarray.Dataset(
         {name: (("point", "side"), values) for name, values in sides.items()},
         {name: ("point", c) for name, c in zip(names, places[pairs].mean(1).T, strict=True)},
     )
+
+
+def _grid_pairs(shape: tuple[int, ...]) -> np.ndarray:
+    """The numbers of neighbouring members, as two rows."""
+    index = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    turned = [np.moveaxis(index, axis, 0) for axis in range(index.ndim)]
+    return np.hstack([[a[:-1].ravel(), a[1:].ravel()] for a in turned])
 
 
 @public_verb

@@ -21,6 +21,7 @@ from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.threads import default_device
 from jaxinfer.lyapunov import Spectrum, lyapunov_spectrum
+from jaxinfer.lyapunov.course import chunk_size
 from jaxinfer.lyapunov.settled import LEAST_SAMPLES, orbit_ensemble, resolved_orbits, settle
 from jaxinfer.sweeps.samples import Samples, Values, assemble
 
@@ -34,7 +35,6 @@ _TURNS = 65  # Of the orbit that a statistic sees.
 _MEASURED_SAMPLES = 1 << 17  # In one compiled call.
 ROTATIONS = "rotation", "rotation_stderr"  # Only a system with angles has these columns.
 PENDING = -1  # The code of a member that has not run.
-_CHUNK_WORK = 1 << 17  # Entries of states and tangents: a few seconds of one core.
 
 
 class SpectrumOptions(TypedDict):
@@ -62,16 +62,10 @@ class Task:
     finer: float = 1  # By how much to lower the default tolerance.
 
     def chunk_size(self, samples: Samples) -> int:
-        """How many members to run at once: a power of two.
-
-        A chunk should be so large that its few slow members still fill a processor's lanes. But
-        each device should get several chunks, so that all finish at about the same time.
-        """
-        entries = (self.options["k"] + 1) * self.system.size
-        work = _CHUNK_WORK * (1 if default_device().platform == "cpu" else 8)
-        fewest = 4 + 4 * jax.local_device_count()
-        most = min(max(work // entries, 16), max(samples.size // fewest, 256))
-        return 1 << most.bit_length() - 1
+        """A power of two. Each device gets several chunks, so that all finish at about one time."""
+        most = chunk_size(self.options["k"], self.system.size, default_device().platform == "cpu")
+        share = max(samples.size // (4 + 4 * jax.local_device_count()), 256)
+        return min(most, 1 << share.bit_length() - 1)
 
     def layout(self) -> Layout:
         """`status` comes last, because a store takes a chunk with a status for a written one."""

@@ -67,11 +67,20 @@ typedef WHOLE flag;
 #else
 #define VECTOR_SINCE_35
 #endif
+#ifdef __AVX512F__
+#define BYTES 64  // Of a vector.
+#elif defined(__AVX__)
+#define BYTES 32
+#else
+#define BYTES 16
+#endif
+// With AVX, a second vector would only make the last few lanes of a run twice as dear.
+#define SLOTS_BYTES (BYTES == 32 && !LOOPS ? 32 : 64)
 // A single lane is stepped as scalars, but those functions beat the scalar ones even for it.
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC_MINOR__ >= 35
-#define WIDTH (ALONE && !CALLS ? 1 : (ALONE ? 32 : 64) / (int)sizeof(real))
+#define WIDTH (ALONE && !CALLS ? 1 : (ALONE ? 32 : SLOTS_BYTES) / (int)sizeof(real))
 #else
-#define WIDTH (ALONE ? 1 : 64 / (int)sizeof(real))
+#define WIDTH (ALONE ? 1 : SLOTS_BYTES / (int)sizeof(real))
 #endif
 #define DECLARE(vector, signature) extern "C" vector __attribute__((const, nothrow)) signature;
 #define ONE(vector, name) DECLARE(vector, double name(double)) DECLARE(vector, float name##f(float))

@@ -1,13 +1,6 @@
 // Linear algebra within loops. Sizes and strides are known when it is compiled. For a lane that is
 // alone, vectors lie along the rows of a result, which are padded to whole multiples of 64 bytes.
 
-#ifdef __AVX512F__
-#define BYTES 64
-#elif defined(__AVX__)
-#define BYTES 32
-#else
-#define BYTES 16
-#endif
 #define SPAN (BYTES / (int)sizeof(real))
 #define UNROLLED _Pragma("GCC unroll 8")
 typedef real vector __attribute__((vector_size(BYTES), aligned(sizeof(real)), may_alias));

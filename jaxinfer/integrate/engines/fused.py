@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxinfer.dynamics.arrays import Either
 from jaxinfer.integrate.codegen.functions import Place, Source
 from jaxinfer.integrate.engines.base import Kept, Run, Table
 
@@ -26,13 +27,26 @@ class Arrays(NamedTuple):
 def pack(run: Run, source: Source, xp: ModuleType) -> Arrays:
     """The arrays of a run, made by `xp`: NumPy, CuPy, or in a trace `jax.numpy`."""
     dtype, lanes, host = run.program.model.dtype, run.lanes, jnp if xp is jnp else np
-    # The rows of the state follow the order of the leaves, as `traced` has laid them out.
-    rows = [a.reshape(-1, lanes) for a in jax.tree.leaves((run.arrays(), run.inputs.own))]
-    state = xp.asarray(host.concatenate(rows, dtype=dtype))
+    state = host.zeros((source.height, lanes), dtype)
+
+    def write(value: Either | float | None, place: Place | None) -> None:
+        nonlocal state
+        if value is None or place is None or not place.span:
+            return
+        rows = host.asarray(value, dtype).reshape(
+            (len(place.span), lanes) if np.ndim(value) else ()
+        )
+        if host is np:
+            state[place.rows] = rows
+        else:
+            state = state.at[place.rows].set(rows)
+
+    given, places = (run.given, run.inputs.own), (source.lane, source.own)
+    jax.tree.map(write, given, places, is_leaf=lambda a: a is None)
     shared = host.concatenate([host.asarray(array, dtype).ravel() for array in run.inputs.shared])
     records = len(run.marks), source.record
     return Arrays(
-        state,
+        xp.asarray(state),
         xp.asarray(shared),
         xp.asarray(np.ascontiguousarray(run.marks, dtype)),
         xp.empty((lanes, *records) if run.program.stepwise else (*records, lanes), dtype),
