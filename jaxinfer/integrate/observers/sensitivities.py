@@ -126,7 +126,9 @@ class Sensitivities(Observer[SensitivitiesState]):
         size = jnp.minimum(lane.size, 32 * abs(lane.x)) + own.depth * own.peak + faintest(dtype)
         arises = (own.peak == 0) & (lane.h < own.instant)
         size = jnp.where(arises, float(jnp.finfo(dtype).max) ** 0.25, size)
-        spent = (own.taken > own.budget) | (lane.strain >= STRAINED)
+        # A blow-up would spend the whole budget on steps that no clock could count.
+        stalled = lane.h < float(np.finfo(float).eps) * lane.since
+        spent = (own.taken > own.budget) | (lane.strain >= STRAINED) | stalled
         return lane.replace(size=size, h=jnp.where(spent, jnp.nan, lane.h))
 
     def _endless(self, lane: SensitivitiesLane) -> Flag:
