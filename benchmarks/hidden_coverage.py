@@ -34,6 +34,11 @@ def _pair(t, x, p):
     return jnp.array([p["b"] * x[1] ** 2 - p["a"] * x[0], 1e4 * (jnp.sin(x[0]) - x[1])])
 
 
+def _brusselator(t, x, p):
+    made = x[0] ** 2 * x[1] - p["b"] * x[0]
+    return jnp.array([p["a"] - x[0] + made, -made])
+
+
 SIR = ji.Flow(_sir, [760, 3, 0], {"beta": 1.7, "gamma": 0.447}, names="SIR")
 PREY = ji.Flow(_lotka_volterra, [33, 6], {"a": 0.55, "b": 0.028, "c": 0.8, "d": 0.024}, names="xy")
 WELL = ji.Flow(
@@ -41,6 +46,7 @@ WELL = ji.Flow(
 )
 SPRING = ji.Flow(_spring, [1, 0], {"k": 4, "c": 0.6, "cubic": 0}, noise=[[0], [0.8]], names="xv")
 PAIR = ji.Flow(_pair, [1.0, 0.8], {"a": 1.0, "b": 1.0}, noise=np.diag([0.5, 70]))
+BURSTS = ji.Flow(_brusselator, [1.0, 1], {"a": 1.0, "b": 8.0}, noise=np.diag([0.02, 0.1]))
 RICKER = ji.Map(lambda n, x, p: x + p["r"] - jnp.exp(x), [0.5], {"r": 2.7}, noise=[[0.1]])
 
 
@@ -131,6 +137,12 @@ def stiff_pair(seed):
     return fit, PAIR.params | {"noise": PAIR.noise}
 
 
+def bursts(seed, samples=2000, **options):
+    """A Brusselator that is 70 times as fast in its rare bursts as between them."""
+    y = ji.simulate(BURSTS, samples / 20, 0.05, key=seed).x + 0.05 * normal(seed, samples + 1, 2)
+    return ji.fit(off(BURSTS, seed), y, 0.05, **options), BURSTS.params | {"noise": BURSTS.noise}
+
+
 def wrong_stiffening(seed):
     return spring(seed, swinging(seed, cubic=4.0))
 
@@ -148,7 +160,7 @@ def wrong_baseline(seed):
 
 
 TRUE = [sir, sir_known_start, sir_spike, prey_alone, well_spikes, spring, spring_60_samples]
-TRUE += [spring_short_tracks, ricker_map, stiff_pair]
+TRUE += [spring_short_tracks, ricker_map, stiff_pair, bursts]
 WRONG = [wrong_stiffening, wrong_changing_stiffness, wrong_coloured_noise, wrong_baseline]
 CASES = {case.__name__: case for case in TRUE + WRONG}
 

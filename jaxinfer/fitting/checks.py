@@ -94,9 +94,9 @@ def _of_simulations(
     for y in replicate(problem.model_at(vector), data, survey.states, random):
         if not np.array_equal(np.isfinite(y), np.isfinite(data.y)):
             continue
-        copy = problem.planned(data=data._replace(y=y))
         with np.errstate(all="ignore"):
-            if not np.isfinite((own := copy.survey(vector)).states).all():
+            copy, own = problem.planned(data=data._replace(y=y)).refined(vector)
+            if not np.isfinite(own.states).all():
                 continue
             checks = _of_innovations(copy, vector, own, inverse)
         yield checks

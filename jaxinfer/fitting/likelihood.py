@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -29,20 +28,13 @@ from jaxinfer.integrate.threads import interruptible
 
 _REFITS = 10  # Steps in which the first states are fitted anew.
 
-
-class Part(NamedTuple):
-    """A chunk of the data."""
-
-    start: Gaussian
-    steps: Steps
+Part = tuple[Gaussian, Steps]  # A chunk of the data.
 
 
 def stacked_parts(plan: Plan) -> list[Part]:
     """All chunks, with those of one length stacked along a first axis."""
-    parts = sorted(
-        (Part(*chunk[:2]) for chunk in plan.chunks()), key=lambda part: len(part.steps.h)
-    )
-    groups = itertools.groupby(parts, lambda part: len(part.steps.h))
+    chunks = sorted(plan.chunks(), key=lambda chunk: len(chunk.samples))
+    groups = itertools.groupby((chunk[:2] for chunk in chunks), lambda part: len(part[1].h))
     return [jax.tree.map(lambda *a: np.stack(a), *group) for _, group in groups]
 
 
@@ -57,9 +49,9 @@ def of_filter(model: StateSpace, stacks: Sequence[Part]) -> Array:
         return belief, log_density(trace.whitened, trace.log_spread, seen).sum()
 
     def of_part(part: Part) -> Array:
-        blocks = jax.tree.map(lambda a: a.reshape(-1, BLOCK, *a.shape[1:]), part.steps)
+        blocks = jax.tree.map(lambda a: a.reshape(-1, BLOCK, *a.shape[1:]), part[1])
         of_block = jax.checkpoint(functools.partial(jax.lax.scan, of_step))
-        return jax.lax.scan(of_block, part.start, blocks)[1].sum()
+        return jax.lax.scan(of_block, part[0], blocks)[1].sum()
 
     return jnp.stack([jax.lax.map(of_part, stack).sum() for stack in stacks]).sum()
 

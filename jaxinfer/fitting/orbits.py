@@ -126,7 +126,7 @@ class Orbits(Problem):
     def score(self, vector: np.ndarray) -> Score:
         return self.with_prior(self.scores(vector)[0], vector)
 
-    def survey(self, vector: np.ndarray) -> Survey:
+    def survey(self, vector: np.ndarray, most_parts: int = 1) -> Survey:
         rows, y = self._rows(vector), self.plan.data.y
         states, expected = (
             rows.states[:: y.shape[1], : self.plan.sizes.size],

@@ -20,7 +20,7 @@ from jaxinfer.fitting.parameters import (
 from jaxinfer.fitting.scoring import Effort, Optimum
 from jaxinfer.fitting.segments import Chunk, Plan
 from jaxinfer.fitting.smoothing import Survey, survey
-from jaxinfer.fitting.state_space import StateSpace
+from jaxinfer.fitting.state_space import MOST_PARTS, StateSpace
 
 MOST_PINNED = 600  # numbers in the first states of all runs
 
@@ -100,8 +100,20 @@ class Problem:
     def plan_at(self, vector: np.ndarray) -> Plan:
         return replace(self.plan, origins=self.origins(vector)) if self.offset else self.plan
 
-    def survey(self, vector: np.ndarray) -> Survey:
-        return survey(self.model_at(vector), self.plan)
+    def survey(self, vector: np.ndarray, most_parts: int = 1) -> Survey:
+        return survey(self.model_at(vector), self.plan, most_parts)
+
+    def refined(self, vector: np.ndarray) -> tuple["Problem", Survey]:
+        """With the steps that the filter needs at this vector, or itself; and the survey there.
+
+        A pass with error control finds them, and the likelihood and its derivatives replay them.
+        """
+        found = self.survey(vector, MOST_PARTS)
+        if np.all(found.parts == 1) or not np.isfinite(found.foreseen).all():
+            return self, found
+        plan = self.plan.refined(found.parts)
+        finer = self if plan is self.plan else replace(self, plan=plan)
+        return finer, finer.survey(vector)
 
     def log_likelihood(self, vector: np.ndarray, survey: Survey) -> float:
         return -np.nansum(survey.whitened**2 + np.log(2 * np.pi * survey.spreads**2)) / 2

@@ -122,9 +122,7 @@ def _ridge(problem: Terrain, start: Optimum, entry: int, end: float) -> tuple[np
     moved, change = start.vector.copy(), end - start.vector[entry]
     moved[entry], column = end, score.information[entry]
     there = score._replace(gradient=score.gradient - change * column)
-    step, gain = scoring.newton_step(
-        there, moved, limits, np.sqrt(np.diag(score.information)), 1e-9
-    )
+    step, gain = scoring.newton_step(there, moved, limits)
     gain += change * (score.gradient[entry] - change * column[entry] / 2)
     return np.clip(moved + step, limits.low, limits.high), gain
 

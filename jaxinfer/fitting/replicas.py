@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxinfer.dynamics.observables import Select
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.fitting import noise
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.state_space import StateSpace
 from jaxinfer.inference.diagnostics import simulations
@@ -55,7 +54,4 @@ def replicate(
             Schedule(start=data.t[first]),
         )
         parts.append(np.asarray(jax.vmap(jax.vmap(own.measure))(x)))
-    seen = np.concatenate(parts, axis=1) + 0 * data.y
-    sizes = np.sqrt(model.variances) * (1 if data.errors is None else data.errors) + 0 * seen
-    columns = enumerate(model.noise_families)
-    return np.stack([noise.drawn(f, seen[..., i], sizes[..., i], random) for i, f in columns], -1)
+    return model.with_noise(np.concatenate(parts, axis=1) + 0 * data.y, random, data.errors)

@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxinfer.fitting.parameters import Limits
-from jaxinfer.numerics.least_squares import Box, Matrix, Vector, damped_step, trusted_steps
+from jaxinfer.numerics.least_squares import Box, Matrix, Vector, trusted_steps
 
 _STEEPEST_FALL = 30  # The factor by which a variance may fall in one step.
 _GOOD, _POOR = 0.6, 0.2  # What a step gained, as a share of what was predicted.
+_FLAT = 1e-9  # The damping that keeps a step out of flat directions, beside a diagonal of ones.
 _WIDEST = 8  # Radius.
 _LAP = 50  # Evaluations over which a climb's pace is judged.
 _FAR, _WORTH = 2, 0.1  # The least change of a logarithm, and the least gain, for a leap.
@@ -69,13 +70,16 @@ class Optimum(NamedTuple):
         return self.score.value if self.score.finite else -np.inf
 
 
-def newton_step(
-    score: Score, vector: Vector, limits: Limits, scales: Vector, damping: float
-) -> tuple[Vector, float]:
+def newton_step(score: Score, vector: Vector, limits: Limits) -> tuple[Vector, float]:
     """The best step of the quadratic model within the limits, and its gain."""
-    return damped_step(
-        score, vector, scales, damping, Box(_least(vector, limits.low, limits), limits.high)
-    )
+    roots = np.sqrt(np.diag(score.information))
+    units = np.divide(1, roots, np.zeros_like(roots), where=roots > 0)
+    room = Box(_least(vector, limits.low, limits) - vector, limits.high - vector)
+    box = Box(*(np.where(units > 0, side, 0)[None] * roots for side in room))
+    gradient, information = score.through(units)[1:3]
+    damped = information + _FLAT * np.eye(len(vector))
+    step, gain, _ = trusted_steps(gradient[None], damped[None], box, np.array([np.inf]))
+    return step[0] * units, gain[0]
 
 
 def _least(vectors: np.ndarray, low: np.ndarray, limits: Limits) -> np.ndarray:

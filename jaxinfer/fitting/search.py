@@ -14,7 +14,7 @@ from jaxinfer.fitting.orbits import Orbits
 from jaxinfer.fitting.parameters import NOISE, SLACK, from_logarithms, scattered
 from jaxinfer.fitting.problem import MOST_PINNED, Problem
 from jaxinfer.fitting.result import FitError
-from jaxinfer.fitting.scoring import THOROUGH, Effort, Optimum
+from jaxinfer.fitting.scoring import Effort, Optimum
 from jaxinfer.fitting.segments import Recordings
 from jaxinfer.fitting.smoothing import Survey
 from jaxinfer.fitting.state_space import StateSpace
@@ -29,6 +29,7 @@ TRACE = 1e-5  # the most slack, over the fastest rate, that stays with a system 
 TIE = 2  # of log-likelihood, within which the optimum found first is kept
 _AMPLE = 200  # measurements for each unknown, from which its error does not show in their fit
 _TRIES = 8  # scattered points for each further start, of which the likeliest are climbed from
+_ROUNDS = 4  # of a climb, while it ends where the filter needs more steps than it had
 _FIRST, _ROUGH = Effort(tolerance=0.5, evaluations=50), Effort(tolerance=0.5, evaluations=30)
 _ORBIT_TOLERANCE = 0.05  # of log-likelihood, in comparing single orbits
 _SEAMS, _EACH_SEAM = 0.1, 0.01  # the log-likelihood that cutting the data into segments may cost
@@ -136,10 +137,11 @@ class Search:
         """Maximise the filter's likelihood, and return that."""
         # Part of the data brings the search close, with slack to let the filter follow them.
         self.vector[-1] = _FIRST_SLACK * self._rate()
-        loose = replace(self.problem.with_slack(np.inf), part=1)
+        loose = replace(self.problem.with_slack(np.inf), part=1).refined(self.vector)[0]
         optima = loose.climbs(self._starts(loose, self.vector), _FIRST, loose.limits)
+        self.problem = loose
         self._take(self._ranked(optima, _FIRST.tolerance)[0])
-        survey = self._survey()
+        survey, loose = self._survey(), self.problem
         # With measured variables, the spread of the states is known better than from the start.
         sizes = np.sqrt(survey.states.var(axis=0) + np.median(survey.variances, axis=0))
         data = loose.plan.data
@@ -149,7 +151,7 @@ class Search:
         self.problem = replace(loose, model=model).planned(
             centres=survey.states, sizes=sizes, warm_up=warm_up, longest=longest
         )
-        self._climb(_ROUGH)
+        self._take(self.problem.climb(self.vector, _ROUGH))
         # With no noise at all, the filter would soon trust its own approximations too much.
         slack = TRACE * self._rate() * (model.system.noise is None)
         self.problem = replace(self.problem.with_slack(slack), part=None)
@@ -281,8 +283,13 @@ class Search:
         plan = self.problem.plan
         return STEP / max(plan.longest, np.median(plan.data.intervals))
 
-    def _climb(self, effort: Effort = THOROUGH) -> Optimum:
-        optimum = self._take(self.problem.climb(self.vector, effort))
+    def _climb(self) -> Optimum:
+        self._survey()
+        for _ in range(_ROUNDS):
+            climbed, optimum = self.problem, self._take(self.problem.climb(self.vector))
+            self._survey()
+            if self.problem is climbed:
+                break
         if self.problem.offset and self.problem.limits.squared[:-1].any():
             # The noise is judged from the degrees of freedom that the unknowns leave.
             share = (
@@ -304,10 +311,11 @@ class Search:
         return self.fail(f"{what} diverged", FilterDiverged)
 
     def _survey(self) -> Survey:
+        """It also gives the problem the steps that it needs here."""
         last = self._surveyed
         if last and last[0] is self.problem and np.array_equal(last[1], self.vector):
             return last[2]
-        survey = self.problem.survey(self.vector)
+        self.problem, survey = self.problem.refined(self.vector)
         self._surveyed = self.problem, self.vector.copy(), survey
         if not np.isfinite(survey.states).all():
             raise self._diverged()
@@ -326,8 +334,7 @@ class Search:
         if not (optimum.score.finite and coarse.finite and fine.finite):
             raise self._diverged()
         change = coarse._replace(gradient=fine.gradient - coarse.gradient)
-        units = np.sqrt(np.diag(change.information))
-        bias = np.abs(scoring.newton_step(change, self.vector, problem.limits, units, 1e-8)[0])
+        bias = np.abs(scoring.newton_step(change, self.vector, problem.limits)[0])
         curvature = uncertainty.Curvature.of(self.problem, optimum.score)
         errors = curvature.widening * np.sqrt(np.diag(curvature.inverse))
         tolerance = np.maximum(errors / 4, 1e-4 * np.abs(self.vector))

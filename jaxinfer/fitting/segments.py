@@ -5,7 +5,7 @@ its likelihood is the one that a single filter would give.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from jaxinfer.dynamics import Trajectory
 from jaxinfer.dynamics.checks import real_array
 from jaxinfer.dynamics.precision import cast
 from jaxinfer.filters import Gaussian
-from jaxinfer.fitting.state_space import Steps
+from jaxinfer.fitting.state_space import MOST_PARTS, Steps
 
 BLOCK = 64  # steps in one compiled call, so that new lengths do not recompile
 MAX_STEPS = 10**8
@@ -188,12 +188,14 @@ class Chunk(NamedTuple):
     """Segments in lanes. `samples` gives the sample that each step ends in, or −1.
 
     `opens` gives the number of the opening at which each lane starts, or more than there are.
+    `rows` gives the sample or knot that each step leads towards.
     """
 
     start: Gaussian
     steps: Steps
     samples: np.ndarray
     opens: np.ndarray
+    rows: np.ndarray
 
     def pinned(self, origins: np.ndarray) -> "Chunk":
         """With the states at the first openings known to be these."""
@@ -224,6 +226,7 @@ class Plan:
         origins: The state at each opening, if exact orbits start from there, and no filter runs.
         clock: The type of the field's first argument, if it is not `dtype`.
         knots: The times of the inputs' samples, on which steps end.
+        fewest: The steps that the way to each sample or knot has proved to need, unsplit.
     """
 
     data: Recordings
@@ -237,6 +240,7 @@ class Plan:
     origins: np.ndarray | None = None
     clock: np.dtype | None = None
     knots: np.ndarray | None = None
+    fewest: np.ndarray | int = 1
 
     @cached_property
     def _cut(self) -> tuple[Recordings, np.ndarray]:
@@ -245,7 +249,9 @@ class Plan:
     @cached_property
     def substeps(self) -> np.ndarray:
         """Those on the way to each sample or knot."""
-        counts = np.maximum(np.ceil(self._cut[0].intervals / self.longest) * self.split, 1)
+        intervals = self._cut[0].intervals
+        counts = np.maximum(np.ceil(intervals / self.longest), self.fewest) * self.split
+        counts[intervals == 0] = 1
         if not counts.sum() <= MAX_STEPS:
             raise ValueError(
                 f"the system needs steps of {self.longest / self.split:.2g}, which makes "
@@ -253,6 +259,16 @@ class Plan:
                 "stiff, or the times are in another unit than its rates"
             )
         return counts.astype(int)
+
+    def refined(self, parts: np.ndarray) -> "Plan":
+        """With the steps towards each sample or knot in so many parts, or itself if they are."""
+        counts = self.substeps // self.split
+        if not (short := (parts > 1) & (counts < MOST_PARTS)).any():
+            return self
+        # Other parameters move a burst a little, so its neighbours take its steps too.
+        wanted = np.pad(np.minimum(short * parts * counts, MOST_PARTS), 1)
+        wanted = np.max([wanted[:-2], wanted[1:-1], wanted[2:]], axis=0)
+        return replace(self, fewest=np.maximum(self.fewest, wanted))
 
     @cached_property
     def segments(self) -> np.ndarray:
@@ -309,7 +325,7 @@ class Plan:
         openings = self.data.openings
         opens = np.where(np.isin(early, openings), np.searchsorted(openings, early), len(openings))
         samples = np.where(measured, sample, -1)
-        return Chunk(Gaussian(*start), cast(steps, self.dtype), samples, opens)
+        return Chunk(Gaussian(*start), cast(steps, self.dtype), samples, opens, row)
 
 
 def by_run(data: Recordings, values: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:

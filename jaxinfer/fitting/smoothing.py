@@ -1,6 +1,7 @@
 """The smoothed states and the innovations of a model, at every sample."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -28,6 +29,8 @@ class Survey(NamedTuple):
         whitened, spreads: Each innovation in standard deviations, and that standard deviation. Both
             are NaN where nothing was measured.
         seam: About how much log-likelihood the segments' filters lose by their late start.
+        parts: Into how many the steps towards each sample or knot were divided. The smoother is
+            only right where none was.
     """
 
     states: States
@@ -38,46 +41,35 @@ class Survey(NamedTuple):
     whitened: Measurements
     spreads: Measurements
     seam: float
+    parts: Any = 1
 
 
-class _Steps(NamedTuple):
-    """The arrays of a `Survey`, for each step of some lanes. The spreads are logarithms."""
-
-    states: Array
-    variances: Array
-    expected: Array
-    expected_variances: Array
-    foreseen: Array
-    whitened: Array
-    log_spread: Array
-
-
-def survey(model: StateSpace, plan: Plan) -> Survey:
+def survey(model: StateSpace, plan: Plan, most_parts: int = 1) -> Survey:
     """Filter and smooth. Each filter overruns its segment, to smooth its end and check the next."""
     state, measured = plan.centres.shape, plan.data.y.shape
-    found = _Steps(*map(np.empty, (state, state, measured, measured, state, measured, measured)))
-    overruns = []
+    found = [*map(np.empty, (state, state, measured, measured, state, measured, measured))]
+    overruns, parts = [], np.ones_like(plan.substeps)
     for chunk in plan.chunks(overrun=True):
-        steps, counted = _smoothed(model, chunk), chunk.steps.counted
+        (*steps, divided), counted = _smoothed(model, chunk, most_parts), chunk.steps.counted
+        np.maximum.at(parts, chunk.rows, divided[..., 0].astype(int))
         for whole, part in zip(found, steps, strict=True):
             whole[chunk.samples[counted]] = part[counted]
         beyond = chunk.samples > np.where(counted, chunk.samples, -1).max(axis=0)
-        overruns.append((chunk.samples[beyond], steps.whitened[beyond], steps.log_spread[beyond]))
+        overruns.append((chunk.samples[beyond], np.array(steps[-2:])[:, beyond]))
     with np.errstate(all="ignore"):
-        seam = sum(
-            np.sum((found.whitened[at] - whitened) ** 2 + (found.log_spread[at] - log_spread) ** 2)
-            for at, whitened, log_spread in overruns
-        )
-        innovations = [found.whitened, np.exp(found.log_spread)]
-    whitened, spreads = np.where(np.isnan(plan.data.y), np.nan, innovations)
-    return Survey._make([*found[:-2], whitened, spreads, seam / 2])
+        innovations = np.array(found[-2:])
+        seam = sum(np.sum((innovations[:, at] - own) ** 2) for at, own in overruns) / 2
+        innovations[1] = np.exp(innovations[1])
+    return Survey._make(
+        [*found[:-2], *np.where(np.isnan(plan.data.y), np.nan, innovations), seam, parts]
+    )
 
 
-def _smoothed(model: StateSpace, chunk: Chunk) -> _Steps:
-    """In arrays of steps × lanes × numbers."""
+def _smoothed(model: StateSpace, chunk: Chunk, most_parts: int) -> Sequence[np.ndarray]:
+    """What `_backward` gives, in arrays of steps × lanes × numbers."""
     belief, traces, blocks = chunk.start, [], []
     for steps in chunk.blocks():
-        belief, trace = _forward(model, belief, steps)
+        belief, trace = _forward(model, belief, steps, np.array(most_parts, steps.h.dtype))
         traces.append(trace)
     later = tuple(lanes.standard(belief))
     for trace in reversed(traces):
@@ -88,13 +80,17 @@ def _smoothed(model: StateSpace, chunk: Chunk) -> _Steps:
 
 @interruptible
 @eqx.filter_jit
-def _forward(model: StateSpace, belief: Gaussian, steps: Steps) -> tuple[Gaussian, Trace]:
-    return jax.lax.scan(lambda belief, step: model.step(belief, step), belief, steps)
+def _forward(
+    model: StateSpace, belief: Gaussian, steps: Steps, most_parts: Array
+) -> tuple[Gaussian, Trace]:
+    return jax.lax.scan(lambda b, step: model.step_in_parts(b, step, most_parts), belief, steps)
 
 
 @jax.jit
-def _backward(later: lanes.Moments, trace: Trace) -> tuple[lanes.Moments, _Steps]:
-    def step(later: lanes.Moments, trace: Trace) -> tuple[lanes.Moments, _Steps]:
+def _backward(later: lanes.Moments, trace: Trace) -> tuple[lanes.Moments, Sequence[Array]]:
+    """The arrays of a `Survey` for each step, with the logarithms of the spreads."""
+
+    def step(later: lanes.Moments, trace: Trace) -> tuple[lanes.Moments, Sequence[Array]]:
         earlier, smoothed = lanes.smooth(later, trace.slope, trace.predicted, trace.updated)
 
         def mean_and_variances(through: Gaussian) -> tuple[Array, Array]:
@@ -102,6 +98,7 @@ def _backward(later: lanes.Moments, trace: Trace) -> tuple[lanes.Moments, _Steps
             return mean, jnp.diagonal(covariance).T.clip(0)
 
         moments = *mean_and_variances(trace.predicted), *mean_and_variances(trace.expected)
-        return earlier, _Steps(*moments, trace.predicted.mean, trace.whitened, trace.log_spread)
+        forwards = trace.predicted.mean, trace.whitened, trace.log_spread, trace.parts[None]
+        return earlier, moments + forwards
 
     return jax.lax.scan(step, later, trace, reverse=True)

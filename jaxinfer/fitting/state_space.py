@@ -18,11 +18,13 @@ from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.inputs import around
 from jaxinfer.dynamics.observables import Select, evaluate
 from jaxinfer.dynamics.precision import cast, is_traced
-from jaxinfer.filters import Gaussian, lanes
+from jaxinfer.filters import Gaussian, Linearised, lanes
 from jaxinfer.filters.unscented import product
+from jaxinfer.fitting import noise
 from jaxinfer.integrate.angles import wrapped
-from jaxinfer.integrate.steppers.curve import Rhs
-from jaxinfer.integrate.steppers.explicit import runge_kutta
+from jaxinfer.integrate.masking import choose
+from jaxinfer.integrate.steppers.curve import Curve
+from jaxinfer.integrate.steppers.explicit import EXPLICIT, runge_kutta
 from jaxinfer.integrate.steppers.rosenbrock import Rosenbrock, inverted
 from jaxinfer.integrate.steppers.splitting import NODE
 
@@ -31,6 +33,8 @@ from jaxinfer.integrate.steppers.splitting import NODE
 # noise, every rate of decay has a part of its own scale.
 _SETTLING = 0, 1 / 256, 1 / 32, 1 / 5, 1
 _GRADED = (0, *(4.0**-power for power in range(9, 0, -1)), 0.5, 0.75, 1)
+_SMALL = 0.03  # The error of a step, in units of the belief's spread.
+MOST_PARTS = 1024  # Into which such errors divide the way from one sample to the next.
 
 
 class Steps(NamedTuple):
@@ -53,6 +57,8 @@ class Trace(NamedTuple):
     predicted: Gaussian
     expected: Gaussian  # the measurement without its noise, in the coordinates of `predicted`
     updated: Gaussian
+    error: Array  # the stepper's, over the whole belief and in units of the predicted spread
+    parts: Array  # how many steps of this length make up the one that was asked for
 
 
 class StateSpace(eqx.Module):
@@ -112,24 +118,35 @@ class StateSpace(eqx.Module):
     def measure(self, x: Array) -> Array:
         return self._observed(x, self.system.parameters)
 
+    def with_noise(
+        self, seen: np.ndarray, random: np.random.Generator, errors: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Measurements of what `measure` gave, with the measured variables along the last axis."""
+        sizes = np.sqrt(self.variances) * (1 if errors is None else errors) + 0 * seen
+        each = enumerate(self.noise_families)
+        return np.stack([noise.drawn(f, seen[..., i], sizes[..., i], random) for i, f in each], -1)
+
     def _observed(self, x: Array, params: dict[str, Any]) -> Array:
         return jnp.atleast_1d(evaluate(self.observe, x, params)).astype(x.dtype)
 
     def _move(self, t: Array, x: Array, h: Array) -> Array:
+        """The state after a step, followed by the stepper's estimate of its error."""
+        error = jnp.zeros_like(x)
         if isinstance(self.system, Map):
-            return jnp.where(h > 0, self.system.rule(t, x), x)
+            return jnp.append(jnp.where(h > 0, self.system.rule(t, x), x), error)
         # No step passes a sample of an input, so its middle tells which two it lies between.
         rule = around(self.system, t + h / 2).rule
-        if not self.stiff:
-            return runge_kutta(rule, t, x, h)
+        method, shares = (Rosenbrock(), _SETTLING) if self.stiff else (EXPLICIT, (0, 1))
 
         @jax.jit  # One trace serves all parts.
-        def part(begin: Array, x: Array, length: Array) -> Array:
-            return _implicit(lambda since, x: rule(begin + since, x), x, length)
+        def part(begin: Array, x: Array, length: Array) -> Curve:
+            return method(lambda since, x: rule(begin + since, x), x, length, 1, 0, False)
 
-        for early, late in itertools.pairwise(_SETTLING):
-            x = part(t + early * h, x, (late - early) * h)
-        return x
+        for early, late in itertools.pairwise(shares):
+            curve = part(t + early * h, x, (late - early) * h)
+            # What the short parts get wrong about fast variables dies out in the long ones.
+            x, error = curve.end, error + curve.error if late > 0.1 else error
+        return jnp.append(x, error)
 
     def _kicks(self, t: Array, before: Array, after: Array, h: Array) -> Gaussian:
         """The mean after a step, and a factor of its noise.
@@ -154,7 +171,8 @@ class StateSpace(eqx.Module):
         def each(method: Callable[..., Any], *arrays: Array) -> Any:
             return jax.vmap(lambda run, *own: method(self.of_run(run), *own), -1, -1)(run, *arrays)
 
-        moved = lanes.transform(self.scheme, lambda x: each(StateSpace._move, t, x, h), belief)
+        both = lanes.transform(self.scheme, lambda x: each(StateSpace._move, t, x, h), belief)
+        moved, miss = map(Linearised._make, zip(*(jnp.split(a, 2) for a in both), strict=True))
         # A trace of noise, a little above rounding, keeps the factor of full rank.
         extra = jnp.sqrt(self.slack * h + np.finfo(h.dtype).eps.item() ** (4 / 3))
         factors = [moved.slope, moved.bend, jnp.diag(self.sizes)[..., None] * extra[None, None]]
@@ -171,11 +189,37 @@ class StateSpace(eqx.Module):
         after, whitened, log_spread = lanes.update(predicted, expected, y, variances)
         updated = lanes.update(lanes.standard(belief), expected, y, variances)[0]
         seen = Gaussian(expected.mean, expected.slope)
-        return after, Trace(whitened, log_spread, moved.slope, predicted, seen, updated)
+        squares = miss.mean**2 + jnp.sum(miss.slope**2, 1) + jnp.sum(miss.bend**2, 1)
+        # A step that blows up would excuse itself by the spread that it causes.
+        units = jnp.minimum(jnp.sum(predicted.factor**2, 1), self.sizes[:, None] ** 2)
+        error = jnp.sqrt(jnp.sum(squares / units, 0))
+        return after, Trace(
+            whitened, log_spread, moved.slope, predicted, seen, updated, error, jnp.ones_like(h)
+        )
 
+    def step_in_parts(
+        self, belief: Gaussian, step: Steps, most: Array | float
+    ) -> tuple[Gaussian, Trace]:
+        """A `step`, which each lane halves until the errors are small or it has `most` parts.
 
-def _implicit(rhs: Rhs, x: Array, h: Array) -> Array:
-    return Rosenbrock()(rhs, x, h, 1, 0, False).end
+        The `Trace` is that of the last part.
+        """
+        if isinstance(self.system, Map):
+            return self.step(belief, step)
+        take = jax.jit(lambda *both: self.step(*both))  # Its one trace also gives the shapes.
+
+        def attempt(state: tuple[Gaussian, Trace, Array]) -> Any:
+            belief, (*_, parts), left = state  # The share of the step that is left.
+            t, y = step.t + (1 - left) * step.h, jnp.where((left * parts > 1)[None], np.nan, step.y)
+            after, trace = take(belief, step._replace(t=t, h=step.h / parts, y=y))
+            lost = ~jnp.isfinite(belief.mean).all(0)
+            taken = after, trace._replace(parts=parts), jnp.where(lost, 0, left - 1 / parts)
+            halved = belief, trace._replace(parts=2 * parts), left
+            accepted = (trace.error < _SMALL) | (parts >= most) | lost
+            return choose(left > 0, choose(accepted, taken, halved), state)
+
+        blank = jax.tree.map(jnp.ones_like, take.eval_shape(belief, step)[1])
+        return jax.lax.while_loop(lambda s: s[2].any(), attempt, (belief, blank, blank.parts))[:2]
 
 
 def _stiff_noise(rule: StateMap, x: Array, sigma: Array, h: Array) -> Gaussian:
@@ -193,7 +237,7 @@ def _stiff_noise(rule: StateMap, x: Array, sigma: Array, h: Array) -> Gaussian:
         usual += (1 - (early + late) / 2) * product(kicks[-1], kicks[-1].T)
     # Where the field is curved, a variable that jitters all through the step pushes the others.
     push = jnp.sum(jax.jacfwd(jax.jacfwd(rule))(x) * usual[None], axis=(1, 2)) / 2
-    shift = _implicit(lambda _, v: product(jacobian, v) + push, 0 * x, h)
+    shift = Rosenbrock()(lambda _, v: product(jacobian, v) + push, 0 * x, h, 1, 0, False).end
     return Gaussian(shift, jnp.hstack(kicks))
 
 

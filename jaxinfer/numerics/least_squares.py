@@ -55,39 +55,15 @@ class Box(NamedTuple):
     high: Vector
 
 
-def damped_step(
-    point: Quadratic, vector: Vector, scales: Vector, damping: float, box: Box | None = None
-) -> tuple[Vector, float]:
-    """The best step from `vector` on the quadratic model, and the gain that the model predicts.
-
-    The step pays `damping` × |`scales` × step|² / 2. Within a box, an unknown whose scale is zero
-    stays where it is.
-    """
+def damped_step(point: Quadratic, scales: Vector, damping: float) -> tuple[Vector, float]:
+    """The best step that pays `damping` × |`scales` × step|² / 2, and its predicted gain."""
     gradient, information = point.gradient, point.information
-    if box is None:
-        matrix = information.copy()
-        matrix[np.diag_indices_from(matrix)] += damping * scales**2
-        _, step, failed = dposv(matrix.T, gradient, overwrite_a=True)
-        if failed:  # Rounding has outweighed the damping.
-            step = np.zeros_like(gradient)
-    else:
-        step = _bounded_step(point, scales, damping, Box(box.low - vector, box.high - vector))
+    matrix = information.copy()
+    matrix[np.diag_indices_from(matrix)] += damping * scales**2
+    _, step, failed = dposv(matrix.T, gradient, overwrite_a=True)
+    if failed:  # Rounding has outweighed the damping.
+        step = np.zeros_like(gradient)
     return step, gradient @ step - step @ information @ step / 2
-
-
-def _bounded_step(point: Quadratic, scales: Vector, damping: float, room: Box) -> Vector:
-    """The normal equations become a square problem of linear least squares, with bounds."""
-    from scipy.optimize import lsq_linear  # slow to import
-
-    step, free = np.zeros_like(scales), (scales > 0) & (room.low < room.high)
-    if free.any():
-        scales = scales[free]
-        values, axes = np.linalg.eigh(point.information[free][:, free] / np.outer(scales, scales))
-        roots = np.sqrt(np.maximum(values, 0) + damping)
-        target = axes.T @ (point.gradient[free] / scales) / roots
-        bounds = room.low[free] * scales, room.high[free] * scales
-        step[free] = lsq_linear(roots[:, None] * axes.T, target, bounds, "bvls").x / scales
-    return step
 
 
 def trusted_steps(
@@ -166,7 +142,7 @@ class Ascent(Generic[Point]):
 
     def attempt(self, scales: Vector) -> bool:
         """Try a `damped_step`, and say whether it was taken."""
-        step, gain = damped_step(self.point, self.vector, scales, self.damping)
+        step, gain = damped_step(self.point, scales, self.damping)
         moved = self.vector + step
         trial = self.evaluate(moved)
         rise = trial.value - self.point.value

@@ -20,6 +20,13 @@ def test_spikes_in_the_well_are_set_aside_and_counted(size):
     assert fit.status == "ok" and fit.outliers == fit.set_aside.sum()
 
 
+def test_bursts_get_shorter_steps_than_the_rest():
+    fit, truth = cases.bursts(0, 700, free=["a", "b"], measurement_std=0.05, **QUICK)
+    for name in "ab":
+        assert abs(fit.params[name] - truth[name]) < 3 * fit.stderr[name] < 0.15
+    assert fit.status == "ok" and np.median(fit._plan.substeps) <= 2 < 8 < fit._plan.substeps.max()
+
+
 def well():
     return ji.simulate(cases.WELL, 200, 0.01).x[:, 0]
 

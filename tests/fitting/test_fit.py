@@ -146,7 +146,7 @@ def test_a_fast_variable_pushes_a_slow_one_by_its_variance_wherever_it_starts():
 
     @jax.jit
     def step(t, x, h):
-        return model._kicks(t, x, model._move(t, x, h), h)
+        return model._kicks(t, x, model._move(t, x, h)[:2], h)
 
     after = step(0.0, jnp.array([0.0, 1]), 1.0)
     np.testing.assert_allclose(after.mean, [0.5, 0], atol=0.01)

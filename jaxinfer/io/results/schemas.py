@@ -312,7 +312,7 @@ SCHEMAS = {
     "Select": Schema(".dynamics.observables:Select", "indices"),
     "Plan": Schema(
         ".fitting.segments:Plan",
-        "data centres sizes first dtype longest split warm_up origins? clock? knots?",
+        "data centres sizes first dtype longest split warm_up origins? clock? knots? fewest?",
     ),
     "Recordings": Schema(".fitting.segments:Recordings", "t y intervals runs names errors? leads?"),
     "Training": Schema(
