@@ -76,7 +76,7 @@ def conclude(given: StateSpace, search: Search) -> Fit:
         _checks=found,
         _belief=Belief(
             *(bounds[0], bounds[1], limits.mean[own], limits.precision[own]),
-            *_first_state(search, curvature),
+            *_first_states(search, curvature),
             _log_evidence(search, survey, curvature, aside),
         ),
     )
@@ -119,16 +119,17 @@ def _intervals(search: Search) -> tuple[Survey, Curvature, Curvature, np.ndarray
     raise search.fail("the search did not converge")
 
 
-def _first_state(search: Search, curvature: Curvature) -> tuple[np.ndarray, np.ndarray]:
-    """Its regression on the unknowns, and a factor of the rest. Both are 0 unless it is pinned."""
-    problem, own, first = search.problem, search.problem.own, slice(search.problem.plan.sizes.size)
+def _first_states(search: Search, curvature: Curvature) -> tuple[np.ndarray, np.ndarray]:
+    """Their regression on the unknowns, and a factor of the rest. Both are 0 unless pinned."""
+    problem, own, first = search.problem, search.problem.own, slice(search.problem.offset)
+    sizes = problem.plan.sizes
     if not problem.offset:
-        return np.zeros((first.stop, search.vector[own].size)), np.zeros((first.stop, 0))
+        return np.zeros((sizes.size, search.vector[own].size)), np.zeros((sizes.size, 0))
     units, whole = curvature.scales[own], curvature.inverse
     inverse = np.linalg.pinv(whole[own, own] * np.outer(units, units)) * np.outer(units, units)
     slopes = whole[first, own] @ inverse * ~problem.limits.squared[own]
     rest = whole[first, first] - slopes @ whole[own, first]
-    return slopes, factor(semidefinite(rest, problem.plan.sizes))
+    return slopes, factor(semidefinite(rest, np.resize(sizes, problem.offset)))
 
 
 def _log_evidence(search: Search, survey: Survey, curvature: Curvature, aside: np.ndarray) -> float:

@@ -36,7 +36,7 @@ class Belief(NamedTuple):
 
     Attributes:
         low, high, mean, precision: The bounds and the prior of each estimated number.
-        slopes, rest: How the first state follows those numbers, and a factor of what they leave.
+        slopes, rest: How the first states follow those numbers, and a factor of what they leave.
         log_evidence: That of the whole model.
     """
 
@@ -261,7 +261,7 @@ class RecordingFit(Fit):
         return replicas.diagnose(self, key)
 
     def _draws(self, count: int, key: Any, run: int) -> list[System]:
-        """With the parameters of this run, and the first state of the first."""
+        """With the parameters and the first state of the first run (0) or the last (−1)."""
         belief, (layout, flat, places) = self._posterior("draws"), self._layout
         self._require_determined()
         count, random = whole("count", count, 10**6), generator(key)
@@ -270,7 +270,8 @@ class RecordingFit(Fit):
         scatter = random.normal(size=(count, belief.rest.shape[1])) @ belief.rest.T
         values = np.tile(flat, (count, 1))
         values[:, places] += changes
-        drawn = zip(values, self.system.x0 + changes @ belief.slopes.T + scatter, strict=True)
+        moves = (changes @ belief.slopes.T + scatter).reshape(count, -1, self.system.x0.size)
+        drawn = zip(values, self.systems[run].x0 + moves[:, run], strict=True)
         return [
             with_values(self._model, layout.named(row)).of_run(run).system.with_values({"x0": x0})
             for row, x0 in drawn
@@ -296,13 +297,9 @@ class RecordingFit(Fit):
 
 
 def of_recording(fit: Fit) -> RecordingFit:
-    """For a verb that follows a recording with the fit's filter."""
+    """For a verb that goes on from a recording."""
     if not isinstance(fit, RecordingFit):
         raise ValueError("this needs the fit of a recording, not of experiments: use its .systems")
-    if what := fit._model.beyond_filters:
-        raise ValueError(
-            f"this needs a filter, and none follows {what}: simulate the fit's .draws()"
-        )
     return fit
 
 

@@ -188,7 +188,7 @@ def _measured(model: ANY, x: np.ndarray, random: np.random.Generator) -> np.ndar
         with working_precision(None) as dtype:
             space = of_recording(model)._model.frozen(dtype)
             values = np.asarray(jax.vmap(jax.vmap(space.measure))(x.astype(dtype)))
-        return values + np.sqrt(np.asarray(space.variances)) * random.normal(size=values.shape)
+        return space.with_noise(values, random)
     if isinstance(model, System) or not model.measurement_noise.any():
         return None
     x, sigma = x.copy(), noise_matrix(model.measurement_noise)

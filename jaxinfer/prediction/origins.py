@@ -17,6 +17,7 @@ from jaxinfer.inference import Posterior
 from jaxinfer.inference.choice import on_grid
 from jaxinfer.inference.removed import Removed
 from jaxinfer.inference.stream import PIECE
+from jaxinfer.integrate.ensemble import Schedule
 from jaxinfer.prediction.tracking import tracked
 from jaxinfer.prediction.variants import ANY, Variants, reads_clock
 
@@ -141,6 +142,12 @@ def final_states(
     if isinstance(model, Fit):
         fitted = of_recording(model)._data
         if len(data.t) <= len(fitted.t) and np.array_equal(data.y, fitted.y[-len(data.t) :], True):
+            if "x0" in variants.values and not model.system.delays:
+                whole = of_recording(model)._plan.data
+                t0, end = whole.t[[whole.runs[-1], -1]]
+                schedule = Schedule(start=t0, first=end - t0)
+                ends = variants.ensemble.sample(variants.values, np.zeros(1), None, schedule)
+                return np.repeat(ends[:, 0], each, axis=0)
             # The smoothed state already holds these samples, so as a prior it is made much broader.
             mean, std = (
                 jax.tree.leaves(a)[-1][-len(data.t)] for a in (model.states, model.states_stderr)

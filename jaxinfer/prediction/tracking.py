@@ -17,7 +17,7 @@ from jaxinfer.filters.conditioning import log_density
 from jaxinfer.fitting import Fit
 from jaxinfer.fitting.result import of_recording
 from jaxinfer.fitting.segments import Recordings
-from jaxinfer.fitting.state_space import StateSpace, Steps
+from jaxinfer.fitting.state_space import MOST_PARTS, StateSpace, Steps
 from jaxinfer.inference import Posterior
 from jaxinfer.integrate.masking import choose
 from jaxinfer.prediction.variants import Variants, clock
@@ -39,6 +39,8 @@ def _state_space(model: Posterior | Fit, variants: Variants) -> StateSpace:
     system, dtype = variants.system, variants.system.x0.dtype
     if isinstance(model, Fit):
         space = of_recording(model)._model.frozen(dtype)
+        if what := space.beyond_filters:
+            raise ValueError(f"this needs a filter, and none follows {what}: simulate its .draws()")
     else:
         sizes = variants.states.std(axis=0)
         # On a chaotic map, a filter that is sure of having no noise loses the orbit for good.
@@ -78,19 +80,21 @@ def tracked(
     )
     belief, logs, clock_dtype = prior, [], space.system.time_dtype(dtype)
     ends, total = np.cumsum(substeps) - 1, substeps.sum()
+    # Only a fit may have bursts between its samples, since the closed form needs fine sampling.
+    most_parts = MOST_PARTS if isinstance(model, Fit) else 1
     for first in range(0, total, _CHUNK):
         index = first + np.arange(_CHUNK)
         some, real = data.steps(ends, np.minimum(index, total - 1)), index < total
         t = some.t.round().astype(clock_dtype) if space.system.discrete else some.t
         steps = cast(Steps(t, some.h, some.y, some.errors, real, None), dtype)
-        belief, densities = _followed(space, prior, belief, steps)
+        belief, densities = _followed(space, prior, belief, steps, most_parts)
         logs.append(np.asarray(densities)[some.arrives & real])
     return Tracked(jax.tree.map(np.asarray, belief), np.concatenate(logs)[rows])
 
 
 @eqx.filter_jit
 def _followed(
-    space: StateSpace, prior: Gaussian, belief: Gaussian, steps: Steps
+    space: StateSpace, prior: Gaussian, belief: Gaussian, steps: Steps, most_parts: int
 ) -> tuple[Gaussian, Float[jax.Array, "steps"]]:
     """Every lane takes the same `steps`, which have no axis of lanes. It skips the uncounted."""
     lanes = belief.mean.shape[-1]
@@ -98,7 +102,7 @@ def _followed(
     def advance(belief: Gaussian, step: Steps) -> tuple[Gaussian, jax.Array]:
         each = jax.tree.map(lambda a: jnp.repeat(a[..., None], lanes, -1), step)
         start = choose(step.h == 0, prior, belief)
-        after, trace = space.step(start, each._replace(run=jnp.arange(lanes)))
+        after, trace = space.step_in_parts(start, each._replace(run=jnp.arange(lanes)), most_parts)
         logs = log_density(trace.whitened[:, 0], trace.log_spread[:, 0], ~jnp.isnan(step.y))
         return choose(step.counted, after, belief), logs.sum()
 

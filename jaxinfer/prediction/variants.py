@@ -13,6 +13,7 @@ from jaxinfer.dynamics import System
 from jaxinfer.dynamics.precision import cast, transformed, working_precision
 from jaxinfer.embedding import Reconstruction
 from jaxinfer.fitting import Fit
+from jaxinfer.fitting.result import of_recording
 from jaxinfer.inference import Posterior, replicas
 from jaxinfer.integrate import Ensemble
 from jaxinfer.integrate.model import Model
@@ -120,6 +121,8 @@ def drawn(
     values = {name: np.array([one.parameters[name] for one in some]) for name in names}
     if isinstance(system.noise, np.ndarray):
         values["(noise)"] = np.array([one.noise for one in some])
+    if run and of_recording(model)._model.beyond_filters:  # A forecast follows these orbits on.
+        values["x0"] = np.array([one.x0 for one in some])
     return values
 
 

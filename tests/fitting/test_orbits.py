@@ -66,6 +66,23 @@ def test_a_heading_that_was_recorded_within_one_turn(noise):
     assert abs(fit.params["rate"] - slope) < fit.stderr["rate"] < 0.003 and fit.status == "ok"
 
 
+def test_counts_of_a_dosed_decay_are_forecast_from_their_last_run():
+    def curve(t, k, first):
+        return first * np.exp(-k * t) + sum(200 * np.exp(k * (at - t)) * (t > at) for at in (2, 6))
+
+    doses = [ji.Event(lambda t, x, p, at=at: t - at, lambda t, x, p: x + 200) for at in (2, 6)]
+    system = ji.Flow(lambda t, x, p: -p["k"] * x, [300.0], {"k": 0.5}, events=doses)
+    t, random = np.arange(0.25, 5, 0.5), np.random.default_rng(0)
+    runs = [random.poisson(curve(t, 0.3, first)) for first in (100, 900)]
+    fit = ji.fit(system, runs, times=[t, t], t0=0, family="poisson", starts=1)
+    ahead = ji.forecast(fit, 3)
+    assert_allclose(ahead.mean[:, 0], curve(ahead.t, fit.params["k"], fit.systems[1].x0), rtol=0.01)
+    assert ahead.std[0] == pytest.approx(fit.states_stderr[1][-1], rel=0.15)
+    assert np.var(ahead.measured - ahead.paths) == pytest.approx(ahead.mean.mean(), rel=0.05)
+    with pytest.raises(ValueError, match="none follows events"):
+        ji.forecast(fit, 3, after=ji.Trajectory(t, runs[0][:, None], ("x1",)))
+
+
 def test_a_delay_and_an_input():
     # Up to twice the delay, x' = u − a x(t − lag) from a history of 1 has a quadratic solution.
     t, inputs = np.linspace(0, 1.8, 19), {"u": ([0, 2], [0.5, 0.5])}
