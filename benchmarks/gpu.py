@@ -1,6 +1,6 @@
 """Time the GPU's engines beside the host's and vmapped diffrax, and some other verbs.
 
-    python -m benchmarks.gpu [lorenz] [teams] [verbs] [training]
+    python -m benchmarks.gpu [lorenz] [teams] [paths] [verbs] [training]
 
 Each time is that of a whole warm call, from NumPy arrays to NumPy arrays, with full spectra.
 diffrax has the settings that are tuned in `benchmarks.spectra`. Its cost is proportional to the
@@ -13,6 +13,7 @@ only the averaging's own arithmetic, against this card's rate in a loop of multi
 """
 
 import sys
+from functools import partial
 from time import perf_counter
 
 import jax
@@ -136,6 +137,19 @@ def teams():
         compare(ji.systems.lorenz96(size), x0, 500, ["native"])
 
 
+def paths(members=1 << 17):
+    def run(rho):
+        options = {"over": {"rho": rho}, "dtype": np.float32, "progress": False}
+        return ji.simulate(ji.systems.lorenz(), 10, 0.02, **options).x
+
+    rho, compiled = np.linspace(20, 40, members, dtype=np.float32), jax.jit(run)
+    print(f"\n{members:,} Lorenz paths of 500 samples in float32")
+    for name, call in {"eager": run, "jit": lambda rho: compiled(rho).block_until_ready()}.items():
+        call(rho)
+        seconds, x = best(partial(call, rho))
+        print(f"{name:6} {seconds:.3f} s, mean z {float(x[:, -1, 2].mean()):.4f}", flush=True)
+
+
 def beside_the_cores(name, call, describe):
     """The second call with the GPU, and the second one on the host's cores alone."""
     seconds = []
@@ -203,4 +217,4 @@ if __name__ == "__main__":
     if jax.default_backend() != "gpu":
         sys.exit("error: JAX sees no GPU; install the extra cuda12 or cuda13")
     print(f"JAX {jax.__version__}, {jax.devices()[0].device_kind}, {peers.CORES} host cores")
-    main(__doc__, {"lorenz": lorenz, "teams": teams, "verbs": verbs, "training": training})
+    main(__doc__, {case.__name__: case for case in (lorenz, teams, paths, verbs, training)})

@@ -2,7 +2,7 @@
 
     python -m benchmarks.regime_map size 316 1000 [--figure map.png]    # time and peak memory
     python -m benchmarks.regime_map peer                                # beside lyapax
-    python -m benchmarks.regime_map others [--save folder]              # four other systems
+    python -m benchmarks.regime_map others [--save folder]              # eight other systems
 
 For `peer`, a random part of the 256 × 256 map is classified by a long, fine run of lyapax: that is
 the reference. lyapax then tries ever costlier settings on that part, each with the threshold on λ1
@@ -75,18 +75,49 @@ def ring(t, x, p):
     return (jnp.roll(x, -1) - jnp.roll(x, 2)) * jnp.roll(x, 1) - p["damping"] * x + p["F"]
 
 
+def ueda(t, x, p):
+    return jnp.array([x[1], -p["damping"] * x[1] - x[0] ** 3 + p["drive"] * jnp.cos(t)])
+
+
+def burgers(n, x, p):
+    return jnp.array([p["a"] * x[0] - x[1] ** 2, (p["b"] + x[0]) * x[1]])
+
+
+def fitzhugh(t, x, p):
+    return jnp.array([(x[0] - x[0] ** 3 / 3 - x[1]) / p["eps"], x[0] + p["a"] - 0.5 * x[1]])
+
+
+def rosslers(t, x, p):
+    a, b, c = x.reshape(3, 3)
+    pull = p["coupling"] * (jnp.roll(a, 1) + jnp.roll(a, -1) - 2 * a)
+    omega = jnp.array([0.97, 1.0, 1.03])
+    return jnp.concatenate([pull - omega * b - c, omega * a + 0.2 * b, 0.2 + c * (a - p["c"])])
+
+
+# The first four have shaped the rules of a sweep, and the others have not.
 # Each has its kind, its start, the ranges of two parameters, and the points along each.
 OTHERS = {
     pendulum: (ji.Flow, [0.2, 0], {"drive": (0.9, 1.8), "damping": (0.3, 0.7)}, 64),
     ikeda: (ji.Map, [0.1, 0.1], {"u": (0.4, 0.9), "twist": (3, 8)}, 128),
     oregonator: (ji.Flow, [0.5, 0.1, 0.1], {"f": (0.3, 2.6), "eps": (0.01, 0.1)}, 12),
     ring: (ji.Flow, 1 + 0.1 * np.cos(np.arange(8) ** 2), {"F": (1, 10), "damping": (0.7, 1.3)}, 32),
+    ueda: (ji.Flow, [2.5, 0], {"drive": (4, 14), "damping": (0.05, 0.4)}, 48),
+    burgers: (ji.Map, [-0.1, 0.1], {"a": (0.6, 0.9), "b": (0.8, 1.7)}, 96),
+    fitzhugh: (ji.Flow, [1.0, 0], {"a": (0, 1), "eps": (1e-4, 1e-3)}, 12),
+    rosslers: (
+        ji.Flow,
+        1 + 0.5 * np.cos(np.arange(9) ** 2),
+        {"c": (2, 6), "coupling": (0.02, 0.3)},
+        20,
+    ),
 }
 
 
-def others(folder):
+def others(folder, names):
     """With a `folder`, each map is compared with the one that another version left there."""
     for rule, (kind, x0, ranges, side) in OTHERS.items():
+        if names and rule.__name__ not in names:
+            continue
         system = kind(rule, x0, {name: low for name, (low, _) in ranges.items()})
         for count in (4, side):  # The first compiles.
             axes = {name: np.linspace(*ends, count) for name, ends in ranges.items()}
@@ -150,12 +181,13 @@ def main():
     parser.add_argument("sides", nargs="*", type=int, default=[316, 1000])
     parser.add_argument("--figure", help="where to draw the last map")
     parser.add_argument("--save", type=Path, help="where to keep the other maps")
+    parser.add_argument("--only", nargs="*", help="the other systems to run")
     options = parser.parse_args()
     print(f"JAX {jax.__version__}, {peers.CORES} cores", flush=True)
     if options.case == "peer":
         return peer()
     if options.case == "others":
-        return others(options.save)
+        return others(options.save, options.only)
     for side in options.sides:  # A process for each, so that each has a peak of its own.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             pool.submit(size, side, options.figure).result()

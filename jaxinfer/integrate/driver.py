@@ -25,7 +25,7 @@ from jaxinfer.dynamics.verbs import chosen_engine
 from jaxinfer.integrate import engines
 from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.callbacks import call_host, shard_number
-from jaxinfer.integrate.engines import memory
+from jaxinfer.integrate.engines import cuda, memory
 from jaxinfer.integrate.masking import branch
 from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
@@ -173,10 +173,15 @@ class Work:
                 return varying_alike(self.run(call)[0], batch)
             bound = engines.Runner(runner.engine, True, runner.spare)
             called_back = functools.partial(self._called_back, batch, bound, call.program)
-            if not (self.single and runner.engine.name == "cuda"):
+            if not (self.single and runner.borrows_buffers(call.program, call.inputs, call.x0)):
                 return called_back()
-            results, stiff = self.run(call._replace(runner=bound))
-            return branch(stiff.any(), called_back, lambda: results)
+
+            def on_card() -> Results:
+                results, stiff = self.run(call._replace(runner=bound))
+                return branch(stiff.any(), called_back, lambda: results)
+
+            # The caller's arguments may yet take its computation to another kind of device.
+            return jax.lax.platform_dependent(default=called_back, **{cuda.PLATFORM: on_card})
 
         @traced.def_vmap
         def _(size: int, batched: list[Batch], batch: Batch) -> tuple[Results, PyTree[bool]]:

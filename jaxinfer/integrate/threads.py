@@ -106,6 +106,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(2 * cores() + 8, "jaxinfer")
 
 
+def elsewhere(function: Callable[..., Result], *arguments: object) -> Result:
+    """The call in another thread, which knows nothing of this one's trace or mesh."""
+    with delegating() as call:
+        return _pool(os.getpid()).submit(call, function, *arguments).result()
+
+
 def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
     """Outside a trace it runs in another thread, so that Ctrl-C is heard while XLA compiles."""
 
@@ -113,8 +119,7 @@ def interruptible(function: Callable[..., Result]) -> Callable[..., Result]:
     def waiting(*arguments: object) -> Result:
         if threading.current_thread() is not threading.main_thread() or transformed():
             return function(*arguments)
-        with delegating() as call:
-            return _pool(os.getpid()).submit(call, function, *arguments).result()
+        return elsewhere(function, *arguments)
 
     return waiting
 

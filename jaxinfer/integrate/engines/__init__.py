@@ -13,7 +13,7 @@ from jaxinfer.integrate.engines.base import CardFull, Engine, Kept, KernelError,
 from jaxinfer.integrate.engines.cuda import ANY_NUMBER, Cuda, pays
 from jaxinfer.integrate.engines.native import NATIVE
 from jaxinfer.integrate.engines.portable import Portable
-from jaxinfer.integrate.engines.trials import compare, identical, trial
+from jaxinfer.integrate.engines.trials import compare, compare_staged, identical, trial
 from jaxinfer.integrate.model import Inputs, Starts
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.threads import default_device, host_device, made_once
@@ -26,6 +26,7 @@ _LARGE = 1 << 15  # A lane of so many numbers can keep a GPU busy by itself.
 _objections: dict[tuple[str, str, jax.Device], KernelError | None] = {}
 # For each GPU: whether its exact kernels have always matched the cores to the last bit.
 _agreement: dict[jax.Device, bool] = {}
+_borrowing: dict[jax.Device, bool] = {}  # Whether its kernels have worked in XLA's buffers.
 _giving_up = threading.Lock()
 _trying = made_once(lambda key: threading.Lock())  # Threads share one trial of a kernel.
 
@@ -52,6 +53,20 @@ class Runner:
     def width(self, program: Program) -> int:
         """How many lanes of this program it takes to keep the machine busy."""
         return (self.engine if self.serves(program) else PORTABLE).width(program)
+
+    def borrows_buffers(self, program: Program, inputs: Inputs, x0: Starts) -> bool:
+        """Whether a trace may run it in XLA's own buffers. The first time, a trial has to show."""
+        if self.engine.name != "cuda":
+            return False
+        if (device := default_device()) not in _borrowing:
+            try:
+                compare_staged(self.engine, trial(program, inputs, x0))
+                _borrowing[device] = True
+            except Exception as reason:  # The way through the host still gives the answer.
+                _borrowing[device] = False
+                message = f"inside jit, paths will pass through the host: {reason}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return _borrowing[device]
 
     def _key(self, program: Program) -> tuple[str, str, jax.Device]:
         return (

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cupy import RawKernel
     from cupy.cuda import Stream
 
+PLATFORM = "cuda"  # As XLA names it.
 FIRST_LAUNCH = 5e6  # Operations of each thread of a full GPU.
 LANES_PER_CORE = 64
 _CORES_PER_PROCESSOR = 3  # Measured on an H200, whose float64 has half the rate of its float32.
@@ -158,10 +159,10 @@ class Cuda:
         bare = run._replace(inputs=Inputs((), {}), given=shape)
 
         def work(context: ExecutionContext, buffers: fused.Arrays, *_: Buffer) -> None:
-            cupy.cuda.runtime.streamSynchronize(context.stream)
-            arrays = fused.Arrays(*map(cupy.asarray, buffers))
-            with working_precision(bare.program.model.dtype), _on_card(arrays.state.device.id):
-                self._finish(bare, source, arrays)
+            card = buffers.state.__dlpack_device__()[1]
+            with working_precision(bare.program.model.dtype), _on_card(card):
+                cupy.cuda.runtime.streamSynchronize(context.stream)
+                self._finish(bare, source, fused.Arrays(*map(cupy.asarray, buffers)))
 
         arrays = fused.pack(run, source, jnp)
         in_place = {i: i for i in range(len(arrays))}

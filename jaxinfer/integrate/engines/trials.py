@@ -13,7 +13,7 @@ from jaxinfer.integrate.engines.reference import Reference
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.model import Inputs, Starts
 from jaxinfer.integrate.program import Program
-from jaxinfer.integrate.threads import in_threads, interruptible
+from jaxinfer.integrate.threads import elsewhere, in_threads, interruptible
 
 REFERENCE = Reference()
 _LANES, _STEPS = 4, 8
@@ -94,6 +94,17 @@ def identical(engine: Engine, other: Engine, run: Run[LaneState]) -> bool:
     """Whether the two end with the same bits."""
     with jax.core.eval_context():
         return np.array_equal(outcome(engine, run), outcome(other, run), equal_nan=True)
+
+
+def compare_staged(engine: Engine, run: Run[LaneState]) -> None:
+    """Raise unless the engine gives the same bits inside `jit` as outside."""
+
+    def agree() -> bool:
+        both = map(jax.tree.leaves, (engine.run(run), jax.jit(lambda: engine.run(run))()))
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(*both, strict=True))
+
+    if not elsewhere(agree):
+        raise KernelError("a trial run gave other numbers than outside jit")
 
 
 def _decided_by_rounding(run: Run[LaneState], plain: Outcome) -> PerLane:

@@ -32,6 +32,7 @@ def gpu(fused, monkeypatch):
         monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in)
         monkeypatch.setattr(cuda, "default_device", lambda: cupy_stand_in.GPU)
         monkeypatch.setattr(cuda, "buffer_callback", cupy_stand_in.buffer_callback)
+        monkeypatch.setattr(cuda, "PLATFORM", "cpu")
     return "cuda"
 
 

@@ -108,8 +108,6 @@ def using_allocator(allocator):
 
 
 class ndarray:
-    device = SimpleNamespace(id=0)
-
     def __init__(self, values):
         self._values, self.size = values, values.size
         if values.base is None:

@@ -120,9 +120,23 @@ def test_inside_jit_paths_stay_on_the_card(sharded, by_default, monkeypatch):
     omega = np.linspace(1, 2, 300, dtype=np.float32)
     omega[[7, 200]] = 40, 60  # The cores finish these.
     monkeypatch.setattr(driver.Work, "_on_host", None)
+    monkeypatch.setattr(engines, "_borrowing", {})
     with jax.checking_leaks():
         found = jax.jit(paths)(omega)
     np.testing.assert_allclose(found, np.cos(np.outer(omega, np.arange(11))), atol=3e-3)
+
+
+@pytest.mark.parametrize("fault", ["copies", "raises"])
+def test_inside_jit_a_kernel_that_misses_the_buffers_is_noticed(fault, gpu, monkeypatch):
+    def faulty(work, *arguments, **options):
+        return usual(lambda *_: None if fault == "copies" else 1 / 0, *arguments, **options)
+
+    usual, omega = cuda.buffer_callback, np.linspace(1, 2, 3, dtype=np.float32)
+    monkeypatch.setattr(cuda, "buffer_callback", faulty)
+    monkeypatch.setattr(engines, "_borrowing", {})
+    with pytest.warns(RuntimeWarning, match="pass through the host"):
+        found = jax.jit(lambda w: ji.simulate(TURN, 10, 1, over={"w": w}, engine=gpu).x)(omega)
+    np.testing.assert_allclose(found[..., 0], np.cos(np.outer(omega, np.arange(11))), atol=3e-3)
 
 
 def test_inside_jit_stiff_paths_get_a_second_try(gpu):
