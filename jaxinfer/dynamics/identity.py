@@ -1,8 +1,8 @@
 """A user's function as what it computes now: a trace that compares by content, and its arrays.
 
 A Python function may read globals, attributes and arrays that change between two calls, so nothing
-is ever cached under the function itself. Each verb traces it anew, and compiled code is found by
-that trace.
+is ever cached under the function itself. Each verb traces it anew, unless its seal shows that
+nothing has changed, and compiled code is found by that trace.
 """
 
 import functools
@@ -98,9 +98,24 @@ def _first_equal(code: Code) -> Code:
     return code
 
 
-def traced(function: Callable[..., Any], *examples: PyTree[Either]) -> Traced:
-    """What `function` computes now, for arguments with the shapes and types of `examples`."""
+@functools.lru_cache(maxsize=256)
+def _earlier(*key: Hashable) -> list[Traced]:
+    return []
+
+
+def traced(
+    function: Callable[..., Any], *examples: PyTree[Either], seal: Hashable = None
+) -> Traced:
+    """What `function` computes now, for arguments with the shapes and types of `examples`.
+
+    Functions with the same `seal` share a trace, as long as JAX's settings are the same.
+    """
     blank = jax.tree.map(lambda a: jax.ShapeDtypeStruct(np.shape(a), a.dtype), examples)
+    if seal is not None:
+        settings = repr(jax.config.values), jax.sharding.get_abstract_mesh()
+        if not (known := _earlier(seal, *settings, *jax.tree.leaves(blank))):
+            known.append(traced(function, *examples))
+        return known[0]
 
     def trace() -> tuple[ClosedJaxpr, PyTree[jax.ShapeDtypeStruct], ClosedJaxpr | None]:
         # `jit`, `cond` and their like remember the first trace of a user's helper, and one that

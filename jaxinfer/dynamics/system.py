@@ -31,6 +31,7 @@ from jaxinfer.dynamics.functions import (
     Frozen,
     NoiseParameter,
     Observable,
+    Static,
     module_arrays,
     numbered,
     without_function_leaves,
@@ -49,6 +50,7 @@ from jaxinfer.dynamics.layout import Layout, dotted, is_array
 from jaxinfer.dynamics.mistakes import check_arguments
 from jaxinfer.dynamics.observables import ObservableLike, as_function, evaluate, reads_parameters
 from jaxinfer.dynamics.precision import cast, is_traced, is_tracer, working_precision
+from jaxinfer.dynamics.sealed import seal
 from jaxinfer.dynamics.verbs import unknown_keyword
 
 
@@ -211,6 +213,10 @@ class System(eqx.Module):
         system, size = cast(self, dtype), self.size
         at = np.zeros((), self.time_dtype(dtype)), np.zeros(size, dtype)
         params, present = system.parameters, at_first_samples(system)
+        # A subclass, or the class of a tree, has code that the field's seal does not cover.
+        trees = self.layout or self.parameter_layout
+        plain = type(self) in (Flow, Map) and not (trees or self.delays)
+        sealed = plain and isinstance(self.field, Static) and seal(self.field.function)
 
         def freeze(label: str, method: Callable[..., Array], seen: System = present) -> Frozen:
             names = tuple(sorted(values := seen.parameters))
@@ -218,8 +224,9 @@ class System(eqx.Module):
             def function(t: Time, x: Vector, numbers: list[Array]) -> Array:
                 return method(seen.with_values(dict(zip(names, numbers, strict=True))), t, x)
 
+            key = (sealed, names) if sealed and label == "field" else None
             try:
-                trace = traced(function, *at, [values[name] for name in names])
+                trace = traced(function, *at, [values[name] for name in names], seal=key)
             except KeyError as error:
                 raise unknown_parameter(self, error) from error
             params.update(constants := numbered(f"{label} {len(params)}", trace.constants))

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxinfer as ji
 from jaxinfer.dynamics.identity import traced
+from jaxinfer.dynamics.sealed import seal
 
 X = np.array([0.5, 2.0], np.float32)
 STATE = {"gain": 2.0}
@@ -42,6 +44,56 @@ def test_a_change_shows_through_jaxs_own_caches(way, monkeypatch):
     after = traced(WAYS[way], X)
     assert after.code != before.code
     assert (before(X).tolist(), after(X).tolist()) == ([1, 4], [1.5, 6])
+
+
+GAIN = 2.0
+
+
+def scaled(x):
+    return GAIN * x
+
+
+def imported(t, x, p):
+    import sys
+
+    return sys.modules[__name__].GAIN * x
+
+
+FIELDS = {
+    "global": (lambda t, x, p: GAIN * x, True),
+    "helper": (lambda t, x, p: scaled(x), True),
+    "nested": (lambda t, x, p: jnp.array([GAIN * a for a in x]), True),
+    "jit": (lambda t, x, p: jax.jit(scaled, inline=True)(x), True),
+    "dict": (lambda t, x, p: helper(x), False),
+    "import": (imported, False),
+    "builtin": (lambda t, x, p: globals()["GAIN"] * x, False),
+}
+
+
+@pytest.mark.parametrize("way", FIELDS)
+def test_a_field_that_is_not_traced_again_still_follows_its_globals(way, monkeypatch):
+    field, sealed = FIELDS[way]
+    system = ji.Flow(field, X)
+    assert (seal(field) is not None) == sealed
+    for gain in (2.0, 3.0, 2.0):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        monkeypatch.setitem(STATE, "gain", gain)
+        assert system(0.0, X).tolist() == [gain / 2, 2 * gain]
+
+
+def test_a_seal_covers_cells_defaults_and_code():
+    def field(t, x, p, more=0.0):
+        return gain * x + more
+
+    gain = 2.0
+    system = ji.Flow(field, X)
+    assert seal(field) and system(0.0, X)[1] == 4
+    gain = 3.0
+    assert system(0.0, X)[1] == 6
+    field.__defaults__ = (1.0,)
+    assert system(0.0, X)[1] == 7
+    field.__code__ = (lambda t, x, p, more: gain * x - more).__code__
+    assert system(0.0, X)[1] == 5
 
 
 @pytest.mark.parametrize("shape", [(), (2,)])

@@ -72,11 +72,11 @@ class _HeightEvents(_Events[OfHeight]):
         return type(lane.own)(magnitude=lasting_magnitude(height, lane, lane.own.magnitude))
 
     def riders(self, lane: Lane[OfHeight]) -> Scalar:
-        return self._height(lane, lane.x) / lane.own.magnitude
+        return self._height(lane, lane.x) * (1 / lane.own.magnitude)
 
     def rates(self, lane: Lane[OfHeight], since: Scalar, x: Vector, riders: Scalar) -> Scalar:
         rate = jax.jvp(lambda x: self._height(lane, x), (x,), (lane.field(since, x),))[1]
-        return jnp.where(jnp.isfinite(rate), rate, 0) / lane.own.magnitude
+        return jnp.where(jnp.isfinite(rate), rate, 0) * (1 / lane.own.magnitude)
 
     def done(self, lane: Lane[OfHeight]) -> Flag:
         return lane.own.found > 0
@@ -84,31 +84,29 @@ class _HeightEvents(_Events[OfHeight]):
 
 class CrossingsState(HeightState):
     below: Scalar  # Whether the height has been clearly below zero since the last crossing.
-    bracket: Float[Array, "2"]  # The shares of the last step between which it crossed.
 
 
 class Crossings(_HeightEvents[CrossingsState]):
-    """Where the height rises through zero, even if it falls again within the same step."""
+    """Where the height rises through zero. A step in which it might cross twice is rejected."""
 
     def shapes(self, program: "Program") -> CrossingsState:
         return CrossingsState.shaped()
 
+    def error2(self, lane: Lane[CrossingsState], step: Step) -> Scalar:
+        """A curve that bends by less than its ends lie from zero cannot hide a crossing."""
+        height = step.riders
+        bend = jnp.maximum(abs(height.early), abs(height.late)) + abs(height.middle) / 4
+        room = abs(height.start) + abs(height.end) + _JITTER * lane.tolerance
+        return super().error2(lane, step) + jnp.where(bend > room, (4 * lane.tolerance) ** 2, 0)
+
     def observe(self, lane: Lane[CrossingsState], step: Step) -> CrossingsState:
-        height, depth = step.riders, -_JITTER * lane.tolerance
-        top, bottom = height.summit(), Curve(*(-part for part in height)).summit()
-        end = self._height(lane, step.x.end) / lane.own.magnitude
-        below, dipped = (lane.own.below > 0) | (height.start < depth), height.at(bottom) < depth
-        crested = below & (end < 0) & (self._height(lane, step.x.at(top)) >= 0)
-        found = crested | ((below | dipped) & (end >= 0))
-        return CrossingsState(
-            found=found.astype(end.dtype),
-            below=((below | dipped) & ~found).astype(end.dtype),
-            bracket=jnp.stack([jnp.where(below, 0, bottom), jnp.where(crested, top, 1)]),
-        )
+        below = (lane.own.below > 0) | (step.riders.start < -_JITTER * lane.tolerance)
+        found, dtype = below & (self._height(lane, step.x.end) >= 0), step.h.dtype
+        return CrossingsState(found=found.astype(dtype), below=(below & ~found).astype(dtype))
 
     def _event(self, lane: Lane[CrossingsState]) -> Record:
-        """The bracket is narrowed by the Illinois rule."""
-        curve, (a, b) = lane.last_step(), lane.own.bracket
+        """The step is narrowed by the Illinois rule."""
+        curve, a, b = lane.last_step(), jnp.zeros_like(lane.t), jnp.ones_like(lane.t)
         height = jax.jit(lambda share: self._height(lane, curve.at(share)))
         at_a, at_b = height(a), height(b)
         for _ in range(_REFINEMENTS):
