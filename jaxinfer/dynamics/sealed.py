@@ -33,7 +33,7 @@ def _contents(value: object, depth: int) -> Hashable:
 @functools.lru_cache(maxsize=256)
 def _globals(code: CodeType) -> tuple[str, ...]:
     """The global names that it reads, and an empty one if it has another way to the outside."""
-    names = []
+    names: list[str] = []
     for line in dis.get_instructions(code):
         if isinstance(line.argval, CodeType):
             names += _globals(line.argval)

@@ -68,8 +68,10 @@ def test_none_is_missed_or_invented(field, system, time, method):
 @pytest.mark.parametrize("solver", [None, diffrax.Tsit5()], ids=["built in", "Tsit5"])
 def test_a_crossing_that_is_undone_within_one_step(solver):
     rotor, top = ji.Flow(lambda t, x, p: jnp.array([x[1], -x[0]]), [0, 1]), np.cos(2e-3)
-    found = events(rotor, lambda x: x[0] - top, 10, 20, solver)
-    assert found[:, 0] == pytest.approx(np.pi / 2 - 2e-3 + 2 * np.pi * np.arange(3), abs=1e-4)
+    for sign in np.array([[1.0], [-1]]):  # A crest, and a dip.
+        found = events(rotor, lambda x, sign=sign: sign * (x[0] - top), 10, 20, solver)
+        exact = np.pi / 2 - 2e-3 * sign + 2 * np.pi * np.arange(3)
+        assert found[:, 0] == pytest.approx(exact, abs=1e-4)
 
 
 def test_a_surface_that_varies_faster_than_the_state():
