@@ -31,6 +31,7 @@ from jaxinfer.integrate.steppers.solvers import Solver
 Observe = Callable[[Vector], ArrayLike]
 Records = Float[Either, "members blocks record"]
 
+NUMBER = "(number)"  # Among the values, what sets a member's noise. By default it is its place.
 _ENDS = operator.attrgetter("x", "strain", "chatter", "steps")
 
 
@@ -130,12 +131,13 @@ class Ensemble(NamedTuple):
     ) -> Paths:
         """Run any stepwise observers. Under a transformation, the paths have derivatives."""
         count, marks = member_count(values), np.asarray(marks, float)
+        numbers = (values := dict(values)).pop(NUMBER, np.arange(count))
         with working_precision(self.dtype, self.system, values, key) as dtype:
             schedule = Schedule(
                 *(namespace(a).broadcast_to(a, (count,)).astype(dtype) for a in schedule)
             )
-            extra = schedule, seeds(key, np.arange(count))
-            batch = Batch(self.system.frozen(dtype), cast(dict(values), dtype), extra)
+            extra = schedule, seeds(key, numbers)
+            batch = Batch(self.system.frozen(dtype), cast(values, dtype), extra)
 
             # The caller's trace keeps these functions, so they must not hold its tracers.
             bare = self._replace(system=None)  # type: ignore[arg-type]

@@ -24,7 +24,8 @@ from jaxinfer.dynamics.inputs import last_time
 from jaxinfer.dynamics.observables import ObservableLike
 from jaxinfer.dynamics.precision import cast, is_tracer, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
-from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.driver import member_count
+from jaxinfer.integrate.ensemble import NUMBER, Ensemble
 from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.integrate.model import Starts
@@ -191,6 +192,7 @@ def measure(
     dtype: DTypeLike | None,
     tolerance: float | None = None,
     observable: ObservableLike | None = None,
+    first: int | np.ndarray = 0,
 ) -> Measured:
     """`k` exponents, and the mean of an `observable`, over the run up to a checked `time`."""
     edges = np.linspace(0, time, _BLOCKS + 1)
@@ -202,7 +204,8 @@ def measure(
         ensemble = Ensemble(frozen, dtype, tolerance, solver, patience=_PATIENCE)
         # A map with few steps has fewer blocks.
         counted, lengths = lengths[_TRANSIENT:][lengths[_TRANSIENT:] > 0], lengths[lengths > 0]
-        records, state, chatter, *_ = ensemble.follow(values, observers, lengths, key)
+        numbered = {**values, NUMBER: first + np.arange(member_count(values))}
+        records, state, chatter, *_ = ensemble.follow(numbered, observers, lengths, key)
         xp, blocks = namespace(records), records[:, -len(counted) :]
         lengths = counted[None, :, None].astype(dtype)
         status = xp.where(chattered(chatter), Status.code("chattering"), Status.code("diverged"))

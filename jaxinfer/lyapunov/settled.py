@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.precision import working_precision
-from jaxinfer.integrate.ensemble import Ensemble, Schedule
+from jaxinfer.integrate.ensemble import NUMBER, Ensemble, Schedule
 from jaxinfer.integrate.observers.samples import Haste
 from jaxinfer.lyapunov.result import Spectrum
 
@@ -32,9 +32,9 @@ def orbit_ensemble(system: System, options: Mapping[str, Any], fine: bool = Fals
 
 def onwards(values: Values, spectra: Spectrum, chosen: Any, **lengths: Any) -> tuple[Any, Schedule]:
     """The values and the schedule with which these members go on from where `spectra` ended."""
-    own = {name: a[chosen] for name, a in {**values, "x0": spectra.state}.items()}
+    whole = {NUMBER: np.arange(count := len(spectra.time)), **values, "x0": spectra.state}
+    own = {name: a[chosen] for name, a in whole.items()}
     lengths |= {"start": spectra.clock, "interval": spectra.time_scale / SAMPLES_PER_TURN}
-    count = len(spectra.time)
     return own, Schedule(**{n: np.broadcast_to(a, count)[chosen] for n, a in lengths.items()})
 
 
@@ -76,11 +76,7 @@ def sampled_orbits(
         for chosen in np.split(alike, range(size, len(alike), size)):
             own, schedule = onwards(values, spectra, chosen, span=dt)
             times = schedule.start[:, None] + np.outer(schedule.span, np.arange(1.0, count + 1))
-            yield (
-                chosen,
-                times,
-                ensemble.sample(own, np.ones(count), seed + int(chosen[0]), schedule),
-            )
+            yield chosen, times, ensemble.sample(own, np.ones(count), seed, schedule)
 
 
 def resolved_orbits(

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxinfer.codes import Regime
 from jaxinfer.dynamics import System
 from jaxinfer.dynamics.arrays import KeyLike, Parameters
-from jaxinfer.dynamics.checks import as_key, positive, whole
+from jaxinfer.dynamics.checks import positive, whole
 from jaxinfer.dynamics.inputs import at_first_samples
 from jaxinfer.dynamics.precision import cast, is_traced, transformed, working_precision
 from jaxinfer.dynamics.progress import Progress
@@ -124,10 +124,9 @@ def lyapunov_spectrum(
         system, time = resolved(system, values, k), driven.checked_time(system, time, "a spectrum")
         with working_precision(dtype, system, values, key) as chosen:
             k = check_options(system, time, steps, k, solver, tolerance, chosen)
-        if first is not None:  # Each part of an ensemble has noise of its own.
-            key = jax.random.fold_in(as_key(key), np.min(first))
         options: Any = {"precision": precision, "solver": solver, "tolerance": tolerance}
-        found = driven.measure(system, values, key, time=time, k=k, dtype=dtype, **options).spectrum
+        options |= {"time": time, "k": k, "dtype": dtype, "first": 0 if first is None else first}
+        found = driven.measure(system, values, key, **options).spectrum
         return found if values else found[0]
     if transformed():
         return differentiable(verb, resolved(system, values, k), values, key)

@@ -42,9 +42,13 @@ class Execution:
     samples: Samples
     client: "Client | None"
 
+    @property
+    def _shared(self) -> bool:
+        return self.client is not None or len(local_devices()) > 1
+
     def in_memory(self) -> "Dataset":
         task, samples = self.task, self.samples
-        result, chunk = task.empty_columns(samples.size), task.chunk_size(samples)
+        result, chunk = task.empty_columns(samples.size), task.chunk_size(samples, self._shared)
         self._run_all(range(0, samples.size, chunk), chunk, functools.partial(_put, result))
         self._review(result, np.ones(samples.size, bool))
         return labelled(result, samples, task.system.names, identity.settings(task))
@@ -121,7 +125,7 @@ class Execution:
         They are dealt out in turn, so that each device or worker gets a similar amount of work.
         """
         devices = len(local_devices() if self.client is None else self.client.nthreads()) or 1
-        chunk = task.chunk_size(self.samples)
+        chunk = task.chunk_size(self.samples, self._shared)
         calls = min(devices * math.ceil(len(members) / (devices * chunk)), len(members))
         parts, found = [members[i::calls] for i in range(calls)], task.empty_columns(len(members))
 

@@ -16,7 +16,7 @@ from jaxinfer.dynamics.identity import Traced, traced
 from jaxinfer.dynamics.precision import cast, working_precision
 from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.driver import Batch, member_count
-from jaxinfer.integrate.ensemble import Ensemble
+from jaxinfer.integrate.ensemble import NUMBER, Ensemble
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.steppers.solvers import Solver
 from jaxinfer.integrate.threads import default_device
@@ -61,10 +61,15 @@ class Task:
     counts_turns: bool = False
     finer: float = 1  # By how much to lower the default tolerance.
 
-    def chunk_size(self, samples: Samples) -> int:
-        """A power of two. Each device gets several chunks, so that all finish at about one time."""
+    def chunk_size(self, samples: Samples, shared: bool = True) -> int:
+        """A power of two. Each device gets several chunks, so that all finish at about one time.
+
+        Small chunks cost more, and are only for work that is `shared` out or stored on the way.
+        """
         most = chunk_size(self.options["k"], self.system.size, default_device().platform == "cpu")
-        share = max(samples.size // (4 + 4 * jax.local_device_count()), 256)
+        share = max(
+            samples.size // (4 + 4 * jax.local_device_count()), 256 if shared else most // 4
+        )
         return min(most, 1 << share.bit_length() - 1)
 
     def layout(self) -> Layout:
@@ -127,19 +132,19 @@ class Task:
         found |= {n: found[n][:, : len(self.system.names)] for n in ("state", *ROTATIONS)}
         found["whole"] = spectra.state
         if self.statistics:
-            seed = (self.options["key"] + int(np.min(first))) % 2**32
-            found["statistics"] = self._statistics(ensemble, values, spectra, seed)
+            numbered = values | {NUMBER: first + np.arange(len(spectra.time))}
+            found["statistics"] = self._statistics(ensemble, numbered, spectra)
         return {name: found[name].astype(dtype) for name, (_, dtype) in self.layout().items()}
 
     def _statistics(
-        self, ensemble: Ensemble, values: Values, spectra: Spectrum, seed: int
+        self, ensemble: Ensemble, values: Values, spectra: Spectrum
     ) -> Float[np.ndarray, "members statistics"]:
         """NaN for a member that has no attractor, or whose orbit fails later."""
         found = np.full((len(spectra.time), len(self.statistics)), np.nan)
         spectra = settle(ensemble, values, spectra)
         duration = _TURNS * spectra.time_scale
         for members, t, x in resolved_orbits(
-            ensemble, values, spectra, duration, LEAST_SAMPLES, seed
+            ensemble, values, spectra, duration, LEAST_SAMPLES, self.options["key"]
         ):
             found[members] = self._measure_all(t.astype(x.dtype), x)
             found[members[np.isnan(x[:, -1, 0])]] = np.nan

@@ -117,6 +117,21 @@ def test_chunks_change_nothing(system, monkeypatch):
     xarray.testing.assert_identical(ji.sweep(system, samples), whole)
 
 
+@pytest.mark.parametrize("driven", [False, True])
+def test_chunks_change_no_members_noise(driven, monkeypatch):
+    def rule(n, x, p):
+        return p["a"] * jnp.tanh(x) + p.get("u", 0)
+
+    inputs = {"u": np.cos(np.arange(400.0))} if driven else None
+    system = ji.Map(rule, [0.1], {"a": 0.5}, noise=[[0.3]], inputs=inputs)
+    options = {"time": 300} if driven else {"statistics": {"spread": lambda orbit: orbit.x.std()}}
+    samples = ji.Points({"a": np.full(20, 0.5)})
+    whole = ji.sweep(system, samples, **options)
+    monkeypatch.setattr(Task, "chunk_size", lambda *_: 7)
+    xarray.testing.assert_identical(ji.sweep(system, samples, **options), whole)
+    assert len(np.unique(whole.exponents if driven else whole.spread)) == 20
+
+
 def test_a_parameter_may_share_a_results_name():
     system = ji.Map(lambda n, x, p: x / p["period"], [1.0], {"period": 2.0})
     found = ji.sweep(system, {"period": [2, 4]})
