@@ -131,7 +131,7 @@ def _run(
     )
     samples = sum(one.count(model.blank.params) for one in model.blank.recorded)
     budget = (_STEPS + _STEPS_PER_TIME * len(times)) * (1e-4 / tolerance) ** 0.25 + 4 * samples
-    seeds = {name: xp.moveaxis(seed, 0, -1).copy() for name, seed in seeds.items()}
+    seeds = {name: xp.moveaxis(seed, 0, -1) for name, seed in seeds.items()}
     own = SensitivitiesState(
         tangents=seeds.pop("x0"),
         seeds=seeds,
