@@ -89,7 +89,8 @@ class Search:
     vector: np.ndarray
     rivals: list[np.ndarray] = field(default_factory=list)
     heights: np.ndarray | None = None
-    _surveyed: tuple[Problem, np.ndarray, Survey] | None = None  # The last.
+    _surveyed: tuple[Problem, np.ndarray, Survey] | None = None  # The last of each.
+    _climbed: tuple[Problem, Optimum] | None = None
 
     def run(self) -> tuple[Optimum, Survey, np.ndarray]:
         """The optimum, its survey, and the error that the step leaves in the vector."""
@@ -284,7 +285,11 @@ class Search:
         return STEP / max(plan.longest, np.median(plan.data.intervals))
 
     def _climb(self) -> Optimum:
-        self._survey()
+        last = self._climbed
+        if last and last[0] is self.problem and last[1].vector is self.vector and last[1].converged:
+            return last[1]
+        if np.ndim(self.problem.plan.fewest):  # There are bursts, which a new problem may move.
+            self._survey()
         for _ in range(_ROUNDS):
             climbed, optimum = self.problem, self._take(self.problem.climb(self.vector))
             self._survey()
@@ -298,6 +303,7 @@ class Search:
             if abs(share / self.problem.share - 1) > 1e-3:
                 self.problem = replace(self.problem, share=share)
                 optimum = self._take(self.problem.climb(self.vector))
+        self._climbed = climbed, optimum
         return optimum
 
     def _take(self, optimum: Optimum) -> Optimum:
