@@ -22,7 +22,7 @@ from jaxinfer.integrate.codegen.operations import CALLED
 from jaxinfer.integrate.codegen.scalars import Graph, statements
 from jaxinfer.integrate.engines import compiler
 from jaxinfer.integrate.engines.base import KernelError
-from jaxinfer.integrate.engines.reference import _function as in_numpy
+from jaxinfer.integrate.engines.reference import in_numpy
 from jaxinfer.integrate.model import Model
 from jaxinfer.orbits.linearisation import value_and_slopes
 

@@ -67,7 +67,7 @@ def _operation(equation: JaxprEqn) -> Callable[..., np.ndarray]:
     """NumPy's counterpart of a common operation. JAX does the others, one at a time."""
     name, params = equation.primitive.name, equation.params
     if name in CALLS:
-        return _function(callee(equation))
+        return in_numpy(callee(equation))
     if name in _PLAIN or (name in _REAL and all(v.aval.dtype.kind == "f" for v in equation.invars)):
         function = _PLAIN.get(name) or _REAL[name]
         return (
@@ -99,7 +99,7 @@ def _indexed(
     return flat.reshape(inputs[0].shape)
 
 
-def _function(
+def in_numpy(
     closed: Trace, consts: Sequence[np.ndarray] | None = None
 ) -> Callable[..., list[np.ndarray]]:
     jaxpr, held = opened(closed)
@@ -137,7 +137,7 @@ class Reference:
         """The first block of each lane, which must end."""
         layout, traces = traced(run.program)
         arrays = fused.pack(run, layout, np)
-        functions = {name: _function(trace.jaxpr, trace.consts) for name, trace in traces.items()}
+        functions = {name: in_numpy(trace.jaxpr, trace.consts) for name, trace in traces.items()}
 
         def call(name: str, lane: np.ndarray) -> bool:
             flat = {"lane": lane, "shared": arrays.shared, "mark": arrays.marks}
