@@ -138,7 +138,7 @@ def stiff_pair(seed):
 
 
 def bursts(seed, samples=2000, **options):
-    """A Brusselator that is 70 times as fast in its rare bursts as between them."""
+    """A Brusselator whose rare bursts need far shorter steps than the time between them."""
     y = ji.simulate(BURSTS, samples / 20, 0.05, key=seed).x + 0.05 * normal(seed, samples + 1, 2)
     return ji.fit(off(BURSTS, seed), y, 0.05, **options), BURSTS.params | {"noise": BURSTS.noise}
 
