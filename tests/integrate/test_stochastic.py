@@ -138,3 +138,13 @@ def test_a_blow_up_ends_long_before_its_steps_run_out():
     system = ji.Flow(lambda t, x, p: jnp.array([x[1], -0.15 * x[1] ** 2]), [0, 0], noise=[[0], [9]])
     runs = ji.simulate(system, 300, 1, over={"x0": np.zeros((4096, 2))})
     assert np.isnan(runs.x[:, -1]).all()
+
+
+@pytest.mark.parametrize(("wall", "dt"), [(1e3, 1.0), (1e4, 0.1), (1e6, 1.0)])
+def test_a_stiff_wall_adds_no_energy(wall, dt):
+    def field(t, x, p):
+        return jnp.array([x[1], -x[0] - 0.3 * x[1] - p["wall"] * jnp.maximum(x[0] - 0.7, 0)])
+
+    system = ji.Flow(field, [0.0, 0], {"wall": wall}, noise=[[0], [0.4]])
+    velocity = ji.simulate(system, 40_000, dt, key=0).x[:, 1]
+    assert_mean(velocity**2, 0.4**2 / (2 * 0.3))  # In any potential.

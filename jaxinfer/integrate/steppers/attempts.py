@@ -160,7 +160,12 @@ def _integrate(lane: Lane, y: Y, h: Scalar, hit: switching.Hit | None) -> Attemp
 def _diffuse(lane: Lane, y: Y, h: Scalar) -> Attempt:
     shape, errors = splitting.draws_shape(lane.program.model), []
     draws = randomness.normals(lane.stream, math.prod(shape)).reshape(shape)
-    rates, bent = staged(functools.partial(_rates, lane)), lane.program.model.multiplicative
+    evaluated, bent = staged(functools.partial(_rates, lane)), lane.program.model.multiplicative
+    stages: list[tuple[Vector, Vector]] = []
+
+    def rates(since: Scalar, y: Y) -> Y:
+        stages.append((y[0], (slopes := evaluated(since, y))[0]))
+        return slopes
 
     def leg(start: Scalar, y: Y, length: Scalar) -> Y:
         if lane.program.method == EXPLICIT:
@@ -176,6 +181,8 @@ def _diffuse(lane: Lane, y: Y, h: Scalar) -> Attempt:
 
     end = splitting.split(leg, kick, y, h)
     stable, following, pacing = splitting.pace(lane, h, end[0], not lane.program.method.implicit)
+    if stages:  # The other half of them lie close to these.
+        stable &= splitting.stable_on_the_way(lane, h, stages[1::2])
     if errors:
         # Rejecting steps would select their noise, so only a gross error does, and steps aim
         # well below the tolerance. One step's error is random, so it moves h only a little.

@@ -6,6 +6,7 @@ depends on the path so far and never on the noise still to come, so choosing it 
 law of the path.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -105,11 +106,7 @@ def pace(lane: Lane, h: Scalar, x: Vector, drift: bool) -> tuple[Flag, Scalar, P
     """
     model, system, old = lane.program.model, lane.system, lane.pacing
     t = lane.t + lane.elapsed + h
-    # Any norm finds the fastest rate. Without a floor, it would take the growth of a variable that
-    # starts from zero for a rate.
-    size = jnp.maximum(lane.size, jnp.abs(x))
-    unit = unit_of(size + 1e-3 * jnp.max(size))
-    generic = (1 + 0.3 * uneven(x.size)).astype(x.dtype)
+    unit, generic = _unit(lane, x), _generic(x)
     aim = 3 * jnp.sqrt(jnp.sqrt(lane.tolerance))  # Step × rate.
     now, probe = jnp.zeros_like(h), old.probe
     if drift:
@@ -136,6 +133,33 @@ def pace(lane: Lane, h: Scalar, x: Vector, drift: bool) -> tuple[Flag, Scalar, P
     # a short step fails at a rate too fast for the clock to count.
     over = ~stable & (old.rate * h < 1e-3) & (old.rate * lane.length * jnp.finfo(h.dtype).eps > 1)
     return stable | over, jnp.where(over, jnp.nan, following), new
+
+
+def stable_on_the_way(lane: Lane, h: Scalar, stages: list[tuple[Vector, Vector]]) -> Flag:
+    """Whether a step was stable where its drift was largest, among these states and their drifts.
+
+    A step that runs into a stiff wall is thrown back so far that its end shows nothing of that.
+    """
+    unit, steepest, most = _unit(lane, lane.x), lane.x, jnp.zeros_like(h)
+    for x, drift in stages:
+        steeper = (speed := jnp.max(jnp.abs(drift) * (1 / unit))) > most
+        steepest, most = jnp.where(steeper, x, steepest), jnp.where(steeper, speed, most)
+    rule = functools.partial(lane.system.rule, lane.t + lane.elapsed + h / 2)
+    probe = lane.pacing.probe + 1e-3 * _generic(lane.x)
+    return _drift_rate(rule, steepest, probe, _unit(lane, steepest))[0] * h < UNSTABLE
+
+
+def _unit(lane: Lane, x: Vector) -> Vector:
+    """Any norm finds the fastest rate.
+
+    Without a floor, it would take the growth of a variable that starts from zero for a rate.
+    """
+    size = jnp.maximum(lane.size, jnp.abs(x))
+    return unit_of(size + 1e-3 * jnp.max(size))
+
+
+def _generic(x: Vector) -> np.ndarray:
+    return (1 + 0.3 * uneven(x.size)).astype(x.dtype)
 
 
 def _drift_rate(
