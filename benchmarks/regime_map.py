@@ -94,7 +94,6 @@ def rosslers(t, x, p):
     return jnp.concatenate([pull - omega * b - c, omega * a + 0.2 * b, 0.2 + c * (a - p["c"])])
 
 
-# The first four have shaped the rules of a sweep, and the others have not.
 # Each has its kind, its start, the ranges of two parameters, and the points along each.
 OTHERS = {
     pendulum: (ji.Flow, [0.2, 0], {"drive": (0.9, 1.8), "damping": (0.3, 0.7)}, 64),
