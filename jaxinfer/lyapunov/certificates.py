@@ -74,6 +74,7 @@ def early(job: Job, members: Members) -> Members:
         return adopt(job, members, found._replace(holds=holds, stranded=np.zeros_like(holds)))
 
     chosen = members.has_status("ok") & (members.growth == 0) & ~members.exact
+    # Only a round can tell whether an orbit will leave an invariant plane.
     chosen &= np.isfinite(members.orbits.forcing) & (members.orbits.x != 0).all(0)
     if not (chosen.any() and cycles.can_close(job.call, job.k)):
         return members

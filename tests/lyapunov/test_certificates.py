@@ -282,3 +282,11 @@ def test_the_end_of_a_cascade_of_doublings_is_no_torus():
         ji.systems.lorenz(), over=over, precision=0.05, first=numbers - [0, 1]
     )
     assert not np.any(spectra.regime == "quasiperiodic")
+
+
+def test_a_cycle_that_attracts_quickly_needs_no_averaging(monkeypatch):
+    monkeypatch.setattr("jaxinfer.lyapunov.rounds._round", None)
+    r = np.array([3.1, 3.2, 3.3, 3.4])
+    found = ji.lyapunov_spectrum(ji.systems.logistic(), over={"r": r})
+    assert np.all(found.period == 2)
+    assert found.exponents[:, 0] == pytest.approx(np.log(abs(4 + 2 * r - r**2)) / 2)
