@@ -161,7 +161,7 @@ def _diffuse(lane: Lane, y: Y, h: Scalar) -> Attempt:
     shape, errors = splitting.draws_shape(lane.program.model), []
     draws = randomness.normals(lane.stream, math.prod(shape)).reshape(shape)
     evaluated, bent = staged(functools.partial(_rates, lane)), lane.program.model.multiplicative
-    stages: list[tuple[Vector, Vector]] = []
+    stages = splitting.Stages()
 
     def rates(since: Scalar, y: Y) -> Y:
         stages.append((y[0], (slopes := evaluated(since, y))[0]))
@@ -180,9 +180,8 @@ def _diffuse(lane: Lane, y: Y, h: Scalar) -> Attempt:
         return _jumped(lane, jump, y) if bent else (jump(y[0]), *y[1:])
 
     end = splitting.split(leg, kick, y, h)
-    stable, following, pacing = splitting.pace(lane, h, end[0], not lane.program.method.implicit)
-    if stages:  # The other half of them lie close to these.
-        stable &= splitting.stable_on_the_way(lane, h, stages[1::2])
+    # The other half of the stages lie close to these.
+    stable, following, pacing = splitting.pace(lane, h, end[0], stages[1::2])
     if errors:
         # Rejecting steps would select their noise, so only a gross error does, and steps aim
         # well below the tolerance. One step's error is random, so it moves h only a little.

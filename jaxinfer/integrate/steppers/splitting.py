@@ -27,6 +27,8 @@ TOLERANCE = 1e-4  # At this one, a step is 0.3 over the fastest rate. It goes as
 UNSTABLE = 2.5  # In units of step × rate: where a step is thrown away.
 _MEMORY = 0.99  # By which the largest rate so far fades in each step.
 
+Stages = list[tuple[Vector, Vector]]  # States within a step, each with its drift.
+
 
 class Pacing(State):
     """The state of the stepper for flows with noise, by which it chooses its steps."""
@@ -99,17 +101,18 @@ def _finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
-def pace(lane: Lane, h: Scalar, x: Vector, drift: bool) -> tuple[Flag, Scalar, Pacing]:
+def pace(lane: Lane, h: Scalar, x: Vector, stages: Stages) -> tuple[Flag, Scalar, Pacing]:
     """Whether a step that led to `x` was stable, the next one's length, and the new `Pacing`.
 
-    The rates are those of a forcing, of state-dependent noise and, if asked for, of the `drift`.
+    The rates are those of a forcing, of state-dependent noise and, if the step had explicit
+    `stages`, of the drift.
     """
     model, system, old = lane.program.model, lane.system, lane.pacing
     t = lane.t + lane.elapsed + h
     unit, generic = _unit(lane, x), _generic(x)
     aim = 3 * jnp.sqrt(jnp.sqrt(lane.tolerance))  # Step × rate.
     now, probe = jnp.zeros_like(h), old.probe
-    if drift:
+    if stages:
         now, probe = _drift_rate(lambda x: system.rule(t, x), x, probe + 1e-3 * generic, unit)
     rate = jnp.maximum(now, _MEMORY * old.rate)
     new = old.replace(probe=probe, rate=rate)
@@ -128,15 +131,16 @@ def pace(lane: Lane, h: Scalar, x: Vector, drift: bool) -> tuple[Flag, Scalar, P
         longest = jnp.minimum(longest, jnp.maximum(aim / (4 * stretch), old.widest / 256))
     following = jnp.minimum(jnp.minimum(2 * lane.h, longest), jnp.maximum(lane.h, 4 * h))
     new = new.replace(widest=jnp.maximum(old.widest, following))
-    stable = (now * h < UNSTABLE) & jnp.isfinite(x).all()
+    on_the_way = _rate_on_the_way(lane, h, stages) if stages else now
+    stable = (jnp.maximum(now, on_the_way) * h < UNSTABLE) & jnp.isfinite(x).all()
     # A blow-up would creep up to where its field overflows, by ever shorter steps. It is over once
     # a short step fails at a rate too fast for the clock to count.
     over = ~stable & (old.rate * h < 1e-3) & (old.rate * lane.length * jnp.finfo(h.dtype).eps > 1)
     return stable | over, jnp.where(over, jnp.nan, following), new
 
 
-def stable_on_the_way(lane: Lane, h: Scalar, stages: list[tuple[Vector, Vector]]) -> Flag:
-    """Whether a step was stable where its drift was largest, among these states and their drifts.
+def _rate_on_the_way(lane: Lane, h: Scalar, stages: Stages) -> Scalar:
+    """The fastest rate at the stage whose drift was largest.
 
     A step that runs into a stiff wall is thrown back so far that its end shows nothing of that.
     """
@@ -146,7 +150,7 @@ def stable_on_the_way(lane: Lane, h: Scalar, stages: list[tuple[Vector, Vector]]
         steepest, most = jnp.where(steeper, x, steepest), jnp.where(steeper, speed, most)
     rule = functools.partial(lane.system.rule, lane.t + lane.elapsed + h / 2)
     probe = lane.pacing.probe + 1e-3 * _generic(lane.x)
-    return _drift_rate(rule, steepest, probe, _unit(lane, steepest))[0] * h < UNSTABLE
+    return _drift_rate(rule, steepest, probe, _unit(lane, steepest))[0]
 
 
 def _unit(lane: Lane, x: Vector) -> Vector:
