@@ -34,6 +34,8 @@ def average(job: Job, members: Members) -> Members:
     xp, given = namespace(members.unit), planning.given_horizon(job, members)
     members = certificates.early(job, members._replace(round=xp.zeros_like(members.round)))
     members = planning.plan_first(job, members)
+    if xp is np:  # Those that need no round have done their work.
+        job.advance(int(np.count_nonzero(~members.pending & ~members.delicate)), 0)
     members = repeat(members, lambda members: members.pending, functools.partial(_split, job))
     # What is certified holds for any horizon.
     return members._replace(time=xp.maximum(members.time, xp.where(members.exact, given, 0)))
