@@ -59,7 +59,8 @@ def values(item: Any) -> tuple[Any, Any, tuple[str, ...] | None]:
         item = _frame(item)
     elif hasattr(item, "to_pandas"):  # what `ji.io.read` returns
         x, t, names = values(item.to_pandas())
-        return x, Elapsed(t) if isinstance(t, np.ndarray) and not t[0] else t, names
+        epoch = getattr(item, "epoch", None)
+        return x, FileTimes(t, epoch) if isinstance(t, np.ndarray) else t, names
     elif isinstance(item, str | PathLike):
         raise TypeError(f"the data are a file's name: pass ji.io.read({str(item)!r})")
     if hasattr(item, "index") and hasattr(item, "to_numpy"):
@@ -101,10 +102,11 @@ def _table(table: Any) -> tuple[np.ndarray, Any, tuple[str, ...] | None]:
     return table.to_numpy(np.float64, na_value=np.nan), t, tuple(table.columns) if named else None
 
 
-class Elapsed(NamedTuple):
-    """A file's times since its first sample, which do not show when that was."""
+class FileTimes(NamedTuple):
+    """Those that start at zero do not show when that was, unless the file's `epoch` does."""
 
     t: np.ndarray
+    epoch: float | None
 
 
 class RowNumbers(NamedTuple):

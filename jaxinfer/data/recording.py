@@ -63,6 +63,7 @@ class Channel:
         name, unit: As the file gives them. The unit may be "".
         times: The time of each sample, or None if the file does not tell.
         rows: If there are no times, the number of each sample, which shows where some were dropped.
+        epoch: If the file has dates, that at which the time is zero, in its unit since 1970.
     """
 
     signal: Float[np.ndarray, "samples"]
@@ -71,6 +72,7 @@ class Channel:
     unit: str
     times: Float[np.ndarray, "samples"] | None
     rows: Int[np.ndarray, "samples"] | None = None
+    epoch: float | None = None
 
     def to_pandas(self) -> pd.Series:
         """The samples, indexed by their times or else by their numbers."""
@@ -129,6 +131,11 @@ class Recording(Result):
     def t(self) -> Float[np.ndarray, "samples"] | None:
         """The times that all channels share, or None if the file has none."""
         return self._leader().times
+
+    @property
+    def epoch(self) -> float | None:
+        """That of the channels. It puts the runs of several files on one clock."""
+        return self.channels[0].epoch
 
     @property
     def x(self) -> Float[np.ndarray, "samples channels"]:

@@ -193,11 +193,14 @@ def _longest_step(t: Times) -> float:
 def _run(item: Any, dt: float | None, times: Any, default_dt: float | None) -> Run:
     x, own, names = conversion.values(item)
     if times is None and not isinstance(own, conversion.RowNumbers | None):
-        counted = isinstance(own, conversion.Elapsed)
-        t, epoch = _clock(own.t if counted else own, len(x))
+        if isinstance(own, conversion.FileTimes):
+            t, epoch, anchored = _clock(own.t, len(x))[0], own.epoch, bool(own.t[0])
+        else:
+            t, epoch = _clock(own, len(x))
+            anchored = epoch is None
         if dt is not None and len(t) > 1 and abs((usual := np.median(np.diff(t))) / dt - 1) > 0.01:
             raise ValueError(f"dt = {dt:g}, but the data's own times are {usual:g} apart")
-        return Run(x, t, None, names, epoch is None and not counted, epoch)
+        return Run(x, t, None, names, anchored, epoch)
     if times is not None:
         t, epoch = _clock(times, len(x))
         return Run(x, t, None, names, epoch is None, epoch)

@@ -56,7 +56,8 @@ class Transitions(eqx.Module):
 def transitions(data: Any, dt: float | None = None, *, times: Any = None) -> Transitions:
     """The steps of `data`, given as for `infer`. None crosses a gap, or joins two runs."""
     parts: list[list[np.ndarray]] = []
-    for run in timeseries.aligned(timeseries.runs(data, dt, times)):
+    runs = list(timeseries.aligned(timeseries.runs(data, dt, times)))
+    for run in timeseries.since(runs[0].epoch if runs else None, runs):
         if run.x.shape[0] < 2:
             continue
         t, x = timeseries.join(list(timeseries.stretches(run)))

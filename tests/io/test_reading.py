@@ -44,14 +44,14 @@ def matlab_7_3(path):
         file.write(b"MATLAB 7.3".ljust(124) + b"\0\2IM")
 
 
-def edf(path, signal=edfio.EdfSignal, recording=edfio.Edf):
+def edf(path, signal=edfio.EdfSignal, kind=edfio.Edf, **options):
     scale = {"physical_range": (-8, 8), "digital_range": (-8000, 8000), "physical_dimension": "mV"}
-    recording([signal(COLUMNS[n], 4, label=n, **scale) for n in "xy"]).write(path)
+    kind([signal(COLUMNS[n], 4, label=n, **scale) for n in "xy"], **options).write(path)
 
 
-def record(path):
+def record(path, **options):
     scale = {"fmt": ["16"] * 2, "adc_gain": [1000] * 2, "baseline": [0, 0]}
-    wfdb.wrsamp(path.stem, 4, ["mV"] * 2, ["x", "y"], X, write_dir=path.parent, **scale)
+    wfdb.wrsamp(path.stem, 4, ["mV"] * 2, ["x", "y"], X, write_dir=path.parent, **scale, **options)
 
 
 TIMED = {
@@ -104,6 +104,40 @@ def test_an_interval_is_never_guessed(tmp_path, name):
     with pytest.raises(ValueError, match="no times"):
         next(timeseries.runs(found))
     assert_allclose(ji.io.read(tmp_path / name, dt=0.25).t, T)
+
+
+def dated(start):
+    return TABLE.assign(t=start + pd.to_timedelta(T, unit="s"))
+
+
+def zoned(path, start):
+    times = dated(start).t.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin")
+    TABLE.assign(t=times.dt.strftime("%F %T.%f %Z")).to_csv(path)
+
+
+DATED = {
+    "a.csv": lambda path, start: dated(start).to_csv(path),
+    "zoned.csv": zoned,
+    "a.xlsx": lambda path, start: workbook(path, run=dated(start)),
+    "a.npz": lambda path, start: np.savez(path, t=dated(start).t, x=X),
+    "ns.npz": lambda path, start: np.savez(path, t=start.value + (T * 1e9).astype(int), x=X),
+    "a.hea": lambda path, start: record(path, base_date=start.date(), base_time=start.time()),
+    "a.edf": lambda path, start: edf(
+        path, recording=edfio.Recording(startdate=start.date()), starttime=start.time()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DATED)
+def test_dated_files_share_one_clock(tmp_path, name):
+    found, starts = [], pd.to_datetime(["2024-01-20 10:00:00", "2024-07-20 03:04:05"])
+    for start, skipped in zip(starts, (0, 10), strict=True):
+        DATED[name](tmp_path / name, start)
+        ji.io.read(tmp_path / name, start=skipped).save(tmp_path / "saved.npz")
+        found.append(ji.io.read(tmp_path / "saved.npz"))
+    t = ji.transitions(found).t / (1e9 if name == "ns.npz" else 1) - 0.125
+    later = (starts[1] - starts[0]).total_seconds()
+    assert_allclose(t, np.r_[T[:-1], later + T[40:-1]], rtol=0, atol=1e-5)
 
 
 def test_verbs_take_recordings_and_channels(tmp_path):

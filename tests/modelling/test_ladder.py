@@ -157,7 +157,7 @@ def test_a_model_that_reads_the_clock_never_guesses_the_time(discrete):
 
 
 @pytest.mark.parametrize("chosen", [False, True])
-def test_dates_keep_their_place_on_the_clock(chosen):
+def test_dates_keep_their_place_on_the_clock(chosen, tmp_path):
     x = relaxing(np.sin(2 * np.pi * N / 12) + 0.2 * normal(0))
     dates = np.datetime64("2021-03-04") + N * np.timedelta64(1, "s")
     dated, timed = pd.Series(x, dates), pd.Series(x, N * 1.0)
@@ -167,6 +167,11 @@ def test_dates_keep_their_place_on_the_clock(chosen):
     pairs = [(model.update(dated[n:]), exact.update(timed[n:])) for n in (305, 330)]
     pairs += [(model.update(x[330:], times=dates[330:]), pairs[1][1])]
     pairs += [tuple(infer([a[:305], a[330:]]) for a in (dated, timed))]
+    files = []
+    for part in dated[:305], dated[330:]:
+        part.rename("x1").to_csv(tmp_path / "part.csv", index_label="date")
+        files.append(ji.io.read(tmp_path / "part.csv"))
+    pairs += [(infer(files), pairs[-1][1]), (model.update(files[1]["x1"]), pairs[1][1])]
     if not chosen:
         pairs += [(infer(iter([dated[:305], dated[305:]])), infer(timed))]
         pairs += [(infer(dated[330:], prior=model), infer(timed[330:], prior=exact))]
@@ -175,6 +180,8 @@ def test_dates_keep_their_place_on_the_clock(chosen):
         assert found.diffusion[0, 0] == pytest.approx(0.04, rel=0.2)
     ahead = ji.forecast(model, 1, after=dated[330:555])
     assert ahead.t[0] == 554 and ahead.mean[1, 0] == pytest.approx(x[555], abs=0.6)
+    assert ji.forecast(model, 1, after=files[1]).t[0] == 599
+    assert ji.transitions(files).t[-1] == 598.5
     scores = [ji.compare([model], a[330:]).log_likelihood for a in (dated, timed)]
     assert scores[0] == pytest.approx(scores[1])
 

@@ -25,6 +25,7 @@ class Clock(NamedTuple):
     t: pd.Series
     unit: str = ""
     periods: tuple[int, ...] = (2**16, 2**32)
+    epoch: float | None = None  # As that of a `Channel`.
 
 
 def clock_columns(
@@ -90,8 +91,10 @@ def read_clock(cells: pd.DataFrame, t: pd.Series, asked: str, units: dict[str, s
     elif name.lower().startswith("date") and t.between(1e7, 1e8).all():
         column = pd.to_datetime(t.map("{:.0f}".format), format="%Y%m%d", errors="coerce")
     if is_dated(column):
-        check_read(cells[name], t := seconds(column).rename(name), "a time")
-        return Clock(sign * t, "s", _DAY if is_dated(column, TIME_OF_DAY) else ())
+        t, epoch = seconds(column)
+        check_read(cells[name], t := t.rename(name), "a time")
+        periods = _DAY if is_dated(column, TIME_OF_DAY) else ()
+        return Clock(sign * t, "s", periods, epoch and sign * epoch)
     check_read(column, t, "a time")
     days = "stamp" in name.lower() and t.dropna().between(*_SERIALS).all() and t.diff().median() < 1
     if not asked and (days or name.lower().startswith("date")):
@@ -104,7 +107,9 @@ def read_clock(cells: pd.DataFrame, t: pd.Series, asked: str, units: dict[str, s
     unit = _unit(name, units) or (ending if ending in SECONDS else "")
     if column.dtype.kind in "iu" and t.max() > 2**53:  # A float would lose the last digits.
         unit = unit or ("ns" if t.between(*_NANOSECONDS).all() else "")
-        t = (column - column.min()).astype(float)
+        return Clock(
+            sign * (column - column.min()).astype(float), unit, epoch=sign * float(t.min())
+        )
     return Clock(sign * t, unit)
 
 

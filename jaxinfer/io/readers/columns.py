@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,8 @@ def column_runs(found: Cells, choices: Choices) -> list[Recording]:
         t = at.to_numpy()[rows]
         times = (clocks.unrounded(t), None) if timing else _counted(t, choices)
         one = recording(samples[rows], units, *times)
-        parts.append(Recording(one.channels, unit, run, tuple(left_out)))
+        channels = tuple(replace(c, epoch=clock.epoch if clock else None) for c in one)
+        parts.append(Recording(channels, unit, run, tuple(left_out)))
     return parts
 
 

@@ -18,12 +18,14 @@ def is_dated(column: pd.Series, form: re.Pattern[str] = DATE) -> bool:
     return 2 * sum(bool(form.match(cell)) for cell in first) > len(first)
 
 
-def seconds(column: pd.Series) -> pd.Series:
-    """Counted from the earliest, with NaN for a cell that is no date or time."""
-    moments = column.dropna()
+def seconds(column: pd.Series) -> tuple[pd.Series, float | None]:
+    """Counted from the earliest, with NaN for what is no date or time; and the epoch of dates."""
+    moments, undated = column.dropna(), is_dated(column, TIME_OF_DAY)
     if column.dtype.kind not in "mM":
-        moments = (_times_of_day if is_dated(column, TIME_OF_DAY) else _dates)(moments.astype(str))
-    return (moments - moments.min()).dt.total_seconds().reindex(column.index)
+        moments = (_times_of_day if undated else _dates)(moments.astype(str))
+    first = moments.min()
+    epoch = first.timestamp() if isinstance(first, pd.Timestamp) and not undated else None
+    return (moments - first).dt.total_seconds().reindex(column.index), epoch
 
 
 def _times_of_day(text: pd.Series) -> pd.Series:
@@ -63,15 +65,15 @@ def _fit(dates: pd.Series) -> tuple[int, bool, bool]:
 
 
 def _universal(dates: pd.Series, zones: pd.Series) -> pd.Series:
-    """Local dates, moved to one clock. Only differences matter, so a lone "CET" is ignored."""
+    """Local dates, moved to one clock. A lone name that no place uses is ignored."""
     names, known = set(zones.dropna()), zoneinfo.available_timezones()
-    if len(names) == 1 and "/" not in min(names):
-        return dates
-    if len(names) == 1 and names <= known:
+    if len(names) == 1 and "/" in min(names) and names <= known:
         return dates.dt.tz_localize(None).dt.tz_localize(min(names), "infer", "NaT")
     for name in sorted(known):  # A place that uses all these names says how far apart they are.
         year, zone = dates.min().year, zoneinfo.ZoneInfo(name)
         seasons = [datetime(year, month, 1, tzinfo=zone) for month in (1, 7)]
         if names <= (offsets := {day.tzname(): day.utcoffset() for day in seasons}).keys():
-            return dates - pd.to_timedelta(zones.map(offsets))
+            return dates - pd.to_timedelta(zones.ffill().map(offsets))
+    if len(names) == 1 and "/" not in min(names):
+        return dates
     raise ValueError(f"no one place has the zones {sorted(names)}: write offsets, such as +01:00")

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def wfdb_recording(path: Path, wanted: Wanted, start: float, until: float | None
     ):
         x, unit = x[: last and n * (last - first)], data.metadata.channels[k].logical.units or ""
         channels.append(Channel(x, n * frames, names[chosen[k]], unit, None))
-    return _recording(channels, first / frames)
+    return _recording(channels, first / frames, header.base_datetime)
 
 
 def edf_recording(path: Path, wanted: Wanted, start: float, until: float | None) -> Recording:
@@ -58,7 +59,15 @@ def edf_recording(path: Path, wanted: Wanted, start: float, until: float | None)
             raise ValueError(f"channel {one.label} has no calibration: choose other channels")
         x, rate = one.get_data_slice(start, end), float(one.sampling_frequency)
         channels.append(Channel(x, rate, one.label, one.physical_dimension, None))
-    return _recording(channels, start)
+    return _recording(channels, start, _edf_date(edf))
+
+
+def _edf_date(edf: Any) -> datetime | None:
+    """None if it is damaged or anonymised, for which the format has an X or its earliest day."""
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        if edf.startdate != date(1985, 1, 1):
+            return datetime.combine(edf.startdate, edf.starttime)
+    return None
 
 
 def _is_calibrated(signal: Any) -> bool:
@@ -81,13 +90,16 @@ def _end(start: float, until: float | None, length: float) -> float:
     return end
 
 
-def _recording(channels: list[Channel], start: float) -> Recording:
+def _recording(channels: list[Channel], start: float, zero: datetime | None) -> Recording:
     """With their times, of which channels of one rate share one array."""
     if empty := [c.name for c in channels if not len(c)]:
         raise ValueError(f"the part to read holds no sample of {empty[0]}: read a longer one")
     lengths = {c.rate: len(c) for c in channels if c.rate}
     times = {rate: (round(start * rate) + np.arange(n)) / rate for rate, n in lengths.items()}
-    return Recording(tuple(replace(c, times=times[c.rate or 0]) for c in channels), "s")
+    epoch = zero.replace(tzinfo=UTC).timestamp() if zero else None
+    return Recording(
+        tuple(replace(c, times=times[c.rate or 0], epoch=epoch) for c in channels), "s"
+    )
 
 
 @contextmanager

@@ -206,7 +206,7 @@ SCHEMAS = {
     ),
     # Recordings and filters
     "Recording": Schema(".data.recording:Recording", "channels time_unit run? left_out?"),
-    "Channel": Schema(".data.recording:Channel", "signal rate name unit times rows"),
+    "Channel": Schema(".data.recording:Channel", "signal rate name unit times rows epoch?"),
     "Stretch": Schema(".data.timeseries:Stretch", "t x"),
     "Extended": Schema(".filters.extended:Extended", ""),
     "Unscented": Schema(".filters.unscented:Unscented", "alpha beta kappa"),
