@@ -18,7 +18,8 @@ OF_RUNS = {
     "resolution=",
     "stiff": "explicit steps made no headway, and no implicit ones could take over. Pass "
     "solver=diffrax.Kvaerno5()",
-    "chattering": "events or switches followed each other with no time between them",
+    "chattering": "events or switches followed each other with no time between them, or "
+    "over three events set each other off, which is too many to differentiate",
 }
 _MEANINGS = OF_RUNS | {
     "rough": "no slope describes the neighbourhood, as at a bifurcation or among periodic windows",

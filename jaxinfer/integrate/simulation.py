@@ -37,7 +37,8 @@ _DIVERGED = (
 _CHATTER = (
     "was chattering",
     "events or switches followed each other with no time between them, as when a ball stops "
-    "bouncing, or an orbit sticks on two switches at once",
+    "bouncing, an orbit sticks on two switches at once, or a derivative meets a chain of over "
+    "three events",
 )
 _FULL = (
     "had no room for its past",

@@ -152,6 +152,25 @@ def test_a_dose_is_given_once_and_may_set_off_another_event():
     np.testing.assert_allclose(found.events, [[1], [1]], rtol=1e-7)
 
 
+def relayed(links):
+    """A leaky neuron whose spike passes from flag to flag before it resets the voltage."""
+    rows = np.eye(links)
+    kicks = [*(rows[1:] - np.r_[0 * rows[:1], rows[1:-1]]), -rows[0] - rows[-1]]
+    events = [
+        ji.Event(lambda t, x, p, i=i: x[i] - (0.5 if i else 1), lambda t, x, p, kick=kick: x + kick)
+        for i, kick in enumerate(kicks)
+    ]
+    return ji.Flow(lambda t, x, p: p["I"] * rows[0] - x, 0 * rows[0], {"I": 1.5}, events=events)
+
+
+def test_a_chain_of_events_is_differentiated_whole_or_not_at_all():
+    found = ji.lyapunov_spectrum(relayed(3), k=1, time=50)
+    assert found.status == "ok" and abs(found.exponents[0]) < 1e-3
+    assert ji.lyapunov_spectrum(relayed(4), k=1, time=50).status == "chattering"
+    spikes = ji.simulate(relayed(4), time=2.5, dt=0.5).events[-1]
+    np.testing.assert_allclose(spikes, np.log([3, 9]), rtol=1e-6)
+
+
 def test_bad_events_are_named():
     for event, message in [
         (ji.Event(lambda t, x, p: x[0] > 1, lambda t, x, p: x), "such as v - 30"),

@@ -285,6 +285,9 @@ def judge(lane: Lane, h: Scalar, x: Vector) -> Verdict:
     if count > 1:  # No one slide keeps the orbit on switches that have parted.
         parted = (old.stuck > 0) & ~_in_step(old.normal, *_paces(system, old, t, x)[1])
         new = new.replace(chatter=jnp.where(parted.any() & (old.sliding > 0), CHATTER, new.chatter))
+    if events > 1 and (lane.program.reversible or any(a.ndim > 1 for a in _riders(lane))):
+        # A link that is left to the next step would lose how the time of the hit varies.
+        new = new.replace(chatter=jnp.where(jnp.any(new.armed == _DUE), CHATTER, new.chatter))
     # The windows are a share of the lane's `h`, so that has to follow the pace of the hits.
     longest = jnp.where(hit, jnp.maximum(4 * missed.dwell, lane.h / 8), jnp.inf)
     fired = jnp.stack(chain) & hit if events else jnp.zeros((0, 0), bool)
@@ -326,7 +329,7 @@ def _timed(lane: Lane, t: Scalar, dwell: Scalar) -> Switches:
         until=_probing(lane, t),
         dwell=0,
         longest_dwell=jnp.maximum(old.longest_dwell, dwell),
-        chatter=jnp.where(brief, old.chatter + 1, 0),
+        chatter=jnp.where(brief | (old.chatter >= CHATTER), old.chatter + 1, 0),
     )
 
 
@@ -386,6 +389,11 @@ def _watched(armed: PerEvent, was: PerEvent, now: PerEvent) -> PerEvent:
     return jnp.where((now == was) | (armed == _DUE), armed, changed)
 
 
+def _riders(lane: Lane) -> list[Array]:
+    """Those of all observers. The matrices among them are tangents."""
+    return jax.tree.leaves([observer.riders(shown) for observer, shown in lane.observers()])
+
+
 def _fired(
     lane: Lane, new: Switches, t: Scalar, x: Vector, hits: Bool[Array, "events"]
 ) -> tuple[Switches, list[Bool[Array, "events"]], Bool[Array, "events"]]:
@@ -402,8 +410,7 @@ def _fired(
     across = was = guards(new, x)
     armed = _watched(old.armed + hits.astype(x.dtype), guards(old, x), across)
     # A path may leave later links to the next steps, but a derivative must see them in this jump.
-    riders = [observer.riders(shown) for observer, shown in lane.observers()]
-    links = min(len(armed), _LINKS) if lane.program.reversible or jax.tree.leaves(riders) else 1
+    links = min(len(armed), _LINKS) if lane.program.reversible or _riders(lane) else 1
     chain = []
     for _ in range(links):
         chain.append(fired := armed == _DUE)
