@@ -10,6 +10,7 @@ import numpy as np
 from jaxinfer import inference
 from jaxinfer.data import conversion, timeseries
 from jaxinfer.data.timeseries import Run, Stretch
+from jaxinfer.dynamics.checks import real_array
 from jaxinfer.inference import Posterior
 from jaxinfer.inference.bases.inputs import Signal, signal
 from jaxinfer.inference.choice import Choice, Scale, on_grid, whole_steps, without_columns
@@ -102,10 +103,10 @@ def _step(runs: list[Run]) -> float:
 
 def _signal(name: str, given: Any, runs: list[Run]) -> Signal:
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
-        t, values = (np.asarray(a, float) for a in given)
+        t, values = np.asarray(real_array(f"the times of {name}", given[0])), given[1]
     else:
-        t, values = np.concatenate([run.times for run in runs]), np.asarray(given, float)
-    if values.shape != t.shape:
+        t, values = np.concatenate([run.times for run in runs]), given
+    if (values := np.asarray(values, float)).shape != t.shape:
         raise ValueError(f"the input {name} has the shape {values.shape}, for {t.size} times")
     if np.any(np.diff(t) <= 0):
         raise ValueError(f"the times of {name} must increase: put several runs on one clock")

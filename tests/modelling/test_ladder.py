@@ -164,6 +164,8 @@ def test_dates_keep_their_place_on_the_clock(chosen, tmp_path):
     basis = None if chosen else ji.bases.polynomial(1) + ji.bases.season(12)
     infer = functools.partial(ji.infer, basis=basis, discrete=True)
     model, exact = infer(dated[:305]), infer(timed[:305])
+    with pytest.raises(TypeError, match="times of u must hold real numbers"):
+        ji.infer(dated, inputs={"u": (dates, x)})
     pairs = [(model.update(dated[n:]), exact.update(timed[n:])) for n in (305, 330)]
     pairs += [(model.update(x[330:], times=dates[330:]), pairs[1][1])]
     pairs += [tuple(infer([a[:305], a[330:]]) for a in (dated, timed))]
