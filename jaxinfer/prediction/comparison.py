@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,7 @@ def compare(
     first = next(iter(models.values()))
     own = clock(first)[1] if first.system.discrete else None
     data = list(data) if isinstance(data, Iterator) else data
+    read = cache(partial(segments.read, data, dt, times, False, own))  # Once for each epoch.
     rows = []
     for name, model in models.items():
         problem = model._problem if isinstance(model, Posterior) else None
@@ -96,8 +98,7 @@ def compare(
         clocked = problem and problem.choice and reads_clock(model)
         if clocked and not all(run.anchored for run in since(epoch, runs(data, dt, times, 1.0))):
             raise ValueError("a model reads the clock: give times=, on that of its fitted data")
-        found = segments.read(data, dt, times, False, own, epoch)
-        rows.append(_logs(str(name), model, found))
+        rows.append(_logs(str(name), model, found := read(epoch)))
     # A filter first has to find the state, and the samples that it spends on that do not count.
     spent = max(-(-one.system.size // found.y.shape[1]) for one in models.values())
     counted = (found.ages >= spent) & np.isfinite(found.y).any(axis=1)

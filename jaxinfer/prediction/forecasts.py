@@ -140,8 +140,10 @@ def forecast(
         system: Any = getattr(model, "system", model)
         system = model.systems[-1] if isinstance(model, Fit) else system
         origin, unit = clock(model)
-        blur = jitter(model._stream.pending.t, unit) if isinstance(model, Posterior) else 0.0
-        t = _times(data, time, dt, unit * system.discrete, choice.jitter if choice else blur)
+        blur = choice.jitter if choice else 0.0
+        if isinstance(model, Posterior) and system.discrete and not choice:
+            blur = jitter(model._stream.pending.t, unit)
+        t = _times(data, time, dt, unit * system.discrete, blur)
         if paths * t.size * system.size > MOST_VALUES:
             raise ValueError(
                 f"{paths:,} paths of {t.size:,} times are over the limit of {MOST_VALUES:.0e} "
