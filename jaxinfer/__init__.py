@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names are imported on first use, so that `jaxinfer --help` does not wait for JAX. A public name
 # stands twice: here for type checkers, and in `_HOMES` with the subpackage that holds it.
