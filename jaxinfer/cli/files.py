@@ -78,24 +78,13 @@ class ReadingRuns(Reading):
             runs += new
             if need_times and new[0].t is None:
                 raise no_times(file)
-            _check_units(file, new[0], runs[0])
+            new[0].check_units(runs[0], str(file))
             _report_losses(file, new)
         return runs
 
 
 def no_times(file: Path) -> ValueError:
     return ValueError(f"{file} has no time column: give the sampling interval with --dt")
-
-
-def _check_units(file: Path, run: "Recording", first: "Recording") -> None:
-    from jaxinfer.data.recording import SECONDS
-
-    pairs = [(run.time_unit, first.time_unit)]
-    pairs += [(unit, first.units.get(name, "")) for name, unit in run.units.items()]
-    for own, usual in pairs:
-        # Two spellings of one unit of time have the same number of seconds.
-        if own and usual and SECONDS.get(own, own) != SECONDS.get(usual, usual):
-            raise ValueError(f"{file} is in {own} where the first file is in {usual}")
 
 
 def _report_losses(file: Path, runs: list["Recording"]) -> None:

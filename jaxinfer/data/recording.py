@@ -143,6 +143,15 @@ class Recording(Result):
         self._leader()
         return np.stack([channel.signal for channel in self.channels], axis=1)
 
+    def check_units(self, first: "Recording", name: str) -> None:
+        """Raise, under this `name`, if a unit is known to differ from that of the `first` file."""
+        pairs = [(self.time_unit, first.time_unit)]
+        pairs += [(unit, first.units.get(channel, "")) for channel, unit in self.units.items()]
+        for own, usual in pairs:
+            # Two spellings of one unit of time have the same number of seconds.
+            if own and usual and SECONDS.get(own, own) != SECONDS.get(usual, usual):
+                raise ValueError(f"{name} is in {own} where the first file is in {usual}")
+
     def _leader(self) -> Channel:
         if len(set(self.rates.values())) > 1:
             raise ValueError(

@@ -135,7 +135,11 @@ def runs(
     dt = None if dt is None else positive("dt", dt)
     shared = times is None or not conversion.several(times)
     clocks = itertools.repeat(times) if shared else iter(times)
-    for item in conversion.items(data):
+    first = None
+    for number, item in enumerate(conversion.items(data), 1):
+        # The labelled runs of one file may be columns, each with a note in place of a unit.
+        if hasattr(item, "check_units") and not item.run:
+            item.check_units(first := first or item, f"run {number}")
         clock = next(clocks, None)
         if clock is None and not shared:
             raise ValueError("times= lists fewer runs than the data have")

@@ -157,6 +157,10 @@ def test_units_are_kept(tmp_path, header):
     found = ji.io.read(tmp_path / "a.csv", until=0.01)
     assert (found.units, found.time_unit) == ({"x": "nm", "y": "m/s"}, "ms")
     assert found.to_xarray()["x"].attrs == {"units": "nm"} and len(found.t) == 40
+    for other, message in ("t (s),x,y", "in s where"), ("t (msec),x (um),y", "in um where"):
+        (tmp_path / "b.csv").write_text(other + "\n" + TABLE.to_csv(index=False, header=False))
+        with pytest.raises(ValueError, match=f"run 2 is {message}"):
+            ji.infer([found, ji.io.read(tmp_path / "b.csv")])
 
 
 def test_each_channel_keeps_its_rate(tmp_path):
