@@ -48,6 +48,7 @@ class Recordings(NamedTuple):
     names: tuple[str, ...] | None
     errors: np.ndarray | None = None  # the noise of each measurement, where they were given so
     leads: np.ndarray | None = None  # the empty samples that stand for a first state at `t0`
+    epoch: float | None = None  # the date at the time of zero, if the data had dates
 
     @property
     def openings(self) -> np.ndarray:
@@ -92,7 +93,8 @@ class Recordings(NamedTuple):
         kept, intervals = ~self.leads, np.where(np.roll(self.leads, 1), 0, self.intervals)
         runs = self.runs - np.searchsorted(np.flatnonzero(self.leads), self.runs)
         errors = None if self.errors is None else self.errors[kept]
-        return Recordings(self.t[kept], self.y[kept], intervals[kept], runs, self.names, errors)
+        t, y = self.t[kept], self.y[kept]
+        return Recordings(t, y, intervals[kept], runs, self.names, errors, None, self.epoch)
 
     def run_of(self, samples: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.runs, samples, "right") - 1
@@ -166,10 +168,12 @@ def read(
     default_dt: Any = None,
     epoch: float | None = None,
 ) -> Recordings:
+    """Dates count from the `epoch`, or else from the first run's first."""
     data = [*map(_merged, data)] if isinstance(data, list) else _merged(data)
-    found = list(since(epoch, aligned(runs(data, dt, times, 1 if discrete else default_dt))))
+    found = list(aligned(runs(data, dt, times, 1 if discrete else default_dt)))
     if not found or min(len(run.x) for run in found) < 2:
         raise ValueError("too few samples: each run needs at least 2")
+    found = list(since(found[0].epoch if epoch is None else epoch, found))
     y = np.concatenate([numbers(run.x) for run in found])
     if np.isinf(y).any():
         raise ValueError("the data hold an infinite value: mark a missing one with NaN")
@@ -181,7 +185,8 @@ def read(
     intervals = np.concatenate([np.diff(t, prepend=t[0]) for t in clocks])
     intervals[intervals > PAUSE * np.median(intervals[intervals > 0])] = 0
     starts = np.cumsum([0] + [len(t) for t in clocks[:-1]])
-    return Recordings(np.concatenate(clocks), y, intervals, starts, found[0].names)
+    t, first = np.concatenate(clocks), found[0]
+    return Recordings(t, y, intervals, starts, first.names, epoch=first.epoch)
 
 
 class Chunk(NamedTuple):

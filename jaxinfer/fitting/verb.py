@@ -66,7 +66,8 @@ def fit(
             or xarray object, or a list of them (separate runs). A run may also be a dict of
             (times, values) by variable.
         dt, times: The sampling interval or the times, unless the data carry their own. A map's
-            count its steps, and its `dt` is 1 by default.
+            count its steps, and its `dt` is 1 by default. Dates become seconds since the first
+            run's first.
         t0: The time of `system.x0`. By default that of each run's first sample.
         free: The parameters to estimate. "noise" stands for the non-zero entries of a noise
             matrix. By default all of them, and no input.
@@ -229,7 +230,8 @@ def _begun(
         if system.discrete and t0 % 1:
             raise ValueError(f"a map's t0 counts its steps, so it cannot be {t0:g}")
         return data.begun_at(t0)
-    if first is not None and (t := data.t[data.runs].max()) > 0:
+    # Dates have no zero of their own that `x0` could belong to.
+    if first is not None and data.epoch is None and (t := data.t[data.runs].max()) > 0:
         with np.errstate(all="ignore"):
             rate = np.inf if system.delays else system(data.t.min(), system.x0)
             moved = t * abs(rate - system.x0 * system.discrete)

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
@@ -36,6 +37,22 @@ def test_a_known_start_needs_its_time():
     assert fit.systems[0].x0 == 0 and fit.to_xarray()["time"].values.tolist() == t.tolist()
     assert_allclose(fit.states[:, 0], 1 - np.exp(-fit.params["k"] * t), rtol=1e-6)
     assert fit.log_likelihood() == pytest.approx(stats.norm.logpdf(y, fit.states[:, 0], 0.01).sum())
+
+
+def test_dated_runs_share_one_clock():
+    """The second run begins half a season after the first, and each from the known state."""
+    system = ji.Flow(lambda t, x, p: p["a"] * jnp.cos(np.pi * t / 10) + 0 * x, [0.0], {"a": 1.0})
+    t = np.arange(12.0) + np.array([[0], [30]])
+
+    def curve(a):
+        return a * 10 / np.pi * np.sin(np.pi * t.ravel() / 10)
+
+    y = curve(2) + 0.1 * normal(0, 24)
+    dates = np.datetime64("2021-03-04") + t.astype("timedelta64[s]")
+    runs = list(map(pd.Series, y.reshape(2, -1), dates))
+    fit = ji.fit(system, runs, x0_std=0, measurement_std=0.1)
+    assert_least_squares(fit, "a", curve, y, 0.1)
+    assert fit.to_xarray()["time"].values.tolist() == t.ravel().tolist()
 
 
 def test_a_stiff_chain_with_its_own_times_for_each_variable():

@@ -314,7 +314,9 @@ SCHEMAS = {
         ".fitting.segments:Plan",
         "data centres sizes first dtype longest split warm_up origins? clock? knots? fewest?",
     ),
-    "Recordings": Schema(".fitting.segments:Recordings", "t y intervals runs names errors? leads?"),
+    "Recordings": Schema(
+        ".fitting.segments:Recordings", "t y intervals runs names errors? leads? epoch?"
+    ),
     "Training": Schema(
         ".learning.training:Training",
         "system diffusion diffusion_stderr held_out best converged",
