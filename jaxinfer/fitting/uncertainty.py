@@ -136,10 +136,13 @@ def with_first_states(problem: Problem, vector: np.ndarray, survey: Survey) -> C
     """The curvature when the first states are unknowns, and no belief about them lends any.
 
     A parameter that only rescales a hidden variable changes how well a belief of fixed width suits
-    the data, and would seem to be determined by them.
+    the data, and would seem to be determined by them. So runs past the pinned ones are left out,
+    with the unknowns that act only there.
     """
-    pinned = problem.pinned()
-    origins = survey.states[problem.plan.data.openings].ravel()[: pinned.offset]
+    pinned, data = problem.pinned(), problem.plan.data
+    origins = survey.states[data.openings].ravel()[: pinned.offset]
+    later = np.cumsum(data.intervals == 0) * problem.plan.sizes.size > pinned.offset
+    pinned = pinned.planned(data=data._replace(y=np.where(later[:, None], np.nan, data.y)))
     # From a known state, a first measurement without noise would be infinitely informative.
     floor, vector = (np.nanmedian(survey.spreads, axis=0) / 30) ** 2, np.append(origins, vector)
     if MEASUREMENT in problem.unknowns.arrays.shapes:
@@ -147,7 +150,10 @@ def with_first_states(problem: Problem, vector: np.ndarray, survey: Survey) -> C
     elif problem.plan.data.errors is None:
         variances = np.maximum(problem.model.variances, floor).astype(problem.plan.dtype)
         pinned = replace(pinned, model=replace(problem.model, variances=variances))
-    return Curvature.of(pinned, pinned.score(vector))
+    score, limits = pinned.score(vector), pinned.limits
+    unseen = later.any() & (np.diag(score.information) == 0)
+    limits = limits._replace(high=np.where(unseen, limits.low, limits.high))
+    return Curvature.of(replace(pinned, limits=limits), score)
 
 
 def carried(
