@@ -17,7 +17,7 @@ from jaxinfer.fitting.parameters import Limits, with_values
 from jaxinfer.fitting.problem import Problem
 from jaxinfer.fitting.scoring import Score, Vectors
 from jaxinfer.fitting.segments import Plan
-from jaxinfer.fitting.smoothing import Survey
+from jaxinfer.fitting.smoothing import Spend, Survey
 from jaxinfer.fitting.state_space import StateSpace
 
 PATIENCE = 10
@@ -126,7 +126,7 @@ class Orbits(Problem):
     def score(self, vector: np.ndarray) -> Score:
         return self.with_prior(self.scores(vector)[0], vector)
 
-    def survey(self, vector: np.ndarray, most_parts: int = 1) -> Survey:
+    def survey(self, vector: np.ndarray, spend: Spend | None = None) -> Survey:
         rows, y = self._rows(vector), self.plan.data.y
         states, expected = (
             rows.states[:: y.shape[1], : self.plan.sizes.size],

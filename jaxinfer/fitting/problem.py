@@ -19,8 +19,8 @@ from jaxinfer.fitting.parameters import (
 )
 from jaxinfer.fitting.scoring import Effort, Optimum
 from jaxinfer.fitting.segments import Chunk, Plan
-from jaxinfer.fitting.smoothing import Survey, survey
-from jaxinfer.fitting.state_space import MOST_PARTS, StateSpace
+from jaxinfer.fitting.smoothing import Spend, Survey, survey
+from jaxinfer.fitting.state_space import StateSpace
 
 MOST_PINNED = 600  # numbers in the first states of all runs
 
@@ -46,6 +46,7 @@ class Problem:
     Attributes:
         share: The weight of the noise's size in exact orbits, as in `evaluation.py`.
         part: How many of the plan's chunks count, or None for all.
+        spend: Told of the steps that error control adds to each pass.
     """
 
     model: StateSpace
@@ -54,6 +55,7 @@ class Problem:
     plan: Plan
     share: float = 1
     part: int | None = None
+    spend: Spend = lambda steps: None
 
     @property
     def offset(self) -> int:
@@ -100,15 +102,15 @@ class Problem:
     def plan_at(self, vector: np.ndarray) -> Plan:
         return replace(self.plan, origins=self.origins(vector)) if self.offset else self.plan
 
-    def survey(self, vector: np.ndarray, most_parts: int = 1) -> Survey:
-        return survey(self.model_at(vector), self.plan, most_parts)
+    def survey(self, vector: np.ndarray, spend: Spend | None = None) -> Survey:
+        return survey(self.model_at(vector), self.plan, spend)
 
     def refined(self, vector: np.ndarray) -> tuple["Problem", Survey]:
         """With the steps that the filter needs at this vector, or itself; and the survey there.
 
         A pass with error control finds them, and the likelihood and its derivatives replay them.
         """
-        found = self.survey(vector, MOST_PARTS)
+        found = self.survey(vector, self.spend)
         if np.all(found.parts == 1) or not np.isfinite(found.foreseen).all():
             return self, found
         plan = self.plan.refined(found.parts)
@@ -120,6 +122,8 @@ class Problem:
 
     def scores(self, vector: np.ndarray, parts: np.ndarray | None = None) -> list[scoring.Score]:
         """Those of parts of the data, without the prior."""
+        steps = sum(np.count_nonzero(chunk.steps.h) for chunk in self.chunks)
+        self.spend(steps * (1 - self.plan.plain / self.plan.substeps.sum()))
         return filter_map.scores(self.model, self.unknowns, vector, self.chunks, parts)
 
     def score(self, vector: np.ndarray) -> scoring.Score:

@@ -30,13 +30,15 @@ TIE = 2  # of log-likelihood, within which the optimum found first is kept
 _AMPLE = 200  # measurements for each unknown, from which its error does not show in their fit
 _TRIES = 8  # scattered points for each further start, of which the likeliest are climbed from
 _ROUNDS = 4  # of a climb, while it ends where the filter needs more steps than it had
+_PASSES, _SHORTEST = 250, 4096  # for each start, of at least so many steps, that bursts may add
+_DEARER = 4  # an implicit step, than an explicit one
 _FIRST, _ROUGH = Effort(tolerance=0.5, evaluations=50), Effort(tolerance=0.5, evaluations=30)
 _ORBIT_TOLERANCE = 0.05  # of log-likelihood, in comparing single orbits
 _SEAMS, _EACH_SEAM = 0.1, 0.01  # the log-likelihood that cutting the data into segments may cost
 
 
 class FilterDiverged(FitError):
-    """The filter's state became infinite or NaN."""
+    """The filter's state became infinite or NaN, or its steps too many."""
 
 
 def paced(
@@ -79,6 +81,7 @@ class Search:
         starts: How many climbs from different points look for the optimum.
         rivals: The optima that the other climbs found, when the first states are pinned.
         heights: Where the climbs from the starts ended, as a log-posterior below the best.
+        spare: The steps that error control may still add to the search.
     """
 
     system: System
@@ -89,6 +92,7 @@ class Search:
     vector: np.ndarray
     rivals: list[np.ndarray] = field(default_factory=list)
     heights: np.ndarray | None = None
+    spare: float = np.inf
     _surveyed: tuple[Problem, np.ndarray, Survey] | None = None  # The last of each.
     _climbed: tuple[Problem, Optimum] | None = None
 
@@ -122,20 +126,36 @@ class Search:
             elif self._seams_show(survey):
                 self.problem = self.problem.planned(warm_up=2 * plan.warm_up)
             else:
+                self.spare = np.inf  # This likelihood has settled, so its intervals are in reach.
                 return optimum, survey, bias
 
-    def fail(self, reason: str, kind: type[FitError] = FitError) -> FitError:
+    def fail(self, reason: str, kind: type[FitError] = FitError, advice: str = "") -> FitError:
         values = self.problem.values(self.vector)
         fixed = NOISE not in values and not callable(self.problem.model.system.noise)
+        advice = advice or (
+            "Check observe= and the times, or start nearer or from more "
+            f"starts={', or give the system a noise that is free' * fixed}"
+        )
         return kind(
-            f"the fit failed: {reason}. Check observe= and the times, or start nearer or from more "
-            f"starts={', or give the system a noise that is free' * fixed}. This error's .params "
-            "holds the last values",
+            f"the fit failed: {reason}. {advice}. This error's .params holds the last values",
             {name: value[()] for name, value in values.items() if name != SLACK},
         )
 
+    def _spend(self, steps: float) -> None:
+        """Where noise moves a jump past a sample, ever more steps never settle the likelihood."""
+        self.spare -= steps * (_DEARER if self.problem.model.stiff else 1)
+        if self.spare < 0:
+            raise self.fail(
+                "the model jumps between samples, and the filter has used up its steps on that",
+                FilterDiverged,
+                "If the data jump too, pass their slow stretches as a list of runs, and end each "
+                "well before its jump. Otherwise start nearer",
+            )
+
     def _filter(self) -> float:
         """Maximise the filter's likelihood, and return that."""
+        self.spare = _PASSES * max(self.starts, 4) * max(self.problem.plan.plain, _SHORTEST)
+        self.problem = replace(self.problem, spend=self._spend)
         # Part of the data brings the search close, with slack to let the filter follow them.
         self.vector[-1] = _FIRST_SLACK * self._rate()
         loose = replace(self.problem.with_slack(np.inf), part=1).refined(self.vector)[0]

@@ -252,6 +252,11 @@ class Plan:
         return self.data.cut(self.knots)
 
     @cached_property
+    def plain(self) -> float:
+        """The steps in all that there would be without error control."""
+        return float(replace(self, fewest=1).substeps.sum())
+
+    @cached_property
     def substeps(self) -> np.ndarray:
         """Those on the way to each sample or knot."""
         intervals = self._cut[0].intervals

@@ -1,6 +1,6 @@
 """The smoothed states and the innovations of a model, at every sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,11 +12,14 @@ from jaxtyping import Float
 
 from jaxinfer.filters import Gaussian, lanes
 from jaxinfer.fitting.segments import Chunk, Plan
-from jaxinfer.fitting.state_space import StateSpace, Steps, Trace
+from jaxinfer.fitting.state_space import MOST_PARTS, StateSpace, Steps, Trace
 from jaxinfer.integrate.threads import interruptible
+
+_REPLAYS = 32  # A step that is added counts so often at once, since every climb will replay it.
 
 States = Float[np.ndarray, "samples variables"]
 Measurements = Float[np.ndarray, "samples measured"]
+Spend = Callable[[float], None]  # It is told of steps that error control adds, and may raise.
 
 
 class Survey(NamedTuple):
@@ -44,13 +47,16 @@ class Survey(NamedTuple):
     parts: Any = 1
 
 
-def survey(model: StateSpace, plan: Plan, most_parts: int = 1) -> Survey:
-    """Filter and smooth. Each filter overruns its segment, to smooth its end and check the next."""
+def survey(model: StateSpace, plan: Plan, spend: Spend | None = None) -> Survey:
+    """Filter and smooth, with error control if there is anything to `spend`.
+
+    Each filter overruns its segment, to smooth its end and check the next.
+    """
     state, measured = plan.centres.shape, plan.data.y.shape
     found = [*map(np.empty, (state, state, measured, measured, state, measured, measured))]
     overruns, parts = [], np.ones_like(plan.substeps)
     for chunk in plan.chunks(overrun=True):
-        (*steps, divided), counted = _smoothed(model, chunk, most_parts), chunk.steps.counted
+        (*steps, divided), counted = _smoothed(model, chunk, spend), chunk.steps.counted
         np.maximum.at(parts, chunk.rows, divided[..., 0].astype(int))
         for whole, part in zip(found, steps, strict=True):
             whole[chunk.samples[counted]] = part[counted]
@@ -65,12 +71,15 @@ def survey(model: StateSpace, plan: Plan, most_parts: int = 1) -> Survey:
     )
 
 
-def _smoothed(model: StateSpace, chunk: Chunk, most_parts: int) -> Sequence[np.ndarray]:
+def _smoothed(model: StateSpace, chunk: Chunk, spend: Spend | None) -> Sequence[np.ndarray]:
     """What `_backward` gives, in arrays of steps × lanes × numbers."""
     belief, traces, blocks = chunk.start, [], []
+    most_parts = np.array(MOST_PARTS if spend else 1, chunk.steps.h.dtype)
     for steps in chunk.blocks():
-        belief, trace = _forward(model, belief, steps, np.array(most_parts, steps.h.dtype))
+        belief, trace = _forward(model, belief, steps, most_parts)
         traces.append(trace)
+        if spend:
+            spend(_REPLAYS * float(np.sum(np.asarray(trace.parts) - 1)))
     later = tuple(lanes.standard(belief))
     for trace in reversed(traces):
         later, block = _backward(later, trace)

@@ -27,6 +27,22 @@ def test_bursts_get_shorter_steps_than_the_rest():
     assert fit.status == "ok" and np.median(fit._plan.substeps) <= 2 < 8 < fit._plan.substeps.max()
 
 
+def test_jumps_between_samples_end_the_search_and_are_named():
+    relaxing = ji.systems.van_der_pol(mu=100.0, noise=[[0], [1]])
+    y = ji.simulate(relaxing, 5000, 5).x[:, 0] + 0.05 * cases.normal(0, 1001)
+    with pytest.raises(ji.FitError, match=r"jumps between samples.*slow stretches") as failure:
+        ji.fit(relaxing, y, 5, observe="x", **QUICK)
+    assert failure.value.params["mu"] == 100
+
+
+def test_climbs_pay_for_the_steps_that_they_replay(monkeypatch):
+    monkeypatch.setattr("jaxinfer.fitting.smoothing._REPLAYS", 0)  # Finding them costs nothing.
+    monkeypatch.setattr("jaxinfer.fitting.search._SHORTEST", 0)
+    monkeypatch.setattr("jaxinfer.fitting.search._PASSES", 0.1)
+    with pytest.raises(ji.FitError, match="used up its steps"):
+        cases.bursts(0, 700, free=["a", "b"], measurement_std=0.05, **QUICK)
+
+
 def well():
     return ji.simulate(cases.WELL, 200, 0.01).x[:, 0]
 
@@ -63,7 +79,10 @@ def test_a_parameter_that_changes_fails_until_it_may():
     assert fit.status == "ok" and np.all(np.abs(fit.params["a"] - [1, 2]) < 3 * fit.stderr["a"])
 
 
-def test_a_hidden_scale_is_undetermined_with_noise_too():
+@pytest.mark.parametrize("pinned", [600, 60])  # The second leaves first states unpinned.
+def test_a_hidden_scale_is_undetermined_with_noise_too(pinned, monkeypatch):
+    monkeypatch.setattr("jaxinfer.fitting.problem.MOST_PINNED", pinned)
+
     def field(t, x, p):
         return jnp.array([p["gain"] * x[1], -4 * x[0] / p["gain"] - p["c"] * x[1]])
 
