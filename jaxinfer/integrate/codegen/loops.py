@@ -19,7 +19,8 @@ from jaxinfer.integrate.codegen.operations import C_TYPES, literal, spelled
 
 _MOST_PIECES = 4  # Into which a loop is cut where its operands have seams, as after a `roll`.
 # Pointers at the head of a loop make it a little faster. More than fit in registers would only
-# double the compiler's time, so then each address is written where it is used.
+# double the compiler's time, so then each address is written where it is used. But GCC leaves a
+# loop with a fold in scalars unless it has its pointers.
 _MOST_POINTERS = 16
 _FOLDS = {"or": "max", "and": "min"}  # Truth values are kept as numbers.
 _NEUTRAL = {"add": "0", "mul": "1", "max": "-ENDLESS", "min": "ENDLESS", "or": "0", "and": "1"}
@@ -221,7 +222,7 @@ class Writer:
         places = []
         for number, (start, along) in enumerate(map(addressed, arrays)):
             row = f"(m + ({start}) * WIDTH)"
-            if len(arrays) <= _MOST_POINTERS:
+            if len(arrays) <= _MOST_POINTERS or any(write.fold for write in writes):
                 before.append(f"real* const p{number} = {row};")
                 row = f"p{number}"
             places.append((f"{row}[{along}]", along == "0"))
