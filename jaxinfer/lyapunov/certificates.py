@@ -34,6 +34,7 @@ class _Search(NamedTuple):
     settle: Numbers
     span: Numbers
     cap: Numbers
+    coarse: Numbers  # The tolerance of the run that they come from.
 
 
 def regular(job: Job, members: Members, seen: Evidence, failure: Counts) -> Members:
@@ -111,7 +112,8 @@ def _search(job: Job, members: Members, length: Numbers) -> _Search:
     span = xp.full_like(span, LONGEST_CYCLE) if job.model.discrete else span
     # Under a forcing that never repeats, no return counts.
     forcing = xp.where(xp.isfinite(orbits.forcing), orbits.forcing, 2 * span)
-    return _Search(orbits._replace(forcing=forcing), members.unit / TURNS, span, cap)
+    orbits = orbits._replace(forcing=forcing)
+    return _Search(orbits, members.unit / TURNS, span, cap, members.tolerance)
 
 
 def _on_cycle(job: Job, members: Members, length: Numbers) -> Members:
@@ -152,7 +154,7 @@ def _on_torus(
 ) -> Members:
     """Of the members' tangents, `zeros` grew no faster than by shear, and `bounded` not at all."""
     xp, search = namespace(length), _search(job, members, length)
-    extent, miss = cycles.passages(job.call, *search)
+    extent, miss = cycles.passages(job.call, *search[:-1], xp.minimum(search.coarse, TRUE_STEPS))
     window = xp.minimum(length, search.cap / members.rate) / 2
     orbits, cap = members.active_orbits, _FINER * search.cap
     converged, invariants = tori.tori(job.call, orbits, extent, window, cap)

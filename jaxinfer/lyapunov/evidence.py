@@ -121,12 +121,15 @@ class Evidence:
         """The growth ends in a deeper lull than any that it came out of: it was a transient."""
         return self.chaotic & self.found.lull & (not self.job.model.noisy)
 
+    def _gains(self, factor: float) -> Flags:
+        """The second half is so much faster, and stays faster to its end, as a burst would not."""
+        found = self.found
+        faster = found.late_speed > factor * found.early_speed
+        return faster & (found.lasting_speed > found.early_speed)
+
     @cached_property
     def speeds_up(self) -> Flags:
-        """The second half is far faster, and stays so to its end, as a burst of chaos would not."""
-        found = self.found
-        faster = found.late_speed > _FASTER * found.early_speed
-        return faster & (found.lasting_speed > found.early_speed)
+        return self._gains(_FASTER)
 
     @property
     def spreads(self) -> Flags:
@@ -141,8 +144,7 @@ class Evidence:
         """
         found = self.found
         short = self.cut_short | ((found.time < _HARDLY_LONGER * self.members.time) & ~self.chaotic)
-        gains = found.late_speed > _GAINING * found.early_speed
-        return (self.members.growing > 0) & short & gains
+        return (self.members.growing > 0) & short & self._gains(_GAINING)
 
     @cached_property
     def grows(self) -> Flags:

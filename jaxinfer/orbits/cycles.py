@@ -42,6 +42,7 @@ from jaxinfer.orbits.multipliers import ReturnMap, product
 
 _SHOTS = 8
 _FEW_VARIABLES = 5  # So many always get a tangent each.
+_FEW_ENTRIES = 100  # Of tangents that a few members carry sooner than a scout is compiled.
 _FARTHEST = 0.25  # How far Newton's steps may move an orbit in all, as a share of its extent.
 _CLOSER = 30  # After a return that led nowhere, the next must be so many times as close.
 _CRAWLING = 1 / 8  # Of the top speed.
@@ -110,19 +111,41 @@ def _program(call: Call, k: int) -> Program:
     return program_of(call, Returns(size if size <= _FEW_VARIABLES else min(k + 2, size)))
 
 
+def _scout(call: Call, k: int) -> Program:
+    """What looks for a return. That needs no tangent but the velocity, and no fine steps."""
+    program = _program(call, k)
+    dear = program.bulk or program.blank.observed[0].tangents.size > _FEW_ENTRIES
+    if dear and program.model.size > _FEW_VARIABLES and not program.method.implicit:
+        return program_of(call, Returns(1))
+    return program
+
+
 def can_close(call: Call, k: int) -> bool:
     return not call.program.model.noisy and can_run(call, _program(call, k))
 
 
 def cycles(
-    call: Call, orbits: Orbits, settle: Numbers, span: Numbers, cap: Numbers, near: Numbers
+    call: Call,
+    orbits: Orbits,
+    settle: Numbers,
+    span: Numbers,
+    cap: Numbers,
+    coarse: Numbers,
+    near: Numbers,
 ) -> Certificate:
-    """After the time `settle`, each has a `span` and `cap` steps to come `near` its start."""
+    """After the time `settle`, each has a `span` and `cap` steps to come `near` its start.
+
+    Many never do. A scout may find that out at the `coarse` tolerance that brought them here.
+    """
     xp, program = namespace(span), _program(call, len(orbits.tangents))
     if len(orbits.tangents) == len(orbits.x):  # Fewer would lose the directions that they found.
         orbits = orbits.in_own_ranges(program.method.implicit)
+    going = orbits.active
+    if (scout := _scout(call, len(orbits.tangents))) != program:
+        limits = settle, span, cap, xp.minimum(coarse, near / 100), near
+        going = going & (_follow(call, scout, _with_tangents(orbits, scout), *limits).period > 0)
     search = _Search(
-        orbits=_with_all_tangents(orbits, program),
+        orbits=_with_tangents(orbits, program),
         settle=settle,
         span=span,
         cap=cap,
@@ -130,7 +153,7 @@ def cycles(
         shots=xp.zeros_like(span),
         rewound=xp.zeros_like(orbits.active),
         moved=xp.zeros_like(span),
-        going=orbits.active,
+        going=going,
         found=Certificate.of_nothing(orbits),
         active=orbits.active,
     )
@@ -139,19 +162,19 @@ def cycles(
 
 
 def passages(
-    call: Call, orbits: Orbits, settle: Numbers, span: Numbers, cap: Numbers
+    call: Call, orbits: Orbits, settle: Numbers, span: Numbers, cap: Numbers, coarse: Numbers
 ) -> tuple[States, Numbers]:
     """What distances from each orbit are measured against, and the `miss` of `Returns`."""
-    program = _program(call, len(orbits.tangents))
-    shot = _follow(call, program, _with_all_tangents(orbits, program), settle, span, cap, 0)
+    scout = _scout(call, len(orbits.tangents))
+    shot = _follow(call, scout, _with_tangents(orbits, scout), settle, span, cap, coarse, 0)
     return yardstick(shot.extent, orbits.scale), shot.miss
 
 
-def _with_all_tangents(orbits: Orbits, program: Program) -> Orbits:
+def _with_tangents(orbits: Orbits, program: Program) -> Orbits:
     """With as many as the program has."""
     xp, (k, size, count) = namespace(orbits.t), orbits.tangents.shape
-    if (wanted := program.blank.observed[0].tangents.shape[0]) == k:
-        return orbits
+    if (wanted := program.blank.observed[0].tangents.shape[0]) <= k:
+        return orbits._replace(tangents=orbits.tangents[:wanted])
     more = xp.repeat(generic_frame(wanted, size)[k:, :, None].astype(orbits.t.dtype), count, -1)
     frames = xp.linalg.qr(newton.members_first(xp.concatenate([orbits.tangents, more])).mT)[0]
     return orbits._replace(tangents=frames.T)
@@ -164,14 +187,14 @@ def _follow(
     settle: Numbers,
     span: Numbers,
     cap: Numbers,
+    coarse: Numbers | float,
     near: Numbers | float,
 ) -> _Shot:
     own = ReturnsState(
         tangents=orbits.tangents, scale=orbits.scale, near=near, strobe=orbits.forcing
     )
-    given = LaneState(
-        first=settle, span=span, cap=cap, tolerance=_step_error(program), observed=(own,)
-    )
+    step_error = namespace(span).maximum(coarse, _step_error(program))
+    given = LaneState(first=settle, span=span, cap=cap, tolerance=step_error, observed=(own,))
     return run(call, program, orbits, given, np.arange(2), _Shot.of)[0]
 
 
@@ -179,7 +202,7 @@ def _shoot(call: Call, program: Program, search: _Search) -> _Search:
     """Follow one turn, judge it, and choose where the next one starts."""
     orbits, xp = search.orbits._replace(active=search.active), namespace(search.span)
     closing, last = _closing(program), search.found
-    shot = _follow(call, program, orbits, search.settle, search.span, search.cap, search.near)
+    shot = _follow(call, program, orbits, search.settle, search.span, search.cap, 0, search.near)
     unit = yardstick(shot.extent, orbits.scale)
     gap = wrapped(shot.x - shot.anchor, orbits.circle)
     free = (orbits.forcing == 0) & (not program.model.discrete)  # Whether the phase is unknown.
