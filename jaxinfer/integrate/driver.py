@@ -27,7 +27,7 @@ from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.callbacks import call_host, shard_number
 from jaxinfer.integrate.engines import cuda, memory
 from jaxinfer.integrate.masking import branch
-from jaxinfer.integrate.model import Inputs, Model, Starts
+from jaxinfer.integrate.model import Inputs, Model, Starts, first_equal
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.shardings import gathered, sharded_like
@@ -206,6 +206,7 @@ class Work:
         alike = self.part and engines.shares_work(self.engine, model.dtype)
         observers = observers or self.observers
         program = Program(model, observers, method, self.most_steps, alone, bulk, alike)
+        program = first_equal(program)
         runner = runner or engines.choose(self.engine, program, inputs, x0)
         may_switch = program.method == EXPLICIT and not self.most_steps
         periods = jax.tree.map(lambda a: a.T, batch.circles)

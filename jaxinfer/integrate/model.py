@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -25,6 +25,7 @@ _FEW_PARAMETERS = 16
 _PERIODS = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem": 1}
 
 Starts = Float[Either, "variables members"]
+Made = TypeVar("Made")
 
 
 def rounds(equation: JaxprEqn) -> bool:
@@ -68,7 +69,7 @@ class Model:
         leaves, structure = jax.tree.flatten(system)
         blank = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves)
         kind = system.size, system.x0.dtype, isinstance(system, Map), system.noise is not None
-        return Model(structure, blank, tuple(sorted(own)), *kind)
+        return first_equal(Model(structure, blank, tuple(sorted(own)), *kind))
 
     @functools.cached_property
     def blank(self) -> System:
@@ -152,6 +153,14 @@ class Model:
     def noise_cost(self) -> int:
         """The same for the noise matrix."""
         return _cost(self, "sigma") if self.noisy else 0
+
+
+def first_equal(made: Made) -> Made:
+    """The earliest model or program like this one, which has its cached properties already."""
+    return cast(Made, _remembered(made))
+
+
+_remembered = functools.lru_cache(maxsize=256)(lambda made: made)
 
 
 def _cost(model: Model, method: str) -> int:

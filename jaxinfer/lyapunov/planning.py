@@ -61,7 +61,9 @@ def plan_next(job: Job, members: Members, seen: Evidence) -> Members:
     finished = members.round + 1
     pending = again & (finished < job.rounds) & ~members.delicate & ~members.exact
 
+    # Within a few rounds of a given length, steady growth may be only a slow variable's swing.
     grew_to_the_end = ~pending & (members.growing >= _RUNAWAY)
+    grew_to_the_end &= seen.speeds_up | job.chooses_length
     outran_the_steps = seen.cut_short & (members.growing > 1)
     runaway = unsettled & (grew_to_the_end | outran_the_steps)
 

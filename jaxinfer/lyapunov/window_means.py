@@ -92,6 +92,9 @@ def measure(
     resting = spectra.regime == "fixed point"
     regular = resting | (spectra.regime == "periodic") | (spectra.regime == "quasiperiodic")
     fine, coarse = (1e-9, 1e-6) if model.dtype == np.float64 else (1e-6, 1e-5)
+    if time is not None:
+        # Chaos may shift by the square root of the tolerance, which gets a fifth of the error.
+        coarse = xp.clip(turn / time / 5**2, coarse, 1e-4)
     fine, coarse = (splitting.TOLERANCE,) * 2 if model.noisy else (fine, coarse)
     rows = xp.full((*blank(call.program).value.shape, len(turn)), xp.nan, model.dtype)
     span = (

@@ -146,6 +146,19 @@ def goldbeter(t, x, p):
     return jnp.array([made, 0.38 * m - a + b, a - b - c + d, c - d - entry - lost, entry])
 
 
+def test_a_scout_finds_the_cycle_of_a_large_system():
+    """A circle that is gone round in 2π, beside 38 variables that follow it at known rates."""
+    rates = np.linspace(0.5, 1.5, 38)
+
+    def field(t, x, p):
+        turning = x[:2] * (1 - x[:2] @ x[:2]) + jnp.array([-x[1], x[0]])
+        return jnp.append(turning, rates * (x[0] - x[2:]))
+
+    found = ji.lyapunov_spectrum(ji.Flow(field, np.full(40, 0.3)))
+    assert found.regime == "periodic" and found.period == pytest.approx(2 * np.pi, rel=1e-7)
+    assert found.exponents == pytest.approx([0, *-rates, -2], abs=1e-5)
+
+
 def test_slow_growth_without_bound_has_diverged():
     system = ji.Flow(goldbeter, np.full(5, 0.5), {"vd": 0.95, "vm": 0.65})
     found = ji.sweep(system, ji.sweeps.Points({"vd": [0.95, 3.2], "vm": [0.65, 0.3]}))
@@ -161,6 +174,19 @@ def test_growth_as_any_power_of_time_has_diverged_but_a_long_way_has_not():
     spectra = ji.lyapunov_spectrum(ji.Flow(field, [0, 1], {"power": 0.0, "end": 0.0}), over=over)
     assert spectra.status.tolist() == ["diverged"] * 4 + ["ok"]
     assert spectra.state[-1] == pytest.approx([1e9, 0])
+
+
+def test_a_slow_swing_has_not_diverged_within_a_given_time():
+    rossler = ji.systems.rossler()
+
+    def field(t, x, p):
+        fast, slow = (rossler.field(t, part, p) for part in x.reshape(2, 3))
+        return jnp.append(fast, p["pace"] * slow)
+
+    system = ji.Flow(field, np.ones(6), rossler.params | {"pace": 1.0})
+    over = {"c": np.linspace(3, 5, 64), "pace": np.tile([0.03, 0.01, 0.003, 0.001], 16)}
+    status = ji.lyapunov_spectrum(system, k=1, time=100, over=over).status
+    assert set(status.tolist()) == {"ok", "unsettled"}
 
 
 def test_resonance_has_diverged():

@@ -18,6 +18,7 @@ from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.observers.base import Observer, Record, Step
 from jaxinfer.integrate.randomness import uneven
 from jaxinfer.integrate.state import State
+from jaxinfer.integrate.steppers.accuracy import pooled
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
@@ -108,7 +109,7 @@ class Averages(Observer[AveragesState]):
     def error2(self, lane: Lane[AveragesState], step: Step) -> Scalar:
         # An observable that has been zero so far gives no scale, so a jump sets its own.
         seen = jnp.maximum(1, jnp.abs(step.riders.end) * lane.own.turn / step.h)
-        error2 = jnp.sum((step.riders.error / seen) ** 2)
+        error2 = pooled(lane, (step.riders.error / seen) ** 2)
         return jnp.where(error2 >= 0, error2, 0)
 
     def observe(self, lane: Lane[AveragesState], step: Step) -> AveragesState:

@@ -13,13 +13,14 @@ from jaxinfer.dynamics.arrays import Scalar, StateMap, Vector
 from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.observers.base import Observer, Step
 from jaxinfer.integrate.state import State
+from jaxinfer.integrate.steppers.accuracy import FEW
 
 if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
 # Above this many tangents, the library's QR is faster than an unrolled Gram-Schmidt.
 UNROLLED_TANGENTS = 12
-_FEW = 8  # Up to so many tangents share the tolerance. Beyond, each may err as much as one of them.
+_MOST_SLACK = 10
 
 Rows = Float[Array, "k variables"]
 PerRow = Float[Array, "k"]
@@ -176,7 +177,9 @@ class Frame(Observer[Own]):
         return errors
 
     def error2(self, lane: Lane[Own], step: Step) -> Scalar:
-        return jnp.sum(self._errors(lane, step)) * min(_FEW / self.k, 1)
+        """A tangent's errors do not move the orbit, so where they are dear they get some slack."""
+        many = max(self.k / FEW, 1)
+        return jnp.sum(self._errors(lane, step)) * (1 / (many * min(many, _MOST_SLACK) ** 2))
 
 
 def frame_of(program: "Program") -> Frame | None:

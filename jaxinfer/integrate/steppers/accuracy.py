@@ -22,6 +22,7 @@ from jaxinfer.integrate.steppers.curve import Curve
 if TYPE_CHECKING:
     from jaxinfer.integrate.lane import Lane
 
+FEW = 8  # Up to so many errors share the tolerance. Beyond, each may be as large as one of them.
 _JUMPS = {"sign", "floor", "ceil", "round", "rem"}
 _ULPS = 2, -3, 1, -2, 3
 _INSTANT = 1e-10  # The share of a block within which a variable may arise from nothing.
@@ -89,6 +90,16 @@ def arises(lane: "Lane", h: jax.Array, length: jax.Array) -> jax.Array:
     return (lane.size + lane.grain == 0) & (h < _INSTANT * length)
 
 
+def pooled(lane: "Lane", squares: jax.Array) -> jax.Array:
+    """The sum of some squared errors. A run for statistics lets many err as a few may.
+
+    A chain of like units then takes the same steps at any length. None may hide among quiet ones.
+    """
+    if squares.size <= FEW or lane.program.stepwise or lane.program.model.blank.delays:
+        return jnp.sum(squares)
+    return jnp.maximum(jnp.sum(squares) * (FEW / squares.size), jnp.max(squares))
+
+
 def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     """The squared error of the state over a step, which is held to the tolerance.
 
@@ -97,7 +108,7 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     times its grain.
     """
     if lane.weight is not None:
-        return jnp.sum((x.error * lane.weight) ** 2)
+        return pooled(lane, (x.error * lane.weight) ** 2)
     start, end, tolerance = abs(x.start), abs(x.end), lane.tolerance
     change, slack = abs(x.end - x.start), jnp.clip(3e-4 / tolerance, 1, 32)
     error = jnp.where(arises(lane, h, lane.length) & (end < jnp.inf), 0, abs(x.error))
@@ -106,4 +117,4 @@ def state_error2(lane: "Lane", x: Curve, h: jax.Array) -> jax.Array:
     if lane.program.method.implicit:
         # Such steps damp most rounding, so only an error that looks like it is let off.
         floor = jnp.where(error > jnp.minimum(300 * slack * tolerance, 0.02) * change, floor, 0)
-    return jnp.sum((error / (own + floor + faintest(own.dtype))) ** 2)
+    return pooled(lane, (error / (own + floor + faintest(own.dtype))) ** 2)
