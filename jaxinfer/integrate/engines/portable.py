@@ -13,17 +13,28 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxinfer.dynamics.arrays import Flag, Scalar
 from jaxinfer.dynamics.precision import is_traced, varying_alike
 from jaxinfer.integrate.engines import recalling, replay
+from jaxinfer.integrate.engines.abreast import abreast
 from jaxinfer.integrate.engines.base import Kept, Run, Table, across
 from jaxinfer.integrate.lane import LaneState
 from jaxinfer.integrate.masking import choose
 from jaxinfer.integrate.model import Inputs
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.steppers.solvers import Diffrax
-from jaxinfer.integrate.threads import cores, default_device, in_threads, interruptible, launches
+from jaxinfer.integrate.threads import (
+    cores,
+    default_device,
+    in_threads,
+    interruptible,
+    launches,
+    made_once,
+)
 
 _ACCELERATOR_WIDTH = 1 << 14
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+# Under JAX 0.10, that pass would remove the barriers of `abreast` before loops are fused.
+_ON_CPU = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
 _TILE_ENTRIES = 4096  # Of a CPU tile's lanes, so that a step's arrays stay in cache.
+# For lanes of so few numbers, starting a step's loops takes as long as running them for 30 lanes.
+_LIGHT, _WIDE_TILE = 100, 128
 _TABLE_ENTRIES = 1 << 15  # That one launch may record.
 
 Marks = Float[Array, "blocks"]
@@ -34,10 +45,10 @@ def _group(program: Program, inputs: Inputs, lanes: LaneState, running: Running)
     """A group of steps and its tally, for the lanes that are `running`."""
 
     def step(_: Array, lanes: LaneState) -> LaneState:
-        return across(program.step, inputs, lanes)
+        return abreast(program.step, inputs, lanes)
 
     new = jax.lax.fori_loop(0, program.group, step, lanes)
-    return choose(running, across(program.tally, inputs, new), lanes)
+    return choose(running, abreast(program.tally, inputs, new), lanes)
 
 
 class _Launch(NamedTuple):
@@ -90,10 +101,10 @@ def _whole(
     return _launch(program, inputs, lanes, marks, len(marks), True, np.float32(np.inf))[:2]
 
 
-@functools.lru_cache(maxsize=128)
+@made_once
 def _compiled(program: Program, on_cpu: bool) -> Callable[..., _Launch]:
     return jax.jit(
-        functools.partial(_launch, program), compiler_options=_WIDE_VECTORS if on_cpu else None
+        functools.partial(_launch, program), compiler_options=_ON_CPU if on_cpu else None
     )
 
 
@@ -110,6 +121,8 @@ class Portable:
         if program.alone:
             return 1
         dear = program.method.implicit or isinstance(program.method, Diffrax)
+        if program.bulk and program.lane_size <= _LIGHT and not dear:
+            return _WIDE_TILE
         lanes = _TILE_ENTRIES // program.lane_size // (32 if dear else 1)
         return 2 ** int(math.log2(min(max(lanes, 1), 64)))
 
@@ -118,7 +131,7 @@ class Portable:
         return cores() * self._tile(program) if on_cpu else _ACCELERATOR_WIDTH
 
     def run(self, run: Run[Kept]) -> tuple[Kept, Table]:
-        run = run._replace(program=run.program.lean)
+        tile, run = self._tile(run.program), run._replace(program=run.program.lean)
         if run.program.recalls:
             return recalling.run(run)
         program, lanes = run.program, run.arrays()
@@ -127,9 +140,8 @@ class Portable:
             lanes, table = whole(program, run.inputs, lanes, run.marks.astype(program.model.dtype))
             return run.keep(lanes), table
         # Few tile sizes mean few compilations. A tile is filled up with copies of its last lane.
-        tile = max(256, 1 << (run.lanes - 1).bit_length())
-        if default_device().platform == "cpu":
-            tile = self._tile(program)
+        if default_device().platform != "cpu":
+            tile = max(256, 1 << (run.lanes - 1).bit_length())
         work = functools.partial(self._run_tile, run._replace(given=lanes), tile)
         parts = interruptible(in_threads)(work, range(0, run.lanes, tile))
         return jax.tree.map(lambda *tiles: np.concatenate(tiles, -1)[..., : run.lanes], *parts)

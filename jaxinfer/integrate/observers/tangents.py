@@ -1,5 +1,6 @@
 """The growth of tangent vectors, summed over each block, and how the orbit moves meanwhile."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,11 +15,13 @@ from jaxinfer.integrate.lane import Lane
 from jaxinfer.integrate.model import Model
 from jaxinfer.integrate.observers.base import Record, Step, ramp
 from jaxinfer.integrate.observers.frames import (
+    UNROLLED_TANGENTS,
     Frame,
     FrameState,
     PerRow,
     Riders,
     orthonormalise,
+    push,
     winding_step,
 )
 from jaxinfer.integrate.randomness import next_dither
@@ -136,7 +139,11 @@ class Tangents(Frame[TangentsState]):
         rates = super().rates(lane, since, x, riders)
         if self.k < x.size:
             return rates
-        return rates._replace(volume=jnp.trace(jax.jacfwd(lambda x: lane.field(since, x))(x)))
+        field = functools.partial(lane.field, since)
+        if lane.program.for_xla and x.size <= UNROLLED_TANGENTS:  # It then computes no other entry.
+            columns = push(field, x, jnp.eye(x.size, dtype=x.dtype))
+            return rates._replace(volume=sum(columns[i, i] for i in range(x.size)))
+        return rates._replace(volume=jnp.trace(jax.jacfwd(field)(x)))
 
     def jumped(self, lane: TangentsLane, jump: StateMap, x: Vector, riders: Riders) -> Riders:
         riders = self._stretched(lane, jump, x, riders)

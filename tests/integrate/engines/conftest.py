@@ -62,7 +62,7 @@ def assert_same_steps(fused, capture, monkeypatch):
 
     def briefly(trial):
         with monkeypatch.context() as patch:  # XLA's optimisation takes longer than all the rest.
-            patch.setattr(portable, "_WIDE_VECTORS", {"xla_backend_optimization_level": 0})
+            patch.setattr(portable, "_ON_CPU", {"xla_backend_optimization_level": 0})
             patch.setattr(portable, "_compiled", portable._compiled.__wrapped__)
             return trials.outcome(engines.PORTABLE, trial)
 
