@@ -37,7 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # It runs as a program, so it may change global settings.
         arguments = sys.argv[1:]
         keep_compilations()
-        atexit.register(gc.freeze)  # A last search for garbage would take half a second.
+        # Searches for garbage would take half a second during the imports, and again at the end.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # λ and ± on a terminal that lacks them
     try:

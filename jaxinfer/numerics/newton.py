@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import scipy  # Its parts are slow to import, and load on first use.
 from jax import Array
 from jaxtyping import Bool, Float, Inexact, Int
-from scipy.linalg import lapack
 
 Found = TypeVar("Found")
 Lengths = Float[Array, "*members"]
@@ -135,7 +135,7 @@ def solve(
     last `free` equations, one that raises it alone by 1. All are NaN if the matrix is singular."""
     right, sizes = np.zeros((len(matrix), 1 + free)), abs(matrix).max(1, initial=1e-300)[:, None]
     right[: len(wanted), 0], right[-free:, 1:] = wanted, identity(free)
-    factors, pivots, solution, singular = lapack.dgesv(matrix / sizes, right / sizes)
+    factors, pivots, solution, singular = scipy.linalg.lapack.dgesv(matrix / sizes, right / sizes)
     if singular:
         return solution * np.nan, Determinant(1, -np.inf)
     sign, log = 1, 0.0

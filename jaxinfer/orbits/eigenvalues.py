@@ -7,9 +7,9 @@ mode is judged by the rounding of those, and not by that of the largest entry.
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its parts are slow to import, and load on first use.
 from jax import Array
 from jaxtyping import Complex, Float, Inexact
-from scipy.linalg import eig, lapack
 
 from jaxinfer.integrate.masking import namespace, update
 from jaxinfer.numerics.newton import members_first
@@ -79,7 +79,7 @@ def eigenvalues(matrix: Float[np.ndarray, "size size"]) -> Complex[np.ndarray, "
     """Those of one matrix on the host. They are NaN if it is not finite."""
     if not np.isfinite(matrix).all():
         return np.full(len(matrix), np.nan, complex)
-    real, imaginary, *_ = lapack.dgeev(matrix, compute_vl=0, compute_vr=0)
+    real, imaginary, *_ = scipy.linalg.lapack.dgeev(matrix, compute_vl=0, compute_vr=0)
     return real + 1j * imaginary
 
 
@@ -91,7 +91,7 @@ def with_sizes(
     largest = abs(values).max()
     if not abs(values).min() < _WIDE * largest:
         return values, np.full(len(values), largest)
-    values, left, right = eig(matrix, left=True)
+    values, left, right = scipy.linalg.eig(matrix, left=True)
     left = left.conj()
     overlap = (left * right).sum(0)
     # The two vectors of a repeated value may be orthogonal. It then has half of the digits.

@@ -9,9 +9,9 @@ Collocation has a `Chain` of Jacobians, round which the tangents are carried her
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its parts are slow to import, and load on first use.
 from jax import Array
 from jaxtyping import Complex, Float
-from scipy.linalg import lapack
 
 from jaxinfer.integrate.masking import namespace
 from jaxinfer.numerics.newton import members_first
@@ -94,9 +94,9 @@ def of_chain(links: Chain) -> Complex[np.ndarray, "variables"]:
     for _ in range(_SWEEPS):
         first, triangles = last, []
         for factor in factors:
-            packed, scales, *_ = lapack.dgeqrf(factor @ last)
+            packed, scales, *_ = scipy.linalg.lapack.dgeqrf(factor @ last)
             triangles.append(packed)
-            last = lapack.dorgqr(packed, scales)[0]
+            last = scipy.linalg.lapack.dorgqr(packed, scales)[0]
     # The overlap is now triangular, but for blocks of multipliers with like moduli.
     overlap, triangular, found = first.T @ last, np.triu(triangles), []
     cuts = [0, *(i for i in range(1, size) if abs(overlap[i:, :i]).max() < _SEPARATE), size]

@@ -7,10 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its parts are slow to import, and load on first use.
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from jaxinfer.data import conversion
 from jaxinfer.dynamics import checks
@@ -122,14 +121,18 @@ def _placed(data: Any, count: int | None) -> tuple[Points, Float[np.ndarray, "va
             f"{count} bumps need {4 * count} different states, in which all variables vary"
         )
     cloud = np.random.default_rng(0).permutation(x)[:CLOUD] / scale
-    distance = KDTree(cloud).query(cloud, [len(cloud) // 200 + 2])[0][:, 0]
+    distance = scipy.spatial.KDTree(cloud).query(cloud, [len(cloud) // 200 + 2])[0][:, 0]
     cloud = _farthest(cloud[distance <= np.quantile(distance, 1 - LONELY)], 16 * count)
     centres = _evened(_farthest(cloud, count), cloud)
     # That left them half a cell from the cloud's edge, so they are spread out again.
     middle = centres.mean(axis=0)
     centres = middle + (centres - middle) * (1 + 0.75 / count ** (1 / size))
-    spacing = np.mean(KDTree(centres).query(centres, [2])[0])
+    spacing = np.mean(scipy.spatial.KDTree(centres).query(centres, [2])[0])
     return centres[np.lexsort(centres.T[::-1])] * scale, spacing * scale
+
+
+def _distances2(some: Points, others: Points) -> Float[np.ndarray, "some others"]:
+    return scipy.spatial.distance.cdist(some, others, "sqeuclidean")
 
 
 def _farthest(points: Points, count: int) -> Points:
@@ -137,7 +140,7 @@ def _farthest(points: Points, count: int) -> Points:
     chosen, distance = [], np.full(len(points), np.inf)
     for _ in range(min(count, len(points))):
         chosen.append(points[distance.argmax()])
-        distance = np.minimum(distance, cdist(chosen[-1][None], points, "sqeuclidean")[0])
+        distance = np.minimum(distance, _distances2(chosen[-1][None], points)[0])
     return np.array(chosen)
 
 
@@ -145,7 +148,7 @@ def _evened(centres: Points, cloud: Points) -> Points:
     """Lloyd's rule: each centre moves to the mean of the points that are nearest to it."""
     nearest = np.zeros(0, int)
     for _ in range(50):
-        before, nearest = nearest, cdist(centres, cloud, "sqeuclidean").argmin(axis=0)
+        before, nearest = nearest, _distances2(centres, cloud).argmin(axis=0)
         if np.array_equal(nearest, before):
             break
         cells = nearest == np.arange(len(centres))[:, None]

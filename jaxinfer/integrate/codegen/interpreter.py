@@ -39,6 +39,7 @@ class Table(NamedTuple):
 _PLAIN: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "eq", "ne", "lt", "le")},
     **{"gt": operator.gt, "ge": operator.ge, "and": operator.and_, "or": operator.or_},
+    "not": operator.invert,
     "convert_element_type": lambda a: a,
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
