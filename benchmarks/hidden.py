@@ -1,13 +1,11 @@
-"""`fit` on hidden variables: the inference paper's Table 2, its speed, and Lorenz through x.
+"""`fit` on hidden variables: the inference paper's Table 2, and Lorenz through x.
 
 python -m benchmarks.hidden table [--seeds 10]
-python -m benchmarks.hidden speed
 python -m benchmarks.hidden lorenz [--seeds 8]
 """
 
 import argparse
 import itertools
-import time
 
 import numpy as np
 
@@ -71,52 +69,6 @@ def table(seeds, scheme):
     print(f"rms z {np.sqrt(np.mean(np.square(scores))):.2f}, mean z {np.mean(scores, 0).round(1)}")
 
 
-def filterpy_pass(signal):
-    """Its best case: the true model in plain floats, and one Runge-Kutta step for each sample."""
-    from filterpy.kalman import MerweScaledSigmaPoints, UnscentedKalmanFilter
-
-    def field(x1, x2, y1, y2):
-        heart = 0.05 * x1 - 45 * x2 - 0.19 * y1 + 0.25 * (1 - x2 * x2) * y2 + 2.55 * x2 * x2
-        return y1, y2, 0.1 * (1 - x1 * x1) * y1 - 1.58 * x1, heart + 0.2 * x1 * x2 + 0.11 * y1 * y2
-
-    def step(state, h):
-        x1, x2, y1, y2 = state.tolist()
-        a = field(x1, x2, y1, y2)
-        b = field(x1 + h / 2 * a[0], x2 + h / 2 * a[1], y1 + h / 2 * a[2], y2 + h / 2 * a[3])
-        c = field(x1 + h / 2 * b[0], x2 + h / 2 * b[1], y1 + h / 2 * b[2], y2 + h / 2 * b[3])
-        d = field(x1 + h * c[0], x2 + h * c[1], y1 + h * c[2], y2 + h * c[3])
-        return [
-            v + h / 6 * (a[i] + 2 * (b[i] + c[i]) + d[i]) for i, v in enumerate((x1, x2, y1, y2))
-        ]
-
-    points = MerweScaledSigmaPoints(4, alpha=0.75**0.5, beta=2, kappa=0)
-    ukf = UnscentedKalmanFilter(4, 1, DT, hx=lambda x: (x[0] + x[1],), fx=step, points=points)
-    ukf.x, ukf.R = np.array([2.0, 2, 0, 0]), np.array([[1e-9]])
-    ukf.Q = 0.2 * np.kron([[DT**3 / 3, DT**2 / 2], [DT**2 / 2, DT]], np.eye(2))
-    for value in signal[1:]:
-        ukf.predict()
-        ukf.update(value)
-    return ukf.x
-
-
-def timed(name, call, *args, **options):
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = call(*args, **options)
-    print(f"{name}: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
-    return result
-
-
-def speed():
-    def whole(signal, scheme):
-        return ji.fit(pipeline(signal), signal, DT, observe=pressure, filter=scheme)
-
-    states = surrogate(0)
-    for (name, scheme), call in itertools.product(FILTERS.items(), ["first call", "compiled"]):
-        fit = timed(f"pipeline and fit, {name}, {call}", whole, pressure(states.T), scheme)
-    last = timed("filterpy, one pass", filterpy_pass, pressure(states.T))
-    print(f"last state: true {states[-1]}, fit {fit.states[-1]}, filterpy {last}")
-
-
 def lorenz(seeds, scheme):
     """Each seed starts from another corner of the box of ± 30%, with its noise 3 times too high."""
     system, scores = ji.systems.lorenz(noise=np.eye(3)), []
@@ -139,13 +91,8 @@ def lorenz(seeds, scheme):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("case", choices=["table", "speed", "lorenz"])
+    parser.add_argument("case", choices=["table", "lorenz"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--filter", choices=FILTERS, default="unscented")
     arguments = parser.parse_args()
-    if arguments.case == "speed":
-        speed()
-    else:
-        {"table": table, "lorenz": lorenz}[arguments.case](
-            arguments.seeds, FILTERS[arguments.filter]
-        )
+    {"table": table, "lorenz": lorenz}[arguments.case](arguments.seeds, FILTERS[arguments.filter])
