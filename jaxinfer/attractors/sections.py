@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MOST_ENTRIES = 1 << 26  # Members × points × variables.
 _MOST_POINTS = 1 << 18
+_EXPONENTS = 5
 
 
 @public_verb
@@ -113,7 +114,9 @@ def _section(
         raise ValueError("a noisy path has no smooth crossings: use system.without_noise()")
     system = resolved(system, values, options.get("k"))
     points, ensemble = whole("points", points, _MOST_POINTS), orbit_ensemble(system, options, True)
-    options = {"precision": 0.05} | options  # Only the regime and the time scale are needed.
+    # Only the regime and the time scales are needed. With delays, a few exponents are the default.
+    few = None if system.delays else min(system.size, _EXPONENTS)
+    options = {"precision": 0.05, "k": few} | options
     spectra = lyapunov_spectrum(ensemble.system, over=values, **options)
     spectra = settle(ensemble, values, spectra)
     found = np.full((len(spectra.time), points, 1 + len(system.names)), np.nan)

@@ -36,6 +36,7 @@ class Job:
         advance: Is told how many members' rounds were finished, and how many newly planned.
         finer: By how much to lower the first tolerance, where that is not given or fixed.
         certify: Whether regular motion is certified. If not, its regime may stay undecided.
+        rotates: Whether rotation numbers are measured.
     """
 
     call: Call
@@ -47,6 +48,7 @@ class Job:
     advance: Callable[[float, float], None]
     finer: float = 1
     certify: bool = True
+    rotates: bool = True
 
     @property
     def model(self) -> Model:

@@ -40,7 +40,7 @@ def rotations(job: Job, members: Members) -> tuple[States, States]:
     )
     still = xp.where(angles & (ok & rests)[None], 0 * members.orbits.x, xp.nan)
     chosen = angles.any(0) & ok & ~rests & ~members.has_regime("heteroclinic")
-    if not job.model.angular or (xp is np and not chosen.any()):
+    if not (job.rotates and job.model.angular) or (xp is np and not chosen.any()):
         return still, still
     program = batch.program_of(job.call, Turns())
     if not batch.can_run(job.call, program):

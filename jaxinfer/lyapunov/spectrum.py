@@ -168,6 +168,7 @@ def spectrum_verb(gradient_runs: int | None = None, **options: Any) -> Verb:
     """`lyapunov_spectrum` with these options, in the form that derivatives need."""
     thorough = {"time": None, "steps": None, "precision": PRECISION, "rounds": _ROUNDS}
     probing = thorough | {"steps": _PROBING_STEPS, "rounds": 3, "first": None, "progress": False}
+    probing["rotates"] = False  # That would take a run of its own, and the period has the slope.
 
     def glancing(length: int) -> dict[str, Any]:
         return probing | {"steps": length * GLANCING_STEPS, "rounds": 1, "certify": False}
@@ -196,6 +197,7 @@ def _run(
     progress: bool | None,
     finer: float = 1,
     certify: bool = True,
+    rotates: bool = True,
 ) -> Spectrum:
     with working_precision(dtype, system, values, key) as dtype:
         most = _CHEAP_IMPLICIT_ENTRIES if k is None else MOST_IMPLICIT_ENTRIES
@@ -213,7 +215,7 @@ def _run(
             settings = time and float(time), length, rounds, precision
             with Progress("spectra", count, shown) as bar:
                 company = count if first is None else np.inf
-                job = Job(call, *settings, company, bar.advance, finer, certify)
+                job = Job(call, *settings, company, bar.advance, finer, certify, rotates)
                 found = spectra(job, tolerance)
             return _padded(found, k), (found.status == "stiff") & (stiff_k > 0)
 
