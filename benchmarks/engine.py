@@ -1,14 +1,12 @@
 """Time the verbs that share the engine, beside peers at equal accuracy, in float64.
 
     pip install -r benchmarks/requirements.txt
-    python -m benchmarks.engine [calls] [jit] [samples] [noise] [stiff]
+    python -m benchmarks.engine [jit] [samples] [noise]
 
-The fields are not in the catalogue. Each time is the least of several warm runs. `calls` and
-`stiff` also run on earlier releases, for comparison.
+The fields are not in the catalogue. Each CPU time is the least of several warm runs.
 """
 
-import argparse
-from time import perf_counter
+from time import process_time
 
 import diffrax
 import jax
@@ -17,6 +15,8 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 import jaxinfer as ji
+from benchmarks import recipes
+from benchmarks.sizes import main
 
 
 def halvorsen(s, a, xp):
@@ -55,18 +55,10 @@ def timed(run, budget=2.0):
     """The seconds of the first run, the least of the later ones, and the result."""
     seconds = []
     while len(seconds) < 2 or (sum(seconds[1:]) < budget and len(seconds) < 200):
-        start = perf_counter()
+        start = process_time()
         result = jax.block_until_ready(run())
-        seconds.append(perf_counter() - start)
+        seconds.append(process_time() - start)
     return seconds[0], min(seconds[1:]), result
-
-
-def calls():
-    """What tracing the field in each call costs."""
-    system = flow(halvorsen)
-    warm = timed(lambda: ji.lyapunov_spectrum(system, time=100))[1]
-    fresh = timed(lambda: ji.lyapunov_spectrum(flow(halvorsen), time=100))[1]
-    print(f"a small spectrum: {1e3 * warm:.1f} ms; with a new lambda {1e3 * fresh:.1f} ms")
 
 
 def jit():
@@ -88,19 +80,8 @@ def jit():
 
 
 def plain_rk4(system, dt, substeps, count):
-    def rate(x):
-        return system.field(0.0, x, system.params)
-
-    def step(_, x):
-        k1 = rate(x)
-        k2 = rate(x + h / 2 * k1)
-        k3 = rate(x + h / 2 * k2)
-        return x + h / 6 * (k1 + 2 * (k2 + k3) + rate(x + h * k3))
-
-    def sample(x, _):
-        return (jax.lax.fori_loop(0, substeps, step, x),) * 2
-
-    h, run = dt / substeps, jax.jit(lambda x: jax.lax.scan(sample, x, length=count)[1])
+    step = recipes.rk4(lambda x: system.field(0.0, x, system.params), dt / substeps)
+    run = jax.jit(lambda x: recipes.path(recipes.repeated(step, substeps), x, count))
     return lambda: np.asarray(run(system.x0))
 
 
@@ -208,20 +189,6 @@ def noise(paths=1000, time=100.0, dt=0.1):
             )
 
 
-def stiff():
-    first, warm, found = timed(lambda: ji.lyapunov_spectrum(ji.systems.van_der_pol(mu=1000.0)), 0)
-    print(f"van der Pol at mu = 1000: {warm:.2f} s, first call {first:.1f} s\n{found}")
-
-
-def main():
-    parts = {part.__name__: part for part in (calls, jit, samples, noise, stiff)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=" ".join(parts))
-    jax.config.update("jax_enable_x64", True)
-    print(f"JAX {jax.__version__}")
-    for name in parser.parse_args().parts or parts:
-        parts[name]()
-
-
 if __name__ == "__main__":
-    main()
+    jax.config.update("jax_enable_x64", True)
+    main(__doc__, {case.__name__: case for case in (jit, samples, noise)})

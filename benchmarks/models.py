@@ -1,10 +1,10 @@
 """Delays, events and SBML models beside JiTCDDE, diffrax and libRoadRunner, in CPU seconds.
 
-    python -m benchmarks.models [delays] [events] [sbml]
+    python -m benchmarks.models [delays] [events] [periods] [clock]
 
-`sbml` needs BioModels 16 and 73 in the folder `sbml` of `JAXINFER_DATA`. jaxinfer has its defaults.
-A peer is tried at ever finer settings, until it is as accurate as the row asks. Compilation is left
-out on both sides, and a slow peer runs every few members only.
+The last two need BioModels 16 and 73 in the folder `sbml` of `JAXINFER_DATA`. jaxinfer has its
+defaults. A peer is tried at ever finer settings, until it is as accurate as the row asks.
+Compilation is left out on both sides, and a slow peer runs every few members only.
 """
 
 import os
@@ -30,7 +30,10 @@ def timed(run, members, compiles=True):
 
 
 def compare(title, ours, peers, error, enough=0.0):
-    """`peers` yields a name, a result and a time. The first that is as accurate ends the row."""
+    """`peers` yields a name, a result and a time. The first that is as accurate ends the row.
+
+    Its multiple is returned.
+    """
     print(f"\n{title}\n{'':34} ms each  × ours    error")
     aim = max(error(ours[0]), enough)
     for name, (result, each) in [("jaxinfer", ours)]:
@@ -38,7 +41,8 @@ def compare(title, ours, peers, error, enough=0.0):
     for name, (result, each) in peers:
         print(f"{name:34} {each:7.3f} {each / ours[1]:7.1f} {error(result):8.1e}", flush=True)
         if error(result) <= aim:
-            return
+            break
+    return each / ours[1]
 
 
 def delays():
@@ -149,7 +153,7 @@ def runner_period(runner, name, transient, window):
     return np.diff(times).mean() if len(up) > 1 else np.nan
 
 
-def sbml():
+def periods():
     import roadrunner
 
     folder, random = Path(os.environ["JAXINFER_DATA"], "sbml"), np.random.default_rng(0)
@@ -178,10 +182,15 @@ def sbml():
         for r, t in settings
     )
     title = "1,000 periods of Goldbeter's clock. Error: the 95th percentile; 5e-4 is enough"
-    compare(
+    return compare(
         title, ours, rows, lambda found: np.quantile(abs(found / exact - 1)[cycles], 0.95), 5e-4
     )
 
+
+def clock():
+    import roadrunner
+
+    folder = Path(os.environ["JAXINFER_DATA"], "sbml")
     clock = ji.io.read_model(file := folder / "BIOMD0000000073.xml")
     # The transcription of Per and of Bmal1, and the decay of Per's mRNA.
     start, free = process_time(), ["reaction_9.Vs", "reaction_0.vsb", "reaction_26.V"]
@@ -199,4 +208,4 @@ def sbml():
 
 
 if __name__ == "__main__":
-    main(__doc__, {case.__name__: case for case in (delays, events, sbml)})
+    main(__doc__, {case.__name__: case for case in (delays, events, periods, clock)})

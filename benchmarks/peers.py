@@ -99,18 +99,6 @@ def plain_vmap(problem, time, *, step, interval):
     return _vmapped(problem, time, steps * step, advance)
 
 
-def threaded_vmap(problem, time, **settings):
-    """`plain_vmap`, with the members shared among a thread for each core."""
-    run = plain_vmap(problem, time, **settings)
-
-    def spectra(x0):
-        with ThreadPoolExecutor(CORES) as pool:
-            done = pool.map(lambda part: np.asarray(run(part)), np.array_split(x0, CORES))
-            return np.concatenate(list(done))
-
-    return spectra
-
-
 def diffrax_vmap(problem, time, *, tolerance, interval):
     """diffrax's Tsit5 with error control, and `jnp.linalg.qr`, under `jit(vmap(...))`."""
     import diffrax

@@ -102,6 +102,9 @@ def first():
 
 
 def large():
+    """Returns the multiple of each recipe, at its longest step that agrees."""
+    multiples = {}
+
     def exponential(h):
         step = recipes.etdrk4(WAVES**2 - WAVES**4, advection, h)
         return lambda u: jnp.fft.irfft(recipes.repeated(step, round(4 / h))(jnp.fft.rfft(u)))
@@ -141,6 +144,8 @@ def large():
                 )
                 if miss < 4 * 2**0.5:
                     break
+            multiples.setdefault(name, {})[label] = seconds / warm
+    return multiples
 
 
 def scaling():

@@ -1,12 +1,10 @@
-"""Time Lyapunov spectra beside the peers, in float64, on the same cores.
+"""Time Lyapunov spectra beside the peers, in CPU seconds and float64.
 
     pip install -r benchmarks/requirements.txt
     python -m benchmarks.spectra [ensemble] [single] [lorenz96] [--only NAME ...]
 
-jaxinfer runs with its defaults. A *tuned* peer has the cheapest settings found for this one problem
-that bias no Lorenz exponent by more than 0.002, and re-orthonormalises only once per time unit. A
-*usual* peer has what one would write without that search: RK4 steps of 0.01 or the solver's default
-tolerance, and a QR every 0.1 time units.
+jaxinfer runs with its defaults. A *tuned* entry has the cheapest settings found for this one
+problem that bias no Lorenz exponent by more than 0.002. Peers orthonormalise once per time unit.
 
 `bias` is the mean over members less the published exponent, and ± is its sampling error. `sum` is
 the error of the spectrum's sum, which is known exactly, so it shows a bias even in one run.
@@ -16,7 +14,7 @@ import argparse
 import platform
 from functools import partial
 from importlib.metadata import version
-from time import perf_counter, process_time
+from time import process_time
 from typing import NamedTuple
 
 import jax
@@ -34,12 +32,12 @@ class Case(NamedTuple):
     entries: dict  # name -> (builder, members)
 
 
-def ours(system, problem, time, engine=None):
+def ours(system, problem, time, **options):
     system = system.replace(x0=problem.starts(1)[0])
 
     def spectra(x0):
         over = {"x0": x0} if len(x0) > 1 else None
-        found = ji.lyapunov_spectrum(system, time=time, over=over, engine=engine)
+        found = ji.lyapunov_spectrum(system, time=time, over=over, **options)
         return np.atleast_2d(found.exponents)
 
     return spectra
@@ -70,13 +68,8 @@ def tuned(system, members, *, step, diffrax, lsoda):
 def lorenz(title, members):
     entries = tuned(ji.systems.lorenz(), members, step=0.02, diffrax=1e-5, lsoda=1e-4)
     if members > 1:
-        threaded = partial(peers.threaded_vmap, step=0.02, interval=1)
-        entries["plain vmap, tuned, threads"] = threaded, members
-    entries |= {
-        "lyapax, usual": (partial(peers.lyapax_vmap, step=0.01, interval=0.1), members),
-        "plain vmap, usual": (partial(peers.plain_vmap, step=0.01, interval=0.1), members),
-        "LSODA, usual": (partial(peers.lsoda, tolerance=1.49e-8, interval=0.1), 1),
-    }
+        coarse = partial(ours, ji.systems.lorenz(), tolerance=5e-4)
+        entries["jaxinfer, tuned"] = coarse, members
     return Case(title, peers.LORENZ, 1000, [0.9056, 0, -14.5723], entries)
 
 
@@ -93,41 +86,40 @@ CASES = {
 
 
 def measure(case, build, members):
-    """Seconds for a run (the best of those that fit in 3 s), cores kept busy, set-up, exponents."""
-    x0 = case.problem.starts(members)
-    start = perf_counter()
+    """The least CPU seconds among runs that fill 2 s, those of the set-up, and the exponents."""
+    x0, start = case.problem.starts(members), process_time()
     run = build(case.problem, case.time)
     exponents = np.asarray(run(x0))
-    first, runs = perf_counter() - start, []
-    while sum(wall for wall, _ in runs) < 3 and len(runs) < 500:
-        start, busy = perf_counter(), process_time()
+    first, runs = process_time() - start, []
+    while sum(runs) < 2:
+        start = process_time()
         np.asarray(run(x0))
-        runs.append((perf_counter() - start, process_time() - busy))
-    wall, busy = min(runs)
-    return wall, busy / wall, max(first - wall, 0), exponents
+        runs.append(process_time() - start)
+    return min(runs), max(first - min(runs), 0), exponents
 
 
-def report(case, only):
+def report(case, only=None):
+    """Prints a row for each entry whose name starts as one of `only`, and returns their ms."""
     print(f"\n{case.title}, {case.time} time units")
-    print(f"{'':27} members  ms each  × ours  cores  compile s      sum  bias")
-    base = np.nan
+    print(f"{'':27} members  ms each  × ours  compile s      sum  bias")
+    each = {}
     for name, (build, members) in case.entries.items():
         if only and not name.startswith(tuple(only)):
             continue
-        jax.clear_caches()
-        wall, cores, set_up, exponents = measure(case, build, members)
-        each = 1e3 * wall / members
-        base = each if name == "jaxinfer" else base
+        seconds, set_up, exponents = measure(case, build, members)
+        each[name] = 1e3 * seconds / members
         leading = exponents[:, : len(case.known)]
         bias = " ".join(f"{value:+.4f}" for value in leading.mean(axis=0) - case.known)
         if members > 1:
             bias += f" ± {leading.std(axis=0, ddof=1).max() / members**0.5:.4f}"
         total = exponents.sum(axis=1).mean() - case.problem.trace
+        multiple = each[name] / each.get("jaxinfer", np.nan)
         print(
-            f"{name:27} {members:7} {each:8.2f} {each / base:7.1f} {cores:6.1f} {set_up:10.1f}"
+            f"{name:27} {members:7} {each[name]:8.2f} {multiple:7.2f} {set_up:10.1f}"
             f" {total:+8.4f}  {bias}",
             flush=True,
         )
+    return each
 
 
 def main():

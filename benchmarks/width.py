@@ -40,6 +40,9 @@ def ring(t, state, p):
 
 SMALL = ji.Flow(dadras, [1.0, 1, 1], {"c": 2.7})
 LARGE = ji.Flow(ring, np.random.default_rng(0).normal(size=128) / 3, {"c": 1.5})
+SIZES = {"SMALL": (10**6, 20_000, 512), "LARGE": (20_000, 2000, 16)}  # Samples, time and members.
+
+multiples = {}  # Of the last row with each name.
 
 
 def row(name, call, recipe=None):
@@ -48,7 +51,8 @@ def row(name, call, recipe=None):
     if recipe:
         with jax.enable_x64(True):
             recipe()
-            ratio = f"{timed(recipe)[1] / warm:8.2f}"
+            multiples[name] = timed(recipe)[1] / warm
+        ratio = f"{multiples[name]:8.2f}"
     print(f"{name:34} {cold:7.1f} {warm:7.3f} {ratio}", flush=True)
     return found
 
@@ -58,8 +62,8 @@ def command(line):
     return lambda: subprocess.run(arguments, check=True, capture_output=True).returncode
 
 
-def verbs(name, samples, time, members):
-    system = globals()[name]
+def verbs(name, brief=False):
+    system, (samples, time, members) = globals()[name], SIZES[name]
     x0, c = system.x0, float(system.params["c"])
 
     def advance(h, interval, c=c):
@@ -74,8 +78,9 @@ def verbs(name, samples, time, members):
         return jax.jit(lambda c: recipes.spectrum(advance(h, 0.8, c), x0, k, 0.8, time, time / 10))
 
     def both(name, verb, recipe):
-        with jax.enable_x64(True):
-            row(f"{name} in jit", lambda run=jax.jit(verb): run(system), recipe)  # noqa: B008
+        if not brief:
+            with jax.enable_x64(True):
+                row(f"{name} in jit", lambda run=jax.jit(verb): run(system), recipe)  # noqa: B008
 
     print(f"\n{name.lower():34}    cold    warm  recipe / warm")
     run = row("simulate", lambda: ji.simulate(system, samples * 0.05, 0.05))
@@ -113,6 +118,8 @@ def verbs(name, samples, time, members):
     orbits = jax.jit(jax.vmap(lambda c: recipes.path(advance(fine, 0.05, c), x0, count)[:, 0]))
     diagram = partial(ji.orbit_diagram, system, {"c": values}, k=3)
     row("orbit_diagram", diagram, lambda: orbits(values))
+    if brief:
+        return
     slope = ji.jacobian(system, k=1)
     ends = c + float(slope.radius["c"]) * np.array([-1, 1])
     share = found.stderr[0] / slope.stderr["c"][0] / (ends[1] - c)
@@ -204,8 +211,5 @@ def recordings():
 
 
 if __name__ == "__main__":
-    small, large = (
-        partial(verbs, "SMALL", 10**6, 20_000, 512),
-        partial(verbs, "LARGE", 20_000, 2000, 16),
-    )
+    small, large = partial(verbs, "SMALL"), partial(verbs, "LARGE")
     main(__doc__, {"small": small, "recordings": recordings, "fits": fits, "large": large})
