@@ -173,8 +173,11 @@ class Evidence:
         """The steps have moved a flow's zero exponent by more than the precision allows.
 
         A long spectrum is let off: some of its exponents are small, and would always ask for more.
+        A run of a given length is asked for no more than that length can give.
         """
-        return (self.errors.offset > 2 * self.wanted.min(0)) & (self.job.k <= 2 * WATCHED)
+        reached = 0 if self.job.chooses_length else self.statistical[0]
+        allowed = 2 * self._xp.maximum(self.wanted.min(0), reached)
+        return (self.errors.offset > allowed) & (self.job.k <= 2 * WATCHED)
 
     @property
     def makes_no_headway(self) -> Flags:

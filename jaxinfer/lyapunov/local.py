@@ -26,6 +26,7 @@ from jaxinfer.lyapunov.spectrum import lyapunov_spectrum
 from jaxinfer.result import Labelled, Result
 
 MOST_ENTRIES = 1 << 26  # Samples × variables².
+_STEPS, _TURNS = 10_000, 200  # The default time of a map, and of a flow.
 _FOLDS = 25.0  # By how many factors of e the vectors converge, at either end of the orbit.
 
 
@@ -101,6 +102,14 @@ class _Stretch(Observer[_Jacobian]):
         return lane.own.columns.ravel()
 
 
+def _check_size(count: int, size: int) -> None:
+    if count * size**2 > MOST_ENTRIES:
+        raise ValueError(
+            f"at least {count} samples of {size} vectors are needed; the limit is {MOST_ENTRIES} "
+            "numbers. Try a shorter time"
+        )
+
+
 @public_verb
 def local_exponents(
     system: System,
@@ -126,21 +135,22 @@ def local_exponents(
         raise ValueError("local exponents need all exponents, and a flow with delays has no last")
     if system.noise is not None:
         raise ValueError("local exponents need a deterministic system: use system.without_noise()")
-    spectrum, size = lyapunov_spectrum(system, k=None, **options), system.x0.size
+    discrete, size = isinstance(system, Map), system.x0.size
+    time = None if time is None else positive("time", time)
+    # The fewest samples that this could take are known before the spectrum, which is slow.
+    _check_size(int(time or _STEPS) if discrete else 16 * (32 if time else _TURNS), size)
+    spectrum = lyapunov_spectrum(system, k=None, **options)
     if not spectrum.time > 0:
         raise ValueError(f"x0 leads to no attractor: the orbit's status is {spectrum.status}")
-    discrete, turn = isinstance(system, Map), float(spectrum.time_scale)
-    time = (10_000 if discrete else 200 * turn) if time is None else positive("time", time)
+    turn = float(spectrum.time_scale)
+    time = time or (_STEPS if discrete else _TURNS * turn)
     # Within one interval, no direction may shrink out of sight beside another.
     dt = 1 if discrete else 1 / max(16 / turn, np.ptp(spectrum.exponents) / 4, 1 / time)
     gaps = -np.diff(spectrum.exponents)
     gaps = gaps[gaps > 4 * np.hypot(spectrum.stderr[1:], spectrum.stderr[:-1])]
     margin = int(np.clip(_FOLDS / gaps.min(initial=np.inf), 16 * turn, 1000 * turn) / dt)
     count = max(round(time / dt), 1) + 2 * margin
-    if count * size**2 > MOST_ENTRIES:
-        raise ValueError(
-            f"{count} samples of {size} vectors are needed; the limit is {MOST_ENTRIES} numbers"
-        )
+    _check_size(count, size)
     ensemble = orbit_ensemble(system, options)
     t = float(spectrum.clock) + dt * np.arange(count + 1.0)
     start, observers = {"x0": spectrum.state[None]}, (Samples(), _Stretch())
