@@ -34,7 +34,7 @@ from jaxinfer.status import Status
 MOST_VALUES = 10_000  # Of an observable.
 _PRECISION = 0.005
 # The spectrum that finds the attractor only has to tell its regime and its time scales.
-_EXPONENTS, _SPECTRUM_PRECISION = 3, 0.02
+_EXPONENTS, _SPECTRUM_PRECISION = 3, 0.05
 
 
 class Average(Guarded, Result, eqx.Module):
