@@ -93,7 +93,7 @@ def compare(
     rows = []
     for name, model in models.items():
         problem = model._problem if isinstance(model, Posterior) else None
-        epoch = problem.epoch if problem else None
+        epoch = (of_recording(model)._data if isinstance(model, Fit) else model._problem).epoch
         # Its user may not know that a chosen model has a season or a trend.
         clocked = problem and problem.choice and reads_clock(model)
         if clocked and not all(run.anchored for run in since(epoch, runs(data, dt, times, 1.0))):

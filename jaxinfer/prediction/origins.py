@@ -37,6 +37,7 @@ def tail(model: ANY, after: Any) -> tuple[Recordings | None, Removed | None]:
         if after is not None:
             own = Stretch(data.t[data.runs[-1] :], data.y[data.runs[-1] :].T)
             runs = timeseries.runs(after, default_dt=data.usual_interval)
+            runs = timeseries.since(data.epoch, runs)
             new = _last(timeseries.aligned(runs, data.names, len(own.x)))
             x = conversion.numbers(new.x[:]).T
             t, x = _placed(model, own, new, Stretch(new.times, x), len(data.runs) > 1)

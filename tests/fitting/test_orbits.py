@@ -53,6 +53,9 @@ def test_dated_runs_share_one_clock():
     fit = ji.fit(system, runs, x0_std=0, measurement_std=0.1)
     assert_least_squares(fit, "a", curve, y, 0.1)
     assert fit.to_xarray()["time"].values.tolist() == t.ravel().tolist()
+    timed = pd.Series(runs[1].values, t[1])
+    assert ji.compare([fit], runs[1]).log_likelihood == ji.compare([fit], timed).log_likelihood
+    assert ji.forecast(fit, 1, after=runs[1][8:], paths=16).t[0] == 41
 
 
 def test_a_stiff_chain_with_its_own_times_for_each_variable():
