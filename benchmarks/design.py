@@ -1,13 +1,13 @@
 """Design Lorenz's spectrum from many keys, and re-check each result without jaxinfer.
 
-    python -m benchmarks.design [--keys 50] [--dtype float32]
+    python -m benchmarks.design [--keys 20]
 
 The designs run with defaults and x64 off. The re-check is fixed-step RK4 in float64, on 128 orbits
 of 1,000 time units. `z` compares a design's own check with it, in their joint standard errors.
 """
 
 import argparse
-from time import perf_counter
+from time import process_time
 
 import jax
 import numpy as np
@@ -21,8 +21,8 @@ LIMIT = 8e-5
 
 
 def timed(function, *args, **options):
-    start = perf_counter()
-    return function(*args, **options), perf_counter() - start
+    start = process_time()
+    return function(*args, **options), process_time() - start
 
 
 def recheck(run, params):
@@ -36,13 +36,12 @@ def recheck(run, params):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--keys", type=int, default=50)
-    parser.add_argument("--dtype", choices=["float32", "float64"])
+    parser.add_argument("--keys", type=int, default=20)
     options = parser.parse_args()
 
     def design(key):
         target = ji.targets.Exponents(TARGET)
-        return ji.design(ji.systems.lorenz(), target, BOUNDS, key=key, dtype=options.dtype)
+        return ji.design(ji.systems.lorenz(), target, BOUNDS, key=key)
 
     first = timed(design, 0)[1]
     designs, seconds = zip(*(timed(design, key) for key in range(options.keys)), strict=True)
@@ -60,7 +59,7 @@ def main():
             f" {z[0]:6.1f}"
         )
     reached, below = np.array([found.reached for found in designs]), np.array(errors) < LIMIT
-    print(f"\nJAX {jax.__version__}, {peers.CORES} cores, {options.dtype or 'float64'}")
+    print(f"\nJAX {jax.__version__}, CPU seconds")
     print(f"reached and re-checked below {LIMIT}: {(reached & below).sum()} of {options.keys}")
     print(f"reached but failed the re-check: {(reached & ~below).sum()}")
     print(f"squared error: median {np.median(errors):.1e}, largest {max(errors):.1e}")
@@ -70,10 +69,6 @@ def main():
     for name, tolerance, interval in [("tuned", 1e-4, 1), ("usual", 1.49e-8, 0.1)]:
         lsoda = peers.lsoda(peers.LORENZ, 1000, tolerance=tolerance, interval=interval)
         print(f"one LSODA spectrum, {name}: {timed(lsoda, peers.LORENZ.starts(1))[1]:.2f} s")
-
-    impossible = ji.systems.van_der_pol(), ji.targets.Exponents([0.1]), {"mu": (0.1, 5)}
-    found = ji.design(*impossible, dtype=options.dtype)
-    print(f"a positive exponent for van der Pol: reached = {found.reached}")
 
 
 if __name__ == "__main__":

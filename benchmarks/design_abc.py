@@ -3,14 +3,13 @@
     python -m benchmarks.design_abc [--particles 1000] [--tolerance 1.0]
 
 Both get the same prior, distance, population, quantile and final tolerance. pyABC runs its default
-kernel and sampler, with a process for each core, on SciPy's `odeint` at jaxinfer's tolerance.
+kernel in one process, on SciPy's `odeint` at jaxinfer's tolerance.
 """
 
 import argparse
 import logging
 import tempfile
-import warnings
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import pyabc
@@ -19,7 +18,6 @@ from scipy.integrate import odeint
 
 import jaxinfer as ji
 from benchmarks import hes1
-from benchmarks.peers import CORES
 
 
 def closed_form(keys=20):
@@ -65,7 +63,7 @@ def with_pyabc(particles, tolerance):
         lambda a, b: np.sqrt(np.mean((a["M"] - b["M"]) ** 2)),
         particles,
         eps=Quantile(alpha=0.3),
-        sampler=pyabc.MulticoreEvalParallelSampler(CORES),
+        sampler=pyabc.SingleCoreSampler(),
     )
     with tempfile.TemporaryDirectory() as folder:
         smc.new(f"sqlite:///{folder}/abc.db", {"M": hes1.MRNA})
@@ -84,9 +82,9 @@ def with_jaxinfer(particles, tolerance, key=0):
 
 
 def timed(name, sample, *args):
-    start = perf_counter()
+    start = process_time()
     flat, weights, simulations = sample(*args)
-    seconds, mean = perf_counter() - start, weights @ flat
+    seconds, mean = process_time() - start, weights @ flat
     pairs = zip(mean, np.sqrt(weights @ (flat - mean) ** 2), strict=True)
     moments = "".join(f"{f'{value:.3g} ± {std:.2g}':>18}" for value, std in pairs)
     print(f"{name:20}{seconds:8.2f}{simulations:12,}{1 / np.sum(weights**2):7.0f}{moments}")
@@ -99,12 +97,11 @@ def main():
     parser.add_argument("--tolerance", type=float, default=1.0)
     size = tuple(vars(parser.parse_args()).values())
     logging.getLogger("ABC").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", "os.fork")  # pyABC's workers never touch JAX.
     print(f"{'':20} seconds simulations  worth" + "".join(f"{n:>18}" for n in hes1.BOUNDS))
     peer = timed("pyABC", with_pyabc, *size)
     first = timed("jaxinfer, compiling", with_jaxinfer, *size)
     own = np.median([timed("jaxinfer", with_jaxinfer, *size, key) for key in (1, 2, 3)])
-    print(f"{CORES} cores: {peer / own:.0f} times faster, or {peer / first:.0f} with compilation")
+    print(f"In CPU time, {peer / own:.0f} times faster, or {peer / first:.0f} with compilation")
     closed_form()
 
 

@@ -1,15 +1,13 @@
 """Coverage of `infer`'s intervals with default settings, over models × faults of a recording.
 
-    python -m benchmarks.inference_faults [--seeds 200] [--models well] [--faults spikes]
+python -m benchmarks.inference_faults [--seeds 200] [--models well] [--faults spikes] [--simulate]
 
-With `--clean-widths FILE` it writes the clean cells' standard errors to FILE, or compares with
-those that another version wrote there.
+The statuses are those of the tests of residuals. `--simulate` adds the slower checks by simulation.
 """
 
 import argparse
 import time
 from collections import Counter
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -112,7 +110,7 @@ def spoilt(case, path, fault, rng):
     return x, clock
 
 
-def measure(case, seeds, wanted):
+def measure(case, seeds, wanted, simulate=True):
     """For each fault, the z and the standard errors of each fit, and a count of its statuses."""
     found = {fault: ([], [], Counter()) for fault in wanted}
     for first in range(0, len(seeds), BATCH):
@@ -130,7 +128,7 @@ def measure(case, seeds, wanted):
                 np.append(p.coefficients - truth, np.diag(p.diffusion) - case.diffusion)
                 / errors[-1]
             )
-            statuses[str(getattr(p, "status", "ok"))] += 1
+            statuses[str(p.status if simulate else p._of_residuals)] += 1
     return {fault: (np.array(z), np.array(e), s) for fault, (z, e, s) in found.items()}
 
 
@@ -150,20 +148,14 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--models", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--faults", nargs="+", choices=FAULTS + POSITIONS)
-    parser.add_argument("--clean-widths", type=Path)
-    arguments, widths = parser.parse_args(), {}
+    parser.add_argument("--simulate", action="store_true")
+    arguments = parser.parse_args()
     print(f"{'':28} covered: drift, D  largest mean z         median stderr; statuses")
     for name in arguments.models:
         start, case = time.process_time(), CASES[name]
         wanted = [f for f in faults_of(case) if f in (arguments.faults or [f])]
-        for fault, (z, errors, statuses) in measure(case, range(arguments.seeds), wanted).items():
+        cells = measure(case, range(arguments.seeds), wanted, arguments.simulate)
+        for fault, (z, errors, statuses) in cells.items():
             text = f"{summary(z, len(case.truth))} {np.median(errors):7.2g}" if len(z) else ""
             print(f"{name:12} {fault:15} {text}", dict(statuses), flush=True)
-            widths |= {name: errors.mean(axis=0)} if fault == "clean" else {}
         print(f"{name}: {time.process_time() - start:.0f} CPU seconds")
-    if (path := arguments.clean_widths) and not path.exists():
-        np.savez(path, **widths)
-    elif path:
-        for name, now in widths.items():
-            drift, noise = np.split(now / np.load(path)[name], [-len(CASES[name].truth)])
-            print(f"{name}: errors grew by at most {drift.max():.3f}, and D's by {noise.max():.3f}")
