@@ -43,6 +43,7 @@ _PLAIN: dict[str, Callable[..., np.ndarray]] = {
     "convert_element_type": lambda a: a,
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
+_WIDE = {("float64", "int64"): "to_wide", ("int64", "float64"): "from_wide"}  # AVX2 lacks these.
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 TYPES = tuple(map(np.dtype, ["float64", "float32", "int64", "int32", "uint64", "uint32", "bool"]))
 
@@ -194,14 +195,15 @@ class Interpreter:
         end of that type, and 0 for NaN."""
         if given.kind == "b" and dtype.kind == "f":  # AVX2 cannot convert a vector of wide flags.
             return self._select(dtype, a, [self.constant(0, dtype), self.constant(1, dtype)])
+        convert = _WIDE.get((given.name, dtype.name), "convert_element_type")
         if given.kind != "f" or dtype.kind not in "iu":
-            return self._map("convert_element_type", dtype, a)
+            return self._map(convert, dtype, a)
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         least, past = self.constant(low, given), self.constant(float(high + 1), given)
         above = self._test("ge", a, past)
         inside = self._select(given, self._test("lt", a, past), [self.constant(0, given), a])
         inside = self._select(given, self._test("lt", a, least), [inside, least])
-        whole = self._map("convert_element_type", dtype, inside)
+        whole = self._map(convert, dtype, inside)
         return self._select(dtype, above, [whole, self.constant(high, dtype)])
 
     def _extreme(self, op: str, dtype: np.dtype, rows: np.ndarray, kind: np.dtype) -> np.ndarray:

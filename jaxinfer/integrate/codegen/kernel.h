@@ -102,6 +102,18 @@ ONE(, sqrt) ONE(, fabs) ONE(, floor) ONE(, ceil) ONE(, round) ONE(, rint) TWO(, 
 #define rsqrtf(x) (1 / sqrtf(x))
 #endif
 
+// One operation without a vector form would leave a whole step in scalars. GCC can keep it APART,
+// in a function that takes the lanes in turn.
+#if defined(__CUDACC__) || defined(OWN_MATHS) || (ALONE && !LOOPS)
+#define APART INLINE
+#else
+#define APART static VECTOR_SINCE_22 __attribute__((const, noinline))
+#endif
+APART double remainder_of(double a, double b) { return fmod(a, b); }
+APART float remainder_of(float a, float b) { return fmodf(a, b); }
+APART long long to_wide(double a) { return a; }
+APART double from_wide(long long a) { return a; }
+
 template <class To, class From>
 INLINE To reinterpret(From from) {
   union {

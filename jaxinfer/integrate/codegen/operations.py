@@ -28,7 +28,7 @@ OPERATIONS = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _INFIX.items()},
     "div": "{0} / {1}",
     "fma": "FMA{f}({0}, {1}, {2})",
-    "rem": "fmod{f}({0}, {1})",
+    "rem": "remainder_of({0}, {1})",
     "pow": "pow{f}({0}, ({type}){1})",
     "atan2": "atan2{f}({0}, {1})",
     "abs": "fabs{f}({0})",
@@ -47,6 +47,8 @@ OPERATIONS = {
     "read": "shared[{0}]",
     "select_n": "{0} ? {2} : {1}",
     "convert_element_type": "({type}){0}",
+    "to_wide": "to_wide({0})",
+    "from_wide": "from_wide({0})",
 }
 
 # Where integers need another spelling. A division by zero must not stop the process.

@@ -76,7 +76,7 @@ def kicked(
     if bent:
         near = jax.vmap(lambda column: noise(x + root * column), in_axes=1)
         above, below = near(sigma), near(-sigma)  # direction × variable × source
-        signs = jnp.where(draws[-1] < 0, -1, 1).astype(x.dtype)
+        signs = jnp.where(draws[-1] < 0, -1.0, 1.0).astype(x.dtype)
         area = jnp.outer(signs, signs) * np.tri(z.size, k=-1, dtype=x.dtype)
         double = jnp.outer(z, z) - np.eye(z.size, dtype=x.dtype) + area - area.T
         slope = (above - below) * double[:, None]
