@@ -19,6 +19,7 @@ from jaxinfer.integrate.masking import namespace, repeat
 from jaxinfer.integrate.observers.frames import generic_frame
 from jaxinfer.integrate.observers.returns import (
     FADED_ERROR,
+    NO_EXTENT,
     Returns,
     ReturnsState,
     faded,
@@ -293,7 +294,7 @@ def _is_closed(program: Program, orbits: Orbits, shot: _Shot, gap: States) -> Fl
         loosest = closing * yardstick(shot.extent, orbits.scale, 1)
         allowed = xp.maximum(allowed, xp.minimum(_step_error(program) * abs(shot.x), loosest))
     rounding = 100 * orbits.eps * abs(shot.x)
-    swings = orbits.length(shot.extent) > 1e3 * orbits.length(rounding)
+    swings = orbits.length(shot.extent) > 1e3 * orbits.length(rounding) + NO_EXTENT
     return (shot.period > 0) & swings & (abs(gap) <= allowed + rounding).all(0)
 
 

@@ -189,6 +189,17 @@ def test_a_slow_swing_has_not_diverged_within_a_given_time():
     assert set(status.tolist()) == {"ok", "unsettled"}
 
 
+def test_a_forced_orbit_that_has_died_out_is_no_cycle():
+    def mathieu(t, x, p):
+        return jnp.array([x[1], -p["damping"] * x[1] - (2 + 0.3 * jnp.cos(2 * t)) * x[0]])
+
+    damping = np.geomspace(0.01, 2, 24)
+    system = ji.Flow(mathieu, [1, 0], {"damping": 1.0})
+    found = ji.lyapunov_spectrum(system, over={"damping": damping})
+    assert set(found.regime.tolist()) == {"fixed point"}
+    assert np.all(abs(found.exponents.sum(1) + damping) < 3 * found.stderr.sum(1))
+
+
 def test_resonance_has_diverged():
     system = ji.Flow(lambda t, x, p: jnp.array([x[1], jnp.cos(t) - x[0]]), [0, 0])
     assert ji.lyapunov_spectrum(system).status == "diverged"

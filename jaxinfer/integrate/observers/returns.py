@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from jaxinfer.integrate.program import Program
 
 FADED_ERROR = 1e-5
+NO_EXTENT = 1e-20  # In units of the scale. The yardstick cannot tell whether such an orbit closes.
 _FADED = 12  # Factors of e by which a tangent has shrunk beside the first one.
 
 
@@ -42,7 +43,7 @@ def yardstick(
     least: float = 1e-3,
 ) -> Float[Either, "variables *lanes"]:
     """What distances from an orbit of this extent are measured against."""
-    return extent + scale * (least * (extent / scale).max(0)[None] + 1e-20)
+    return extent + scale * (least * (extent / scale).max(0)[None] + NO_EXTENT)
 
 
 def _led_by(first: Vector, rows: Rows) -> Rows:
