@@ -9,7 +9,7 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -24,6 +24,8 @@ from jaxinfer.dynamics.lookups import lookups, unless_outside
 from jaxinfer.dynamics.mistakes import explained
 from jaxinfer.dynamics.operations import Atom, evaluate_tamely, is_jax, opened, operations
 from jaxinfer.dynamics.reals import has_complex, in_pairs
+
+Made = TypeVar("Made")
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 # While this is set, users' functions are evaluated in a form that suits a fused kernel.
@@ -92,10 +94,15 @@ class Traced(eqx.Module):
         return self.code(self.constants, *arguments)
 
 
-@functools.lru_cache(maxsize=256)
-def _first_equal(code: Code) -> Code:
-    """Evaluated eagerly, a fresh trace would compile each of JAX's own functions in it again."""
-    return code
+def first_equal(made: Made) -> Made:
+    """The earliest trace, model or program like this one, for the sake of what it has cached.
+
+    Evaluated eagerly, a fresh trace would compile each of JAX's own functions in it again.
+    """
+    return cast(Made, _remembered(made))
+
+
+_remembered = functools.lru_cache(maxsize=768, typed=True)(lambda made: made)
 
 
 @functools.lru_cache(maxsize=256)
@@ -129,7 +136,7 @@ def traced(
         closed, result, rules = trace()
         forget_conversions(closed)
     constants = tuple(_kept(a) for a in closed.consts if _is_variable(a))
-    return Traced(_first_equal(Code(closed, result, rules)), constants)
+    return Traced(first_equal(Code(closed, result, rules)), constants)
 
 
 def _literals(jaxpr: Jaxpr) -> Iterator[ArrayLike]:

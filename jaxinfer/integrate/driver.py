@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Either, Parameters
 from jaxinfer.dynamics.checks import real_array
+from jaxinfer.dynamics.identity import first_equal
 from jaxinfer.dynamics.inputs import stacked
 from jaxinfer.dynamics.precision import is_traced, varying_alike, working_precision
 from jaxinfer.dynamics.verbs import chosen_engine
@@ -27,7 +28,7 @@ from jaxinfer.integrate.angles import Circles, circles
 from jaxinfer.integrate.callbacks import call_host, shard_number
 from jaxinfer.integrate.engines import cuda, memory
 from jaxinfer.integrate.masking import branch
-from jaxinfer.integrate.model import Inputs, Model, Starts, first_equal
+from jaxinfer.integrate.model import Inputs, Model, Starts
 from jaxinfer.integrate.observers.base import Observer
 from jaxinfer.integrate.program import Program
 from jaxinfer.integrate.shardings import gathered, sharded_like

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxtyping import Float
 
 from jaxinfer.dynamics import Map, System
 from jaxinfer.dynamics.arrays import Either
+from jaxinfer.dynamics.identity import first_equal
 from jaxinfer.dynamics.inputs import within, without_inputs
 from jaxinfer.dynamics.operations import operations
 from jaxinfer.dynamics.switches import ROUNDINGS, switched, truncates
@@ -25,7 +26,6 @@ _FEW_PARAMETERS = 16
 _PERIODS = dict.fromkeys(["sin", "cos", "exp"], 2 * np.pi) | {"tan": np.pi, "rem": 1}
 
 Starts = Float[Either, "variables members"]
-Made = TypeVar("Made")
 
 
 def rounds(equation: JaxprEqn) -> bool:
@@ -153,14 +153,6 @@ class Model:
     def noise_cost(self) -> int:
         """The same for the noise matrix."""
         return _cost(self, "sigma") if self.noisy else 0
-
-
-def first_equal(made: Made) -> Made:
-    """The earliest model or program like this one, which has its cached properties already."""
-    return cast(Made, _remembered(made))
-
-
-_remembered = functools.lru_cache(maxsize=256)(lambda made: made)
 
 
 def _cost(model: Model, method: str) -> int:

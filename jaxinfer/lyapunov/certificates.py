@@ -154,7 +154,8 @@ def _on_torus(
 ) -> Members:
     """Of the members' tangents, `zeros` grew no faster than by shear, and `bounded` not at all."""
     xp, search = namespace(length), _search(job, members, length)
-    extent, miss = cycles.passages(job.call, *search[:-1], xp.minimum(search.coarse, TRUE_STEPS))
+    search = search._replace(coarse=xp.minimum(search.coarse, TRUE_STEPS))
+    extent, miss = cycles.passages(job.call, *search)
     window = xp.minimum(length, search.cap / members.rate) / 2
     orbits, cap = members.active_orbits, _FINER * search.cap
     converged, invariants = tori.tori(job.call, orbits, extent, window, cap)
